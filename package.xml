@@ -1,0 +1,22 @@
+<?xml version="1.0"?>
+<package format="3">
+  <name>citynav</name>
+  <version>0.1.0</version>
+  <description>Learning to navigate cities without a map, as ROS 2 nodes</description>
+  <maintainer email="maintainers@citynav.invalid">The citynav maintainers</maintainer>
+  <license>MIT</license>
+
+  <!-- The Python libraries come from pip: see pyproject.toml. -->
+  <exec_depend>launch</exec_depend>
+  <exec_depend>launch_ros</exec_depend>
+  <exec_depend>rcl_interfaces</exec_depend>
+  <exec_depend>rclpy</exec_depend>
+  <exec_depend>rmw_fastrtps_cpp</exec_depend>
+  <exec_depend>ros2launch</exec_depend>
+  <exec_depend>sensor_msgs</exec_depend>
+  <exec_depend>std_msgs</exec_depend>
+
+  <export>
+    <build_type>ament_python</build_type>
+  </export>
+</package>

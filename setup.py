@@ -1,0 +1,26 @@
+"""What both pip and colcon need; the rest is in pyproject.toml."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+
+def files(pattern: str) -> list[str]:
+    return sorted(str(path) for path in Path().glob(pattern))
+
+
+setup(
+    name="citynav",
+    python_requires=">=3.11",
+    package_dir={"": "src"},
+    packages=find_packages("src"),
+    # src/citynav/config links to config/, so presets are found however the package is installed.
+    package_data={"citynav": ["py.typed", "config/*"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", ["resource/citynav"]),
+        ("share/citynav", ["package.xml"]),
+        ("share/citynav/launch", files("launch/*.launch.py")),
+        ("share/citynav/config", files("config/*")),
+        ("lib/citynav", files("resource/executables/*")),
+    ],
+)

@@ -1,0 +1,1 @@
+"""Street graphs, their panoramas, and the views cut from them."""

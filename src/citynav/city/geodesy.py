@@ -1,0 +1,56 @@
+"""Positions and angles on a city-sized patch of the Earth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+EARTH_RADIUS_M = 6_371_000.0
+_M_PER_DEG = np.radians(EARTH_RADIUS_M)
+
+
+def wrap_deg(angle_deg: ArrayLike) -> np.ndarray:
+    """The same angle in [-180, 180)."""
+    return (np.asarray(angle_deg) + 180.0) % 360.0 - 180.0
+
+
+def bearing_deg(offset_m: np.ndarray) -> np.ndarray:
+    """Degrees clockwise from north, `[...]`, of east-north offsets `[..., 2]`."""
+    return np.degrees(np.arctan2(offset_m[..., 0], offset_m[..., 1])) % 360.0
+
+
+def yaw_rad_from_bearing(bearing_deg: np.ndarray) -> np.ndarray:
+    """REP 103 yaw: anticlockwise from east."""
+    return np.radians(wrap_deg(90.0 - bearing_deg))
+
+
+def bearing_deg_from_yaw(yaw_rad: np.ndarray) -> np.ndarray:
+    return (90.0 - np.degrees(yaw_rad)) % 360.0
+
+
+@dataclass(frozen=True)
+class LocalFrame:
+    """Metres east and north of an origin, on a plate carrée that is true to scale there."""
+
+    lat_deg: float
+    lng_deg: float
+
+    @classmethod
+    def around(cls, lat_deg: np.ndarray, lng_deg: np.ndarray) -> "LocalFrame":
+        """The frame at the middle of some points, which may straddle the antimeridian."""
+        east_deg = wrap_deg(lng_deg - lng_deg[0])
+        middle_deg = wrap_deg(lng_deg[0] + (east_deg.min() + east_deg.max()) / 2)
+        return cls(float(lat_deg.min() + lat_deg.max()) / 2, float(middle_deg))
+
+    @property
+    def _m_per_deg_east(self) -> float:
+        return float(_M_PER_DEG * np.cos(np.radians(self.lat_deg)))
+
+    def to_xy_m(self, lat_deg: ArrayLike, lng_deg: ArrayLike) -> np.ndarray:
+        """East and north, `[..., 2]`."""
+        east_m = wrap_deg(np.subtract(lng_deg, self.lng_deg)) * self._m_per_deg_east
+        return np.stack([east_m, np.subtract(lat_deg, self.lat_deg) * _M_PER_DEG], axis=-1)
+
+    def to_lat_lng(self, xy_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        lng_deg = wrap_deg(self.lng_deg + xy_m[..., 0] / self._m_per_deg_east)
+        return self.lat_deg + xy_m[..., 1] / _M_PER_DEG, lng_deg

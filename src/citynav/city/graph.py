@@ -1,0 +1,80 @@
+"""The street graph: where panoramas stand and which of them are linked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import networkx as nx
+import numpy as np
+
+from citynav.city.geodesy import LocalFrame
+
+
+@dataclass(frozen=True, eq=False)
+class StreetGraph:
+    """An undirected graph of N nodes. Code refers to a node by its row; users, by its id."""
+
+    ids: np.ndarray  # str [N]
+    lat_deg: np.ndarray  # float64 [N]
+    lng_deg: np.ndarray  # float64 [N]
+    heading_deg: np.ndarray  # float64 [N], the bearing of the panorama's middle column
+    edges: np.ndarray  # int32 [E, 2], each link once
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def frame(self) -> LocalFrame:
+        return LocalFrame.around(self.lat_deg, self.lng_deg)
+
+    @cached_property
+    def xy_m(self) -> np.ndarray:
+        """East and north of each node in `frame`, `[N, 2]`."""
+        return self.frame.to_xy_m(self.lat_deg, self.lng_deg)
+
+    @cached_property
+    def degree(self) -> np.ndarray:
+        return np.bincount(self.edges.ravel(), minlength=len(self))
+
+    @cached_property
+    def piece(self) -> np.ndarray:
+        """The connected piece that each node lies in, `[N]`, numbered from 0."""
+        piece = np.empty(len(self), np.int32)
+        for index, nodes in enumerate(nx.connected_components(self.to_networkx())):
+            piece[list(nodes)] = index
+        return piece
+
+    @property
+    def bbox(self) -> tuple[float, float, float, float]:
+        """South, west, north and east, in degrees."""
+        west, east = self.lng_deg[[self.xy_m[:, 0].argmin(), self.xy_m[:, 0].argmax()]]
+        return float(self.lat_deg.min()), float(west), float(self.lat_deg.max()), float(east)
+
+    def distances_m(self, xy_m: np.ndarray) -> np.ndarray:
+        """Straight-line distance from one point `[2]` to every node, `[N]`."""
+        return np.sqrt((self.xy_m[:, 0] - xy_m[0]) ** 2 + (self.xy_m[:, 1] - xy_m[1]) ** 2)
+
+    def to_networkx(self) -> nx.Graph:
+        graph = nx.empty_graph(len(self))
+        graph.add_edges_from(self.edges.tolist())
+        return graph
+
+    def subgraph(self, nodes: Iterable[int]) -> "StreetGraph":
+        """These nodes, in their present order, and the links between them."""
+        kept = np.array(sorted(nodes), np.int64)
+        new_row = np.full(len(self), -1, np.int32)
+        new_row[kept] = np.arange(len(kept))
+        edges = new_row[self.edges]
+        return StreetGraph(
+            self.ids[kept],
+            self.lat_deg[kept],
+            self.lng_deg[kept],
+            self.heading_deg[kept],
+            edges[(edges >= 0).all(axis=1)],
+        )
+
+
+def undirected_edges(links: Iterable[tuple[int, int]]) -> np.ndarray:
+    """Each link once, `[E, 2]`, whichever way round and however often it is listed."""
+    pairs = sorted({(min(a, b), max(a, b)) for a, b in links if a != b})
+    return np.array(pairs, np.int32).reshape(-1, 2)

@@ -1,0 +1,45 @@
+"""Cutting a region out of a street graph."""
+
+import networkx as nx
+import numpy as np
+
+from citynav.city.graph import StreetGraph
+from citynav.errors import CitynavError
+
+MAX_CENTER_DISTANCE_M = 500.0
+
+
+def cut_box(graph: StreetGraph, bbox: tuple[float, ...]) -> StreetGraph:
+    """The nodes inside south, west, north, east. West above east spans the antimeridian."""
+    south, west, north, east = bbox
+    width_deg = east - west if west <= east else east - west + 360
+    inside = (south <= graph.lat_deg) & (graph.lat_deg <= north)
+    inside &= (graph.lng_deg - west) % 360 <= width_deg
+    if not inside.any():
+        raise CitynavError(f"--bbox holds no node: the source covers {_degrees(graph.bbox)}")
+    return graph.subgraph(np.flatnonzero(inside).tolist())
+
+
+def nearest_node(graph: StreetGraph, center: tuple[float, ...]) -> int:
+    """The node nearest a latitude and longitude."""
+    distances_m = graph.distances_m(graph.frame.to_xy_m(*center))
+    if distances_m.min() > MAX_CENTER_DISTANCE_M:
+        raise CitynavError(
+            f"--center {_degrees(center)} is far from any node: {distances_m.min() / 1000:,.1f} km,"
+            f" where {MAX_CENTER_DISTANCE_M:.0f} m is allowed; the nodes cover"
+            f" {_degrees(graph.bbox)}"
+        )
+    return int(distances_m.argmin())
+
+
+def cut_around(
+    graph: StreetGraph, center: int, depth: int | None = None, max_nodes: int | None = None
+) -> StreetGraph:
+    """The `max_nodes` nodes nearest `center` by hops, none more than `depth` hops away."""
+    hops = nx.single_source_shortest_path_length(graph.to_networkx(), center, cutoff=depth)
+    # Ties go by id, so that the order of a file's rows does not change the region.
+    return graph.subgraph(sorted(hops, key=lambda node: (hops[node], graph.ids[node]))[:max_nodes])
+
+
+def _degrees(values: tuple[float, ...]) -> str:
+    return ",".join(f"{value:.6f}" for value in values)

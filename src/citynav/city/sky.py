@@ -1,0 +1,46 @@
+"""The rendered sky: one afternoon, the same from everywhere in every city."""
+
+from functools import cache
+
+import cv2
+import numpy as np
+
+SUN_BEARING_DEG = 235.0
+_SUN_ELEVATION_DEG = 22.0
+_ROWS, _COLUMNS = 360, 1440
+
+
+@cache
+def sky_map() -> np.ndarray:
+    """RGB in 0..1, `[bearing from north, elevation from the horizon to the zenith, 3]`."""
+    bearing, elevation = np.meshgrid(
+        np.linspace(0, 2 * np.pi, _COLUMNS, endpoint=False),
+        np.linspace(0, np.pi / 2, _ROWS),
+        indexing="ij",
+    )
+    sun_bearing, sun_elevation = np.radians([SUN_BEARING_DEG, _SUN_ELEVATION_DEG])
+    to_sun = np.arccos(
+        np.sin(elevation) * np.sin(sun_elevation)
+        + np.cos(elevation) * np.cos(sun_elevation) * np.cos(bearing - sun_bearing)
+    )
+    sky = np.broadcast_to([0.16, 0.36, 0.78], (_COLUMNS, _ROWS, 3))
+    layers = [
+        ([0.72, 0.82, 0.93], np.exp(-elevation / 0.22)),
+        ([1.0, 0.92, 0.75], 0.9 * np.exp(-to_sun / 0.9)),
+        ([0.96, 0.95, 0.96], _cloud_cover()),
+        ([1.0, 1.0, 0.92], np.exp(-((to_sun / 0.06) ** 2))),
+    ]
+    for colour, cover in layers:
+        sky = sky + (np.array(colour) - sky) * cover[..., None]
+    return sky
+
+
+def _cloud_cover() -> np.ndarray:
+    # The legacy generator's stream is frozen, so the clouds outlive NumPy upgrades.
+    rng = np.random.RandomState(7)
+    noise = np.zeros((_COLUMNS, _ROWS))
+    for cells in (8, 16, 32, 64):
+        around_thrice = np.tile(rng.normal(size=(cells, cells)), (3, 1))
+        smooth = cv2.resize(around_thrice, (_ROWS, 3 * _COLUMNS), interpolation=cv2.INTER_CUBIC)
+        noise += smooth[_COLUMNS : 2 * _COLUMNS] * (8 / cells) ** 0.8
+    return 0.85 * np.clip(noise - 0.2, 0, 1)

@@ -1,0 +1,1 @@
+"""Where street graphs come from: one module for each source."""

@@ -1,0 +1,93 @@
+"""Reading small text tables as people and spreadsheets really save them."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from citynav.errors import CitynavError
+from citynav.files import reading
+
+MAX_TABLE_BYTES = 256_000_000
+_SEPARATORS = "\t;|, "
+_SAMPLE_LINES = 200
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Column:
+    names: tuple[str, ...]  # what a header may call it, in lower case with no punctuation
+    limit: float | None = None  # a number's largest magnitude; None for text
+
+
+def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, list]]:
+    """Line number and values of each row. Columns come in the given order, or a header's."""
+    order, width = list(range(len(columns))), len(columns)
+    started = False
+    for line, cells in _rows(path, len(columns)):
+        if (named := _header_order(cells, columns)) is not None:
+            order, width = named, len(cells)
+        elif started or not _is_title(cells, len(columns)):
+            started = True
+            where = f"{path}, line {line}"
+            if not max(order) < len(cells) <= width:
+                expected = ", ".join(column.names[0] for column in columns)
+                raise CitynavError(f"{where}: {len(cells)} values where {expected} are expected")
+            yield line, [_value(cells[i], c, where) for i, c in zip(order, columns, strict=True)]
+    if not started:
+        raise CitynavError(f"{path} has no rows of {', '.join(c.names[0] for c in columns)}")
+
+
+def _rows(path: Path, width: int) -> list[tuple[int, list[str]]]:
+    with reading(path):
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise CitynavError(f"{path} is larger than the {MAX_TABLE_BYTES / 1e6:.0f} MB allowed")
+        try:
+            lines = path.read_text(encoding="utf-8-sig").split("\n")
+        except UnicodeDecodeError as error:
+            raise CitynavError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+        # csv.Sniffer is misled by titles and decimal commas; the known width is not.
+        separator = max(
+            _SEPARATORS,
+            key=lambda s: sum(len(cells) >= width for _, cells in _split(lines[:_SAMPLE_LINES], s)),
+        )
+        return list(_split(lines, separator))
+
+
+def _split(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield reader.line_num, cells
+
+
+def _header_order(cells: list[str], columns: Sequence[Column]) -> list[int] | None:
+    if any(_NUMBER.fullmatch(cell) for cell in cells):
+        return None
+    names = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
+    order = [next((i for i, name in enumerate(names) if name in c.names), -1) for c in columns]
+    return None if -1 in order else order
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    """Too short for a row of data, and unlike a damaged one in not starting with numbers."""
+    return len(cells) < width and not any(_NUMBER.fullmatch(cell) for cell in cells[1:2])
+
+
+def _value(cell: str, column: Column, where: str) -> str | float:
+    name = column.names[0]
+    if column.limit is None:
+        if not cell:
+            raise CitynavError(f"{where}: {name} is empty")
+        return cell
+    number = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
+    if not abs(number) <= column.limit:
+        raise CitynavError(
+            f"{where}: {name} is {cell!r}, not a number from -{column.limit:g} to {column.limit:g}"
+        )
+    return number

@@ -1,0 +1,121 @@
+"""A city's folder: reading it, and writing it whole or not at all."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from citynav.city.graph import StreetGraph
+from citynav.city.projection import Projector
+from citynav.city.scene import Scene
+from citynav.errors import CitynavError
+from citynav.files import check_format, reading, require_unused
+
+FORMAT_VERSION = 1
+_MANIFEST, _GRAPH, _PANORAMAS, _SCENE = "city.json", "graph.npz", "panoramas.npy", "scene.npz"
+
+
+@dataclass(frozen=True, eq=False)
+class City:
+    path: Path
+    graph: StreetGraph
+    landmarks: np.ndarray  # [K, 2] latitude and longitude
+    panoramas: np.ndarray  # uint8 RGB [N, H, W, 3], a read-only memory map
+    imagery: str  # "photo" or "rendered"
+    fingerprint: str  # tells this city from others, wherever its folder moves
+
+    @cached_property
+    def _projector(self) -> Projector:
+        return Projector(self.panoramas, self.graph.heading_deg)
+
+    def views(self, nodes: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+        """What agents see, RGB uint8 `[B, 84, 84, 3]`, at `nodes` `[B]` and bearings `[B]`."""
+        return self._projector.views(nodes, bearing_deg)
+
+    def scene(self) -> Scene | None:
+        """What the panoramas were rendered from; None for photographs."""
+        if self.imagery != "rendered":
+            return None
+        with reading(self.path / _SCENE) as path, np.load(path) as arrays:
+            return Scene(**arrays)
+
+
+def open_city(folder: str | PathLike[str]) -> City:
+    folder = Path(folder)
+    if not (folder / _MANIFEST).is_file():
+        cause = f"it has no {_MANIFEST}" if folder.exists() else "no such folder"
+        raise CitynavError(f"{folder} is not a city: {cause}")
+    with reading(folder / _MANIFEST) as path:
+        manifest = json.loads(path.read_bytes())
+        check_format(path, manifest["format_version"], FORMAT_VERSION)
+        imagery, fingerprint = manifest["imagery"], manifest["fingerprint"]
+    with reading(folder / _GRAPH) as path, np.load(path) as arrays:
+        graph = StreetGraph(**{field.name: arrays[field.name] for field in fields(StreetGraph)})
+        landmarks = arrays["landmarks"]
+        if ((graph.edges < 0) | (graph.edges >= len(graph))).any():
+            raise ValueError("a link names a node that is not there")
+    with reading(folder / _PANORAMAS) as path:
+        panoramas = np.load(path, mmap_mode="r").swapaxes(1, 2)
+        count, _, _, channels = panoramas.shape
+        if (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8):
+            raise ValueError(f"it does not hold {len(graph)} RGB panoramas")
+    return City(folder, graph, landmarks, panoramas, imagery, fingerprint)
+
+
+def write_city(
+    folder: Path,
+    graph: StreetGraph,
+    landmarks: np.ndarray,
+    panoramas: Iterable[np.ndarray],
+    panorama_shape: tuple[int, int, int],
+    scene: Scene | None = None,
+) -> City:
+    """Store a city, streaming one panorama for each node. With no `scene` they are photographs."""
+    require_unused(folder)
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    needed, free = len(graph) * np.prod(panorama_shape), shutil.disk_usage(folder.parent).free
+    if needed > free:
+        raise CitynavError(f"{folder} needs {needed / 1e9:.1f} GB; {free / 1e9:.1f} GB are free")
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
+        draft = Path(scratch, "city")
+        draft.mkdir()
+        arrays = _arrays(graph) | {"landmarks": landmarks}
+        np.savez(draft / _GRAPH, **arrays)
+        if scene is not None:
+            np.savez(draft / _SCENE, **_arrays(scene))
+        _write_panoramas(draft / _PANORAMAS, panoramas, (len(graph), *panorama_shape))
+        digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values()))
+        digest.update(np.load(draft / _PANORAMAS, mmap_mode="r")[0].tobytes())
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "imagery": "photo" if scene is None else "rendered",
+            "fingerprint": digest.hexdigest()[:16],
+        }
+        (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+        draft.rename(folder)
+    return open_city(folder)
+
+
+def _arrays(record: StreetGraph | Scene) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
+def _write_panoramas(path: Path, panoramas: Iterable[np.ndarray], shape: tuple[int, ...]) -> None:
+    """Column by column, `[N, W, H, 3]`, which makes a view one run of memory."""
+    count, height, width, _ = shape
+    # Plain writes, not a memory map: a full disk is then an error and not a bus fault.
+    with path.open("wb") as file:
+        header = {"descr": "|u1", "fortran_order": False, "shape": (count, width, height, 3)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for _, panorama in zip(range(count), panoramas, strict=True):
+            file.write(cv2.transpose(panorama).data)

@@ -1,0 +1,50 @@
+"""Careful reading and writing, shared by everything that citynav stores."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from citynav.errors import CitynavError
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    """Turn whatever a parser raises on a missing or damaged file into one line that names it."""
+    try:
+        yield path
+    except CitynavError:
+        raise
+    except FileNotFoundError as error:
+        raise CitynavError(f"{path}: no such file") from error
+    except OSError as error:
+        raise CitynavError(f"{path}: {error.strerror or error}") from error
+    except Exception as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        raise CitynavError(f"{path} is damaged: {cause}") from error
+
+
+def check_format(path: Path, found: int, newest: int) -> None:
+    if found not in range(1, newest + 1):
+        raise CitynavError(
+            f"{path} has format version {found}, and this citynav reads up to {newest}: upgrade it"
+        )
+
+
+def require_unused(folder: Path, advice: str = "choose another name") -> None:
+    """Refuse to write where someone's files are."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise CitynavError(f"{folder} already exists and is not an empty folder: {advice}")
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Write so that a reader, or a crash, finds the old contents or the new and never a part."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,64 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from citynav.city.build import build_rendered_city
+from citynav.city.store import open_city, write_city
+from citynav.errors import CitynavError
+
+
+def test_photographs_come_back_as_written(tmp_path, make_graph):
+    graph = make_graph([(0, 0), (10, 0)])
+    panoramas = np.random.default_rng(0).integers(0, 256, (2, 8, 16, 3), np.uint8)
+    city = write_city(tmp_path / "city", graph, np.zeros((1, 2)), panoramas, (8, 16, 3))
+    np.testing.assert_array_equal(city.panoramas, panoramas)
+    assert (city.imagery, city.scene(), city.graph.ids.tolist()) == ("photo", None, ["p0", "p1"])
+
+
+def test_views_are_cut_from_the_shared_map_without_a_copy(town):
+    assert isinstance(town.panoramas, np.memmap)
+    assert not town.panoramas.flags.writeable
+    assert np.shares_memory(town._projector._columns, town.panoramas)
+
+
+def test_an_interrupted_write_leaves_nothing(tmp_path, make_graph):
+    def panoramas():
+        yield np.zeros((8, 16, 3), np.uint8)
+        raise KeyboardInterrupt
+
+    graph = make_graph([(0, 0), (10, 0)])
+    with pytest.raises(KeyboardInterrupt):
+        write_city(tmp_path / "city", graph, np.zeros((1, 2)), panoramas(), (8, 16, 3))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_other_files_are_never_overwritten(tmp_path, make_graph):
+    (tmp_path / "thesis.tex").write_text("years of work")
+    with pytest.raises(CitynavError, match="already exists"):
+        build_rendered_city(tmp_path, make_graph([(0, 0), (10, 0)]))
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_stray_coordinate_is_named(tmp_path, make_graph):
+    with pytest.raises(CitynavError, match="position of node p2"):
+        build_rendered_city(tmp_path / "city", make_graph([(0, 0), (10, 0), (5e6, 0)]))
+
+
+@pytest.mark.parametrize("name", ["city.json", "graph.npz", "panoramas.npy"])
+def test_a_truncated_or_missing_file_is_named(town, tmp_path, name):
+    path = shutil.copytree(town.path, tmp_path / "city") / name
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(CitynavError, match=f"{name} is damaged"):
+        open_city(path.parent)
+    path.unlink()
+    with pytest.raises(CitynavError, match=name):
+        open_city(path.parent)
+
+
+def test_a_newer_format_is_refused(town, tmp_path):
+    path = shutil.copytree(town.path, tmp_path / "city") / "city.json"
+    path.write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(CitynavError, match="format version 99"):
+        open_city(path.parent)
