@@ -1,0 +1,31 @@
+"""Learning to navigate cities without a map.
+
+The public Python interface is what this module exports, and the Gymnasium environments that
+importing it registers. The subpackages are internal.
+"""
+
+from os import PathLike
+from typing import TYPE_CHECKING
+
+import gymnasium
+
+from citynav.errors import CitynavError
+
+if TYPE_CHECKING:
+    from citynav.agents.agent import Agent
+
+__all__ = ["CitynavError", "load_agent"]
+
+gymnasium.register(
+    "citynav/Courier-v0",
+    entry_point="citynav.envs.gym:CourierEnv",
+    vector_entry_point="citynav.envs.gym:CourierVectorEnv",
+)
+
+
+def load_agent(run: str | PathLike[str], *, device: str = "cpu", seed: int = 0) -> "Agent":
+    """The newest agent in a run's folder. `seed` decides how its actions are sampled."""
+    # Imported here so that the simulator and its nodes never load PyTorch.
+    from citynav.agents.agent import Agent
+
+    return Agent(run, device, seed)

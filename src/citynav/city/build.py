@@ -1,6 +1,5 @@
 """Making a city from a street graph that has no pictures."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +13,7 @@ from citynav.city.landmarks import place_landmarks
 from citynav.city.render import PANORAMA_HEIGHT, PANORAMA_WIDTH, Renderer
 from citynav.city.store import City, write_city
 from citynav.errors import CitynavError
+from citynav.machine import cores
 
 MAX_NODES = 500_000
 MAX_EXTENT_M = 100_000.0
@@ -48,7 +48,7 @@ def _check_size(graph: StreetGraph) -> None:
 
 def _render_nodes(renderer: Renderer, graph: StreetGraph) -> Iterator[np.ndarray]:
     with (
-        ThreadPoolExecutor(os.cpu_count()) as pool,
+        ThreadPoolExecutor(cores()) as pool,
         tqdm(total=len(graph), desc="rendering", unit=" panoramas", disable=None) as bar,
     ):
         for start in range(0, len(graph), _PANORAMAS_IN_FLIGHT):

@@ -89,13 +89,12 @@ def write_city(
     with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
         draft = Path(scratch, "city")
         draft.mkdir()
-        arrays = _arrays(graph) | {"landmarks": landmarks}
+        arrays = dict(_arrays(graph), landmarks=landmarks)
         np.savez(draft / _GRAPH, **arrays)
         if scene is not None:
             np.savez(draft / _SCENE, **_arrays(scene))
         _write_panoramas(draft / _PANORAMAS, panoramas, (len(graph), *panorama_shape))
         digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values()))
-        digest.update(np.load(draft / _PANORAMAS, mmap_mode="r")[0].tobytes())
         manifest = {
             "format_version": FORMAT_VERSION,
             "imagery": "photo" if scene is None else "rendered",

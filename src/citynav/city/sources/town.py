@@ -12,7 +12,6 @@ from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.regions import cut_around
 from citynav.city.scene import WATER_HALF_WIDTH_M
 
-MIN_NODES, MAX_NODES = 100, 100_000
 _ORIGIN = LocalFrame(45.0, -30.0)  # in the Atlantic, so that nobody takes it for a real place
 _NODE_SPACING_M = 10.0
 _JUNCTION_SPACING_M = 85.0
@@ -86,8 +85,9 @@ def _street_plan(
 def _lay_streets(
     plan: nx.Graph, junctions: np.ndarray, bridge: tuple[int, int], rng: np.random.Generator
 ) -> tuple[StreetGraph, int]:
-    """Nodes along each street of the plan, bent a little, and the node at the middle of `bridge`."""
-    points, links, middle = list(junctions), [], bridge[0]
+    """Nodes along each street, bent a little, and the node at the middle of `bridge`."""
+    points, middle = list(junctions), bridge[0]
+    links: list[tuple[int, int]] = []
     for a, b, share in plan.edges(data="share"):
         along = junctions[b] - junctions[a]
         steps = round(np.hypot(*along) / _NODE_SPACING_M)

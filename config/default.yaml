@@ -1,0 +1,20 @@
+# Guided: a survey, then IMPALA with a teacher. Learns a few thousand nodes in minutes.
+minutes: 20
+world:
+  agents: 128
+  # With its last observation an episode is ten unrolls, so none starts inside an unroll.
+  episode_steps: 99
+  stagger_steps: 10
+network:
+  dropout: 0.0
+  normalise: true
+learner:
+  unroll_steps: 10
+  optimiser: adam
+  learning_rate: 0.0015
+  policy_cost: 0.1
+  value_cost: 0.02
+  entropy_cost: 0.0
+  heading_cost: 0.1
+survey: {}
+teacher: {}

@@ -1,0 +1,74 @@
+"""Train a courier: the graph of `citynav train`, with its options as launch arguments."""
+
+import shlex
+from pathlib import Path
+
+from launch import Action, LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, OpaqueFunction, Shutdown
+from launch.events.process import ProcessExited
+
+from citynav.learning.run import prepare_run
+from citynav.ros.graph import ENVIRONMENT, GRACE_S, check_namespace, training_graph
+
+OPTIONS = {
+    "city": "The folder of the city to train in.",
+    "config": "A preset (default, paper) or a YAML file.",
+    "set": "Settings to change, as KEY=VALUE with spaces between them.",
+    "minutes": "How long to train.",
+    "steps": "How many agent steps to train on, in place of minutes.",
+    "seed": "The run's seed.",
+    "device": "auto, cpu or cuda.",
+    "namespace": "Of the nodes; by default one that is the run's own.",
+}
+
+
+def on_exit(event: ProcessExited, context: LaunchContext) -> list[Action]:
+    if event.returncode and not context.is_shutdown:
+        # Only an exception makes `ros2 launch` itself exit with a failure.
+        raise RuntimeError(f"{event.process_name} failed with status {event.returncode}")
+    return [] if context.is_shutdown else [Shutdown(reason=f"{event.process_name} has finished")]
+
+
+def start_nodes(context: LaunchContext) -> list[Action]:
+    given = {name: value for name, value in context.launch_configurations.items() if value}
+    namespace = check_namespace(given["namespace"]) if "namespace" in given else None
+    run = prepare_run(
+        Path(given["out"]).expanduser(),
+        given.get("config"),
+        shlex.split(given.get("set", "")),
+        given["resume"] == "true",
+        cities=(str(Path(given["city"]).expanduser()),) if "city" in given else (),
+        **{name: given.get(name) for name in ("minutes", "steps", "seed", "device")},
+    )
+    nodes = training_graph(run, namespace)
+    processes = [
+        ExecuteProcess(
+            cmd=node.command,
+            name=node.name,
+            additional_env=ENVIRONMENT,
+            output="screen",
+            sigterm_timeout=str(GRACE_S),
+            on_exit=on_exit,
+        )
+        for node in nodes
+    ]
+    return [LogInfo(msg=f"topics are under {nodes[0].namespace}"), *processes]
+
+
+def generate_launch_description() -> LaunchDescription:
+    return LaunchDescription(
+        [
+            DeclareLaunchArgument("out", description="The run's folder."),
+            DeclareLaunchArgument(
+                "resume",
+                default_value="false",
+                choices=["true", "false"],
+                description="Go on from the run's newest checkpoint.",
+            ),
+            *(
+                DeclareLaunchArgument(name, default_value="", description=description)
+                for name, description in OPTIONS.items()
+            ),
+            OpaqueFunction(function=start_nodes),
+        ]
+    )

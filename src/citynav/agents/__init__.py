@@ -1,0 +1,1 @@
+"""Networks, the baselines they are measured against, and their files."""

@@ -1,0 +1,84 @@
+"""Running a network one step at a time for a batch of agents."""
+
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from citynav.agents.devices import fast_dtype
+from citynav.agents.network import HIDDEN, STATE_SHAPE, Inputs
+from citynav.agents.weights import Weights
+
+
+class Decision(NamedTuple):
+    """A step's actions, and what a learner needs to retrace them. On the CPU."""
+
+    action: Tensor  # [B]
+    log_prob: Tensor  # [B], of that action
+    features: Tensor  # [B, 256], the encoder's
+    state: Tensor  # [B, 4, 256], before this step
+    keep: Tensor  # bool [B, 256], the dropout mask
+    version: Tensor  # [B], updates that the weights had had
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Decision":
+        return cls(**safetensors.torch.load(data))
+
+    def to_bytes(self) -> bytes:
+        return safetensors.torch.save({k: v.contiguous() for k, v in self._asdict().items()})
+
+
+class Actor:
+    """Samples actions, carrying each agent's recurrent state. Dropout applies if `training`."""
+
+    def __init__(self, weights: Weights, device: torch.device, seed: int, training: bool) -> None:
+        self._device, self._dtype = device, fast_dtype(device)
+        self._network = weights.build_network().to(device)
+        for parameter in self._network.parameters():
+            parameter.data = parameter.data.to(self._dtype)
+        self._dropout = self._network.settings.dropout if training else 0.0
+        self._generator = torch.Generator(device).manual_seed(seed)
+        self._version = weights.facts["version"]
+        self._state = torch.zeros(0)
+        self._last_action = torch.zeros(0)
+
+    def load(self, weights: Weights) -> None:
+        weights.copy_into(self._network)
+        self._version = weights.facts["version"]
+
+    @torch.no_grad()
+    def act(
+        self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
+    ) -> Decision:
+        """From `views` `[B, 84, 84, 3]`, `goal` `[B, K]`, `reward` and `first` `[B]`."""
+        agents, device = len(views), self._device
+        if len(self._state) != agents:
+            self._state = torch.zeros(agents, *STATE_SHAPE, dtype=self._dtype, device=device)
+            self._last_action = torch.zeros(agents, dtype=torch.int64, device=device)
+        inputs = Inputs(
+            torch.as_tensor(goal, dtype=torch.float32, device=device)[None],
+            self._last_action[None],
+            torch.as_tensor(reward, dtype=torch.float32, device=device)[None],
+            torch.as_tensor(first, device=device)[None],
+        )
+        keep = torch.ones(agents, HIDDEN, dtype=torch.bool, device=device)
+        if self._dropout:
+            keep.bernoulli_(1 - self._dropout, generator=self._generator)
+        features = self._network.encoder(torch.as_tensor(views, device=device))
+        outputs = self._network(
+            features[None], inputs, self._state, keep[None] if self._dropout else None
+        )
+        log_probs = outputs.logits[0].log_softmax(-1)
+        action = torch.multinomial(log_probs.exp(), 1, generator=self._generator)
+        decision = Decision(
+            action[:, 0].cpu(),
+            log_probs.gather(1, action)[:, 0].cpu(),
+            features.cpu(),
+            self._state.cpu(),
+            keep.cpu(),
+            torch.full((agents,), self._version),
+        )
+        self._state, self._last_action = outputs.state, action[:, 0]
+        return decision

@@ -1,0 +1,56 @@
+"""Networks as safetensors bytes, the same on a topic and in a checkpoint."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from citynav.agents.network import CityNav, NetworkSettings
+
+_NETWORK = "network."
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Named tensors, a network's among them, and facts about them that fit in JSON."""
+
+    tensors: dict[str, Tensor]
+    facts: dict[str, Any]
+
+    @classmethod
+    def of(cls, network: CityNav, dtype: torch.dtype = torch.float32, **facts: Any) -> "Weights":
+        """The network with its parameters, though not its buffers, rounded to `dtype`."""
+        tensors = {name: value.detach().to(dtype) for name, value in network.named_parameters()}
+        tensors.update(network.named_buffers())
+        layout = {"goal_size": network.goal_size, "network": network.settings.model_dump()}
+        return cls({_NETWORK + name: value for name, value in tensors.items()}, layout | facts)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Weights":
+        tensors = safetensors.torch.load(data)
+        # safetensors reads metadata only from files; in bytes it follows the header's length.
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        return cls(tensors, json.loads(header["__metadata__"]["citynav"]))
+
+    def to_bytes(self) -> bytes:
+        tensors = {name: value.contiguous() for name, value in self.tensors.items()}
+        return safetensors.torch.save(tensors, {"citynav": json.dumps(self.facts)})
+
+    def put(self, prefix: str, tensors: dict[str, Tensor]) -> None:
+        self.tensors.update({prefix + name: value for name, value in tensors.items()})
+
+    def under(self, prefix: str) -> dict[str, Tensor]:
+        return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
+
+    def build_network(self) -> CityNav:
+        # Initialising layers draws random numbers, which are not the caller's to lose.
+        with torch.random.fork_rng(devices=[]):
+            network = CityNav(self.facts["goal_size"], NetworkSettings(**self.facts["network"]))
+        self.copy_into(network)
+        return network
+
+    def copy_into(self, network: CityNav) -> None:
+        network.load_state_dict(self.under(_NETWORK))

@@ -1,0 +1,3 @@
+from citynav.cli.main import main
+
+main()

@@ -1,0 +1,44 @@
+"""The entry point, and the one place where errors become a line on standard error."""
+
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from citynav.cli.city import city
+from citynav.cli.evaluate import evaluate
+from citynav.cli.train import train
+from citynav.errors import CitynavError
+from citynav.machine import keep_large_blocks
+
+
+@click.group(
+    commands=[city, train, evaluate],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(package_name="citynav")
+def citynav() -> None:
+    """Teach an agent to cross a city from its camera alone."""
+
+
+def main() -> None:
+    keep_large_blocks()
+    # Unwinding, unlike dying, removes what was half written.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        citynav.main(prog_name="citynav", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        _fail("interrupted", 130)
+    except (CitynavError, OSError) as error:
+        _fail(str(error), 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo("citynav: " + " ".join(message.splitlines()), err=True)
+    sys.exit(status)

@@ -1,0 +1,46 @@
+"""Option types and output that several commands share."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path)
+SEED = click.IntRange(0, 2**63 - 1)
+DEVICE = click.Choice(["auto", "cpu", "cuda"])
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+class Coordinates(click.ParamType):
+    """Latitudes and longitudes in turn, with commas between them."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        parts = value.split(",")
+        if len(parts) != len(self.name.split(",")):
+            self.fail(f"expected {self.name} in degrees, got {value!r}", param, ctx)
+        numbers = tuple(click.FLOAT.convert(part, param, ctx) for part in parts)
+        if not all(abs(number) <= (90, 180)[i % 2] for i, number in enumerate(numbers)):
+            self.fail(f"{value!r}: latitudes reach 90 and longitudes 180", param, ctx)
+        return numbers
+
+
+def finite(_ctx: click.Context, _param: click.Parameter, value: float) -> float:
+    if not math.isfinite(value):
+        raise click.BadParameter(f"{value} is not a finite number")
+    return value
+
+
+def print_facts(facts: Mapping[str, object], as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(facts))
+        return
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        text = round(value, 3) if isinstance(value, float) else "-" if value is None else value
+        click.echo(f"{name:{width}}  {text}")

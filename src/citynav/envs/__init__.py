@@ -1,0 +1,1 @@
+"""The street world and the courier task, batched and free of ROS."""

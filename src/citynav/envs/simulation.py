@@ -1,0 +1,45 @@
+"""The world and the task together, as the `streetlearn` and `courier` nodes run them."""
+
+import numpy as np
+
+from citynav.city.store import City
+from citynav.envs.courier import CourierTask, Deliveries, TaskSettings, start_nodes
+from citynav.envs.curriculum import Curriculum
+from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.world import Poses, StreetWorld, WorldSettings
+
+
+class Simulation:
+    """`poses` and `deliveries` describe the present step."""
+
+    poses: Poses
+    deliveries: Deliveries
+
+    def __init__(
+        self,
+        city: City,
+        world: WorldSettings,
+        task: TaskSettings,
+        seed: int,
+        curriculum: Curriculum | None = None,
+        start_step: int = 0,
+    ) -> None:
+        self.city = city
+        self._start_step = start_step
+        self._world = StreetWorld(city.graph, world, start_nodes(city, task.goal_radius_m), seed)
+        self._task = CourierTask(city, task, world.agents, seed, curriculum, start_step)
+        self.reset(seed)
+
+    def reset(self, seed: int) -> None:
+        self._task.reseed(stream_seed(seed, Stream.GOALS, self._start_step))
+        self._judge(self._world.reset(stream_seed(seed, Stream.WORLD, self._start_step)))
+
+    def step(self, actions: np.ndarray) -> None:
+        self._judge(self._world.step(actions))
+
+    def views(self) -> np.ndarray:
+        """RGB uint8 `[B, 84, 84, 3]`."""
+        return self.city.views(self.poses.node, self.poses.bearing_deg)
+
+    def _judge(self, poses: Poses) -> None:
+        self.poses, self.deliveries = poses, self._task.step(poses)

@@ -1,0 +1,67 @@
+"""A batch of agents moving through a city's streets."""
+
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from citynav.city.graph import StreetGraph
+from citynav.envs.seeding import agent_generators
+from citynav.envs.streets import ACTIONS, BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
+from citynav.errors import CitynavError
+from citynav.settings import Settings
+
+MAX_AGENTS = 1024
+
+
+class WorldSettings(Settings):
+    agents: int = Field(default=1, ge=1, le=MAX_AGENTS)
+    """Agents stepped together. In training, one unroll of each makes a batch."""
+    episode_steps: int = Field(default=1000, ge=1)
+    """Actions in an episode, after which the agent starts again somewhere else."""
+    stagger_steps: int = Field(default=0, ge=0)
+    """First episodes are cut short by multiples of this, so that they end at different times."""
+
+
+class Poses(NamedTuple):
+    """Each field is `[B]`."""
+
+    node: np.ndarray
+    bearing_deg: np.ndarray
+    first: np.ndarray  # the agent has just been placed
+    last: np.ndarray  # the episode's time is up: the next action is ignored
+
+
+class StreetWorld:
+    """Agents start at one of `start_nodes`, facing any way."""
+
+    def __init__(
+        self, graph: StreetGraph, settings: WorldSettings, start_nodes: np.ndarray, seed: int
+    ) -> None:
+        self._exits = street_exits(graph)
+        self._settings = settings
+        self._start_nodes = start_nodes
+        self.reset(seed)
+
+    def reset(self, seed: int) -> Poses:
+        agents, steps = self._settings.agents, self._settings.episode_steps
+        self._rngs = agent_generators(seed, agents)
+        self._steps_left = steps - np.arange(agents) * self._settings.stagger_steps % (steps + 1)
+        return self._place(np.zeros(agents, np.int64), np.zeros(agents), np.ones(agents, bool))
+
+    def step(self, actions: np.ndarray) -> Poses:
+        """Apply `actions` `[B]`. An agent whose last pose ended its episode starts a new one."""
+        node, bearing_deg, _, ended = self.poses
+        valid = actions.dtype.kind in "iu" and ((actions >= 0) & (actions < ACTIONS)).all()
+        if actions.shape != node.shape or not valid:
+            raise CitynavError(f"expected {len(node)} whole actions from 0 to 4, got {actions}")
+        node = np.where(actions == FORWARD, ahead_of_each(self._exits, node, bearing_deg), node)
+        self._steps_left = np.where(ended, self._settings.episode_steps, self._steps_left - 1)
+        return self._place(node, (bearing_deg + TURN_BINS[actions] * BIN_DEG) % 360, ended)
+
+    def _place(self, node: np.ndarray, bearing_deg: np.ndarray, first: np.ndarray) -> Poses:
+        for agent in np.flatnonzero(first):
+            node[agent] = self._rngs[agent].choice(self._start_nodes)
+            bearing_deg[agent] = self._rngs[agent].uniform(0, 360)
+        self.poses = Poses(node, bearing_deg, first, self._steps_left == 0)
+        return self.poses

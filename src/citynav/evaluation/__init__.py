@@ -1,0 +1,1 @@
+"""Scoring agents, and showing what they do."""

@@ -1,0 +1,62 @@
+"""An animation of one episode: the agent's view beside the map."""
+
+import io
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from citynav.city.projection import FIELD_OF_VIEW_DEG
+from citynav.city.scene import WATER_HALF_WIDTH_M
+from citynav.city.store import City
+from citynav.evaluation.episodes import Episodes
+
+_SIDE_PX, _MARGIN_PX = 336, 22
+_FRAME_MS = 80
+_PAPER, _INK, _STREET, _WATER = (247, 245, 240), (40, 40, 40), (165, 165, 165), (170, 205, 235)
+_GOAL, _ROUTE, _OLD_ROUTE, _CONE = (220, 50, 47), (20, 90, 200), (135, 170, 225), (250, 180, 40)
+
+
+class _Map:
+    def __init__(self, city: City) -> None:
+        xy_m = city.graph.xy_m
+        self.px_per_m = (_SIDE_PX - 2 * _MARGIN_PX) / np.ptp(xy_m, axis=0).max()
+        self.node_px = self._pixels(xy_m)
+        self.image = np.full((_SIDE_PX, _SIDE_PX, 3), _PAPER, np.uint8)
+        if (scene := city.scene()) is not None:
+            water = self._pixels(scene.water.reshape(-1, 2, 2))
+            _lines(self.image, water, _WATER, max(1, round(2 * WATER_HALF_WIDTH_M * self.px_per_m)))
+        _lines(self.image, self.node_px[city.graph.edges], _STREET, 1)
+
+    def _pixels(self, xy_m: np.ndarray) -> np.ndarray:
+        return np.rint(xy_m * [self.px_per_m, -self.px_per_m] + _SIDE_PX / 2).astype(np.int32)
+
+
+def animate(city: City, goal_radius_m: float, episodes: Episodes, steps: int = 300) -> bytes:
+    """A GIF of the start of the first episode."""
+    node, bearing_deg, goal_node, goal_reward = (field[: steps + 1, 0] for field in episodes)
+    streets, trip_start, frames = _Map(city), 0, []
+    route = streets.node_px[node]
+    for t, view in enumerate(city.views(node, bearing_deg)):
+        if goal_reward[t]:
+            _lines(streets.image, route[None, trip_start : t + 1], _OLD_ROUTE, 2)
+            trip_start = t
+        chart = streets.image.copy()
+        goal, here = streets.node_px[goal_node[t]].tolist(), route[t].tolist()
+        cv2.circle(chart, goal, round(goal_radius_m * streets.px_per_m), _GOAL, 1, cv2.LINE_AA)
+        cv2.circle(chart, goal, 4, _GOAL, -1, cv2.LINE_AA)
+        _lines(chart, route[None, trip_start : t + 1], _ROUTE, 2)
+        half_deg = FIELD_OF_VIEW_DEG / 2
+        cv2.ellipse(chart, here, (18, 18), bearing_deg[t] - 90, -half_deg, half_deg, _CONE, -1)
+        cv2.circle(chart, here, 4, _ROUTE, -1, cv2.LINE_AA)
+        caption = f"step {t}   deliveries {np.count_nonzero(goal_reward[: t + 1])}"
+        cv2.putText(chart, caption, (8, 16), cv2.FONT_HERSHEY_SIMPLEX, 0.45, _INK, 1, cv2.LINE_AA)
+        large = cv2.resize(view, (_SIDE_PX, _SIDE_PX), interpolation=cv2.INTER_NEAREST)
+        frames.append(Image.fromarray(np.hstack([large, chart])))
+    gif = io.BytesIO()
+    frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=_FRAME_MS, loop=0)
+    return gif.getvalue()
+
+
+def _lines(image: np.ndarray, lines: np.ndarray, colour: tuple[int, ...], width_px: int) -> None:
+    cv2.polylines(image, list(lines), False, colour, width_px, cv2.LINE_AA)

@@ -1,0 +1,117 @@
+"""A run's settings, and how presets, files and options combine into them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import Field, model_validator
+
+from citynav.agents.devices import DeviceName
+from citynav.agents.network import NetworkSettings
+from citynav.envs.courier import TaskSettings
+from citynav.envs.curriculum import Curriculum
+from citynav.envs.world import WorldSettings
+from citynav.errors import CitynavError
+from citynav.files import reading
+from citynav.learning.learner import LearnerSettings
+from citynav.learning.survey import SurveySettings
+from citynav.learning.teacher import TeacherSettings
+from citynav.settings import CONFIG_FOLDER, Settings
+
+MAX_BATCH_STEPS = 65_536
+
+Layer = dict[str, Any]
+
+
+class RunConfig(Settings):
+    format_version: Literal[1] = 1
+    """Of a run's folder."""
+    cities: tuple[str, ...] = ()
+    """The folder of the city to train in."""
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    """Decides the first weights, the starts, the goals and the sampled actions."""
+    minutes: float | None = Field(default=None, gt=0)
+    """How long to train, the survey included."""
+    steps: int | None = Field(default=None, ge=1)
+    """How many agent steps to train on, in place of `minutes`."""
+    device: DeviceName = "auto"
+    """Of the policy and the trainer; auto means CUDA when there is a card."""
+    world: WorldSettings = WorldSettings()
+    task: TaskSettings = TaskSettings()
+    curriculum: Curriculum = Curriculum()
+    network: NetworkSettings = NetworkSettings()
+    learner: LearnerSettings = LearnerSettings()
+    survey: SurveySettings | None = None
+    teacher: TeacherSettings | None = None
+
+    @property
+    def batch_steps(self) -> int:
+        return self.world.agents * self.learner.unroll_steps
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.minutes is None) == (self.steps is None):
+            raise ValueError("give either --minutes or --steps")
+        if len(self.cities) != 1:
+            raise ValueError("give one --city to train in")
+        if self.batch_steps > MAX_BATCH_STEPS:
+            raise ValueError(
+                f"world.agents times learner.unroll_steps is {self.batch_steps:,},"
+                f" more than the {MAX_BATCH_STEPS:,} allowed"
+            )
+        return self
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in CONFIG_FOLDER.glob("*.yaml"))
+
+
+def config_layer(preset_or_file: str) -> Layer:
+    """A preset, or a YAML file on top of the preset that it names (`default` if none)."""
+    if preset_or_file in preset_names():
+        return read_yaml(CONFIG_FOLDER / f"{preset_or_file}.yaml")
+    known = f"the presets are {', '.join(preset_names())}"
+    if not Path(preset_or_file).exists():
+        raise CitynavError(f"--config {preset_or_file}: no such file or preset; {known}")
+    layer = read_yaml(Path(preset_or_file))
+    preset = layer.pop("preset", "default")
+    if preset not in preset_names():
+        raise CitynavError(f"{preset_or_file}: preset {preset} is unknown; {known}")
+    return merge(config_layer(preset), layer)
+
+
+def assignments_layer(assignments: Iterable[str]) -> Layer:
+    """From texts such as `learner.discount=0.9`, whose values are YAML."""
+    layer: Layer = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        try:
+            value = yaml.safe_load(text)
+        except yaml.YAMLError as error:
+            raise CitynavError(f"--set {assignment}: the value is not valid YAML") from error
+        if not equals or not key or not text:
+            raise CitynavError(f"--set {assignment}: expected KEY=VALUE")
+        for part in reversed(key.strip().split(".")):
+            value = {part: value}
+        layer = merge(layer, value)
+    return layer
+
+
+def merge(under: Layer, over: Layer) -> Layer:
+    """`over` wins key by key. Its minutes or steps replace either of `under`'s."""
+    merged = dict(under)
+    if over.get("minutes") is not None or over.get("steps") is not None:
+        merged = {key: value for key, value in under.items() if key not in ("minutes", "steps")}
+    for key, value in over.items():
+        nested = isinstance(value, dict) and isinstance(under.get(key), dict)
+        merged[key] = merge(under[key], value) if nested else value
+    return merged
+
+
+def read_yaml(path: Path) -> Layer:
+    with reading(path), path.open("rb") as file:
+        layer = yaml.safe_load(file) or {}
+    if not isinstance(layer, dict):
+        raise CitynavError(f"{path} holds no settings: expected lines of `key: value`")
+    return layer

@@ -1,0 +1,117 @@
+"""One gradient step on one unroll."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from citynav.agents.devices import fast_dtype, fast_maths
+from citynav.agents.network import CityNav, Outputs
+from citynav.envs.streets import heading_bin
+from citynav.learning.losses import impala_losses, label_loss
+from citynav.learning.optimisers import TensorFlowRMSProp, adam, descend
+from citynav.learning.teacher import Teacher
+from citynav.learning.trajectories import Unroll
+from citynav.settings import Settings
+
+
+class LearnerSettings(Settings):
+    unroll_steps: int = Field(default=50, ge=1, le=1000)
+    """Actions of each agent in one update."""
+    max_lag: int = Field(default=1, ge=1, le=16)
+    """Most updates by which the acting weights may trail the learner's; the policy waits."""
+    optimiser: Literal["rmsprop", "adam"] = "rmsprop"
+    """`rmsprop` is TensorFlow's, with decay 0.99 and epsilon 0.1."""
+    learning_rate: float = Field(default=0.001, gt=0)
+    """At the start; it falls linearly to zero."""
+    anneal_steps: int | None = Field(default=None, ge=1)
+    """Agent steps at which the learning rate reaches zero; null means at the end of the run."""
+    discount: float = Field(default=0.99, ge=0, le=1)
+    """For each step."""
+    policy_cost: float = Field(default=1.0, ge=0)
+    """Weight of V-trace's policy gradient."""
+    value_cost: float = Field(default=0.5, ge=0)
+    """Weight of half the squared error against V-trace's targets."""
+    entropy_cost: float = Field(default=0.004, ge=0)
+    """Weight of the bonus for the policy's entropy."""
+    heading_cost: float = Field(default=1.0, ge=0)
+    """Weight of naming the agent's heading from the goal LSTM."""
+
+
+class Learner:
+    """IMPALA, with a teacher's losses added if there is one.
+
+    Steps without views leave the encoder as it is, and use the features that the actor saw.
+    """
+
+    def __init__(
+        self,
+        network: CityNav,
+        settings: LearnerSettings,
+        device: torch.device,
+        teacher: Teacher | None = None,
+    ) -> None:
+        self._network, self._settings, self._device = network, settings, device
+        self._teacher = teacher
+        self._costs = {
+            "policy": settings.policy_cost,
+            "value": settings.value_cost,
+            "entropy": -settings.entropy_cost,
+            "heading": settings.heading_cost,
+            **(teacher.costs if teacher else {}),
+        }
+        parameters = [*network.parameters(), *(teacher.parameters() if teacher else [])]
+        self.optimiser: torch.optim.Optimizer = (
+            adam(parameters)
+            if settings.optimiser == "adam"
+            else TensorFlowRMSProp(parameters, settings.learning_rate)
+        )
+
+    def update(self, unroll: Unroll, progress: float) -> dict[str, float]:
+        """Learn at the rate for `progress`, from 0 to 1. Returns each loss term for one step."""
+        with fast_maths(self._device):
+            losses = self.losses(unroll)
+        total = torch.stack([self._costs[name] * loss for name, loss in losses.items()]).sum()
+        descend(self.optimiser, total, self._settings.learning_rate * (1 - progress))
+        steps = self._settings.unroll_steps * len(unroll.steps[0].poses.node)
+        return {name: loss.item() / steps for name, loss in losses.items()}
+
+    def losses(self, unroll: Unroll) -> dict[str, Tensor]:
+        device = self._device
+        outputs = self.replay(unroll)
+        losses = impala_losses(
+            outputs.logits[:-1],
+            outputs.value,
+            action=unroll.stack("decision", "action")[:-1].to(device),
+            actor_log_prob=unroll.stack("decision", "log_prob")[:-1].to(device),
+            reward=unroll.stack("deliveries", "reward")[1:].to(device),
+            valid=~unroll.stack("poses", "first")[1:].to(device),
+            discount=self._settings.discount,
+        )
+        heading = heading_bin(unroll.stack("poses", "bearing_deg")[:-1].numpy())
+        losses["heading"] = label_loss(
+            self._network.pathway.heading(outputs.goal_hidden[:-1]),
+            torch.as_tensor(heading, device=device),
+        )
+        if self._teacher:
+            losses |= self._teacher.losses(
+                unroll.steps[:-1], outputs.logits[:-1], outputs.message[:-1]
+            )
+        return losses
+
+    def replay(self, unroll: Unroll) -> Outputs:
+        """What the network now makes of the unroll's T + 1 steps."""
+        device, network = self._device, self._network
+        views = [step.views for step in unroll.steps if step.views is not None]
+        if views:
+            features = network.encoder(torch.as_tensor(np.concatenate(views), device=device))
+            features = features.unflatten(0, (len(views), -1))
+        else:
+            features = unroll.stack("decision", "features").to(device, fast_dtype(device))
+        keep = unroll.stack("decision", "keep").to(device) if network.settings.dropout else None
+        inputs = unroll.inputs(device)
+        # Nothing bootstraps from a new episode's value, and a reset there would split the kernel.
+        inputs.first[-1] = False
+        return network(features, inputs, unroll.steps[0].decision.state.to(device), keep)

@@ -1,0 +1,45 @@
+"""The terms of the loss. Each is summed, not averaged, as in IMPALA."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from citynav.learning.vtrace import vtrace
+
+
+def impala_losses(
+    logits: Tensor,
+    value: Tensor,
+    action: Tensor,
+    actor_log_prob: Tensor,
+    reward: Tensor,
+    valid: Tensor,
+    discount: float,
+) -> dict[str, Tensor]:
+    """The `policy` and `value` losses and the `entropy`.
+
+    `logits` is `[T, B, 5]`, `value` `[T + 1, B]` and the rest `[T, B]`, as for `vtrace`.
+    """
+    log_probs = logits.log_softmax(-1)
+    log_prob = log_probs.gather(-1, action[..., None])[..., 0]
+    target, advantage = vtrace(
+        log_prob - actor_log_prob, reward.clamp(-1, 1), value, discount, valid
+    )
+    return {
+        "policy": -(log_prob * advantage).sum(),
+        "value": 0.5 * (target - value[:-1]).square().sum(),
+        "entropy": -((log_probs.exp() * log_probs).sum(-1) * valid).sum(),
+    }
+
+
+def label_loss(logits: Tensor, label: Tensor) -> Tensor:
+    """Cross-entropy of `logits` `[..., C]` against `label` `[...]`."""
+    return functional.cross_entropy(logits.float().flatten(0, -2), label.flatten(), reduction="sum")
+
+
+def teacher_loss(logits: Tensor, regret: Tensor, tolerance: float) -> Tensor:
+    """-log of the probability given to the best choices; `logits` and `regret` are `[..., C]`.
+
+    A choice that wastes `regret` actions counts as exp(-regret / tolerance) of a best one.
+    """
+    return -torch.logsumexp(logits.float().log_softmax(-1) - regret / tolerance, -1).sum()

@@ -1,0 +1,66 @@
+"""Gradient steps, and the paper's optimiser."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from citynav.errors import CitynavError
+
+
+class TensorFlowRMSProp(torch.optim.Optimizer):
+    """RMSProp that divides by sqrt(v + eps), with v starting at 1.
+
+    PyTorch's divides by sqrt(v) + eps from v = 0: at the paper's eps of 0.1, another optimiser.
+    """
+
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, decay: float = 0.99, eps: float = 0.1
+    ) -> None:
+        super().__init__(parameters, {"lr": lr, "decay": decay, "eps": eps})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
+                state = self.state[parameter]
+                if not state:
+                    state["mean_square"] = torch.ones_like(parameter)
+                state["mean_square"].lerp_(parameter.grad.square(), 1 - group["decay"])
+                root = (state["mean_square"] + group["eps"]).sqrt_()
+                parameter.addcdiv_(parameter.grad, root, value=-group["lr"])
+
+
+def adam(parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
+    return torch.optim.Adam(parameters, betas=(0.9, 0.99), fused=True)
+
+
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor, learning_rate: float) -> None:
+    """One step down `loss`. A loss that is not finite stops the run and spoils no weight."""
+    if not loss.isfinite():
+        raise CitynavError("the loss is no longer finite: lower the learning rate")
+    for group in optimiser.param_groups:
+        group["lr"] = learning_rate
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+
+
+def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """The optimiser's running averages, flat enough for safetensors."""
+    state = optimiser.state_dict()["state"]
+    return {f"{index}.{key}": value for index in state for key, value in state[index].items()}
+
+
+def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
+    parameters = optimiser.param_groups[0]["params"]
+    state: dict[int, dict[str, Tensor]] = {}
+    for name, value in tensors.items():
+        index, key = name.split(".")
+        like = parameters[int(index)]
+        # Fused Adam walks a weight and its averages in memory order, so their layouts must agree.
+        laid_out = torch.empty_like(like).copy_(value) if value.shape == like.shape else value
+        state.setdefault(int(index), {})[key] = laid_out
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

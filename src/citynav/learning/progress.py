@@ -1,0 +1,42 @@
+"""How far a run has come."""
+
+from dataclasses import dataclass
+
+from citynav.learning.config import RunConfig
+
+
+@dataclass
+class Progress:
+    steps: int = 0  # agent steps trained on
+    updates: int = 0  # made from them
+    seconds: float = 0.0
+    survey_views: int = 0
+    survey_seconds: float = 0.0
+
+    def of_survey(self, config: RunConfig) -> float:
+        """From 0 to 1 or more. A survey that is over stays over, however the run is extended."""
+        if config.survey is None or self.steps:
+            return 1.0
+        share = config.survey.share
+        if config.steps:
+            return self.survey_views / (config.steps * share / (1 - share))
+        return self.of_run(config) / share
+
+    def of_schedule(self, config: RunConfig) -> float:
+        """From 0 to 1, as the learner's rate falls to zero."""
+        if steps := config.learner.anneal_steps or config.steps:
+            return min(self.steps / steps, 1.0)
+        in_survey = self.survey_seconds / self.seconds * self.of_run(config)
+        return min((self.of_run(config) - in_survey) / max(1 - in_survey, 1e-9), 1.0)
+
+    def of_run(self, config: RunConfig) -> float:
+        """From 0 to 1 or more."""
+        if config.minutes:
+            return self.seconds / (60 * config.minutes)
+        share = config.survey.share if config.survey else 0.0
+        return share * min(self.of_survey(config), 1) + (1 - share) * self.steps / (
+            config.steps or 1
+        )
+
+    def finished(self, config: RunConfig) -> bool:
+        return self.steps >= config.steps if config.steps else self.of_run(config) >= 1

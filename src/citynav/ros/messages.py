@@ -1,0 +1,74 @@
+"""Arrays to and from standard messages, each marked with the step that it belongs to."""
+
+import array
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sensor_msgs.msg import Image
+from std_msgs.msg import MultiArrayDimension, MultiArrayLayout
+
+from citynav.city.projection import VIEW_SHAPE, VIEW_SIZE
+from citynav.errors import CitynavError
+
+_STEP = "step "
+
+
+def _buffer(typecode: str, data: np.ndarray) -> array.array:
+    # rclpy copies an array.array whole, and any other sequence element by element.
+    buffer = array.array(typecode)
+    buffer.frombytes(data.data.cast("B"))
+    return buffer
+
+
+def _layout(step: int, labels: Sequence[str], shape: Sequence[int]) -> MultiArrayLayout:
+    """Array messages have no header, so a leading dimension of size one names the step."""
+    sizes = [1, *shape]
+    dimensions = [
+        MultiArrayDimension(label=label, size=sizes[i], stride=math.prod(sizes[i:]))
+        for i, label in enumerate([f"{_STEP}{step}", *labels])
+    ]
+    return MultiArrayLayout(dim=dimensions)
+
+
+def _step(layout: MultiArrayLayout) -> int:
+    label = layout.dim[0].label if layout.dim else ""
+    if not (label.startswith(_STEP) and label.removeprefix(_STEP).isdecimal()):
+        raise CitynavError(f"its first dimension is labelled {label!r}, not 'step N'")
+    return int(label.removeprefix(_STEP))
+
+
+def array_message(kind: type, step: int, values: np.ndarray, labels: Sequence[str]) -> Any:
+    """A `std_msgs` array of `values`, with a label for each of their dimensions."""
+    message = kind(layout=_layout(step, labels, values.shape))
+    typecode = message.data.typecode
+    message.data = _buffer(typecode, np.ascontiguousarray(values, typecode))
+    return message
+
+
+def read_array(message: Any) -> tuple[int, np.ndarray]:
+    """The step and the values, which share the message's memory."""
+    step, shape = _step(message.layout), [dim.size for dim in message.layout.dim[1:]]
+    if math.prod(shape) != len(message.data):
+        raise CitynavError(f"it has {len(message.data)} values for a shape of {shape}")
+    return step, np.frombuffer(message.data, message.data.typecode).reshape(shape)
+
+
+def views_message(step: int, views: np.ndarray) -> Image:
+    """Views `[B, 84, 84, 3]` one below the other. The stamp is simulated: a second for a step."""
+    message = Image(
+        height=len(views) * VIEW_SIZE, width=VIEW_SIZE, encoding="rgb8", step=VIEW_SIZE * 3
+    )
+    message.header.stamp.sec, message.header.frame_id = step, "camera"
+    message.data = _buffer("B", views)
+    return message
+
+
+def read_views(message: Image) -> tuple[int, np.ndarray]:
+    whole = message.height % VIEW_SIZE == 0 and len(message.data) == message.height * VIEW_SIZE * 3
+    if (message.encoding, message.width) != ("rgb8", VIEW_SIZE) or not whole:
+        raise CitynavError(
+            f"it is {message.encoding} {message.width}x{message.height}, not a stack of rgb8 84x84"
+        )
+    return message.header.stamp.sec, np.frombuffer(message.data, np.uint8).reshape(-1, *VIEW_SHAPE)

@@ -1,0 +1,40 @@
+"""The program that a node's process runs: `python -m citynav.ros.node_main NODE --ros-args ...`."""
+
+import pkgutil
+import sys
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.signals import SignalHandlerOptions
+
+from citynav.errors import CitynavError
+from citynav.machine import keep_large_blocks
+from citynav.signals import deferred_interrupts
+
+# By name, so that the world and the courier never load PyTorch.
+_NODES = {
+    "streetlearn": "citynav.ros.nodes.streetlearn:StreetLearnNode",
+    "courier": "citynav.ros.nodes.courier:CourierNode",
+    "policy": "citynav.ros.nodes.policy:PolicyNode",
+    "trainer": "citynav.ros.nodes.trainer:TrainerNode",
+}
+
+
+def main(name: str) -> None:
+    keep_large_blocks()
+    with deferred_interrupts() as interrupted:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        try:
+            node = pkgutil.resolve_name(_NODES[name])()
+            executor = SingleThreadedExecutor()
+            executor.add_node(node)
+            node.run(lambda: executor.spin_once(timeout_sec=0.1), interrupted)
+            node.destroy_node()
+        except (CitynavError, OSError) as error:
+            sys.exit(f"citynav {name}: {error}")
+        finally:
+            rclpy.shutdown()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,45 @@
+"""The agent: turns views, goal codes and rewards into actions. It is told nothing else."""
+
+import numpy as np
+import torch
+
+from citynav.agents.actor import Actor
+from citynav.agents.devices import pick_device
+from citynav.agents.weights import Weights
+from citynav.envs.seeding import Stream, stream_seed
+from citynav.ros import topics
+from citynav.ros.nodes.base import StepNode
+from citynav.ros.parameters import PolicyParameters
+
+
+class PolicyNode(StepNode):
+    def __init__(self) -> None:
+        super().__init__("policy")
+        given = self.declare(PolicyParameters)
+        torch.set_num_threads(given.threads)
+        self._device = pick_device(given.device)
+        self._seed = stream_seed(given.seed, Stream.POLICY, given.start_step)
+        self._actor: Actor | None = None
+        self._act_until_step = 0
+        self._send_action = self.publisher_of(topics.ACTION, given.queue_depth)
+        self._send_decision = self.publisher_of(topics.DECISION, given.queue_depth)
+        self.listen(topics.WEIGHTS, 1, self._load)
+        inputs = [topics.OBSERVATION, topics.GOAL, topics.REWARD]
+        self._inputs = self.join(inputs, given.queue_depth, self._act)
+
+    def _load(self, _version: int, data: np.ndarray) -> None:
+        weights = Weights.from_bytes(data.tobytes())
+        if self._actor is None:
+            self._actor = Actor(weights, self._device, self._seed, training=True)
+        else:
+            self._actor.load(weights)
+        self._act_until_step = weights.facts["act_until_step"]
+        self._act()
+
+    def _act(self) -> None:
+        while self._actor and self._inputs.ready and self._inputs.step < self._act_until_step:
+            step, inputs = self._inputs.step, self._inputs.pop()
+            reward, _, first = inputs["reward"].T
+            decision = self._actor.act(inputs["observation"], inputs["goal"], reward, first > 0)
+            self._send_action(step, decision.action.numpy())
+            self._send_decision(step, np.frombuffer(decision.to_bytes(), np.uint8))

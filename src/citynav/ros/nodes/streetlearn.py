@@ -1,0 +1,36 @@
+"""The world: turns each step's actions into the next step's views and poses."""
+
+from citynav.city.store import open_city
+from citynav.envs.courier import start_nodes
+from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.world import StreetWorld
+from citynav.ros import topics
+from citynav.ros.nodes.base import StepNode
+from citynav.ros.parameters import StreetLearnParameters
+
+
+class StreetLearnNode(StepNode):
+    def __init__(self) -> None:
+        super().__init__("streetlearn")
+        given = self.declare(StreetLearnParameters)
+        self._city = open_city(given.city)
+        self._world = StreetWorld(
+            self._city.graph,
+            given,
+            start_nodes(self._city, given.goal_radius_m),
+            stream_seed(given.seed, Stream.WORLD, given.start_step),
+        )
+        self._send_pose = self.publisher_of(topics.POSE, given.queue_depth)
+        self._send_views = self.publisher_of(topics.OBSERVATION, given.queue_depth)
+        self._actions = self.join([topics.ACTION], given.queue_depth, self._move)
+        self._publish()
+
+    def _move(self) -> None:
+        self._world.step(self._actions.pop()["action"])
+        self._publish()
+
+    def _publish(self) -> None:
+        step, poses = self._actions.step, self._world.poses
+        # The pose goes first, so that the courier works while the views are cut.
+        self._send_pose(step, topics.pose_rows(self._city.graph, poses))
+        self._send_views(step, self._city.views(poses.node, poses.bearing_deg))

@@ -1,0 +1,53 @@
+"""Running a graph's nodes as child processes, where there is no `ros2 launch`."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+
+from citynav.errors import CitynavError
+from citynav.ros.graph import ENVIRONMENT, GRACE_S, NodeSpec
+
+_PR_SET_PDEATHSIG = 1
+
+
+def run_graph(nodes: list[NodeSpec], interrupted: Callable[[], bool]) -> None:
+    """Run until a node ends or `interrupted`, then stop them all. A node's failure is raised."""
+    processes: dict[str, subprocess.Popen] = {}
+    try:
+        for node in nodes:
+            processes[node.name] = start_node(node)
+        while not interrupted() and all(p.poll() is None for p in processes.values()):
+            time.sleep(0.05)
+    finally:
+        _stop(list(processes.values()))
+    for name, process in processes.items():
+        # A node that is still starting has no handler yet, and dies of our own signal.
+        if process.returncode not in (0, -signal.SIGTERM):
+            raise CitynavError(f"the {name} node failed with status {process.returncode}")
+
+
+def start_node(node: NodeSpec) -> subprocess.Popen:
+    """In a session of its own, so that only we signal it, and set to stop if we are killed."""
+    prctl = ctypes.CDLL(None).prctl
+    return subprocess.Popen(
+        node.command,
+        env=os.environ | ENVIRONMENT,
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+    )
+
+
+def _stop(processes: list[subprocess.Popen]) -> None:
+    for process in processes:
+        process.terminate()
+    deadline_s = time.monotonic() + GRACE_S
+    for process in processes:
+        try:
+            process.wait(max(deadline_s - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()

@@ -1,0 +1,38 @@
+"""The base of every group of settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from citynav.errors import CitynavError
+
+CONFIG_FOLDER = Path(__file__).parent / "config"
+
+
+class Settings(BaseModel):
+    """Frozen, typed and strict about keys. A field's docstring is its description everywhere."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def validate(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
+    """Settings from users' values, or one line about the first that is wrong."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
+            raise CitynavError(f"{key} is not a setting") from error
+        if fault["type"] == "value_error":
+            raise CitynavError(str(fault["ctx"]["error"])) from error
+        if fault["type"] == "missing":
+            raise CitynavError(f"{key} must be given") from error
+        raise CitynavError(f"{key} is {fault['input']!r}: {fault['msg'].lower()}") from error
