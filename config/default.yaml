@@ -2,8 +2,8 @@
 minutes: 20
 world:
   agents: 128
-  # With its last observation an episode is ten unrolls, so none starts inside an unroll.
-  episode_steps: 99
+  # With its last observation an episode is 40 unrolls, so none starts inside an unroll.
+  episode_steps: 399
   stagger_steps: 10
 network:
   dropout: 0.0

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,10 @@ from citynav.city.geodesy import LocalFrame
 from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.sources.nodes_links import read_graph
 from citynav.city.sources.town import generate_town
+from citynav.city.landmarks import place_landmarks
+from citynav.city.store import write_city
+from citynav.learning.in_process import train_in_process
+from citynav.learning.run import prepare_run
 
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 os.environ["ROS_DOMAIN_ID"] = str(60 + os.getpid() % 40)
@@ -44,3 +50,43 @@ def make_graph():
         return StreetGraph(ids, lat_deg, lng_deg, np.zeros(len(ids)), undirected_edges(links))
 
     return make
+
+
+@pytest.fixture
+def make_city(tmp_path, make_graph):
+    """Builds a city with blank panoramas, for tests of rules that do not look."""
+
+    def make(xy_m, links=None):
+        graph = make_graph(xy_m, links)
+        blank = np.zeros((len(graph), 4, 8, 3), np.uint8)
+        return write_city(tmp_path / "plain", graph, place_landmarks(graph), blank, (4, 8, 3))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def small():
+    """Settings that make an update quick."""
+    return ["world.agents=8", "learner.unroll_steps=5", "survey.batch_views=32"]
+
+
+@pytest.fixture(scope="session")
+def trained_run(town, tmp_path_factory):
+    """An agent that has had about twenty seconds of the default preset, from a fixed seed."""
+    folder = tmp_path_factory.mktemp("runs") / "run"
+    settings = ["world.agents=32", "survey.batch_views=64", "survey.share=0.4"]
+    train_in_process(prepare_run(folder, None, settings, cities=[str(town.path)], steps=40_000))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def citynav():
+    """Runs the command in a process of its own."""
+
+    def run(*arguments, status=0):
+        command = [sys.executable, "-m", "citynav.cli", *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=240)
+        assert result.returncode == status, result.stderr
+        return result
+
+    return run

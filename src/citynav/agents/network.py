@@ -56,17 +56,28 @@ class Encoder(nn.Module):
         pixels = views.to(torch.get_autocast_dtype(kind) if autocast else self.conv1.weight.dtype)
         if self.normalise:
             pixels -= 128
-        # Four pixels side by side are read as 12 channels: the same sums, in a faster kernel.
-        # Scaling the weights in place of the pixels saves another pass over the batch.
-        weight = self.conv1.weight.permute(0, 2, 3, 1).reshape(16, 8, 2, 12).permute(0, 3, 1, 2)
-        pixels = pixels.reshape(-1, 84, 21, 12).permute(0, 3, 1, 2)
+        # Scaling the weights in place of the pixels saves a pass over the batch.
         scale = 1 / 64 if self.normalise else 1 / 255
-        maps = functional.conv2d(pixels, weight * scale, self.conv1.bias, stride=(4, 1)).relu_()
-        maps = self.conv2(maps).relu_()
-        features = self.linear(maps.permute(0, 2, 3, 1).flatten(1))
+        maps = _folded_conv(pixels, self.conv1, scale).relu_()
+        maps = _folded_conv(maps, self.conv2).relu_()
+        features = self.linear(maps.flatten(1))
         if self.normalise:
             features = functional.layer_norm(features, (FEATURES,))
         return features.relu()
+
+
+def _folded_conv(maps: Tensor, conv: nn.Conv2d, scale: float = 1.0) -> Tensor:
+    """`conv` over channels-last `maps` `[B, H, W, C]`, giving `[B, H', W', C']`.
+
+    Each stride's worth of neighbours is read as channels: the same sums, in a faster kernel.
+    """
+    stride = conv.stride[1]
+
+    def fold(images: Tensor) -> Tensor:
+        return images.unflatten(2, (-1, stride)).flatten(3).permute(0, 3, 1, 2)
+
+    weight = fold(conv.weight.permute(0, 2, 3, 1) * scale)
+    return functional.conv2d(fold(maps), weight, conv.bias, (stride, 1)).permute(0, 2, 3, 1)
 
 
 class GoalPathway(nn.Module):
@@ -94,15 +105,15 @@ class GoalPathway(nn.Module):
         return self.narrowing(hidden).tanh()
 
     def first_glance(self, features: Tensor, goals: Tensor) -> Tensor:
-        """The LSTM's first output `[B, G, 256]` for each of B `features` with each of G `goals`.
+        """The LSTM's first output `[B, G, 256]` for `features` `[B, 256]` and `goals` `[B, G, K]`.
 
-        From a zero state the two inputs only add up in the gates, so a pair costs no product.
+        From a zero state the two only add up in the gates, so one view's product serves G goals.
         """
         input_weight, _, input_bias, hidden_bias = self.lstm.parameters()
         weights, biases = input_weight.chunk(4), (input_bias + hidden_bias).chunk(4)
         goals, gates = self.whiten(goals), []
         for gate in (0, 2, 3):  # the forget gate has nothing to forget
-            of_view, of_goal = weights[gate].split([FEATURES, goals.shape[1]], dim=1)
+            of_view, of_goal = weights[gate].split([FEATURES, goals.shape[-1]], dim=1)
             view_term = functional.linear(features, of_view, biases[gate])
             gates.append(view_term[:, None] + functional.linear(goals, of_goal))
         admit, candidate, emit = gates
@@ -118,8 +129,8 @@ class GoalPathway(nn.Module):
     def fit_whitening(self, codes: Tensor) -> None:
         """Make goal codes like `codes` `[N, K]` differ: raw, they are nearly all alike."""
         variance, axes = torch.linalg.eigh(torch.cov(codes.double().T))
-        # A half-way whitening: nearby goals stay alike, and rare directions are not blown up.
-        gain = (variance.clamp(min=0) + 1e-4 * variance.max()) ** -0.25
+        # A partial whitening: nearby goals stay alike, and rare directions are not blown up.
+        gain = (variance.clamp(min=0) + 1e-4 * variance.max()) ** -0.35
         gain *= (len(gain) / (variance * gain**2).sum()).sqrt()
         self.code_mean.copy_(codes.mean(dim=0))
         self.code_whitening.copy_(axes * gain @ axes.T)

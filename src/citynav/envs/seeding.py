@@ -12,6 +12,7 @@ class Stream(IntEnum):
     LEARNER = 3
     SURVEY = 4
     EVALUATION = 5
+    DRILL = 6
 
 
 def stream_seed(seed: int, stream: Stream, start_step: int = 0) -> int:

@@ -10,7 +10,7 @@ from torch import Tensor
 from citynav.agents.devices import fast_dtype, fast_maths
 from citynav.agents.network import CityNav, Outputs
 from citynav.envs.streets import heading_bin
-from citynav.learning.losses import impala_losses, label_loss
+from citynav.learning.losses import impala_losses, label_loss, total_loss
 from citynav.learning.optimisers import TensorFlowRMSProp, adam, descend
 from citynav.learning.teacher import Teacher
 from citynav.learning.trajectories import Unroll
@@ -62,7 +62,7 @@ class Learner:
             "heading": settings.heading_cost,
             **(teacher.costs if teacher else {}),
         }
-        parameters = [*network.parameters(), *(teacher.parameters() if teacher else [])]
+        parameters = [*network.parameters(), *(teacher.head.parameters() if teacher else [])]
         self.optimiser: torch.optim.Optimizer = (
             adam(parameters)
             if settings.optimiser == "adam"
@@ -73,10 +73,10 @@ class Learner:
         """Learn at the rate for `progress`, from 0 to 1. Returns each loss term for one step."""
         with fast_maths(self._device):
             losses = self.losses(unroll)
-        total = torch.stack([self._costs[name] * loss for name, loss in losses.items()]).sum()
-        descend(self.optimiser, total, self._settings.learning_rate * (1 - progress))
+        total_loss(losses, self._costs).backward()
+        descend(self.optimiser, self._settings.learning_rate * (1 - progress))
         steps = self._settings.unroll_steps * len(unroll.steps[0].poses.node)
-        return {name: loss.item() / steps for name, loss in losses.items()}
+        return {name: loss.sum().item() / steps for name, loss in losses.items()}
 
     def losses(self, unroll: Unroll) -> dict[str, Tensor]:
         device = self._device
@@ -96,9 +96,7 @@ class Learner:
             torch.as_tensor(heading, device=device),
         )
         if self._teacher:
-            losses |= self._teacher.losses(
-                unroll.steps[:-1], outputs.logits[:-1], outputs.message[:-1]
-            )
+            losses |= self._teacher.losses(unroll.steps[:-1], outputs)
         return losses
 
     def replay(self, unroll: Unroll) -> Outputs:

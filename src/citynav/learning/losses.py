@@ -1,9 +1,9 @@
-"""The terms of the loss. Each is summed, not averaged, as in IMPALA."""
+"""The terms of the loss. They add up over time and batch, as in IMPALA, and are not averaged."""
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from citynav.errors import CitynavError
 from citynav.learning.vtrace import vtrace
 
 
@@ -32,14 +32,22 @@ def impala_losses(
     }
 
 
+def total_loss(losses: dict[str, Tensor], costs: dict[str, float]) -> Tensor:
+    """The weighted sum. One that is not finite stops the run before it can spoil a weight."""
+    total = torch.stack([costs[name] * loss.sum() for name, loss in losses.items()]).sum()
+    if not total.isfinite():
+        raise CitynavError("the loss is no longer finite: lower the learning rate")
+    return total
+
+
 def label_loss(logits: Tensor, label: Tensor) -> Tensor:
-    """Cross-entropy of `logits` `[..., C]` against `label` `[...]`."""
-    return functional.cross_entropy(logits.float().flatten(0, -2), label.flatten(), reduction="sum")
+    """Cross-entropy `[...]` of `logits` `[..., C]` against `label` `[...]`."""
+    return -logits.float().log_softmax(-1).gather(-1, label[..., None])[..., 0]
 
 
 def teacher_loss(logits: Tensor, regret: Tensor, tolerance: float) -> Tensor:
-    """-log of the probability given to the best choices; `logits` and `regret` are `[..., C]`.
+    """-log of the probability given to the best choices, `[...]`, from two `[..., C]`.
 
     A choice that wastes `regret` actions counts as exp(-regret / tolerance) of a best one.
     """
-    return -torch.logsumexp(logits.float().log_softmax(-1) - regret / tolerance, -1).sum()
+    return -torch.logsumexp(logits.float().log_softmax(-1) - regret / tolerance, -1)

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from citynav.errors import CitynavError
-
 
 class TensorFlowRMSProp(torch.optim.Optimizer):
     """RMSProp that divides by sqrt(v + eps), with v starting at 1.
@@ -37,15 +35,12 @@ def adam(parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
     return torch.optim.Adam(parameters, betas=(0.9, 0.99), fused=True)
 
 
-def descend(optimiser: torch.optim.Optimizer, loss: Tensor, learning_rate: float) -> None:
-    """One step down `loss`. A loss that is not finite stops the run and spoils no weight."""
-    if not loss.isfinite():
-        raise CitynavError("the loss is no longer finite: lower the learning rate")
+def descend(optimiser: torch.optim.Optimizer, learning_rate: float) -> None:
+    """Apply the gradients that the parameters hold, and clear them."""
     for group in optimiser.param_groups:
         group["lr"] = learning_rate
-    optimiser.zero_grad()
-    loss.backward()
     optimiser.step()
+    optimiser.zero_grad()
 
 
 def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:

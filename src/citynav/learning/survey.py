@@ -1,5 +1,9 @@
 """The survey: learning a city from single views before the agent moves. Not in the paper."""
 
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import reduce
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from pydantic import Field
@@ -8,39 +12,42 @@ from torch.nn import functional
 
 from citynav.agents.devices import fast_maths
 from citynav.agents.network import FEATURES, CityNav
-from citynav.agents.planner import Planner
 from citynav.city.projection import FIELD_OF_VIEW_DEG
 from citynav.city.store import City
-from citynav.envs.courier import TaskSettings, start_nodes
-from citynav.envs.goal_codes import LandmarkCode
-from citynav.envs.streets import HEADING_BINS, heading_bin, ways_on
-from citynav.learning.losses import label_loss
+from citynav.envs.streets import HEADING_BINS, heading_bin, street_exits, ways_on
+from citynav.learning.drill import Questions
+from citynav.learning.losses import label_loss, total_loss
 from citynav.learning.optimisers import adam, descend
 from citynav.learning.teacher import Teacher
+from citynav.machine import cores
 from citynav.settings import Settings
 
 _CELL_M = 100.0
-_PLANS = 256
-_JUNCTION_WEIGHT = 3.0
+_SHARDS = 2
 _ALONG_STREET_SHARE = 0.5
-_COSTS = {"cell": 1.0, "heading": 1.0, "exits": 0.25, "drill": 2.0}
+_DIFFICULTY_RATE = 0.05
+_COSTS = {"cell": 1.0, "heading": 1.0, "exits": 0.25, "drill": 3.0}
 
 
 class SurveySettings(Settings):
-    share: float = Field(default=0.5, gt=0, lt=1)
+    share: float = Field(default=0.6, gt=0, lt=1)
     """Part of the run that the survey takes: of its minutes, or of its views and steps."""
-    batch_views: int = Field(default=128, ge=1, le=65536)
+    batch_views: int = Field(default=256, ge=_SHARDS, le=65536)
     """Random views in one update."""
-    drill_goals: int = Field(default=8, ge=0, le=_PLANS)
-    """Goals for which the teacher asks the way at each view."""
     learning_rate: float = Field(default=0.002, gt=0)
     """Adam's, at its peak."""
 
 
-class Survey:
-    """Trains the encoder to name each view's 100 m cell, heading and exits.
+class _Shard(NamedTuple):
+    node: np.ndarray
+    bearing_deg: np.ndarray
+    questions: Questions | None
 
-    With a teacher it also drills the goal pathway: which way from this view to that goal?
+
+class Survey:
+    """Trains the encoder to name the 100 m cell, the heading and the exits of views at `nodes`.
+
+    With a teacher it also drills the goal pathway, most often at the nodes where that goes worst.
     """
 
     def __init__(
@@ -48,69 +55,86 @@ class Survey:
         network: CityNav,
         teacher: Teacher | None,
         city: City,
-        task: TaskSettings,
+        nodes: np.ndarray,
         settings: SurveySettings,
-        device: torch.device,
         seed: int,
     ) -> None:
-        self._network, self._city, self._settings, self._device = network, city, settings, device
-        self._teacher = teacher if settings.drill_goals else None
+        self._encoder, self._teacher, self._city = network.encoder, teacher, city
+        self._settings, self._device = settings, network.policy.weight.device
         self._rng = np.random.default_rng(seed)
-        self._code = LandmarkCode(city, task.landmark_alpha_per_m)
-        self._planner = Planner(city.graph, task.goal_radius_m, _PLANS)
-        self._nodes = start_nodes(city, task.goal_radius_m)
-        # Junctions are few, and they are where the choices are made.
-        weight = np.where(np.diff(self._planner.exits.start)[self._nodes] > 2, _JUNCTION_WEIGHT, 1)
-        self._node_chance = weight / weight.sum()
+        self._exits = street_exits(city.graph)
+        self._nodes = nodes
+        self._difficulty = np.ones(len(city.graph))
         cells, cell = np.unique(city.graph.xy_m // _CELL_M, axis=0, return_inverse=True)
         self._cell = cell.ravel()
         self._head_sizes = [len(cells), HEADING_BINS, HEADING_BINS]
-        self.head = nn.Linear(FEATURES, sum(self._head_sizes)).to(device)
-        trained = nn.ModuleList([network.encoder, network.pathway, self.head])
-        self.optimiser = adam([*trained.parameters(), *(teacher.parameters() if teacher else [])])
+        self.head = nn.Linear(FEATURES, sum(self._head_sizes)).to(self._device)
+        trained = [
+            network.encoder,
+            self.head,
+            *([network.pathway, teacher.head] if teacher else []),
+        ]
+        self._parameters = [parameter for module in trained for parameter in module.parameters()]
+        self.optimiser = adam(self._parameters)
 
-    def update(self, progress: float) -> dict[str, float]:
-        """One step at `progress`, from 0 to 1. Returns each loss term for one view."""
-        with fast_maths(self._device):
-            losses = self._losses(*self._poses())
-        total = torch.stack([_COSTS[name] * loss for name, loss in losses.items()]).sum()
+    @staticmethod
+    def pool() -> Executor:
+        """Threads for `update`, which together take every core."""
+        threads = max(1, cores() // _SHARDS)
+        return ThreadPoolExecutor(_SHARDS, initializer=torch.set_num_threads, initargs=(threads,))
+
+    def update(self, progress: float, pool: Executor) -> dict[str, float]:
+        """One step at `progress`, from 0 to 1. Returns each loss term for one view.
+
+        The layers are too small to keep several cores busy, so `pool` takes whole shards instead.
+        """
+        parts = _SHARDS if self._device.type == "cpu" else 1
+        shards = [self._draw(self._settings.batch_views // parts) for _ in range(parts)]
+        losses, gradients = zip(*pool.map(self._learn, shards), strict=True)
+        for parameter, *summands in zip(self._parameters, *gradients, strict=True):
+            parameter.grad = None if summands[0] is None else reduce(torch.add, summands)
         warm_then_cool = min(0.02 + 30 * progress, 1, 2 * (1 - progress))
-        descend(self.optimiser, total, self._settings.learning_rate * warm_then_cool)
-        return {name: loss.item() / self._settings.batch_views for name, loss in losses.items()}
+        descend(self.optimiser, self._settings.learning_rate * warm_then_cool)
 
-    def _poses(self) -> tuple[np.ndarray, np.ndarray]:
-        rng, exits, count = self._rng, self._planner.exits, self._settings.batch_views
-        node = rng.choice(self._nodes, count, p=self._node_chance)
+        by_view = {name: np.concatenate([part[name] for part in losses]) for name in losses[0]}
+        if "drill" in by_view:
+            node = np.concatenate([shard.node for shard in shards])
+            self._difficulty[node] += _DIFFICULTY_RATE * (by_view["drill"] - self._difficulty[node])
+        return {name: float(loss.mean()) for name, loss in by_view.items()}
+
+    def _draw(self, count: int) -> _Shard:
+        rng, exits = self._rng, self._exits
+        chance = self._difficulty[self._nodes] + 0.3 * self._difficulty[self._nodes].mean() + 1e-3
+        node = rng.choice(self._nodes, count, p=chance / chance.sum())
         street_deg = exits.bearing_deg[rng.integers(exits.start[node], exits.start[node + 1])]
         spread_deg = np.where(rng.random(count) < _ALONG_STREET_SHARE, FIELD_OF_VIEW_DEG, 360)
-        return node, (street_deg + spread_deg * (rng.random(count) - 0.5)) % 360
+        bearing_deg = (street_deg + spread_deg * (rng.random(count) - 0.5)) % 360
+        questions = self._teacher.drill.ask(node, bearing_deg) if self._teacher else None
+        return _Shard(node, bearing_deg, questions)
 
-    def _losses(self, node: np.ndarray, bearing_deg: np.ndarray) -> dict[str, Tensor]:
-        features = self._network.encoder(self._tensor(self._city.views(node, bearing_deg)))
+    def _learn(self, shard: _Shard) -> tuple[dict[str, np.ndarray], tuple[Tensor | None, ...]]:
+        with fast_maths(self._device):
+            losses = self._losses(*shard)
+        total = total_loss(losses, _COSTS)
+        gradients = torch.autograd.grad(total, self._parameters, allow_unused=True)
+        return {name: loss.numpy(force=True) for name, loss in losses.items()}, gradients
+
+    def _losses(
+        self, node: np.ndarray, bearing_deg: np.ndarray, questions: Questions | None
+    ) -> dict[str, Tensor]:
+        """Each is `[B]`."""
+        features = self._encoder(self._tensor(self._city.views(node, bearing_deg)))
         cell, heading, exits = self.head(features).float().split(self._head_sizes, dim=1)
-        is_exit = self._tensor(ways_on(self._planner.exits, node, bearing_deg) != node[:, None])
+        is_exit = self._tensor(ways_on(self._exits, node, bearing_deg) != node[:, None]).float()
+        exits_loss = functional.binary_cross_entropy_with_logits(exits, is_exit, reduction="none")
         losses = {
             "cell": label_loss(cell, self._tensor(self._cell[node])),
             "heading": label_loss(heading, self._tensor(heading_bin(bearing_deg))),
-            "exits": functional.binary_cross_entropy_with_logits(
-                exits, is_exit.float(), reduction="sum"
-            ),
+            "exits": exits_loss.sum(dim=1),
         }
-        if self._teacher:
-            pathway, slots = self._network.pathway, self._drill_slots()
-            goals = self._tensor(self._code(self._planner.goal_node[slots]))
-            message = pathway.bottleneck(pathway.first_glance(features, goals))
-            regrets = self._planner.turn_regrets(np.tile(slots, (len(node), 1)), node, bearing_deg)
-            losses["drill"] = self._teacher.direction_loss(message, regrets) / len(slots)
+        if self._teacher and questions:
+            losses["drill"] = self._teacher.mark(features, questions)
         return losses
-
-    def _drill_slots(self) -> np.ndarray:
-        """Some of the plans. One is replaced each time, so that every goal has its turn."""
-        rng, planner = self._rng, self._planner
-        slots = rng.choice(_PLANS, self._settings.drill_goals, replace=False)
-        for slot in sorted({slots[0], *slots[planner.goal_node[slots] < 0]}):
-            planner.plan(slot, rng.choice(self._nodes), rng.uniform(0, 360))
-        return slots
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self._device)

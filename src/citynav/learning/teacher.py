@@ -1,13 +1,16 @@
-"""The teacher: the oracle's advice about the agent's own trajectories. Not in the paper."""
+"""The teacher: losses made from the oracle's advice. Not in the paper."""
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from citynav.agents.network import BOTTLENECK
+from citynav.agents.network import BOTTLENECK, GoalPathway, Outputs
 from citynav.agents.planner import Planner, action_regrets
+from citynav.city.store import City
+from citynav.envs.courier import TaskSettings
 from citynav.envs.streets import HEADING_BINS
+from citynav.learning.drill import Drill, Questions
 from citynav.learning.losses import teacher_loss
 from citynav.learning.trajectories import Step
 from citynav.settings import Settings
@@ -18,35 +21,64 @@ class TeacherSettings(Settings):
     """Weight of giving probability to the oracle's best actions."""
     direction_cost: float = Field(default=0.3, ge=0)
     """Weight of naming the best way to leave the node, from the goal pathway's message."""
+    drill_cost: float = Field(default=5.0, ge=0)
+    """Weight of naming it for other goals too, from two of an unroll's steps."""
+    drill_goals: int = Field(default=8, ge=1, le=64)
+    """Goals that the drill asks about at each view, here and in the survey."""
     tolerance: float = Field(default=0.5, gt=0)
     """A choice that wastes this many actions counts as 1/e of a best one."""
 
 
-class Teacher(nn.Module):
-    """`planner` needs a slot for each agent."""
+class Teacher:
+    """Its `head` reads a direction from the goal pathway's message. No acting agent uses that."""
 
-    def __init__(self, planner: Planner, settings: TeacherSettings) -> None:
-        super().__init__()
-        self._planner = planner
+    def __init__(
+        self,
+        pathway: GoalPathway,
+        city: City,
+        task: TaskSettings,
+        agents: int,
+        settings: TeacherSettings,
+        seed: int,
+    ) -> None:
+        self._pathway, self._device = pathway, pathway.code_mean.device
+        self._planner = Planner(city.graph, task.goal_radius_m, agents)
         self._tolerance = settings.tolerance
-        self.costs = {"teacher": settings.action_cost, "direction": settings.direction_cost}
-        self.direction = nn.Linear(BOTTLENECK, HEADING_BINS)
+        self.drill = Drill(city, task, settings.drill_goals, seed)
+        self.head = nn.Linear(BOTTLENECK, HEADING_BINS).to(self._device)
+        self.costs = {
+            "teacher": settings.action_cost,
+            "direction": settings.direction_cost,
+            "drill": settings.drill_cost,
+        }
 
-    def losses(self, steps: list[Step], logits: Tensor, message: Tensor) -> dict[str, Tensor]:
-        """For T `steps`, and the `logits` `[T, B, 5]` and `message` `[T, B, 64]` made of them."""
+    def losses(self, steps: list[Step], outputs: Outputs) -> dict[str, Tensor]:
+        """For T consecutive `steps` and the network's `outputs`, which may run on past them."""
+        count = len(steps)
         regrets = np.stack(
             [
                 self._planner.follow(pose.node, pose.bearing_deg, pose.first, task.goal_node)
                 for _, pose, task, _ in steps
             ]
         )
-        of_actions = torch.as_tensor(action_regrets(regrets), device=logits.device)
+        # The drill keeps alive what the survey taught about goals that nobody is now heading for.
+        drilled = [steps[count // 2], steps[-1]]
+        questions = self.drill.ask(
+            np.concatenate([step.poses.node for step in drilled]),
+            np.concatenate([step.poses.bearing_deg for step in drilled]),
+        )
+        features = torch.cat([step.decision.features for step in drilled])
         return {
-            "teacher": teacher_loss(logits, of_actions, self._tolerance),
-            "direction": self.direction_loss(message, regrets),
+            "teacher": self._loss(outputs.logits[:count], action_regrets(regrets)),
+            "direction": self._loss(self.head(outputs.message[:count]), regrets),
+            "drill": self.mark(features.to(outputs.message), questions),
         }
 
-    def direction_loss(self, message: Tensor, turn_regrets: np.ndarray) -> Tensor:
-        """For `message` `[..., 64]` and `turn_regrets` `[..., 16]`."""
-        regrets = torch.as_tensor(turn_regrets, device=message.device)
-        return teacher_loss(self.direction(message), regrets, self._tolerance)
+    def mark(self, features: Tensor, questions: Questions) -> Tensor:
+        """The loss `[B]` of answering the drill from single views' `features` `[B, 256]`."""
+        goals = torch.as_tensor(questions.goal_code, device=self._device)
+        message = self._pathway.bottleneck(self._pathway.first_glance(features, goals))
+        return self._loss(self.head(message), questions.turn_regrets).mean(dim=1)
+
+    def _loss(self, logits: Tensor, regrets: np.ndarray) -> Tensor:
+        return teacher_loss(logits, torch.as_tensor(regrets, device=self._device), self._tolerance)

@@ -12,8 +12,8 @@ from torch import nn
 from citynav.agents.checkpoints import save_checkpoint
 from citynav.agents.devices import fast_dtype
 from citynav.agents.network import CityNav
-from citynav.agents.planner import Planner
 from citynav.agents.weights import Weights
+from citynav.envs.courier import start_nodes
 from citynav.envs.goal_codes import LandmarkCode
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.learning.learner import Learner
@@ -23,7 +23,6 @@ from citynav.learning.run import Run
 from citynav.learning.survey import Survey
 from citynav.learning.teacher import Teacher
 from citynav.learning.trajectories import Collector, Step
-from citynav.machine import cores
 
 _CHECKPOINT_EVERY_S = 45.0
 
@@ -43,16 +42,23 @@ class Trainer:
         self._network = self._new_network().to(device)
         self._heads = nn.ModuleDict()
         teacher, self._survey = None, None
+        done = self.progress.survey_views + self.progress.steps
         if config.teacher:
-            planner = Planner(self.city.graph, config.task.goal_radius_m, config.world.agents)
-            teacher = self._heads["teacher"] = Teacher(planner, config.teacher).to(device)
+            teacher = Teacher(
+                self._network.pathway,
+                self.city,
+                config.task,
+                config.world.agents,
+                config.teacher,
+                stream_seed(config.seed, Stream.DRILL, done),
+            )
+            self._heads["teacher"] = teacher.head
         self._learner = Learner(self._network, config.learner, device, teacher)
         self._optimisers = {"learner": self._learner.optimiser}
         if config.survey:
-            seed = stream_seed(config.seed, Stream.SURVEY, self.progress.survey_views)
-            self._survey = Survey(
-                self._network, teacher, self.city, config.task, config.survey, device, seed
-            )
+            nodes = start_nodes(self.city, config.task.goal_radius_m)
+            seed = stream_seed(config.seed, Stream.SURVEY, done)
+            self._survey = Survey(self._network, teacher, self.city, nodes, config.survey, seed)
             self._heads["survey"] = self._survey.head
             self._optimisers["survey"] = self._survey.optimiser
         self._collector = Collector(config.learner.unroll_steps)
@@ -82,16 +88,15 @@ class Trainer:
 
     def survey(self, interrupted: Callable[[], bool]) -> None:
         """Finish the survey, if there is one. No agent moves meanwhile, so it takes every core."""
-        config, progress, threads = self._config, self.progress, torch.get_num_threads()
+        config, progress = self._config, self.progress
         if self._survey is None or config.survey is None:
             return
-        torch.set_num_threads(cores())
-        while (done := progress.of_survey(config)) < 1 and not interrupted():
-            losses = self._survey.update(done)
-            progress.survey_views += config.survey.batch_views
-            self._record({f"survey/{name}": loss for name, loss in losses.items()})
-            progress.survey_seconds = progress.seconds
-        torch.set_num_threads(threads)
+        with self._survey.pool() as pool:
+            while (done := progress.of_survey(config)) < 1 and not interrupted():
+                losses = self._survey.update(done, pool)
+                progress.survey_views += config.survey.batch_views
+                self._record({f"survey/{name}": loss for name, loss in losses.items()})
+                progress.survey_seconds = progress.seconds
         self._monitor.write()
 
     def add(self, step: Step) -> bool:
@@ -128,7 +133,7 @@ class Trainer:
         network = CityNav(code.size, self._config.network)
         if self._config.network.normalise:
             network.pathway.fit_whitening(torch.as_tensor(code(np.arange(len(self.city.graph)))))
-        if self._config.survey:
+        if self._config.teacher:
             network.pathway.start_forgetful()
         return network
 

@@ -1,0 +1,69 @@
+import shutil
+
+import gymnasium
+import numpy as np
+import pytest
+import safetensors
+import torch
+
+import citynav
+from citynav.agents.actor import Actor
+from citynav.agents.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
+from citynav.agents.devices import pick_device
+from citynav.agents.weights import Weights
+
+
+def test_a_loaded_agent_delivers_through_gymnasium(town, trained_run):
+    env, agent = (
+        gymnasium.make("citynav/Courier-v0", city=town.path),
+        citynav.load_agent(trained_run),
+    )
+    observation, _ = env.reset(seed=0)
+    agent.reset()
+    reward, deliveries = 0.0, 0
+    for _ in range(1000):
+        observation, reward, _, _, info = env.step(agent.act(observation, reward))
+        deliveries += info["goal_reward"] > 0
+    assert deliveries >= 8
+
+
+def test_a_goal_from_another_city_is_refused(trained_run):
+    observation = {"view": np.zeros((84, 84, 3), np.uint8), "goal": np.zeros(99, np.float32)}
+    with pytest.raises(citynav.CitynavError, match="another city"):
+        citynav.load_agent(trained_run).act(observation, 0.0)
+
+
+def test_a_first_step_forgets_the_episode_before(town, trained_run):
+    actor = Actor(load_checkpoint(trained_run), torch.device("cpu"), 0, training=False)
+    views, goal = town.views(np.arange(2), np.zeros(2)), np.full((2, len(town.landmarks)), 0.1)
+    firsts = [(True, True), (False, False), (True, False), (False, False)]
+    states = [actor.act(views, goal, np.ones(2), np.array(first)).state for first in firsts]
+    assert torch.equal(states[3][0], states[1][0])
+    assert not torch.equal(states[3][1], states[1][1])
+
+
+def test_checkpoints_are_plain_safetensors_and_the_newest_three_stay(trained_run, tmp_path):
+    weights = load_checkpoint(trained_run)
+    for version in range(5):
+        save_checkpoint(tmp_path, Weights(weights.tensors, weights.facts | {"version": version}))
+    paths = list_checkpoints(tmp_path)
+    assert [load_checkpoint(path).facts["version"] for path in paths] == [2, 3, 4]
+    with safetensors.safe_open(paths[-1], "pt") as file:
+        name = "network.encoder.conv1.weight"
+        assert torch.equal(file.get_tensor(name), weights.tensors[name])
+
+
+def test_a_damaged_checkpoint_is_named(trained_run, tmp_path):
+    newest = list_checkpoints(shutil.copytree(trained_run, tmp_path / "run"))[-1]
+    newest.write_bytes(newest.read_bytes()[:-100])
+    with pytest.raises(citynav.CitynavError, match=f"{newest.name} is damaged"):
+        citynav.load_agent(tmp_path / "run")
+
+
+def test_auto_means_cuda_when_there_is_a_card(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert [pick_device(name).type for name in ("auto", "cpu", "cuda")] == ["cuda", "cpu", "cuda"]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert pick_device("auto").type == "cpu"
+    with pytest.raises(citynav.CitynavError, match="no CUDA card"):
+        pick_device("cuda")

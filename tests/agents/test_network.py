@@ -1,0 +1,83 @@
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+from citynav.agents.network import CityNav, Inputs, NetworkSettings, unroll_lstm
+from citynav.envs.goal_codes import LandmarkCode
+
+
+@pytest.fixture
+def network():
+    torch.manual_seed(0)
+    return CityNav(7, NetworkSettings())
+
+
+def test_has_the_papers_layers(network):
+    shapes = {name: tuple(p.shape) for name, p in network.named_parameters() if "weight" in name}
+    assert shapes == {
+        "encoder.conv1.weight": (16, 3, 8, 8),
+        "encoder.conv2.weight": (32, 16, 4, 4),
+        "encoder.linear.weight": (256, 2592),
+        "pathway.lstm.weight_ih_l0": (1024, 256 + 7),
+        "pathway.lstm.weight_hh_l0": (1024, 256),
+        "pathway.narrowing.weight": (64, 256),
+        "pathway.heading.0.weight": (128, 256),
+        "pathway.heading.2.weight": (16, 128),
+        "lstm.weight_ih_l0": (1024, 64 + 256 + 5 + 1),
+        "lstm.weight_hh_l0": (1024, 256),
+        "policy.weight": (5, 256),
+        "value.weight": (1, 256),
+    }
+
+
+def test_the_folded_encoder_is_the_plain_one(network):
+    encoder, views = network.encoder, torch.randint(256, (3, 84, 84, 3), dtype=torch.uint8)
+    maps = encoder.conv2(encoder.conv1(views.permute(0, 3, 1, 2) / 255).relu()).relu()
+    plain = encoder.linear(maps.permute(0, 2, 3, 1).flatten(1)).relu()
+    fast = encoder(views)
+    assert_close(fast, plain)
+    assert_close(*(torch.autograd.grad(y.sum(), encoder.conv1.weight)[0] for y in (fast, plain)))
+
+
+def test_the_fused_unroll_is_a_loop_that_resets():
+    torch.manual_seed(0)
+    lstm, x, state = torch.nn.LSTM(3, 4), torch.randn(12, 5, 3), torch.randn(5, 2, 4)
+    first = torch.rand(12, 5) < 0.15
+    first[0, 0] = True
+    outputs, final = unroll_lstm(lstm, x, state, first)
+    for agent in range(5):
+        carried = (state[agent, :1], state[agent, 1:])
+        for t in range(12):
+            output, carried = lstm(x[t, agent, None], None if first[t, agent] else carried)
+            assert_close(outputs[t, agent], output[0])
+        assert_close(final[agent], torch.cat(carried))
+
+
+def test_a_first_glance_is_the_lstms_first_step(network):
+    features, goals = torch.randn(3, 256), torch.rand(3, 2, 7)
+    pairs = torch.stack([torch.cat([features[b], goal]) for b in range(3) for goal in goals[b]])
+    expected = network.pathway.lstm(pairs[None])[0].reshape(3, 2, 256)
+    assert_close(network.pathway.first_glance(features, goals), expected)
+
+
+def test_the_goal_reaches_the_policy_only_through_the_bottleneck(network):
+    features, state = torch.randn(4, 1, 256), torch.zeros(1, 4, 256)
+    past = (torch.zeros(4, 1, dtype=torch.int64), torch.zeros(4, 1), torch.zeros(4, 1).bool())
+
+    def moved_by_goal(keep):
+        a, b = (network(features, Inputs(torch.rand(4, 1, 7), *past), state, keep) for _ in "ab")
+        return not torch.equal(a.logits, b.logits)
+
+    assert moved_by_goal(None)
+    assert not moved_by_goal(torch.zeros(4, 1, 256, dtype=torch.bool))
+
+
+def test_whitening_tells_goals_apart(town):
+    codes = torch.as_tensor(LandmarkCode(town, 0.002)(torch.arange(200).numpy()))
+    pathway = CityNav(codes.shape[1], NetworkSettings()).pathway
+    assert_close(pathway.whiten(codes), codes)
+    pathway.fit_whitening(codes)
+    whitened = pathway.whiten(codes)
+    assert whitened.var(dim=0).mean().item() == pytest.approx(1, abs=1e-3)
+    assert functional.cosine_similarity(whitened[:, None], whitened, dim=2).mean().abs() < 0.1

@@ -1,0 +1,117 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from citynav.city.store import open_city
+from citynav.cli.main import main
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `citynav` in this process and in a scratch folder; gives status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["citynav", *line.split()])
+        try:
+            status = main() or 0
+        except SystemExit as exit_:
+            status = exit_.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def source(tmp_path):
+    """One street, running north in the southern hemisphere."""
+    ids = ["-a", "=1+1", *(f"n{i}" for i in range(2, 30))]
+    folder = tmp_path / "source"
+    folder.mkdir()
+    (folder / "nodes.txt").write_text(
+        "".join(f"{n},90,{-33 + i / 1e4},151\n" for i, n in enumerate(ids))
+    )
+    (folder / "links.txt").write_text(
+        "".join(f"{a},0,{b}\n" for a, b in zip(ids, ids[1:], strict=False))
+    )
+
+
+def test_import_then_look(command, source, tmp_path):
+    assert command("city import source city --center -33,151 --depth 4")[0] == 0
+    facts = json.loads(command("city info city --json")[1])
+    assert (facts["nodes"], facts["edges"], facts["imagery"]) == (5, 4, "rendered")
+    assert facts["bbox"] == pytest.approx([-33, 151, -32.9996, 151])
+    rows = list(csv.reader(command("city nodes city")[1].splitlines()))
+    assert rows[:2] == [["id", "lat", "lng", "heading_deg"], ["-a", "-33.0", "151.0", "90.0"]]
+    assert rows[2][0] == "'=1+1"
+    assert command("city view city --node=-a --bearing -10 --out view.png")[0] == 0
+    expected = open_city("city").views(np.array([0]), np.array([350.0]))[0]
+    np.testing.assert_array_equal(Image.open("view.png"), expected)
+
+
+def test_generate_then_score_the_baselines(command):
+    assert command("city generate town --nodes 150 --seed 2")[0] == 0
+    scores = {
+        name: json.loads(command(f"eval {name} --city town --episodes 4 --json")[1])
+        for name in ("oracle", "heuristic")
+    }
+    assert scores["heuristic"]["oracle_goal_reward"] == scores["oracle"]["goal_reward"] > 0
+    assert scores["heuristic"]["oracle_ratio"] < scores["oracle"]["oracle_ratio"] == 1
+
+
+def test_eval_prints_one_object_and_draws(citynav, trained_run, tmp_path):
+    gif = tmp_path / "drive.gif"
+    score = json.loads(
+        citynav("eval", trained_run, "--episodes", 2, "--json", "--animation", gif).stdout
+    )
+    assert score["oracle_ratio"] == pytest.approx(
+        score["goal_reward"] / score["oracle_goal_reward"]
+    )
+    assert {"fail_rate", "half_trip_steps", "spl"} < set(score)
+    assert Image.open(gif).n_frames > 100
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("city import nowhere out", "nowhere: no such folder"),
+        ("city import . out", "nodes.txt: no such file"),
+        ("city import source out --center 40,-73 --depth 3", "far from any node"),
+        ("city import source out --center 40 --depth 3", "expected LAT,LNG"),
+        ("city import source out --center nan,0 --depth 3", "--center"),
+        ("city import source out --depth 3", "need a --center"),
+        ("city import source out --bbox 1,1,2,2", "holds no node"),
+        ("city import source out --colour red", "--colour"),
+        ("city import source source", "already exists"),
+        ("city generate out --nodes 99999999", "--nodes"),
+        ("city info source", "source is not a city"),
+        ("city view {town} --node=nobody --bearing 0 --out out.png", "no such node"),
+        ("city view {town} --node=n1 --bearing inf --out out.png", "--bearing"),
+        ("train --city {town} --out out --set wrold.agents=2", "wrold is not a setting"),
+        ("train --city {town} --out out --namespace a-b", "not a ROS name"),
+        ("train --city {town} --out source", "already exists"),
+        ("train --out out --resume", "out is not a run"),
+        ("eval oracle", "needs a --city"),
+        ("eval source", "source is not a run"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(command, source, town, tmp_path, line, cause):
+    status, output, errors = command(line.format(town=town.path))
+    assert status != 0 and output == ""
+    assert cause in errors and errors.count("\n") == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["source"]
+
+
+def test_in_process_needs_no_rclpy(town, tmp_path, small):
+    program = "import sys; sys.modules['rclpy'] = None; from citynav.cli.main import main; main()"
+    train = [sys.executable, "-c", program, "train", "--city", town.path, "--out", tmp_path / "run"]
+    train += ["--steps", "40", *(f"--set={setting}" for setting in small)]
+    refused = subprocess.run(train, capture_output=True, text=True)
+    assert refused.returncode == 1 and "rclpy is missing" in refused.stderr
+    assert subprocess.run([*train, "--in-process"]).returncode == 0

@@ -1,0 +1,55 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from citynav.envs.courier import TaskSettings
+from citynav.evaluation.animation import animate
+from citynav.evaluation.episodes import Episodes, heuristic, oracle, play
+from citynav.evaluation.metrics import measure
+
+TASK = TaskSettings()
+
+
+@pytest.fixture(scope="module")
+def best(town):
+    return play(town, TASK, oracle(town, TASK), 6, seed=0)
+
+
+def test_the_oracle_is_perfect(town, best):
+    score = measure(town.graph, 100, best, best)
+    assert best.node.shape == (1001, 6)
+    assert (score["oracle_ratio"], score["fail_rate"], score["spl"]) == (1, 0, 1)
+
+
+def test_every_driver_gets_the_same_starts_and_first_goals(town, best):
+    wandering = play(town, TASK, heuristic(town), 6, seed=0)
+    for ours, theirs in zip(wandering, best, strict=True):
+        np.testing.assert_array_equal(ours[0], theirs[0])
+    assert 0 < measure(town.graph, 100, wandering, best)["oracle_ratio"] < 0.3
+
+
+def test_measures_of_a_trip_worked_by_hand(make_graph):
+    """Eastwards to node 5: four moves needed and eight taken. Then it stands still."""
+    graph = make_graph([(90 * i, 0) for i in range(6)])
+    node = np.array([0, 0, 0, 1, 2, 2, 3, 3] + [4] * 13)[:, None]
+    goal_node = np.array([5] * 8 + [0] * 13)[:, None]
+    goal_reward = 5.0 * (np.arange(21) == 8)[:, None]
+    episodes = Episodes(node, np.full(node.shape, 90.0), goal_node, goal_reward)
+    assert measure(graph, 100, episodes, episodes._replace(goal_reward=4 * goal_reward)) == {
+        "goal_reward": 5,
+        "oracle_goal_reward": 20,
+        "oracle_ratio": 0.25,
+        "fail_rate": 0.5,
+        "half_trip_steps": 6,
+        "spl": 0.25,
+    }
+
+
+def test_the_animation_shows_the_view_beside_the_map(town, best):
+    gif = Image.open(io.BytesIO(animate(town, 100, best, steps=20)))
+    assert (gif.n_frames, gif.width) == (21, 2 * gif.height)
+    gif.seek(20)
+    shown = np.array(gif.convert("RGB"))[::4, : gif.height : 4].astype(int)
+    assert np.abs(shown - town.views(best.node[20, :1], best.bearing_deg[20, :1])[0]).mean() < 6

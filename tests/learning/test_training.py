@@ -1,0 +1,99 @@
+import itertools
+import shutil
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from citynav.agents.checkpoints import load_checkpoint
+from citynav.errors import CitynavError
+from citynav.evaluation.episodes import heuristic, oracle, play, trained
+from citynav.learning.in_process import train_in_process
+from citynav.learning.run import open_run, prepare_run
+from citynav.learning.trainer import Trainer
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def prepare(town, tmp_path, small):
+    def prepare(name, **options):
+        options = {"cities": [str(town.path)], "device": "cpu"} | options
+        return prepare_run(tmp_path / name, None, small, **options)
+
+    return prepare
+
+
+def same(a, b):
+    a, b = load_checkpoint(a).tensors, load_checkpoint(b).tensors
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def test_an_agent_learns_to_deliver_and_needs_its_eyes(town, trained_run):
+    run = open_run(trained_run)
+
+    def reward(driver):
+        return play(town, run.config.task, driver, 8, seed=0).goal_reward.sum()
+
+    agent = reward(trained(run.checkpoint, CPU))
+    assert agent > 0.5 * reward(oracle(town, run.config.task))
+    assert agent > 3 * reward(heuristic(town))
+    assert agent > 3 * reward(trained(run.checkpoint, CPU, blank_views=True))
+
+
+def test_tensorboard_shows_both_phases(trained_run):
+    events = EventAccumulator(str(trained_run / "tensorboard")).Reload()
+    for tag in ("survey/drill", "loss/teacher"):
+        values = [event.value for event in events.Scalars(tag)]
+        assert values[-1] < values[0]
+    assert {event.value for event in events.Scalars("train/policy_lag_max")} <= {0, 1}
+
+
+def test_one_seed_repeats_exactly(prepare, tmp_path):
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        train_in_process(prepare(name, steps=400, seed=seed))
+    assert same(tmp_path / "a", tmp_path / "b")
+    assert not same(tmp_path / "a", tmp_path / "c")
+
+
+@pytest.mark.parametrize("calls", [3, 40])
+def test_an_interrupted_run_resumes_with_all_its_state(prepare, tmp_path, calls):
+    counter = itertools.count()
+    train_in_process(prepare("run", steps=400), interrupted=lambda: next(counter) >= calls)
+    stopped = open_run(shutil.copytree(tmp_path / "run", tmp_path / "stopped")).progress
+    assert stopped.survey_views > 0
+    assert (stopped.steps > 0) == (calls == 40) and stopped.steps < 400
+
+    with Trainer(prepare("run", resume=True), CPU).session():
+        pass
+    assert same(tmp_path / "run", tmp_path / "stopped")
+    train_in_process(prepare("run", resume=True))
+    assert open_run(tmp_path / "run").progress.steps == 400
+
+
+def test_a_finished_run_goes_on_only_with_a_larger_budget(prepare, tmp_path):
+    train_in_process(prepare("run", steps=80))
+    surveyed = open_run(tmp_path / "run").progress.survey_views
+    with pytest.raises(CitynavError, match="add --resume"):
+        prepare("run", steps=160)
+    with pytest.raises(CitynavError, match="has finished its 80 steps"):
+        prepare("run", resume=True)
+    with pytest.raises(CitynavError, match="cannot change seed"):
+        prepare("run", resume=True, steps=160, seed=9)
+    train_in_process(prepare("run", resume=True, steps=160))
+    progress = open_run(tmp_path / "run").progress
+    assert (progress.steps, progress.survey_views) == (160, surveyed)
+    more = prepare("run", resume=True, minutes=2).config.minutes
+    assert more == pytest.approx(2 + progress.seconds / 60)
+
+
+def test_two_trainers_cannot_share_a_folder(prepare):
+    with prepare("run", steps=80).locked(), pytest.raises(CitynavError, match="another process"):
+        prepare("run", resume=True)
+
+
+def test_a_run_knows_its_city_wherever_that_is(town, trained_run, make_city, tmp_path):
+    run = open_run(trained_run)
+    assert len(run.open_city(shutil.copytree(town.path, tmp_path / "moved")).graph) == 200
+    with pytest.raises(CitynavError, match=r"is not the city that .* learned \(town\)"):
+        run.open_city(make_city([(0, 0), (500, 0)]).path)

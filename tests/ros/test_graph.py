@@ -1,0 +1,162 @@
+"""The real node processes, over DDS."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import psutil
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+rclpy = pytest.importorskip("rclpy")
+
+from rcl_interfaces.srv import DescribeParameters
+
+from citynav.agents.checkpoints import load_checkpoint
+from citynav.envs.simulation import Simulation
+from citynav.learning.run import open_run, prepare_run
+from citynav.ros import topics
+from citynav.ros.graph import training_graph
+from citynav.ros.nodes.base import StepNode
+from citynav.ros.processes import start_node
+
+
+@pytest.fixture
+def namespace(request):
+    return f"/test_{os.getpid()}_{abs(hash(request.node.name))}"
+
+
+@pytest.fixture
+def probe(namespace):
+    rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
+    node = StepNode("probe", namespace=namespace)
+    yield node
+    node.destroy_node()
+    rclpy.shutdown()
+
+
+@pytest.fixture
+def options(town, tmp_path, small, namespace):
+    settings = [f"--set={setting}" for setting in [*small, "survey.share=0.001"]]
+    return ["--city", town.path, "--out", tmp_path / "run", "--namespace", namespace, *settings]
+
+
+def spin_until(probe, done, timeout_s=120):
+    deadline_s = time.monotonic() + timeout_s
+    while not done():
+        assert time.monotonic() < deadline_s, "timed out"
+        rclpy.spin_once(probe, timeout_sec=0.05)
+
+
+@contextmanager
+def running(processes):
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            process.wait(60)
+
+
+@contextmanager
+def training(command, probe):
+    """Yields the command's process, and all its nodes' processes, once they have learned a little."""
+    versions = [0]
+    probe.listen(topics.WEIGHTS, 1, lambda version, _: versions.append(version))
+    process = subprocess.Popen(list(map(str, command)), start_new_session=True)
+    with running([process]):
+        spin_until(probe, lambda: versions[-1] >= 3 or process.poll() is not None)
+        nodes = psutil.Process(process.pid).children()
+        assert len(nodes) == 4
+        yield process, nodes
+
+
+def train_command(options):
+    return [sys.executable, "-m", "citynav.cli", "train", *options, "--minutes", 10]
+
+
+def test_the_world_and_the_courier_publish_what_the_simulation_holds(
+    town, tmp_path, probe, namespace
+):
+    settings = ["world.agents=3", "world.episode_steps=12"]
+    run = prepare_run(tmp_path / "run", None, settings, cities=[str(town.path)], seed=5)
+    now = Simulation(town, run.config.world, run.config.task, seed=5)
+    heard = probe.join(
+        [topics.OBSERVATION, topics.POSE, topics.GOAL, topics.REWARD], 9, lambda: None
+    )
+    send_action = probe.publisher_of(topics.ACTION, 9)
+    with running([start_node(node) for node in training_graph(run, namespace)[:2]]) as (world, _):
+        for step, actions in enumerate(np.random.default_rng(0).integers(5, size=(40, 3))):
+            spin_until(probe, lambda: heard.ready)
+            got = heard.pop()
+            np.testing.assert_array_equal(got["observation"], now.views())
+            np.testing.assert_array_equal(got["pose"], topics.pose_rows(town.graph, now.poses))
+            np.testing.assert_array_equal(got["goal"], now.deliveries.goal_code)
+            np.testing.assert_array_equal(got["reward"].T, [*now.deliveries[2:], now.poses.first])
+            send_action(step, actions)
+            now.step(actions)
+        send_action(41, actions)
+        assert world.wait(30) == 1
+
+
+@pytest.mark.parametrize(("preset", "lag"), [("default", 1), ("paper", 2)])
+def test_four_processes_train_with_bounded_lag(citynav, town, tmp_path, preset, lag):
+    out = tmp_path / "a run: it's #1"
+    settings = ["world.agents=8", "learner.unroll_steps=5", f"learner.max_lag={lag}"]
+    options = ["--config", preset, "--steps", 1200, *(f"--set={s}" for s in settings)]
+    citynav("train", "--city", town.path, "--out", out, *options)
+    assert open_run(out).progress.steps == 1200
+    assert load_checkpoint(out).facts["version"] == 30
+    lags = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("train/policy_lag_max")
+    assert 1 <= max(event.value for event in lags) <= lag
+
+
+def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tmp_path):
+    with training(train_command(options), probe) as (process, nodes):
+        subscribed = probe.get_subscriber_names_and_types_by_node("policy", namespace)
+        assert {name.split("/")[-1] for name, _ in subscribed} == {
+            "observation",
+            "goal",
+            "reward",
+            "weights",
+        }
+        for spec in training_graph(open_run(tmp_path / "run")):
+            client = probe.create_client(DescribeParameters, f"{spec.name}/describe_parameters")
+            assert client.wait_for_service(30)
+            names = list(spec.parameters.model_dump())
+            reply = client.call_async(DescribeParameters.Request(names=names))
+            spin_until(probe, reply.done)
+            assert [d.name for d in reply.result().descriptors if d.description] == names
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 130
+    assert not any(node.is_running() for node in nodes)
+    assert open_run(tmp_path / "run").progress.updates >= 3
+
+
+def test_a_dead_node_ends_the_run_with_an_error(probe, options, tmp_path, capfd):
+    with training(train_command(options), probe) as (process, nodes):
+        next(node for node in nodes if "courier" in node.cmdline()).kill()
+        assert process.wait(60) == 1
+    assert "the courier node failed" in capfd.readouterr().err
+    assert not any(node.is_running() for node in nodes)
+    assert open_run(tmp_path / "run").progress.updates >= 3
+
+
+@pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
+def test_ros2_launch_starts_the_same_graph(town, probe, namespace, small, tmp_path, request):
+    out, settings = tmp_path / "run", " ".join([*small, "survey.share=0.001"])
+    command = ["ros2", "launch", request.config.rootpath / "launch" / "train.launch.py"]
+    command += [f"city:={town.path}", f"out:={out}", f"set:={settings}", f"namespace:={namespace}"]
+    with training(command, probe) as (process, nodes):
+        expected = [spec.command[1:] for spec in training_graph(open_run(out), namespace)]
+        assert sorted(node.cmdline()[1:] for node in nodes) == sorted(expected)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 0
+    assert not any(node.is_running() for node in nodes)
+    assert open_run(out).progress.updates >= 3

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+pytest.importorskip("rclpy")
+
+from rclpy.serialization import deserialize_message, serialize_message
+
+from citynav.envs.world import Poses
+from citynav.errors import CitynavError
+from citynav.ros import topics
+from citynav.ros.steps import StepJoin
+
+
+@given(st.integers(0, 2**31 - 1), st.integers(1, 5))
+def test_values_and_their_step_survive_the_wire(step, agents):
+    rng = np.random.default_rng(step)
+    samples = {
+        topics.OBSERVATION: rng.integers(0, 256, (agents, 84, 84, 3), np.uint8),
+        topics.POSE: rng.normal(size=(6, agents)).T,
+        topics.GOAL: rng.random((agents, 9), np.float32),
+        topics.ACTION: rng.integers(0, 5, agents),
+        topics.WEIGHTS: rng.integers(0, 256, 99, np.uint8),
+    }
+    for topic, values in samples.items():
+        wire = serialize_message(topic.message(step, values))
+        read_step, read_values = topic.read(deserialize_message(wire, topic.kind))
+        assert read_step == step
+        np.testing.assert_array_equal(read_values, values)
+
+
+def test_poses_are_east_north_and_yaw(make_graph):
+    poses = Poses(np.array([1]), np.array([30.0]), np.array([True]), np.array([False]))
+    rows = topics.pose_rows(make_graph([(0, 0), (20, 60)]), poses)
+    np.testing.assert_allclose(rows, [[10, 30, np.radians(60), 1, 1, 0]], atol=1e-6)
+    np.testing.assert_allclose(topics.read_poses(rows), poses)
+
+
+def test_malformed_messages_are_named():
+    short = topics.GOAL.message(0, np.zeros((2, 3)))
+    short.data.pop()
+    for topic, message in [
+        (topics.GOAL, short),
+        (topics.GOAL, topics.GOAL.kind()),
+        (topics.OBSERVATION, topics.OBSERVATION.kind(encoding="mono8")),
+    ]:
+        with pytest.raises(CitynavError, match=f"topic {topic.name} is malformed"):
+            topic.read(message)
+
+
+@given(st.permutations("aaabbbccc"))
+def test_a_join_pairs_steps_however_topics_interleave(order):
+    join, popped = StepJoin("abc"), []
+    for position, topic in enumerate(order):
+        step = order[:position].count(topic)
+        join.add(topic, step, step)
+        if join.ready:
+            popped.append(join.pop())
+    assert popped == [dict.fromkeys("abc", step) for step in range(3)]
+
+
+@pytest.mark.parametrize("step", [0, 2])
+def test_a_repeat_or_a_gap_is_an_error(step):
+    join = StepJoin(["pose", "goal"])
+    join.add("pose", 0, None)
+    with pytest.raises(CitynavError, match=f"pose brought step {step}, but step 1 was due"):
+        join.add("pose", step, None)
