@@ -10,9 +10,9 @@ from hypothesis import settings
 from citynav.city.build import build_rendered_city
 from citynav.city.geodesy import LocalFrame
 from citynav.city.graph import StreetGraph, undirected_edges
+from citynav.city.landmarks import place_landmarks
 from citynav.city.sources.nodes_links import read_graph
 from citynav.city.sources.town import generate_town
-from citynav.city.landmarks import place_landmarks
 from citynav.city.store import write_city
 from citynav.learning.in_process import train_in_process
 from citynav.learning.run import prepare_run

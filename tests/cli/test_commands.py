@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -37,9 +38,7 @@ def source(tmp_path):
     (folder / "nodes.txt").write_text(
         "".join(f"{n},90,{-33 + i / 1e4},151\n" for i, n in enumerate(ids))
     )
-    (folder / "links.txt").write_text(
-        "".join(f"{a},0,{b}\n" for a, b in zip(ids, ids[1:], strict=False))
-    )
+    (folder / "links.txt").write_text("".join(f"{a},0,{b}\n" for a, b in pairwise(ids)))
 
 
 def test_import_then_look(command, source, tmp_path):

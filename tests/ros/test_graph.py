@@ -66,7 +66,7 @@ def running(processes):
 
 @contextmanager
 def training(command, probe):
-    """Yields the command's process, and all its nodes' processes, once they have learned a little."""
+    """Yields the command's process, and its nodes' processes, once they have learned a little."""
     versions = [0]
     probe.listen(topics.WEIGHTS, 1, lambda version, _: versions.append(version))
     process = subprocess.Popen(list(map(str, command)), start_new_session=True)

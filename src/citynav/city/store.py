@@ -89,7 +89,7 @@ def write_city(
     with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
         draft = Path(scratch, "city")
         draft.mkdir()
-        arrays = dict(_arrays(graph), landmarks=landmarks)
+        arrays: dict[str, Any] = dict(_arrays(graph), landmarks=landmarks)
         np.savez(draft / _GRAPH, **arrays)
         if scene is not None:
             np.savez(draft / _SCENE, **_arrays(scene))

@@ -36,7 +36,7 @@ class Drill:
         """About G goals for each of B poses."""
         self._replace(int(self._rng.integers(_PLANS)))
         goal_node = self._planner.goal_node
-        # Most goals are far, yet the last streets of a trip are those that differ from goal to goal.
+        # Most goals are far, yet it is the last streets of a trip that differ between goals.
         radii = cdist(self._xy_m[node], self._xy_m[goal_node]) / self._goal_radius_m
         chance = np.where(radii > 1, np.maximum(radii, 1) ** -_NEARNESS_POWER, 1e-9).cumsum(axis=1)
         draws = self._rng.random((len(node), self._goals_per_view)) * chance[:, -1:]
