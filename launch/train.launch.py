@@ -8,7 +8,13 @@ from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, Opaqu
 from launch.events.process import ProcessExited
 
 from citynav.learning.run import prepare_run
-from citynav.ros.graph import ENVIRONMENT, GRACE_S, check_namespace, training_graph
+from citynav.ros.graph import (
+    ENVIRONMENT,
+    GRACE_S,
+    check_namespace,
+    check_shared_memory,
+    training_graph,
+)
 
 OPTIONS = {
     "city": "The folder of the city to train in.",
@@ -32,9 +38,10 @@ def on_exit(event: ProcessExited, context: LaunchContext) -> list[Action]:
 def start_nodes(context: LaunchContext) -> list[Action]:
     given = {name: value for name, value in context.launch_configurations.items() if value}
     namespace = check_namespace(given["namespace"]) if "namespace" in given else None
+    check_shared_memory()
     run = prepare_run(
         Path(given["out"]).expanduser(),
-        given.get("config"),
+        str(Path(given["config"]).expanduser()) if "config" in given else None,
         shlex.split(given.get("set", "")),
         given["resume"] == "true",
         cities=(str(Path(given["city"]).expanduser()),) if "city" in given else (),

@@ -9,7 +9,7 @@ from citynav.errors import CitynavError
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[Path]:
+def reading(path: Path, advice: str = "") -> Iterator[Path]:
     """Turn whatever a parser raises on a missing or damaged file into one line that names it."""
     try:
         yield path
@@ -21,7 +21,7 @@ def reading(path: Path) -> Iterator[Path]:
         raise CitynavError(f"{path}: {error.strerror or error}") from error
     except Exception as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
-        raise CitynavError(f"{path} is damaged: {cause}") from error
+        raise CitynavError(f"{path} is damaged: {cause}{advice}") from error
 
 
 def check_format(path: Path, found: int, newest: int) -> None:
@@ -46,5 +46,7 @@ def replace_file(path: Path, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise CitynavError(f"{path}: {error.strerror}") from error
     finally:
         draft.unlink(missing_ok=True)

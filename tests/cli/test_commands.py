@@ -16,7 +16,6 @@ from citynav.cli.main import main
 def command(monkeypatch, capsys, tmp_path):
     """Runs `citynav` in this process and in a scratch folder; gives status, output and errors."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["citynav", *line.split()])
@@ -96,12 +95,13 @@ def test_eval_prints_one_object_and_draws(citynav, trained_run, tmp_path):
         ("train --city {town} --out out --namespace a-b", "not a ROS name"),
         ("train --city {town} --out source", "already exists"),
         ("train --out out --resume", "out is not a run"),
+        ("city view {town} --node={node} --bearing 0 --out no/out.png", "no/out.png: No such file"),
         ("eval oracle", "needs a --city"),
         ("eval source", "source is not a run"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(command, source, town, tmp_path, line, cause):
-    status, output, errors = command(line.format(town=town.path))
+    status, output, errors = command(line.format(town=town.path, node=town.graph.ids[0]))
     assert status != 0 and output == ""
     assert cause in errors and errors.count("\n") == 1
     assert [path.name for path in tmp_path.iterdir()] == ["source"]

@@ -97,3 +97,18 @@ def test_a_run_knows_its_city_wherever_that_is(town, trained_run, make_city, tmp
     assert len(run.open_city(shutil.copytree(town.path, tmp_path / "moved")).graph) == 200
     with pytest.raises(CitynavError, match=r"is not the city that .* learned \(town\)"):
         run.open_city(make_city([(0, 0), (500, 0)]).path)
+
+
+@pytest.mark.parametrize("without", ["survey", "teacher"])
+def test_a_run_timed_in_minutes_drives_at_least_once(town, tmp_path, small, without):
+    settings = [*small, f"{without}=null"]
+    train_in_process(prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=1e-4))
+    assert open_run(tmp_path).progress.steps > 0
+
+
+def test_a_run_that_diverges_says_so_and_saves_no_ruin(town, tmp_path, small):
+    settings = [*small, "survey=null", "learner.learning_rate=1e30"]
+    run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], steps=2000)
+    with pytest.raises(CitynavError, match="finite"):
+        train_in_process(run)
+    assert open_run(tmp_path).checkpoint is None

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -19,6 +20,7 @@ from rcl_interfaces.srv import DescribeParameters
 
 from citynav.agents.checkpoints import load_checkpoint
 from citynav.envs.simulation import Simulation
+from citynav.errors import EXPLAINED_STATUS
 from citynav.learning.run import open_run, prepare_run
 from citynav.ros import topics
 from citynav.ros.graph import training_graph
@@ -102,7 +104,7 @@ def test_the_world_and_the_courier_publish_what_the_simulation_holds(
             send_action(step, actions)
             now.step(actions)
         send_action(41, actions)
-        assert world.wait(30) == 1
+        assert world.wait(30) == EXPLAINED_STATUS
 
 
 @pytest.mark.parametrize(("preset", "lag"), [("default", 1), ("paper", 2)])
@@ -160,3 +162,12 @@ def test_ros2_launch_starts_the_same_graph(town, probe, namespace, small, tmp_pa
         assert process.wait(60) == 0
     assert not any(node.is_running() for node in nodes)
     assert open_run(out).progress.updates >= 3
+
+
+def test_a_trainer_left_alone_names_what_it_waits_for(town, tmp_path, namespace, capfd):
+    run = prepare_run(tmp_path / "run", "paper", cities=[str(town.path)])
+    spec = training_graph(run, namespace)[-1]
+    impatient = replace(spec, parameters=spec.parameters.model_copy(update={"patience_s": 0.5}))
+    with running([start_node(impatient)]) as (trainer,):
+        assert trainer.wait(120) == EXPLAINED_STATUS
+    assert "step 0 has not come on pose, goal" in capfd.readouterr().err

@@ -7,9 +7,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from citynav.agents.devices import fast_dtype
+from citynav.agents.devices import fast_dtype, fast_maths
 from citynav.agents.network import HIDDEN, STATE_SHAPE, Inputs
 from citynav.agents.weights import Weights
+from citynav.errors import CitynavError
 
 
 class Decision(NamedTuple):
@@ -34,10 +35,12 @@ class Actor:
     """Samples actions, carrying each agent's recurrent state. Dropout applies if `training`."""
 
     def __init__(self, weights: Weights, device: torch.device, seed: int, training: bool) -> None:
-        self._device, self._dtype = device, fast_dtype(device)
+        self._device = device
         self._network = weights.build_network().to(device)
-        for parameter in self._network.parameters():
-            parameter.data = parameter.data.to(self._dtype)
+        if device.type == "cpu":
+            # Rounded once, not at every step. On a card this would undo cuDNN's packing.
+            for parameter in self._network.parameters():
+                parameter.data = parameter.data.to(fast_dtype(device))
         self._dropout = self._network.settings.dropout if training else 0.0
         self._generator = torch.Generator(device).manual_seed(seed)
         self._version = weights.facts["version"]
@@ -55,7 +58,7 @@ class Actor:
         """From `views` `[B, 84, 84, 3]`, `goal` `[B, K]`, `reward` and `first` `[B]`."""
         agents, device = len(views), self._device
         if len(self._state) != agents:
-            self._state = torch.zeros(agents, *STATE_SHAPE, dtype=self._dtype, device=device)
+            self._state = torch.zeros(agents, *STATE_SHAPE, dtype=fast_dtype(device), device=device)
             self._last_action = torch.zeros(agents, dtype=torch.int64, device=device)
         inputs = Inputs(
             torch.as_tensor(goal, dtype=torch.float32, device=device)[None],
@@ -66,11 +69,14 @@ class Actor:
         keep = torch.ones(agents, HIDDEN, dtype=torch.bool, device=device)
         if self._dropout:
             keep.bernoulli_(1 - self._dropout, generator=self._generator)
-        features = self._network.encoder(torch.as_tensor(views, device=device))
-        outputs = self._network(
-            features[None], inputs, self._state, keep[None] if self._dropout else None
-        )
+        with fast_maths(device):
+            features = self._network.encoder(torch.as_tensor(views, device=device))
+            outputs = self._network(
+                features[None], inputs, self._state, keep[None] if self._dropout else None
+            )
         log_probs = outputs.logits[0].log_softmax(-1)
+        if log_probs.isnan().any():
+            raise CitynavError("the policy gives NaN: its input or its weights are not finite")
         action = torch.multinomial(log_probs.exp(), 1, generator=self._generator)
         decision = Decision(
             action[:, 0].cpu(),

@@ -33,7 +33,8 @@ def load_checkpoint(run: str | os.PathLike[str]) -> Weights:
     if not paths:
         cause = "it has no checkpoint" if run.exists() else "no such folder"
         raise CitynavError(f"{run} is not a trained run: {cause}")
-    with reading(paths[-1]) as path:
+    advice = "; delete it to use the one before" if len(paths) > 1 else ""
+    with reading(paths[-1], advice) as path:
         weights = Weights.from_bytes(path.read_bytes())
         check_format(path, weights.facts["format_version"], FORMAT_VERSION)
         weights.build_network()

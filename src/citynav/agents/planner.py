@@ -8,6 +8,7 @@ import numpy as np
 from numba import njit
 
 from citynav.city.graph import StreetGraph
+from citynav.city.projection import FIELD_OF_VIEW_DEG
 from citynav.envs.streets import (
     BIN_DEG,
     FORWARD,
@@ -21,6 +22,8 @@ from citynav.envs.streets import (
 
 _UNREACHABLE = np.iinfo(np.uint16).max
 _BINS = np.arange(HEADING_BINS)
+_TURNS = tuple(TURN_BINS[TURN_BINS != 0].tolist())
+_OUT_OF_SIGHT_DEG = 179 - FIELD_OF_VIEW_DEG / 2  # from straight behind, with a degree to spare
 # Actions needed to turn clockwise by 0 to 15 bins.
 _TURNS_TO = np.array([0, 1, 2, 1, 2, 3, 2, 3, 4, 3, 2, 3, 2, 1, 2, 1])
 # [action, bins]: actions wasted by beginning a turn of that many bins with that action.
@@ -112,7 +115,7 @@ def _search_backwards(
         cost = actions_left[node, facing] + 1
         if cost == _UNREACHABLE:
             break
-        for turn in (-3, -1, 1, 3):
+        for turn in _TURNS:
             before = (facing + turn) & (HEADING_BINS - 1)
             if actions_left[node, before] == _UNREACHABLE:
                 actions_left[node, before], queue[tail] = cost, node * HEADING_BINS + before
@@ -120,7 +123,7 @@ def _search_backwards(
         bearing_deg = offset_deg + facing * BIN_DEG
         for row in range(entry_start[node], entry_start[node + 1]):
             before = entry_node[row]
-            in_sight = not 31 < abs(entry_bearing_deg[row] - bearing_deg) < 329
+            in_sight = abs(abs(entry_bearing_deg[row] - bearing_deg) - 180) > _OUT_OF_SIGHT_DEG
             unseen = in_sight and actions_left[before, facing] == _UNREACHABLE
             if unseen and ahead(exits, before, bearing_deg) == node:
                 actions_left[before, facing], queue[tail] = cost, before * HEADING_BINS + facing

@@ -61,6 +61,9 @@ def open_city(folder: str | PathLike[str]) -> City:
     with reading(folder / _GRAPH) as path, np.load(path) as arrays:
         graph = StreetGraph(**{field.name: arrays[field.name] for field in fields(StreetGraph)})
         landmarks = arrays["landmarks"]
+        columns = np.stack([graph.lat_deg, graph.lng_deg, graph.heading_deg])
+        if columns.shape != (3, len(graph)) or not np.isfinite(columns).all():
+            raise ValueError("a node lacks a position or a heading")
         if ((graph.edges < 0) | (graph.edges >= len(graph))).any():
             raise ValueError("a link names a node that is not there")
     with reading(folder / _PANORAMAS) as path:

@@ -11,6 +11,7 @@ from citynav.cli.evaluate import evaluate
 from citynav.cli.train import train
 from citynav.errors import CitynavError
 from citynav.machine import keep_large_blocks
+from citynav.signals import on_stop_signals
 
 
 @click.group(
@@ -24,10 +25,10 @@ def citynav() -> None:
 
 def main() -> None:
     keep_large_blocks()
-    # Unwinding, unlike dying, removes what was half written.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        citynav.main(prog_name="citynav", standalone_mode=False)
+        # Unwinding, unlike dying, removes what was half written.
+        with on_stop_signals(signal.default_int_handler):
+            citynav.main(prog_name="citynav", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)

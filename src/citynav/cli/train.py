@@ -49,7 +49,7 @@ def train(
     """
     from citynav.learning.in_process import train_in_process
     from citynav.learning.run import open_run, prepare_run
-    from citynav.ros.graph import check_namespace, training_graph
+    from citynav.ros.graph import check_namespace, check_shared_memory, training_graph
     from citynav.ros.processes import run_graph
 
     if not in_process and find_spec("rclpy") is None:
@@ -57,6 +57,8 @@ def train(
             "rclpy is missing: install the extra `ros`, source ROS 2, or use --in-process"
         )
     namespace = namespace and check_namespace(namespace)
+    if not in_process:
+        check_shared_memory()
     run = prepare_run(out, config, assignments, resume, **options)
     with deferred_interrupts() as interrupted:
         if in_process:
@@ -68,8 +70,8 @@ def train(
     run = open_run(out)
     progress = run.progress
     spent = f"{progress.steps:,} steps and {progress.seconds / 60:.1f} minutes"
-    if progress.finished(run.config):
-        click.echo(f"{out}: finished after {spent}", err=True)
-    else:
-        click.echo(f"{out}: saved after {spent}; go on with --resume", err=True)
+    if not progress.finished(run.config):
+        state = f"saved after {spent}" if run.checkpoint else "stopped before training began"
+        click.echo(f"{out}: {state}; go on with --resume", err=True)
         raise SystemExit(130)
+    click.echo(f"{out}: finished after {spent}", err=True)

@@ -22,7 +22,7 @@ class TaskSettings(Settings):
     """An agent this near its goal has arrived."""
     early_reward_radius_m: float = Field(default=200.0, ge=0)
     """Early rewards grow from nothing at this distance to the whole reward at the goal radius."""
-    landmark_alpha_per_m: float = Field(default=0.002, gt=0)
+    landmark_alpha_per_m: float = Field(default=0.002, ge=1e-5, le=1)
     """How fast a landmark's share of the goal code falls with its distance from the goal."""
 
 

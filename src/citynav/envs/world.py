@@ -17,9 +17,9 @@ MAX_AGENTS = 1024
 class WorldSettings(Settings):
     agents: int = Field(default=1, ge=1, le=MAX_AGENTS)
     """Agents stepped together. In training, one unroll of each makes a batch."""
-    episode_steps: int = Field(default=1000, ge=1)
+    episode_steps: int = Field(default=1000, ge=1, le=10**9)
     """Actions in an episode, after which the agent starts again somewhere else."""
-    stagger_steps: int = Field(default=0, ge=0)
+    stagger_steps: int = Field(default=0, ge=0, le=10**9)
     """First episodes are cut short by multiples of this, so that they end at different times."""
 
 

@@ -1,5 +1,6 @@
 """A run's settings, and how presets, files and options combine into them."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -55,6 +56,8 @@ class RunConfig(Settings):
             raise ValueError("give either --minutes or --steps")
         if len(self.cities) != 1:
             raise ValueError("give one --city to train in")
+        if (self.steps or 0) > (self.learner.anneal_steps or math.inf):
+            raise ValueError("steps is past learner.anneal_steps, after which nothing is learned")
         if self.batch_steps > MAX_BATCH_STEPS:
             raise ValueError(
                 f"world.agents times learner.unroll_steps is {self.batch_steps:,},"

@@ -33,7 +33,7 @@ def impala_losses(
 
 
 def total_loss(losses: dict[str, Tensor], costs: dict[str, float]) -> Tensor:
-    """The weighted sum. One that is not finite stops the run before it can spoil a weight."""
+    """The weighted sum. One that is not finite stops the run."""
     total = torch.stack([costs[name] * loss.sum() for name, loss in losses.items()]).sum()
     if not total.isfinite():
         raise CitynavError("the loss is no longer finite: lower the learning rate")

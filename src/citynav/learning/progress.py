@@ -26,8 +26,8 @@ class Progress:
         """From 0 to 1, as the learner's rate falls to zero."""
         if steps := config.learner.anneal_steps or config.steps:
             return min(self.steps / steps, 1.0)
-        in_survey = self.survey_seconds / self.seconds * self.of_run(config)
-        return min((self.of_run(config) - in_survey) / max(1 - in_survey, 1e-9), 1.0)
+        driving_s = 60 * (config.minutes or 0) - self.survey_seconds
+        return min((self.seconds - self.survey_seconds) / driving_s, 1.0) if driving_s > 0 else 1.0
 
     def of_run(self, config: RunConfig) -> float:
         """From 0 to 1 or more."""
@@ -39,4 +39,7 @@ class Progress:
         )
 
     def finished(self, config: RunConfig) -> bool:
-        return self.steps >= config.steps if config.steps else self.of_run(config) >= 1
+        """Not before a first update, however short the time."""
+        if config.steps:
+            return self.steps >= config.steps
+        return self.steps > 0 and self.of_run(config) >= 1

@@ -16,6 +16,7 @@ from citynav.agents.weights import Weights
 from citynav.envs.courier import start_nodes
 from citynav.envs.goal_codes import LandmarkCode
 from citynav.envs.seeding import Stream, stream_seed
+from citynav.errors import CitynavError
 from citynav.learning.learner import Learner
 from citynav.learning.monitor import Monitor
 from citynav.learning.optimisers import optimiser_tensors, restore_optimiser
@@ -34,7 +35,6 @@ class Trainer:
         self._run, self._device = run, device
         config = self._config = run.config
         self.progress = run.progress
-        self._started_s = time.monotonic() - self.progress.seconds
         self._saved_s = self.progress.seconds
         self._updates_before = self.progress.updates
         self.city = run.open_city()
@@ -63,7 +63,12 @@ class Trainer:
             self._optimisers["survey"] = self._survey.optimiser
         self._collector = Collector(config.learner.unroll_steps)
         if run.checkpoint:
-            self._restore(run.checkpoint)
+            try:
+                self._restore(run.checkpoint)
+            except (RuntimeError, IndexError) as error:
+                raise CitynavError(
+                    f"{run.folder}: config.yaml does not fit the checkpoint"
+                ) from error
 
     @property
     def needs_views(self) -> bool:
@@ -76,14 +81,15 @@ class Trainer:
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        """Hold the run's folder, and save on the way out."""
+        """Hold the run's folder, and save at the end. After an error the last save stands."""
         with self._run.locked():
+            self._started_s = time.monotonic() - self.progress.seconds
             done = self.progress.of_run(self._config)
             self._monitor = Monitor(self._run.folder / "tensorboard", self.progress, done)
             try:
                 yield
-            finally:
                 self._save()
+            finally:
                 self._monitor.close(self.progress.of_run(self._config))
 
     def survey(self, interrupted: Callable[[], bool]) -> None:

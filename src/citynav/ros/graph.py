@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 import zlib
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from citynav.machine import cores
 from citynav.ros import parameters
 from citynav.settings import CONFIG_FOLDER, validate
 
+_SHARED_MEMORY_MB = 300
 GRACE_S = 60  # for a node that is told to stop to finish its update and save
 ENVIRONMENT = {
     "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
@@ -65,6 +67,16 @@ def training_graph(run: Run, namespace: str | None = None) -> list[NodeSpec]:
         ),
     }
     return [NodeSpec(name, namespace, given) for name, given in nodes.items()]
+
+
+def check_shared_memory() -> None:
+    """Without room for each node's segment, Fast DDS starts and then delivers nothing."""
+    free_mb = shutil.disk_usage("/dev/shm").free // 2**20
+    if free_mb < _SHARED_MEMORY_MB:
+        raise CitynavError(
+            f"/dev/shm has {free_mb} MB free and the nodes need {_SHARED_MEMORY_MB}: enlarge it"
+            " (in Docker, --shm-size=1g) or use `citynav train --in-process`"
+        )
 
 
 def check_namespace(namespace: str) -> str:

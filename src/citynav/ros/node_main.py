@@ -7,7 +7,7 @@ import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
-from citynav.errors import CitynavError
+from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.machine import keep_large_blocks
 from citynav.signals import deferred_interrupts
 
@@ -31,7 +31,8 @@ def main(name: str) -> None:
             node.run(lambda: executor.spin_once(timeout_sec=0.1), interrupted)
             node.destroy_node()
         except (CitynavError, OSError) as error:
-            sys.exit(f"citynav {name}: {error}")
+            print(f"citynav {name}: {error}", file=sys.stderr)
+            sys.exit(EXPLAINED_STATUS)
         finally:
             rclpy.shutdown()
 

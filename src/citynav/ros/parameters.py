@@ -48,3 +48,5 @@ class PolicyParameters(_Seeded, _Computing):
 class TrainerParameters(_Computing):
     run: str = Field(min_length=1)
     """The run's folder, which holds its config.yaml."""
+    patience_s: float = Field(default=120.0, gt=0)
+    """How long to wait for a step before giving up and naming the silent topics."""

@@ -4,10 +4,12 @@ import ctypes
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from citynav.errors import CitynavError
+from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.ros.graph import ENVIRONMENT, GRACE_S, NodeSpec
 
 _PR_SET_PDEATHSIG = 1
@@ -21,9 +23,14 @@ def run_graph(nodes: list[NodeSpec], interrupted: Callable[[], bool]) -> None:
             processes[node.name] = start_node(node)
         while not interrupted() and all(p.poll() is None for p in processes.values()):
             time.sleep(0.05)
+        if interrupted():
+            with suppress(OSError):  # the terminal may be what went away
+                print("\nstopping the nodes", file=sys.stderr)
     finally:
         _stop(list(processes.values()))
     for name, process in processes.items():
+        if process.returncode == EXPLAINED_STATUS:
+            raise SystemExit(1)
         # A node that is still starting has no handler yet, and dies of our own signal.
         if process.returncode not in (0, -signal.SIGTERM):
             raise CitynavError(f"the {name} node failed with status {process.returncode}")

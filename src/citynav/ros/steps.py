@@ -22,8 +22,13 @@ class StepJoin:
         self._waiting[topic].append(values)
 
     @property
+    def missing(self) -> list[str]:
+        """The topics that have not yet brought the next step."""
+        return [topic for topic, waiting in self._waiting.items() if not waiting]
+
+    @property
     def ready(self) -> bool:
-        return all(self._waiting.values())
+        return not self.missing
 
     def pop(self) -> dict[str, np.ndarray]:
         self.step += 1

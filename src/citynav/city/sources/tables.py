@@ -1,6 +1,7 @@
 """Reading small text tables as people and spreadsheets really save them."""
 
 import csv
+import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -25,11 +26,13 @@ class Column:
 def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, list]]:
     """Line number and values of each row. Columns come in the given order, or a header's."""
     order, width = list(range(len(columns))), len(columns)
-    started = False
+    started, titles = False, []
     for line, cells in _rows(path, len(columns)):
         if (named := _header_order(cells, columns)) is not None:
             order, width = named, len(cells)
-        elif started or not _is_title(cells, len(columns)):
+        elif not started and _is_title(cells, len(columns)):
+            titles.append(line)
+        else:
             started = True
             where = f"{path}, line {line}"
             if not max(order) < len(cells) <= width:
@@ -38,6 +41,8 @@ def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, lis
             yield line, [_value(cells[i], c, where) for i, c in zip(order, columns, strict=True)]
     if not started:
         raise CitynavError(f"{path} has no rows of {', '.join(c.names[0] for c in columns)}")
+    for line in titles:
+        logging.getLogger(__name__).warning("%s, line %d: skipped as a title", path, line)
 
 
 def _rows(path: Path, width: int) -> list[tuple[int, list[str]]]:
