@@ -8,7 +8,6 @@
 
   <!-- The Python libraries come from pip: see pyproject.toml. -->
   <exec_depend>launch</exec_depend>
-  <exec_depend>launch_ros</exec_depend>
   <exec_depend>rcl_interfaces</exec_depend>
   <exec_depend>rclpy</exec_depend>
   <exec_depend>rmw_fastrtps_cpp</exec_depend>

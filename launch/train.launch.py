@@ -3,11 +3,12 @@
 import shlex
 from pathlib import Path
 
+import yaml
 from launch import Action, LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, OpaqueFunction, Shutdown
 from launch.events.process import ProcessExited
 
-from citynav.learning.run import prepare_run
+from citynav.learning.preparation import prepare_run
 from citynav.ros.graph import (
     ENVIRONMENT,
     GRACE_S,
@@ -17,8 +18,9 @@ from citynav.ros.graph import (
 )
 
 OPTIONS = {
-    "city": "The folder of the city to train in.",
-    "config": "A preset (default, paper) or a YAML file.",
+    "city": "The folder of the city to train in, or several as a YAML list: [a, b].",
+    "transfer_from": "A run whose network is frozen, so that only the new city's pathway learns.",
+    "config": "A preset (default, paper, unguided, gridworld) or a YAML file.",
     "set": "Settings to change, as KEY=VALUE with spaces between them.",
     "minutes": "How long to train.",
     "steps": "How many agent steps to train on, in place of minutes.",
@@ -35,23 +37,31 @@ def on_exit(event: ProcessExited, context: LaunchContext) -> list[Action]:
     return [] if context.is_shutdown else [Shutdown(reason=f"{event.process_name} has finished")]
 
 
+def expanded(path: str | None) -> str | None:
+    return path and str(Path(path).expanduser())
+
+
 def start_nodes(context: LaunchContext) -> list[Action]:
     given = {name: value for name, value in context.launch_configurations.items() if value}
     namespace = check_namespace(given["namespace"]) if "namespace" in given else None
     check_shared_memory()
+    city = given.get("city", "[]")
+    cities = yaml.load(city, yaml.BaseLoader) if city.startswith("[") else [city]
     run = prepare_run(
         Path(given["out"]).expanduser(),
-        str(Path(given["config"]).expanduser()) if "config" in given else None,
+        expanded(given.get("config")),
         shlex.split(given.get("set", "")),
         given["resume"] == "true",
-        cities=(str(Path(given["city"]).expanduser()),) if "city" in given else (),
+        cities=tuple(map(expanded, cities)),
+        transfer_from=expanded(given.get("transfer_from")),
         **{name: given.get(name) for name in ("minutes", "steps", "seed", "device")},
     )
     nodes = training_graph(run, namespace)
+    check_shared_memory(len(nodes))
     processes = [
         ExecuteProcess(
             cmd=node.command,
-            name=node.name,
+            name=node.label.replace("/", "."),
             additional_env=ENVIRONMENT,
             output="screen",
             sigterm_timeout=str(GRACE_S),

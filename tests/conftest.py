@@ -15,7 +15,7 @@ from citynav.city.sources.nodes_links import read_graph
 from citynav.city.sources.town import generate_town
 from citynav.city.store import write_city
 from citynav.learning.in_process import train_in_process
-from citynav.learning.run import prepare_run
+from citynav.learning.preparation import prepare_run
 
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 os.environ["ROS_DOMAIN_ID"] = str(60 + os.getpid() % 40)
@@ -28,6 +28,12 @@ settings.load_profile("quick")
 def town(tmp_path_factory):
     graph, river = generate_town(200, seed=3)
     return build_rendered_city(tmp_path_factory.mktemp("cities") / "town", graph, 3, river)
+
+
+@pytest.fixture(scope="session")
+def village(tmp_path_factory):
+    graph, river = generate_town(120, seed=4)
+    return build_rendered_city(tmp_path_factory.mktemp("cities") / "village", graph, 4, river)
 
 
 @pytest.fixture(scope="session")
@@ -76,6 +82,13 @@ def trained_run(town, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "run"
     settings = ["world.agents=32", "survey.batch_views=64", "survey.share=0.4"]
     train_in_process(prepare_run(folder, None, settings, cities=[str(town.path)], steps=40_000))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def grid_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "grid"
+    train_in_process(prepare_run(folder, "gridworld", steps=100_000))
     return folder
 
 

@@ -67,3 +67,14 @@ def test_auto_means_cuda_when_there_is_a_card(monkeypatch):
     assert pick_device("auto").type == "cpu"
     with pytest.raises(citynav.CitynavError, match="no CUDA card"):
         pick_device("cuda")
+
+
+def test_a_loaded_agent_crosses_gridworld(grid_run):
+    env, agent = citynav.GridWorld(7, 7, seed=0), citynav.load_agent(grid_run)
+    state, reward, dones = env.reset(), 0.0, []
+    for _ in range(30):
+        state, reward, done = env.step(agent.act(state, reward))
+        dones.append(done)
+    assert any(dones)
+    with pytest.raises(citynav.CitynavError, match="states of 27 numbers"):
+        agent.act([0, 0, 2, 2])

@@ -9,23 +9,6 @@ import pytest
 from PIL import Image
 
 from citynav.city.store import open_city
-from citynav.cli.main import main
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs `citynav` in this process and in a scratch folder; gives status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["citynav", *line.split()])
-        try:
-            status = main() or 0
-        except SystemExit as exit_:
-            status = exit_.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture
@@ -51,6 +34,16 @@ def test_import_then_look(command, source, tmp_path):
     assert command("city view city --node=-a --bearing -10 --out view.png")[0] == 0
     expected = open_city("city").views(np.array([0]), np.array([350.0]))[0]
     np.testing.assert_array_equal(Image.open("view.png"), expected)
+
+
+def test_a_named_region_is_the_papers_centre(command, manhattan, request):
+    source = request.config.rootpath.parent / "shared" / "data" / "manhattan"
+    assert (
+        "paper's midtown has 16,185"
+        in command(f"city import {source} a --region midtown --max-nodes 40")[2]
+    )
+    command(f"city import {source} b --center 40.756889,-73.986147 --max-nodes 40")
+    assert open_city("a").fingerprint == open_city("b").fingerprint
 
 
 def test_generate_then_score_the_baselines(command):
@@ -96,6 +89,17 @@ def test_eval_prints_one_object_and_draws(citynav, trained_run, tmp_path):
         ("train --city {town} --out source", "already exists"),
         ("train --out out --resume", "out is not a run"),
         ("city view {town} --node={node} --bearing 0 --out no/out.png", "no/out.png: No such file"),
+        ("city import source out --region harlem", "does not cover --region harlem"),
+        ("city import source out --region nyu --bbox 1,1,2,2", "takes the place of"),
+        ("city import source out --region soho", "--region"),
+        ("train --city {town} --city {town} --out out", "is already given"),
+        ("report source", "source is not a run"),
+        ("play", "needs a terminal"),
+        ("experiments out", "either --source or --city"),
+        ("experiments out --city {town}", "needs a second --city"),
+        ("experiments out --source nowhere", "nowhere: no such folder"),
+        ("experiments source --city {town} --table held-out", "already exists"),
+        ("eval oracle --city {town} --probes", "for a trained run"),
         ("eval oracle", "needs a --city"),
         ("eval source", "source is not a run"),
     ],

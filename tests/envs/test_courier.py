@@ -4,9 +4,10 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from citynav.envs.courier import CourierTask, TaskSettings, start_nodes
+from citynav.envs.courier import CourierTask, TaskSettings
 from citynav.envs.curriculum import Curriculum
-from citynav.envs.goal_codes import LandmarkCode
+from citynav.envs.goal_codes import CodeSettings, goal_code
+from citynav.envs.goals import start_nodes
 from citynav.envs.simulation import Simulation
 from citynav.envs.world import Poses, WorldSettings
 from citynav.errors import CitynavError
@@ -64,8 +65,22 @@ def test_the_goal_code_is_the_papers_softmax(town):
     landmarks = town.graph.frame.to_xy_m(*town.landmarks.T)
     shares = np.array([math.exp(-0.002 * math.dist(town.graph.xy_m[7], xy)) for xy in landmarks])
     np.testing.assert_allclose(
-        LandmarkCode(town, 0.002)(np.array([7]))[0], shares / shares.sum(), 1e-6
+        goal_code(town, CodeSettings()).of(np.array([7]))[0], shares / shares.sum(), 1e-6
     )
+
+
+def test_a_coin_pays_once_an_episode_and_is_no_goal_reward(make_city):
+    city = make_city([(10 * i, 0) for i in range(40)] + [(9000, 0)])
+    settings = TaskSettings(coin_share=0.25, coin_reward=2, early_reward_radius_m=0)
+    task, finds = CourierTask(city, settings, 1, 0, only_goal=40), []
+    for _ in range(2):
+        task.step(at(0, first=True))
+        walk = [task.step(at(node)) for node in [*range(40), *range(40)]]
+        rewards = np.array([step.reward[0] for step in walk])
+        assert set(rewards) == {0, 2} and 8 <= np.count_nonzero(rewards) <= 10
+        assert not rewards[40:].any() and not any(step.goal_reward for step in walk)
+        finds.append(rewards.tolist())
+    assert finds[0] != finds[1]
 
 
 def test_the_curriculum_holds_then_grows_then_lets_go():
@@ -85,11 +100,11 @@ def test_goals_follow_the_curriculum_in_agent_steps(make_city):
 def test_goals_and_starts_keep_to_pieces_that_can_be_played(make_city):
     xy_m = [(0, 0), (300, 0), (0, 900), (300, 900), (0, 500), (50, 500), (999, 999)]
     city = make_city(xy_m, [(0, 1), (2, 3), (4, 5)])
-    assert start_nodes(city, 100).tolist() == [0, 1, 2, 3]
+    assert start_nodes(city, TaskSettings()).tolist() == [0, 1, 2, 3]
     task = CourierTask(city, TaskSettings(), 4, 0, Curriculum(start_range_m=1, phase1_steps=9))
     assert task.step(at([0, 1, 2, 3], first=True)).goal_node.tolist() == [1, 0, 3, 2]
 
 
 def test_a_city_too_small_says_what_to_change(make_city):
     with pytest.raises(CitynavError, match=r"too small.*task\.goal_radius_m"):
-        start_nodes(make_city([(0, 0), (150, 0)]), 100)
+        start_nodes(make_city([(0, 0), (150, 0)]), TaskSettings())

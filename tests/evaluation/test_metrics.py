@@ -6,7 +6,8 @@ from PIL import Image
 
 from citynav.envs.courier import TaskSettings
 from citynav.evaluation.animation import animate
-from citynav.evaluation.episodes import Episodes, heuristic, oracle, play
+from citynav.evaluation.drivers import heuristic, oracle
+from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.metrics import measure
 
 TASK = TaskSettings()

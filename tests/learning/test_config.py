@@ -1,7 +1,8 @@
 import pytest
 
 from citynav.errors import CitynavError
-from citynav.learning.run import open_run, prepare_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 
 
 @pytest.fixture
@@ -31,6 +32,20 @@ def test_the_paper_preset_is_the_papers_and_adds_nothing(prepare):
     assert (learner.entropy_cost, learner.discount, config.network.dropout) == (0.004, 0.99, 0.5)
 
 
+@pytest.mark.parametrize("preset", ["unguided", "gridworld"])
+def test_the_plain_presets_have_no_guidance(prepare, preset):
+    config = prepare(preset, **({"cities": ()} if preset == "gridworld" else {}))
+    assert (config.survey, config.teacher, config.learner.policy_cost) == (None, None, 1)
+
+
+def test_a_run_keeps_its_landmarks_and_not_their_file(town, prepare, tmp_path):
+    path = tmp_path / "marks.csv"
+    path.write_text("".join(f"{lat},{lng}\n" for lat, lng in town.landmarks[:3]))
+    prepare(None, [f"task.landmarks={path}"])
+    path.unlink()
+    assert open_run(tmp_path / "run").config.task.landmarks == tuple(map(tuple, town.landmarks[:3]))
+
+
 def test_options_beat_assignments_beat_files_beat_presets(prepare, tmp_path):
     path = tmp_path / "mine.yaml"
     text = "\ufeffpreset: paper\r\nseed: 1\r\nlearner: {discount: 0.5, learning_rate: 1e-4}\r\n"
@@ -50,7 +65,10 @@ def test_a_runs_config_serves_as_another_runs(prepare, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"config": "papr"}, "no such file or preset; the presets are default, paper"),
+        (
+            {"config": "papr"},
+            "no such file or preset; the presets are default, gridworld, paper, unguided",
+        ),
         ({"assignments": ["learner.discont=1"]}, "learner.discont is not a setting"),
         ({"assignments": ["world.agents=0"]}, "world.agents is 0"),
         ({"assignments": ["world.agents"]}, "expected KEY=VALUE"),
@@ -59,7 +77,26 @@ def test_a_runs_config_serves_as_another_runs(prepare, tmp_path):
         ({"assignments": ["task.goal_radius_m=9000"]}, "too small"),
         ({"minutes": float("nan")}, "minutes is nan"),
         ({"minutes": 1, "steps": 1}, "either --minutes or --steps"),
-        ({"cities": ()}, "give one --city"),
+        ({"cities": ()}, "give a --city"),
+        ({"cities": ["a"] * 17}, "up to 16"),
+        ({"config": "gridworld"}, "gridworld takes no cities"),
+        (
+            {"config": "gridworld", "cities": (), "assignments": ["gridworld.width=4"]},
+            r"obstacle \[5, 4\] is off",
+        ),
+        (
+            {
+                "config": "gridworld",
+                "cities": (),
+                "assignments": ["gridworld.relative_state_width=99"],
+            },
+            "too large",
+        ),
+        ({"cities": ["a", "b"], "assignments": ["network.architecture=goalnav"]}, "one --city"),
+        ({"assignments": ["task.landmarks=nowhere.csv"]}, "nowhere.csv: no such file"),
+        ({"assignments": ["task.landmark_density=0.01"]}, "a goal code needs 2"),
+        ({"assignments": ["task.goals=held_out"]}, "no goals are held out"),
+        ({"transfer_from": "nowhere"}, "nowhere is not a run"),
         ({"cities": ["nowhere"]}, "nowhere is not a city"),
     ],
 )

@@ -42,7 +42,7 @@ def test_with_no_lag_the_learner_retraces_the_actor(town, monkeypatch, with_view
         monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     device = torch.device(device)
     torch.manual_seed(0)
-    network = CityNav(len(town.landmarks), NetworkSettings(dropout=0.5)).to(device)
+    network = CityNav([len(town.landmarks)], NetworkSettings(dropout=0.5)).to(device)
     for parameter in network.parameters():
         parameter.data *= 3
     learner = Learner(network, LearnerSettings(unroll_steps=5), device)
@@ -58,10 +58,10 @@ def test_with_no_lag_the_learner_retraces_the_actor(town, monkeypatch, with_view
 
 @pytest.mark.parametrize("with_views", [True, False])
 def test_the_encoder_trains_only_on_views(town, with_views):
-    network, device = CityNav(len(town.landmarks), NetworkSettings()), torch.device("cpu")
+    network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
     before = {name: value.clone() for name, value in network.named_parameters()}
     unroll = next(unrolls(town, network, device, with_views))
-    Learner(network, LearnerSettings(unroll_steps=5), device).update(unroll, progress=0.0)
+    Learner(network, LearnerSettings(unroll_steps=5), device).update([unroll], progress=0.0)
     for name, value in network.named_parameters():
         assert torch.equal(value, before[name]) == (name.startswith("encoder") and not with_views)
 
@@ -69,7 +69,7 @@ def test_the_encoder_trains_only_on_views(town, with_views):
 def test_rewards_alone_teach_the_action_that_pays(town):
     """Plain IMPALA with the paper's optimiser, paid one step after each sharp right turn."""
     torch.manual_seed(0)
-    network, device = CityNav(len(town.landmarks), NetworkSettings()), torch.device("cpu")
+    network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
     settings = LearnerSettings(unroll_steps=5, discount=0.5, heading_cost=0, learning_rate=0.005)
     learner, collector = Learner(network, settings, device), Collector(5)
     actor = Actor(Weights.of(network, version=0), device, 0, training=True)
@@ -79,9 +79,31 @@ def test_rewards_alone_teach_the_action_that_pays(town):
         deliveries = now.deliveries._replace(reward=paid[-1])
         decision = actor.act(now.views(), deliveries.goal_code, deliveries.reward, now.poses.first)
         if unroll := collector.add(Step(None, now.poses, deliveries, decision)):
-            learner.update(unroll, progress=0.0)
+            learner.update([unroll], progress=0.0)
             actor.load(Weights.of(network, version=0))
         now.step(decision.action.numpy())
         paid.append((decision.action == 4).float().numpy())
     assert np.mean(paid[1:6]) < 0.35
     assert np.mean(paid[-20:]) > 0.9
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_only_a_truncated_episode_bootstraps(town, terminal):
+    network, device = (
+        CityNav([len(town.landmarks)], NetworkSettings(dropout=0)),
+        torch.device("cpu"),
+    )
+    network.value.weight.data.zero_()
+    network.value.bias.data.fill_(10)
+    now = Simulation(town, WorldSettings(episode_steps=1), TaskSettings(), 0)
+    actor, collector = Actor(Weights.of(network, version=0), device, 0, True), Collector(1)
+    for _ in range(2):
+        told = now.deliveries._replace(
+            reward=np.ones(1, np.float32), terminal=now.poses.last & terminal
+        )
+        decision = actor.act(now.views(), told.goal_code, told.reward, now.poses.first)
+        unroll = collector.add(Step(now.views(), now.poses, told, decision))
+        now.step(decision.action.numpy())
+    losses = Learner(network, LearnerSettings(unroll_steps=1, discount=0.5), device).losses(unroll)
+    target = 1 if terminal else 1 + 0.5 * 10
+    assert losses["value"].item() == pytest.approx(0.5 * (target - 10) ** 2, rel=0.02)

@@ -7,9 +7,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from citynav.agents.checkpoints import load_checkpoint
 from citynav.errors import CitynavError
-from citynav.evaluation.episodes import heuristic, oracle, play, trained
+from citynav.evaluation.drivers import heuristic, oracle, trained
+from citynav.evaluation.episodes import play
+from citynav.evaluation.subjects import couriers
 from citynav.learning.in_process import train_in_process
-from citynav.learning.run import open_run, prepare_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -94,9 +97,9 @@ def test_two_trainers_cannot_share_a_folder(prepare):
 
 def test_a_run_knows_its_city_wherever_that_is(town, trained_run, make_city, tmp_path):
     run = open_run(trained_run)
-    assert len(run.open_city(shutil.copytree(town.path, tmp_path / "moved")).graph) == 200
+    assert couriers(run, CPU, (shutil.copytree(town.path, tmp_path / "moved"),))[0].pathway == 0
     with pytest.raises(CitynavError, match=r"is not the city that .* learned \(town\)"):
-        run.open_city(make_city([(0, 0), (500, 0)]).path)
+        couriers(run, CPU, (make_city([(0, 0), (500, 0)]).path,))
 
 
 @pytest.mark.parametrize("without", ["survey", "teacher"])
@@ -104,6 +107,26 @@ def test_a_run_timed_in_minutes_drives_at_least_once(town, tmp_path, small, with
     settings = [*small, f"{without}=null"]
     train_in_process(prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=1e-4))
     assert open_run(tmp_path).progress.steps > 0
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "network.architecture=goalnav task.goal_code=scalars curriculum=null",
+        "network.skip=false network.heading=false task.goal_code=binned task.coin_share=0.1",
+        "network.vision=false task.goal_code=none task.early_reward_radius_m=0",
+    ],
+)
+def test_every_variant_trains_its_policy(town, tmp_path, preset, settings):
+    assignments = ["world.agents=4", "learner.unroll_steps=5", *settings.split()]
+    run = prepare_run(
+        tmp_path, preset, assignments, cities=[str(town.path)], steps=40, device="cpu"
+    )
+    before = Trainer(run, CPU).weights().build_network().policy.weight
+    train_in_process(run)
+    after = load_checkpoint(tmp_path).build_network().policy.weight
+    assert after.isfinite().all() and not torch.equal(after.bfloat16(), before.bfloat16())
 
 
 def test_a_run_that_diverges_says_so_and_saves_no_ruin(town, tmp_path, small):

@@ -1,5 +1,6 @@
 """The real node processes, over DDS."""
 
+import json
 import os
 import shutil
 import signal
@@ -19,9 +20,11 @@ rclpy = pytest.importorskip("rclpy")
 from rcl_interfaces.srv import DescribeParameters
 
 from citynav.agents.checkpoints import load_checkpoint
+from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.simulation import Simulation
 from citynav.errors import EXPLAINED_STATUS
-from citynav.learning.run import open_run, prepare_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 from citynav.ros import topics
 from citynav.ros.graph import training_graph
 from citynav.ros.nodes.base import StepNode
@@ -79,6 +82,11 @@ def training(command, probe):
         yield process, nodes
 
 
+def reward_rows(now):
+    told = now.deliveries
+    return np.column_stack([told.reward, told.goal_reward, now.poses.first, told.terminal])
+
+
 def train_command(options):
     return [sys.executable, "-m", "citynav.cli", "train", *options, "--minutes", 10]
 
@@ -86,7 +94,12 @@ def train_command(options):
 def test_the_world_and_the_courier_publish_what_the_simulation_holds(
     town, tmp_path, probe, namespace
 ):
-    settings = ["world.agents=3", "world.episode_steps=12"]
+    settings = ["world.agents=3", "world.episode_steps=12", "task.coin_share=0.5"]
+    settings += [
+        "task.held_out=fine",
+        "task.goal_radius_m=20",
+        f"task.landmarks={town.landmarks[:3].tolist()}",
+    ]
     run = prepare_run(tmp_path / "run", None, settings, cities=[str(town.path)], seed=5)
     now = Simulation(town, run.config.world, run.config.task, seed=5)
     heard = probe.join(
@@ -98,13 +111,51 @@ def test_the_world_and_the_courier_publish_what_the_simulation_holds(
             spin_until(probe, lambda: heard.ready)
             got = heard.pop()
             np.testing.assert_array_equal(got["observation"], now.views())
-            np.testing.assert_array_equal(got["pose"], topics.pose_rows(town.graph, now.poses))
+            np.testing.assert_array_equal(got["pose"], topics.pose_rows(town.graph.xy_m, now.poses))
             np.testing.assert_array_equal(got["goal"], now.deliveries.goal_code)
-            np.testing.assert_array_equal(got["reward"].T, [*now.deliveries[2:], now.poses.first])
+            np.testing.assert_array_equal(got["reward"], reward_rows(now))
             send_action(step, actions)
             now.step(actions)
         send_action(41, actions)
         assert world.wait(30) == EXPLAINED_STATUS
+
+
+def test_gridworld_publishes_on_the_citys_topics(tmp_path, probe, namespace):
+    run = prepare_run(tmp_path / "run", "gridworld", ["world.agents=16"], seed=5)
+    now = GridSimulation(run.config.gridworld, run.config.world, seed=5)
+    heard = probe.join(
+        [topics.OBSERVATION, topics.POSE, topics.GOAL, topics.REWARD], 9, lambda: None
+    )
+    send_action, arrivals = probe.publisher_of(topics.ACTION, 9), 0
+    with running([start_node(training_graph(run, namespace)[0])]):
+        for step, actions in enumerate(np.random.default_rng(0).integers(5, size=(60, 16))):
+            spin_until(probe, lambda: heard.ready)
+            got = heard.pop()
+            np.testing.assert_array_equal(
+                np.hstack([got["observation"], got["goal"]]), now.batch.states()
+            )
+            np.testing.assert_array_equal(got["pose"][:, :2], now.batch.agent_xy * (1, -1))
+            np.testing.assert_array_equal(got["reward"], reward_rows(now))
+            arrivals += now.deliveries.terminal.sum()
+            send_action(step, actions)
+            now.step(actions)
+    assert arrivals > 0
+
+
+def test_the_same_nodes_learn_gridworld_from_rewards(citynav, tmp_path):
+    citynav("train", "--config", "gridworld", "--out", tmp_path, "--steps", 100_000)
+    score = json.loads(citynav("eval", tmp_path, "--episodes", 200, "--json").stdout)
+    assert score["fail_rate"] < 0.1 and score["return"] > -1
+
+
+def test_two_cities_train_jointly_under_one_trainer(citynav, town, village, tmp_path, small):
+    options = ["--city", town.path, "--city", village.path, *(f"--set={s}" for s in small)]
+    citynav("train", "--out", tmp_path, "--steps", 800, "--set=task.goal_code=binned", *options)
+    run = open_run(tmp_path)
+    assert (run.progress.steps, run.progress.updates) == (800, 10)
+    assert len(set(run.checkpoint.facts["goal_sizes"])) == 2
+    tags = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()["scalars"]
+    assert {"city_0/goal_reward", "city_1/goal_reward"} < set(tags)
 
 
 @pytest.mark.parametrize(("preset", "lag"), [("default", 1), ("paper", 2)])
@@ -121,6 +172,7 @@ def test_four_processes_train_with_bounded_lag(citynav, town, tmp_path, preset, 
 
 def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tmp_path):
     with training(train_command(options), probe) as (process, nodes):
+        spin_until(probe, lambda: ("policy", namespace) in probe.get_node_names_and_namespaces())
         subscribed = probe.get_subscriber_names_and_types_by_node("policy", namespace)
         assert {name.split("/")[-1] for name, _ in subscribed} == {
             "observation",
@@ -162,6 +214,13 @@ def test_ros2_launch_starts_the_same_graph(town, probe, namespace, small, tmp_pa
         assert process.wait(60) == 0
     assert not any(node.is_running() for node in nodes)
     assert open_run(out).progress.updates >= 3
+
+
+@pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
+def test_ros2_launch_trains_on_gridworld(tmp_path, request):
+    command = ["ros2", "launch", request.config.rootpath / "launch" / "gridworld.launch.py"]
+    subprocess.run([*command, f"out:={tmp_path}", "steps:=6400"], check=True, timeout=120)
+    assert open_run(tmp_path).config.gridworld and open_run(tmp_path).progress.steps == 6400
 
 
 def test_a_trainer_left_alone_names_what_it_waits_for(town, tmp_path, namespace, capfd):

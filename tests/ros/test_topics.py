@@ -23,7 +23,8 @@ def test_values_and_their_step_survive_the_wire(step, agents):
         topics.ACTION: rng.integers(0, 5, agents),
         topics.WEIGHTS: rng.integers(0, 256, 99, np.uint8),
     }
-    for topic, values in samples.items():
+    states = rng.integers(-6, 10, (agents, 25), np.int16)
+    for topic, values in [*samples.items(), (topics.OBSERVATION, states)]:
         wire = serialize_message(topic.message(step, values))
         read_step, read_values = topic.read(deserialize_message(wire, topic.kind))
         assert read_step == step
@@ -32,7 +33,7 @@ def test_values_and_their_step_survive_the_wire(step, agents):
 
 def test_poses_are_east_north_and_yaw(make_graph):
     poses = Poses(np.array([1]), np.array([30.0]), np.array([True]), np.array([False]))
-    rows = topics.pose_rows(make_graph([(0, 0), (20, 60)]), poses)
+    rows = topics.pose_rows(make_graph([(0, 0), (20, 60)]).xy_m, poses)
     np.testing.assert_allclose(rows, [[10, 30, np.radians(60), 1, 1, 0]], atol=1e-6)
     np.testing.assert_allclose(topics.read_poses(rows), poses)
 

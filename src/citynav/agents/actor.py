@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from citynav.agents.devices import fast_dtype, fast_maths
-from citynav.agents.network import HIDDEN, STATE_SHAPE, Inputs
+from citynav.agents.network import HIDDEN, STATE_SHAPE, Inputs, Outputs
 from citynav.agents.weights import Weights
 from citynav.errors import CitynavError
 
@@ -34,9 +34,17 @@ class Decision(NamedTuple):
 class Actor:
     """Samples actions, carrying each agent's recurrent state. Dropout applies if `training`."""
 
-    def __init__(self, weights: Weights, device: torch.device, seed: int, training: bool) -> None:
-        self._device = device
+    outputs: Outputs  # of the latest step
+
+    def __init__(
+        self, weights: Weights, device: torch.device, seed: int, training: bool, pathway: int = -1
+    ) -> None:
+        self._device, self._pathway = device, pathway
         self._network = weights.build_network().to(device)
+        if not -len(self._network.pathways) <= pathway < len(self._network.pathways):
+            raise CitynavError(
+                f"pathway is {pathway}, of {len(self._network.pathways)} in the weights"
+            )
         if device.type == "cpu":
             # Rounded once, not at every step. On a card this would undo cuDNN's packing.
             for parameter in self._network.parameters():
@@ -55,7 +63,7 @@ class Actor:
     def act(
         self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
     ) -> Decision:
-        """From `views` `[B, 84, 84, 3]`, `goal` `[B, K]`, `reward` and `first` `[B]`."""
+        """From `views` `[B, ...]`, `goal` `[B, K]`, `reward` and `first` `[B]`."""
         agents, device = len(views), self._device
         if len(self._state) != agents:
             self._state = torch.zeros(agents, *STATE_SHAPE, dtype=fast_dtype(device), device=device)
@@ -71,9 +79,9 @@ class Actor:
             keep.bernoulli_(1 - self._dropout, generator=self._generator)
         with fast_maths(device):
             features = self._network.encoder(torch.as_tensor(views, device=device))
-            outputs = self._network(
-                features[None], inputs, self._state, keep[None] if self._dropout else None
-            )
+            mask = keep[None] if self._dropout else None
+            outputs = self._network(features[None], inputs, self._state, mask, self._pathway)
+        self.outputs = outputs
         log_probs = outputs.logits[0].log_softmax(-1)
         if log_probs.isnan().any():
             raise CitynavError("the policy gives NaN: its input or its weights are not finite")

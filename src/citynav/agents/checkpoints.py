@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from citynav.agents.locales import locales_of
 from citynav.agents.weights import Weights
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading, replace_file
@@ -38,4 +39,5 @@ def load_checkpoint(run: str | os.PathLike[str]) -> Weights:
         weights = Weights.from_bytes(path.read_bytes())
         check_format(path, weights.facts["format_version"], FORMAT_VERSION)
         weights.build_network()
+        locales_of(weights)
     return weights

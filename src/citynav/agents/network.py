@@ -1,23 +1,34 @@
-"""CityNav: a convolutional encoder, a goal pathway and a policy pathway."""
+"""The paper's agents: an encoder, a goal pathway for each city, and a policy pathway."""
 
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from citynav.agents.encoders import FEATURES, BlindEncoder, GridEncoder, ViewEncoder
+from citynav.envs.grid.board import Board
 from citynav.envs.streets import ACTIONS, HEADING_BINS
 from citynav.settings import Settings
 
-FEATURES = 256
 HIDDEN = 256
 BOTTLENECK = 64
+_PAST = ACTIONS + 1  # the last action and the last reward
 STATE_SHAPE = (4, HIDDEN)  # hidden and cell of the goal LSTM, then of the policy LSTM
 
 
 class NetworkSettings(Settings):
+    architecture: Literal["citynav", "goalnav"] = "citynav"
+    """`goalnav` has one LSTM for everything. `citynav` in several cities is MultiCityNav."""
+    skip: bool = True
+    """Whether the policy LSTM reads the encoder too, and not only the goal pathway."""
+    heading: bool = True
+    """Whether the goal LSTM has a head that learns to name the heading."""
+    vision: bool = True
+    """Without it the features are all zero."""
     dropout: float = Field(default=0.5, ge=0, lt=1)
     """Share of the goal LSTM's output dropped before the bottleneck, in training."""
     normalise: bool = False
@@ -37,68 +48,30 @@ class Outputs(NamedTuple):
     logits: Tensor  # float32 [T, B, 5]
     value: Tensor  # float32 [T, B]
     goal_hidden: Tensor  # [T, B, 256], which the heading head reads
-    message: Tensor  # [T, B, 64], from the goal pathway to the policy
+    message: Tensor  # [T, B, message_size], from the goal pathway to the policy
     state: Tensor  # [B, 4, 256], after the last step
 
 
-class Encoder(nn.Module):
-    def __init__(self, normalise: bool) -> None:
-        super().__init__()
-        self.conv1 = nn.Conv2d(3, 16, kernel_size=8, stride=4)
-        self.conv2 = nn.Conv2d(16, 32, kernel_size=4, stride=2)
-        self.linear = nn.Linear(9 * 9 * 32, FEATURES)
-        self.normalise = normalise
-
-    def forward(self, views: Tensor) -> Tensor:
-        """Features `[B, 256]` of uint8 views `[B, 84, 84, 3]`."""
-        kind = views.device.type
-        autocast = torch.is_autocast_enabled(kind)
-        pixels = views.to(torch.get_autocast_dtype(kind) if autocast else self.conv1.weight.dtype)
-        if self.normalise:
-            pixels -= 128
-        # Scaling the weights in place of the pixels saves a pass over the batch.
-        scale = 1 / 64 if self.normalise else 1 / 255
-        maps = _folded_conv(pixels, self.conv1, scale).relu_()
-        maps = _folded_conv(maps, self.conv2).relu_()
-        features = self.linear(maps.flatten(1))
-        if self.normalise:
-            features = functional.layer_norm(features, (FEATURES,))
-        return features.relu()
-
-
-def _folded_conv(maps: Tensor, conv: nn.Conv2d, scale: float = 1.0) -> Tensor:
-    """`conv` over channels-last `maps` `[B, H, W, C]`, giving `[B, H', W', C']`.
-
-    Each stride's worth of neighbours is read as channels: the same sums, in a faster kernel.
-    """
-    stride = conv.stride[1]
-
-    def fold(images: Tensor) -> Tensor:
-        return images.unflatten(2, (-1, stride)).flatten(3).permute(0, 3, 1, 2)
-
-    weight = fold(conv.weight.permute(0, 2, 3, 1) * scale)
-    return functional.conv2d(fold(maps), weight, conv.bias, (stride, 1)).permute(0, 2, 3, 1)
-
-
 class GoalPathway(nn.Module):
-    """All that is particular to one city."""
+    """All that is particular to one city. In GoalNav its LSTM is the policy's as well."""
 
     code_mean: Tensor
     code_whitening: Tensor
 
-    def __init__(self, goal_size: int, dropout: float) -> None:
+    def __init__(self, goal_size: int, settings: NetworkSettings) -> None:
         super().__init__()
+        alone = settings.architecture == "goalnav"
         self.register_buffer("code_mean", torch.zeros(goal_size))
         self.register_buffer("code_whitening", torch.eye(goal_size))
-        self.lstm = nn.LSTM(FEATURES + goal_size, HIDDEN)
-        self.narrowing = nn.Linear(HIDDEN, BOTTLENECK)
-        self.dropout = dropout
-        self.heading = nn.Sequential(
-            nn.Linear(HIDDEN, 128), nn.ReLU(), nn.Linear(128, HEADING_BINS)
-        )
+        self.lstm = nn.LSTM(FEATURES + goal_size + alone * _PAST, HIDDEN)
+        self.narrowing = None if alone else nn.Linear(HIDDEN, BOTTLENECK)
+        self.dropout = settings.dropout
+        self.heading = decoder(HEADING_BINS) if settings.heading else None
 
     def bottleneck(self, hidden: Tensor, keep: Tensor | None = None) -> Tensor:
         """The message `[..., 64]` to the policy. `keep` `[..., 256]` is a dropout mask."""
+        if self.narrowing is None:
+            return hidden
         hidden = hidden.tanh()
         if keep is not None:
             hidden = hidden * keep / (1 - self.dropout)
@@ -113,7 +86,8 @@ class GoalPathway(nn.Module):
         weights, biases = input_weight.chunk(4), (input_bias + hidden_bias).chunk(4)
         goals, gates = self.whiten(goals), []
         for gate in (0, 2, 3):  # the forget gate has nothing to forget
-            of_view, of_goal = weights[gate].split([FEATURES, goals.shape[-1]], dim=1)
+            ends = [FEATURES, FEATURES + goals.shape[-1]]
+            of_view, of_goal, _ = weights[gate].tensor_split(ends, dim=1)
             view_term = functional.linear(features, of_view, biases[gate])
             gates.append(view_term[:, None] + functional.linear(goals, of_goal))
         admit, candidate, emit = gates
@@ -128,6 +102,8 @@ class GoalPathway(nn.Module):
 
     def fit_whitening(self, codes: Tensor) -> None:
         """Make goal codes like `codes` `[N, K]` differ: raw, they are nearly all alike."""
+        if (codes == codes[0]).all():
+            return
         variance, axes = torch.linalg.eigh(torch.cov(codes.double().T))
         # A partial whitening: nearby goals stay alike, and rare directions are not blown up.
         gain = (variance.clamp(min=0) + 1e-4 * variance.max()) ** -0.35
@@ -142,34 +118,53 @@ class GoalPathway(nn.Module):
 
 
 class CityNav(nn.Module):
-    def __init__(self, goal_size: int, settings: NetworkSettings) -> None:
+    """With a pathway for each of `goal_sizes`. With a `board` it sees GridWorld and not views."""
+
+    def __init__(
+        self, goal_sizes: Sequence[int], settings: NetworkSettings, board: Board | None = None
+    ) -> None:
         super().__init__()
-        self.goal_size = goal_size
-        self.settings = settings
-        self.encoder = Encoder(settings.normalise)
-        self.pathway = GoalPathway(goal_size, settings.dropout)
-        self.lstm = nn.LSTM(BOTTLENECK + FEATURES + ACTIONS + 1, HIDDEN)
+        self.goal_sizes, self.settings, self.board = list(goal_sizes), settings, board
+        self.encoder: nn.Module = BlindEncoder()
+        if settings.vision:
+            self.encoder = GridEncoder(board) if board else ViewEncoder(settings.normalise)
+        self.pathways = nn.ModuleList(GoalPathway(size, settings) for size in goal_sizes)
+        self.lstm, self.message_size = None, HIDDEN
+        if settings.architecture == "citynav":
+            self.lstm = nn.LSTM(BOTTLENECK + settings.skip * FEATURES + _PAST, HIDDEN)
+            self.message_size = BOTTLENECK
         self.policy = nn.Linear(HIDDEN, ACTIONS)
         self.value = nn.Linear(HIDDEN, 1)
-        self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def pathway(self, index: int) -> GoalPathway:
+        return cast(GoalPathway, self.pathways[index])
 
     def forward(
-        self, features: Tensor, inputs: Inputs, state: Tensor, keep: Tensor | None = None
+        self,
+        features: Tensor,
+        inputs: Inputs,
+        state: Tensor,
+        keep: Tensor | None = None,
+        pathway: int = -1,
     ) -> Outputs:
         """Unroll from `state` `[B, 4, 256]` over the encoder's `features` `[T, B, 256]`.
 
         Dropout applies only through `keep` `[T, B, 256]`, so a learner can use its actor's mask.
         """
-        goal = self.pathway.whiten(inputs.goal).to(features.dtype)
-        goal_hidden, goal_state = unroll_lstm(
-            self.pathway.lstm, torch.cat([features, goal], -1), state[:, :2], inputs.first
-        )
+        local = self.pathway(pathway)
         action = functional.one_hot(inputs.last_action, ACTIONS)
         past = torch.cat([action, inputs.last_reward.clamp(-1, 1)[..., None]], -1)
         past = (past * ~inputs.first[..., None]).to(features.dtype)
-        message = self.pathway.bottleneck(goal_hidden, keep)
-        joined = torch.cat([message, features, past], -1)
-        hidden, policy_state = unroll_lstm(self.lstm, joined, state[:, 2:], inputs.first)
+        told = [features, local.whiten(inputs.goal).to(features.dtype)]
+        joined = torch.cat(told if self.lstm else [*told, past], -1)
+        goal_hidden, goal_state = unroll_lstm(local.lstm, joined, state[:, :2], inputs.first)
+        message = local.bottleneck(goal_hidden, keep)
+        hidden, policy_state = message, torch.zeros_like(goal_state)
+        if self.lstm:
+            joined = torch.cat(
+                [message, features, past] if self.settings.skip else [message, past], -1
+            )
+            hidden, policy_state = unroll_lstm(self.lstm, joined, state[:, 2:], inputs.first)
         return Outputs(
             self.policy(hidden).float(),
             self.value(hidden).float().squeeze(-1),
@@ -177,6 +172,11 @@ class CityNav(nn.Module):
             message,
             torch.cat([goal_state, policy_state], 1),
         )
+
+
+def decoder(classes: int) -> nn.Module:
+    """The paper's way to read a goal LSTM's output: for the heading, and for the probes."""
+    return nn.Sequential(nn.Linear(HIDDEN, 128), nn.ReLU(), nn.Linear(128, classes))
 
 
 def unroll_lstm(lstm: nn.LSTM, x: Tensor, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:

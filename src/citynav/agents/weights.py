@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from citynav.agents.network import CityNav, NetworkSettings
+from citynav.envs.grid.board import Board
 
 _NETWORK = "network."
 
@@ -25,7 +26,11 @@ class Weights:
         """The network with its parameters, though not its buffers, rounded to `dtype`."""
         tensors = {name: value.detach().to(dtype) for name, value in network.named_parameters()}
         tensors.update(network.named_buffers())
-        layout = {"goal_size": network.goal_size, "network": network.settings.model_dump()}
+        layout = {
+            "goal_sizes": network.goal_sizes,
+            "network": network.settings.model_dump(),
+            "board": network.board and network.board.model_dump(mode="json"),
+        }
         return cls({_NETWORK + name: value for name, value in tensors.items()}, layout | facts)
 
     @classmethod
@@ -45,10 +50,16 @@ class Weights:
     def under(self, prefix: str) -> dict[str, Tensor]:
         return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
 
+    @property
+    def board(self) -> Board | None:
+        """That of a GridWorld agent."""
+        return self.facts["board"] and Board(**self.facts["board"])
+
     def build_network(self) -> CityNav:
+        settings = NetworkSettings(**self.facts["network"])
         # Initialising layers draws random numbers, which are not the caller's to lose.
         with torch.random.fork_rng(devices=[]):
-            network = CityNav(self.facts["goal_size"], NetworkSettings(**self.facts["network"]))
+            network = CityNav(self.facts["goal_sizes"], settings, self.board)
         self.copy_into(network)
         return network
 

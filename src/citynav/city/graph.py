@@ -9,6 +9,8 @@ import numpy as np
 
 from citynav.city.geodesy import LocalFrame
 
+_CELL_M = 100.0
+
 
 @dataclass(frozen=True, eq=False)
 class StreetGraph:
@@ -43,6 +45,11 @@ class StreetGraph:
         for index, nodes in enumerate(nx.connected_components(self.to_networkx())):
             piece[list(nodes)] = index
         return piece
+
+    @cached_property
+    def cell(self) -> np.ndarray:
+        """The 100 m square that each node lies in, `[N]`, numbered from 0 with no gaps."""
+        return np.unique(self.xy_m // _CELL_M, axis=0, return_inverse=True)[1].ravel()
 
     @property
     def bbox(self) -> tuple[float, float, float, float]:

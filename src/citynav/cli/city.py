@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
+from citynav.city.named_regions import REGIONS
 from citynav.cli.options import PATH, SEED, Coordinates, finite, json_option, print_facts
 from citynav.errors import CitynavError
 from citynav.files import replace_file, require_unused
@@ -47,9 +48,11 @@ def generate(out: Path, nodes: int, seed: int) -> None:
 @click.option("--depth", type=click.IntRange(0), help="Keep nodes at most this many hops away.")
 @click.option("--max-nodes", type=click.IntRange(1), help="Keep this many, the nearest by hops.")
 @click.option("--bbox", type=Coordinates("S,W,N,E"), help="Keep the nodes in this box.")
+@click.option("--region", type=click.Choice(list(REGIONS)), help="Cut as the paper does.")
 def import_(
     source: Path,
     out: Path,
+    region: str | None,
     center: tuple[float, ...] | None,
     depth: int | None,
     max_nodes: int | None,
@@ -64,6 +67,11 @@ def import_(
     from citynav.city.regions import cut_around, cut_box, nearest_node
     from citynav.city.sources.nodes_links import read_graph
 
+    if region:
+        if center or bbox:
+            raise CitynavError("--region takes the place of --center and --bbox")
+        _, center, paper_depth, bbox = REGIONS[region]
+        depth = paper_depth if depth is None else depth
     by_hops = depth is not None or max_nodes is not None
     if by_hops and center is None:
         raise CitynavError("--depth and --max-nodes need a --center")
@@ -73,11 +81,18 @@ def import_(
         raise CitynavError("--bbox has its south above its north: the order is S,W,N,E")
     require_unused(out)
     graph = read_graph(source)
-    if bbox is not None:
-        graph = cut_box(graph, bbox)
-    if center is not None:
-        graph = cut_around(graph, nearest_node(graph, center), depth, max_nodes)
+    try:
+        if bbox is not None:
+            graph = cut_box(graph, bbox)
+        if center is not None:
+            graph = cut_around(graph, nearest_node(graph, center), depth, max_nodes)
+    except CitynavError as error:
+        if region:
+            raise CitynavError(f"{source} does not cover --region {region}: {error}") from error
+        raise
     _announce(out, build_rendered_city(out, graph))
+    if region:
+        click.echo(f"the paper's {region} has {REGIONS[region].paper_nodes:,} nodes", err=True)
 
 
 @city.command()

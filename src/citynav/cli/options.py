@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,18 @@ PATH = click.Path(path_type=Path)
 SEED = click.IntRange(0, 2**63 - 1)
 DEVICE = click.Choice(["auto", "cpu", "cuda"])
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+device_option = click.option(
+    "--device", type=DEVICE, default="auto", help="auto means CUDA when there is a card."
+)
+episodes_option = click.option(
+    "--episodes",
+    type=click.IntRange(1, 10_000),
+    default=64,
+    help="To score on; 1000 steps each in a city.",
+)
+evaluation_seed_option = click.option(
+    "--seed", type=SEED, default=0, help="No evaluation seed is ever trained on."
+)
 
 
 class Coordinates(click.ParamType):
@@ -40,7 +52,15 @@ def print_facts(facts: Mapping[str, object], as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(facts))
         return
+    click.echo("\n".join(_lines(facts)))
+
+
+def _lines(facts: Mapping[str, object], indent: str = "") -> Iterator[str]:
     width = max(map(len, facts))
     for name, value in facts.items():
-        text = round(value, 3) if isinstance(value, float) else "-" if value is None else value
-        click.echo(f"{name:{width}}  {text}")
+        if isinstance(value, Mapping):
+            yield indent + name
+            yield from _lines(value, indent + "  ")
+        else:
+            text = round(value, 3) if isinstance(value, float) else "-" if value is None else value
+            yield f"{indent}{name:{width}}  {text}"

@@ -12,8 +12,21 @@ from citynav.signals import deferred_interrupts
 
 @click.command()
 @click.option("--out", required=True, type=PATH, help="The run's folder: new, unless resuming.")
-@click.option("--city", "cities", multiple=True, metavar="CITY", help="The city to train in.")
-@click.option("--config", metavar="PRESET_OR_YAML", help="default (guided), paper, or a file.")
+@click.option(
+    "--city",
+    "cities",
+    multiple=True,
+    metavar="CITY",
+    help="A city to train in; several train jointly.",
+)
+@click.option(
+    "--transfer-from", metavar="RUN", help="Freeze its network, and add the new city to it."
+)
+@click.option(
+    "--config",
+    metavar="PRESET_OR_YAML",
+    help="default (guided), unguided, paper, gridworld, or a file.",
+)
 @click.option(
     "--set",
     "assignments",
@@ -43,12 +56,13 @@ def train(
     resume: bool,
     **options: object,
 ) -> None:
-    """Train a courier with the streetlearn, courier, policy and trainer nodes.
+    """Train an agent, in cities or on GridWorld, with a ROS 2 node for each part.
 
     Ctrl-C saves a checkpoint and stops them all.
     """
     from citynav.learning.in_process import train_in_process
-    from citynav.learning.run import open_run, prepare_run
+    from citynav.learning.preparation import prepare_run
+    from citynav.learning.run import open_run
     from citynav.ros.graph import check_namespace, check_shared_memory, training_graph
     from citynav.ros.processes import run_graph
 
@@ -65,6 +79,7 @@ def train(
             train_in_process(run, interrupted)
         else:
             nodes = training_graph(run, namespace or None)
+            check_shared_memory(len(nodes))
             click.echo(f"topics are under {nodes[0].namespace}", err=True)
             run_graph(nodes, interrupted)
     run = open_run(out)

@@ -6,24 +6,23 @@ import networkx as nx
 import numpy as np
 from numba import njit
 from pydantic import Field
-from scipy import ndimage
 
 from citynav.city.store import City
+from citynav.envs.coins import Coins
 from citynav.envs.curriculum import Curriculum
-from citynav.envs.goal_codes import LandmarkCode
-from citynav.envs.seeding import agent_generators
+from citynav.envs.goal_codes import CodeSettings, goal_code
+from citynav.envs.goals import GoalSettings, goal_nodes
+from citynav.envs.seeding import Stream, agent_generators, stream_seed
 from citynav.envs.world import Poses
-from citynav.errors import CitynavError
-from citynav.settings import Settings
 
 
-class TaskSettings(Settings):
-    goal_radius_m: float = Field(default=100.0, ge=1)
-    """An agent this near its goal has arrived."""
+class TaskSettings(CodeSettings, GoalSettings):
     early_reward_radius_m: float = Field(default=200.0, ge=0)
     """Early rewards grow from nothing at this distance to the whole reward at the goal radius."""
-    landmark_alpha_per_m: float = Field(default=0.002, ge=1e-5, le=1)
-    """How fast a landmark's share of the goal code falls with its distance from the goal."""
+    coin_share: float = Field(default=0.0, ge=0, le=1)
+    """Share of the nodes on which a coin lies at the start of an episode."""
+    coin_reward: float = Field(default=1.0, ge=-1e6, le=1e6)
+    """For picking up a coin."""
 
 
 class Deliveries(NamedTuple):
@@ -31,30 +30,14 @@ class Deliveries(NamedTuple):
 
     goal_node: np.ndarray  # [B]
     goal_code: np.ndarray  # float32 [B, K]
-    reward: np.ndarray  # float32 [B], early rewards included
+    reward: np.ndarray  # float32 [B], early rewards and coins included
     goal_reward: np.ndarray  # float32 [B], paid on arrival only
-
-
-def start_nodes(city: City, goal_radius_m: float) -> np.ndarray:
-    """The nodes of pieces so wide that, from anywhere in them, some goal is still to be reached."""
-    graph = city.graph
-    pieces = np.arange(graph.piece.max() + 1)
-    span_m = np.max(
-        [
-            ndimage.maximum(axis, graph.piece, pieces) - ndimage.minimum(axis, graph.piece, pieces)
-            for axis in graph.xy_m.T
-        ],
-        axis=0,
-    )
-    if span_m.max() <= 2 * goal_radius_m:
-        raise CitynavError(
-            f"{city.path} is too small: its streets span {span_m.max():.0f} m, and must span twice"
-            f" task.goal_radius_m ({goal_radius_m:g} m); lower that, or use a larger city"
-        )
-    return np.flatnonzero(span_m[graph.piece] > 2 * goal_radius_m)
+    terminal: np.ndarray  # bool [B]: nothing more can be earned, which is never so in a city
 
 
 class CourierTask:
+    """With `only_goal`, every agent is sent to that node, again and again."""
+
     def __init__(
         self,
         city: City,
@@ -63,6 +46,7 @@ class CourierTask:
         seed: int,
         curriculum: Curriculum | None = None,
         start_step: int = 0,
+        only_goal: int | None = None,
     ) -> None:
         graph = self._graph = city.graph
         self._settings = settings
@@ -70,7 +54,8 @@ class CourierTask:
         self._steps = start_step
         self._span_m = float(np.hypot(*np.ptp(graph.xy_m, axis=0)))
         self._links = nx.to_scipy_sparse_array(graph.to_networkx(), format="csr")
-        self._code = LandmarkCode(city, settings.landmark_alpha_per_m)
+        self._code = goal_code(city, settings)
+        self._goals, self._only_goal = goal_nodes(graph, settings), only_goal
         self._goal = np.zeros(agents, np.int64)
         self._goal_code = np.zeros((agents, self._code.size), np.float32)
         self._worth = np.zeros(agents, np.float32)
@@ -78,7 +63,10 @@ class CourierTask:
         self.reseed(seed)
 
     def reseed(self, seed: int) -> None:
-        self._rngs = agent_generators(seed, len(self._goal))
+        agents, share = len(self._goal), self._settings.coin_share
+        self._rngs = agent_generators(seed, agents)
+        coins_seed = stream_seed(seed, Stream.COINS)
+        self._coins = Coins(len(self._graph), agents, share, coins_seed) if share else None
 
     def step(self, poses: Poses) -> Deliveries:
         """Pay for reaching `poses`, then give a goal to each agent that has arrived or is new."""
@@ -92,26 +80,34 @@ class CourierTask:
         reward = goal_reward.copy()
         reward[early] = self._worth[early] * (early_m - distance_m[early]) / (early_m - radius_m)
         self._closest_m = np.minimum(self._closest_m, distance_m)
+        if self._coins:
+            reward[self._coins.collect(poses)] += self._settings.coin_reward
 
         needy = np.flatnonzero(poses.first | arrived)
         if len(needy):
             for agent in needy.tolist():
                 self._assign_goal(agent, poses.node[agent])
-            self._goal_code[needy] = self._code(self._goal[needy])
+            self._goal_code[needy] = self._code.of(self._goal[needy])
         self._steps += len(poses.node)
-        return Deliveries(self._goal.copy(), self._goal_code.copy(), reward, goal_reward)
+        never = np.zeros_like(arrived)
+        return Deliveries(self._goal.copy(), self._goal_code.copy(), reward, goal_reward, never)
 
     def _assign_goal(self, agent: int, node: int) -> None:
-        graph = self._graph
-        distance_m = graph.distances_m(graph.xy_m[node])
-        allowed = (distance_m > self._settings.goal_radius_m) & (graph.piece == graph.piece[node])
+        distance_m = self._graph.distances_m(self._graph.xy_m[node])
+        goal = (
+            self._draw_goal(agent, node, distance_m) if self._only_goal is None else self._only_goal
+        )
+        self._goal[agent], self._closest_m[agent] = goal, distance_m[goal]
+        self._worth[agent] = _hops(self._links.indptr, self._links.indices, node, goal)
+
+    def _draw_goal(self, agent: int, node: int, distance_m: np.ndarray) -> int:
+        piece = self._graph.piece
+        allowed = self._goals & (distance_m > self._settings.goal_radius_m) & (piece == piece[node])
         range_m = self._curriculum.goal_range_m(self._steps, self._span_m)
         allowed &= distance_m <= max(range_m, distance_m[allowed].min())
         # A lot for every node: agents with one seed then get the same goals wherever they stand.
-        lots = self._rngs[agent].random(len(graph))
-        goal = self._goal[agent] = int(np.where(allowed, lots, -1).argmax())
-        self._worth[agent] = _hops(self._links.indptr, self._links.indices, node, goal)
-        self._closest_m[agent] = distance_m[goal]
+        lots = self._rngs[agent].random(len(piece))
+        return int(np.where(allowed, lots, -1).argmax())
 
 
 @njit(cache=True)

@@ -1,22 +1,96 @@
 """How a goal is described to the agent."""
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
 import numpy as np
+from pydantic import Field, field_validator
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
+from citynav.city.landmarks import read_landmarks, spread
 from citynav.city.store import City
+from citynav.errors import CitynavError
+from citynav.settings import Settings
+
+MAX_LANDMARKS = 2048
+_BIN_M = 100.0
+_MAX_LANDMARK_DISTANCE_M = 10_000.0
+
+Place = tuple[Annotated[float, Field(ge=-90, le=90)], Annotated[float, Field(ge=-180, le=180)]]
 
 
-class LandmarkCode:
-    """The paper's code: a softmax over the goal's distances to the city's K landmarks."""
+class CodeSettings(Settings):
+    goal_code: Literal["landmarks", "scalars", "binned", "none"] = "landmarks"
+    """How the agent is told its goal."""
+    landmarks: tuple[Place, ...] = ()
+    """A CSV file of latitudes and longitudes, or a list of such pairs; if empty, the city's own."""
+    landmark_density: float = Field(default=1.0, gt=0, le=MAX_LANDMARKS)
+    """Multiplies the number of landmarks. Those that you list can only be thinned."""
+    landmark_alpha_per_m: float = Field(default=0.002, ge=1e-5, le=1)
+    """How fast a landmark's share of the goal code falls with its distance from the goal."""
 
-    def __init__(self, city: City, alpha_per_m: float) -> None:
-        self._node_xy_m = city.graph.xy_m
-        self._landmark_xy_m = city.graph.frame.to_xy_m(*city.landmarks.T)
-        self._alpha_per_m = alpha_per_m
-        self.size = len(city.landmarks)
+    @field_validator("landmarks", mode="before")
+    @classmethod
+    def _read(cls, given: Any) -> Any:
+        """The settings keep the places and not the file, so that a run does not depend on it."""
+        places = (
+            read_landmarks(Path(given).expanduser()) if isinstance(given, str | Path) else given
+        )
+        if isinstance(places, list | tuple) and len(places) > MAX_LANDMARKS:
+            raise ValueError(
+                f"{len(places):,} landmarks are more than the {MAX_LANDMARKS:,} allowed"
+            )
+        return () if places is None else places
 
-    def __call__(self, nodes: np.ndarray) -> np.ndarray:
-        """Codes, float32 `[B, K]`, of goals at `nodes` `[B]`."""
-        distances_m = cdist(self._node_xy_m[nodes], self._landmark_xy_m)
-        return softmax(-self._alpha_per_m * distances_m, axis=1).astype(np.float32)
+
+class GoalCode(NamedTuple):
+    size: int
+    of: Callable[[np.ndarray], np.ndarray]  # nodes [B] to their codes, float32 [B, size]
+
+
+def goal_code(city: City, settings: CodeSettings) -> GoalCode:
+    """Every kind of code lies between 0 and 1."""
+    xy_m = city.graph.xy_m
+    north_east_m = (xy_m - xy_m.min(axis=0))[:, ::-1]
+    if settings.goal_code == "scalars":
+        scalars = (north_east_m / north_east_m.max(axis=0).clip(min=1)).astype(np.float32)
+        return GoalCode(2, lambda nodes: scalars[nodes])
+    if settings.goal_code == "binned":
+        bins = (north_east_m // _BIN_M).astype(np.int64)
+        bins[:, 1] += bins[:, 0].max() + 1
+        one_hot = np.eye(bins.max() + 1, dtype=np.float32)
+        return GoalCode(len(one_hot), lambda nodes: one_hot[bins[nodes]].sum(axis=1))
+    if settings.goal_code == "none":
+        return GoalCode(1, lambda nodes: np.zeros((len(nodes), 1), np.float32))
+    landmark_xy_m = landmarks_xy_m(city, settings)
+
+    def of(nodes: np.ndarray) -> np.ndarray:
+        distances_m = cdist(xy_m[nodes], landmark_xy_m)
+        return softmax(-settings.landmark_alpha_per_m * distances_m, axis=1).astype(np.float32)
+
+    return GoalCode(len(landmark_xy_m), of)
+
+
+def landmarks_xy_m(city: City, settings: CodeSettings) -> np.ndarray:
+    """East and north, `[K, 2]`, of the landmarks in use."""
+    graph, density = city.graph, settings.landmark_density
+    xy_m = graph.frame.to_xy_m(*np.array(settings.landmarks or city.landmarks).T)
+    nearest_m = np.linalg.norm(xy_m, axis=1).min() - np.linalg.norm(graph.xy_m, axis=1).max()
+    if nearest_m > _MAX_LANDMARK_DISTANCE_M:
+        raise CitynavError(
+            f"task.landmarks: the nearest is {nearest_m / 1000:,.0f} km from {city.path};"
+            " latitude comes before longitude"
+        )
+    if density > 1 and settings.landmarks:
+        raise CitynavError(
+            "task.landmark_density is above 1, but task.landmarks can only be thinned"
+        )
+    count = round(len(xy_m) * density)
+    if not 2 <= count <= MAX_LANDMARKS:
+        raise CitynavError(
+            f"task.landmark_density {density:g} of {len(xy_m)} landmarks gives {count},"
+            f" and a goal code needs 2 to {MAX_LANDMARKS:,}"
+        )
+    return xy_m if density == 1 else spread(xy_m if density < 1 else graph.xy_m, count)

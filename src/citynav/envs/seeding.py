@@ -13,6 +13,7 @@ class Stream(IntEnum):
     SURVEY = 4
     EVALUATION = 5
     DRILL = 6
+    COINS = 7
 
 
 def stream_seed(seed: int, stream: Stream, start_step: int = 0) -> int:

@@ -1,17 +1,31 @@
 """The world and the task together, as the `streetlearn` and `courier` nodes run them."""
 
+from typing import Protocol
+
 import numpy as np
 
 from citynav.city.store import City
-from citynav.envs.courier import CourierTask, Deliveries, TaskSettings, start_nodes
+from citynav.envs.courier import CourierTask, Deliveries, TaskSettings
 from citynav.envs.curriculum import Curriculum
+from citynav.envs.goals import start_nodes
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.world import Poses, StreetWorld, WorldSettings
 
 
-class Simulation:
-    """`poses` and `deliveries` describe the present step."""
+class AnySimulation(Protocol):
+    """A city or GridWorld. `poses` and `deliveries` describe the present step."""
 
+    poses: Poses
+    deliveries: Deliveries
+
+    def reset(self, seed: int) -> None: ...
+
+    def step(self, actions: np.ndarray) -> None: ...
+
+    def views(self) -> np.ndarray: ...
+
+
+class Simulation:
     poses: Poses
     deliveries: Deliveries
 
@@ -23,11 +37,12 @@ class Simulation:
         seed: int,
         curriculum: Curriculum | None = None,
         start_step: int = 0,
+        only_goal: int | None = None,
     ) -> None:
         self.city = city
         self._start_step = start_step
-        self._world = StreetWorld(city.graph, world, start_nodes(city, task.goal_radius_m), seed)
-        self._task = CourierTask(city, task, world.agents, seed, curriculum, start_step)
+        self._world = StreetWorld(city.graph, world, start_nodes(city, task), seed)
+        self._task = CourierTask(city, task, world.agents, seed, curriculum, start_step, only_goal)
         self.reset(seed)
 
     def reset(self, seed: int) -> None:

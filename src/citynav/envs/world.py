@@ -32,6 +32,12 @@ class Poses(NamedTuple):
     last: np.ndarray  # the episode's time is up: the next action is ignored
 
 
+def check_actions(actions: np.ndarray, agents: int) -> None:
+    valid = actions.dtype.kind in "iu" and ((actions >= 0) & (actions < ACTIONS)).all()
+    if actions.shape != (agents,) or not valid:
+        raise CitynavError(f"expected {agents} whole actions from 0 to 4, got {actions}")
+
+
 class StreetWorld:
     """Agents start at one of `start_nodes`, facing any way."""
 
@@ -52,9 +58,7 @@ class StreetWorld:
     def step(self, actions: np.ndarray) -> Poses:
         """Apply `actions` `[B]`. An agent whose last pose ended its episode starts a new one."""
         node, bearing_deg, _, ended = self.poses
-        valid = actions.dtype.kind in "iu" and ((actions >= 0) & (actions < ACTIONS)).all()
-        if actions.shape != node.shape or not valid:
-            raise CitynavError(f"expected {len(node)} whole actions from 0 to 4, got {actions}")
+        check_actions(actions, len(node))
         node = np.where(actions == FORWARD, ahead_of_each(self._exits, node, bearing_deg), node)
         self._steps_left = np.where(ended, self._settings.episode_steps, self._steps_left - 1)
         return self._place(node, (bearing_deg + TURN_BINS[actions] * BIN_DEG) % 360, ended)

@@ -1,4 +1,4 @@
-"""An animation of one episode: the agent's view beside the map."""
+"""Animations: a courier's view beside the map, or GridWorld's board."""
 
 import io
 
@@ -9,10 +9,15 @@ from PIL import Image
 from citynav.city.projection import FIELD_OF_VIEW_DEG
 from citynav.city.scene import WATER_HALF_WIDTH_M
 from citynav.city.store import City
+from citynav.envs.grid.batch import MOVES, GridBatch
+from citynav.envs.grid.board import Board
+from citynav.envs.grid.simulation import GridSimulation
+from citynav.envs.world import WorldSettings
+from citynav.evaluation.drivers import DriverFactory
 from citynav.evaluation.episodes import Episodes
 
 _SIDE_PX, _MARGIN_PX = 336, 22
-_FRAME_MS = 80
+_FRAME_MS, _GRID_FRAME_MS = 80, 300
 _PAPER, _INK, _STREET, _WATER = (247, 245, 240), (40, 40, 40), (165, 165, 165), (170, 205, 235)
 _GOAL, _ROUTE, _OLD_ROUTE, _CONE = (220, 50, 47), (20, 90, 200), (135, 170, 225), (250, 180, 40)
 
@@ -52,9 +57,42 @@ def animate(city: City, goal_radius_m: float, episodes: Episodes, steps: int = 3
         caption = f"step {t}   deliveries {np.count_nonzero(goal_reward[: t + 1])}"
         cv2.putText(chart, caption, (8, 16), cv2.FONT_HERSHEY_SIMPLEX, 0.45, _INK, 1, cv2.LINE_AA)
         large = cv2.resize(view, (_SIDE_PX, _SIDE_PX), interpolation=cv2.INTER_NEAREST)
-        frames.append(Image.fromarray(np.hstack([large, chart])))
-    gif = io.BytesIO()
-    frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=_FRAME_MS, loop=0)
+        frames.append(np.hstack([large, chart]))
+    return _gif(frames, _FRAME_MS)
+
+
+def animate_grid(
+    board: Board, episode_steps: int, make_driver: DriverFactory, seed: int, steps: int = 80
+) -> bytes:
+    """A GIF of one episode after another: a blue agent, a red goal and dark obstacles."""
+    now = GridSimulation(board, WorldSettings(episode_steps=episode_steps), seed)
+    drive, frames = make_driver(1, seed), []
+    for _ in range(steps):
+        frames.append(_draw_board(now.batch))
+        now.step(drive(now))
+    return _gif(frames, _GRID_FRAME_MS)
+
+
+def _draw_board(batch: GridBatch) -> np.ndarray:
+    board = batch.board
+    side = max(4, _SIDE_PX // max(board.width, board.height))
+    image = np.full((board.height * side + 1, board.width * side + 1, 3), _PAPER, np.uint8)
+    image[::side], image[:, ::side] = _STREET, _STREET
+
+    def at(xy: np.ndarray, offset: np.ndarray | float = 0.0) -> list[int]:
+        return np.rint((xy + 0.5 + offset) * side).astype(int).tolist()
+
+    cv2.circle(image, at(batch.goal_xy[0]), side * 2 // 5, _GOAL, -1, cv2.LINE_AA)
+    for xy, move in zip(batch.obstacle_xy[0], MOVES[batch.obstacle_dir[0]], strict=True):
+        cv2.rectangle(image, at(xy, -0.4), at(xy, 0.4), _INK, -1)
+        cv2.arrowedLine(image, at(xy, -0.25 * move), at(xy, 0.25 * move), _PAPER, 2, tipLength=0.4)
+    cv2.circle(image, at(batch.agent_xy[0]), side * 3 // 10, _ROUTE, -1, cv2.LINE_AA)
+    return image
+
+
+def _gif(frames: list[np.ndarray], frame_ms: int) -> bytes:
+    gif, (first, *rest) = io.BytesIO(), map(Image.fromarray, frames)
+    first.save(gif, "GIF", save_all=True, append_images=rest, duration=frame_ms, loop=0)
     return gif.getvalue()
 
 

@@ -1,28 +1,20 @@
 """Playing whole evaluation episodes."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
-from citynav.agents.actor import Actor
-from citynav.agents.baselines import Heuristic, Oracle
-from citynav.agents.weights import Weights
 from citynav.city.store import City
 from citynav.envs.courier import TaskSettings
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
 from citynav.envs.world import WorldSettings
+from citynav.evaluation.drivers import DriverFactory
 
 EPISODE_STEPS = 1000
-_AGENTS_AT_ONCE = 128
-
-Driver = Callable[[Simulation], np.ndarray]
-"""Chooses the actions `[B]` for a simulation's present step."""
-DriverFactory = Callable[[int, int], Driver]
-"""Makes a driver for a number of agents, with a seed."""
+AGENTS_AT_ONCE = 128
 
 
 class Episodes(NamedTuple):
@@ -34,34 +26,15 @@ class Episodes(NamedTuple):
     goal_reward: np.ndarray
 
 
-def oracle(city: City, task: TaskSettings) -> DriverFactory:
-    def make(agents: int, _seed: int) -> Driver:
-        driver = Oracle(city.graph, task.goal_radius_m, agents)
-        return lambda now: driver.act(now.poses, now.deliveries.goal_node)
-
-    return make
-
-
-def heuristic(city: City) -> DriverFactory:
-    def make(_agents: int, seed: int) -> Driver:
-        driver = Heuristic(city.graph, seed)
-        return lambda now: driver.act(now.poses)
-
-    return make
-
-
-def trained(weights: Weights, device: torch.device, blank_views: bool = False) -> DriverFactory:
-    def make(_agents: int, seed: int) -> Driver:
-        actor = Actor(weights, device, seed, training=False)
-
-        def drive(now: Simulation) -> np.ndarray:
-            views = np.zeros_like(now.views()) if blank_views else now.views()
-            goal, reward = now.deliveries.goal_code, now.deliveries.reward
-            return actor.act(views, goal, reward, now.poses.first).action.numpy()
-
-        return drive
-
-    return make
+def evaluation_batches(episodes: int, seed: int) -> Iterator[tuple[int, int, int]]:
+    """The agents, the world's seed and the driver's seed of each batch of episodes."""
+    for done in range(0, episodes, AGENTS_AT_ONCE):
+        world_seed = stream_seed(seed, Stream.EVALUATION, done)
+        yield (
+            min(AGENTS_AT_ONCE, episodes - done),
+            world_seed,
+            stream_seed(world_seed, Stream.POLICY),
+        )
 
 
 def play(
@@ -71,12 +44,10 @@ def play(
     batches = []
     bar = tqdm(total=episodes * EPISODE_STEPS, unit=" steps", leave=False, disable=None)
     with bar:
-        for done in range(0, episodes, _AGENTS_AT_ONCE):
-            agents = min(_AGENTS_AT_ONCE, episodes - done)
-            batch_seed = stream_seed(seed, Stream.EVALUATION, done)
+        for agents, world_seed, driver_seed in evaluation_batches(episodes, seed):
             world = WorldSettings(agents=agents, episode_steps=EPISODE_STEPS)
-            simulation = Simulation(city, world, task, batch_seed)
-            drive = make_driver(agents, stream_seed(batch_seed, Stream.POLICY))
+            simulation = Simulation(city, world, task, world_seed)
+            drive = make_driver(agents, driver_seed)
             steps = [_snapshot(simulation)]
             for _ in range(EPISODE_STEPS):
                 simulation.step(drive(simulation))

@@ -1,17 +1,34 @@
 """The score, and the other measures of a set of episodes."""
 
+from collections.abc import Sequence
 from itertools import pairwise
+from statistics import fmean, stdev
 
 import numpy as np
 
 from citynav.agents.planner import Planner
 from citynav.city.graph import StreetGraph
-from citynav.evaluation.episodes import Episodes
+from citynav.city.store import City
+from citynav.envs.courier import TaskSettings
+from citynav.evaluation import drivers
+from citynav.evaluation.episodes import Episodes, play
+
+Measures = dict[str, float | None]
+
+
+def score(
+    city: City, task: TaskSettings, driver: drivers.DriverFactory, episodes: int, seed: int
+) -> tuple[Measures, Episodes]:
+    """Play, let the oracle play the same episodes, and measure."""
+    played, best = (
+        play(city, task, d, episodes, seed) for d in (driver, drivers.oracle(city, task))
+    )
+    return measure(city.graph, task.goal_radius_m, played, best), played
 
 
 def measure(
     graph: StreetGraph, goal_radius_m: float, episodes: Episodes, oracle: Episodes
-) -> dict[str, float | None]:
+) -> Measures:
     """A measure is None where nothing happened that defines it.
 
     An episode's end cuts its last trip short whoever drives, so only the goals given in its
@@ -42,3 +59,21 @@ def measure(
         "half_trip_steps": float(np.mean(half_trip_steps)) if half_trip_steps else None,
         "spl": float(np.mean(efficiency)),
     }
+
+
+def mean_measures(several: Sequence[Measures]) -> Measures:
+    return {name: fmean(v) if (v := _defined(several, name)) else None for name in several[0]}
+
+
+def summarise(several: Sequence[Measures], name: str) -> str:
+    """One measure's mean, and its standard deviation where it has one."""
+    values = _defined(several, name)
+    if not values:
+        return "-"
+    digits = 0 if abs(fmean(values)) >= 10 else 2
+    spread = f" ± {stdev(values):.{digits}f}" if len(values) > 1 else ""
+    return f"{fmean(values):.{digits}f}{spread}"
+
+
+def _defined(several: Sequence[Measures], name: str) -> list[float]:
+    return [value for measures in several if (value := measures[name]) is not None]

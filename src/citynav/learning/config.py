@@ -12,6 +12,8 @@ from citynav.agents.devices import DeviceName
 from citynav.agents.network import NetworkSettings
 from citynav.envs.courier import TaskSettings
 from citynav.envs.curriculum import Curriculum
+from citynav.envs.grid.board import Board
+from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.files import reading
@@ -21,6 +23,8 @@ from citynav.learning.teacher import TeacherSettings
 from citynav.settings import CONFIG_FOLDER, Settings
 
 MAX_BATCH_STEPS = 65_536
+MAX_CITIES = 16
+MAX_GRID_INPUTS = 16_384
 
 Layer = dict[str, Any]
 
@@ -29,7 +33,11 @@ class RunConfig(Settings):
     format_version: Literal[1] = 1
     """Of a run's folder."""
     cities: tuple[str, ...] = ()
-    """The folder of the city to train in."""
+    """The folders of the cities to train in. Each gets a goal pathway and `world.agents`."""
+    transfer_from: str | None = Field(default=None, min_length=1)
+    """A run whose network is taken and frozen, so that only the new cities' pathways learn."""
+    gridworld: Board | None = None
+    """A board to train on, in place of cities."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides the first weights, the starts, the goals and the sampled actions."""
     minutes: float | None = Field(default=None, gt=0)
@@ -40,30 +48,57 @@ class RunConfig(Settings):
     """Of the policy and the trainer; auto means CUDA when there is a card."""
     world: WorldSettings = WorldSettings()
     task: TaskSettings = TaskSettings()
-    curriculum: Curriculum = Curriculum()
+    curriculum: Curriculum | None = None
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
     survey: SurveySettings | None = None
     teacher: TeacherSettings | None = None
 
     @property
+    def worlds(self) -> int:
+        return len(self.cities) or 1
+
+    @property
     def batch_steps(self) -> int:
-        return self.world.agents * self.learner.unroll_steps
+        return self.worlds * self.world.agents * self.learner.unroll_steps
+
+    def world_seed(self, world: int) -> int:
+        """The seed of one world's nodes."""
+        return stream_seed(self.seed, Stream.WORLD, world) if world else self.seed
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.minutes is None) == (self.steps is None):
             raise ValueError("give either --minutes or --steps")
-        if len(self.cities) != 1:
-            raise ValueError("give one --city to train in")
+        if self.gridworld:
+            self._check_grid(self.gridworld)
+        elif not 1 <= len(self.cities) <= MAX_CITIES:
+            raise ValueError(f"give a --city to train in, or up to {MAX_CITIES} of them")
+        if self.network.architecture == "goalnav" and len(self.cities) > 1:
+            raise ValueError("goalnav has no pathway for each city: give it one --city")
+        if self.network.architecture == "goalnav" and not self.network.skip:
+            raise ValueError("goalnav has no skip connection to remove: leave network.skip true")
         if (self.steps or 0) > (self.learner.anneal_steps or math.inf):
             raise ValueError("steps is past learner.anneal_steps, after which nothing is learned")
         if self.batch_steps > MAX_BATCH_STEPS:
             raise ValueError(
-                f"world.agents times learner.unroll_steps is {self.batch_steps:,},"
-                f" more than the {MAX_BATCH_STEPS:,} allowed"
+                "world.agents times learner.unroll_steps, over all cities, is"
+                f" {self.batch_steps:,}, more than the {MAX_BATCH_STEPS:,} allowed"
             )
         return self
+
+    def _check_grid(self, board: Board) -> None:
+        for name in ("cities", "transfer_from", "survey", "teacher", "curriculum"):
+            if getattr(self, name):
+                raise ValueError(f"gridworld takes no {name}: start from the preset gridworld")
+        if self.task != TaskSettings():
+            raise ValueError("task is the courier's: GridWorld's rules are under gridworld")
+        if board.surroundings_size * len(board.surroundings_values) > MAX_GRID_INPUTS:
+            raise ValueError(
+                f"gridworld's state is too large to learn: {board.surroundings_size:,} numbers of"
+                f" {len(board.surroundings_values)} values, where the product may be"
+                f" {MAX_GRID_INPUTS:,}"
+            )
 
 
 def preset_names() -> list[str]:

@@ -7,8 +7,9 @@ from scipy.spatial.distance import cdist
 
 from citynav.agents.planner import Planner
 from citynav.city.store import City
-from citynav.envs.courier import TaskSettings, start_nodes
-from citynav.envs.goal_codes import LandmarkCode
+from citynav.envs.courier import TaskSettings
+from citynav.envs.goal_codes import goal_code
+from citynav.envs.goals import goal_nodes, start_nodes
 
 _PLANS = 256
 _NEARNESS_POWER = 1.5
@@ -26,8 +27,9 @@ class Drill:
         self._xy_m, self._goal_radius_m = city.graph.xy_m, task.goal_radius_m
         self._goals_per_view = goals_per_view
         self._rng = np.random.default_rng(seed)
-        self._nodes = start_nodes(city, task.goal_radius_m)
-        self._code = LandmarkCode(city, task.landmark_alpha_per_m)
+        nodes = start_nodes(city, task)
+        self._nodes = nodes[goal_nodes(city.graph, task)[nodes]]
+        self._code = goal_code(city, task)
         self._planner = Planner(city.graph, task.goal_radius_m, _PLANS)
         for slot in range(_PLANS):
             self._replace(slot)
@@ -42,7 +44,7 @@ class Drill:
         draws = self._rng.random((len(node), self._goals_per_view)) * chance[:, -1:]
         slots = (draws[:, :, None] > chance[:, None]).sum(axis=2)
         regrets = self._planner.turn_regrets(slots, node, bearing_deg)
-        return Questions(self._code(goal_node)[slots], regrets)
+        return Questions(self._code.of(goal_node)[slots], regrets)
 
     def _replace(self, slot: int) -> None:
         self._planner.plan(slot, self._rng.choice(self._nodes), self._rng.uniform(0, 360))

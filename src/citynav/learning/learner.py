@@ -1,5 +1,7 @@
 """One gradient step on one unroll."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -11,7 +13,7 @@ from citynav.agents.devices import fast_dtype, fast_maths
 from citynav.agents.network import CityNav, Outputs
 from citynav.envs.streets import heading_bin
 from citynav.learning.losses import impala_losses, label_loss, total_loss
-from citynav.learning.optimisers import TensorFlowRMSProp, adam, descend
+from citynav.learning.optimisers import TensorFlowRMSProp, adam, descend, trainable
 from citynav.learning.teacher import Teacher
 from citynav.learning.trajectories import Unroll
 from citynav.settings import Settings
@@ -41,7 +43,7 @@ class LearnerSettings(Settings):
 
 
 class Learner:
-    """IMPALA, with a teacher's losses added if there is one.
+    """IMPALA, with the losses of `teachers` added if there are any: one for each city.
 
     Steps without views leave the encoder as it is, and use the features that the actor saw.
     """
@@ -51,55 +53,61 @@ class Learner:
         network: CityNav,
         settings: LearnerSettings,
         device: torch.device,
-        teacher: Teacher | None = None,
+        teachers: Sequence[Teacher] = (),
     ) -> None:
         self._network, self._settings, self._device = network, settings, device
-        self._teacher = teacher
+        self._teachers = teachers
         self._costs = {
             "policy": settings.policy_cost,
             "value": settings.value_cost,
             "entropy": -settings.entropy_cost,
             "heading": settings.heading_cost,
-            **(teacher.costs if teacher else {}),
+            **(teachers[0].costs if teachers else {}),
         }
-        parameters = [*network.parameters(), *(teacher.head.parameters() if teacher else [])]
+        parameters = trainable(network, *(teacher.head for teacher in teachers))
         self.optimiser: torch.optim.Optimizer = (
             adam(parameters)
             if settings.optimiser == "adam"
             else TensorFlowRMSProp(parameters, settings.learning_rate)
         )
 
-    def update(self, unroll: Unroll, progress: float) -> dict[str, float]:
-        """Learn at the rate for `progress`, from 0 to 1. Returns each loss term for one step."""
-        with fast_maths(self._device):
-            losses = self.losses(unroll)
-        total_loss(losses, self._costs).backward()
-        descend(self.optimiser, self._settings.learning_rate * (1 - progress))
-        steps = self._settings.unroll_steps * len(unroll.steps[0].poses.node)
-        return {name: loss.sum().item() / steps for name, loss in losses.items()}
+    def update(self, unrolls: Sequence[Unroll], progress: float) -> dict[str, float]:
+        """Learn at the rate for `progress`, from 0 to 1. Returns each loss term for one step.
 
-    def losses(self, unroll: Unroll) -> dict[str, Tensor]:
+        The N `unrolls` are those of the network's last N pathways.
+        """
+        means: dict[str, float] = defaultdict(float)
+        steps = self._settings.unroll_steps * sum(len(u.steps[0].poses.node) for u in unrolls)
+        for pathway, unroll in enumerate(unrolls, -len(unrolls)):
+            with fast_maths(self._device):
+                losses = self.losses(unroll, pathway)
+            total_loss(losses, self._costs).backward()
+            for name, loss in losses.items():
+                means[name] += loss.sum().item() / steps
+        descend(self.optimiser, self._settings.learning_rate * (1 - progress))
+        return means
+
+    def losses(self, unroll: Unroll, pathway: int = -1) -> dict[str, Tensor]:
         device = self._device
-        outputs = self.replay(unroll)
+        outputs = self.replay(unroll, pathway)
         losses = impala_losses(
             outputs.logits[:-1],
-            outputs.value,
+            outputs.value * ~unroll.stack("deliveries", "terminal").to(device),
             action=unroll.stack("decision", "action")[:-1].to(device),
             actor_log_prob=unroll.stack("decision", "log_prob")[:-1].to(device),
             reward=unroll.stack("deliveries", "reward")[1:].to(device),
             valid=~unroll.stack("poses", "first")[1:].to(device),
             discount=self._settings.discount,
         )
-        heading = heading_bin(unroll.stack("poses", "bearing_deg")[:-1].numpy())
-        losses["heading"] = label_loss(
-            self._network.pathway.heading(outputs.goal_hidden[:-1]),
-            torch.as_tensor(heading, device=device),
-        )
-        if self._teacher:
-            losses |= self._teacher.losses(unroll.steps[:-1], outputs)
+        if head := self._network.pathway(pathway).heading:
+            heading = heading_bin(unroll.stack("poses", "bearing_deg")[:-1].numpy())
+            label = torch.as_tensor(heading, device=device)
+            losses["heading"] = label_loss(head(outputs.goal_hidden[:-1]), label)
+        if self._teachers:
+            losses |= self._teachers[pathway].losses(unroll.steps[:-1], outputs)
         return losses
 
-    def replay(self, unroll: Unroll) -> Outputs:
+    def replay(self, unroll: Unroll, pathway: int = -1) -> Outputs:
         """What the network now makes of the unroll's T + 1 steps."""
         device, network = self._device, self._network
         views = [step.views for step in unroll.steps if step.views is not None]
@@ -112,4 +120,4 @@ class Learner:
         inputs = unroll.inputs(device)
         # Nothing bootstraps from a new episode's value, and a reset there would split the kernel.
         inputs.first[-1] = False
-        return network(features, inputs, unroll.steps[0].decision.state.to(device), keep)
+        return network(features, inputs, unroll.steps[0].decision.state.to(device), keep, pathway)

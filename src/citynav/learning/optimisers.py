@@ -35,6 +35,11 @@ def adam(parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
     return torch.optim.Adam(parameters, betas=(0.9, 0.99), fused=True)
 
 
+def trainable(*modules: torch.nn.Module) -> list[Tensor]:
+    """Their parameters that are not frozen, each once."""
+    return [p for p in torch.nn.ModuleList(modules).parameters() if p.requires_grad]
+
+
 def descend(optimiser: torch.optim.Optimizer, learning_rate: float) -> None:
     """Apply the gradients that the parameters hold, and clear them."""
     for group in optimiser.param_groups:

@@ -1,7 +1,9 @@
 """The survey: learning a city from single views before the agent moves. Not in the paper."""
 
+from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import reduce
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -11,18 +13,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from citynav.agents.devices import fast_maths
-from citynav.agents.network import FEATURES, CityNav
+from citynav.agents.encoders import FEATURES
+from citynav.agents.network import CityNav
 from citynav.city.projection import FIELD_OF_VIEW_DEG
 from citynav.city.store import City
+from citynav.envs.goals import GoalSettings, start_nodes
 from citynav.envs.streets import HEADING_BINS, heading_bin, street_exits, ways_on
 from citynav.learning.drill import Questions
 from citynav.learning.losses import label_loss, total_loss
-from citynav.learning.optimisers import adam, descend
+from citynav.learning.optimisers import adam, descend, trainable
 from citynav.learning.teacher import Teacher
 from citynav.machine import cores
 from citynav.settings import Settings
 
-_CELL_M = 100.0
 _SHARDS = 2
 _ALONG_STREET_SHARE = 0.5
 _DIFFICULTY_RATE = 0.05
@@ -33,48 +36,70 @@ class SurveySettings(Settings):
     share: float = Field(default=0.6, gt=0, lt=1)
     """Part of the run that the survey takes: of its minutes, or of its views and steps."""
     batch_views: int = Field(default=256, ge=_SHARDS, le=65536)
-    """Random views in one update."""
+    """Random views of each city in one update."""
     learning_rate: float = Field(default=0.002, gt=0)
     """Adam's, at its peak."""
 
 
+class _Ground:
+    """One city's views, drawn most often at the nodes where the drill goes worst."""
+
+    def __init__(
+        self, city: City, goals: GoalSettings, teacher: Teacher | None, first_cell: int
+    ) -> None:
+        self.city, self.teacher = city, teacher
+        self.exits = street_exits(city.graph)
+        self.cell = first_cell + city.graph.cell
+        self._nodes = start_nodes(city, goals)
+        self._difficulty = np.ones(len(city.graph))
+
+    def draw(self, count: int, rng: np.random.Generator) -> "_Shard":
+        exits = self.exits
+        chance = self._difficulty[self._nodes] + 0.3 * self._difficulty[self._nodes].mean() + 1e-3
+        node = rng.choice(self._nodes, count, p=chance / chance.sum())
+        street_deg = exits.bearing_deg[rng.integers(exits.start[node], exits.start[node + 1])]
+        spread_deg = np.where(rng.random(count) < _ALONG_STREET_SHARE, FIELD_OF_VIEW_DEG, 360)
+        bearing_deg = (street_deg + spread_deg * (rng.random(count) - 0.5)) % 360
+        questions = self.teacher.drill.ask(node, bearing_deg) if self.teacher else None
+        return _Shard(self, node, bearing_deg, questions)
+
+    def note(self, node: np.ndarray, drill_loss: np.ndarray) -> None:
+        self._difficulty[node] += _DIFFICULTY_RATE * (drill_loss - self._difficulty[node])
+
+
 class _Shard(NamedTuple):
+    ground: _Ground
     node: np.ndarray
     bearing_deg: np.ndarray
     questions: Questions | None
 
 
 class Survey:
-    """Trains the encoder to name the 100 m cell, the heading and the exits of views at `nodes`.
+    """Trains the encoder to name the 100 m cell, the heading and the exits of single views.
 
-    With a teacher it also drills the goal pathway, most often at the nodes where that goes worst.
+    With `teachers`, one for each city, it also drills the goal pathways.
     """
 
     def __init__(
         self,
         network: CityNav,
-        teacher: Teacher | None,
-        city: City,
-        nodes: np.ndarray,
+        teachers: Sequence[Teacher],
+        cities: Sequence[City],
+        goals: GoalSettings,
         settings: SurveySettings,
         seed: int,
     ) -> None:
-        self._encoder, self._teacher, self._city = network.encoder, teacher, city
+        self._encoder = network.encoder
         self._settings, self._device = settings, network.policy.weight.device
         self._rng = np.random.default_rng(seed)
-        self._exits = street_exits(city.graph)
-        self._nodes = nodes
-        self._difficulty = np.ones(len(city.graph))
-        cells, cell = np.unique(city.graph.xy_m // _CELL_M, axis=0, return_inverse=True)
-        self._cell = cell.ravel()
-        self._head_sizes = [len(cells), HEADING_BINS, HEADING_BINS]
+        self._grounds, cells = [], 0
+        for city, teacher in zip_longest(cities, teachers):
+            self._grounds.append(_Ground(city, goals, teacher, cells))
+            cells += int(city.graph.cell.max()) + 1
+        self._head_sizes = [cells, HEADING_BINS, HEADING_BINS]
         self.head = nn.Linear(FEATURES, sum(self._head_sizes)).to(self._device)
-        trained = [
-            network.encoder,
-            self.head,
-            *([network.pathway, teacher.head] if teacher else []),
-        ]
-        self._parameters = [parameter for module in trained for parameter in module.parameters()]
+        drilled = [network.pathways, teachers[0].head] if teachers else []
+        self._parameters = trainable(network.encoder, self.head, *drilled)
         self.optimiser = adam(self._parameters)
 
     @staticmethod
@@ -89,28 +114,19 @@ class Survey:
         The layers are too small to keep several cores busy, so `pool` takes whole shards instead.
         """
         parts = _SHARDS if self._device.type == "cpu" else 1
-        shards = [self._draw(self._settings.batch_views // parts) for _ in range(parts)]
+        count = self._settings.batch_views // parts
+        shards = [ground.draw(count, self._rng) for ground in self._grounds for _ in range(parts)]
         losses, gradients = zip(*pool.map(self._learn, shards), strict=True)
-        for parameter, *summands in zip(self._parameters, *gradients, strict=True):
-            parameter.grad = None if summands[0] is None else reduce(torch.add, summands)
+        for parameter, *of_shards in zip(self._parameters, *gradients, strict=True):
+            summands = [gradient for gradient in of_shards if gradient is not None]
+            parameter.grad = reduce(torch.add, summands) if summands else None
         warm_then_cool = min(0.02 + 30 * progress, 1, 2 * (1 - progress))
         descend(self.optimiser, self._settings.learning_rate * warm_then_cool)
 
-        by_view = {name: np.concatenate([part[name] for part in losses]) for name in losses[0]}
-        if "drill" in by_view:
-            node = np.concatenate([shard.node for shard in shards])
-            self._difficulty[node] += _DIFFICULTY_RATE * (by_view["drill"] - self._difficulty[node])
-        return {name: float(loss.mean()) for name, loss in by_view.items()}
-
-    def _draw(self, count: int) -> _Shard:
-        rng, exits = self._rng, self._exits
-        chance = self._difficulty[self._nodes] + 0.3 * self._difficulty[self._nodes].mean() + 1e-3
-        node = rng.choice(self._nodes, count, p=chance / chance.sum())
-        street_deg = exits.bearing_deg[rng.integers(exits.start[node], exits.start[node + 1])]
-        spread_deg = np.where(rng.random(count) < _ALONG_STREET_SHARE, FIELD_OF_VIEW_DEG, 360)
-        bearing_deg = (street_deg + spread_deg * (rng.random(count) - 0.5)) % 360
-        questions = self._teacher.drill.ask(node, bearing_deg) if self._teacher else None
-        return _Shard(node, bearing_deg, questions)
+        for shard, loss in zip(shards, losses, strict=True):
+            if "drill" in loss:
+                shard.ground.note(shard.node, loss["drill"])
+        return {name: float(np.mean([loss[name] for loss in losses])) for name in losses[0]}
 
     def _learn(self, shard: _Shard) -> tuple[dict[str, np.ndarray], tuple[Tensor | None, ...]]:
         with fast_maths(self._device):
@@ -120,20 +136,24 @@ class Survey:
         return {name: loss.numpy(force=True) for name, loss in losses.items()}, gradients
 
     def _losses(
-        self, node: np.ndarray, bearing_deg: np.ndarray, questions: Questions | None
+        self,
+        ground: _Ground,
+        node: np.ndarray,
+        bearing_deg: np.ndarray,
+        questions: Questions | None,
     ) -> dict[str, Tensor]:
         """Each is `[B]`."""
-        features = self._encoder(self._tensor(self._city.views(node, bearing_deg)))
+        features = self._encoder(self._tensor(ground.city.views(node, bearing_deg)))
         cell, heading, exits = self.head(features).float().split(self._head_sizes, dim=1)
-        is_exit = self._tensor(ways_on(self._exits, node, bearing_deg) != node[:, None]).float()
+        is_exit = self._tensor(ways_on(ground.exits, node, bearing_deg) != node[:, None]).float()
         exits_loss = functional.binary_cross_entropy_with_logits(exits, is_exit, reduction="none")
         losses = {
-            "cell": label_loss(cell, self._tensor(self._cell[node])),
+            "cell": label_loss(cell, self._tensor(ground.cell[node])),
             "heading": label_loss(heading, self._tensor(heading_bin(bearing_deg))),
             "exits": exits_loss.sum(dim=1),
         }
-        if self._teacher and questions:
-            losses["drill"] = self._teacher.mark(features, questions)
+        if ground.teacher and questions:
+            losses["drill"] = ground.teacher.mark(features, questions)
         return losses
 
     def _tensor(self, array: np.ndarray) -> Tensor:

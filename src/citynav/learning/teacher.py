@@ -5,11 +5,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from citynav.agents.network import BOTTLENECK, GoalPathway, Outputs
+from citynav.agents.network import GoalPathway, Outputs
 from citynav.agents.planner import Planner, action_regrets
 from citynav.city.store import City
 from citynav.envs.courier import TaskSettings
-from citynav.envs.streets import HEADING_BINS
 from citynav.learning.drill import Drill, Questions
 from citynav.learning.losses import teacher_loss
 from citynav.learning.trajectories import Step
@@ -30,11 +29,15 @@ class TeacherSettings(Settings):
 
 
 class Teacher:
-    """Its `head` reads a direction from the goal pathway's message. No acting agent uses that."""
+    """For one city. `head` reads a direction from the pathway's message; no acting agent uses it.
+
+    Cities share the head, so that their pathways come to speak one language to the policy.
+    """
 
     def __init__(
         self,
         pathway: GoalPathway,
+        head: nn.Module,
         city: City,
         task: TaskSettings,
         agents: int,
@@ -45,7 +48,7 @@ class Teacher:
         self._planner = Planner(city.graph, task.goal_radius_m, agents)
         self._tolerance = settings.tolerance
         self.drill = Drill(city, task, settings.drill_goals, seed)
-        self.head = nn.Linear(BOTTLENECK, HEADING_BINS).to(self._device)
+        self.head = head
         self.costs = {
             "teacher": settings.action_cost,
             "direction": settings.direction_cost,

@@ -1,26 +1,24 @@
 """A run from its survey to its last checkpoint, wherever its steps come from."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from statistics import fmean
 
-import numpy as np
 import torch
 from torch import nn
 
 from citynav.agents.checkpoints import save_checkpoint
 from citynav.agents.devices import fast_dtype
-from citynav.agents.network import CityNav
 from citynav.agents.weights import Weights
-from citynav.envs.courier import start_nodes
-from citynav.envs.goal_codes import LandmarkCode
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError
 from citynav.learning.learner import Learner
 from citynav.learning.monitor import Monitor
-from citynav.learning.optimisers import optimiser_tensors, restore_optimiser
-from citynav.learning.run import Run
+from citynav.learning.optimisers import optimiser_tensors, restore_optimiser, trainable
+from citynav.learning.run import LOG_FOLDER, Run
+from citynav.learning.starting import starting_point
 from citynav.learning.survey import Survey
 from citynav.learning.teacher import Teacher
 from citynav.learning.trajectories import Collector, Step
@@ -37,31 +35,31 @@ class Trainer:
         self.progress = run.progress
         self._saved_s = self.progress.seconds
         self._updates_before = self.progress.updates
-        self.city = run.open_city()
+        self.cities = cities = run.open_cities()
         torch.manual_seed(stream_seed(config.seed, Stream.LEARNER))
-        self._network = self._new_network().to(device)
+        network, self._locales, head = starting_point(run, cities)
+        self._network = network.to(device)
         self._heads = nn.ModuleDict()
-        teacher, self._survey = None, None
+        teachers, self._survey = [], None
         done = self.progress.survey_views + self.progress.steps
         if config.teacher:
-            teacher = Teacher(
-                self._network.pathway,
-                self.city,
-                config.task,
-                config.world.agents,
-                config.teacher,
-                stream_seed(config.seed, Stream.DRILL, done),
-            )
-            self._heads["teacher"] = teacher.head
-        self._learner = Learner(self._network, config.learner, device, teacher)
+            self._heads["teacher"] = head.to(device)
+            for world, city in enumerate(cities):
+                pathway = network.pathway(world - len(cities))
+                seed = stream_seed(config.world_seed(world), Stream.DRILL, done)
+                teachers.append(
+                    Teacher(
+                        pathway, head, city, config.task, config.world.agents, config.teacher, seed
+                    )
+                )
+        self._learner = Learner(network, config.learner, device, teachers)
         self._optimisers = {"learner": self._learner.optimiser}
         if config.survey:
-            nodes = start_nodes(self.city, config.task.goal_radius_m)
             seed = stream_seed(config.seed, Stream.SURVEY, done)
-            self._survey = Survey(self._network, teacher, self.city, nodes, config.survey, seed)
+            self._survey = Survey(network, teachers, cities, config.task, config.survey, seed)
             self._heads["survey"] = self._survey.head
             self._optimisers["survey"] = self._survey.optimiser
-        self._collector = Collector(config.learner.unroll_steps)
+        self._collectors = [Collector(config.learner.unroll_steps) for _ in range(config.worlds)]
         if run.checkpoint:
             try:
                 self._restore(run.checkpoint)
@@ -72,8 +70,8 @@ class Trainer:
 
     @property
     def needs_views(self) -> bool:
-        """After a survey the encoder stays as it is, and the actor's features serve instead."""
-        return self._survey is None
+        """Not where the encoder stays as it is: then the actor's features serve instead."""
+        return self._survey is None and bool(trainable(self._network.encoder))
 
     @property
     def finished(self) -> bool:
@@ -85,7 +83,7 @@ class Trainer:
         with self._run.locked():
             self._started_s = time.monotonic() - self.progress.seconds
             done = self.progress.of_run(self._config)
-            self._monitor = Monitor(self._run.folder / "tensorboard", self.progress, done)
+            self._monitor = Monitor(self._run.folder / LOG_FOLDER, self.progress, done)
             try:
                 yield
                 self._save()
@@ -100,27 +98,32 @@ class Trainer:
         with self._survey.pool() as pool:
             while (done := progress.of_survey(config)) < 1 and not interrupted():
                 losses = self._survey.update(done, pool)
-                progress.survey_views += config.survey.batch_views
+                progress.survey_views += config.survey.batch_views * config.worlds
                 self._record({f"survey/{name}": loss for name, loss in losses.items()})
                 progress.survey_seconds = progress.seconds
         self._monitor.write()
 
-    def add(self, step: Step) -> bool:
-        """Take the next step of the agents. True if that led to new weights."""
-        unroll = self._collector.add(step)
-        if unroll is None:
+    def add(self, steps: Sequence[Step]) -> bool:
+        """Take the next step of every world. True if that led to new weights."""
+        added = [each.add(step) for each, step in zip(self._collectors, steps, strict=True)]
+        unrolls = [unroll for unroll in added if unroll]
+        if not unrolls:
             return False
         progress = self.progress
-        lag = progress.updates - unroll.stack("decision", "version")[:-1].numpy()
-        losses = self._learner.update(unroll, progress.of_schedule(self._config))
+        versions = torch.stack([unroll.stack("decision", "version")[:-1] for unroll in unrolls])
+        lag = progress.updates - versions.numpy()
+        losses = self._learner.update(unrolls, progress.of_schedule(self._config))
         progress.updates += 1
         progress.steps += self._config.batch_steps
-        goal_reward = unroll.stack("deliveries", "goal_reward")[1:].mean().item()
-        self._record(
-            {f"loss/{name}": loss for name, loss in losses.items()}
-            | {"train/goal_reward": 1000 * goal_reward}
-            | {"train/policy_lag": float(lag.mean()), "train/policy_lag_max": float(lag.max())}
-        )
+        earned = [1000 * u.stack("deliveries", "goal_reward")[1:].mean().item() for u in unrolls]
+        measures = {f"loss/{name}": loss for name, loss in losses.items()} | {
+            "train/goal_reward": fmean(earned),
+            "train/policy_lag": float(lag.mean()),
+            "train/policy_lag_max": float(lag.max()),
+        }
+        if len(earned) > 1:
+            measures |= {f"city_{world}/goal_reward": each for world, each in enumerate(earned)}
+        self._record(measures)
         return True
 
     def weights(self) -> Weights:
@@ -134,15 +137,6 @@ class Trainer:
             act_until_step=unrolls * learner.unroll_steps,
         )
 
-    def _new_network(self) -> CityNav:
-        code = LandmarkCode(self.city, self._config.task.landmark_alpha_per_m)
-        network = CityNav(code.size, self._config.network)
-        if self._config.network.normalise:
-            network.pathway.fit_whitening(torch.as_tensor(code(np.arange(len(self.city.graph)))))
-        if self._config.teacher:
-            network.pathway.start_forgetful()
-        return network
-
     def _record(self, measures: dict[str, float]) -> None:
         self.progress.seconds = time.monotonic() - self._started_s
         self._monitor.record(measures, self.progress.of_run(self._config))
@@ -154,8 +148,7 @@ class Trainer:
             self._network,
             version=self.progress.updates,
             progress=asdict(self.progress),
-            cities=[self.city.fingerprint],
-            city_names=[self.city.path.name],
+            locales=[locale.model_dump(mode="json") for locale in self._locales],
         )
         checkpoint.put("heads.", self._heads.state_dict())
         for name, optimiser in self._optimisers.items():

@@ -56,19 +56,24 @@ def read_array(message: Any) -> tuple[int, np.ndarray]:
 
 
 def views_message(step: int, views: np.ndarray) -> Image:
-    """Views `[B, 84, 84, 3]` one below the other. The stamp is simulated: a second for a step."""
-    message = Image(
-        height=len(views) * VIEW_SIZE, width=VIEW_SIZE, encoding="rgb8", step=VIEW_SIZE * 3
+    """Views `[B, 84, 84, 3]` one below the other, or GridWorld's int16 `[B, S]`, a row each.
+
+    The stamp is simulated: a second for a step.
+    """
+    encoding, rows = (
+        ("16SC1", views) if views.ndim == 2 else ("rgb8", views.reshape(-1, VIEW_SIZE, 3))
     )
+    message = Image(height=len(rows), width=rows.shape[1], encoding=encoding, step=rows[0].nbytes)
     message.header.stamp.sec, message.header.frame_id = step, "camera"
-    message.data = _buffer("B", views)
+    message.data = _buffer("B", np.ascontiguousarray(views))
     return message
 
 
 def read_views(message: Image) -> tuple[int, np.ndarray]:
-    whole = message.height % VIEW_SIZE == 0 and len(message.data) == message.height * VIEW_SIZE * 3
-    if (message.encoding, message.width) != ("rgb8", VIEW_SIZE) or not whole:
-        raise CitynavError(
-            f"it is {message.encoding} {message.width}x{message.height}, not a stack of rgb8 84x84"
-        )
-    return message.header.stamp.sec, np.frombuffer(message.data, np.uint8).reshape(-1, *VIEW_SHAPE)
+    step, height, width = message.header.stamp.sec, message.height, message.width
+    if message.encoding == "16SC1" and len(message.data) == 2 * height * width:
+        return step, np.frombuffer(message.data, np.int16).reshape(height, width)
+    whole = height % VIEW_SIZE == 0 and len(message.data) == height * VIEW_SIZE * 3
+    if (message.encoding, width) != ("rgb8", VIEW_SIZE) or not whole:
+        raise CitynavError(f"it is {message.encoding} {width}x{height}, not a stack of rgb8 84x84")
+    return step, np.frombuffer(message.data, np.uint8).reshape(-1, *VIEW_SHAPE)

@@ -14,6 +14,7 @@ from citynav.signals import deferred_interrupts
 # By name, so that the world and the courier never load PyTorch.
 _NODES = {
     "streetlearn": "citynav.ros.nodes.streetlearn:StreetLearnNode",
+    "gridworld": "citynav.ros.nodes.gridworld:GridWorldNode",
     "courier": "citynav.ros.nodes.courier:CourierNode",
     "policy": "citynav.ros.nodes.policy:PolicyNode",
     "trainer": "citynav.ros.nodes.trainer:TrainerNode",

@@ -1,11 +1,38 @@
 """The nodes' parameters. Free of rclpy, so that a launcher can use them too."""
 
+import json
+from typing import Any
+
+import yaml
 from pydantic import Field
+from pydantic_core import to_jsonable_python
 
 from citynav.envs.courier import TaskSettings
 from citynav.envs.curriculum import Curriculum
+from citynav.envs.goals import GoalSettings
+from citynav.envs.grid.board import Board
 from citynav.envs.world import WorldSettings
+from citynav.errors import CitynavError
 from citynav.settings import Settings
+
+
+def to_parameter(value: Any) -> bool | int | float | str:
+    """ROS parameters do not nest, so lists and groups of settings travel as YAML text."""
+    return value if isinstance(value, int | float | str) else json.dumps(to_jsonable_python(value))
+
+
+def from_parameter(name: str, value: Any, default: Any) -> Any:
+    if not (isinstance(value, str) and isinstance(default, tuple | Settings)):
+        return value
+    try:
+        return yaml.safe_load(value)
+    except yaml.YAMLError as error:
+        raise CitynavError(f"{name} is not valid YAML") from error
+
+
+def world_prefixes(worlds: int) -> list[str]:
+    """What each world's topics start with, under the trainer's namespace."""
+    return [f"city_{world}/" for world in range(worlds)] if worlds > 1 else [""]
 
 
 class NodeParameters(Settings):
@@ -32,17 +59,22 @@ class _Computing(NodeParameters):
     """CPU threads for the network while agents move."""
 
 
-class StreetLearnParameters(_InCity, WorldSettings):
-    goal_radius_m: float = Field(default=TaskSettings().goal_radius_m, ge=1)
-    """The courier's goal radius: nobody starts in a piece of the city too small for it."""
+class StreetLearnParameters(_InCity, WorldSettings, GoalSettings):
+    """It knows of goals so that nobody starts in a piece of the city that is too small for them."""
 
 
 class CourierParameters(_InCity, TaskSettings, Curriculum):
     pass
 
 
+class GridWorldParameters(_Seeded, WorldSettings):
+    board: Board = Board()
+    """In YAML, with the keys of the setting `gridworld`."""
+
+
 class PolicyParameters(_Seeded, _Computing):
-    pass
+    pathway: int = -1
+    """Which city's goal pathway acts, counted from 0, or back from the last."""
 
 
 class TrainerParameters(_Computing):

@@ -20,7 +20,7 @@ def run_graph(nodes: list[NodeSpec], interrupted: Callable[[], bool]) -> None:
     processes: dict[str, subprocess.Popen] = {}
     try:
         for node in nodes:
-            processes[node.name] = start_node(node)
+            processes[node.label] = start_node(node)
         while not interrupted() and all(p.poll() is None for p in processes.values()):
             time.sleep(0.05)
         if interrupted():

@@ -8,7 +8,6 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Float32MultiArray, Float64MultiArray, Int32MultiArray, UInt8MultiArray
 
 from citynav.city.geodesy import bearing_deg_from_yaw, yaw_rad_from_bearing
-from citynav.city.graph import StreetGraph
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 from citynav.ros.messages import array_message, read_array, read_views, views_message
@@ -34,17 +33,18 @@ class Topic:
 
 OBSERVATION = Topic("observation", Image)
 POSE = Topic("pose", Float64MultiArray, ("agent", "east_m,north_m,yaw_rad,node,first,last"))
-GOAL = Topic("goal", Float32MultiArray, ("agent", "landmark"))
-REWARD = Topic("reward", Float32MultiArray, ("agent", "reward,goal_reward,first"))
+GOAL = Topic("goal", Float32MultiArray, ("agent", "code"))
+REWARD = Topic("reward", Float32MultiArray, ("agent", "reward,goal_reward,first,terminal"))
 DESTINATION = Topic("destination", Float64MultiArray, ("agent", "east_m,north_m,node"))
 ACTION = Topic("action", Int32MultiArray, ("agent",))
 DECISION = Topic("decision", UInt8MultiArray, ("safetensors",))
 WEIGHTS = Topic("weights", UInt8MultiArray, ("safetensors",))
 
 
-def pose_rows(graph: StreetGraph, poses: Poses) -> np.ndarray:
+def pose_rows(xy_m: np.ndarray, poses: Poses) -> np.ndarray:
+    """`xy_m` `[N, 2]` is where each node is."""
     yaw_rad = yaw_rad_from_bearing(poses.bearing_deg)
-    return np.column_stack([graph.xy_m[poses.node], yaw_rad, poses.node, poses.first, poses.last])
+    return np.column_stack([xy_m[poses.node], yaw_rad, poses.node, poses.first, poses.last])
 
 
 def read_poses(rows: np.ndarray) -> Poses:

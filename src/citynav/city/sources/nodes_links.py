@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 
 from citynav.city.graph import StreetGraph, undirected_edges
-from citynav.city.sources.tables import Column, read_table
+from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_table
 from citynav.errors import CitynavError
 
 _HEADING = Column(("heading", "headingdeg", "yaw", "panoyawangle", "bearing"), 720)
 _NODE_COLUMNS = (
     Column(("id", "panoid", "node", "nodeid")),
     _HEADING,
-    Column(("lat", "latitude", "coordslat"), 90),
-    Column(("lng", "lon", "long", "longitude", "coordslng"), 180),
+    LATITUDE,
+    LONGITUDE,
 )
 _LINK_COLUMNS = (
     Column(("from", "fromid", "source", "start", "startpanoid")),

@@ -23,6 +23,10 @@ class Column:
     limit: float | None = None  # a number's largest magnitude; None for text
 
 
+LATITUDE = Column(("lat", "latitude", "latdeg", "coordslat"), 90)
+LONGITUDE = Column(("lng", "lon", "long", "longitude", "lngdeg", "coordslng"), 180)
+
+
 def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, list]]:
     """Line number and values of each row. Columns come in the given order, or a header's."""
     order, width = list(range(len(columns))), len(columns)

@@ -9,8 +9,10 @@ from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
+from citynav.envs.courier import Deliveries
+from citynav.ros.parameters import from_parameter, to_parameter
 from citynav.ros.steps import StepJoin
-from citynav.ros.topics import Topic
+from citynav.ros.topics import DESTINATION, GOAL, REWARD, Topic
 from citynav.settings import SettingsT, validate
 
 
@@ -28,13 +30,29 @@ class StepNode(Node):
                 description=field.description, read_only=True, dynamic_typing=True
             )
             default = "" if field.is_required() else field.default
-            values[name] = self.declare_parameter(name, default, descriptor).value
+            value = self.declare_parameter(name, to_parameter(default), descriptor).value
+            values[name] = from_parameter(name, value, default)
         return validate(kind, values)
 
     def publisher_of(self, topic: Topic, depth: int) -> Callable[[int, np.ndarray], None]:
         """A function that publishes a step's values."""
         publisher = self.create_publisher(topic.kind, topic.name, _qos(depth))
         return lambda step, values: publisher.publish(topic.message(step, values))
+
+    def deliveries_publisher(
+        self, xy_m: np.ndarray, depth: int
+    ) -> Callable[[int, Deliveries, np.ndarray], None]:
+        """A function that publishes a step's deliveries and `first`, given the nodes' places."""
+        goal, reward, destination = (
+            self.publisher_of(t, depth) for t in (GOAL, REWARD, DESTINATION)
+        )
+
+        def publish(step: int, now: Deliveries, first: np.ndarray) -> None:
+            goal(step, now.goal_code)
+            reward(step, np.column_stack([now.reward, now.goal_reward, first, now.terminal]))
+            destination(step, np.column_stack([xy_m[now.goal_node], now.goal_node]))
+
+        return publish
 
     def listen(self, topic: Topic, depth: int, receive: Callable[[int, np.ndarray], None]) -> None:
         def on_message(message: Any) -> None:

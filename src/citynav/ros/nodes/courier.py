@@ -1,7 +1,5 @@
 """The task: turns poses into goals and rewards."""
 
-import numpy as np
-
 from citynav.city.store import open_city
 from citynav.envs.courier import CourierTask
 from citynav.envs.seeding import Stream, stream_seed
@@ -16,9 +14,7 @@ class CourierNode(StepNode):
         given = self._given = self.declare(CourierParameters)
         self._city = open_city(given.city)
         self._task: CourierTask | None = None
-        self._send_goal = self.publisher_of(topics.GOAL, given.queue_depth)
-        self._send_reward = self.publisher_of(topics.REWARD, given.queue_depth)
-        self._send_destination = self.publisher_of(topics.DESTINATION, given.queue_depth)
+        self._send_deliveries = self.deliveries_publisher(self._city.graph.xy_m, given.queue_depth)
         self._poses = self.join([topics.POSE], given.queue_depth, self._judge)
 
     def _judge(self) -> None:
@@ -29,7 +25,4 @@ class CourierNode(StepNode):
             self._task = CourierTask(
                 self._city, given, len(poses.node), seed, given, given.start_step
             )
-        goal_node, goal_code, reward, goal_reward = self._task.step(poses)
-        self._send_goal(step, goal_code)
-        self._send_reward(step, np.column_stack([reward, goal_reward, poses.first]))
-        self._send_destination(step, np.column_stack([self._city.graph.xy_m[goal_node], goal_node]))
+        self._send_deliveries(step, self._task.step(poses), poses.first)

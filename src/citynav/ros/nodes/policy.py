@@ -19,6 +19,7 @@ class PolicyNode(StepNode):
         torch.set_num_threads(given.threads)
         self._device = pick_device(given.device)
         self._seed = stream_seed(given.seed, Stream.POLICY, given.start_step)
+        self._pathway = given.pathway
         self._actor: Actor | None = None
         self._act_until_step = 0
         self._send_action = self.publisher_of(topics.ACTION, given.queue_depth)
@@ -30,7 +31,7 @@ class PolicyNode(StepNode):
     def _load(self, _version: int, data: np.ndarray) -> None:
         weights = Weights.from_bytes(data.tobytes())
         if self._actor is None:
-            self._actor = Actor(weights, self._device, self._seed, training=True)
+            self._actor = Actor(weights, self._device, self._seed, True, self._pathway)
         else:
             self._actor.load(weights)
         self._act_until_step = weights.facts["act_until_step"]
@@ -39,7 +40,7 @@ class PolicyNode(StepNode):
     def _act(self) -> None:
         while self._actor and self._inputs.ready and self._inputs.step < self._act_until_step:
             step, inputs = self._inputs.step, self._inputs.pop()
-            reward, _, first = inputs["reward"].T
+            reward, _, first, *_ = inputs["reward"].T
             decision = self._actor.act(inputs["observation"], inputs["goal"], reward, first > 0)
             self._send_action(step, decision.action.numpy())
             self._send_decision(step, np.frombuffer(decision.to_bytes(), np.uint8))

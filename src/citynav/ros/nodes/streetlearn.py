@@ -1,7 +1,7 @@
 """The world: turns each step's actions into the next step's views and poses."""
 
 from citynav.city.store import open_city
-from citynav.envs.courier import start_nodes
+from citynav.envs.goals import start_nodes
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.world import StreetWorld
 from citynav.ros import topics
@@ -17,7 +17,7 @@ class StreetLearnNode(StepNode):
         self._world = StreetWorld(
             self._city.graph,
             given,
-            start_nodes(self._city, given.goal_radius_m),
+            start_nodes(self._city, given),
             stream_seed(given.seed, Stream.WORLD, given.start_step),
         )
         self._send_pose = self.publisher_of(topics.POSE, given.queue_depth)
@@ -32,5 +32,5 @@ class StreetLearnNode(StepNode):
     def _publish(self) -> None:
         step, poses = self._actions.step, self._world.poses
         # The pose goes first, so that the courier works while the views are cut.
-        self._send_pose(step, topics.pose_rows(self._city.graph, poses))
+        self._send_pose(step, topics.pose_rows(self._city.graph.xy_m, poses))
         self._send_views(step, self._city.views(poses.node, poses.bearing_deg))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from citynav.learning.trainer import Trainer
 from citynav.learning.trajectories import Step
 from citynav.ros import topics
 from citynav.ros.nodes.base import StepNode
-from citynav.ros.parameters import TrainerParameters
+from citynav.ros.parameters import TrainerParameters, world_prefixes
 
 
 class TrainerNode(StepNode):
@@ -23,12 +24,15 @@ class TrainerNode(StepNode):
         super().__init__("trainer")
         given = self.declare(TrainerParameters)
         torch.set_num_threads(given.threads)
-        self._trainer = Trainer(open_run(given.run), pick_device(given.device))
+        run = open_run(given.run)
+        self._prefixes = world_prefixes(run.config.worlds)
+        self._trainer = Trainer(run, pick_device(given.device))
         self._patience_s = given.patience_s
         self._send_weights = self.publisher_of(topics.WEIGHTS, 1)
         inputs = [topics.POSE, topics.GOAL, topics.REWARD, topics.DESTINATION, topics.DECISION]
         if self._trainer.needs_views:
             inputs.append(topics.OBSERVATION)
+        inputs = [replace(t, name=prefix + t.name) for prefix in self._prefixes for t in inputs]
         self._inputs = self.join(inputs, given.queue_depth, self._learn)
 
     def run(self, spin_once: Callable[[], None], interrupted: Callable[[], bool]) -> None:
@@ -46,18 +50,21 @@ class TrainerNode(StepNode):
 
     def _learn(self) -> None:
         inputs = self._inputs.pop()
-        reward, goal_reward, _ = inputs["reward"].T
-        goal_node = inputs["destination"][:, 2].astype(np.int64)
-        step = Step(
-            inputs.get("observation"),
-            topics.read_poses(inputs["pose"]),
-            Deliveries(goal_node, inputs["goal"], reward, goal_reward),
-            Decision.from_bytes(inputs["decision"].tobytes()),
-        )
-        if self._trainer.add(step):
+        if self._trainer.add([_step(inputs, prefix) for prefix in self._prefixes]):
             self._publish()
         self._heard_s = time.monotonic()
 
     def _publish(self) -> None:
         data = np.frombuffer(self._trainer.weights().to_bytes(), np.uint8)
         self._send_weights(self._trainer.progress.updates, data)
+
+
+def _step(inputs: dict[str, np.ndarray], prefix: str) -> Step:
+    reward, goal_reward, _, terminal = inputs[prefix + "reward"].T
+    goal_node = inputs[prefix + "destination"][:, 2].astype(np.int64)
+    return Step(
+        inputs.get(prefix + "observation"),
+        topics.read_poses(inputs[prefix + "pose"]),
+        Deliveries(goal_node, inputs[prefix + "goal"], reward, goal_reward, terminal > 0),
+        Decision.from_bytes(inputs[prefix + "decision"].tobytes()),
+    )

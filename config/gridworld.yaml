@@ -1,0 +1,24 @@
+# Plain IMPALA on a 7x7 board, with a random start and goal and three moving obstacles.
+minutes: 3
+gridworld:
+  width: 7
+  height: 7
+  start_method: random
+  goal_method: random
+  obstacles:
+    - {x: 1, y: 1, dir: 2}
+    - {x: 5, y: 4, dir: 1}
+    - {x: 3, y: 3, dir: 4}
+world:
+  agents: 64
+  episode_steps: 50
+network:
+  dropout: 0.0
+  heading: false
+learner:
+  unroll_steps: 5
+  optimiser: adam
+  learning_rate: 0.001
+  # With a longer horizon or less entropy, the agent learns to stand still before it finds a goal.
+  discount: 0.9
+  entropy_cost: 0.03

@@ -1,0 +1,17 @@
+"""Train on GridWorld: train.launch.py, with its arguments, and the preset `gridworld`."""
+
+from pathlib import Path
+
+from launch import LaunchDescription
+from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription
+
+
+def generate_launch_description() -> LaunchDescription:
+    return LaunchDescription(
+        [
+            DeclareLaunchArgument(
+                "config", default_value="gridworld", description="A preset or a YAML file."
+            ),
+            IncludeLaunchDescription(str(Path(__file__).with_name("train.launch.py"))),
+        ]
+    )

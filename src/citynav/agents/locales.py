@@ -1,0 +1,37 @@
+"""Which city each goal pathway of a checkpoint learned, and under what rules."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from citynav.agents.weights import Weights
+from citynav.city.store import City
+from citynav.envs.courier import TaskSettings
+from citynav.errors import CitynavError
+from citynav.settings import Settings
+
+
+class Locale(Settings):
+    folder: str
+    fingerprint: str
+    task: TaskSettings
+
+    @classmethod
+    def of(cls, city: City, task: TaskSettings) -> "Locale":
+        return cls(folder=str(city.path), fingerprint=city.fingerprint, task=task)
+
+    @property
+    def name(self) -> str:
+        return Path(self.folder).name
+
+
+def locales_of(checkpoint: Weights) -> list[Locale]:
+    return [Locale(**locale) for locale in checkpoint.facts["locales"]]
+
+
+def pathway_for(city: City, locales: Sequence[Locale], run: object) -> int:
+    """The index of the city's pathway. `run` is named if there is none."""
+    for index, locale in enumerate(locales):
+        if locale.fingerprint == city.fingerprint:
+            return index
+    names = ", ".join(locale.name for locale in locales) or "GridWorld"
+    raise CitynavError(f"{city.path} is not the city that {run} learned ({names})")

@@ -1,0 +1,61 @@
+"""GridWorld in episodes, described in the terms of the city so that the same agent learns it."""
+
+import numpy as np
+
+from citynav.envs.courier import Deliveries
+from citynav.envs.grid.batch import GridBatch, Outcome
+from citynav.envs.grid.board import Board
+from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.world import Poses, WorldSettings, check_actions
+
+
+class GridSimulation:
+    """A node is a cell, counted row by row, and the goal code is the goal's offset.
+
+    An episode ends on the goal or when its time is up. The action after that is ignored.
+    """
+
+    poses: Poses
+    deliveries: Deliveries
+
+    def __init__(self, board: Board, world: WorldSettings, seed: int, start_step: int = 0) -> None:
+        self._world, self._start_step = world, start_step
+        self.batch = GridBatch(board, world.agents, np.random.default_rng(seed))
+        self.reset(seed)
+
+    def reset(self, seed: int) -> None:
+        agents = self._world.agents
+        self.batch.rng = np.random.default_rng(stream_seed(seed, Stream.WORLD, self._start_step))
+        self._steps = np.zeros(agents, np.int64)
+        self._settle(Outcome(np.zeros(agents), np.zeros(agents, bool)), np.ones(agents, bool))
+
+    def step(self, actions: np.ndarray) -> None:
+        check_actions(actions, self._world.agents)
+        self._settle(self.batch.step(actions, self.batch.board.rewards), self.poses.last)
+
+    def views(self) -> np.ndarray:
+        """The states without the goal's offset, int16 `[B, S]`."""
+        return self.batch.surroundings().astype(np.int16)
+
+    def _settle(self, outcome: Outcome, first: np.ndarray) -> None:
+        batch, board = self.batch, self.batch.board
+        batch.reset(first)
+        self._steps = np.where(first, 0, self._steps + 1)
+        arrived = outcome.arrived & ~first
+        last = arrived | (self._steps >= self._world.episode_steps)
+        self.poses = Poses(batch.agent_xy @ (1, board.width), np.zeros(len(first)), first, last)
+        self.deliveries = Deliveries(
+            goal_node=batch.goal_xy @ (1, board.width),
+            goal_code=((batch.goal_xy - batch.agent_xy) * board.goal_included_in_state).astype(
+                np.float32
+            ),
+            reward=np.where(first, 0, outcome.reward).astype(np.float32),
+            goal_reward=(arrived * board.rewards.goal).astype(np.float32),
+            terminal=arrived,
+        )
+
+
+def cell_xy_m(board: Board) -> np.ndarray:
+    """East and north of each cell, `[cells, 2]`, taking a cell for a metre."""
+    down, across = np.divmod(np.arange(board.width * board.height), board.width)
+    return np.stack([across, -down], axis=1).astype(float)

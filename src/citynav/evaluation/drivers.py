@@ -1,0 +1,84 @@
+"""Whoever chooses the actions in an evaluation: a trained agent, or a baseline."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from citynav.agents.actor import Actor
+from citynav.agents.baselines import Heuristic, Oracle
+from citynav.agents.grid_oracle import best_actions
+from citynav.agents.network import Outputs
+from citynav.agents.weights import Weights
+from citynav.city.store import City
+from citynav.envs.courier import TaskSettings
+from citynav.envs.grid.simulation import GridSimulation
+from citynav.envs.simulation import AnySimulation
+from citynav.envs.streets import ACTIONS
+
+Driver = Callable[[Any], np.ndarray]
+"""Chooses the actions `[B]` for a simulation's present step."""
+DriverFactory = Callable[[int, int], Driver]
+"""Makes a driver for a number of agents, with a seed."""
+
+
+def oracle(city: City, task: TaskSettings) -> DriverFactory:
+    def make(agents: int, _seed: int) -> Driver:
+        driver = Oracle(city.graph, task.goal_radius_m, agents)
+        return lambda now: driver.act(now.poses, now.deliveries.goal_node)
+
+    return make
+
+
+def heuristic(city: City) -> DriverFactory:
+    def make(_agents: int, seed: int) -> Driver:
+        driver = Heuristic(city.graph, seed)
+        return lambda now: driver.act(now.poses)
+
+    return make
+
+
+def grid_oracle(episode_steps: int) -> DriverFactory:
+    """Plays each board's first episode."""
+
+    def make(agents: int, _seed: int) -> Driver:
+        tables: list[np.ndarray] = []
+
+        def drive(now: GridSimulation) -> np.ndarray:
+            if not tables:
+                tables.extend(best_actions(now.batch.board, now.batch.goal_xy, episode_steps))
+            return tables.pop(0)[np.arange(agents), *now.batch.agent_xy.T]
+
+        return drive
+
+    return make
+
+
+def at_random(agents: int, seed: int) -> Driver:
+    rng = np.random.default_rng(seed)
+    return lambda _now: rng.integers(ACTIONS, size=agents)
+
+
+def trained(
+    weights: Weights,
+    device: torch.device,
+    blank_views: bool = False,
+    pathway: int = -1,
+    watch: Callable[[Outputs], object] = lambda _outputs: None,
+) -> DriverFactory:
+    """`watch` is shown the network's outputs at every step."""
+
+    def make(_agents: int, seed: int) -> Driver:
+        actor = Actor(weights, device, seed, training=False, pathway=pathway)
+
+        def drive(now: AnySimulation) -> np.ndarray:
+            views = np.zeros_like(now.views()) if blank_views else now.views()
+            goal, reward = now.deliveries.goal_code, now.deliveries.reward
+            decision = actor.act(views, goal, reward, now.poses.first)
+            watch(actor.outputs)
+            return decision.action.numpy()
+
+        return drive
+
+    return make

@@ -1,0 +1,76 @@
+"""Scoring an agent on GridWorld, one trip an episode."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from citynav.agents.grid_oracle import solvable
+from citynav.envs.grid.board import Board
+from citynav.envs.grid.simulation import GridSimulation
+from citynav.envs.world import WorldSettings
+from citynav.evaluation.drivers import Driver, DriverFactory, grid_oracle
+from citynav.evaluation.episodes import AGENTS_AT_ONCE, evaluation_batches
+from citynav.evaluation.metrics import Measures
+
+
+class _Trips(NamedTuple):
+    """Each field is `[episodes]`."""
+
+    reward: np.ndarray
+    arrived: np.ndarray
+    steps: np.ndarray
+    distance: np.ndarray  # moves from the start to the goal on an empty board
+    half_trip_steps: np.ndarray  # zero if it never came half way
+
+
+def measure_grid(
+    board: Board, episode_steps: int, make_driver: DriverFactory, episodes: int, seed: int
+) -> Measures:
+    """The city's measures, `return` and `steps`. The oracle's are None if it has no solution."""
+    trips = _play(board, episode_steps, make_driver, episodes, seed)
+    best = None
+    if solvable(board, min(episodes, AGENTS_AT_ONCE), episode_steps):
+        best = _play(board, episode_steps, grid_oracle(episode_steps), episodes, seed)
+    goal_reward = float(trips.arrived.mean() * board.rewards.goal)
+    oracle_goal_reward = float(best.arrived.mean() * board.rewards.goal) if best else None
+    half_trips = trips.half_trip_steps[trips.half_trip_steps > 0]
+    return {
+        "return": float(trips.reward.mean()),
+        "oracle_return": float(best.reward.mean()) if best else None,
+        "goal_reward": goal_reward,
+        "oracle_goal_reward": oracle_goal_reward,
+        "oracle_ratio": goal_reward / oracle_goal_reward if oracle_goal_reward else None,
+        "steps": float(trips.steps.mean()),
+        "fail_rate": float(1 - trips.arrived.mean()),
+        "half_trip_steps": float(half_trips.mean()) if len(half_trips) else None,
+        "spl": float((trips.arrived * trips.distance / trips.steps).mean()),
+    }
+
+
+def _play(
+    board: Board, episode_steps: int, make_driver: DriverFactory, episodes: int, seed: int
+) -> _Trips:
+    batches = []
+    for agents, world_seed, driver_seed in evaluation_batches(episodes, seed):
+        world = WorldSettings(agents=agents, episode_steps=episode_steps)
+        now = GridSimulation(board, world, world_seed)
+        batches.append(_first_trips(now, make_driver(agents, driver_seed)))
+    return _Trips(*np.hstack(batches))
+
+
+def _first_trips(now: GridSimulation, drive: Driver) -> np.ndarray:
+    def moves_left() -> np.ndarray:
+        return np.abs(now.batch.goal_xy - now.batch.agent_xy).sum(axis=1)
+
+    distance = moves_left()
+    reward, arrived, steps, half_trip_steps = np.zeros((4, len(distance)))
+    going = np.ones(len(distance), bool)
+    while going.any():
+        now.step(drive(now))
+        steps += going
+        reward += going * now.deliveries.reward
+        arrived += going & now.deliveries.terminal
+        half_way = going & (half_trip_steps == 0) & (moves_left() <= distance / 2)
+        half_trip_steps[half_way] = steps[half_way]
+        going &= ~now.poses.last
+    return np.stack([reward, arrived, steps, distance, half_trip_steps])

@@ -1,0 +1,78 @@
+"""What the goal LSTM knows: decoders of position, goal position and goal direction."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import ndimage
+from scipy.spatial.distance import cdist
+from torch import Tensor
+from torch.nn import functional
+
+from citynav.agents.network import decoder
+from citynav.city.geodesy import bearing_deg, wrap_deg
+from citynav.city.graph import StreetGraph
+from citynav.envs.streets import BIN_DEG, HEADING_BINS, heading_bin
+from citynav.evaluation.episodes import Episodes, play
+from citynav.evaluation.subjects import Courier
+from citynav.learning.optimisers import adam, descend
+
+_EPISODES, _TESTED_EPISODES = 64, 16
+_UPDATES, _BATCH, _LEARNING_RATE = 1000, 256, 0.003
+
+
+class Probed(NamedTuple):
+    errors: dict[str, float]
+    true_xy_m: np.ndarray  # [T, 2], along one episode that no decoder saw
+    decoded_xy_m: np.ndarray
+    goal_xy_m: np.ndarray
+    decoded_goal_xy_m: np.ndarray
+
+
+def probe(courier: Courier, seed: int) -> Probed:
+    """Fit to 48 episodes and test on 16 others."""
+    hidden: list[Tensor] = []
+    driver = courier.driver(watch=lambda outputs: hidden.append(outputs.goal_hidden[0].cpu()))
+    episodes = play(courier.city, courier.task, driver, _EPISODES, seed)
+    return decode(courier.city.graph, episodes, torch.stack(hidden).float(), seed)
+
+
+def decode(graph: StreetGraph, episodes: Episodes, hidden: Tensor, seed: int) -> Probed:
+    """From the goal LSTM's `hidden` `[T, B, 256]` at the first T steps of `episodes`.
+
+    Each mean error stands beside `..._chance`, that of the best answer that never changes.
+    """
+    node, facing_deg, goal_node, _ = (field[: len(hidden)] for field in episodes)
+    cells = np.arange(graph.cell.max() + 1)
+    cell_xy_m = np.stack([ndimage.mean(axis, graph.cell, cells) for axis in graph.xy_m.T], axis=1)
+    errors, shown = {}, []
+    for name, nodes in (("position", node), ("goal", goal_node)):
+        true_m = graph.xy_m[nodes[:, :_TESTED_EPISODES]]
+        decoded_m = cell_xy_m[_guess(hidden, graph.cell[nodes], len(cells), seed)]
+        errors[f"{name}_error_m"] = np.linalg.norm(decoded_m - true_m, axis=-1).mean()
+        errors[f"{name}_chance_m"] = cdist(cell_xy_m, true_m.reshape(-1, 2)).mean(axis=1).min()
+        shown += [true_m[:, 0], decoded_m[:, 0]]
+    turn_deg = (bearing_deg(graph.xy_m[goal_node] - graph.xy_m[node]) - facing_deg) % 360
+    bin_deg = (np.arange(HEADING_BINS) + 0.5) * BIN_DEG
+    guesses_deg = [bin_deg[_guess(hidden, heading_bin(turn_deg), HEADING_BINS, seed)], *bin_deg]
+    off_deg = [
+        abs(wrap_deg(guess - turn_deg[:, :_TESTED_EPISODES])).mean() for guess in guesses_deg
+    ]
+    errors |= {"direction_error_deg": off_deg[0], "direction_chance_deg": min(off_deg[1:])}
+    return Probed({name: float(error) for name, error in errors.items()}, *shown)
+
+
+def _guess(hidden: Tensor, label: np.ndarray, classes: int, seed: int) -> np.ndarray:
+    """The labels `[T, 16]` of the tested episodes, by a decoder fitted to the other episodes."""
+    inputs = hidden[:, _TESTED_EPISODES:].flatten(0, 1)
+    labels = torch.as_tensor(label[:, _TESTED_EPISODES:]).flatten()
+    mean, spread = inputs.mean(dim=0), inputs.std(dim=0) + 1e-3
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        model = decoder(classes)
+        optimiser = adam(model.parameters())
+        for update, rows in enumerate(torch.randint(len(labels), (_UPDATES, _BATCH))):
+            functional.cross_entropy(model((inputs[rows] - mean) / spread), labels[rows]).backward()
+            descend(optimiser, _LEARNING_RATE * (1 - update / _UPDATES))
+    with torch.no_grad():
+        return model((hidden[:, :_TESTED_EPISODES] - mean) / spread).argmax(dim=-1).numpy()

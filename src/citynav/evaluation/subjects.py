@@ -1,0 +1,52 @@
+"""A trained agent in one of the worlds that it knows, ready to be examined."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from citynav.agents.locales import pathway_for
+from citynav.agents.network import Outputs
+from citynav.agents.weights import Weights
+from citynav.city.store import City, open_city
+from citynav.envs.courier import TaskSettings
+from citynav.errors import CitynavError
+from citynav.evaluation.drivers import DriverFactory, trained
+from citynav.learning.run import Run
+
+
+@dataclass(frozen=True)
+class Courier:
+    weights: Weights
+    device: torch.device
+    pathway: int
+    city: City
+    task: TaskSettings  # as in training, but with goals anywhere
+
+    def driver(
+        self, blank_views: bool = False, watch: Callable[[Outputs], object] = lambda _: None
+    ) -> DriverFactory:
+        return trained(self.weights, self.device, blank_views, self.pathway, watch)
+
+    def with_goals(self, goals: str) -> "Courier":
+        if self.task.held_out == "none" and goals != "all":
+            raise CitynavError(f"{self.city.path} was learned without task.held_out")
+        return replace(self, task=self.task.model_copy(update={"goals": goals}))
+
+
+def couriers(run: Run, device: torch.device, folders: tuple[Path, ...] = ()) -> list[Courier]:
+    """The run's agent in the cities of `folders`, or else in each city that the run trained in."""
+    found, locales = [], run.locales
+    for city in map(open_city, folders or run.config.cities):
+        pathway = pathway_for(city, locales, run.folder)
+        courier = Courier(run.weights, device, pathway, city, locales[pathway].task)
+        found.append(courier.with_goals("all"))
+    return found
+
+
+def whereabouts(run: Run, moved: tuple[Path, ...]) -> tuple[Path, ...]:
+    """The folders of the cities that the run trained in, looking first among `moved`."""
+    by_fingerprint = {open_city(folder).fingerprint: folder for folder in moved}
+    pairs = zip(run.locales[-run.config.worlds :], run.config.cities, strict=True)
+    return tuple(by_fingerprint.get(known.fingerprint, Path(folder)) for known, folder in pairs)

@@ -1,0 +1,51 @@
+"""The network that a run starts from: a new one, or another run's with new pathways."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from citynav.agents.locales import Locale, locales_of
+from citynav.agents.network import CityNav
+from citynav.city.store import City
+from citynav.envs.goal_codes import goal_code
+from citynav.envs.goals import goal_nodes
+from citynav.envs.streets import HEADING_BINS
+from citynav.learning.run import Run, open_run
+
+_GRID_GOAL_SIZE = 2
+
+
+class Start(NamedTuple):
+    network: CityNav
+    locales: list[Locale]
+    teacher_head: nn.Module
+
+
+def starting_point(run: Run, cities: Sequence[City]) -> Start:
+    """What is inherited is frozen. A resumed run holds it already, and needs its source no more."""
+    config = run.config
+    source, old_locales, old_sizes = None, [], []
+    if config.transfer_from:
+        source = run.checkpoint or open_run(config.transfer_from).weights
+        old = slice(-len(cities) if run.checkpoint else None)
+        old_locales, old_sizes = locales_of(source)[old], source.facts["goal_sizes"][old]
+    codes = [goal_code(city, config.task) for city in cities]
+    sizes = [code.size for code in codes] or [_GRID_GOAL_SIZE]
+    network = CityNav(old_sizes + sizes, config.network, config.gridworld)
+    head = nn.Linear(network.message_size, HEADING_BINS)
+    for index, (city, code) in enumerate(zip(cities, codes, strict=True), len(old_sizes)):
+        if config.network.normalise:
+            goals = np.flatnonzero(goal_nodes(city.graph, config.task))
+            network.pathway(index).fit_whitening(torch.as_tensor(code.of(goals)))
+        if config.teacher:
+            network.pathway(index).start_forgetful()
+    if source:
+        network.load_state_dict(source.build_network().state_dict(), strict=False)
+        network.requires_grad_(False).pathways[len(old_sizes) :].requires_grad_(True)
+        if taught := source.under("heads.teacher."):
+            head.load_state_dict(taught)
+        head.requires_grad_(False)
+    return Start(network, old_locales + [Locale.of(city, config.task) for city in cities], head)
