@@ -8,6 +8,9 @@ import click
 
 from citynav.cli.city import city
 from citynav.cli.evaluate import evaluate
+from citynav.cli.experiments import experiments
+from citynav.cli.play import play
+from citynav.cli.report import report
 from citynav.cli.train import train
 from citynav.errors import CitynavError
 from citynav.machine import keep_large_blocks
@@ -15,7 +18,7 @@ from citynav.signals import on_stop_signals
 
 
 @click.group(
-    commands=[city, train, evaluate],
+    commands=[city, train, evaluate, report, play, experiments],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="citynav")

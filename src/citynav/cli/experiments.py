@@ -1,0 +1,105 @@
+"""`citynav experiments`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from citynav.cli.options import PATH, device_option, episodes_option
+from citynav.errors import CitynavError
+from citynav.files import reading, replace_file, require_unused
+
+_TABLES = ["architectures", "goal-codes", "held-out", "transfer"]
+
+
+@click.command()
+@click.argument("out", type=PATH)
+@click.option(
+    "--source", type=PATH, help="Manhattan's nodes.txt and links.txt, to cut four regions from."
+)
+@click.option("--nodes", type=click.IntRange(100), default=800, help="In each region of --source.")
+@click.option(
+    "--city",
+    "cities",
+    multiple=True,
+    type=PATH,
+    help="Your own, in place of --source; the first is the target.",
+)
+@click.option("--table", "tables", multiple=True, type=click.Choice(_TABLES), help="Only these.")
+@click.option("--config", default="default", metavar="PRESET_OR_YAML", help="Of every run.")
+@click.option("--steps", type=click.IntRange(1), default=200_000, help="For each city of a run.")
+@click.option(
+    "--seeds", type=click.IntRange(1, 100), default=1, help="Repeat with seeds 0, 1 and so on."
+)
+@click.option("--jobs", type=click.IntRange(1, 256), help="Runs at once; by default one a core.")
+@episodes_option
+@device_option
+def experiments(
+    out: Path,
+    source: Path | None,
+    nodes: int,
+    cities: tuple[Path, ...],
+    tables: tuple[str, ...],
+    config: str,
+    steps: int,
+    seeds: int,
+    jobs: int | None,
+    episodes: int,
+    device: str,
+) -> None:
+    """Repeat the paper's experiments in the folder OUT, and write their tables to results.md.
+
+    Give the same command again to go on after an interruption, or to add tables or seeds.
+    """
+    from citynav.city.sources.nodes_links import read_graph
+    from citynav.city.store import open_city
+    from citynav.cli.jobs import Commands
+    from citynav.cli.trials import Plan, cut_regions, run_trials
+    from citynav.evaluation.experiments import markdown, trials_for
+    from citynav.learning.config import config_layer
+    from citynav.machine import cores
+
+    chosen = [name for name in _TABLES if name in (tables or _TABLES)]
+    if bool(source) == bool(cities):
+        raise CitynavError("give either --source or --city")
+    if len(cities) == 1 and "transfer" in chosen:
+        raise CitynavError(
+            "the transfer table needs a second --city; or choose others with --table"
+        )
+    if source:
+        read_graph(source)
+    asked: dict[str, object] = {
+        "cities": [open_city(city).fingerprint for city in cities] or nodes,
+        "config": config_layer(config),
+        "steps": steps,
+        "episodes": episodes,
+    }
+    record = out / "experiments.json"
+    if record.exists():
+        _check_same(record, asked)
+    else:
+        require_unused(out)
+        out.mkdir(parents=True, exist_ok=True)
+        replace_file(record, json.dumps(asked, indent=2).encode())
+    with Commands(jobs or cores()) as commands:
+        folders = cut_regions(commands, source, nodes, out) if source else list(cities)
+        plan = Plan(out, folders, config, steps, episodes, device)
+        results = run_trials(commands, plan, trials_for(chosen), seeds)
+    method = (
+        f"Config `{config}`, {steps:,} steps for each city, seeds {list(range(seeds))},"
+        f" {episodes} episodes in the first of {len(folders)} cities."
+    )
+    text = f"# The paper's experiments\n\n{method}\n\n{markdown(chosen, results)}"
+    replace_file(out / "results.md", text.encode())
+    replace_file(out / "results.json", json.dumps(results, indent=2).encode())
+    click.echo(text)
+
+
+def _check_same(record: Path, asked: dict[str, object]) -> None:
+    with reading(record):
+        before = json.loads(record.read_bytes())
+        changed = [key for key, value in asked.items() if before[key] != value]
+    if changed:
+        raise CitynavError(
+            f"{record.parent} was begun with other {changed[0]}: choose another folder"
+        )

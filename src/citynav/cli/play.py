@@ -1,0 +1,108 @@
+"""`citynav play`."""
+
+import os
+import shutil
+import sys
+import termios
+import tty
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import numpy as np
+
+from citynav.cli.options import PATH, SEED
+from citynav.errors import CitynavError
+
+if TYPE_CHECKING:
+    from citynav.envs.simulation import AnySimulation, Simulation
+
+_ARROWS = {"\x1b[A": "w", "\x1b[B": "s", "\x1b[D": "a", "\x1b[C": "d"}
+_CITY_KEYS, _CITY_HELP = "waAdD", "w forward, a/d turn, A/D turn far, q quit"
+_GRID_KEYS, _GRID_HELP = " wsad", "w/a/s/d or arrows move, space waits, q quit"
+
+
+@click.command()
+@click.option("--city", type=PATH, help="Drive in this city, and not on GridWorld.")
+@click.option("--config", metavar="PRESET_OR_YAML", help="For its board or its task's settings.")
+@click.option("--seed", type=SEED, default=0, help="Decides the starts and the goals.")
+def play(city: Path | None, config: str | None, seed: int) -> None:
+    """Drive GridWorld, or a city, from the keyboard in this terminal."""
+    from citynav.city.store import open_city
+    from citynav.envs.grid.drawing import draw_board
+    from citynav.envs.grid.simulation import GridSimulation
+    from citynav.envs.simulation import Simulation
+    from citynav.envs.world import WorldSettings
+    from citynav.learning.config import RunConfig, config_layer, merge
+    from citynav.settings import validate
+
+    layer = config_layer(config or ("default" if city else "gridworld"))
+    settings = validate(RunConfig, merge(layer, {"cities": [str(city)] if city else []}))
+    if not sys.stdin.isatty():
+        raise CitynavError("play needs a terminal to read keys from")
+    if settings.gridworld:
+        world = WorldSettings(episode_steps=settings.world.episode_steps)
+        grid = GridSimulation(settings.gridworld, world, seed)
+        _loop(grid, lambda: draw_board(grid.batch), _GRID_KEYS, _GRID_HELP)
+    else:
+        streets = Simulation(open_city(settings.cities[0]), WorldSettings(), settings.task, seed)
+        _loop(streets, lambda: _draw_street(streets), _CITY_KEYS, _CITY_HELP)
+
+
+@contextmanager
+def _keys_at_once() -> Iterator[None]:
+    """For the whole game: `click.getchar` drops the keys pressed while a picture is drawn."""
+    before = termios.tcgetattr(sys.stdin)
+    tty.setcbreak(sys.stdin)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
+
+
+@_keys_at_once()
+def _loop(now: "AnySimulation", draw: Callable[[], str], keys: str, help_text: str) -> None:
+    """`keys` has one for each action, in the actions' order."""
+    steps, total = 0, 0.0
+    while True:
+        news = "  arrived!" if now.deliveries.goal_reward[0] else ""
+        news += "  episode over: move to start again" if now.poses.last[0] else ""
+        screen = f"{draw()}\nstep {steps}  reward {total:.1f}{news}\n{help_text}"
+        click.clear()
+        click.echo(screen)
+        pressed = os.read(sys.stdin.fileno(), 1024).decode(errors="ignore") or "q"
+        for arrow, letter in _ARROWS.items():
+            pressed = pressed.replace(arrow, letter)
+        for key in pressed:
+            if key == "q":
+                return
+            if key in keys:
+                now.step(np.array([keys.index(key)]))
+                steps, total = steps + 1, total + now.deliveries.reward[0]
+                if now.poses.first[0]:
+                    steps, total = 0, 0.0
+
+
+def _draw_street(now: "Simulation") -> str:
+    """The view in half blocks, two pixels to a character, and a hint that no agent gets."""
+    import cv2
+
+    from citynav.city.geodesy import bearing_deg, wrap_deg
+
+    columns, lines = shutil.get_terminal_size()
+    rows = max(1, min(42, columns // 2, lines - 4))
+    pixels = cv2.resize(now.views()[0], (2 * rows, 2 * rows), interpolation=cv2.INTER_AREA).tolist()
+    picture = [
+        "".join(
+            click.style("▀", fg=tuple(a), bg=tuple(b)) for a, b in zip(upper, lower, strict=True)
+        )
+        for upper, lower in zip(pixels[::2], pixels[1::2], strict=True)
+    ]
+    xy_m = now.city.graph.xy_m
+    offset_m = xy_m[now.deliveries.goal_node[0]] - xy_m[now.poses.node[0]]
+    turn_deg = wrap_deg(bearing_deg(offset_m) - now.poses.bearing_deg[0])
+    side = "right" if turn_deg > 0 else "left"
+    hint = f"goal {np.hypot(*offset_m):.0f} m away, {abs(turn_deg):.0f} degrees to the {side}"
+    return "\n".join([*picture, hint])

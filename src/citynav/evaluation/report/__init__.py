@@ -1,0 +1,1 @@
+"""`citynav report`: one page that shows what runs have learned."""

@@ -1,0 +1,188 @@
+"""Examining a run in each of its worlds, for the report."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+import torch
+
+from citynav.agents.grid_oracle import solvable
+from citynav.envs.goal_codes import landmarks_xy_m
+from citynav.envs.goals import SQUARE_DEG, held_out_nodes, squares, start_nodes
+from citynav.envs.grid.board import Board
+from citynav.envs.grid.simulation import GridSimulation, cell_xy_m
+from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.simulation import Simulation
+from citynav.envs.world import WorldSettings
+from citynav.evaluation import drivers
+from citynav.evaluation.animation import animate, animate_grid
+from citynav.evaluation.curves import Curve, learning_curve
+from citynav.evaluation.episodes import AGENTS_AT_ONCE, EPISODE_STEPS, play
+from citynav.evaluation.grid import measure_grid
+from citynav.evaluation.metrics import Measures, measure, score
+from citynav.evaluation.probes import probe
+from citynav.evaluation.report import figures
+from citynav.evaluation.subjects import Courier
+from citynav.evaluation.trips import Trip, first_trips
+from citynav.learning.run import Run
+
+_TRIPS, _ROUTES, _ANIMATED_STEPS = 100, 5, 150
+
+
+class Picture(NamedTuple):
+    title: str
+    caption: str
+    data: bytes
+    kind: str = "png"
+
+
+@dataclass
+class Findings:
+    run: Run
+    world: str
+    world_key: str  # the same for the same world, wherever it is kept
+    curve: Curve
+    baselines: dict[str, float]  # goal reward for 1000 steps
+    scores: dict[str, Measures]  # the agent's first
+    pictures: list[Picture] = field(default_factory=list)
+    probes: dict[str, float] = field(default_factory=dict)
+    rendered: bool = False
+
+
+def examine_city(run: Run, courier: Courier, episodes: int, seed: int) -> Findings:
+    city, task, graph = courier.city, courier.task, courier.city.graph
+    played, best, wandered = (
+        play(city, task, driver, episodes, seed)
+        for driver in (courier.driver(), drivers.oracle(city, task), drivers.heuristic(city))
+    )
+    named = {"agent": played, "oracle": best, "heuristic": wandered}
+    scores = {name: measure(graph, task.goal_radius_m, each, best) for name, each in named.items()}
+    found = Findings(
+        run,
+        city.path.name,
+        city.fingerprint,
+        learning_curve(run, courier.pathway - len(run.locales) + run.config.worlds),
+        {name: scores[name]["goal_reward"] or 0.0 for name in ("oracle", "heuristic")},
+        scores,
+        rendered=city.imagery == "rendered",
+    )
+    streets = figures.Streets(graph.xy_m, graph.edges, "m", task.goal_radius_m)
+    ends = pairwise([0, *np.flatnonzero(played.goal_reward[:, 0]), EPISODE_STEPS])
+    routes = [(played.node[a : b + 1, 0], played.goal_node[a, 0]) for a, b in ends][:_ROUTES]
+    gif = animate(city, task.goal_radius_m, played, _ANIMATED_STEPS)
+    found.pictures += _common_pictures(found, streets, routes, _to_the_middle(courier, seed), gif)
+    if task.held_out != "none":
+        for goals in ("training", "held_out"):
+            tested = courier.with_goals(goals)
+            name = f"agent, {goals.replace('_', '-')} goals"
+            scores[name] = score(city, tested.task, tested.driver(), episodes, seed)[0]
+        found.pictures.append(_held_out_picture(courier, streets))
+    probed = probe(courier, seed)
+    found.probes = probed.errors
+    caption = "Where decoders of the goal LSTM put the agent and its goals, in an unseen episode."
+    found.pictures.append(Picture("Probes", caption, figures.decoded(streets, probed)))
+    return found
+
+
+def examine_grid(
+    run: Run, board: Board, device: torch.device, episodes: int, seed: int
+) -> Findings:
+    steps = run.config.world.episode_steps
+    named = {"agent": drivers.trained(run.weights, device)}
+    if solvable(board, AGENTS_AT_ONCE, steps):
+        named["oracle"] = drivers.grid_oracle(steps)
+    named["random"] = drivers.at_random
+    scores = {name: measure_grid(board, steps, d, episodes, seed) for name, d in named.items()}
+    # In training, the look at an episode's last observation counts as a step.
+    baselines = {
+        name: 1000 * (each["goal_reward"] or 0) / ((each["steps"] or 0) + 1)
+        for name, each in list(scores.items())[1:]
+    }
+    found = Findings(
+        run, "GridWorld", board.model_dump_json(), learning_curve(run, 0), baselines, scores
+    )
+    lines = nx.convert_node_labels_to_integers(nx.grid_2d_graph(board.height, board.width)).edges
+    streets = figures.Streets(cell_xy_m(board), np.array(lines, int).reshape(-1, 2), "cells", 0.4)
+    world_seed = stream_seed(seed, Stream.EVALUATION)
+
+    def trips(on: Board, agents: int) -> list[Trip]:
+        now = GridSimulation(on, WorldSettings(agents=agents, episode_steps=steps), world_seed)
+        return first_trips(
+            now, lambda watch: drivers.trained(run.weights, device, watch=watch), seed
+        )
+
+    shown = trips(board, _ROUTES)
+    down, across = divmod(int(shown[0].goal_node), board.width)
+    to_one = board.model_copy(update={"goal": (across, down), "goal_method": "right_bottom"})
+    routes = [(trip.node, trip.goal_node) for trip in shown]
+    gif = animate_grid(board, steps, named["agent"], world_seed)
+    found.pictures += _common_pictures(found, streets, routes, trips(to_one, _TRIPS), gif)
+    return found
+
+
+def _to_the_middle(courier: Courier, seed: int) -> list[Trip]:
+    city, task, graph = courier.city, courier.task, courier.city.graph
+    nodes = start_nodes(city, task)
+    nodes = nodes[graph.piece[nodes] == np.bincount(graph.piece[nodes]).argmax()]
+    goal = int(nodes[graph.distances_m(graph.xy_m[nodes].mean(axis=0))[nodes].argmin()])
+    world = WorldSettings(agents=_TRIPS, episode_steps=EPISODE_STEPS)
+    now = Simulation(city, world, task, stream_seed(seed, Stream.EVALUATION), only_goal=goal)
+    trips = first_trips(now, lambda watch: courier.driver(watch=watch), seed)
+    real = (graph.piece == graph.piece[goal]) & (
+        graph.distances_m(graph.xy_m[goal]) > task.goal_radius_m
+    )
+    return [trip for trip in trips if real[trip.node[0]]]
+
+
+def _common_pictures(
+    found: Findings,
+    streets: figures.Streets,
+    routes: list[tuple[np.ndarray, int]],
+    trips: list[Trip],
+    gif: bytes,
+) -> list[Picture]:
+    curve_caption = (
+        "The agent in training, against the baselines in evaluation. Short episodes, a curriculum"
+        " or held-out goals set the two apart."
+    )
+    pictures = [
+        Picture(
+            "Learning curve",
+            curve_caption if len(found.curve.steps) else "The run's logs hold no curve.",
+            figures.learning({"agent": [found.curve]}, found.baselines),
+        ),
+        Picture(
+            "Routes",
+            "The first trips, each from its dot to its numbered goal.",
+            figures.routes(streets, routes),
+        ),
+    ]
+    if trips:
+        pictures += [
+            Picture(
+                "Value function",
+                f"Over {len(trips)} trips to one goal.",
+                figures.value_map(streets, trips),
+            ),
+            Picture(
+                "Steps against distance",
+                "Of the same trips.",
+                figures.steps_against_distance(streets, trips),
+            ),
+        ]
+    return [*pictures, Picture("Animation", "The agent at work.", gif, "gif")]
+
+
+def _held_out_picture(courier: Courier, streets: figures.Streets) -> Picture:
+    graph, task = courier.city.graph, courier.task
+    nodes = held_out_nodes(graph, task.held_out)
+    south_west = np.unique(squares(graph, task.held_out)[nodes], axis=0)
+    corners_deg = np.stack([south_west, south_west + 1], axis=1) * SQUARE_DEG[task.held_out]
+    corners_m = graph.frame.to_xy_m(corners_deg[..., 0], corners_deg[..., 1])
+    marks = (
+        landmarks_xy_m(courier.city, task) if task.goal_code == "landmarks" else np.zeros((0, 2))
+    )
+    caption = f"The {task.held_out} grid holds out {nodes.mean():.0%} of the nodes."
+    return Picture("Held-out squares", caption, figures.held_out(streets, corners_m, nodes, marks))

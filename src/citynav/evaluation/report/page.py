@@ -1,0 +1,75 @@
+"""Findings as one HTML page that needs no other file."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jinja2
+import yaml
+
+from citynav.evaluation.metrics import Measures, summarise
+from citynav.evaluation.report import figures
+from citynav.evaluation.report.findings import Findings, Picture
+
+_NOT_THE_METHOD = {"seed", "device", "cities"}
+
+
+class _Comparison(NamedTuple):
+    world: str
+    groups: dict[str, list[Measures]]
+    curves: Picture
+
+
+def render_page(findings: Sequence[Findings], episodes: int, seed: int) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    templates.filters |= {
+        "base64": lambda data: base64.b64encode(data).decode(),
+        "summarise": summarise,
+        "yaml": lambda settings: yaml.safe_dump(
+            settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True
+        ),
+    }
+    runs = list(dict.fromkeys(str(found.run.folder) for found in findings))
+    return templates.get_template("page.html").render(
+        runs=runs,
+        findings=findings,
+        comparisons=_comparisons(findings) if len(runs) > 1 else [],
+        episodes=episodes,
+        seed=seed,
+    )
+
+
+def _comparisons(findings: Sequence[Findings]) -> list[_Comparison]:
+    """One for each world. Runs that differ only in their seed make a group."""
+    worlds: dict[str, dict[str, list[Findings]]] = defaultdict(lambda: defaultdict(list))
+    for found in findings:
+        config = found.run.config
+        method = config.model_copy(update={"transfer_from": config.transfer_from and "a run"})
+        key = f"{len(found.run.locales)} {method.model_dump_json(exclude=_NOT_THE_METHOD)}"
+        worlds[found.world_key][key].append(found)
+    comparisons = []
+    for methods in worlds.values():
+        groups = {", ".join(str(f.run.folder) for f in group): group for group in methods.values()}
+        scores = {name: [f.scores["agent"] for f in group] for name, group in groups.items()}
+        everyone = [found for group in groups.values() for found in group]
+        if len(groups) > 1:
+            scores["all of these"] = [found.scores["agent"] for found in everyone]
+        curves = {_brief(group): [f.curve for f in group] for group in groups.values()}
+        plot = figures.learning(curves, everyone[0].baselines)
+        caption = "The mean of each group, in a band of one standard deviation."
+        comparisons.append(
+            _Comparison(everyone[0].world, scores, Picture("Learning curves", caption, plot))
+        )
+    return comparisons
+
+
+def _brief(group: Sequence[Findings]) -> str:
+    name = str(group[0].run.folder)
+    name = name if len(name) <= 40 else "…" + name[-39:]
+    return f"{name} and {len(group) - 1} more" if len(group) > 1 else name

@@ -1,0 +1,47 @@
+import json
+
+from citynav.evaluation.experiments import TABLES, TRIALS, markdown, trials_for
+from citynav.learning.config import RunConfig, assignments_layer, config_layer, merge
+
+
+def test_every_trial_is_a_different_valid_run():
+    configs = {
+        RunConfig(
+            **merge(config_layer("default"), assignments_layer(trial.settings)),
+            cities=["a"] * trial.in_target + ["b", "c"] * trial.in_others,
+            transfer_from=trial.source,
+        )
+        for trial in TRIALS.values()
+    }
+    assert len(configs) == len(TRIALS) and trials_for(list(TABLES)) == list(TRIALS)
+
+
+def test_transfer_is_set_against_the_single_city_of_its_own_seed():
+    def seeds(*rewards):
+        return [
+            {"goal_reward": r, "oracle_ratio": r / 100, "fail_rate": 0, "spl": None}
+            for r in rewards
+        ]
+
+    results = dict.fromkeys(TABLES["transfer"].rows, seeds(40, 45)) | {"citynav": seeds(80, 50)}
+    assert "| Transfer | 0.43 ± 0.04 | 0.70 ± 0.28 | 0.00 ± 0.00 | - |" in markdown(
+        ["transfer"], results
+    )
+
+
+def test_the_command_writes_its_table_and_repeats_no_work(command, town, village, tmp_path):
+    (tmp_path / "small.yaml").write_text("{preset: unguided, world: {agents: 4}}")
+    line = f"experiments out --city {town.path} --city {village.path} --config small.yaml"
+    line += " --table transfer --episodes 1 --steps "
+    status, output, errors = command(line + "40")
+    assert status == 0, errors
+    assert output.strip() == (tmp_path / "out" / "results.md").read_text().strip()
+    results = json.loads((tmp_path / "out" / "results.json").read_text())
+    assert set(results) == set(TABLES["transfer"].rows)
+    alone = command("eval out/runs/joint-seed0 --episodes 1 --json")[1]
+    assert json.loads(alone)["cities"][str(town.path)] | {"episodes": 1} == results["joint"][0]
+
+    saved = sorted(tmp_path.glob("out/runs/*/checkpoints/*"))
+    assert command(line + "40")[1] == output
+    assert sorted(tmp_path.glob("out/runs/*/checkpoints/*")) == saved
+    assert "begun with other steps" in command(line + "80")[2]

@@ -1,0 +1,47 @@
+import os
+import pty
+import select
+import subprocess
+import sys
+
+import pytest
+
+
+def play(arguments, script):
+    """In a real terminal: wait for each text, then press its keys. Gives the last screen."""
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "citynav.cli", "play", *map(str, arguments)]
+    process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+    try:
+        for text, keys in script:
+            screen = b""
+            while not (text.encode() in screen and screen.endswith(b"quit\r\n")):
+                assert select.select([ours], [], [], 60)[0], screen
+                screen += os.read(ours, 1 << 16)
+            os.write(ours, keys.encode())
+        assert process.wait(30) == 0
+    finally:
+        process.kill()
+        os.close(ours)
+        os.close(theirs)
+    return screen.decode()
+
+
+@pytest.fixture
+def board(tmp_path):
+    path = tmp_path / "board.yaml"
+    path.write_text(
+        "preset: gridworld\ngridworld: {width: 2, height: 2, obstacles: [],"
+        " start_method: left_top, goal_method: right_bottom}"
+    )
+    return path
+
+
+def test_keys_and_arrows_cross_a_board(board):
+    screen = play(["--config", board], [("step 0", "d"), ("step 1", "\x1b[B"), ("step 2", "q")])
+    assert "|# A |" in screen and "reward 0.8  arrived!" in screen
+
+
+def test_a_city_is_drawn_in_the_terminal(town):
+    screen = play(["--city", town.path], [("step 0", "D"), ("step 1", "q")])
+    assert screen.count("▀") > 100 and " m away" in screen

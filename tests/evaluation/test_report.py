@@ -1,0 +1,68 @@
+import base64
+import io
+import json
+import shutil
+import statistics
+from html.parser import HTMLParser
+
+import numpy as np
+from PIL import Image
+
+from citynav.evaluation.curves import Curve, mean_and_spread
+from citynav.learning.in_process import train_in_process
+from citynav.learning.preparation import prepare_run
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.pictures, self.text = set(), [], {}, ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attrs):
+        attrs = dict(attrs)
+        self.tags.add(tag)
+        self.links += [attrs[key] for key in ("src", "href") if key in attrs]
+        if tag == "img":
+            data = base64.b64decode(attrs["src"].split(",")[1])
+            self.pictures[attrs["alt"]] = Image.open(io.BytesIO(data))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_report_stands_alone_and_names_stay_text(citynav, town, tmp_path, small):
+    city = shutil.copytree(town.path, tmp_path / "<script>a&amp;b")
+    run = tmp_path / "<marquee>$x^$"
+    settings = [*small, "task.held_out=fine", "task.goal_radius_m=20"]
+    train_in_process(prepare_run(run, None, settings, cities=[str(city)], steps=80))
+    assert citynav("report", run, "--episodes", 2).stdout == f"{run / 'report.html'}\n"
+    page = Page(run / "report.html")
+    assert not page.tags & {"script", "marquee"}
+    assert f"{run} in {city.name}" in page.text and "held-out goals" in page.text
+    assert all(link.startswith("data:") for link in page.links)
+    assert set(page.pictures) == {
+        *["Learning curve", "Routes", "Value function", "Steps against distance"],
+        *["Animation", "Held-out squares", "Probes"],
+    }
+    assert page.pictures["Animation"].n_frames > 50
+
+
+def test_seeds_are_compared_by_mean_and_spread(citynav, tmp_path):
+    runs = [tmp_path / f"$x^{seed}_$" for seed in range(3)]
+    for seed, run in enumerate(runs):
+        other = ["learner.discount=0.5"] if seed == 2 else []
+        train_in_process(prepare_run(run, "gridworld", other, steps=1280, seed=seed))
+    citynav("report", *runs, "--out", tmp_path / "all.html")
+    rates = [json.loads(citynav("eval", run, "--json").stdout)["fail_rate"] for run in runs[:2]]
+    page = Page(tmp_path / "all.html")
+    assert f"{statistics.mean(rates):.2f} ± {statistics.stdev(rates):.2f}" in page.text
+    assert f"{runs[0]}, {runs[1]}2" in page.text and "Learning curves" in page.pictures
+
+
+def test_curves_are_averaged_as_far_as_all_go():
+    curves = [
+        Curve(np.array([0, 10, 20]), np.array([0, 4, 8])),
+        Curve(np.array([0, 5]), np.array([0, 4])),
+    ]
+    np.testing.assert_allclose(mean_and_spread(curves), [[0, 5], [0, 3], [0, 2**0.5]])
