@@ -2,17 +2,21 @@
 # small machine and a few hundred nodes.
 minutes: 30
 world:
-  agents: 64
-  episode_steps: 399
+  agents: 32
+  episode_steps: 199
   stagger_steps: 10
+# The first goals lie so near that almost every step towards them earns an early reward.
+curriculum:
+  start_range_m: 220
+  phase1_steps: 500000
+  phase2_steps: 1500000
 network:
   dropout: 0.0
   normalise: true
 learner:
   unroll_steps: 10
   optimiser: adam
-  learning_rate: 0.001
-  discount: 0.95
-  value_cost: 0.5
-  entropy_cost: 0.02
-  heading_cost: 0.3
+  learning_rate: 0.0008
+  discount: 0.92
+  entropy_cost: 0.025
+  heading_cost: 0.1
