@@ -22,3 +22,4 @@ learner:
   # With a longer horizon or less entropy, the agent learns to stand still before it finds a goal.
   discount: 0.9
   entropy_cost: 0.03
+  clip_rewards: false

@@ -38,7 +38,7 @@ def board(tmp_path):
 
 
 def test_keys_and_arrows_cross_a_board(board):
-    screen = play(["--config", board], [("step 0", "d"), ("step 1", "\x1b[B"), ("step 2", "q")])
+    screen = play(["--config", board], [("step 0", "\x1b[1;2C"), ("step 1", "s"), ("step 2", "q")])
     assert "|# A |" in screen and "reward 0.8  arrived!" in screen
 
 

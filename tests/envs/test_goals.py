@@ -49,6 +49,8 @@ def test_density_thins_and_thickens_evenly(lattice):
         "\ufeffName;Longitude;LATITUDE\r\nPier 1;-2,25;1,5\r\n\r\nArch;4;3\r\n",
         "My landmarks\nlat\tlng\n1.5\t-2.25\n3\t4",
         "1.5 -2.25\n3 4\n",
+        "My landmarks\n1.5, -2.25\n3, 4\n",
+        "Landmarks, NYC\nSaved,2024\nlat,lng\n1.5,-2.25\n3,4\n",
     ],
 )
 def test_landmarks_as_people_save_them(tmp_path, text):

@@ -95,7 +95,7 @@ def test_a_runs_config_serves_as_another_runs(prepare, tmp_path):
         ({"cities": ["a", "b"], "assignments": ["network.architecture=goalnav"]}, "one --city"),
         ({"assignments": ["task.landmarks=nowhere.csv"]}, "nowhere.csv: no such file"),
         ({"assignments": ["task.landmark_density=0.01"]}, "a goal code needs 2"),
-        ({"assignments": ["task.goals=held_out"]}, "no goals are held out"),
+        ({"assignments": ["task.goals=held_out"]}, "trains on task.goals=training"),
         ({"transfer_from": "nowhere"}, "nowhere is not a run"),
         ({"cities": ["nowhere"]}, "nowhere is not a city"),
     ],

@@ -56,6 +56,8 @@ def test_impala_losses_are_sums_with_clipped_rewards():
     assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(
         {"policy": 2 * error * math.log(5), "value": error**2, "entropy": 2 * math.log(5)}
     )
+    unclipped = impala_losses(logits, value, action, on_policy, reward, valid, 0.5, False)
+    assert unclipped["value"].item() == pytest.approx((error + 69) ** 2)
     (losses["policy"] + losses["value"]).backward()
     assert_close(value.grad, torch.tensor([[-error, -error, 0], [0, 0, 0]]))
     assert_close(logits.grad[0, 0], error * torch.tensor([-0.8, 0.2, 0.2, 0.2, 0.2]))

@@ -54,6 +54,18 @@ def test_a_transfer_keeps_the_network_and_wants_a_new_city(town, village, traine
         prepare_run(tmp_path, None, ["network.skip=false"], cities=[str(village.path)], **options)
 
 
+def test_a_transfer_takes_no_landmarks_and_adds_no_teacher(town, village, tmp_path, small):
+    listed = f"task.landmarks={town.landmarks[:3].tolist()}"
+    source = tmp_path / "source"
+    train_in_process(
+        prepare_run(source, "unguided", [*small[:2], listed], cities=[str(town.path)], steps=40)
+    )
+    options = {"cities": [str(village.path)], "transfer_from": str(source)}
+    assert prepare_run(tmp_path / "run", **options).config.task.landmarks == ()
+    with pytest.raises(CitynavError, match="cannot add a teacher"):
+        prepare_run(tmp_path / "taught", "default", **options)
+
+
 def test_joint_training_moves_every_pathway_and_resumes_in_order(town, village, tmp_path, small):
     cities = [str(town.path), str(village.path)]
     train_in_process(prepare_run(tmp_path, None, small, cities=cities, steps=160))

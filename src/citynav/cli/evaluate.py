@@ -23,7 +23,13 @@ Outcome = tuple[Facts, Callable[[], bytes]]  # the measures, and what draws the 
 
 @click.command("eval")
 @click.argument("subject", metavar="RUN|oracle|heuristic")
-@click.option("--city", type=PATH, help="For a baseline, one of a run's cities, or one that moved.")
+@click.option(
+    "--city",
+    "cities",
+    multiple=True,
+    type=PATH,
+    help="For a baseline; or some of a run's cities, or those that moved.",
+)
 @episodes_option
 @evaluation_seed_option
 @device_option
@@ -39,7 +45,7 @@ Outcome = tuple[Facts, Callable[[], bytes]]  # the measures, and what draws the 
 @json_option
 def evaluate(
     subject: str,
-    city: Path | None,
+    cities: tuple[Path, ...],
     episodes: int,
     seed: int,
     animation: Path | None,
@@ -53,28 +59,30 @@ def evaluate(
     """
     if animation and (animation.suffix.lower() != ".gif" or not animation.parent.is_dir()):
         raise CitynavError(f"--animation {animation}: give a .gif in a folder that exists")
+    if of_runs["probes"] and of_runs["blank_views"]:
+        raise CitynavError("--probes and --blank-views do not go together")
     if subject not in ("oracle", "heuristic"):
-        facts, draw = _run(subject, city, episodes, seed, **of_runs)
+        facts, draw = _run(subject, cities, episodes, seed, **of_runs)
     elif of_runs["goals"] != "all" or of_runs["probes"]:
         raise CitynavError(f"--goals and --probes are for a trained run, not the {subject}")
     else:
-        facts, draw = _baseline(subject, city, episodes, seed)
+        facts, draw = _baseline(subject, cities, episodes, seed)
     print_facts(facts | {"episodes": episodes}, as_json)
     if animation:
         replace_file(animation, draw())
         click.echo(f"the animation is {animation}", err=True)
 
 
-def _baseline(name: str, folder: Path | None, episodes: int, seed: int) -> Outcome:
+def _baseline(name: str, folders: tuple[Path, ...], episodes: int, seed: int) -> Outcome:
     from citynav.city.store import open_city
     from citynav.envs.courier import TaskSettings
     from citynav.evaluation.animation import animate
     from citynav.evaluation.drivers import heuristic, oracle
     from citynav.evaluation.metrics import score
 
-    if folder is None:
-        raise CitynavError(f"the {name} needs a --city")
-    city, task = open_city(folder), TaskSettings()
+    if len(folders) != 1:
+        raise CitynavError(f"the {name} needs a --city, and takes only one")
+    city, task = open_city(folders[0]), TaskSettings()
     driver = oracle(city, task) if name == "oracle" else heuristic(city)
     facts, played = score(city, task, driver, episodes, seed)
     return facts, lambda: animate(city, task.goal_radius_m, played)
@@ -82,7 +90,7 @@ def _baseline(name: str, folder: Path | None, episodes: int, seed: int) -> Outco
 
 def _run(
     folder: str,
-    city: Path | None,
+    cities: tuple[Path, ...],
     episodes: int,
     seed: int,
     device: str,
@@ -101,7 +109,7 @@ def _run(
 
     run, picked = open_run(folder), pick_device(device)
     if board := run.config.gridworld:
-        if city or goals != "all" or probes:
+        if cities or goals != "all" or probes:
             raise CitynavError(
                 f"{folder} learned GridWorld: it takes no --city, --goals or --probes"
             )
@@ -109,7 +117,7 @@ def _run(
         facts: Facts = measure_grid(board, steps, driver, episodes, seed)
         return facts, lambda: animate_grid(board, steps, driver, seed)
     by_city = {}
-    for courier in couriers(run, picked, (city,) if city else ()):
+    for courier in couriers(run, picked, cities):
         tested = courier.with_goals(goals.replace("-", "_"))
         facts, played = score(tested.city, tested.task, tested.driver(blank_views), episodes, seed)
         by_city[str(tested.city.path)] = facts | (probe(tested, seed).errors if probes else {})

@@ -55,8 +55,8 @@ def experiments(
     from citynav.city.store import open_city
     from citynav.cli.jobs import Commands
     from citynav.cli.trials import Plan, cut_regions, run_trials
-    from citynav.evaluation.experiments import markdown, trials_for
-    from citynav.learning.config import config_layer
+    from citynav.evaluation.experiments import TABLES, markdown, trials_for
+    from citynav.learning.preparation import new_config
     from citynav.machine import cores
 
     chosen = [name for name in _TABLES if name in (tables or _TABLES)]
@@ -68,22 +68,29 @@ def experiments(
         )
     if source:
         read_graph(source)
-    asked: dict[str, object] = {
-        "cities": [open_city(city).fingerprint for city in cities] or nodes,
-        "config": config_layer(config),
-        "steps": steps,
-        "episodes": episodes,
-    }
+    settings = new_config(config, {"cities": ["any"], "steps": steps})
     record = out / "experiments.json"
-    if record.exists():
-        _check_same(record, asked)
-    else:
+    if not record.exists():
         require_unused(out)
-        out.mkdir(parents=True, exist_ok=True)
-        replace_file(record, json.dumps(asked, indent=2).encode())
     with Commands(jobs or cores()) as commands:
+        if source and not record.exists():
+            out.mkdir(parents=True, exist_ok=True)
+            replace_file(record, b"{}")
         folders = cut_regions(commands, source, nodes, out) if source else list(cities)
         plan = Plan(out, folders, config, steps, episodes, device)
+        plan.check(trials_for(chosen))
+        asked = {
+            "cities": [open_city(folder).fingerprint for folder in folders],
+            "steps": steps,
+            "episodes": episodes,
+            "config": settings.model_dump(mode="json"),
+        }
+        _hold_to(record, asked)
+        chosen = [
+            name
+            for name, table in TABLES.items()
+            if name in chosen or all(plan.is_scored(trial, seeds) for trial in table.rows)
+        ]
         results = run_trials(commands, plan, trials_for(chosen), seeds)
     method = (
         f"Config `{config}`, {steps:,} steps for each city, seeds {list(range(seeds))},"
@@ -95,7 +102,11 @@ def experiments(
     click.echo(text)
 
 
-def _check_same(record: Path, asked: dict[str, object]) -> None:
+def _hold_to(record: Path, asked: dict[str, object]) -> None:
+    """Once a folder has runs, it takes only those that can be compared with them."""
+    if not (record.parent / "runs").exists():
+        record.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(record, json.dumps(asked, indent=2).encode())
     with reading(record):
         before = json.loads(record.read_bytes())
         changed = [key for key, value in asked.items() if before[key] != value]

@@ -1,6 +1,7 @@
 """`citynav play`."""
 
 import os
+import re
 import shutil
 import sys
 import termios
@@ -19,7 +20,8 @@ from citynav.errors import CitynavError
 if TYPE_CHECKING:
     from citynav.envs.simulation import AnySimulation, Simulation
 
-_ARROWS = {"\x1b[A": "w", "\x1b[B": "s", "\x1b[D": "a", "\x1b[C": "d"}
+_ESCAPE = re.compile(r"\x1b[\[O][0-9;]*(.)")
+_ARROWS = {"A": "w", "B": "s", "D": "a", "C": "d"}
 _CITY_KEYS, _CITY_HELP = "waAdD", "w forward, a/d turn, A/D turn far, q quit"
 _GRID_KEYS, _GRID_HELP = " wsad", "w/a/s/d or arrows move, space waits, q quit"
 
@@ -39,6 +41,8 @@ def play(city: Path | None, config: str | None, seed: int) -> None:
     from citynav.settings import validate
 
     layer = config_layer(config or ("default" if city else "gridworld"))
+    if not city and not layer.get("gridworld"):
+        raise CitynavError(f"--config {config} has no board: give --city too")
     settings = validate(RunConfig, merge(layer, {"cities": [str(city)] if city else []}))
     if not sys.stdin.isatty():
         raise CitynavError("play needs a terminal to read keys from")
@@ -73,9 +77,7 @@ def _loop(now: "AnySimulation", draw: Callable[[], str], keys: str, help_text: s
         click.clear()
         click.echo(screen)
         pressed = os.read(sys.stdin.fileno(), 1024).decode(errors="ignore") or "q"
-        for arrow, letter in _ARROWS.items():
-            pressed = pressed.replace(arrow, letter)
-        for key in pressed:
+        for key in _ESCAPE.sub(lambda escape: _ARROWS.get(escape[1], ""), pressed):
             if key == "q":
                 return
             if key in keys:

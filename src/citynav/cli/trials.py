@@ -6,12 +6,16 @@ from concurrent.futures import Future, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
+from citynav.city.store import open_city
 from citynav.cli.jobs import Commands
+from citynav.envs.goals import held_out_nodes
 from citynav.errors import CitynavError
 from citynav.evaluation.experiments import MANHATTAN_CENTERS, TRIALS
 from citynav.evaluation.metrics import Measures
 from citynav.files import reading, replace_file
-from citynav.learning.run import CONFIG_FILE, open_run
+from citynav.learning.config import assignments_layer, merge
+from citynav.learning.preparation import check_cities, new_config
+from citynav.learning.run import CONFIG_FILE, Run, open_run
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,29 @@ class Plan:
     def folder(self, trial: str, seed: int) -> Path:
         return (self.out / "runs" / f"{trial}-seed{seed}").absolute()
 
+    def cities_of(self, name: str) -> list[Path]:
+        trial = TRIALS[name]
+        return self.cities[:1] * trial.in_target + self.cities[1:] * trial.in_others
+
+    def check(self, trials: list[str]) -> None:
+        """Refuse now what a run would refuse an hour later."""
+        for name in trials:
+            asked = {"cities": list(map(str, self.cities_of(name))), "steps": self.steps}
+            try:
+                config = new_config(
+                    self.config, merge(assignments_layer(TRIALS[name].settings), asked)
+                )
+                run = Run(self.out, config, None)
+                check_cities(run, run.open_cities())
+            except CitynavError as error:
+                raise CitynavError(f"{name}: {error}") from error
+
+    def is_scored(self, name: str, seeds: int) -> bool:
+        return all((self.folder(name, seed) / "scores.json").exists() for seed in range(seeds))
+
 
 def cut_regions(commands: Commands, source: Path, nodes: int, out: Path) -> list[Path]:
-    folders = [(out / name).absolute() for name in MANHATTAN_CENTERS]
+    folders = [(out / f"{name}-{nodes}").absolute() for name in MANHATTAN_CENTERS]
     for folder, center in zip(folders, MANHATTAN_CENTERS.values(), strict=True):
         if not folder.exists():
             cut = [f"--center={center}", f"--max-nodes={nodes}"]
@@ -69,11 +93,15 @@ def _trial(
     if not (folder / "scores.json").exists():
         command = ["eval", folder, f"--city={plan.cities[0]}", f"--episodes={plan.episodes}"]
         command += [f"--device={plan.device}", "--json"]
-        held_out = open_run(folder).config.task.held_out != "none"
+        grid = open_run(folder).config.task.held_out
+        held_out = grid != "none"
         measures = json.loads(commands.run(*command, *["--goals=held-out"] * held_out))
         if held_out:
             trained = json.loads(commands.run(*command, "--goals=training"))
             measures["train_reward"] = trained["goal_reward"]
+            measures["share_held_out"] = held_out_nodes(
+                open_city(plan.cities[0]).graph, grid
+            ).mean()
         replace_file(folder / "scores.json", json.dumps(measures).encode())
     with reading(folder / "scores.json") as path:
         return json.loads(path.read_bytes())
@@ -81,7 +109,7 @@ def _trial(
 
 def _train(commands: Commands, plan: Plan, name: str, seed: int) -> None:
     folder, trial = plan.folder(name, seed), TRIALS[name]
-    cities = plan.cities[:1] * trial.in_target + plan.cities[1:] * trial.in_others
+    cities = plan.cities_of(name)
     command = ["train", "--in-process", f"--out={folder}", f"--device={plan.device}"]
     command += [f"--city={city}" for city in cities]
     if (folder / CONFIG_FILE).exists():

@@ -35,6 +35,7 @@ TRIALS = {
     "no-vision": Trial(("network.vision=false",)),
     "landmarks-half": Trial(("task.landmark_density=0.5",)),
     "landmarks-quarter": Trial(("task.landmark_density=0.25",)),
+    "landmarks-eighth": Trial(("task.landmark_density=0.125",)),
     "scalars": Trial(("task.goal_code=scalars",)),
     "binned": Trial(("task.goal_code=binned",)),
     "no-goal": Trial(("task.goal_code=none",)),
@@ -71,6 +72,7 @@ TABLES = {
             "citynav": "Landmarks",
             "landmarks-half": "Half of the landmarks",
             "landmarks-quarter": "A quarter of the landmarks",
+            "landmarks-eighth": "An eighth of the landmarks",
             "scalars": "Lat/long scalars",
             "binned": "Lat/long binned",
             "no-goal": "No goal",
@@ -79,7 +81,14 @@ TABLES = {
     "held-out": Table(
         "Held-out goals",
         {"fine": "Fine", "medium": "Medium", "coarse": "Coarse"},
-        ("train_reward", "goal_reward", "oracle_ratio", "fail_rate", "half_trip_steps"),
+        (
+            "share_held_out",
+            "train_reward",
+            "goal_reward",
+            "oracle_ratio",
+            "fail_rate",
+            "half_trip_steps",
+        ),
     ),
     "transfer": Table(
         "Single, joint and transfer",

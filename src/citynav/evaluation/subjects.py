@@ -38,7 +38,10 @@ class Courier:
 def couriers(run: Run, device: torch.device, folders: tuple[Path, ...] = ()) -> list[Courier]:
     """The run's agent in the cities of `folders`, or else in each city that the run trained in."""
     found, locales = [], run.locales
-    for city in map(open_city, folders or run.config.cities):
+    for folder in folders or map(Path, run.config.cities):
+        if str(folder) in run.config.cities and not folder.exists():
+            raise CitynavError(f"{folder}: no such folder; give its new place with --city")
+        city = open_city(folder)
         pathway = pathway_for(city, locales, run.folder)
         courier = Courier(run.weights, device, pathway, city, locales[pathway].task)
         found.append(courier.with_goals("all"))

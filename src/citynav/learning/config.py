@@ -78,6 +78,8 @@ class RunConfig(Settings):
             raise ValueError("goalnav has no pathway for each city: give it one --city")
         if self.network.architecture == "goalnav" and not self.network.skip:
             raise ValueError("goalnav has no skip connection to remove: leave network.skip true")
+        if self.task.goals != "training":
+            raise ValueError("a run trains on task.goals=training; `eval --goals` chooses others")
         if (self.steps or 0) > (self.learner.anneal_steps or math.inf):
             raise ValueError("steps is past learner.anneal_steps, after which nothing is learned")
         if self.batch_steps > MAX_BATCH_STEPS:
@@ -93,6 +95,10 @@ class RunConfig(Settings):
                 raise ValueError(f"gridworld takes no {name}: start from the preset gridworld")
         if self.task != TaskSettings():
             raise ValueError("task is the courier's: GridWorld's rules are under gridworld")
+        if board.goal and board.goal_method == "random":
+            raise ValueError("gridworld.goal needs gridworld.goal_method=right_bottom, not random")
+        if any(board.start) and board.start_method == "random":
+            raise ValueError("gridworld.start needs gridworld.start_method=left_top, not random")
         if board.surroundings_size * len(board.surroundings_values) > MAX_GRID_INPUTS:
             raise ValueError(
                 f"gridworld's state is too large to learn: {board.surroundings_size:,} numbers of"

@@ -32,6 +32,8 @@ class LearnerSettings(Settings):
     """Agent steps at which the learning rate reaches zero; null means at the end of the run."""
     discount: float = Field(default=0.99, ge=0, le=1)
     """For each step."""
+    clip_rewards: bool = True
+    """To between -1 and 1, in the loss."""
     policy_cost: float = Field(default=1.0, ge=0)
     """Weight of V-trace's policy gradient."""
     value_cost: float = Field(default=0.5, ge=0)
@@ -98,6 +100,7 @@ class Learner:
             reward=unroll.stack("deliveries", "reward")[1:].to(device),
             valid=~unroll.stack("poses", "first")[1:].to(device),
             discount=self._settings.discount,
+            clip_rewards=self._settings.clip_rewards,
         )
         if head := self._network.pathway(pathway).heading:
             heading = heading_bin(unroll.stack("poses", "bearing_deg")[:-1].numpy())

@@ -15,6 +15,7 @@ def impala_losses(
     reward: Tensor,
     valid: Tensor,
     discount: float,
+    clip_rewards: bool = True,
 ) -> dict[str, Tensor]:
     """The `policy` and `value` losses and the `entropy`.
 
@@ -22,9 +23,8 @@ def impala_losses(
     """
     log_probs = logits.log_softmax(-1)
     log_prob = log_probs.gather(-1, action[..., None])[..., 0]
-    target, advantage = vtrace(
-        log_prob - actor_log_prob, reward.clamp(-1, 1), value, discount, valid
-    )
+    reward = reward.clamp(-1, 1) if clip_rewards else reward
+    target, advantage = vtrace(log_prob - actor_log_prob, reward, value, discount, valid)
     return {
         "policy": -(log_prob * advantage).sum(),
         "value": 0.5 * (target - value[:-1]).square().sum(),

@@ -1,13 +1,15 @@
 """From what a user asks for to a run's folder: a new run, a resumed one, or a transfer."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
+from scipy.spatial import KDTree
 
 from citynav.agents.devices import pick_device
 from citynav.city.store import City
-from citynav.envs.goal_codes import goal_code
+from citynav.envs.goal_codes import goal_code, landmarks_xy_m
 from citynav.envs.goals import start_nodes
 from citynav.errors import CitynavError
 from citynav.files import replace_file, require_unused
@@ -16,6 +18,7 @@ from citynav.learning.run import CONFIG_FILE, Run, open_run
 from citynav.settings import validate
 
 _MAY_CHANGE_ON_RESUME = {"cities", "transfer_from", "minutes", "steps", "device"}
+_NEAR_LANDMARK_M = 500.0
 
 
 def prepare_run(
@@ -35,9 +38,9 @@ def prepare_run(
         run = _resumed(open_run(out), config, asked)
     else:
         require_unused(out, "choose another --out, or add --resume")
-        run = Run(out, _new_config(config, asked), None)
+        run = Run(out, new_config(config, asked), None)
     cities = run.open_cities()
-    _check_cities(run, cities)
+    check_cities(run, cities)
     pick_device(run.config.device)
     places: Layer = {"cities": tuple(str(city.path.resolve()) for city in cities)}
     if run.config.transfer_from:
@@ -50,8 +53,8 @@ def prepare_run(
     return Run(out, resolved, run.checkpoint)
 
 
-def _new_config(config: str | None, asked: Layer) -> RunConfig:
-    """A transfer takes its source's network, and without a `config` its other settings too."""
+def new_config(config: str | None, asked: Layer) -> RunConfig:
+    """A transfer takes its source's network, and without a `config` all else but its landmarks."""
     layer = config_layer(config or "default")
     source_folder = merge(layer, asked).get("transfer_from")
     if not isinstance(source_folder, str):
@@ -59,15 +62,19 @@ def _new_config(config: str | None, asked: Layer) -> RunConfig:
     source = open_run(source_folder).config
     if source.gridworld or source.network.architecture == "goalnav":
         raise CitynavError(f"{source_folder} has no city's pathway to transfer beside")
-    inherited = source.model_dump(mode="json", exclude={"cities", "device"})
+    inherited = source.model_dump(
+        mode="json", exclude={"cities": True, "device": True, "task": {"landmarks"}}
+    )
     layer = layer | {"network": inherited["network"]} if config else inherited
     new = validate(RunConfig, merge(layer, asked))
     if new.network != source.network:
         raise CitynavError(f"a transfer cannot change network: it is that of {source_folder}")
+    if new.teacher and not source.teacher:
+        raise CitynavError(f"a transfer cannot add a teacher: {source_folder} learned without one")
     return new
 
 
-def _check_cities(run: Run, cities: list[City]) -> None:
+def check_cities(run: Run, cities: list[City]) -> None:
     config = run.config
     source = config.transfer_from if run.checkpoint is None else None
     taken = (
@@ -83,6 +90,13 @@ def _check_cities(run: Run, cities: list[City]) -> None:
         if config.task.held_out != "none":
             start_nodes(city, config.task.model_copy(update={"goals": "held_out"}))
         goal_code(city, config.task)
+        if config.task.landmarks and config.task.goal_code == "landmarks":
+            gap_m = KDTree(city.graph.xy_m).query(landmarks_xy_m(city, config.task))[0].min()
+            if gap_m > _NEAR_LANDMARK_M:
+                logging.getLogger(__name__).warning(
+                    f"the nearest of task.landmarks is {gap_m:,.0f} m outside {city.path},"
+                    " so its goals will be hard to tell apart"
+                )
 
 
 def _resumed(run: Run, config: str | None, asked: Layer) -> Run:

@@ -30,11 +30,16 @@ LONGITUDE = Column(("lng", "lon", "long", "longitude", "lngdeg", "coordslng"), 1
 def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, list]]:
     """Line number and values of each row. Columns come in the given order, or a header's."""
     order, width = list(range(len(columns))), len(columns)
+    rows = _rows(path, len(columns))
+    headers = (
+        i for i, (_, cells) in enumerate(rows[:_SAMPLE_LINES]) if _header_order(cells, columns)
+    )
+    header = next(headers, None)
     started, titles = False, []
-    for line, cells in _rows(path, len(columns)):
+    for index, (line, cells) in enumerate(rows):
         if (named := _header_order(cells, columns)) is not None:
             order, width = named, len(cells)
-        elif not started and _is_title(cells, len(columns)):
+        elif not started and _is_title(cells, columns, None if header is None else index < header):
             titles.append(line)
         else:
             started = True
@@ -58,11 +63,13 @@ def _rows(path: Path, width: int) -> list[tuple[int, list[str]]]:
         except UnicodeDecodeError as error:
             raise CitynavError(f"{path} is not UTF-8 text: save it as UTF-8") from error
         # csv.Sniffer is misled by titles and decimal commas; the known width is not.
-        separator = max(
-            _SEPARATORS,
-            key=lambda s: sum(len(cells) >= width for _, cells in _split(lines[:_SAMPLE_LINES], s)),
-        )
+        separator = max(_SEPARATORS, key=lambda s: _whole_rows(lines[:_SAMPLE_LINES], s, width))
         return list(_split(lines, separator))
+
+
+def _whole_rows(lines: list[str], separator: str, width: int) -> int:
+    rows = (cells for _, cells in _split(lines, separator))
+    return sum(len(cells) >= width and not cells[0].endswith((",", ";")) for cells in rows)
 
 
 def _split(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -83,9 +90,14 @@ def _header_order(cells: list[str], columns: Sequence[Column]) -> list[int] | No
     return None if -1 in order else order
 
 
-def _is_title(cells: list[str], width: int) -> bool:
-    """Too short for a row of data, and unlike a damaged one in not starting with numbers."""
-    return len(cells) < width and not any(_NUMBER.fullmatch(cell) for cell in cells[1:2])
+def _is_title(cells: list[str], columns: Sequence[Column], above_header: bool | None) -> bool:
+    """With no header to go by, a damaged row of data is told from a title by its numbers."""
+    numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
+    if above_header is not None:
+        return above_header and sum(numbers) < 2
+    if len(cells) < len(columns):
+        return not any(numbers[1:2])
+    return all(column.limit for column in columns) and not any(numbers)
 
 
 def _value(cell: str, column: Column, where: str) -> str | float:

@@ -94,7 +94,9 @@ class GridWorld:
             alive=self.alive_reward,
             unavailable=self.unavailable_reward,
         )
-        outcome = self._batch.step(np.reshape(action, 1), rewards)
+        outcome = self._batch.step(
+            np.array([action if action in range(len(MOVES)) else -1]).ravel(), rewards
+        )
         reward = float(outcome.reward[0])
         if show:
             click.clear()

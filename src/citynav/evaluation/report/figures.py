@@ -40,8 +40,8 @@ def learning(curves: Mapping[str, Sequence[Curve]], baselines: Mapping[str, floa
         labels.append(name)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlim(left=0)
-    for text in axes.legend(handles, labels, loc="lower right").get_texts() if labels else []:
-        text.set_parse_math(False)
+    if labels:
+        axes.legend(handles, labels, loc="lower right")
     return _png(axes)
 
 

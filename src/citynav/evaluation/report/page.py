@@ -55,21 +55,24 @@ def _comparisons(findings: Sequence[Findings]) -> list[_Comparison]:
         worlds[found.world_key][key].append(found)
     comparisons = []
     for methods in worlds.values():
-        groups = {", ".join(str(f.run.folder) for f in group): group for group in methods.values()}
+        # The plot's legend has only the numbers, since its font lacks most scripts.
+        numbered = dict(enumerate(methods.values(), 1))
+        groups = {
+            f"{number}: {', '.join(str(f.run.folder) for f in group)}": group
+            for number, group in numbered.items()
+        }
         scores = {name: [f.scores["agent"] for f in group] for name, group in groups.items()}
         everyone = [found for group in groups.values() for found in group]
+        if len(everyone) == 1:
+            continue
         if len(groups) > 1:
             scores["all of these"] = [found.scores["agent"] for found in everyone]
-        curves = {_brief(group): [f.curve for f in group] for group in groups.values()}
+        curves = {f"group {n}": [f.curve for f in group] for n, group in numbered.items()}
         plot = figures.learning(curves, everyone[0].baselines)
         caption = "The mean of each group, in a band of one standard deviation."
+        if not all(len(found.curve.steps) for found in everyone):
+            caption += " Runs whose logs hold no curve are left out."
         comparisons.append(
             _Comparison(everyone[0].world, scores, Picture("Learning curves", caption, plot))
         )
     return comparisons
-
-
-def _brief(group: Sequence[Findings]) -> str:
-    name = str(group[0].run.folder)
-    name = name if len(name) <= 40 else "…" + name[-39:]
-    return f"{name} and {len(group) - 1} more" if len(group) > 1 else name
