@@ -17,7 +17,7 @@ _TABLES = ["architectures", "goal-codes", "held-out", "transfer"]
 @click.option(
     "--source", type=PATH, help="Manhattan's nodes.txt and links.txt, to cut four regions from."
 )
-@click.option("--nodes", type=click.IntRange(100), default=800, help="In each region of --source.")
+@click.option("--nodes", type=click.IntRange(100), default=600, help="In each region of --source.")
 @click.option(
     "--city",
     "cities",
@@ -27,7 +27,7 @@ _TABLES = ["architectures", "goal-codes", "held-out", "transfer"]
 )
 @click.option("--table", "tables", multiple=True, type=click.Choice(_TABLES), help="Only these.")
 @click.option("--config", default="default", metavar="PRESET_OR_YAML", help="Of every run.")
-@click.option("--steps", type=click.IntRange(1), default=200_000, help="For each city of a run.")
+@click.option("--steps", type=click.IntRange(1), default=150_000, help="For each city of a run.")
 @click.option(
     "--seeds", type=click.IntRange(1, 100), default=1, help="Repeat with seeds 0, 1 and so on."
 )
