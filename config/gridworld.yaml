@@ -19,7 +19,6 @@ learner:
   unroll_steps: 5
   optimiser: adam
   learning_rate: 0.001
-  # With a longer horizon or less entropy, the agent learns to stand still before it finds a goal.
   discount: 0.9
   entropy_cost: 0.03
   clip_rewards: false

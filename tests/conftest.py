@@ -88,7 +88,7 @@ def trained_run(town, tmp_path_factory):
 @pytest.fixture(scope="session")
 def grid_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "grid"
-    train_in_process(prepare_run(folder, "gridworld", steps=100_000))
+    train_in_process(prepare_run(folder, "gridworld", steps=30_000))
     return folder
 
 

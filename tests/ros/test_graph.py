@@ -143,7 +143,7 @@ def test_gridworld_publishes_on_the_citys_topics(tmp_path, probe, namespace):
 
 
 def test_the_same_nodes_learn_gridworld_from_rewards(citynav, tmp_path):
-    citynav("train", "--config", "gridworld", "--out", tmp_path, "--steps", 100_000)
+    citynav("train", "--config", "gridworld", "--out", tmp_path, "--steps", 50_000)
     score = json.loads(citynav("eval", tmp_path, "--episodes", 200, "--json").stdout)
     assert score["fail_rate"] < 0.1 and score["return"] > -1
 

@@ -16,6 +16,7 @@ from citynav.envs.streets import HEADING_BINS
 from citynav.learning.run import Run, open_run
 
 _GRID_GOAL_SIZE = 2
+_GRID_GOAL_REACH = 56.0  # what an offset of a board's whole side is amplified to
 
 
 class Start(NamedTuple):
@@ -42,6 +43,9 @@ def starting_point(run: Run, cities: Sequence[City]) -> Start:
             network.pathway(index).fit_whitening(torch.as_tensor(code.of(goals)))
         if config.teacher:
             network.pathway(index).start_forgetful()
+    if board := config.gridworld:
+        # Two numbers beside 256 features would go unheard until the agent had learned to stand.
+        network.pathway(0).code_whitening.mul_(_GRID_GOAL_REACH / max(board.width, board.height))
     if source:
         network.load_state_dict(source.build_network().state_dict(), strict=False)
         network.requires_grad_(False).pathways[len(old_sizes) :].requires_grad_(True)
