@@ -23,7 +23,7 @@ run: demo/town
 	$(BIN)/citynav eval $(RUN) --animation $(RUN)/drive.gif
 
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .
