@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from citynav.city.build import build_rendered_city
+from citynav.city.build import build_invented_city
 from citynav.city.geodesy import LocalFrame
 from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.landmarks import place_landmarks
@@ -27,21 +27,26 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session")
 def town(tmp_path_factory):
     graph, river = generate_town(200, seed=3)
-    return build_rendered_city(tmp_path_factory.mktemp("cities") / "town", graph, 3, river)
+    return build_invented_city(tmp_path_factory.mktemp("cities") / "town", graph, 3, river)
 
 
 @pytest.fixture(scope="session")
 def village(tmp_path_factory):
     graph, river = generate_town(120, seed=4)
-    return build_rendered_city(tmp_path_factory.mktemp("cities") / "village", graph, 4, river)
+    return build_invented_city(tmp_path_factory.mktemp("cities") / "village", graph, 4, river)
 
 
 @pytest.fixture(scope="session")
-def manhattan():
-    folder = Path(__file__).parents[2] / "shared" / "data" / "manhattan"
+def real_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("the Manhattan graph is not beside this checkout")
-    return read_graph(folder)
+        pytest.skip("the real data is not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def manhattan(real_data):
+    return read_graph(real_data / "manhattan")
 
 
 @pytest.fixture(scope="session")

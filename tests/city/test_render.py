@@ -1,11 +1,13 @@
 from dataclasses import replace
 
 import numpy as np
+import shapely
 from scipy.spatial import KDTree
 
 from citynav.city import scene as parts
 from citynav.city.buildings import invent_scene
-from citynav.city.render import CAMERA_HEIGHT_M, Renderer, _cast
+from citynav.city.footprints import Building, mapped_scene
+from citynav.city.render import _CEILING, CAMERA_HEIGHT_M, Renderer, _cast
 from citynav.city.sources.town import generate_town
 
 
@@ -24,6 +26,21 @@ def test_walls_match_a_slow_ray_caster(town):
             seen = (hit_m > 0) & (share >= 0) & (share <= 1)
             seen &= (up_m >= 0) & (up_m <= facades[:, parts.HEIGHT_M])
             np.testing.assert_allclose(range_m[column, row], hit_m[seen].min(initial=np.inf))
+
+
+def test_ceilings_are_where_a_rising_ray_is_inside_a_raised_outline(make_graph):
+    outline = shapely.box(-9, -30, 40, 25).difference(shapely.box(5, -8, 20, 8))
+    scene = mapped_scene(make_graph([(-20, 0), (0, 0)]), [Building(outline, 20, None)])
+    raised = scene.facades[scene.wall_building, parts.RAISED] > 0
+    bearings, slopes = 0.3 + np.arange(90) * 2 * np.pi / 90, np.linspace(0.6, 0.03, 12)
+    nearest, _ = _cast(
+        scene.walls[raised], scene.facades[scene.wall_building[raised]], bearings, slopes
+    )
+    range_m = (parts.PASSAGE_HEIGHT_M - CAMERA_HEIGHT_M) / slopes
+    east_m, north_m = np.outer(np.sin(bearings), range_m), np.outer(np.cos(bearings), range_m)
+    under = shapely.contains_xy(outline, east_m, north_m)
+    np.testing.assert_array_equal(nearest == _CEILING, under)
+    assert 0.2 < under.mean() < 0.9
 
 
 def test_the_stored_scene_renders_the_stored_panoramas(town):
@@ -64,7 +81,7 @@ def test_pixels_hold_no_coordinates(town):
 def test_facades_say_nothing_about_position_and_keep_off_the_streets():
     graph, river = generate_town(3000, seed=1)
     scene = invent_scene(graph, 1, river)
-    correlation = np.corrcoef(scene.walls[::4, :2].T, scene.facades.T)[:2, 2:]
+    correlation = np.corrcoef(scene.walls[::4, :2].T, scene.facades[:, : parts.RAISED].T)[:2, 2:]
     assert np.abs(correlation).max() < 0.07
     on_walls, _ = parts.points_along(scene.walls, 1.0)
     assert KDTree(on_walls).query(graph.xy_m)[0].min() > parts.ROAD_HALF_WIDTH_M

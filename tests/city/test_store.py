@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from citynav.city.build import build_rendered_city
+from citynav.city.build import build_invented_city
 from citynav.city.store import open_city, write_city
 from citynav.errors import CitynavError
 
@@ -37,13 +37,13 @@ def test_an_interrupted_write_leaves_nothing(tmp_path, make_graph):
 def test_other_files_are_never_overwritten(tmp_path, make_graph):
     (tmp_path / "thesis.tex").write_text("years of work")
     with pytest.raises(CitynavError, match="already exists"):
-        build_rendered_city(tmp_path, make_graph([(0, 0), (10, 0)]))
+        build_invented_city(tmp_path, make_graph([(0, 0), (10, 0)]))
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
 def test_a_stray_coordinate_is_named(tmp_path, make_graph):
     with pytest.raises(CitynavError, match="position of node p2"):
-        build_rendered_city(tmp_path / "city", make_graph([(0, 0), (10, 0), (5e6, 0)]))
+        build_invented_city(tmp_path / "city", make_graph([(0, 0), (10, 0), (5e6, 0)]))
 
 
 @pytest.mark.parametrize("name", ["city.json", "graph.npz", "panoramas.npy"])

@@ -36,8 +36,15 @@ def test_import_then_look(command, source, tmp_path):
     np.testing.assert_array_equal(Image.open("view.png"), expected)
 
 
-def test_a_named_region_is_the_papers_centre(command, manhattan, request):
-    source = request.config.rootpath.parent / "shared" / "data" / "manhattan"
+def test_a_small_city_is_drawn_and_says_what_to_change(command, source):
+    assert "task.goal_radius_m" in command("city import source city --max-nodes 3")[2]
+    assert open_city("city").graph.ids.tolist() in (["n13", "n14", "n15"], ["n14", "n15", "n16"])
+    assert command("city info city --preview city.png")[0] == 0
+    assert Image.open("city.png").width > 1000
+
+
+def test_a_named_region_is_the_papers_centre(command, real_data):
+    source = real_data / "manhattan"
     assert (
         "paper's midtown has 16,185"
         in command(f"city import {source} a --region midtown --max-nodes 40")[2]
@@ -71,12 +78,16 @@ def test_eval_prints_one_object_and_draws(citynav, trained_run, tmp_path):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("city import nowhere out", "nowhere: no such folder"),
-        ("city import . out", "nodes.txt: no such file"),
+        ("city import nowhere out", "nowhere: no such file or folder"),
+        ("city import . out", "give source itself"),
+        ("city import source/links.txt out", "is no source of a city"),
+        ("city import source out --spacing 5", "--spacing does not apply"),
+        ("city import source out --buildings source/links.txt", "not an OpenStreetMap file"),
+        ("city info {town} --preview out.jpg", "must end in .png"),
         ("city import source out --center 40,-73 --depth 3", "far from any node"),
         ("city import source out --center 40 --depth 3", "expected LAT,LNG"),
         ("city import source out --center nan,0 --depth 3", "--center"),
-        ("city import source out --depth 3", "need a --center"),
+        ("city import source out --center -33,151", "needs --depth or --max-nodes"),
         ("city import source out --bbox 1,1,2,2", "holds no node"),
         ("city import source out --colour red", "--colour"),
         ("city import source source", "already exists"),

@@ -1,37 +1,57 @@
-"""Making a city from a street graph that has no pictures."""
+"""Making a city from a street graph, with its photographs or with rendered panoramas."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from citynav.city.buildings import invent_scene
+from citynav.city.footprints import tunnel_scene
 from citynav.city.graph import StreetGraph
 from citynav.city.landmarks import place_landmarks
-from citynav.city.render import PANORAMA_HEIGHT, PANORAMA_WIDTH, Renderer
-from citynav.city.store import City, write_city
+from citynav.city.panoramas import PANORAMA_HEIGHT, PANORAMA_WIDTH
+from citynav.city.parallel import in_parallel
+from citynav.city.render import Renderer
+from citynav.city.scene import Scene
+from citynav.city.store import City, Origin, write_city
 from citynav.errors import CitynavError
-from citynav.machine import cores
 
 MAX_NODES = 500_000
 MAX_EXTENT_M = 100_000.0
-_PANORAMAS_IN_FLIGHT = 128
+_SHAPE = (PANORAMA_HEIGHT, PANORAMA_WIDTH, 3)
 
 
-def build_rendered_city(
+def build_invented_city(
     folder: Path, graph: StreetGraph, seed: int = 0, water: np.ndarray | None = None
 ) -> City:
     """Invent buildings around `graph`, render a panorama at every node and store it all."""
-    _check_size(graph)
-    scene = invent_scene(graph, seed, water)
-    panoramas = _render_nodes(Renderer(scene), graph)
-    shape = (PANORAMA_HEIGHT, PANORAMA_WIDTH, 3)
-    return write_city(folder, graph, place_landmarks(graph), panoramas, shape, scene)
+    check_size(graph)
+    return build_rendered_city(folder, graph, invent_scene(graph, seed, water), Origin())
 
 
-def _check_size(graph: StreetGraph) -> None:
+def build_rendered_city(folder: Path, graph: StreetGraph, scene: Scene, origin: Origin) -> City:
+    above = Renderer(scene)
+    below = Renderer(tunnel_scene(graph)) if graph.underground.any() else above
+    jobs = (
+        partial((below if underground else above).panorama, xy_m, heading_deg)
+        for xy_m, heading_deg, underground in zip(
+            graph.xy_m, graph.heading_deg, graph.underground, strict=True
+        )
+    )
+    panoramas = in_parallel(jobs, len(graph), "rendering")
+    return write_city(folder, graph, place_landmarks(graph), panoramas, _SHAPE, scene, origin)
+
+
+def build_photo_city(
+    folder: Path, graph: StreetGraph, jobs: Iterable[Callable[[], np.ndarray]], origin: Origin
+) -> City:
+    """Each of the `jobs` gives a node's panorama."""
+    panoramas = in_parallel(jobs, len(graph), "converting")
+    return write_city(folder, graph, place_landmarks(graph), panoramas, _SHAPE, None, origin)
+
+
+def check_size(graph: StreetGraph) -> None:
     advice = "cut a region with --center or --bbox"
     if len(graph) > MAX_NODES:
         raise CitynavError(
@@ -44,17 +64,3 @@ def _check_size(graph: StreetGraph) -> None:
             f"the nodes span {extent_m / 1000:,.0f} km, more than the {MAX_EXTENT_M / 1000:.0f} km"
             f" allowed: check the position of node {stray}, or {advice}"
         )
-
-
-def _render_nodes(renderer: Renderer, graph: StreetGraph) -> Iterator[np.ndarray]:
-    with (
-        ThreadPoolExecutor(cores()) as pool,
-        tqdm(total=len(graph), desc="rendering", unit=" panoramas", disable=None) as bar,
-    ):
-        for start in range(0, len(graph), _PANORAMAS_IN_FLIGHT):
-            chunk = slice(start, start + _PANORAMAS_IN_FLIGHT)
-            for panorama in pool.map(
-                renderer.panorama, graph.xy_m[chunk], graph.heading_deg[chunk]
-            ):
-                bar.update()
-                yield panorama

@@ -15,30 +15,38 @@ from citynav.city.scene import Scene, points_along
 _LOT_SPACING_M = 13.0
 _BUILT_SHARE = 0.7
 _STREET_CLEARANCE_M = 6.5
-_TOWER_SHARE = 0.02
 # Along the street and away from it, anticlockwise for a lot on the street's left.
 _CORNERS = np.array([[-0.5, 0.0], [0.5, 0.0], [0.5, 1.0], [-0.5, 1.0]])
 
 
-def invent_scene(graph: StreetGraph, seed: int, water: np.ndarray | None = None) -> Scene:
-    """Line the graph's streets with buildings, clear of every street and of `water` `[R, 4]`."""
+def invent_scene(
+    graph: StreetGraph, seed: int, water: np.ndarray | None = None, lined: np.ndarray | None = None
+) -> Scene:
+    """Line the graph's streets with buildings, clear of every street and of `water` `[R, 4]`.
+
+    With `lined`, bool `[N]`, only the streets between those nodes get any.
+    """
     rng = np.random.default_rng(seed)
-    streets = graph.xy_m[graph.edges].reshape(-1, 4)
+    edges = graph.edges[~graph.underground[graph.edges].all(axis=1)]
+    streets = graph.xy_m[edges].reshape(-1, 4)
+    fronted = streets if lined is None else streets[lined[edges].all(axis=1)]
     water = np.empty((0, 4)) if water is None else water
-    corners = _footprints(streets, water, rng)
+    corners = _footprints(fronted, streets, water, rng)
     return Scene(
         walls=np.concatenate([corners, np.roll(corners, -1, axis=1)], axis=2).reshape(-1, 4),
         wall_building=np.repeat(np.arange(len(corners)), 4),
-        facades=_facades(len(corners), rng),
+        facades=invent_facades(len(corners), rng),
         streets=streets,
-        junctions=graph.xy_m[graph.degree > 2],
+        junctions=graph.xy_m[(graph.degree > 2) & ~graph.underground],
         water=water,
     )
 
 
-def _footprints(streets: np.ndarray, water: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _footprints(
+    fronted: np.ndarray, streets: np.ndarray, water: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Corners `[buildings, 4, 2]` of rectangles facing the streets. Neighbours may overlap."""
-    both_ways = np.concatenate([streets, streets[:, [2, 3, 0, 1]]])
+    both_ways = np.concatenate([fronted, fronted[:, [2, 3, 0, 1]]])
     anchors, street = points_along(both_ways, _LOT_SPACING_M)
     built = rng.random(len(anchors)) < _BUILT_SHARE
     anchors, street = anchors[built], street[built]
@@ -66,16 +74,18 @@ def _footprints(streets: np.ndarray, water: np.ndarray, rng: np.random.Generator
     return np.concatenate(footprints)
 
 
-def _facades(count: int, rng: np.random.Generator) -> np.ndarray:
+def invent_facades(count: int, rng: np.random.Generator, tower_share: float = 0.02) -> np.ndarray:
+    """Rows of `Scene.facades`."""
+
     def colours(saturation: tuple[float, float], value: tuple[float, float]) -> np.ndarray:
         low, high = zip((0, 360), saturation, value, strict=True)
         # One spare row, since OpenCV refuses an empty image.
         hsv = rng.uniform(low, high, (1, count + 1, 3)).astype(np.float32)
         return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)[0, :count]
 
-    facades = np.empty((count, scene.FACADE_COLUMNS))
+    facades = np.zeros((count, scene.FACADE_COLUMNS))
     storeys = np.where(
-        rng.random(count) < _TOWER_SHARE, rng.integers(12, 28, count), rng.integers(2, 7, count)
+        rng.random(count) < tower_share, rng.integers(12, 28, count), rng.integers(2, 7, count)
     )
     facades[:, scene.STOREY_M] = rng.uniform(3.0, 3.8, count)
     facades[:, scene.HEIGHT_M] = storeys * facades[:, scene.STOREY_M] + 0.8

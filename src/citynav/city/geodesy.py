@@ -9,6 +9,10 @@ EARTH_RADIUS_M = 6_371_000.0
 _M_PER_DEG = np.radians(EARTH_RADIUS_M)
 
 
+def on_earth(lat_deg: float, lng_deg: float) -> bool:
+    return abs(lat_deg) <= 90 and abs(lng_deg) <= 180
+
+
 def wrap_deg(angle_deg: ArrayLike) -> np.ndarray:
     """The same angle in [-180, 180)."""
     return (np.asarray(angle_deg) + 180.0) % 360.0 - 180.0

@@ -21,6 +21,8 @@ class StreetGraph:
     lng_deg: np.ndarray  # float64 [N]
     heading_deg: np.ndarray  # float64 [N], the bearing of the panorama's middle column
     edges: np.ndarray  # int32 [E, 2], each link once
+    altitude_m: np.ndarray | None = None  # float64 [N], where the source tells it
+    in_tunnel: np.ndarray | None = None  # bool [N], likewise
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -37,6 +39,11 @@ class StreetGraph:
     @cached_property
     def degree(self) -> np.ndarray:
         return np.bincount(self.edges.ravel(), minlength=len(self))
+
+    @cached_property
+    def underground(self) -> np.ndarray:
+        """Bool `[N]`."""
+        return np.zeros(len(self), bool) if self.in_tunnel is None else self.in_tunnel
 
     @cached_property
     def piece(self) -> np.ndarray:
@@ -78,6 +85,8 @@ class StreetGraph:
             self.lng_deg[kept],
             self.heading_deg[kept],
             edges[(edges >= 0).all(axis=1)],
+            None if self.altitude_m is None else self.altitude_m[kept],
+            None if self.in_tunnel is None else self.in_tunnel[kept],
         )
 
 

@@ -32,6 +32,12 @@ def nearest_node(graph: StreetGraph, center: tuple[float, ...]) -> int:
     return int(distances_m.argmin())
 
 
+def middle_node(graph: StreetGraph) -> int:
+    """The node nearest the middle of the largest connected piece."""
+    nodes = np.flatnonzero(graph.piece == np.bincount(graph.piece).argmax())
+    return int(nodes[graph.distances_m(graph.xy_m[nodes].mean(axis=0))[nodes].argmin()])
+
+
 def cut_around(
     graph: StreetGraph, center: int, depth: int | None = None, max_nodes: int | None = None
 ) -> StreetGraph:

@@ -7,15 +7,24 @@ from numba import njit
 from scipy.spatial import KDTree
 
 from citynav.city import shading
-from citynav.city.scene import HEIGHT_M, PAVEMENT_EDGE_M, WATER_HALF_WIDTH_M, Scene, points_along
+from citynav.city.panoramas import PANORAMA_HEIGHT, PANORAMA_WIDTH
+from citynav.city.scene import (
+    HEIGHT_M,
+    PASSAGE_HEIGHT_M,
+    PAVEMENT_EDGE_M,
+    RAISED,
+    WATER_HALF_WIDTH_M,
+    Scene,
+    points_along,
+)
 from citynav.city.sky import sky_map
 
-PANORAMA_WIDTH = 512
-PANORAMA_HEIGHT = 96  # the band within 33.75 degrees of the horizon: all that a level view shows
 CAMERA_HEIGHT_M = 2.5
 _WALL_RANGE_M = 350.0
 _GROUND_RANGE_M = 150.0
+_TOWER_M = 40.0
 _INDEX_SPACING_M = 20.0
+_NOTHING, _CEILING = -1, -2
 
 
 class _Segments:
@@ -36,6 +45,10 @@ class Renderer:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._walls = _Segments(scene.walls, _WALL_RANGE_M)
+        looks = scene.facades[scene.wall_building]
+        self._tall = np.flatnonzero(looks[:, HEIGHT_M] > _TOWER_M)
+        self._skyline = _Segments(scene.walls[self._tall], float(scene.skyline_m))
+        self._raised = np.flatnonzero(looks[:, RAISED])
         self._streets = _Segments(scene.streets, _GROUND_RANGE_M)
         self._water = _Segments(scene.water, _WALL_RANGE_M)
         self._junctions = KDTree(scene.junctions)
@@ -56,7 +69,7 @@ class Renderer:
         pixel_rad = 2 * np.pi / width
         bearings = np.radians(heading_deg) + (np.arange(width) + 0.5 - width / 2) * pixel_rad
         elevations = (height / 2 - 0.5 - np.arange(height)) * pixel_rad
-        near = self._walls.near(xy_m)
+        near = self._walls_in_sight(xy_m)
         walls = scene.walls[near] - origin
         facades = scene.facades[scene.wall_building[near]]
         wall, range_m = _cast(walls, facades, bearings, np.tan(elevations))
@@ -68,39 +81,59 @@ class Renderer:
             scene.streets[self._streets.near(xy_m)] - origin,
             scene.water[self._water.near(xy_m)] - origin,
             scene.junctions[self._junctions.query_ball_point(xy_m, _GROUND_RANGE_M / 2)] - xy_m,
+            tuple(scene.verge_rgb),
             self._sky,
             bearings,
             elevations,
         )
+
+    def _walls_in_sight(self, xy_m: np.ndarray) -> np.ndarray:
+        near = np.union1d(self._walls.near(xy_m), self._tall[self._skyline.near(xy_m)])
+        # A ceiling is found by counting the walls around it, so it needs all of them.
+        building = self._scene.wall_building
+        return np.union1d(near, self._raised[np.isin(building[self._raised], building[near])])
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _cast(
     walls: np.ndarray, facades: np.ndarray, bearings: np.ndarray, slopes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest wall (or -1) and its horizontal range for each pixel, `[width, height]`."""
+    """What each pixel meets first, a wall's row or not, and its horizontal range, `[W, H]`."""
     width, height = len(bearings), len(slopes)
     pixel_rad = 2 * math.pi / width
     east, north = np.sin(bearings), np.cos(bearings)
-    nearest = np.full((width, height), -1, np.int32)
+    nearest = np.full((width, height), _NOTHING, np.int32)
     range_m = np.full((width, height), np.inf)
+    # A ray that rises to a ceiling's height under one leaves more raised parts than it enters.
+    left_over = np.zeros((width, height), np.int16)
+    ceiling_m = PASSAGE_HEIGHT_M - CAMERA_HEIGHT_M
     for wall in range(len(walls)):
         x0, y0, x1, y1 = walls[wall]
         cross = x0 * y1 - y0 * x1
-        if cross >= 0:  # seen from behind
-            continue
+        raised, from_behind = facades[wall, RAISED] > 0, cross >= 0
+        if from_behind:
+            if not raised:
+                continue
+            x0, y0, x1, y1, cross = x1, y1, x0, y0, -cross
         first = ((math.atan2(x0, y0) - bearings[0]) / pixel_rad) % width
         span = math.atan2(-cross, x0 * x1 + y0 * y1) / pixel_rad
-        top_m = facades[wall, HEIGHT_M] - CAMERA_HEIGHT_M
+        bottom_m = ceiling_m if raised else -CAMERA_HEIGHT_M
+        top_m = -np.inf if from_behind else facades[wall, HEIGHT_M] - CAMERA_HEIGHT_M
         for unwrapped in range(math.ceil(first), math.floor(first + span) + 1):
             column = unwrapped % width
             hit_m = cross / (east[column] * (y1 - y0) - north[column] * (x1 - x0))
             for row in range(height):
                 rise_m = slopes[row] * hit_m
-                if rise_m < -CAMERA_HEIGHT_M:
+                if rise_m < bottom_m:
                     break
+                if raised:
+                    left_over[column, row] += 1 if from_behind else -1
                 if rise_m <= top_m and hit_m < range_m[column, row]:
                     nearest[column, row], range_m[column, row] = wall, hit_m
+    for column in range(width):
+        for row in range(height):
+            if left_over[column, row] > 0 and ceiling_m / slopes[row] < range_m[column, row]:
+                nearest[column, row], range_m[column, row] = _CEILING, ceiling_m / slopes[row]
     return nearest, range_m
 
 
@@ -128,6 +161,7 @@ def _paint(
     streets: np.ndarray,
     water: np.ndarray,
     junctions: np.ndarray,
+    verge: shading.Colour,
     sky: np.ndarray,
     bearings: np.ndarray,
     elevations: np.ndarray,
@@ -147,10 +181,18 @@ def _paint(
                 hit_m = range_m[column, row]
                 up_m = CAMERA_HEIGHT_M + slopes[row] * hit_m
                 colour = shading.facade(walls, facades, wall, east, north, hit_m, up_m, pixel_rad)
+            elif wall == _CEILING:
+                colour = shading.ceiling(range_m[column, row])
             elif slopes[row] < 0:
                 hit_m = -CAMERA_HEIGHT_M / slopes[row]
                 colour = shading.ground(
-                    streets_ahead, water_ahead, junctions, east * hit_m, north * hit_m, pixel_rad
+                    streets_ahead,
+                    water_ahead,
+                    junctions,
+                    verge,
+                    east * hit_m,
+                    north * hit_m,
+                    pixel_rad,
                 )
             else:
                 sky_row = int(elevations[row] / (math.pi / 2) * (sky.shape[1] - 1))

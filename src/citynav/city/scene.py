@@ -1,17 +1,20 @@
 """What the renderer draws: walls, streets and water, in a graph's local frame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 ROAD_HALF_WIDTH_M = 4.0
 PAVEMENT_EDGE_M = 9.0
 WATER_HALF_WIDTH_M = 28.0
+PASSAGE_HEIGHT_M = 5.0
+PAVEMENT_RGB, GRASS_RGB = (0.60, 0.58, 0.55), (0.30, 0.45, 0.22)
 
 # Columns of Scene.facades.
 HEIGHT_M, STOREY_M, BAY_M, WINDOW_SHARE = 0, 1, 2, 3
 WALL_RGB, GLASS_RGB, SHOP_RGB = 4, 7, 10
-FACADE_COLUMNS = 13
+RAISED = 13  # 1 for the part of a building above a passage, which begins at PASSAGE_HEIGHT_M
+FACADE_COLUMNS = 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,8 @@ class Scene:
     streets: np.ndarray  # [S, 4] centre lines
     junctions: np.ndarray  # [J, 2]
     water: np.ndarray  # [R, 4] centre lines
+    verge_rgb: np.ndarray = field(default_factory=lambda: np.array(GRASS_RGB))  # past the pavement
+    skyline_m: np.ndarray = field(default_factory=lambda: np.array(0.0))  # how far towers are seen
 
 
 def points_along(segments: np.ndarray, spacing_m: float) -> tuple[np.ndarray, np.ndarray]:

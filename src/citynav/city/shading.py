@@ -15,7 +15,7 @@ _SUN_NORTH = math.cos(math.radians(SUN_BEARING_DEG))
 _SHADE, _SUNLIGHT = (0.55, 0.59, 0.70), (1.15, 1.07, 0.92)
 _HAZE, _HAZE_RANGE_M = (0.72, 0.80, 0.90), 700.0
 _ASPHALT, _PAINT, _CENTRE_LINE = (0.25, 0.25, 0.27), (0.88, 0.88, 0.85), (0.85, 0.72, 0.25)
-_PAVEMENT, _GRASS, _WATER = (0.60, 0.58, 0.55), (0.30, 0.45, 0.22), (0.16, 0.35, 0.50)
+_PAVEMENT, _WATER, _CEILING = scene.PAVEMENT_RGB, (0.16, 0.35, 0.50), (0.20, 0.20, 0.22)
 _CROSSING_M = (5.5, 8.0)
 
 
@@ -89,10 +89,16 @@ def facade(
 
 
 @njit(cache=True, error_model="numpy", forceinline=True)
+def ceiling(range_m: float) -> Colour:
+    return _hazy(_CEILING, range_m)
+
+
+@njit(cache=True, error_model="numpy", forceinline=True)
 def ground(
     streets: np.ndarray,
     water: np.ndarray,
     junctions: np.ndarray,
+    verge: Colour,
     x: float,
     y: float,
     pixel_rad: float,
@@ -103,7 +109,7 @@ def ground(
     if _distance_m(water, x, y) < scene.WATER_HALF_WIDTH_M:
         colour = _WATER if street_m > scene.ROAD_HALF_WIDTH_M + 1.5 else _PAVEMENT
     else:
-        colour = _mix(_PAVEMENT, _GRASS, (street_m - scene.PAVEMENT_EDGE_M) / pixel_m + 0.5)
+        colour = _mix(_PAVEMENT, verge, (street_m - scene.PAVEMENT_EDGE_M) / pixel_m + 0.5)
     on_road = (scene.ROAD_HALF_WIDTH_M - street_m) / pixel_m + 0.5
     if on_road > 0:
         junction_m2 = np.inf

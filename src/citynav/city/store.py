@@ -4,12 +4,12 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -24,6 +24,13 @@ FORMAT_VERSION = 1
 _MANIFEST, _GRAPH, _PANORAMAS, _SCENE = "city.json", "graph.npz", "panoramas.npy", "scene.npz"
 
 
+class Origin(NamedTuple):
+    """What an import has to say about its source."""
+
+    credit: str = ""
+    skipped: Mapping[str, list[str]] = {}  # names, by reason
+
+
 @dataclass(frozen=True, eq=False)
 class City:
     path: Path
@@ -32,6 +39,7 @@ class City:
     panoramas: np.ndarray  # uint8 RGB [N, H, W, 3], a read-only memory map
     imagery: str  # "photo" or "rendered"
     fingerprint: str  # tells this city from others, wherever its folder moves
+    credit: str  # owed to the source's makers, wherever the city is shown
 
     @cached_property
     def _projector(self) -> Projector:
@@ -57,9 +65,9 @@ def open_city(folder: str | PathLike[str]) -> City:
     with reading(folder / _MANIFEST) as path:
         manifest = json.loads(path.read_bytes())
         check_format(path, manifest["format_version"], FORMAT_VERSION)
-        imagery, fingerprint = manifest["imagery"], manifest["fingerprint"]
+        facts = manifest["imagery"], manifest["fingerprint"], manifest.get("credit", "")
     with reading(folder / _GRAPH) as path, np.load(path) as arrays:
-        graph = StreetGraph(**{field.name: arrays[field.name] for field in fields(StreetGraph)})
+        graph = StreetGraph(**{name: arrays[name] for name in arrays if name != "landmarks"})
         landmarks = arrays["landmarks"]
         columns = np.stack([graph.lat_deg, graph.lng_deg, graph.heading_deg])
         if columns.shape != (3, len(graph)) or not np.isfinite(columns).all():
@@ -71,7 +79,7 @@ def open_city(folder: str | PathLike[str]) -> City:
         count, _, _, channels = panoramas.shape
         if (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8):
             raise ValueError(f"it does not hold {len(graph)} RGB panoramas")
-    return City(folder, graph, landmarks, panoramas, imagery, fingerprint)
+    return City(folder, graph, landmarks, panoramas, *facts)
 
 
 def write_city(
@@ -81,6 +89,7 @@ def write_city(
     panoramas: Iterable[np.ndarray],
     panorama_shape: tuple[int, int, int],
     scene: Scene | None = None,
+    origin: Origin | None = None,
 ) -> City:
     """Store a city, streaming one panorama for each node. With no `scene` they are photographs."""
     require_unused(folder)
@@ -98,10 +107,13 @@ def write_city(
             np.savez(draft / _SCENE, **_arrays(scene))
         _write_panoramas(draft / _PANORAMAS, panoramas, (len(graph), *panorama_shape))
         digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values()))
+        # The same streets with other pictures are another city.
+        digest.update(np.load(draft / _PANORAMAS, mmap_mode="r")[:: len(graph) // 16 + 1].tobytes())
         manifest = {
             "format_version": FORMAT_VERSION,
             "imagery": "photo" if scene is None else "rendered",
             "fingerprint": digest.hexdigest()[:16],
+            **(origin or Origin())._asdict(),
         }
         (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         draft.rename(folder)
@@ -109,7 +121,8 @@ def write_city(
 
 
 def _arrays(record: StreetGraph | Scene) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in fields(record)}
+    arrays = {field.name: getattr(record, field.name) for field in fields(record)}
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def _write_panoramas(path: Path, panoramas: Iterable[np.ndarray], shape: tuple[int, ...]) -> None:

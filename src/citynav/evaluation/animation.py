@@ -32,6 +32,10 @@ class _Map:
             water = self._pixels(scene.water.reshape(-1, 2, 2))
             _lines(self.image, water, _WATER, max(1, round(2 * WATER_HALF_WIDTH_M * self.px_per_m)))
         _lines(self.image, self.node_px[city.graph.edges], _STREET, 1)
+        credit, corner = city.credit.replace("©", "(c)"), (8, _SIDE_PX - 6)
+        cv2.putText(
+            self.image, credit, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.35, _INK, 1, cv2.LINE_AA
+        )
 
     def _pixels(self, xy_m: np.ndarray) -> np.ndarray:
         return np.rint(xy_m * [self.px_per_m, -self.px_per_m] + _SIDE_PX / 2).astype(np.int32)

@@ -1,52 +1,137 @@
-"""Street graphs stored as `nodes.txt` and `links.txt`, as Touchdown and StreetLearn have them."""
+"""Street graphs in tables of nodes and links, with or without a JPEG for each node.
 
+Touchdown and StreetLearn's 2019 release have `nodes.txt` and `links.txt`; its later releases have
+`*_metadata_nodes.tsv` and `*_metadata_links.tsv`.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from citynav.city.graph import StreetGraph, undirected_edges
+from citynav.city.panoramas import decode_band
+from citynav.city.sources.source import Skipped, Source
 from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_table
 from citynav.errors import CitynavError
+from citynav.files import reading
 
+_NODES_NAME = re.compile(r"nodes\.txt|[^.].*_metadata_nodes\.tsv", re.IGNORECASE)
+_PICTURES_NAME = re.compile(r"jpegs_(.+)_\d{4}", re.IGNORECASE)
 _HEADING = Column(("heading", "headingdeg", "yaw", "panoyawangle", "bearing"), 720)
-_NODE_COLUMNS = (
-    Column(("id", "panoid", "node", "nodeid")),
-    _HEADING,
-    LATITUDE,
-    LONGITUDE,
-)
-_LINK_COLUMNS = (
-    Column(("from", "fromid", "source", "start", "startpanoid")),
-    _HEADING,
-    Column(("to", "toid", "target", "end", "endpanoid")),
-)
+_NODE_COLUMNS = (Column(("id", "panoid", "node", "nodeid")), _HEADING, LATITUDE, LONGITUDE)
+_FROM = Column(("from", "fromid", "source", "start", "startpanoid"))
+_TO = Column(("to", "toid", "target", "end", "endpanoid"))
 
 
-def read_graph(folder: Path) -> StreetGraph:
-    """Every node of the folder's tables. A link counts both ways, and its heading is not used."""
-    if not folder.is_dir():
-        cause = "not a folder" if folder.exists() else "no such folder"
-        raise CitynavError(f"{folder}: {cause}; give the one that holds nodes.txt and links.txt")
-    nodes_path, links_path = _find(folder, "nodes.txt"), _find(folder, "links.txt")
+def find_tables(path: Path) -> list[Path]:
+    """The tables of nodes that `path` may mean: itself, or those in, beside or just under it."""
+    if not path.is_dir():
+        return [path] if _NODES_NAME.fullmatch(path.name) else []
+    beside: list[Path] = []
+    for alias in (path.resolve(), path.absolute()):
+        if release := _PICTURES_NAME.fullmatch(alias.name):
+            table = _find(alias.parent, f"{release[1]}_metadata_nodes.tsv")
+            beside = [table] if table.exists() else beside
+    for candidates in (path.iterdir(), beside, path.glob("jpegs_*/*")):
+        if tables := [c for c in candidates if _NODES_NAME.fullmatch(c.name) and c.exists()]:
+            return sorted(tables)
+    return []
+
+
+def read_graph(path: Path) -> StreetGraph:
+    """Every node of the tables. A link counts both ways, and its heading is not used."""
+    nodes_path = _nodes_table(path)
     nodes: dict[str, list[float]] = {}
     for line, (node_id, *values) in read_table(nodes_path, _NODE_COLUMNS):
         if nodes.setdefault(node_id, values) != values:
             raise CitynavError(f"{nodes_path}, line {line}: node {node_id} is listed twice")
-    row = {node_id: index for index, node_id in enumerate(nodes)}
-    links = []
-    for line, (start, _, end) in read_table(links_path, _LINK_COLUMNS):
-        for node_id in (start, end):
-            if node_id not in row:
-                raise CitynavError(
-                    f"{links_path}, line {line}: node {node_id} is not in {nodes_path.name}"
-                )
-        links.append((row[start], row[end]))
+    links = _links(nodes_path, {node_id: index for index, node_id in enumerate(nodes)})
     heading_deg, lat_deg, lng_deg = np.array(list(nodes.values())).T.copy()
     ids = np.array(list(nodes))
     return StreetGraph(ids, lat_deg, lng_deg, heading_deg % 360, undirected_edges(links))
 
 
+def read_tables(path: Path) -> Source:
+    """The graph; and if its nodes have pictures, those nodes with them."""
+    graph, skipped = read_graph(path), Skipped()
+    files = _picture_files(path, set(graph.ids.tolist()))
+    if not files:
+        return Source(graph)
+    for node_id in graph.ids.tolist():
+        if node_id not in files:
+            skipped["nodes with no picture"].append(node_id)
+
+    def pictures(ids: Sequence[str]) -> Iterator[Callable[[], np.ndarray]]:
+        return (partial(_band, files[node_id]) for node_id in ids)
+
+    pictured = (row for row, node_id in enumerate(graph.ids) if node_id in files)
+    return Source(graph.subgraph(pictured), pictures, skipped)
+
+
+def _nodes_table(path: Path) -> Path:
+    tables = find_tables(path)
+    if len(tables) > 1:
+        raise CitynavError(
+            f"{path} holds several cities: give one of {', '.join(map(str, tables))}"
+        )
+    if not tables and not path.is_dir():
+        cause = "not a folder" if path.exists() else "no such folder"
+        raise CitynavError(f"{path}: {cause}; give the one that holds nodes.txt and links.txt")
+    return tables[0] if tables else path / "nodes.txt"
+
+
+def _links(nodes_path: Path, row: dict[str, int]) -> Iterator[tuple[int, int]]:
+    name = nodes_path.name
+    path = _find(nodes_path.parent, name[: -len("nodes.txt")] + "links" + name[-len(".txt") :])
+    is_tsv = path.suffix.lower() == ".tsv"
+    rows = read_table(path, (_FROM, _TO) if is_tsv else (_FROM, _HEADING, _TO))
+    for index, (line, (start, *_, end)) in enumerate(rows):
+        unknown = [node_id for node_id in (start, end) if node_id not in row]
+        if is_tsv and index == 0 and len(unknown) == 2:
+            continue  # a header, whose names are not published
+        if unknown:
+            raise CitynavError(f"{path}, line {line}: node {unknown[0]} is not in {name}")
+        yield row[start], row[end]
+
+
+def _picture_files(path: Path, ids: set[str]) -> dict[str, Path]:
+    """From the folder given, the tables' own or one in it: whichever pictures most nodes."""
+    table = _nodes_table(path)
+    folders = [path, table.parent, *sorted(table.parent.iterdir())]
+    own = [
+        folder
+        for folder in folders
+        if (release := _PICTURES_NAME.fullmatch(folder.name)) is None
+        or table.suffix.lower() == ".txt"
+        or table.name.lower().startswith(f"{release[1].lower()}_metadata")
+    ]
+    releases = [
+        folder for folder in own if _PICTURES_NAME.fullmatch(folder.name) and folder.is_dir()
+    ]
+    own += [folder / folder.name for folder in releases]  # as unzipping leaves it
+    found = (
+        {
+            file.stem: file
+            for file in folder.glob("*")
+            if file.suffix.lower() in (".jpg", ".jpeg", ".png") and file.stem in ids
+        }
+        for folder in dict.fromkeys(own)
+    )
+    files = max(found, key=len, default={})
+    if releases and not files:
+        raise CitynavError(f"{releases[0]} holds no picture named after a node of {table.name}")
+    return files
+
+
+def _band(path: Path) -> np.ndarray:
+    with reading(path):
+        return decode_band(path)
+
+
 def _find(folder: Path, name: str) -> Path:
     """The file of that name, or failing that one that differs from it only in letter case."""
-    others = (path for path in sorted(folder.iterdir(), reverse=True) if path.name.lower() == name)
-    return next(others, folder / name)
+    paths = sorted(folder.iterdir(), reverse=True)
+    return next((path for path in paths if path.name.lower() == name.lower()), folder / name)

@@ -87,7 +87,12 @@ def _header_order(cells: list[str], columns: Sequence[Column]) -> list[int] | No
         return None
     names = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
     order = [next((i for i, name in enumerate(names) if name in c.names), -1) for c in columns]
-    return None if -1 in order else order
+    if -1 not in order:
+        return order
+    # Some names are unknown: it is a header still if a number's stands in its usual place.
+    usual = len(cells) == len(columns) and all(at in (-1, i) for i, at in enumerate(order))
+    named = any(at >= 0 and column.limit for at, column in zip(order, columns, strict=True))
+    return list(range(len(columns))) if usual and named else None
 
 
 def _is_title(cells: list[str], columns: Sequence[Column], above_header: bool | None) -> bool:

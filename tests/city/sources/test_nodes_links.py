@@ -48,6 +48,10 @@ def test_a_header_sets_the_order_of_the_columns(tmp_path):
     assert read(tmp_path, nodes, "from,heading,to\n" + LINKS) == EXPECTED
 
 
+def test_a_header_with_unknown_names_keeps_the_usual_order(tmp_path):
+    assert read(tmp_path, "key,yaw_deg,lat,lng\n" + NODES, "src,heading,dst\n" + LINKS) == EXPECTED
+
+
 def test_file_names_may_be_in_any_case(tmp_path):
     (tmp_path / "Nodes.TXT").write_text(NODES)
     (tmp_path / "LINKS.txt").write_text(LINKS)

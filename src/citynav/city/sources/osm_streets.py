@@ -1,0 +1,123 @@
+"""A street graph from OpenStreetMap's ways. Two ways meet only where they share a node."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+
+from citynav.city.geodesy import LocalFrame, bearing_deg
+from citynav.city.graph import StreetGraph, undirected_edges
+from citynav.city.sources.osm_file import OsmFile
+from citynav.city.sources.source import Reading, Skipped, Source
+from citynav.errors import CitynavError
+from citynav.files import reading
+
+MAX_UNCUT_NODES = 2_000_000
+MIN_SPACING_M = 1.0
+_MAIN = ("motorway", "trunk", "primary", "secondary", "tertiary")
+_STREETS = {*_MAIN, *(f"{kind}_link" for kind in _MAIN)}
+_STREETS |= {"residential", "unclassified", "living_street", "pedestrian", "service", "road"}
+_PATHS = {"footway", "path", "cycleway", "track"}
+_NO_THROUGH_WAY = {"driveway", "parking_aisle", "drive-through", "emergency_access"}
+
+
+def read_streets(path: Path, how: Reading) -> Source:
+    if how.spacing < MIN_SPACING_M:
+        raise CitynavError(f"--spacing must be at least {MIN_SPACING_M:g} m for OpenStreetMap")
+    skipped = Skipped()
+    with reading(path):
+        ways = _ways(path, how.footpaths, skipped)
+    if not ways:
+        advice = "" if how.footpaths else "; --footpaths takes paths too"
+        raise CitynavError("; ".join([f"{path} holds no streets{advice}", *skipped.lines()]))
+    return Source(_resampled(path, ways, how.spacing), skipped=skipped)
+
+
+def _ways(path: Path, footpaths: bool, skipped: Skipped) -> nx.Graph:
+    """OpenStreetMap's own nodes with their `place`, and links that say if they are a `tunnel`."""
+    file, ways = OsmFile(path), nx.Graph()
+    for way in file.ways("reading streets"):
+        if not _is_street(way.tags, footpaths):
+            continue
+        nodes = list(zip((node.ref for node in way.nodes), file.places(way), strict=True))
+        if not all(place for _, place in nodes):
+            skipped["parts of ways whose nodes the file lacks"].append(f"way {way.id}")
+        for (a, a_place), (b, b_place) in pairwise(nodes):
+            if a_place and b_place and a != b:
+                ways.add_nodes_from([(a, {"place": a_place}), (b, {"place": b_place})])
+                ways.add_edge(a, b, tunnel=way.tags.get("tunnel") == "yes")
+        _check_count(path, len(ways))
+    return ways
+
+
+def _is_street(tags: Mapping[str, str], footpaths: bool) -> bool:
+    kind = tags.get("highway")
+    if kind in _PATHS:
+        wanted = footpaths and tags.get("footway") != "sidewalk"
+    else:
+        wanted = kind in _STREETS and tags.get("service") not in _NO_THROUGH_WAY
+    return wanted and tags.get("area") != "yes" and tags.get("indoor", "no") == "no"
+
+
+def _resampled(path: Path, ways: nx.Graph, spacing_m: float) -> StreetGraph:
+    """Junctions, ends and portals stay; nodes between them stand evenly."""
+    lat_deg, lng_deg = np.array([place for _, place in ways.nodes(data="place")]).T
+    frame = LocalFrame.around(lat_deg, lng_deg)
+    xy_m = dict(zip(ways, frame.to_xy_m(lat_deg, lng_deg), strict=True))
+    rows: dict[str, int] = {}
+    links: list[tuple[int, int]] = []
+    poses, in_the_open = [], set()
+    for chain in _chains(ways):
+        line_m = np.array([xy_m[node] for node in chain])
+        along_m = np.append(0, np.linalg.norm(np.diff(line_m, axis=0), axis=1).cumsum())
+        steps = max(round(along_m[-1] / spacing_m), 3 if chain[0] == chain[-1] else 1)
+        _check_count(path, len(rows) + steps)
+        stops_m = np.linspace(0, along_m[-1], steps + 1)
+        points_m = np.stack([np.interp(stops_m, along_m, axis) for axis in line_m.T], axis=1)
+        between = (f"n{chain[0]}-{chain[1]}-{step}" for step in range(1, steps))
+        ids = [f"n{chain[0]}", *between, f"n{chain[-1]}"]
+        headings_deg = bearing_deg(np.gradient(points_m, axis=0))
+        for node_id, point_m, heading_deg in zip(ids, points_m, headings_deg, strict=True):
+            if node_id not in rows:
+                rows[node_id] = len(rows)
+                poses.append((*point_m, heading_deg))
+        links += pairwise(rows[node_id] for node_id in ids)
+        if not ways.edges[chain[:2]]["tunnel"]:
+            in_the_open.update(ids)
+    table = np.array(poses)
+    return StreetGraph(
+        np.array(list(rows)),
+        *frame.to_lat_lng(table[:, :2]),
+        heading_deg=table[:, 2].copy(),
+        edges=undirected_edges(links),
+        in_tunnel=np.array([node_id not in in_the_open for node_id in rows]),
+    )
+
+
+def _chains(ways: nx.Graph) -> Iterator[list[int]]:
+    """Each stretch of street between junctions, ends and portals once, and each lone ring."""
+    stops = {
+        node
+        for node, links in ways.adjacency()
+        if len(links) != 2 or len({link["tunnel"] for link in links.values()}) > 1
+    }
+    walked: set[tuple[int, int]] = set()
+    for start in [*sorted(stops), *sorted(ways)]:
+        for second in sorted(ways[start]):
+            if (start, second) in walked:
+                continue
+            chain = [start, second]
+            while chain[-1] not in stops and chain[-1] != start:
+                chain.append(next(node for node in ways[chain[-1]] if node != chain[-2]))
+            walked.update(pairwise(chain), pairwise(reversed(chain)))
+            yield chain
+
+
+def _check_count(path: Path, nodes: int) -> None:
+    if nodes > MAX_UNCUT_NODES:
+        raise CitynavError(
+            f"{path} has streets for more than the {MAX_UNCUT_NODES:,} nodes allowed:"
+            " cut the city out with `osmium extract`"
+        )

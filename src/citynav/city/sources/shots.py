@@ -1,0 +1,70 @@
+"""Making a source of a camera's shots, leaving out those that cannot serve."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from citynav.city.geodesy import LocalFrame
+from citynav.city.parallel import in_parallel
+from citynav.city.sources.source import Pictures, Reading, Skipped, Source
+from citynav.city.sources.walks import Shot, directionless, glitches, link_shots
+from citynav.errors import CitynavError
+
+_STRAY_M = 50_000.0
+
+
+def source_of_shots(
+    path: Path, shots: list[Shot], pictures: Pictures, how: Reading, skipped: Skipped
+) -> Source:
+    """Only shots that thinning keeps are decoded; where one is damaged, another takes its place."""
+
+    def without(shots: list[Shot], find: Callable[[list[Shot]], list[int]], why: str) -> list[Shot]:
+        rows = set(find(shots) if shots else [])
+        for row in sorted(rows):
+            skipped[why].append(shots[row].name)
+        return [shot for row, shot in enumerate(shots) if row not in rows]
+
+    if how.heading == "travel":
+        shots = [shot._replace(heading_deg=math.nan) for shot in shots]
+    shots = without(shots, _strays, f"over {_STRAY_M / 1000:.0f} km from the others")
+    shots, sound = without(shots, glitches, "far off their walk"), set()
+    while shots := without(shots, directionless, "no heading, and no travel to take one from"):
+        graph = link_shots(shots, how.spacing)
+        unseen = [name for name in graph.ids.tolist() if name not in sound]
+        checks = (partial(_fault, job) for job in pictures(unseen))
+        for name, fault in zip(unseen, in_parallel(checks, len(unseen), "checking"), strict=True):
+            if fault:
+                skipped[fault].append(name)
+            else:
+                sound.add(name)
+        if faulty := set(unseen) - sound:
+            shots = [shot for shot in shots if shot.name not in faulty]
+            continue
+        if thinned := len(shots) - len(graph):
+            logging.getLogger(__name__).warning(
+                f"left out {thinned:,} of {len(shots):,} shots as too close to others;"
+                f" --spacing is {how.spacing:g} m"
+            )
+        turned = replace(graph, heading_deg=(graph.heading_deg + how.heading_offset) % 360)
+        return Source(turned, pictures, skipped)
+    raise CitynavError("; ".join([f"{path} holds no usable panorama", *skipped.lines()]))
+
+
+def _strays(shots: list[Shot]) -> list[int]:
+    lat_deg, lng_deg = np.array([(shot.lat_deg, shot.lng_deg) for shot in shots]).T
+    # The middle is a shot's own place: between two towns there may be none.
+    middle = (abs(lat_deg - np.median(lat_deg)) + abs(lng_deg - np.median(lng_deg))).argmin()
+    offsets_m = LocalFrame(lat_deg[middle], lng_deg[middle]).to_xy_m(lat_deg, lng_deg)
+    return np.flatnonzero(np.linalg.norm(offsets_m, axis=1) > _STRAY_M).tolist()
+
+
+def _fault(job: Callable[[], np.ndarray]) -> str | None:
+    try:
+        return None if job().any() else "nothing to see near the horizon"
+    except Exception:  # each of Pillow's decoders has errors of its own
+        return "damaged pictures"

@@ -1,0 +1,47 @@
+"""What every importer gives, and what it may be told."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from citynav.city.graph import StreetGraph
+
+Pictures = Callable[[Sequence[str]], Iterator[Callable[[], np.ndarray]]]
+"""For nodes' ids, in the graph's order: jobs, for any thread, that give their stored bands."""
+
+_NAMED = 10
+
+
+class Skipped(defaultdict[str, list[str]]):
+    """The names of what was left out, by reason."""
+
+    def __init__(self) -> None:
+        super().__init__(list)
+
+    def lines(self) -> list[str]:
+        return [
+            f"skipped {len(names):,} ({reason}): {', '.join(names[:_NAMED])}"
+            + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
+            for reason, names in self.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Source:
+    graph: StreetGraph
+    pictures: Pictures | None = None
+    skipped: Skipped = field(default_factory=Skipped)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a source. Each field is an option of `city import`."""
+
+    spacing: float = 10.0  # metres between nodes
+    heading: Literal["auto", "recorded", "travel"] = "auto"
+    heading_offset: float = 0.0  # degrees
+    topic: tuple[str, ...] = ()
+    footpaths: bool = False

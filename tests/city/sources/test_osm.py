@@ -1,0 +1,176 @@
+import bz2
+
+import numpy as np
+import osmium
+import pytest
+
+from citynav.city.geodesy import LocalFrame
+from citynav.city.sources.osm_buildings import height_m
+from citynav.city.sources.osm_streets import read_streets
+from citynav.city.sources.source import Reading
+from citynav.errors import CitynavError
+
+FRAME = LocalFrame(-33.9, 18.4)
+STREET = {"highway": "residential"}
+MAIN = ([(0, 0), (100, 0)], STREET)
+
+
+def box(west, south, east, north):
+    return [(west, south), (east, south), (east, north), (west, north), (west, south)]
+
+
+def write_osm(path, ways, relations="", sign=1):
+    """Ways are points in metres, and tags; those with a point in common share its node."""
+    ids = {xy: sign * n for n, xy in enumerate({xy for line, _ in ways for xy in line}, 1)}
+    places = {n: FRAME.to_lat_lng(np.array(xy)) for xy, n in ids.items() if xy}
+    text = "".join(f'<node id="{n}" lat="{y:.7f}" lon="{x:.7f}"/>' for n, (y, x) in places.items())
+    for number, (line, tags) in enumerate(ways, 1):
+        text += f'<way id="{number}">' + "".join(f'<nd ref="{ids[xy]}"/>' for xy in line)
+        text += "".join(f'<tag k="{k}" v="{v}"/>' for k, v in tags.items()) + "</way>"
+    path.write_text(f'<osm version="0.6">{text}{relations}</osm>')
+    return path
+
+
+@pytest.fixture
+def osm(tmp_path):
+    return lambda *arguments, **options: write_osm(tmp_path / "town.osm", *arguments, **options)
+
+
+def node_at(city, xy_m):
+    xy = FRAME.to_xy_m(city.graph.lat_deg, city.graph.lng_deg)
+    return np.linalg.norm(xy - xy_m, axis=1).argmin()
+
+
+def column(city, xy_m, facing_deg):
+    """The middle of a view, from the top down."""
+    return city.views(np.array([node_at(city, xy_m)]), np.array([facing_deg * 1.0]))[0, :, 42]
+
+
+def skyline_deg(city, xy_m, facing_deg):
+    """How high a red building reaches; the sky is bluer than it is red."""
+    pixels = column(city, xy_m, facing_deg).astype(int)
+    red = np.flatnonzero(pixels[:, 0] > pixels[:, 2] + 40)
+    return np.degrees(np.arctan((42 - red[0]) / 42 * np.tan(np.pi / 6))) if len(red) else 0
+
+
+RED = {"building": "yes", "building:colour": "red"}
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_streets_meet_only_where_they_share_a_node(osm, sign):
+    ways = [
+        ([(0, 0), (3, 0), (50, 0), (100, 0)], STREET),
+        ([(50, 0), (50, 60)], STREET),
+        ([(20, -30), (20, 30)], STREET | {"bridge": "yes", "layer": "1"}),
+        ([(0, 0), (0, 50)], {"highway": "footway"}),
+        (box(200, 0, 220, 20), STREET),
+    ]
+    graph = read_streets(osm(ways, sign=sign), Reading()).graph
+    assert sorted(np.bincount(graph.piece)) == [7, 8, 17] and graph.degree.max() == 3
+    length_m = np.linalg.norm(np.subtract(*graph.xy_m[graph.edges.T]), axis=1)
+    assert length_m == pytest.approx(10, abs=0.05)
+    assert len(read_streets(osm(ways), Reading(footpaths=True)).graph) == 37
+
+
+def test_every_format_gives_one_city(osm, imported, tmp_path):
+    path = osm([MAIN, (box(30, 20, 70, 40), RED)])
+    (tmp_path / "a.OSM.bz2").write_bytes(bz2.compress(path.read_bytes()))
+    with osmium.SimpleWriter(str(tmp_path / "a.osm.pbf")) as writer:
+        for each in osmium.FileProcessor(str(path)):
+            writer.add(each)
+    cities = [imported(tmp_path / name) for name in ("town.osm", "a.OSM.bz2", "a.osm.pbf")]
+    assert len({city.fingerprint for city in cities}) == 1
+    assert "OpenStreetMap contributors" in cities[0].credit
+
+
+def test_a_way_deleted_in_josm_stays_deleted(osm):
+    path = osm([MAIN, ([(100, 0), (100, 50)], STREET)])
+    path.write_text(path.read_text().replace('<way id="2"', '<way id="2" action="delete"'))
+    assert len(read_streets(path, Reading()).graph) == 11
+
+
+def test_a_missing_node_breaks_its_way_and_is_not_bridged(osm, imported, caplog):
+    city = imported(osm([([(0, 0), (20, 0), None, (80, 0), (100, 0)], STREET)]))
+    assert np.bincount(city.graph.piece).tolist() == [3, 3]
+    assert "way 1" in caplog.text and "invented" in caplog.text
+
+
+def test_heights_are_real_and_parts_have_their_own(osm, imported):
+    ways = [
+        MAIN,
+        (box(0, 30, 100, 60), RED | {"height": "300"}),
+        (box(0, 30, 50, 60), {"building:part": "yes", "height": "12.5"}),
+        (box(50, 30, 100, 60), {"building:part": "yes", "height": "57.4 ft"}),
+    ]
+    city = imported(osm(ways))
+    assert skyline_deg(city, (20, 0), 0) == pytest.approx(np.degrees(np.arctan(10 / 30)), abs=1)
+    assert skyline_deg(city, (80, 0), 0) == pytest.approx(np.degrees(np.arctan(15 / 30)), abs=1)
+    assert skyline_deg(city, (20, 0), 180) == 0
+
+
+def test_a_multipolygon_in_pieces_keeps_its_courtyard(osm, imported):
+    outer = box(-60, -60, 160, 60)
+    ways = [MAIN, (outer[:3], {}), (outer[2:], {}), (box(-30, -30, 130, 30), {})]
+    members = "".join(f'<member type="way" ref="{n}" role=""/>' for n in (2, 3, 4))
+    tags = RED | {"type": "multipolygon", "height": "12.5"}
+    members += "".join(f'<tag k="{k}" v="{v}"/>' for k, v in tags.items())
+    city = imported(osm(ways, f'<relation id="1">{members}</relation>'))
+    assert [skyline_deg(city, (50, 0), b) for b in (0, 180)] == pytest.approx([18.4] * 2, abs=1)
+
+
+def test_a_street_under_a_building_has_a_ceiling_and_a_way_out(osm, imported):
+    city = imported(osm([MAIN, (box(35, -20, 65, 20), RED | {"height": "30"})]))
+    inside = column(city, (50, 0), 90)
+    assert inside[:20].max() < 70 and inside[34:41].min() > 120
+    assert skyline_deg(city, (0, 0), 90) > 29 and column(city, (0, 0), 90)[40].min() > 120
+
+
+def test_a_tunnel_leaves_the_buildings_above_it_whole(osm, imported):
+    tunnel = ([(50, 100), (50, -100)], STREET | {"tunnel": "yes", "layer": "-1"})
+    city = imported(osm([MAIN, tunnel, (box(30, 20, 70, 40), RED)]))
+    assert city.graph.piece.max() == 1 and city.graph.underground.sum() == 21
+    assert len(city.scene().walls) == 4
+    assert column(city, (50, -50), 0)[:30].max() < 80
+
+
+def test_real_buildings_stand_around_an_imported_graph(osm, imported, tmp_path):
+    folder = tmp_path / "graph"
+    folder.mkdir()
+    rows = [(x, *FRAME.to_lat_lng(np.array([x, 0]))) for x in (40, 50)]
+    (folder / "nodes.txt").write_text("".join(f"{x},123,{lat},{lng}\n" for x, lat, lng in rows))
+    (folder / "links.txt").write_text("40,0,50\n")
+    city = imported(folder, osm([(box(0, 30, 100, 60), RED | {"height": "12.5"})]))
+    assert skyline_deg(city, (50, 0), 0) == pytest.approx(18.4, abs=1) and city.credit
+    with pytest.raises(CitynavError, match="has none near"):
+        imported(folder, osm([(box(5000, 30, 5100, 60), RED)]))
+
+
+@pytest.mark.parametrize(
+    ("tags", "expected"),
+    [
+        ({"height": "18m", "building:levels": "2"}, 18),
+        ({"height": "12,5"}, 12.5),
+        ({"height": "1,200 ft"}, 365.76),
+        ({"height": "100'"}, 30.48),
+        ({"height": "tall", "building:levels": "4;5", "roof:levels": "1"}, 17),
+        ({"height": "-3"}, None),
+        ({"height": "99999"}, None),
+    ],
+)
+def test_heights_as_mappers_write_them(tags, expected):
+    assert height_m(tags) == pytest.approx(expected)
+
+
+def test_files_without_streets_or_an_end_are_refused(osm, imported):
+    with pytest.raises(CitynavError, match="holds no streets"):
+        imported(osm([(box(0, 0, 9, 9), RED)]))
+    path = osm([MAIN])
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(CitynavError, match=r"town\.osm is damaged"):
+        imported(path)
+
+
+def test_real_streets_keep_clear_of_real_walls(real_data, imported):
+    city = imported(real_data / "osm" / "london_st_georges.osm")
+    views = city.views(np.arange(len(city.graph)), city.graph.heading_deg)
+    assert len(city.graph) > 200 and np.median(views.std(axis=(1, 2, 3))) > 30

@@ -1,0 +1,96 @@
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial import KDTree
+
+from citynav.city.geodesy import LocalFrame, wrap_deg
+from citynav.city.sources.walks import Shot, directionless, glitches, link_shots
+
+FRAME = LocalFrame(-17.0, 180.0)
+
+
+def line(start, end, step_m):
+    return np.linspace(start, end, round(np.hypot(*np.subtract(end, start)) / step_m) + 1)
+
+
+def taken(*walks):
+    return [
+        Shot(f"{w}-{i}", "camera", 3600 * w + i, *FRAME.to_lat_lng(xy_m), np.nan)
+        for w, walk in enumerate(walks)
+        for i, xy_m in enumerate(np.array(walk, float))
+    ]
+
+
+def link(*walks):
+    return link_shots(taken(*walks), 10)
+
+
+@pytest.mark.parametrize(("step_m", "nodes"), [(0.5, 21), (2, 21), (9, 23), (25, 9)])
+def test_close_shots_are_thinned_and_face_the_way_they_go(step_m, nodes):
+    graph = link(line((-100, 0), (100, 0), step_m))
+    assert (len(graph), len(graph.edges)) == (nodes, nodes - 1)
+    assert graph.heading_deg == pytest.approx(90)
+
+
+@given(st.floats(0, 10), st.floats(0, 10), st.sampled_from([1, 10, 25]))
+def test_walks_that_cross_are_joined_once(east_m, north_m, step_m):
+    across = line((-100, north_m), (100, north_m), step_m)
+    graph = link(across, line((east_m, -100), (east_m, 100), step_m))
+    assert graph.piece.max() == 0 and (graph.degree == 1).sum() == 4
+    assert all(len(cycle) <= 4 for cycle in nx.cycle_basis(graph.to_networkx()))
+
+
+def test_a_street_walked_there_and_back_is_one_street():
+    path = np.concatenate([line((0, 0), (203, 0), 1), line((203, 3), (0, 3), 1)])
+    graph = link(path + np.random.default_rng(0).normal(0, 0.3, path.shape))
+    assert 20 <= len(graph) <= 23 and nx.is_tree(graph.to_networkx())
+    assert np.median(abs(wrap_deg(graph.heading_deg - 90))) < 10
+
+
+def test_a_loose_end_is_joined_and_a_parallel_street_is_not():
+    street = line((0, 0), (100, 0), 10)
+    assert link(street, line((50, 100), (50, 12), 11)).piece.max() == 0
+    assert link(street, line((100, 25), (0, 25), 10)).piece.max() == 1
+
+
+def test_a_red_light_and_a_slower_camera_do_not_break_a_drive():
+    drive = taken(np.concatenate([np.zeros((50, 2)), line((0, 0), (400, 0), 40)]))
+    stroll = [shot._replace(camera="other") for shot in taken(line((0, 500), (300, 500), 3))]
+    assert link_shots(drive + stroll, 10).piece.max() == 1
+
+
+def test_a_glitch_is_found_and_a_dropout_is_crossed():
+    path = line((0, 0), (300, 0), 10)
+    path[7] = 70, 500
+    shots = taken(path)
+    assert glitches(shots) == [7]
+    assert link_shots(shots[:7] + shots[8:20] + shots[24:], 10).piece.max() == 0
+
+
+def test_shots_count_by_time_and_stay_in_the_order_given():
+    shots = taken(line((0, 0), (50, 0), 10))
+    shots[2], shots[3] = shots[3], shots[2]
+    graph = link_shots(shots, 10)
+    assert graph.ids.tolist() == [shot.name for shot in shots]
+    assert graph.heading_deg == pytest.approx(90)
+
+
+def test_a_parked_camera_has_no_direction():
+    shots = taken(np.random.default_rng(0).normal(0, 0.3, (40, 2)), line((0, 0), (50, 0), 10))
+    assert directionless(shots) == list(range(40))
+
+
+def test_a_jump_is_no_street():
+    graph = link(np.concatenate([line((0, 0), (50, 0), 10), line((150, 0), (200, 0), 10)]))
+    assert np.bincount(graph.piece).tolist() == [6, 6]
+
+
+@given(st.integers(0, 1000))
+def test_a_ramble_stays_connected_and_covered(seed):
+    turns = np.random.default_rng(seed).normal(0, 0.4, 300).cumsum()
+    path = (2 * np.stack([np.sin(turns), np.cos(turns)], axis=1)).cumsum(axis=0)
+    graph = link(path)
+    assert graph.piece.max() == 0 and np.isfinite(graph.heading_deg).all()
+    assert KDTree(FRAME.to_xy_m(graph.lat_deg, graph.lng_deg)).query(path)[0].max() < 18
