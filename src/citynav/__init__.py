@@ -22,6 +22,7 @@ gymnasium.register(
     entry_point="citynav.envs.gym:CourierEnv",
     vector_entry_point="citynav.envs.gym:CourierVectorEnv",
 )
+gymnasium.register("citynav/StreetLearn-v0", "citynav.envs.streetlearn.gym:StreetLearnEnv")
 gymnasium.register(
     "citynav/GridWorld-v0",
     entry_point="citynav.envs.grid.gym:GridEnv",

@@ -11,8 +11,9 @@ from citynav.envs.world import Poses, WorldSettings
 
 
 @pytest.mark.parametrize(("goal", "offset_deg"), [(0, 0.0), (77, 9.9), (150, 22.0)])
-def test_plans_match_a_plain_search_over_poses(town, goal, offset_deg):
-    graph, exits = town.graph, street_exits(town.graph)
+@pytest.mark.parametrize("forward", ["central", "nearest"])
+def test_plans_match_a_plain_search_over_poses(town, goal, offset_deg, forward):
+    graph, exits = town.graph, street_exits(town.graph, forward)
     poses = [(node, facing) for node in range(len(graph)) for facing in range(16)]
     after = {
         (node, facing): [
@@ -24,7 +25,7 @@ def test_plans_match_a_plain_search_over_poses(town, goal, offset_deg):
     arrived = [pose for pose in poses if graph.distances_m(graph.xy_m[goal])[pose[0]] <= 100]
     fewest = nx.multi_source_dijkstra_path_length(nx.DiGraph(after).reverse(), arrived)
 
-    planner = Planner(graph, 100, slots=1)
+    planner = Planner(graph, TaskSettings(forward=forward), slots=1)
     planner.plan(0, goal, offset_deg + 45)
     poses = [pose for pose in poses if fewest[pose]]
     node, facing = np.array(poses).T
@@ -37,14 +38,17 @@ def test_plans_match_a_plain_search_over_poses(town, goal, offset_deg):
 
 
 def test_a_goal_out_of_reach_makes_every_action_as_good(make_graph):
-    planner = Planner(make_graph([(0, 0), (10, 0), (500, 0)], [(0, 1)]), 100, slots=1)
+    planner = Planner(make_graph([(0, 0), (10, 0), (500, 0)], [(0, 1)]), TaskSettings(), slots=1)
     regrets = planner.follow(np.array([0]), np.array([90.0]), np.array([True]), np.array([2]))
     assert action_regrets(regrets).tolist() == [[0] * 5]
 
 
 def test_the_oracle_arrives_exactly_when_planned(town):
     now = Simulation(town, WorldSettings(agents=20), TaskSettings(), seed=0)
-    oracle, planner = Oracle(town.graph, 100, 20), Planner(town.graph, 100, 20)
+    oracle, planner = (
+        Oracle(town.graph, TaskSettings(), 20),
+        Planner(town.graph, TaskSettings(), 20),
+    )
     planner.follow(*now.poses[:3], now.deliveries.goal_node)
     planned = [
         planner.actions_left(i, now.poses.node[i], now.poses.bearing_deg[i]) for i in range(20)

@@ -19,7 +19,7 @@ def best(town):
 
 
 def test_the_oracle_is_perfect(town, best):
-    score = measure(town.graph, 100, best, best)
+    score = measure(town.graph, TASK, best, best)
     assert best.node.shape == (1001, 6)
     assert (score["oracle_ratio"], score["fail_rate"], score["spl"]) == (1, 0, 1)
 
@@ -28,7 +28,7 @@ def test_every_driver_gets_the_same_starts_and_first_goals(town, best):
     wandering = play(town, TASK, heuristic(town), 6, seed=0)
     for ours, theirs in zip(wandering, best, strict=True):
         np.testing.assert_array_equal(ours[0], theirs[0])
-    assert 0 < measure(town.graph, 100, wandering, best)["oracle_ratio"] < 0.3
+    assert 0 < measure(town.graph, TASK, wandering, best)["oracle_ratio"] < 0.3
 
 
 def test_measures_of_a_trip_worked_by_hand(make_graph):
@@ -38,7 +38,7 @@ def test_measures_of_a_trip_worked_by_hand(make_graph):
     goal_node = np.array([5] * 8 + [0] * 13)[:, None]
     goal_reward = 5.0 * (np.arange(21) == 8)[:, None]
     episodes = Episodes(node, np.full(node.shape, 90.0), goal_node, goal_reward)
-    assert measure(graph, 100, episodes, episodes._replace(goal_reward=4 * goal_reward)) == {
+    assert measure(graph, TASK, episodes, episodes._replace(goal_reward=4 * goal_reward)) == {
         "goal_reward": 5,
         "oracle_goal_reward": 20,
         "oracle_ratio": 0.25,

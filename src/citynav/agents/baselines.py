@@ -4,6 +4,7 @@ import numpy as np
 
 from citynav.agents.planner import Planner, action_regrets
 from citynav.city.graph import StreetGraph
+from citynav.envs.courier import TaskSettings
 from citynav.envs.streets import ACTIONS, FORWARD, ahead_of_each, street_exits
 from citynav.envs.world import Poses
 
@@ -13,8 +14,8 @@ _JUNCTION_TURN_CHANCE = 0.95
 class Oracle:
     """Reaches each goal in the fewest actions, turns included."""
 
-    def __init__(self, graph: StreetGraph, goal_radius_m: float, agents: int) -> None:
-        self._planner = Planner(graph, goal_radius_m, agents)
+    def __init__(self, graph: StreetGraph, task: TaskSettings, agents: int) -> None:
+        self._planner = Planner(graph, task, agents)
 
     def act(self, poses: Poses, goal_node: np.ndarray) -> np.ndarray:
         regrets = self._planner.follow(poses.node, poses.bearing_deg, poses.first, goal_node)

@@ -9,6 +9,7 @@ from numba import njit
 
 from citynav.city.graph import StreetGraph
 from citynav.city.projection import FIELD_OF_VIEW_DEG
+from citynav.envs.courier import TaskSettings
 from citynav.envs.streets import (
     BIN_DEG,
     FORWARD,
@@ -34,10 +35,10 @@ _WASTE[FORWARD] = np.where(_BINS == 0, 0, np.inf)
 class Planner:
     """Holds one plan in each of its slots: 32 bytes a node and slot."""
 
-    def __init__(self, graph: StreetGraph, goal_radius_m: float, slots: int) -> None:
+    def __init__(self, graph: StreetGraph, task: TaskSettings, slots: int) -> None:
         self._graph = graph
-        self._goal_radius_m = goal_radius_m
-        self.exits = street_exits(graph)
+        self._goal_radius_m = task.goal_radius_m
+        self.exits = street_exits(graph, task.forward)
         order = np.argsort(self.exits.node, kind="stable")
         self._entry_start = np.searchsorted(self.exits.node[order], np.arange(len(graph) + 1))
         self._entry_node = np.repeat(np.arange(len(graph)), np.diff(self.exits.start))[order]

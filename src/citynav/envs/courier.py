@@ -13,10 +13,11 @@ from citynav.envs.curriculum import Curriculum
 from citynav.envs.goal_codes import CodeSettings, goal_code
 from citynav.envs.goals import GoalSettings, goal_nodes
 from citynav.envs.seeding import Stream, agent_generators, stream_seed
+from citynav.envs.streets import MotionSettings
 from citynav.envs.world import Poses
 
 
-class TaskSettings(CodeSettings, GoalSettings):
+class TaskSettings(CodeSettings, GoalSettings, MotionSettings):
     early_reward_radius_m: float = Field(default=200.0, ge=0)
     """Early rewards grow from nothing at this distance to the whole reward at the goal radius."""
     coin_share: float = Field(default=0.0, ge=0, le=1)

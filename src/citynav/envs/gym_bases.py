@@ -16,16 +16,21 @@ from citynav.errors import CitynavError
 Arrays = dict[str, np.ndarray]
 
 
+def check_render_mode(render_mode: str | None, metadata: dict[str, Any]) -> str | None:
+    if render_mode not in (None, *metadata["render_modes"]):
+        known = ", ".join(metadata["render_modes"])
+        raise CitynavError(f"render_mode {render_mode!r} is unknown: use {known}")
+    return render_mode
+
+
 class BatchEnv(VectorEnv, ABC):
     metadata: dict[str, Any] = {"render_fps": 10, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(
         self, simulation: AnySimulation, space: gymnasium.Space, render_mode: str | None
     ) -> None:
-        if render_mode not in (None, *self.metadata["render_modes"]):
-            known = ", ".join(self.metadata["render_modes"])
-            raise CitynavError(f"render_mode {render_mode!r} is unknown: use {known}")
-        self.simulation, self.render_mode = simulation, render_mode
+        self.simulation = simulation
+        self.render_mode = check_render_mode(render_mode, self.metadata)
         self.num_envs = len(simulation.poses.node)
         self.single_action_space = gymnasium.spaces.Discrete(ACTIONS)
         self.single_observation_space = space

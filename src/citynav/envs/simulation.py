@@ -41,7 +41,7 @@ class Simulation:
     ) -> None:
         self.city = city
         self._start_step = start_step
-        self._world = StreetWorld(city.graph, world, start_nodes(city, task), seed)
+        self._world = StreetWorld(city.graph, world, start_nodes(city, task), seed, task.forward)
         self._task = CourierTask(city, task, world.agents, seed, curriculum, start_step, only_goal)
         self.reset(seed)
 

@@ -1,6 +1,7 @@
 """The rules of motion: the five actions, and where forward leads."""
 
-from typing import NamedTuple
+import math
+from typing import Literal, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -9,6 +10,7 @@ from numba import njit
 from citynav.city.geodesy import bearing_deg
 from citynav.city.graph import StreetGraph
 from citynav.city.projection import FIELD_OF_VIEW_DEG
+from citynav.settings import Settings
 
 FORWARD = 0
 TURN_BINS = np.array([0, -1, -3, 1, 3])  # forward, left, far left, right, far right
@@ -16,6 +18,14 @@ ACTIONS = len(TURN_BINS)
 HEADING_BINS = 16
 BIN_DEG = 360 / HEADING_BINS
 SAME_PLACE_M = 0.5
+_REACH_HOPS, _REACH_ALTITUDE_M = 3, 2.0
+
+ForwardRule = Literal["central", "nearest"]
+
+
+class MotionSettings(Settings):
+    forward: ForwardRule = "central"
+    """To the most central link in view, as in the paper, or StreetLearn's nearest node."""
 
 
 class Exits(NamedTuple):
@@ -24,10 +34,11 @@ class Exits(NamedTuple):
     start: np.ndarray
     node: np.ndarray
     bearing_deg: np.ndarray
+    takes_nearest: bool
 
 
-def street_exits(graph: StreetGraph) -> Exits:
-    """The graph's links as seen from each node.
+def street_exits(graph: StreetGraph, forward: ForwardRule = "central") -> Exits:
+    """Where each node leads: along its links, or under the `nearest` rule up to three of them.
 
     A link shorter than `SAME_PLACE_M` has no meaningful direction. The nodes that it joins
     share their other links instead, so an agent passes through them as through one.
@@ -36,13 +47,30 @@ def street_exits(graph: StreetGraph) -> Exits:
     length_m = np.linalg.norm(xy_m[graph.edges[:, 0]] - xy_m[graph.edges[:, 1]], axis=1)
     places = nx.connected_components(nx.Graph(graph.edges[length_m < SAME_PLACE_M].tolist()))
     shared = {node: nx.node_boundary(streets, place) for place in places for node in place}
-    pairs = [(node, to) for node in streets for to in shared.get(node, streets[node])]
+    linked = [list(shared.get(node, streets[node])) for node in streets]
+    if forward == "nearest":
+        linked = [_within_reach(graph, linked, node) for node in streets]
+    pairs = [(node, to) for node in streets for to in linked[node]]
     start, end = np.array(pairs, np.int64).reshape(-1, 2).T
     offset_m = xy_m[end] - xy_m[start]
     order = np.lexsort((np.linalg.norm(offset_m, axis=1), start))
-    return Exits(
-        np.searchsorted(start, np.arange(len(graph) + 1)), end[order], bearing_deg(offset_m[order])
-    )
+    rows = np.searchsorted(start, np.arange(len(graph) + 1))
+    return Exits(rows, end[order], bearing_deg(offset_m[order]), forward == "nearest")
+
+
+def _within_reach(graph: StreetGraph, linked: list[list[int]], node: int) -> list[int]:
+    """Past the first hop, only nodes at about this one's altitude count or lead further."""
+    altitude_m, xy_m = graph.altitude_m, graph.xy_m
+    reached = fringe = set(linked[node])
+    for _ in range(_REACH_HOPS - 1):
+        fringe = {
+            to
+            for via in fringe
+            for to in linked[via]
+            if altitude_m is None or abs(altitude_m[to] - altitude_m[node]) < _REACH_ALTITUDE_M
+        }
+        reached = reached | fringe
+    return [to for to in sorted(reached) if math.dist(xy_m[to], xy_m[node]) >= SAME_PLACE_M]
 
 
 def heading_bin(bearing_deg: np.ndarray) -> np.ndarray:
@@ -52,12 +80,14 @@ def heading_bin(bearing_deg: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, forceinline=True)
 def ahead(exits: Exits, node: int, bearing_deg: float) -> int:
-    """Where forward leads: along the most central exit in view, or else nowhere."""
+    """Where forward leads: along the most central exit in view, or the nearest, or else nowhere."""
     best, best_deg = node, FIELD_OF_VIEW_DEG / 2
     for row in range(exits.start[node], exits.start[node + 1]):
         off_deg = exits.bearing_deg[row] - bearing_deg
         off_deg = abs(off_deg - 360 * np.rint(off_deg / 360))
         if off_deg < best_deg:
+            if exits.takes_nearest:
+                return exits.node[row]
             best, best_deg = exits.node[row], off_deg
     return best
 

@@ -7,7 +7,15 @@ from pydantic import Field
 
 from citynav.city.graph import StreetGraph
 from citynav.envs.seeding import agent_generators
-from citynav.envs.streets import ACTIONS, BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
+from citynav.envs.streets import (
+    ACTIONS,
+    BIN_DEG,
+    FORWARD,
+    TURN_BINS,
+    ForwardRule,
+    ahead_of_each,
+    street_exits,
+)
 from citynav.errors import CitynavError
 from citynav.settings import Settings
 
@@ -42,9 +50,14 @@ class StreetWorld:
     """Agents start at one of `start_nodes`, facing any way."""
 
     def __init__(
-        self, graph: StreetGraph, settings: WorldSettings, start_nodes: np.ndarray, seed: int
+        self,
+        graph: StreetGraph,
+        settings: WorldSettings,
+        start_nodes: np.ndarray,
+        seed: int,
+        forward: ForwardRule = "central",
     ) -> None:
-        self._exits = street_exits(graph)
+        self._exits = street_exits(graph, forward)
         self._settings = settings
         self._start_nodes = start_nodes
         self.reset(seed)

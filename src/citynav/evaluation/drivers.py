@@ -25,7 +25,7 @@ DriverFactory = Callable[[int, int], Driver]
 
 def oracle(city: City, task: TaskSettings) -> DriverFactory:
     def make(agents: int, _seed: int) -> Driver:
-        driver = Oracle(city.graph, task.goal_radius_m, agents)
+        driver = Oracle(city.graph, task, agents)
         return lambda now: driver.act(now.poses, now.deliveries.goal_node)
 
     return make

@@ -23,18 +23,18 @@ def score(
     played, best = (
         play(city, task, d, episodes, seed) for d in (driver, drivers.oracle(city, task))
     )
-    return measure(city.graph, task.goal_radius_m, played, best), played
+    return measure(city.graph, task, played, best), played
 
 
 def measure(
-    graph: StreetGraph, goal_radius_m: float, episodes: Episodes, oracle: Episodes
+    graph: StreetGraph, task: TaskSettings, episodes: Episodes, oracle: Episodes
 ) -> Measures:
     """A measure is None where nothing happened that defines it.
 
     An episode's end cuts its last trip short whoever drives, so only the goals given in its
     first half count towards `fail_rate`, `half_trip_steps` and `spl`.
     """
-    planner = Planner(graph, goal_radius_m, slots=1)
+    planner = Planner(graph, task, slots=1)
     failed, efficiency, half_trip_steps = [], [], []
     for node, bearing_deg, goal_node, goal_reward in zip(*(f.T for f in episodes), strict=True):
         last = len(node) - 1
@@ -47,7 +47,7 @@ def measure(
             fewest = planner.actions_left(0, node[start], bearing_deg[start])
             efficiency.append(fewest / (end - start) if arrived else 0.0)
             distance_m = graph.distances_m(graph.xy_m[goal])[node[start : end + 1]]
-            half_way = distance_m <= max(distance_m[0] / 2, goal_radius_m)
+            half_way = distance_m <= max(distance_m[0] / 2, task.goal_radius_m)
             if half_way.any():
                 half_trip_steps.append(half_way.argmax())
     reward, oracle_reward = (float(e.goal_reward.sum(axis=0).mean()) for e in (episodes, oracle))

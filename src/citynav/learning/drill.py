@@ -30,7 +30,7 @@ class Drill:
         nodes = start_nodes(city, task)
         self._nodes = nodes[goal_nodes(city.graph, task)[nodes]]
         self._code = goal_code(city, task)
-        self._planner = Planner(city.graph, task.goal_radius_m, _PLANS)
+        self._planner = Planner(city.graph, task, _PLANS)
         for slot in range(_PLANS):
             self._replace(slot)
 

@@ -17,7 +17,8 @@ from citynav.agents.encoders import FEATURES
 from citynav.agents.network import CityNav
 from citynav.city.projection import FIELD_OF_VIEW_DEG
 from citynav.city.store import City
-from citynav.envs.goals import GoalSettings, start_nodes
+from citynav.envs.courier import TaskSettings
+from citynav.envs.goals import start_nodes
 from citynav.envs.streets import HEADING_BINS, heading_bin, street_exits, ways_on
 from citynav.learning.drill import Questions
 from citynav.learning.losses import label_loss, total_loss
@@ -45,12 +46,12 @@ class _Ground:
     """One city's views, drawn most often at the nodes where the drill goes worst."""
 
     def __init__(
-        self, city: City, goals: GoalSettings, teacher: Teacher | None, first_cell: int
+        self, city: City, task: TaskSettings, teacher: Teacher | None, first_cell: int
     ) -> None:
         self.city, self.teacher = city, teacher
-        self.exits = street_exits(city.graph)
+        self.exits = street_exits(city.graph, task.forward)
         self.cell = first_cell + city.graph.cell
-        self._nodes = start_nodes(city, goals)
+        self._nodes = start_nodes(city, task)
         self._difficulty = np.ones(len(city.graph))
 
     def draw(self, count: int, rng: np.random.Generator) -> "_Shard":
@@ -85,7 +86,7 @@ class Survey:
         network: CityNav,
         teachers: Sequence[Teacher],
         cities: Sequence[City],
-        goals: GoalSettings,
+        task: TaskSettings,
         settings: SurveySettings,
         seed: int,
     ) -> None:
@@ -94,7 +95,7 @@ class Survey:
         self._rng = np.random.default_rng(seed)
         self._grounds, cells = [], 0
         for city, teacher in zip_longest(cities, teachers):
-            self._grounds.append(_Ground(city, goals, teacher, cells))
+            self._grounds.append(_Ground(city, task, teacher, cells))
             cells += int(city.graph.cell.max()) + 1
         self._head_sizes = [cells, HEADING_BINS, HEADING_BINS]
         self.head = nn.Linear(FEATURES, sum(self._head_sizes)).to(self._device)

@@ -45,7 +45,7 @@ class Teacher:
         seed: int,
     ) -> None:
         self._pathway, self._device = pathway, pathway.code_mean.device
-        self._planner = Planner(city.graph, task.goal_radius_m, agents)
+        self._planner = Planner(city.graph, task, agents)
         self._tolerance = settings.tolerance
         self.drill = Drill(city, task, settings.drill_goals, seed)
         self.head = head

@@ -89,7 +89,7 @@ def _world_nodes(run: Run, world: int, depth: int) -> dict[str, parameters.NodeP
         on_board = seeded | dict(config.world, board=config.gridworld)
         return {"gridworld": validate(parameters.GridWorldParameters, on_board), "policy": policy}
     in_city = seeded | {"city": config.cities[world]}
-    goals = config.task.model_dump(include=set(GoalSettings.model_fields))
+    goals = config.task.model_dump(include={*GoalSettings.model_fields, "forward"})
     task = dict(config.task) | dict(config.curriculum or {})
     return {
         "streetlearn": validate(

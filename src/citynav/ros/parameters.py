@@ -11,6 +11,7 @@ from citynav.envs.courier import TaskSettings
 from citynav.envs.curriculum import Curriculum
 from citynav.envs.goals import GoalSettings
 from citynav.envs.grid.board import Board
+from citynav.envs.streets import MotionSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.settings import Settings
@@ -59,7 +60,7 @@ class _Computing(NodeParameters):
     """CPU threads for the network while agents move."""
 
 
-class StreetLearnParameters(_InCity, WorldSettings, GoalSettings):
+class StreetLearnParameters(_InCity, WorldSettings, GoalSettings, MotionSettings):
     """It knows of goals so that nobody starts in a piece of the city that is too small for them."""
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from citynav.agents.grid_oracle import solvable
+from citynav.city.regions import middle_node
 from citynav.envs.goal_codes import landmarks_xy_m
-from citynav.envs.goals import SQUARE_DEG, held_out_nodes, squares, start_nodes
+from citynav.envs.goals import SQUARE_DEG, held_out_nodes, squares
 from citynav.envs.grid.board import Board
 from citynav.envs.grid.simulation import GridSimulation, cell_xy_m
 from citynav.envs.seeding import Stream, stream_seed
@@ -49,6 +50,7 @@ class Findings:
     pictures: list[Picture] = field(default_factory=list)
     probes: dict[str, float] = field(default_factory=dict)
     rendered: bool = False
+    credit: str = ""
 
 
 def examine_city(run: Run, courier: Courier, episodes: int, seed: int) -> Findings:
@@ -58,7 +60,7 @@ def examine_city(run: Run, courier: Courier, episodes: int, seed: int) -> Findin
         for driver in (courier.driver(), drivers.oracle(city, task), drivers.heuristic(city))
     )
     named = {"agent": played, "oracle": best, "heuristic": wandered}
-    scores = {name: measure(graph, task.goal_radius_m, each, best) for name, each in named.items()}
+    scores = {name: measure(graph, task, each, best) for name, each in named.items()}
     found = Findings(
         run,
         city.path.name,
@@ -67,6 +69,7 @@ def examine_city(run: Run, courier: Courier, episodes: int, seed: int) -> Findin
         {name: scores[name]["goal_reward"] or 0.0 for name in ("oracle", "heuristic")},
         scores,
         rendered=city.imagery == "rendered",
+        credit=city.credit,
     )
     streets = figures.Streets(graph.xy_m, graph.edges, "m", task.goal_radius_m)
     ends = pairwise([0, *np.flatnonzero(played.goal_reward[:, 0]), EPISODE_STEPS])
@@ -124,9 +127,7 @@ def examine_grid(
 
 def _to_the_middle(courier: Courier, seed: int) -> list[Trip]:
     city, task, graph = courier.city, courier.task, courier.city.graph
-    nodes = start_nodes(city, task)
-    nodes = nodes[graph.piece[nodes] == np.bincount(graph.piece[nodes]).argmax()]
-    goal = int(nodes[graph.distances_m(graph.xy_m[nodes].mean(axis=0))[nodes].argmin()])
+    goal = middle_node(graph)
     world = WorldSettings(agents=_TRIPS, episode_steps=EPISODE_STEPS)
     now = Simulation(city, world, task, stream_seed(seed, Stream.EVALUATION), only_goal=goal)
     trips = first_trips(now, lambda watch: courier.driver(watch=watch), seed)

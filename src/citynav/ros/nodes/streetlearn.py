@@ -19,6 +19,7 @@ class StreetLearnNode(StepNode):
             given,
             start_nodes(self._city, given),
             stream_seed(given.seed, Stream.WORLD, given.start_step),
+            given.forward,
         )
         self._send_pose = self.publisher_of(topics.POSE, given.queue_depth)
         self._send_views = self.publisher_of(topics.OBSERVATION, given.queue_depth)

@@ -1,0 +1,1 @@
+"""StreetLearn's games and observations, under its own names."""

@@ -1,0 +1,146 @@
+"""The observations. Each is a method of its own name, with its space in `SPACES`."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from gymnasium import Space, spaces
+
+from citynav.city.geodesy import wrap_deg
+from citynav.city.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE
+from citynav.city.sources.protos import Pano
+from citynav.city.store import City
+from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, Exits, heading_bin, street_exits
+
+_BINS, _NEIGHBOR_BINS = 32, 8
+_STREET, _OBSERVER, _GOAL = (255, 255, 255), (128, 128, 255), (255, 0, 0)
+
+
+def _box(low: float, high: float, shape: tuple[int, ...], dtype: type) -> Space:
+    return spaces.Box(low, high, shape, dtype)
+
+
+_CHW = _box(0, 255, (3, VIEW_SIZE, VIEW_SIZE), np.uint8)
+_HWC = _box(0, 255, (VIEW_SIZE, VIEW_SIZE, 3), np.uint8)
+_PLACE, _LABEL = _box(0, 1, (2,), np.float64), _box(0, _BINS**2 - 1, (), np.int32)
+_BYTES = spaces.Sequence(_box(0, 255, (), np.uint8), stack=True)
+SPACES: dict[str, Space] = {
+    "view_image": _CHW,
+    "view_image_hwc": _HWC,
+    "graph_image": _CHW,
+    "graph_image_hwc": _HWC,
+    "yaw": _box(-180, 180, (), np.float64),
+    "pitch": _box(-90, 90, (), np.float64),
+    "yaw_label": _box(0, 15, (), np.uint8),
+    "latlng": _PLACE,
+    "target_latlng": _PLACE,
+    "latlng_label": _LABEL,
+    "target_latlng_label": _LABEL,
+    "neighbors": _box(0, 1, (_NEIGHBOR_BINS,), np.uint8),
+    "metadata": _BYTES,
+    "target_metadata": _BYTES,
+    "prev_action": _box(-180, 180, (4,), np.float32),
+    "prev_reward": _box(-1e9, 1e9, (), np.float32),
+}
+
+
+class Moment(NamedTuple):
+    node: int
+    bearing_deg: float
+    goal_node: int | None
+    action: int  # that led here
+    earlier_reward: float  # of the step before that
+
+
+class Observer:
+    def __init__(self, city: City) -> None:
+        self._city, self._graph = city, city.graph
+        north_east_m = city.graph.xy_m[:, ::-1]
+        span_m = np.maximum(np.ptp(north_east_m, axis=0), 1e-9)
+        self._scaled = (north_east_m - north_east_m.min(axis=0)) / span_m
+
+    def view_image_hwc(self, now: Moment) -> np.ndarray:
+        return self._city.views(np.array([now.node]), np.array([now.bearing_deg]))[0]
+
+    def view_image(self, now: Moment) -> np.ndarray:
+        return self.view_image_hwc(now).transpose(2, 0, 1).copy()
+
+    def graph_image_hwc(self, now: Moment) -> np.ndarray:
+        streets, node_px = self._map
+        image, half_deg = streets.copy(), FIELD_OF_VIEW_DEG / 2
+        if now.goal_node is not None:
+            cv2.circle(image, node_px[now.goal_node].tolist(), 2, _GOAL, -1)
+        here = node_px[now.node].tolist()
+        cv2.ellipse(image, here, (8, 8), now.bearing_deg - 90, -half_deg, half_deg, _OBSERVER, -1)
+        return image
+
+    def graph_image(self, now: Moment) -> np.ndarray:
+        return self.graph_image_hwc(now).transpose(2, 0, 1).copy()
+
+    def yaw(self, now: Moment) -> np.ndarray:
+        return np.array(wrap_deg(now.bearing_deg))
+
+    def pitch(self, _now: Moment) -> np.ndarray:
+        return np.array(0.0)
+
+    def yaw_label(self, now: Moment) -> np.ndarray:
+        return np.array(heading_bin(np.array(now.bearing_deg)), np.uint8)
+
+    def latlng(self, now: Moment) -> np.ndarray:
+        return self._scaled[now.node].copy()
+
+    def target_latlng(self, now: Moment) -> np.ndarray:
+        return np.zeros(2) if now.goal_node is None else self._scaled[now.goal_node].copy()
+
+    def latlng_label(self, now: Moment) -> np.ndarray:
+        return _label(self.latlng(now))
+
+    def target_latlng_label(self, now: Moment) -> np.ndarray:
+        return _label(self.target_latlng(now))
+
+    def neighbors(self, now: Moment) -> np.ndarray:
+        exits, bin_deg = self._candidates, 360 / _NEIGHBOR_BINS
+        turn_deg = exits.bearing_deg[exits.start[now.node] : exits.start[now.node + 1]]
+        bins = (turn_deg - now.bearing_deg + bin_deg / 2) // bin_deg % _NEIGHBOR_BINS
+        return np.isin(np.arange(_NEIGHBOR_BINS), bins).astype(np.uint8)
+
+    def metadata(self, now: Moment) -> np.ndarray:
+        return self._pano(now.node)
+
+    def target_metadata(self, now: Moment) -> np.ndarray:
+        return np.zeros(0, np.uint8) if now.goal_node is None else self._pano(now.goal_node)
+
+    def prev_action(self, now: Moment) -> np.ndarray:
+        return np.array([now.action == FORWARD, TURN_BINS[now.action] * BIN_DEG, 0, 0], np.float32)
+
+    def prev_reward(self, now: Moment) -> np.ndarray:
+        return np.array(now.earlier_reward, np.float32)
+
+    @cached_property
+    def _candidates(self) -> Exits:
+        return street_exits(self._graph, "nearest")
+
+    @cached_property
+    def _map(self) -> tuple[np.ndarray, np.ndarray]:
+        """The whole city with north up, and each node's pixel."""
+        xy_m = self._graph.xy_m
+        px_per_m = (VIEW_SIZE - 6) / max(np.ptp(xy_m, axis=0).max(), 1)
+        node_px = np.rint(xy_m * [px_per_m, -px_per_m] + VIEW_SIZE / 2).astype(np.int32)
+        image = np.zeros((VIEW_SIZE, VIEW_SIZE, 3), np.uint8)
+        cv2.polylines(image, list(node_px[self._graph.edges]), False, _STREET)
+        return image, node_px
+
+    def _pano(self, node: int) -> np.ndarray:
+        graph = self._graph
+        pano = Pano(
+            id=str(graph.ids[node]),
+            coords={"lat": graph.lat_deg[node], "lng": graph.lng_deg[node]},
+            alt=None if graph.altitude_m is None else graph.altitude_m[node],
+            heading_deg=graph.heading_deg[node],
+        )
+        return np.frombuffer(pano.SerializeToString(), np.uint8).copy()
+
+
+def _label(scaled: np.ndarray) -> np.ndarray:
+    return np.array(np.minimum(scaled * _BINS // 1, _BINS - 1) @ (_BINS, 1), np.int32)
