@@ -23,6 +23,12 @@ def bearing_deg(offset_m: np.ndarray) -> np.ndarray:
     return np.degrees(np.arctan2(offset_m[..., 0], offset_m[..., 1])) % 360.0
 
 
+def direction(bearing_deg: ArrayLike) -> np.ndarray:
+    """East-north unit vectors `[..., 2]` of bearings `[...]`."""
+    bearing_rad = np.radians(bearing_deg)
+    return np.stack([np.sin(bearing_rad), np.cos(bearing_rad)], axis=-1)
+
+
 def yaw_rad_from_bearing(bearing_deg: np.ndarray) -> np.ndarray:
     """REP 103 yaw: anticlockwise from east."""
     return np.radians(wrap_deg(90.0 - bearing_deg))

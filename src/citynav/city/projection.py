@@ -6,6 +6,8 @@ from numba import njit
 VIEW_SIZE = 84
 FIELD_OF_VIEW_DEG = 60.0
 VIEW_SHAPE = (VIEW_SIZE, VIEW_SIZE, 3)
+HALF_SIDE = np.tan(np.radians(FIELD_OF_VIEW_DEG / 2))  # of a view at a distance of one
+VIEW_OFFSETS = HALF_SIDE * (2 * (np.arange(VIEW_SIZE) + 0.5) / VIEW_SIZE - 1)  # of its pixels
 
 
 class Projector:
@@ -21,8 +23,7 @@ class Projector:
         self._columns = np.ascontiguousarray(panoramas.swapaxes(1, 2)).reshape(count, width, -1)
         self._heading_deg = heading_deg
         self._px_per_deg = width / 360
-        half_side = np.tan(np.radians(FIELD_OF_VIEW_DEG / 2))
-        offsets = half_side * (2 * (np.arange(VIEW_SIZE) + 0.5) / VIEW_SIZE - 1)
+        offsets = VIEW_OFFSETS
         self._ahead = np.degrees(np.arctan(offsets)) * self._px_per_deg + (width - 1) / 2
         down_deg = np.degrees(np.arctan(offsets / np.hypot(1, offsets[:, None])))
         rows = np.clip(down_deg * self._px_per_deg + (height - 1) / 2, 0, height - 1)

@@ -7,6 +7,7 @@ from numba import njit
 from scipy.spatial import KDTree
 
 from citynav.city import shading
+from citynav.city.geodesy import direction
 from citynav.city.panoramas import PANORAMA_HEIGHT, PANORAMA_WIDTH
 from citynav.city.scene import (
     HEIGHT_M,
@@ -17,7 +18,7 @@ from citynav.city.scene import (
     Scene,
     points_along,
 )
-from citynav.city.sky import sky_map
+from citynav.city.sky import SURVEY_DAY, Day, sky_map
 
 CAMERA_HEIGHT_M = 2.5
 _WALL_RANGE_M = 350.0
@@ -42,7 +43,7 @@ class _Segments:
 class Renderer:
     """Draws one scene. Threads may share a renderer."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, day: Day = SURVEY_DAY) -> None:
         self._scene = scene
         self._walls = _Segments(scene.walls, _WALL_RANGE_M)
         looks = scene.facades[scene.wall_building]
@@ -52,7 +53,7 @@ class Renderer:
         self._streets = _Segments(scene.streets, _GROUND_RANGE_M)
         self._water = _Segments(scene.water, _WALL_RANGE_M)
         self._junctions = KDTree(scene.junctions)
-        self._sky = sky_map()
+        self._sky, self._to_sun = sky_map(day), tuple(direction(day.sun_bearing_deg))
 
     def panorama(
         self,
@@ -60,14 +61,17 @@ class Renderer:
         heading_deg: float,
         width: int = PANORAMA_WIDTH,
         height: int = PANORAMA_HEIGHT,
+        columns: int | None = None,
     ) -> np.ndarray:
         """RGB uint8 `[height, width, 3]` from `xy_m`, its middle facing `heading_deg`.
 
         Pixels are square and the horizon is in the middle, so half as high as wide is the sphere.
+        With `columns`, only that many are drawn, in the middle.
         """
         scene, origin = self._scene, np.tile(xy_m, 2)
         pixel_rad = 2 * np.pi / width
-        bearings = np.radians(heading_deg) + (np.arange(width) + 0.5 - width / 2) * pixel_rad
+        columns = columns or width
+        bearings = np.radians(heading_deg) + (np.arange(columns) + 0.5 - columns / 2) * pixel_rad
         elevations = (height / 2 - 0.5 - np.arange(height)) * pixel_rad
         near = self._walls_in_sight(xy_m)
         walls = scene.walls[near] - origin
@@ -83,6 +87,7 @@ class Renderer:
             scene.junctions[self._junctions.query_ball_point(xy_m, _GROUND_RANGE_M / 2)] - xy_m,
             tuple(scene.verge_rgb),
             self._sky,
+            self._to_sun,
             bearings,
             elevations,
         )
@@ -100,7 +105,8 @@ def _cast(
 ) -> tuple[np.ndarray, np.ndarray]:
     """What each pixel meets first, a wall's row or not, and its horizontal range, `[W, H]`."""
     width, height = len(bearings), len(slopes)
-    pixel_rad = 2 * math.pi / width
+    pixel_rad = bearings[1] - bearings[0]
+    turn = round(2 * math.pi / pixel_rad)
     east, north = np.sin(bearings), np.cos(bearings)
     nearest = np.full((width, height), _NOTHING, np.int32)
     range_m = np.full((width, height), np.inf)
@@ -115,12 +121,14 @@ def _cast(
             if not raised:
                 continue
             x0, y0, x1, y1, cross = x1, y1, x0, y0, -cross
-        first = ((math.atan2(x0, y0) - bearings[0]) / pixel_rad) % width
+        first = ((math.atan2(x0, y0) - bearings[0]) / pixel_rad) % turn
         span = math.atan2(-cross, x0 * x1 + y0 * y1) / pixel_rad
         bottom_m = ceiling_m if raised else -CAMERA_HEIGHT_M
         top_m = -np.inf if from_behind else facades[wall, HEIGHT_M] - CAMERA_HEIGHT_M
         for unwrapped in range(math.ceil(first), math.floor(first + span) + 1):
-            column = unwrapped % width
+            column = unwrapped % turn
+            if column >= width:
+                continue
             hit_m = cross / (east[column] * (y1 - y0) - north[column] * (x1 - x0))
             for row in range(height):
                 rise_m = slopes[row] * hit_m
@@ -163,11 +171,12 @@ def _paint(
     junctions: np.ndarray,
     verge: shading.Colour,
     sky: np.ndarray,
+    to_sun: tuple[float, float],
     bearings: np.ndarray,
     elevations: np.ndarray,
 ) -> np.ndarray:
     width, height = nearest.shape
-    pixel_rad = 2 * math.pi / width
+    pixel_rad = bearings[1] - bearings[0]
     slopes = np.tan(elevations)
     image = np.empty((height, width, 3), np.uint8)
     for column in range(width):
@@ -180,7 +189,9 @@ def _paint(
             if wall >= 0:
                 hit_m = range_m[column, row]
                 up_m = CAMERA_HEIGHT_M + slopes[row] * hit_m
-                colour = shading.facade(walls, facades, wall, east, north, hit_m, up_m, pixel_rad)
+                colour = shading.facade(
+                    walls, facades, wall, east, north, hit_m, up_m, pixel_rad, to_sun
+                )
             elif wall == _CEILING:
                 colour = shading.ceiling(range_m[column, row])
             elif slopes[row] < 0:

@@ -6,12 +6,9 @@ import numpy as np
 from numba import njit
 
 from citynav.city import scene
-from citynav.city.sky import SUN_BEARING_DEG
 
 Colour = tuple[float, float, float]
 
-_SUN_EAST = math.sin(math.radians(SUN_BEARING_DEG))
-_SUN_NORTH = math.cos(math.radians(SUN_BEARING_DEG))
 _SHADE, _SUNLIGHT = (0.55, 0.59, 0.70), (1.15, 1.07, 0.92)
 _HAZE, _HAZE_RANGE_M = (0.72, 0.80, 0.90), 700.0
 _ASPHALT, _PAINT, _CENTRE_LINE = (0.25, 0.25, 0.27), (0.88, 0.88, 0.85), (0.85, 0.72, 0.25)
@@ -45,7 +42,8 @@ def _stripes(position: float, share: float, blur: float) -> float:
 
 
 @njit(cache=True, error_model="numpy", forceinline=True)
-def _distance_m(segments: np.ndarray, x: float, y: float) -> float:
+def distance_m(segments: np.ndarray, x: float, y: float) -> float:
+    """From a point to the nearest of `segments` `[S, 4]`."""
     best = np.inf
     for i in range(len(segments)):
         px, py = x - segments[i, 0], y - segments[i, 1]
@@ -65,6 +63,7 @@ def facade(
     range_m: float,
     up_m: float,
     pixel_rad: float,
+    to_sun: tuple[float, float],
 ) -> Colour:
     """Where a ray towards (east, north) meets a wall, `up_m` above the ground."""
     dx, dy = walls[wall, 2] - walls[wall, 0], walls[wall, 3] - walls[wall, 1]
@@ -84,7 +83,7 @@ def facade(
         (up_m - storey_m) / pixel_m + 0.5,
     )
     colour = _mix(colour, rgb(facades, wall, scene.GLASS_RGB), window)
-    light = _mix(_SHADE, _SUNLIGHT, 0.25 + 0.75 * (dy * _SUN_EAST - dx * _SUN_NORTH))
+    light = _mix(_SHADE, _SUNLIGHT, 0.25 + 0.75 * (dy * to_sun[0] - dx * to_sun[1]))
     return _hazy((colour[0] * light[0], colour[1] * light[1], colour[2] * light[2]), range_m)
 
 
@@ -105,8 +104,8 @@ def ground(
 ) -> Colour:
     range_m = math.sqrt(x * x + y * y)
     pixel_m = max(range_m * pixel_rad, 0.01)
-    street_m = _distance_m(streets, x, y)
-    if _distance_m(water, x, y) < scene.WATER_HALF_WIDTH_M:
+    street_m = distance_m(streets, x, y)
+    if distance_m(water, x, y) < scene.WATER_HALF_WIDTH_M:
         colour = _WATER if street_m > scene.ROAD_HALF_WIDTH_M + 1.5 else _PAVEMENT
     else:
         colour = _mix(_PAVEMENT, verge, (street_m - scene.PAVEMENT_EDGE_M) / pixel_m + 0.5)

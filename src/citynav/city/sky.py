@@ -1,24 +1,32 @@
-"""The rendered sky: one afternoon, the same from everywhere in every city."""
+"""The rendered sky, which is the same from everywhere in a city."""
 
 from functools import cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-SUN_BEARING_DEG = 235.0
-_SUN_ELEVATION_DEG = 22.0
 _ROWS, _COLUMNS = 360, 1440
 
 
+class Day(NamedTuple):
+    sun_bearing_deg: float = 235.0
+    sun_elevation_deg: float = 22.0
+    clouds: int = 7  # their seed
+
+
+SURVEY_DAY = Day()  # on which every city's panoramas are rendered
+
+
 @cache
-def sky_map() -> np.ndarray:
+def sky_map(day: Day = SURVEY_DAY) -> np.ndarray:
     """RGB in 0..1, `[bearing from north, elevation from the horizon to the zenith, 3]`."""
     bearing, elevation = np.meshgrid(
         np.linspace(0, 2 * np.pi, _COLUMNS, endpoint=False),
         np.linspace(0, np.pi / 2, _ROWS),
         indexing="ij",
     )
-    sun_bearing, sun_elevation = np.radians([SUN_BEARING_DEG, _SUN_ELEVATION_DEG])
+    sun_bearing, sun_elevation = np.radians([day.sun_bearing_deg, day.sun_elevation_deg])
     to_sun = np.arccos(
         np.sin(elevation) * np.sin(sun_elevation)
         + np.cos(elevation) * np.cos(sun_elevation) * np.cos(bearing - sun_bearing)
@@ -27,7 +35,7 @@ def sky_map() -> np.ndarray:
     layers = [
         ([0.72, 0.82, 0.93], np.exp(-elevation / 0.22)),
         ([1.0, 0.92, 0.75], 0.9 * np.exp(-to_sun / 0.9)),
-        ([0.96, 0.95, 0.96], _cloud_cover()),
+        ([0.96, 0.95, 0.96], _cloud_cover(day.clouds)),
         ([1.0, 1.0, 0.92], np.exp(-((to_sun / 0.06) ** 2))),
     ]
     for colour, cover in layers:
@@ -35,9 +43,9 @@ def sky_map() -> np.ndarray:
     return sky
 
 
-def _cloud_cover() -> np.ndarray:
+def _cloud_cover(seed: int) -> np.ndarray:
     # The legacy generator's stream is frozen, so the clouds outlive NumPy upgrades.
-    rng = np.random.RandomState(7)
+    rng = np.random.RandomState(seed)
     noise = np.zeros((_COLUMNS, _ROWS))
     for cells in (8, 16, 32, 64):
         around_thrice = np.tile(rng.normal(size=(cells, cells)), (3, 1))

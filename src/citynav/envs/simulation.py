@@ -8,7 +8,9 @@ from citynav.city.store import City
 from citynav.envs.courier import CourierTask, Deliveries, TaskSettings
 from citynav.envs.curriculum import Curriculum
 from citynav.envs.goals import start_nodes
+from citynav.envs.roaming import RoamingSettings, RoamingWorld
 from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.streets import ForwardRule
 from citynav.envs.world import Poses, StreetWorld, WorldSettings
 
 
@@ -25,6 +27,19 @@ class AnySimulation(Protocol):
     def views(self) -> np.ndarray: ...
 
 
+def street_world(
+    city: City,
+    settings: WorldSettings,
+    starts: np.ndarray,
+    seed: int,
+    forward: ForwardRule,
+    roaming: RoamingSettings | None,
+) -> StreetWorld:
+    if roaming:
+        return RoamingWorld(city, settings, starts, seed, roaming)
+    return StreetWorld(city.graph, settings, starts, seed, forward)
+
+
 class Simulation:
     poses: Poses
     deliveries: Deliveries
@@ -38,10 +53,13 @@ class Simulation:
         curriculum: Curriculum | None = None,
         start_step: int = 0,
         only_goal: int | None = None,
+        roaming: RoamingSettings | None = None,
     ) -> None:
         self.city = city
         self._start_step = start_step
-        self._world = StreetWorld(city.graph, world, start_nodes(city, task), seed, task.forward)
+        self._world = street_world(
+            city, world, start_nodes(city, task), seed, task.forward, roaming
+        )
         self._task = CourierTask(city, task, world.agents, seed, curriculum, start_step, only_goal)
         self.reset(seed)
 
@@ -54,7 +72,7 @@ class Simulation:
 
     def views(self) -> np.ndarray:
         """RGB uint8 `[B, 84, 84, 3]`."""
-        return self.city.views(self.poses.node, self.poses.bearing_deg)
+        return self._world.views(self.city)
 
     def _judge(self, poses: Poses) -> None:
         self.poses, self.deliveries = poses, self._task.step(poses)

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from citynav.city.graph import StreetGraph
+from citynav.city.store import City
 from citynav.envs.seeding import agent_generators
 from citynav.envs.streets import (
     ACTIONS,
@@ -32,12 +33,17 @@ class WorldSettings(Settings):
 
 
 class Poses(NamedTuple):
-    """Each field is `[B]`."""
+    """Each field leads with `[B]`."""
 
     node: np.ndarray
     bearing_deg: np.ndarray
     first: np.ndarray  # the agent has just been placed
     last: np.ndarray  # the episode's time is up: the next action is ignored
+    xy_m: np.ndarray | None = None  # [B, 2], where agents need not stand on their nodes
+
+    def places_m(self, node_xy_m: np.ndarray) -> np.ndarray:
+        """East and north `[B, 2]`, given those of the nodes `[N, 2]`."""
+        return node_xy_m[self.node] if self.xy_m is None else self.xy_m
 
 
 def check_actions(actions: np.ndarray, agents: int) -> None:
@@ -70,11 +76,19 @@ class StreetWorld:
 
     def step(self, actions: np.ndarray) -> Poses:
         """Apply `actions` `[B]`. An agent whose last pose ended its episode starts a new one."""
-        node, bearing_deg, _, ended = self.poses
+        node, bearing_deg = self.poses.node, self.poses.bearing_deg
         check_actions(actions, len(node))
         node = np.where(actions == FORWARD, ahead_of_each(self._exits, node, bearing_deg), node)
+        return self._arrive(node, bearing_deg + TURN_BINS[actions] * BIN_DEG)
+
+    def views(self, city: City) -> np.ndarray:
+        """RGB uint8 `[B, 84, 84, 3]`."""
+        return city.views(self.poses.node, self.poses.bearing_deg)
+
+    def _arrive(self, node: np.ndarray, bearing_deg: np.ndarray) -> Poses:
+        ended = self.poses.last
         self._steps_left = np.where(ended, self._settings.episode_steps, self._steps_left - 1)
-        return self._place(node, (bearing_deg + TURN_BINS[actions] * BIN_DEG) % 360, ended)
+        return self._place(node, bearing_deg % 360, ended)
 
     def _place(self, node: np.ndarray, bearing_deg: np.ndarray, first: np.ndarray) -> Poses:
         for agent in np.flatnonzero(first):

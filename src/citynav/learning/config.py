@@ -13,6 +13,7 @@ from citynav.agents.network import NetworkSettings
 from citynav.envs.courier import TaskSettings
 from citynav.envs.curriculum import Curriculum
 from citynav.envs.grid.board import Board
+from citynav.envs.roaming import RoamingSettings
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
@@ -49,6 +50,7 @@ class RunConfig(Settings):
     world: WorldSettings = WorldSettings()
     task: TaskSettings = TaskSettings()
     curriculum: Curriculum | None = None
+    roaming: RoamingSettings | None = None
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
     survey: SurveySettings | None = None
@@ -90,7 +92,7 @@ class RunConfig(Settings):
         return self
 
     def _check_grid(self, board: Board) -> None:
-        for name in ("cities", "transfer_from", "survey", "teacher", "curriculum"):
+        for name in ("cities", "transfer_from", "survey", "teacher", "curriculum", "roaming"):
             if getattr(self, name):
                 raise ValueError(f"gridworld takes no {name}: start from the preset gridworld")
         if self.task != TaskSettings():
@@ -114,7 +116,8 @@ def preset_names() -> list[str]:
 def config_layer(preset_or_file: str) -> Layer:
     """A preset, or a YAML file on top of the preset that it names (`default` if none)."""
     if preset_or_file in preset_names():
-        return read_yaml(CONFIG_FOLDER / f"{preset_or_file}.yaml")
+        layer = read_yaml(CONFIG_FOLDER / f"{preset_or_file}.yaml")
+        return merge(config_layer(layer.pop("preset")), layer) if "preset" in layer else layer
     known = f"the presets are {', '.join(preset_names())}"
     if not Path(preset_or_file).exists():
         raise CitynavError(f"--config {preset_or_file}: no such file or preset; {known}")

@@ -10,6 +10,7 @@ from citynav.city.store import City
 from citynav.envs.courier import TaskSettings
 from citynav.envs.goal_codes import goal_code
 from citynav.envs.goals import goal_nodes, start_nodes
+from citynav.envs.streets import Ways
 
 _PLANS = 256
 _NEARNESS_POWER = 1.5
@@ -34,7 +35,7 @@ class Drill:
         for slot in range(_PLANS):
             self._replace(slot)
 
-    def ask(self, node: np.ndarray, bearing_deg: np.ndarray) -> Questions:
+    def ask(self, node: np.ndarray, bearing_deg: np.ndarray, ways: Ways | None = None) -> Questions:
         """About G goals for each of B poses."""
         self._replace(int(self._rng.integers(_PLANS)))
         goal_node = self._planner.goal_node
@@ -43,7 +44,7 @@ class Drill:
         chance = np.where(radii > 1, np.maximum(radii, 1) ** -_NEARNESS_POWER, 1e-9).cumsum(axis=1)
         draws = self._rng.random((len(node), self._goals_per_view)) * chance[:, -1:]
         slots = (draws[:, :, None] > chance[:, None]).sum(axis=2)
-        regrets = self._planner.turn_regrets(slots, node, bearing_deg)
+        regrets = self._planner.turn_regrets(slots, node, bearing_deg, ways)
         return Questions(self._code.of(goal_node)[slots], regrets)
 
     def _replace(self, slot: int) -> None:

@@ -19,7 +19,15 @@ def train_in_process(run: Run, interrupted: Callable[[], bool] = lambda: False) 
     trainer = Trainer(run, device)
     seeds = [config.world_seed(world) for world in range(config.worlds)]
     worlds: list[AnySimulation] = [
-        Simulation(city, config.world, config.task, seed, config.curriculum, start_step)
+        Simulation(
+            city,
+            config.world,
+            config.task,
+            seed,
+            config.curriculum,
+            start_step,
+            roaming=config.roaming,
+        )
         for city, seed in zip(trainer.cities, seeds, strict=False)
     ]
     if config.gridworld:

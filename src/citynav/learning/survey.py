@@ -1,8 +1,8 @@
 """The survey: learning a city from single views before the agent moves. Not in the paper."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import reduce
+from functools import partial, reduce
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from citynav.city.projection import FIELD_OF_VIEW_DEG
 from citynav.city.store import City
 from citynav.envs.courier import TaskSettings
 from citynav.envs.goals import start_nodes
+from citynav.envs.roaming import Terrain
 from citynav.envs.streets import HEADING_BINS, heading_bin, street_exits, ways_on
 from citynav.learning.drill import Questions
 from citynav.learning.losses import label_loss, total_loss
@@ -46,23 +47,36 @@ class _Ground:
     """One city's views, drawn most often at the nodes where the drill goes worst."""
 
     def __init__(
-        self, city: City, task: TaskSettings, teacher: Teacher | None, first_cell: int
+        self,
+        city: City,
+        task: TaskSettings,
+        teacher: Teacher | None,
+        terrain: Terrain | None,
+        first_cell: int,
     ) -> None:
-        self.city, self.teacher = city, teacher
-        self.exits = street_exits(city.graph, task.forward)
+        self._city, self.teacher, self._terrain = city, teacher, terrain
+        self._exits = street_exits(city.graph, task.forward)
         self.cell = first_cell + city.graph.cell
         self._nodes = start_nodes(city, task)
         self._difficulty = np.ones(len(city.graph))
 
     def draw(self, count: int, rng: np.random.Generator) -> "_Shard":
-        exits = self.exits
+        exits = self._exits
         chance = self._difficulty[self._nodes] + 0.3 * self._difficulty[self._nodes].mean() + 1e-3
         node = rng.choice(self._nodes, count, p=chance / chance.sum())
         street_deg = exits.bearing_deg[rng.integers(exits.start[node], exits.start[node + 1])]
         spread_deg = np.where(rng.random(count) < _ALONG_STREET_SHARE, FIELD_OF_VIEW_DEG, 360)
         bearing_deg = (street_deg + spread_deg * (rng.random(count) - 0.5)) % 360
-        questions = self.teacher.drill.ask(node, bearing_deg) if self.teacher else None
-        return _Shard(self, node, bearing_deg, questions)
+        if terrain := self._terrain:
+            xy_m = terrain.scatter(node, rng)
+            looks = terrain.walls_m(count, rng), terrain.light(count, rng)
+            views = partial(terrain.views, xy_m, bearing_deg, *looks)
+            ways = terrain.ways(xy_m, bearing_deg)
+        else:
+            views = partial(self._city.views, node, bearing_deg)
+            ways = ways_on(exits, node, bearing_deg)
+        questions = self.teacher.drill.ask(node, bearing_deg, ways) if self.teacher else None
+        return _Shard(self, node, bearing_deg, views, np.exp(-ways.cost.min(axis=2)), questions)
 
     def note(self, node: np.ndarray, drill_loss: np.ndarray) -> None:
         self._difficulty[node] += _DIFFICULTY_RATE * (drill_loss - self._difficulty[node])
@@ -72,6 +86,8 @@ class _Shard(NamedTuple):
     ground: _Ground
     node: np.ndarray
     bearing_deg: np.ndarray
+    views: Callable[[], np.ndarray]  # cut by the thread that learns from them
+    is_exit: np.ndarray  # [B, 16], from 0 to 1
     questions: Questions | None
 
 
@@ -89,13 +105,14 @@ class Survey:
         task: TaskSettings,
         settings: SurveySettings,
         seed: int,
+        terrains: Sequence[Terrain] = (),
     ) -> None:
         self._encoder = network.encoder
         self._settings, self._device = settings, network.policy.weight.device
         self._rng = np.random.default_rng(seed)
         self._grounds, cells = [], 0
-        for city, teacher in zip_longest(cities, teachers):
-            self._grounds.append(_Ground(city, task, teacher, cells))
+        for city, teacher, terrain in zip_longest(cities, teachers, terrains):
+            self._grounds.append(_Ground(city, task, teacher, terrain, cells))
             cells += int(city.graph.cell.max()) + 1
         self._head_sizes = [cells, HEADING_BINS, HEADING_BINS]
         self.head = nn.Linear(FEATURES, sum(self._head_sizes)).to(self._device)
@@ -131,22 +148,17 @@ class Survey:
 
     def _learn(self, shard: _Shard) -> tuple[dict[str, np.ndarray], tuple[Tensor | None, ...]]:
         with fast_maths(self._device):
-            losses = self._losses(*shard)
+            losses = self._losses(shard)
         total = total_loss(losses, _COSTS)
         gradients = torch.autograd.grad(total, self._parameters, allow_unused=True)
         return {name: loss.numpy(force=True) for name, loss in losses.items()}, gradients
 
-    def _losses(
-        self,
-        ground: _Ground,
-        node: np.ndarray,
-        bearing_deg: np.ndarray,
-        questions: Questions | None,
-    ) -> dict[str, Tensor]:
+    def _losses(self, shard: _Shard) -> dict[str, Tensor]:
         """Each is `[B]`."""
-        features = self._encoder(self._tensor(ground.city.views(node, bearing_deg)))
+        ground, node, bearing_deg, views, _, questions = shard
+        features = self._encoder(self._tensor(views()))
         cell, heading, exits = self.head(features).float().split(self._head_sizes, dim=1)
-        is_exit = self._tensor(ways_on(ground.exits, node, bearing_deg) != node[:, None]).float()
+        is_exit = self._tensor(shard.is_exit).float()
         exits_loss = functional.binary_cross_entropy_with_logits(exits, is_exit, reduction="none")
         losses = {
             "cell": label_loss(cell, self._tensor(ground.cell[node])),

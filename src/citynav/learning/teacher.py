@@ -9,6 +9,9 @@ from citynav.agents.network import GoalPathway, Outputs
 from citynav.agents.planner import Planner, action_regrets
 from citynav.city.store import City
 from citynav.envs.courier import TaskSettings
+from citynav.envs.roaming import Terrain
+from citynav.envs.streets import Ways
+from citynav.envs.world import Poses
 from citynav.learning.drill import Drill, Questions
 from citynav.learning.losses import teacher_loss
 from citynav.learning.trajectories import Step
@@ -43,7 +46,9 @@ class Teacher:
         agents: int,
         settings: TeacherSettings,
         seed: int,
+        terrain: Terrain | None = None,
     ) -> None:
+        self._terrain, self._xy_m = terrain, city.graph.xy_m
         self._pathway, self._device = pathway, pathway.code_mean.device
         self._planner = Planner(city.graph, task, agents)
         self._tolerance = settings.tolerance
@@ -60,7 +65,9 @@ class Teacher:
         count = len(steps)
         regrets = np.stack(
             [
-                self._planner.follow(pose.node, pose.bearing_deg, pose.first, task.goal_node)
+                self._planner.follow(
+                    pose.node, pose.bearing_deg, pose.first, task.goal_node, self._ways([pose])
+                )
                 for _, pose, task, _ in steps
             ]
         )
@@ -69,6 +76,7 @@ class Teacher:
         questions = self.drill.ask(
             np.concatenate([step.poses.node for step in drilled]),
             np.concatenate([step.poses.bearing_deg for step in drilled]),
+            self._ways([step.poses for step in drilled]),
         )
         features = torch.cat([step.decision.features for step in drilled])
         return {
@@ -82,6 +90,12 @@ class Teacher:
         goals = torch.as_tensor(questions.goal_code, device=self._device)
         message = self._pathway.bottleneck(self._pathway.first_glance(features, goals))
         return self._loss(self.head(message), questions.turn_regrets).mean(dim=1)
+
+    def _ways(self, poses: list[Poses]) -> Ways | None:
+        return self._terrain and self._terrain.ways(
+            np.concatenate([each.places_m(self._xy_m) for each in poses]),
+            np.concatenate([each.bearing_deg for each in poses]),
+        )
 
     def _loss(self, logits: Tensor, regrets: np.ndarray) -> Tensor:
         return teacher_loss(logits, torch.as_tensor(regrets, device=self._device), self._tolerance)

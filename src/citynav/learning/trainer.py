@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import zip_longest
 from statistics import fmean
 
 import torch
@@ -12,6 +13,8 @@ from torch import nn
 from citynav.agents.checkpoints import save_checkpoint
 from citynav.agents.devices import fast_dtype
 from citynav.agents.weights import Weights
+from citynav.envs.goals import start_nodes
+from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError
 from citynav.learning.learner import Learner
@@ -42,21 +45,25 @@ class Trainer:
         self._heads = nn.ModuleDict()
         teachers, self._survey = [], None
         done = self.progress.survey_views + self.progress.steps
+        terrains = [
+            Terrain(city, start_nodes(city, config.task), config.roaming)
+            for city in cities
+            if config.roaming
+        ]
         if config.teacher:
             self._heads["teacher"] = head.to(device)
-            for world, city in enumerate(cities):
+            for world, (city, terrain) in enumerate(zip_longest(cities, terrains)):
                 pathway = network.pathway(world - len(cities))
                 seed = stream_seed(config.world_seed(world), Stream.DRILL, done)
-                teachers.append(
-                    Teacher(
-                        pathway, head, city, config.task, config.world.agents, config.teacher, seed
-                    )
-                )
+                taught = config.task, config.world.agents, config.teacher
+                teachers.append(Teacher(pathway, head, city, *taught, seed, terrain))
         self._learner = Learner(network, config.learner, device, teachers)
         self._optimisers = {"learner": self._learner.optimiser}
         if config.survey:
             seed = stream_seed(config.seed, Stream.SURVEY, done)
-            self._survey = Survey(network, teachers, cities, config.task, config.survey, seed)
+            self._survey = Survey(
+                network, teachers, cities, config.task, config.survey, seed, terrains
+            )
             self._heads["survey"] = self._survey.head
             self._optimisers["survey"] = self._survey.optimiser
         self._collectors = [Collector(config.learner.unroll_steps) for _ in range(config.worlds)]

@@ -44,9 +44,11 @@ WEIGHTS = Topic("weights", UInt8MultiArray, ("safetensors",))
 def pose_rows(xy_m: np.ndarray, poses: Poses) -> np.ndarray:
     """`xy_m` `[N, 2]` is where each node is."""
     yaw_rad = yaw_rad_from_bearing(poses.bearing_deg)
-    return np.column_stack([xy_m[poses.node], yaw_rad, poses.node, poses.first, poses.last])
+    return np.column_stack([poses.places_m(xy_m), yaw_rad, poses.node, poses.first, poses.last])
 
 
 def read_poses(rows: np.ndarray) -> Poses:
     _, _, yaw_rad, node, first, last = rows.T
-    return Poses(node.astype(np.int64), bearing_deg_from_yaw(yaw_rad), first > 0, last > 0)
+    return Poses(
+        node.astype(np.int64), bearing_deg_from_yaw(yaw_rad), first > 0, last > 0, rows[:, :2]
+    )

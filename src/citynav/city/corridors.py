@@ -1,0 +1,47 @@
+"""Streets as corridors around their centre lines, for poses that lie between nodes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from citynav.city.graph import StreetGraph
+from citynav.city.scene import points_along
+
+_INDEX_SPACING_M = 2.0
+
+
+class Footing(NamedTuple):
+    """Where points stand in relation to their nearest link."""
+
+    ends: np.ndarray  # [..., 2] the link's nodes
+    share: np.ndarray  # [...] of the way from the first to the second
+    aside_m: np.ndarray  # [...] distance from it
+
+    @property
+    def node(self) -> np.ndarray:
+        """The nearer end."""
+        return np.where(self.share < 0.5, self.ends[..., 0], self.ends[..., 1])
+
+
+class Corridors:
+    """The links between `nodes`. Seen from above, so a bridge meets the street below it."""
+
+    def __init__(self, graph: StreetGraph, nodes: np.ndarray) -> None:
+        self._links = graph.edges[np.isin(graph.edges, nodes).all(axis=1)]
+        self.segments = graph.xy_m[self._links].reshape(-1, 4)
+        points, self._link_of = points_along(self.segments, _INDEX_SPACING_M)
+        self._tree = KDTree(points)
+
+    def footing(self, xy_m: np.ndarray) -> Footing:
+        """Of points `[..., 2]`."""
+        link = self._link_of[self._tree.query(xy_m)[1]]
+        start, along = self.segments[link, :2], self.segments[link, 2:] - self.segments[link, :2]
+        share = (((xy_m - start) * along).sum(axis=-1) / (along**2).sum(axis=-1)).clip(0, 1)
+        aside_m = np.linalg.norm(xy_m - start - share[..., None] * along, axis=-1)
+        return Footing(self._links[link], share, aside_m)
+
+    def around(self, xy_m: np.ndarray, range_m: float) -> tuple[np.ndarray, np.ndarray]:
+        """Near point n of `xy_m` `[N, 2]` are `segments[rows[start[n] : start[n + 1]]]`."""
+        near = [np.unique(self._link_of[self._tree.query_ball_point(p, range_m)]) for p in xy_m]
+        return np.cumsum([0, *map(len, near)]), np.concatenate(near)
