@@ -20,7 +20,7 @@ from citynav.ros.graph import (
 OPTIONS = {
     "city": "The folder of the city to train in, or several as a YAML list: [a, b].",
     "transfer_from": "A run whose network is frozen, so that only the new city's pathway learns.",
-    "config": "A preset (default, paper, unguided, gridworld) or a YAML file.",
+    "config": "A preset (default, robot, paper, unguided, gridworld) or a YAML file.",
     "set": "Settings to change, as KEY=VALUE with spaces between them.",
     "minutes": "How long to train.",
     "steps": "How many agent steps to train on, in place of minutes.",

@@ -35,7 +35,9 @@ def test_poses_are_east_north_and_yaw(make_graph):
     poses = Poses(np.array([1]), np.array([30.0]), np.array([True]), np.array([False]))
     rows = topics.pose_rows(make_graph([(0, 0), (20, 60)]).xy_m, poses)
     np.testing.assert_allclose(rows, [[10, 30, np.radians(60), 1, 1, 0]], atol=1e-6)
-    np.testing.assert_allclose(topics.read_poses(rows), poses)
+    *fields, xy_m = topics.read_poses(rows)
+    np.testing.assert_allclose(fields, poses[:4])
+    np.testing.assert_allclose(xy_m, [[10, 30]], atol=1e-6)
 
 
 def test_malformed_messages_are_named():

@@ -1,6 +1,8 @@
 """Positions and angles on a city-sized patch of the Earth."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +38,12 @@ def yaw_rad_from_bearing(bearing_deg: np.ndarray) -> np.ndarray:
 
 def bearing_deg_from_yaw(yaw_rad: np.ndarray) -> np.ndarray:
     return (90.0 - np.degrees(yaw_rad)) % 360.0
+
+
+def yaw_rad_of(quaternion: Any) -> float:
+    """Of a `geometry_msgs/Quaternion`, which need not be of unit length."""
+    x, y, z, w = quaternion.x, quaternion.y, quaternion.z, quaternion.w
+    return math.atan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from citynav.signals import deferred_interrupts
 @click.option(
     "--config",
     metavar="PRESET_OR_YAML",
-    help="default (guided), unguided, paper, gridworld, or a file.",
+    help="default (guided), robot, unguided, paper, gridworld, or a file.",
 )
 @click.option(
     "--set",

@@ -56,7 +56,8 @@ class CourierTask:
         self._span_m = float(np.hypot(*np.ptp(graph.xy_m, axis=0)))
         self._links = nx.to_scipy_sparse_array(graph.to_networkx(), format="csr")
         self._code = goal_code(city, settings)
-        self._goals, self._only_goal = goal_nodes(graph, settings), only_goal
+        self.goal_size = self._code.size
+        self._goals, self.only_goal = goal_nodes(graph, settings), only_goal
         self._goal = np.zeros(agents, np.int64)
         self._goal_code = np.zeros((agents, self._code.size), np.float32)
         self._worth = np.zeros(agents, np.float32)
@@ -80,7 +81,7 @@ class CourierTask:
         early = ~poses.first & ~arrived & (distance_m < np.minimum(self._closest_m, early_m))
         reward = goal_reward.copy()
         reward[early] = self._worth[early] * (early_m - distance_m[early]) / (early_m - radius_m)
-        self._closest_m = np.minimum(self._closest_m, distance_m)
+        self._closest_m = np.fmin(self._closest_m, distance_m)
         if self._coins:
             reward[self._coins.collect(poses)] += self._settings.coin_reward
 
@@ -95,9 +96,8 @@ class CourierTask:
 
     def _assign_goal(self, agent: int, node: int) -> None:
         distance_m = self._graph.distances_m(self._graph.xy_m[node])
-        goal = (
-            self._draw_goal(agent, node, distance_m) if self._only_goal is None else self._only_goal
-        )
+        only_goal = self.only_goal
+        goal = self._draw_goal(agent, node, distance_m) if only_goal is None else only_goal
         self._goal[agent], self._closest_m[agent] = goal, distance_m[goal]
         self._worth[agent] = _hops(self._links.indptr, self._links.indices, node, goal)
 

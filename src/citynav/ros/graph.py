@@ -93,7 +93,8 @@ def _world_nodes(run: Run, world: int, depth: int) -> dict[str, parameters.NodeP
     task = dict(config.task) | dict(config.curriculum or {})
     return {
         "streetlearn": validate(
-            parameters.StreetLearnParameters, in_city | dict(config.world) | goals
+            parameters.StreetLearnParameters,
+            in_city | dict(config.world, roaming=config.roaming) | goals,
         ),
         "courier": validate(parameters.CourierParameters, in_city | task),
         "policy": policy,

@@ -11,6 +11,7 @@ from citynav.envs.courier import TaskSettings
 from citynav.envs.curriculum import Curriculum
 from citynav.envs.goals import GoalSettings
 from citynav.envs.grid.board import Board
+from citynav.envs.roaming import RoamingSettings
 from citynav.envs.streets import MotionSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
@@ -23,7 +24,7 @@ def to_parameter(value: Any) -> bool | int | float | str:
 
 
 def from_parameter(name: str, value: Any, default: Any) -> Any:
-    if not (isinstance(value, str) and isinstance(default, tuple | Settings)):
+    if not (isinstance(value, str) and isinstance(default, tuple | Settings | None)):
         return value
     try:
         return yaml.safe_load(value)
@@ -62,6 +63,9 @@ class _Computing(NodeParameters):
 
 class StreetLearnParameters(_InCity, WorldSettings, GoalSettings, MotionSettings):
     """It knows of goals so that nobody starts in a piece of the city that is too small for them."""
+
+    roaming: RoamingSettings | None = None
+    """In YAML, with the keys of the setting `roaming`; null keeps agents on the nodes."""
 
 
 class CourierParameters(_InCity, TaskSettings, Curriculum):

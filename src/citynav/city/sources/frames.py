@@ -9,6 +9,7 @@ from PIL import Image
 
 from citynav.city.panoramas import Cover, decode_band, is_two_to_one, to_band
 
+MAX_SIDE_PX = 16_384
 # Bytes to a pixel, and the conversion to RGB.
 _ENCODINGS = {
     "rgb8": (3, None),
@@ -16,6 +17,8 @@ _ENCODINGS = {
     "rgba8": (4, cv2.COLOR_RGBA2RGB),
     "bgra8": (4, cv2.COLOR_BGRA2RGB),
     "mono8": (1, cv2.COLOR_GRAY2RGB),
+    "8uc1": (1, cv2.COLOR_GRAY2RGB),
+    "8uc3": (3, cv2.COLOR_BGR2RGB),
     "yuv422": (2, cv2.COLOR_YUV2RGB_UYVY),
     "uyvy": (2, cv2.COLOR_YUV2RGB_UYVY),
     "yuv422_yuy2": (2, cv2.COLOR_YUV2RGB_YUY2),
@@ -31,8 +34,11 @@ def frame_size(message: Any) -> tuple[int, int]:
     """Width and height. A ValueError says why the message is no camera's picture."""
     if hasattr(message, "encoding"):
         if message.encoding.lower() not in _ENCODINGS:
-            raise ValueError(f"encoding {message.encoding}")
+            is_depth = message.encoding.lower() in ("16uc1", "32fc1")
+            raise ValueError("depth " * is_depth + f"encoding {message.encoding}")
         return message.width, message.height
+    if "compresseddepth" in message.format.lower():
+        raise ValueError("depth")
     try:
         with Image.open(io.BytesIO(message.data)) as picture:
             if picture.mode.startswith(("I", "F")):
@@ -51,7 +57,24 @@ def frame_band(message: Any) -> np.ndarray:
     cover = Cover(top=(1 - share) / 2, height=share)
     if not hasattr(message, "encoding"):
         return decode_band(io.BytesIO(message.data), cover)
+    return to_band(frame_rgb(message), cover)
+
+
+def frame_rgb(message: Any) -> np.ndarray:
+    """Uint8 `[H, W, 3]`. A ValueError says why there is none."""
+    width, height = frame_size(message)
+    if not 2 <= min(width, height) <= max(width, height) <= MAX_SIDE_PX:
+        raise ValueError(f"{width}x{height}, where a side may be 2 to {MAX_SIDE_PX:,} pixels")
+    data = np.frombuffer(message.data, np.uint8)
+    if not hasattr(message, "encoding"):
+        if (bgr := cv2.imdecode(data, cv2.IMREAD_COLOR)) is None:
+            raise ValueError(f"unreadable as {message.format}")
+        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
     depth, conversion = _ENCODINGS[message.encoding.lower()]
-    rows = np.frombuffer(message.data, np.uint8).reshape(height, message.step)
-    pixels = rows[:, : width * depth].reshape(height, width, depth)
-    return to_band(pixels if conversion is None else cv2.cvtColor(pixels, conversion), cover)
+    if message.step < width * depth or len(data) != height * message.step or (depth == 2 and width % 2):
+        raise ValueError(
+            f"{len(data):,} bytes in rows of {message.step:,} are no {message.encoding}"
+            f" {width}x{height}"
+        )
+    pixels = data.reshape(height, -1)[:, : width * depth].reshape(height, width, depth)
+    return pixels if conversion is None else cv2.cvtColor(pixels, conversion)

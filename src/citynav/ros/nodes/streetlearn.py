@@ -3,7 +3,7 @@
 from citynav.city.store import open_city
 from citynav.envs.goals import start_nodes
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.world import StreetWorld
+from citynav.envs.simulation import street_world
 from citynav.ros import topics
 from citynav.ros.nodes.base import StepNode
 from citynav.ros.parameters import StreetLearnParameters
@@ -14,12 +14,13 @@ class StreetLearnNode(StepNode):
         super().__init__("streetlearn")
         given = self.declare(StreetLearnParameters)
         self._city = open_city(given.city)
-        self._world = StreetWorld(
-            self._city.graph,
+        self._world = street_world(
+            self._city,
             given,
             start_nodes(self._city, given),
             stream_seed(given.seed, Stream.WORLD, given.start_step),
             given.forward,
+            given.roaming,
         )
         self._send_pose = self.publisher_of(topics.POSE, given.queue_depth)
         self._send_views = self.publisher_of(topics.OBSERVATION, given.queue_depth)
@@ -34,4 +35,4 @@ class StreetLearnNode(StepNode):
         step, poses = self._actions.step, self._world.poses
         # The pose goes first, so that the courier works while the views are cut.
         self._send_pose(step, topics.pose_rows(self._city.graph.xy_m, poses))
-        self._send_views(step, self._city.views(poses.node, poses.bearing_deg))
+        self._send_views(step, self._world.views(self._city))

@@ -1,0 +1,115 @@
+"""Cutting the agent's 60-degree view out of any camera's picture."""
+
+import math
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from citynav.city.panoramas import is_two_to_one
+from citynav.city.projection import HALF_SIDE, VIEW_SIZE
+from citynav.settings import Settings
+
+_SAMPLED_PX = 4 * VIEW_SIZE  # sampled this finely and then averaged, so that nothing aliases
+_COEFFICIENTS = {"plumb_bob": (4, 5, 8), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
+
+
+class CameraSettings(Settings):
+    projection: Literal["auto", "pinhole", "equirectangular"] = "auto"
+    """auto takes an uncalibrated picture twice as wide as high for a sphere."""
+    field_of_view_deg: float = Field(default=90.0, ge=10, le=170)
+    """Horizontal, of a pinhole camera that has no `camera_info`."""
+    forward_deg: float = Field(default=0.0, ge=-360, le=360)
+    """How far to the right of an equirectangular picture's middle the robot's front lies."""
+
+
+class Lens(NamedTuple):
+    """A calibration, with `camera_info`'s meanings."""
+
+    width: int
+    height: int
+    matrix: tuple[float, ...]  # 3 x 3, row by row
+    distortion_model: str = ""
+    distortion: tuple[float, ...] = ()
+
+    @classmethod
+    def ideal(cls, width: int, height: int, field_of_view_deg: float) -> "Lens":
+        focal_px = width / 2 / math.tan(math.radians(field_of_view_deg / 2))
+        middle_x, middle_y = (width - 1) / 2, (height - 1) / 2
+        return cls(width, height, (focal_px, 0.0, middle_x, 0.0, focal_px, middle_y, 0.0, 0.0, 1.0))
+
+    def checked(self) -> "Lens":
+        """A ValueError says why it cannot be used."""
+        if not np.isfinite([*self.matrix, *self.distortion]).all():
+            raise ValueError("the calibration is not finite")
+        if min(self.width, self.height, self.matrix[0], self.matrix[4]) <= 0:
+            raise ValueError("the camera is not calibrated")
+        if not any(self.distortion) and self.distortion_model != "equidistant":
+            return self._replace(distortion_model="", distortion=())
+        if len(self.distortion) not in _COEFFICIENTS.get(self.distortion_model, ()):
+            raise ValueError(
+                f"distortion {self.distortion_model!r} with {len(self.distortion)} coefficients"
+                " is unknown"
+            )
+        return self
+
+
+class Cut(NamedTuple):
+    view: np.ndarray  # RGB uint8 [84, 84, 3]
+    coverage: float  # the share of it that the camera saw; its edges are stretched over the rest
+
+
+def cut_view(rgb: np.ndarray, settings: CameraSettings, lens: Lens | None = None) -> Cut:
+    """From a picture `[H, W, 3]`."""
+    height, width, _ = rgb.shape
+    looks_round = lens is None and is_two_to_one(width, height)
+    if settings.projection == "equirectangular" or (settings.projection == "auto" and looks_round):
+        maps, coverage = _sphere_maps(width, height, settings.forward_deg)
+        border = cv2.BORDER_WRAP
+    else:
+        lens = lens or Lens.ideal(width, height, settings.field_of_view_deg)
+        maps, coverage = _pinhole_maps(width, height, lens)
+        border = cv2.BORDER_REPLICATE
+    sampled = cv2.remap(rgb, *maps, cv2.INTER_LINEAR, borderMode=border)
+    return Cut(cv2.resize(sampled, (VIEW_SIZE, VIEW_SIZE), interpolation=cv2.INTER_AREA), coverage)
+
+
+def rays(lens: Lens) -> tuple[np.ndarray, np.ndarray]:
+    """Radians to the right and downwards, each `[H, W]`, of an undistorted lens's pixels."""
+    focal_px, _, middle_x, _, _, middle_y, *_ = lens.matrix
+    right, down = np.meshgrid(np.arange(lens.width) - middle_x, np.arange(lens.height) - middle_y)
+    return np.arctan2(right, focal_px), np.arctan2(down, np.hypot(right, focal_px))
+
+
+Maps = tuple[tuple[np.ndarray, np.ndarray], float]
+_VIEW_LENS = Lens.ideal(_SAMPLED_PX, _SAMPLED_PX, 2 * math.degrees(math.atan(HALF_SIDE)))
+
+
+@lru_cache(maxsize=4)
+def _pinhole_maps(width: int, height: int, lens: Lens) -> Maps:
+    undistort = cv2.fisheye if lens.distortion_model == "equidistant" else cv2
+    x, y = undistort.initUndistortRectifyMap(
+        np.reshape(lens.matrix, (3, 3)),
+        np.array(lens.distortion or [0.0] * 4),
+        np.eye(3),
+        np.reshape(_VIEW_LENS.matrix, (3, 3)),
+        (_SAMPLED_PX, _SAMPLED_PX),
+        cv2.CV_32FC1,
+    )
+    # The picture may have been scaled since the camera was calibrated.
+    across, down = (x + 0.5) / lens.width, (y + 0.5) / lens.height
+    coverage = np.mean((abs(across - 0.5) <= 0.5) & (abs(down - 0.5) <= 0.5))
+    return (across * width - 0.5, down * height - 0.5), float(coverage)
+
+
+@lru_cache(maxsize=4)
+def _sphere_maps(width: int, height: int, forward_deg: float) -> Maps:
+    """The picture goes all the way round, with square pixels and the horizon in its middle."""
+    right_rad, down_rad = rays(_VIEW_LENS)
+    px_per_rad = width / (2 * math.pi)
+    x = ((right_rad + math.radians(forward_deg)) * px_per_rad + (width - 1) / 2) % width
+    y = down_rad * px_per_rad + (height - 1) / 2
+    coverage = np.mean(abs(down_rad * px_per_rad) <= height / 2)
+    return (x.astype(np.float32), y.clip(0, height - 1).astype(np.float32)), float(coverage)

@@ -1,0 +1,120 @@
+"""Making views and poses of a robot's sensor messages, and refusing those that cannot serve."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, yaw_rad_of
+from citynav.city.graph import StreetGraph
+from citynav.city.sources.bag_topics import has_orientation
+from citynav.city.sources.frames import frame_rgb
+from citynav.envs.errands import OFF_STREET_M
+from citynav.envs.world import Poses
+from citynav.robot.camera import CameraSettings, Lens, cut_view
+
+_KEPT_S = 5.0  # for which a reading, or a complaint, counts
+
+
+class SenseSettings(CameraSettings):
+    max_age_s: float = Field(default=1.0, ge=0)
+    """A message stamped further than this from the node's clock is skipped; 0 takes any."""
+    declination_deg: float = Field(default=0.0, ge=-180, le=180)
+    """How far east of true north the IMU's north lies."""
+
+
+def stamp_s(message: Any) -> float:
+    return message.header.stamp.sec + message.header.stamp.nanosec / 1e9
+
+
+class Senses:
+    """Each method takes a `sensor_msgs` message; `now_s` is on the clock that stamped it."""
+
+    def __init__(self, graph: StreetGraph, settings: SenseSettings) -> None:
+        self._graph, self._settings = graph, settings
+        self._lens: Lens | None = None
+        self._coverage, self._bearing_deg = 1.0, math.nan
+        self._xy_m = np.full(2, math.nan)
+        self._taken_s: dict[str, float] = {}
+        self._refusals: dict[str, tuple[float, str]] = {}
+        self.counts: Counter[str] = Counter()
+
+    def calibrate(self, info: Any) -> None:
+        with self._reading("camera_info"):
+            lens = Lens(info.width, info.height, tuple(info.k), info.distortion_model, (*info.d,))
+            self._lens = lens.checked()
+
+    def see(self, frame: Any, now_s: float) -> np.ndarray | None:
+        """The view `[84, 84, 3]`, unless the frame is refused."""
+        with self._reading("camera"):
+            self._check_age(frame, now_s)
+            view, self._coverage = cut_view(frame_rgb(frame), self._settings, self._lens)
+            return view
+        return None
+
+    def locate(self, fix: Any, now_s: float) -> np.ndarray | None:
+        """East and north `[2]` in the city's frame, unless the fix is refused."""
+        with self._reading("gps"):
+            self._check_age(fix, now_s)
+            if fix.status.status < 0:
+                raise ValueError("the receiver has no fix")
+            if not on_earth(fix.latitude, fix.longitude):
+                raise ValueError(f"{fix.latitude}, {fix.longitude} is no position")
+            self._xy_m = self._graph.frame.to_xy_m(fix.latitude, fix.longitude)
+            return self._xy_m
+        return None
+
+    def orient(self, imu: Any, now_s: float) -> None:
+        with self._reading("imu"):
+            self._check_age(imu, now_s)
+            if not has_orientation(imu):
+                raise ValueError("it has no orientation")
+            bearing_deg = bearing_deg_from_yaw(np.array(yaw_rad_of(imu.orientation)))
+            self._bearing_deg = float(bearing_deg + self._settings.declination_deg) % 360
+
+    def poses(self, first: bool) -> Poses:
+        """A batch of one. What is not known is NaN, and the node -1 off the city's streets."""
+        xy_m = self._xy_m if self.has("gps") else np.full(2, math.nan)
+        distances_m = self._graph.distances_m(xy_m)
+        node = distances_m.argmin() if distances_m.min() <= OFF_STREET_M else -1
+        bearing_deg = self._bearing_deg if self.has("imu") else math.nan
+        return Poses(*map(np.array, ([node], [bearing_deg], [first], [False], [xy_m])))
+
+    def has(self, sensor: str, within_s: float = _KEPT_S) -> bool:
+        return time.monotonic() - self._taken_s.get(sensor, -math.inf) < within_s
+
+    def complaints(self) -> list[str]:
+        found = [
+            f"{sensor} skipped: {reason}"
+            for sensor, (when_s, reason) in self._refusals.items()
+            if time.monotonic() - when_s < _KEPT_S
+        ]
+        if self._coverage < 0.98:
+            found.append(f"the camera covers only {self._coverage:.0%} of the 60-degree view")
+        if not self.has("gps"):
+            found.append("no fix, so no arrival can be seen")
+        elif (away_m := self._graph.distances_m(self._xy_m).min()) > OFF_STREET_M:
+            found.append(f"the fix is {away_m:,.0f} m from the city's streets")
+        return found
+
+    @contextmanager
+    def _reading(self, sensor: str) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            self.counts[f"{sensor} skipped"] += 1
+            self._refusals[sensor] = time.monotonic(), str(error)
+        else:
+            self.counts[f"{sensor} taken"] += 1
+            self._taken_s[sensor] = time.monotonic()
+
+    def _check_age(self, message: Any, now_s: float) -> None:
+        age_s, limit_s = now_s - stamp_s(message), self._settings.max_age_s
+        if limit_s and abs(age_s) > limit_s:
+            when = "old" if age_s > 0 else "ahead"
+            raise ValueError(f"its stamp is {abs(age_s):,.1f} s {when}; max_age_s is {limit_s:g}")
