@@ -10,7 +10,7 @@ setup: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	touch $(VENV)/COLCON_IGNORE
-	$(BIN)/pip install --constraint constraints.txt --editable '.[ros,streetlearn,dev]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[ros,streetlearn,export,dev]'
 	touch $@
 
 demo/town: | setup

@@ -5,17 +5,13 @@ from pathlib import Path
 
 import yaml
 from launch import Action, LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, OpaqueFunction, Shutdown
-from launch.events.process import ProcessExited
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
 
 from citynav.learning.preparation import prepare_run
-from citynav.ros.graph import (
-    ENVIRONMENT,
-    GRACE_S,
-    check_namespace,
-    check_shared_memory,
-    training_graph,
-)
+from citynav.ros.displays import with_display
+from citynav.ros.graph import training_graph
+from citynav.ros.launching import display_of, processes, rviz_argument
+from citynav.ros.programs import check_namespace, check_shared_memory
 
 OPTIONS = {
     "city": "The folder of the city to train in, or several as a YAML list: [a, b].",
@@ -28,13 +24,6 @@ OPTIONS = {
     "device": "auto, cpu or cuda.",
     "namespace": "Of the nodes; by default one that is the run's own.",
 }
-
-
-def on_exit(event: ProcessExited, context: LaunchContext) -> list[Action]:
-    if event.returncode and not context.is_shutdown:
-        # Only an exception makes `ros2 launch` itself exit with a failure.
-        raise RuntimeError(f"{event.process_name} failed with status {event.returncode}")
-    return [] if context.is_shutdown else [Shutdown(reason=f"{event.process_name} has finished")]
 
 
 def expanded(path: str | None) -> str | None:
@@ -56,20 +45,7 @@ def start_nodes(context: LaunchContext) -> list[Action]:
         transfer_from=expanded(given.get("transfer_from")),
         **{name: given.get(name) for name in ("minutes", "steps", "seed", "device")},
     )
-    nodes = training_graph(run, namespace)
-    check_shared_memory(len(nodes))
-    processes = [
-        ExecuteProcess(
-            cmd=node.command,
-            name=node.label.replace("/", "."),
-            additional_env=ENVIRONMENT,
-            output="screen",
-            sigterm_timeout=str(GRACE_S),
-            on_exit=on_exit,
-        )
-        for node in nodes
-    ]
-    return [LogInfo(msg=f"topics are under {nodes[0].namespace}"), *processes]
+    return processes(with_display(training_graph(run, namespace), display_of(context)))
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -86,6 +62,7 @@ def generate_launch_description() -> LaunchDescription:
                 DeclareLaunchArgument(name, default_value="", description=description)
                 for name, description in OPTIONS.items()
             ),
+            rviz_argument(False),
             OpaqueFunction(function=start_nodes),
         ]
     )

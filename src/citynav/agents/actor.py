@@ -10,6 +10,7 @@ from torch import Tensor
 from citynav.agents.devices import fast_dtype, fast_maths
 from citynav.agents.network import HIDDEN, STATE_SHAPE, Inputs, Outputs
 from citynav.agents.weights import Weights
+from citynav.city.projection import VIEW_SHAPE
 from citynav.errors import CitynavError
 
 
@@ -58,6 +59,12 @@ class Actor:
     def load(self, weights: Weights) -> None:
         weights.copy_into(self._network)
         self._version = weights.facts["version"]
+
+    def warm_up(self) -> None:
+        """The first step takes far longer than the rest, so spend it on nothing."""
+        board, goal_size = self._network.board, self._network.goal_sizes[self._pathway]
+        views = np.zeros((1, *((board.surroundings_size,) if board else VIEW_SHAPE)), np.uint8)
+        self.act(views, np.zeros((1, goal_size)), np.zeros(1), np.ones(1, bool))
 
     @torch.no_grad()
     def act(

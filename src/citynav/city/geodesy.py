@@ -31,12 +31,12 @@ def direction(bearing_deg: ArrayLike) -> np.ndarray:
     return np.stack([np.sin(bearing_rad), np.cos(bearing_rad)], axis=-1)
 
 
-def yaw_rad_from_bearing(bearing_deg: np.ndarray) -> np.ndarray:
+def yaw_rad_from_bearing(bearing_deg: np.ndarray | float) -> np.ndarray:
     """REP 103 yaw: anticlockwise from east."""
     return np.radians(wrap_deg(90.0 - bearing_deg))
 
 
-def bearing_deg_from_yaw(yaw_rad: np.ndarray) -> np.ndarray:
+def bearing_deg_from_yaw(yaw_rad: np.ndarray | float) -> np.ndarray:
     return (90.0 - np.degrees(yaw_rad)) % 360.0
 
 

@@ -7,8 +7,10 @@ from typing import NoReturn
 import click
 
 from citynav.cli.city import city
+from citynav.cli.drive import drive, robot
 from citynav.cli.evaluate import evaluate
 from citynav.cli.experiments import experiments
+from citynav.cli.export import export
 from citynav.cli.play import play
 from citynav.cli.report import report
 from citynav.cli.train import train
@@ -18,7 +20,7 @@ from citynav.signals import on_stop_signals
 
 
 @click.group(
-    commands=[city, train, evaluate, report, play, experiments],
+    commands=[city, train, evaluate, report, drive, robot, export, play, experiments],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="citynav")

@@ -2,11 +2,14 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
+
+from citynav.errors import CitynavError
 
 PATH = click.Path(path_type=Path)
 SEED = click.IntRange(0, 2**63 - 1)
@@ -24,6 +27,20 @@ episodes_option = click.option(
 evaluation_seed_option = click.option(
     "--seed", type=SEED, default=0, help="No evaluation seed is ever trained on."
 )
+
+
+def display_option(default: str) -> Callable[[Any], Any]:
+    return click.option(
+        "--display",
+        type=click.Choice(["auto", "rviz", "browser", "none"]),
+        default=default,
+        help="Where to watch; auto is rviz2 if it is installed, and otherwise a page.",
+    )
+
+
+def require_ros(advice: str = "") -> None:
+    if find_spec("rclpy") is None:
+        raise CitynavError(f"rclpy is missing: install the extra `ros` or source ROS 2{advice}")
 
 
 class Coordinates(click.ParamType):

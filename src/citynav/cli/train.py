@@ -1,11 +1,11 @@
 """`citynav train`."""
 
-from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import click
 
-from citynav.cli.options import DEVICE, PATH, SEED
+from citynav.cli.options import DEVICE, PATH, SEED, display_option, require_ros
 from citynav.errors import CitynavError
 from citynav.signals import deferred_interrupts
 
@@ -47,6 +47,7 @@ from citynav.signals import deferred_interrupts
     is_flag=True,
     help="Go on: to the planned end, for --minutes more, or to --steps in all.",
 )
+@display_option("none")
 def train(
     out: Path,
     config: str | None,
@@ -54,6 +55,7 @@ def train(
     namespace: str | None,
     in_process: bool,
     resume: bool,
+    display: Any,
     **options: object,
 ) -> None:
     """Train an agent, in cities or on GridWorld, with a ROS 2 node for each part.
@@ -63,25 +65,24 @@ def train(
     from citynav.learning.in_process import train_in_process
     from citynav.learning.preparation import prepare_run
     from citynav.learning.run import open_run
-    from citynav.ros.graph import check_namespace, check_shared_memory, training_graph
+    from citynav.ros.displays import check_display, with_display
+    from citynav.ros.graph import training_graph
     from citynav.ros.processes import run_graph
+    from citynav.ros.programs import check_namespace, check_shared_memory
 
-    if not in_process and find_spec("rclpy") is None:
-        raise CitynavError(
-            "rclpy is missing: install the extra `ros`, source ROS 2, or use --in-process"
-        )
+    if in_process and display != "none":
+        raise CitynavError("--display needs the nodes, so it cannot go with --in-process")
+    display = check_display(display)
     namespace = namespace and check_namespace(namespace)
     if not in_process:
+        require_ros(", or use --in-process")
         check_shared_memory()
     run = prepare_run(out, config, assignments, resume, **options)
     with deferred_interrupts() as interrupted:
         if in_process:
             train_in_process(run, interrupted)
         else:
-            nodes = training_graph(run, namespace or None)
-            check_shared_memory(len(nodes))
-            click.echo(f"topics are under {nodes[0].namespace}", err=True)
-            run_graph(nodes, interrupted)
+            run_graph(with_display(training_graph(run, namespace or None), display), interrupted)
     run = open_run(out)
     progress = run.progress
     spent = f"{progress.steps:,} steps and {progress.seconds / 60:.1f} minutes"

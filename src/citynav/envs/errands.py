@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from citynav.city.geodesy import on_earth
 from citynav.city.landmarks import read_landmarks
@@ -29,7 +29,7 @@ def _read_stops(given: Any) -> Any:
     return stops
 
 
-Stops = Annotated[tuple[Place, ...], Field(default=()), BeforeValidator(_read_stops)]
+Stops = Annotated[tuple[Place, ...], BeforeValidator(_read_stops)]
 
 
 class News(NamedTuple):
@@ -39,10 +39,10 @@ class News(NamedTuple):
 
 
 class Streets:
-    """The nodes that an agent trained on."""
+    """Finds places among some of a city's nodes."""
 
-    def __init__(self, city: City, task: TaskSettings) -> None:
-        self._city, self._nodes = city, start_nodes(city, task)
+    def __init__(self, city: City, nodes: np.ndarray) -> None:
+        self._city, self._nodes = city, nodes
 
     def nearest(self, xy_m: np.ndarray) -> tuple[int, float]:
         """A node, and how many metres away it is."""
@@ -67,7 +67,7 @@ class Errands:
     def __init__(
         self, city: City, task: TaskSettings, wander: bool, seed: int, tell: Callable[[News], None]
     ) -> None:
-        self._graph, self._streets = city.graph, Streets(city, task)
+        self._graph, self._streets = city.graph, Streets(city, start_nodes(city, task))
         self._task, self._radius_m = CourierTask(city, task, 1, seed), task.goal_radius_m
         self._wander, self._tell = wander, tell
         self._stops: deque[tuple[float, float]] = deque()

@@ -48,6 +48,13 @@ def couriers(run: Run, device: torch.device, folders: tuple[Path, ...] = ()) -> 
     return found
 
 
+def one_courier(run: Run, device: torch.device, folder: Path | None) -> Courier:
+    *others, courier = couriers(run, device, (folder,) if folder else ())
+    if others:
+        raise CitynavError(f"{run.folder} trained in several cities: choose one with --city")
+    return courier
+
+
 def whereabouts(run: Run, moved: tuple[Path, ...]) -> tuple[Path, ...]:
     """The folders of the cities that the run trained in, looking first among `moved`."""
     by_fingerprint = {open_city(folder).fingerprint: folder for folder in moved}

@@ -73,7 +73,7 @@ class Body:
 
     def picture(self) -> np.ndarray:
         """RGB uint8 `[H, W, 3]`."""
-        bearing_deg = float(bearing_deg_from_yaw(np.array(self.pose.yaw_rad)))
+        bearing_deg = float(bearing_deg_from_yaw(self.pose.yaw_rad))
         patch = self._renderer.panorama(np.array(self.pose[:2]), bearing_deg, *self._patch_px)
         return cv2.LUT(cv2.remap(patch, *self._maps, cv2.INTER_LINEAR), self._curves)
 

@@ -63,7 +63,7 @@ class Senses:
             self._check_age(fix, now_s)
             if fix.status.status < 0:
                 raise ValueError("the receiver has no fix")
-            if not on_earth(fix.latitude, fix.longitude):
+            if not (on_earth(fix.latitude, fix.longitude) and (fix.latitude or fix.longitude)):
                 raise ValueError(f"{fix.latitude}, {fix.longitude} is no position")
             self._xy_m = self._graph.frame.to_xy_m(fix.latitude, fix.longitude)
             return self._xy_m
@@ -74,7 +74,7 @@ class Senses:
             self._check_age(imu, now_s)
             if not has_orientation(imu):
                 raise ValueError("it has no orientation")
-            bearing_deg = bearing_deg_from_yaw(np.array(yaw_rad_of(imu.orientation)))
+            bearing_deg = bearing_deg_from_yaw(yaw_rad_of(imu.orientation))
             self._bearing_deg = float(bearing_deg + self._settings.declination_deg) % 360
 
     def poses(self, first: bool) -> Poses:

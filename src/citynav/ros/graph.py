@@ -1,54 +1,14 @@
 """The training graph, described once for the launch file and the command line."""
 
-import json
 import os
-import re
-import shutil
-import sys
 import zlib
-from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from citynav.envs.goals import GoalSettings
-from citynav.errors import CitynavError
 from citynav.learning.run import Run
 from citynav.machine import cores
 from citynav.ros import parameters
-from citynav.settings import CONFIG_FOLDER, validate
-
-_SEGMENT_MB = 75
-GRACE_S = 60  # for a node that is told to stop to finish its update and save
-ENVIRONMENT = {
-    "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
-    "RMW_IMPLEMENTATION": "rmw_fastrtps_cpp",
-    "FASTRTPS_DEFAULT_PROFILES_FILE": str(CONFIG_FOLDER / "fastdds.xml"),
-    # Idle BLAS threads spin, on cores that the other nodes need.
-    "OPENBLAS_NUM_THREADS": "1",
-}
-
-
-@dataclass(frozen=True)
-class NodeSpec:
-    name: str
-    namespace: str
-    parameters: parameters.NodeParameters
-    prefix: str = ""  # of its world, where there are several
-
-    @property
-    def label(self) -> str:
-        return self.prefix + self.name
-
-    @property
-    def command(self) -> list[str]:
-        """Run it with `ENVIRONMENT` added to the launcher's own."""
-        root = PurePosixPath(self.namespace)
-        command = [sys.executable, "-P", "-m", "citynav.ros.node_main", self.name]
-        command += ["--ros-args", "-r", f"__ns:={root / self.prefix}"]
-        command += ["-r", f"weights:={root / 'weights'}"]
-        for name, value in self.parameters:
-            text = json.dumps(parameters.to_parameter(value), ensure_ascii=False)
-            command += ["-p", f"{name}:={text}"]
-        return command
+from citynav.ros.programs import NodeSpec
+from citynav.settings import validate
 
 
 def training_graph(run: Run, namespace: str | None = None) -> list[NodeSpec]:
@@ -99,21 +59,3 @@ def _world_nodes(run: Run, world: int, depth: int) -> dict[str, parameters.NodeP
         "courier": validate(parameters.CourierParameters, in_city | task),
         "policy": policy,
     }
-
-
-def check_shared_memory(nodes: int = 4) -> None:
-    """Without room for each node's segment, Fast DDS starts and then delivers nothing."""
-    free_mb, needed_mb = shutil.disk_usage("/dev/shm").free // 2**20, nodes * _SEGMENT_MB
-    if free_mb < needed_mb:
-        raise CitynavError(
-            f"/dev/shm has {free_mb} MB free and the nodes need {needed_mb}: enlarge it"
-            " (in Docker, --shm-size=1g) or use `citynav train --in-process`"
-        )
-
-
-def check_namespace(namespace: str) -> str:
-    """The namespace with its leading slash."""
-    namespace = "/" + namespace.strip("/")
-    if not re.fullmatch(r"/|(/[A-Za-z_][A-Za-z0-9_]*)+", namespace):
-        raise CitynavError(f"namespace {namespace} is not a ROS name: use letters, digits, _ and /")
-    return namespace

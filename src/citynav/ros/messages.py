@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from geometry_msgs.msg import Quaternion
 from sensor_msgs.msg import Image
 from std_msgs.msg import MultiArrayDimension, MultiArrayLayout
 
@@ -55,17 +56,26 @@ def read_array(message: Any) -> tuple[int, np.ndarray]:
     return step, np.frombuffer(message.data, message.data.typecode).reshape(shape)
 
 
+def quaternion(yaw_rad: float) -> Quaternion:
+    return Quaternion(z=math.sin(yaw_rad / 2), w=math.cos(yaw_rad / 2))
+
+
+def image_message(rows: np.ndarray) -> Image:
+    """Of RGB uint8 `[H, W, 3]`, or int16 `[H, W]`."""
+    encoding = "16SC1" if rows.ndim == 2 else "rgb8"
+    message = Image(height=len(rows), width=rows.shape[1], encoding=encoding, step=rows[0].nbytes)
+    message.header.frame_id = "camera"
+    message.data = _buffer("B", np.ascontiguousarray(rows))
+    return message
+
+
 def views_message(step: int, views: np.ndarray) -> Image:
     """Views `[B, 84, 84, 3]` one below the other, or GridWorld's int16 `[B, S]`, a row each.
 
     The stamp is simulated: a second for a step.
     """
-    encoding, rows = (
-        ("16SC1", views) if views.ndim == 2 else ("rgb8", views.reshape(-1, VIEW_SIZE, 3))
-    )
-    message = Image(height=len(rows), width=rows.shape[1], encoding=encoding, step=rows[0].nbytes)
-    message.header.stamp.sec, message.header.frame_id = step, "camera"
-    message.data = _buffer("B", np.ascontiguousarray(views))
+    message = image_message(views if views.ndim == 2 else views.reshape(-1, VIEW_SIZE, 3))
+    message.header.stamp.sec = step
     return message
 
 

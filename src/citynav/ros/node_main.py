@@ -18,6 +18,12 @@ _NODES = {
     "courier": "citynav.ros.nodes.courier:CourierNode",
     "policy": "citynav.ros.nodes.policy:PolicyNode",
     "trainer": "citynav.ros.nodes.trainer:TrainerNode",
+    "sensors": "citynav.ros.nodes.sensors:SensorsNode",
+    "driver": "citynav.ros.nodes.driver:DriverNode",
+    "robot_sim": "citynav.ros.nodes.robot_sim:RobotSimNode",
+    "visualizer": "citynav.ros.nodes.visualizer:VisualizerNode",
+    "viewer": "citynav.ros.nodes.viewer:ViewerNode",
+    "recorder": "citynav.ros.nodes.recorder:RecorderNode",
 }
 
 
@@ -29,7 +35,7 @@ def main(name: str) -> None:
             node = pkgutil.resolve_name(_NODES[name])()
             executor = SingleThreadedExecutor()
             executor.add_node(node)
-            node.run(lambda: executor.spin_once(timeout_sec=0.1), interrupted)
+            node.run(executor.spin_once, interrupted)
             node.destroy_node()
         except (CitynavError, OSError) as error:
             print(f"citynav {name}: {error}", file=sys.stderr)

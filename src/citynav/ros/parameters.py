@@ -1,7 +1,7 @@
 """The nodes' parameters. Free of rclpy, so that a launcher can use them too."""
 
 import json
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from pydantic import Field
@@ -9,12 +9,17 @@ from pydantic_core import to_jsonable_python
 
 from citynav.envs.courier import TaskSettings
 from citynav.envs.curriculum import Curriculum
+from citynav.envs.errands import Stops
+from citynav.envs.goal_codes import CodeSettings, Place
 from citynav.envs.goals import GoalSettings
 from citynav.envs.grid.board import Board
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.streets import MotionSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
+from citynav.robot.body import BodySettings
+from citynav.robot.pilot import PilotSettings
+from citynav.robot.senses import SenseSettings
 from citynav.settings import Settings
 
 
@@ -61,18 +66,41 @@ class _Computing(NodeParameters):
     """CPU threads for the network while agents move."""
 
 
-class StreetLearnParameters(_InCity, WorldSettings, GoalSettings, MotionSettings):
+class _Paced(NodeParameters):
+    step_s: float = Field(default=0.0, ge=0, le=3600)
+    """The least time between steps, so that a person can follow them."""
+
+
+class _OnMap(NodeParameters):
+    frame: str = Field(default="map", min_length=1)
+    """The name of the city's frame: metres east and north of its middle."""
+
+
+class _Managed(NodeParameters):
+    autostart: bool = True
+    """Whether it configures and activates itself, or waits for a lifecycle manager."""
+
+
+class _Commanding(NodeParameters):
+    stamped: bool = False
+    """Whether `cmd_vel` is TwistStamped, as after Jazzy, and not Twist."""
+
+
+class StreetLearnParameters(_InCity, _Paced, WorldSettings, GoalSettings, MotionSettings):
     """It knows of goals so that nobody starts in a piece of the city that is too small for them."""
 
     roaming: RoamingSettings | None = None
     """In YAML, with the keys of the setting `roaming`; null keeps agents on the nodes."""
 
 
-class CourierParameters(_InCity, TaskSettings, Curriculum):
-    pass
+class CourierParameters(_InCity, _OnMap, TaskSettings, Curriculum):
+    errands: Literal["off", "wait", "wander"] = "off"
+    """Unless off, one agent takes orders; with none it waits, or goes to random goals."""
+    stops: Stops = ()
+    """The first orders: a CSV file of latitudes and longitudes, or a YAML list of such pairs."""
 
 
-class GridWorldParameters(_Seeded, WorldSettings):
+class GridWorldParameters(_Seeded, _Paced, WorldSettings):
     board: Board = Board()
     """In YAML, with the keys of the setting `gridworld`."""
 
@@ -80,6 +108,8 @@ class GridWorldParameters(_Seeded, WorldSettings):
 class PolicyParameters(_Seeded, _Computing):
     pathway: int = -1
     """Which city's goal pathway acts, counted from 0, or back from the last."""
+    run: str = ""
+    """A trained run's folder, whose agent acts in place of the one on `weights`."""
 
 
 class TrainerParameters(_Computing):
@@ -87,3 +117,45 @@ class TrainerParameters(_Computing):
     """The run's folder, which holds its config.yaml."""
     patience_s: float = Field(default=120.0, gt=0)
     """How long to wait for a step before giving up and naming the silent topics."""
+
+
+class SensorsParameters(_OnMap, _Managed, SenseSettings):
+    city: str = Field(min_length=1)
+    """The city's folder."""
+    pace: Literal["camera", "policy", "driver"] = "camera"
+    """A frame becomes a step always, once the last has its action, or once the driver is ready."""
+
+
+class DriverParameters(_Managed, _Commanding, PilotSettings):
+    base_frame: str = "base_link"
+    """Of a TwistStamped."""
+
+
+class RobotSimParameters(_InCity, _Commanding, BodySettings):
+    start: Place | None = None
+    """Latitude and longitude as a YAML list, of which the nearest node is taken; or a random node."""
+    speedup: float = Field(default=1.0, ge=0.5, le=1e4)
+    """How much faster than real time `/clock` may run."""
+    camera_hz: float = Field(default=5.0, gt=0, le=10)
+    """Frames to a simulated second."""
+
+
+class VisualizerParameters(_OnMap, CodeSettings):
+    city: str = ""
+    """The city's folder, unless there is a board."""
+    board: Board | None = None
+    """GridWorld's, in YAML."""
+    goal_radius_m: float = Field(default=100.0, ge=1)
+    """Of the ring around a goal."""
+    rate_hz: float = Field(default=10.0, gt=0, le=60)
+    """The most drawings a second."""
+
+
+class ViewerParameters(NodeParameters):
+    port: int = Field(default=0, ge=0, le=65535)
+    """Of the page on 127.0.0.1; 0 takes any that is free."""
+
+
+class RecorderParameters(NodeParameters):
+    out: str = Field(min_length=1)
+    """A new bag: one file if its name ends in .mcap, and otherwise a folder."""

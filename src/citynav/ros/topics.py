@@ -38,6 +38,8 @@ REWARD = Topic("reward", Float32MultiArray, ("agent", "reward,goal_reward,first,
 DESTINATION = Topic("destination", Float64MultiArray, ("agent", "east_m,north_m,node"))
 ACTION = Topic("action", Int32MultiArray, ("agent",))
 DECISION = Topic("decision", UInt8MultiArray, ("safetensors",))
+VALUE = Topic("value", Float32MultiArray, ("agent",))
+OBSTACLES = Topic("obstacles", Float32MultiArray, ("obstacle", "east_m,north_m,yaw_rad"))
 WEIGHTS = Topic("weights", UInt8MultiArray, ("safetensors",))
 
 

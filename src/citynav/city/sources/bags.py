@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
-from scipy.spatial.transform import Rotation
 from tqdm import tqdm
 
-from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, wrap_deg
+from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, wrap_deg, yaw_rad_of
 from citynav.city.sources.bag_topics import (
     Topics,
     choose_topics,
@@ -85,10 +84,7 @@ def _shots(path: Path, bag: AnyReader, topics: Topics, skipped: Skipped) -> list
         )
     headings_deg = np.full(len(frames_s), np.nan)
     if turns:
-        table = np.array(turns)
-        forward = Rotation.from_quat(table[:, 1:]).apply([1, 0, 0])
-        bearings_deg = bearing_deg_from_yaw(np.arctan2(forward[:, 1], forward[:, 0]))
-        headings_deg = at_times(list(zip(table[:, 0], bearings_deg, strict=True)), frames_s)[:, 0]
+        headings_deg = at_times(turns, frames_s)[:, 0]
     shots = []
     for number, (lat_deg, lng_deg) in enumerate(places):
         if np.isnan(frames_s[number]):
@@ -123,8 +119,7 @@ def _stamped(
             if message.status.status >= 0 and on_earth(*place) and any(place):
                 fixes.append((time_s, *place))
         elif has_orientation(message):
-            q = message.orientation
-            turns.append((time_s, q.x, q.y, q.z, q.w))
+            turns.append((time_s, bearing_deg_from_yaw(yaw_rad_of(message.orientation))))
     return np.array(frames_s), fixes, turns
 
 

@@ -71,7 +71,11 @@ def frame_rgb(message: Any) -> np.ndarray:
             raise ValueError(f"unreadable as {message.format}")
         return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
     depth, conversion = _ENCODINGS[message.encoding.lower()]
-    if message.step < width * depth or len(data) != height * message.step or (depth == 2 and width % 2):
+    if (
+        message.step < width * depth
+        or len(data) != height * message.step
+        or (depth == 2 and width % 2)
+    ):
         raise ValueError(
             f"{len(data):,} bytes in rows of {message.step:,} are no {message.encoding}"
             f" {width}x{height}"

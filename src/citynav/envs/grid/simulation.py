@@ -3,7 +3,7 @@
 import numpy as np
 
 from citynav.envs.courier import Deliveries
-from citynav.envs.grid.batch import GridBatch, Outcome
+from citynav.envs.grid.batch import MOVES, GridBatch, Outcome
 from citynav.envs.grid.board import Board
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.world import Poses, WorldSettings, check_actions
@@ -36,6 +36,11 @@ class GridSimulation:
     def views(self) -> np.ndarray:
         """The states without the goal's offset, int16 `[B, S]`."""
         return self.batch.surroundings().astype(np.int16)
+
+    def obstacles(self) -> np.ndarray:
+        """East, north and yaw `[O, 3]` of those on the first agent's board."""
+        east, north = (MOVES[self.batch.obstacle_dir[0]] * (1, -1)).T
+        return np.column_stack([self.batch.obstacle_xy[0] * (1, -1), np.arctan2(north, east)])
 
     def _settle(self, outcome: Outcome, first: np.ndarray) -> None:
         batch, board = self.batch, self.batch.board

@@ -1,25 +1,75 @@
-"""What the nodes have in common: declared parameters, and topics that carry numbered steps."""
+"""What the nodes have in common: declared parameters, health, and topics of numbered steps."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.timer import Timer
+from std_msgs.msg import String
 
 from citynav.envs.courier import Deliveries
+from citynav.ros.health import Health, diagnostics_message
 from citynav.ros.parameters import from_parameter, to_parameter
 from citynav.ros.steps import StepJoin
 from citynav.ros.topics import DESTINATION, GOAL, REWARD, Topic
 from citynav.settings import SettingsT, validate
 
+Spin = Callable[[float], None]  # handles one event, waiting at most so many seconds for it
+SPIN_S = 0.1
+BEAT_S = 0.1
+
 
 class StepNode(Node):
-    def run(self, spin_once: Callable[[], None], interrupted: Callable[[], bool]) -> None:
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__(name, **options)
+        self._wall = Clock(clock_type=ClockType.STEADY_TIME)
+        self._joins: list[StepJoin] = []
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 1)
+        self.every(1.0, self._report)
+
+    def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
         while not interrupted():
-            spin_once()
+            spin(SPIN_S)
+
+    def health(self) -> Health:
+        return Health("running", {"step": join.step for join in self._joins})
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
+        """A timer on the wall's clock, which goes on when a simulated one stands still."""
+        return self.create_timer(period_s, callback, clock=self._wall)
+
+    def now_s(self) -> float:
+        return self.get_clock().now().nanoseconds / 1e9
+
+    def heart(self) -> Callable[[str], None]:
+        """A function that tells the driver that something is alive."""
+        publisher = self.create_publisher(String, "heartbeat", 10)
+        return lambda name: publisher.publish(String(data=name))
+
+    def paced(self, step_s: float, callback: Callable[[], None]) -> Callable[[], None]:
+        """A function that has `callback` called, no sooner than `step_s` after the last time."""
+        if not step_s:
+            return callback
+        waiting = False
+
+        def ask() -> None:
+            nonlocal waiting
+            waiting = True
+
+        def tick() -> None:
+            nonlocal waiting
+            if waiting:
+                waiting = False
+                callback()
+
+        self.every(step_s, tick)
+        return ask
 
     def declare(self, kind: type[SettingsT]) -> SettingsT:
         """Declare each field of `kind` as a read-only parameter, and return their values."""
@@ -36,8 +86,18 @@ class StepNode(Node):
 
     def publisher_of(self, topic: Topic, depth: int) -> Callable[[int, np.ndarray], None]:
         """A function that publishes a step's values."""
-        publisher = self.create_publisher(topic.kind, topic.name, _qos(depth))
+        publisher = self.create_publisher(topic.kind, topic.name, latched(depth))
         return lambda step, values: publisher.publish(topic.message(step, values))
+
+    def optional_publisher_of(self, topic: Topic) -> Callable[[int, Callable[[], Any]], None]:
+        """Like `publisher_of`, but the values are worked out only if someone listens."""
+        publisher = self.create_publisher(topic.kind, topic.name, 10)
+
+        def publish(step: int, values: Callable[[], Any]) -> None:
+            if publisher.get_subscription_count():
+                publisher.publish(topic.message(step, values()))
+
+        return publish
 
     def deliveries_publisher(
         self, xy_m: np.ndarray, depth: int
@@ -46,6 +106,8 @@ class StepNode(Node):
         goal, reward, destination = (
             self.publisher_of(t, depth) for t in (GOAL, REWARD, DESTINATION)
         )
+
+        xy_m = np.vstack([xy_m, [np.nan, np.nan]])  # node -1 is nowhere
 
         def publish(step: int, now: Deliveries, first: np.ndarray) -> None:
             goal(step, now.goal_code)
@@ -58,7 +120,7 @@ class StepNode(Node):
         def on_message(message: Any) -> None:
             receive(*topic.read(message))
 
-        self.create_subscription(topic.kind, topic.name, on_message, _qos(depth))
+        self.create_subscription(topic.kind, topic.name, on_message, latched(depth))
 
     def join(self, topics: Sequence[Topic], depth: int, on_ready: Callable[[], None]) -> StepJoin:
         """Subscribe to `topics`, calling `on_ready` whenever a step has come on all of them."""
@@ -71,9 +133,16 @@ class StepNode(Node):
 
         for topic in topics:
             self.listen(topic, depth, partial(receive, topic.name))
+        self._joins.append(join)
         return join
 
+    def _report(self) -> None:
+        if self._diagnostics.get_subscription_count():
+            message = diagnostics_message(self.get_fully_qualified_name(), self.health())
+            message.header.stamp = self.get_clock().now().to_msg()
+            self._diagnostics.publish(message)
 
-def _qos(depth: int) -> QoSProfile:
-    # Kept for late subscribers, so that the nodes may start in any order.
+
+def latched(depth: int) -> QoSProfile:
+    """Kept for late subscribers, so that the nodes may start in any order."""
     return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)

@@ -3,8 +3,11 @@
 from citynav.city.store import open_city
 from citynav.envs.courier import CourierTask
 from citynav.envs.seeding import Stream, stream_seed
+from citynav.errors import CitynavError
 from citynav.ros import topics
+from citynav.ros.health import Health
 from citynav.ros.nodes.base import StepNode
+from citynav.ros.nodes.orders import OrderDesk
 from citynav.ros.parameters import CourierParameters
 
 
@@ -15,10 +18,19 @@ class CourierNode(StepNode):
         self._city = open_city(given.city)
         self._task: CourierTask | None = None
         self._send_deliveries = self.deliveries_publisher(self._city.graph.xy_m, given.queue_depth)
+        self._desk = None if given.errands == "off" else OrderDesk(self, self._city, given)
+        if given.stops and not self._desk:
+            raise CitynavError("stops need errands to be wait or wander")
         self._poses = self.join([topics.POSE], given.queue_depth, self._judge)
+
+    def health(self) -> Health:
+        return self._desk.health() if self._desk else super().health()
 
     def _judge(self) -> None:
         step, poses = self._poses.step, topics.read_poses(self._poses.pop()["pose"])
+        if self._desk:
+            self._send_deliveries(step, *self._desk.step(poses))
+            return
         if self._task is None:
             given = self._given
             seed = stream_seed(given.seed, Stream.GOALS, given.start_step)

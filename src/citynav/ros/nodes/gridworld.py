@@ -15,7 +15,9 @@ class GridWorldNode(StepNode):
         self._send_pose = self.publisher_of(topics.POSE, given.queue_depth)
         self._send_views = self.publisher_of(topics.OBSERVATION, given.queue_depth)
         self._send_deliveries = self.deliveries_publisher(self._xy_m, given.queue_depth)
-        self._actions = self.join([topics.ACTION], given.queue_depth, self._move)
+        self._send_obstacles = self.optional_publisher_of(topics.OBSTACLES)
+        move = self.paced(given.step_s, self._move)
+        self._actions = self.join([topics.ACTION], given.queue_depth, move)
         self._publish()
 
     def _move(self) -> None:
@@ -26,4 +28,5 @@ class GridWorldNode(StepNode):
         step, now = self._actions.step, self._now
         self._send_views(step, now.views())
         self._send_deliveries(step, now.deliveries, now.poses.first)
+        self._send_obstacles(step, now.obstacles)
         self._send_pose(step, topics.pose_rows(self._xy_m, now.poses))

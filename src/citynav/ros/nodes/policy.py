@@ -1,14 +1,18 @@
 """The agent: turns views, goal codes and rewards into actions. It is told nothing else."""
 
+import math
+from functools import partial
+
 import numpy as np
 import torch
 
 from citynav.agents.actor import Actor
+from citynav.agents.checkpoints import load_checkpoint
 from citynav.agents.devices import pick_device
 from citynav.agents.weights import Weights
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.ros import topics
-from citynav.ros.nodes.base import StepNode
+from citynav.ros.nodes.base import BEAT_S, StepNode
 from citynav.ros.parameters import PolicyParameters
 
 
@@ -21,10 +25,17 @@ class PolicyNode(StepNode):
         self._seed = stream_seed(given.seed, Stream.POLICY, given.start_step)
         self._pathway = given.pathway
         self._actor: Actor | None = None
-        self._act_until_step = 0
+        self._act_until_step = math.inf
         self._send_action = self.publisher_of(topics.ACTION, given.queue_depth)
         self._send_decision = self.publisher_of(topics.DECISION, given.queue_depth)
-        self.listen(topics.WEIGHTS, 1, self._load)
+        self._send_value = self.optional_publisher_of(topics.VALUE)
+        if given.run:
+            weights = load_checkpoint(given.run)
+            self._actor = Actor(weights, self._device, self._seed, False, self._pathway)
+            self._actor.warm_up()
+            self.every(BEAT_S, partial(self.heart(), "policy"))
+        else:
+            self.listen(topics.WEIGHTS, 1, self._load)
         inputs = [topics.OBSERVATION, topics.GOAL, topics.REWARD]
         self._inputs = self.join(inputs, given.queue_depth, self._act)
 
@@ -38,9 +49,11 @@ class PolicyNode(StepNode):
         self._act()
 
     def _act(self) -> None:
-        while self._actor and self._inputs.ready and self._inputs.step < self._act_until_step:
+        actor = self._actor
+        while actor and self._inputs.ready and self._inputs.step < self._act_until_step:
             step, inputs = self._inputs.step, self._inputs.pop()
             reward, _, first, *_ = inputs["reward"].T
-            decision = self._actor.act(inputs["observation"], inputs["goal"], reward, first > 0)
+            decision = actor.act(inputs["observation"], inputs["goal"], reward, first > 0)
             self._send_action(step, decision.action.numpy())
             self._send_decision(step, np.frombuffer(decision.to_bytes(), np.uint8))
+            self._send_value(step, lambda: actor.outputs.value[0].numpy(force=True))

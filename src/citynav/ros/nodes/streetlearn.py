@@ -24,7 +24,8 @@ class StreetLearnNode(StepNode):
         )
         self._send_pose = self.publisher_of(topics.POSE, given.queue_depth)
         self._send_views = self.publisher_of(topics.OBSERVATION, given.queue_depth)
-        self._actions = self.join([topics.ACTION], given.queue_depth, self._move)
+        move = self.paced(given.step_s, self._move)
+        self._actions = self.join([topics.ACTION], given.queue_depth, move)
         self._publish()
 
     def _move(self) -> None:

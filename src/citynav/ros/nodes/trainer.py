@@ -15,7 +15,8 @@ from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
 from citynav.learning.trajectories import Step
 from citynav.ros import topics
-from citynav.ros.nodes.base import StepNode
+from citynav.ros.health import Health
+from citynav.ros.nodes.base import SPIN_S, Spin, StepNode
 from citynav.ros.parameters import TrainerParameters, world_prefixes
 
 
@@ -35,18 +36,27 @@ class TrainerNode(StepNode):
         inputs = [replace(t, name=prefix + t.name) for prefix in self._prefixes for t in inputs]
         self._inputs = self.join(inputs, given.queue_depth, self._learn)
 
-    def run(self, spin_once: Callable[[], None], interrupted: Callable[[], bool]) -> None:
+    def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
+        def between_batches() -> bool:
+            spin(0)  # so that diagnostics and parameters are served during the survey
+            return interrupted()
+
         with self._trainer.session():
-            self._trainer.survey(interrupted)
+            self._trainer.survey(between_batches)
             self._publish()
             self._heard_s = time.monotonic()
             while not (interrupted() or self._trainer.finished):
-                spin_once()
+                spin(SPIN_S)
                 if time.monotonic() - self._heard_s > self._patience_s:
                     raise CitynavError(
                         f"step {self._inputs.step} has not come on"
                         f" {', '.join(self._inputs.missing)} for {self._patience_s:g} s"
                     )
+
+    def health(self) -> Health:
+        progress = self._trainer.progress
+        facts = {"survey_views": progress.survey_views, "steps": progress.steps}
+        return Health("training" if progress.steps else "starting", facts)
 
     def _learn(self) -> None:
         inputs = self._inputs.pop()

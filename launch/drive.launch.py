@@ -1,0 +1,10 @@
+"""Watch a trained agent: the graph of `citynav drive`, with its options as arguments."""
+
+from launch import LaunchDescription
+
+from citynav.ros.driving import DriveOptions, drive_graph
+from citynav.ros.launching import describe
+
+
+def generate_launch_description() -> LaunchDescription:
+    return describe(DriveOptions, drive_graph, rviz=True)

@@ -1,0 +1,10 @@
+"""Let a trained agent drive a robot: the graph of `citynav robot`, with its options as arguments."""
+
+from launch import LaunchDescription
+
+from citynav.ros.driving import RobotOptions, robot_graph
+from citynav.ros.launching import describe
+
+
+def generate_launch_description() -> LaunchDescription:
+    return describe(RobotOptions, robot_graph, rviz=False)

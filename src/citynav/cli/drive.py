@@ -1,0 +1,91 @@
+"""`citynav drive` and `citynav robot`."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from citynav.cli.options import PATH, SEED, Coordinates, device_option, display_option, require_ros
+from citynav.errors import CitynavError
+from citynav.settings import validate
+from citynav.signals import deferred_interrupts
+
+_SHARED = [
+    click.argument("run", type=PATH),
+    click.option("--city", type=PATH, help="The city, if it has moved or the run knows several."),
+    click.option(
+        "--goal",
+        "goals",
+        type=Coordinates("LAT,LNG"),
+        multiple=True,
+        help="Where to go; several are visited in turn.",
+    ),
+    click.option("--stops", type=PATH, help="The same, as a CSV file of latitudes and longitudes."),
+    click.option("--record", type=PATH, help="Write a bag: NAME.mcap, or else a rosbag2 folder."),
+    click.option(
+        "--minutes", type=click.FloatRange(0, min_open=True), help="Stop then, or else on Ctrl-C."
+    ),
+    click.option("--set", multiple=True, metavar="NODE.NAME=VALUE", help="Change a parameter."),
+    click.option("--remap", multiple=True, metavar="FROM:=TO", help="Rename a topic."),
+    click.option("--seed", type=SEED, default=0, help="Of the start and of every random choice."),
+    device_option,
+]
+
+
+def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_SHARED):
+        command = option(command)
+    return command
+
+
+@click.command()
+@_shared_options
+@click.option("--pace", type=float, default=5.0, help="Steps a second.")
+@click.option("--namespace", help="Of the nodes; by default one of their own.")
+@display_option("auto")
+def drive(display: Any, minutes: float | None, **options: Any) -> None:
+    """Watch the agent of RUN in its city or on its board.
+
+    It goes where rviz's goal tool, --goal or --stops sends it, and otherwise to random goals.
+    """
+    require_ros()
+    from citynav.ros.driving import DriveOptions, drive_graph
+
+    _run(drive_graph(validate(DriveOptions, _with_stops(**options)), display), minutes)
+
+
+@click.command()
+@_shared_options
+@click.option("--simulate", is_flag=True, help="Start a simulated robot too.")
+@click.option("--speedup", type=float, default=1.0, help="Of the simulated robot's clock.")
+@click.option("--dry-run", is_flag=True, help="Start no driver, so that nothing moves.")
+@click.option("--use-sim-time", is_flag=True, help="Take the time from /clock, as for a bag.")
+@click.option("--namespace", help="Of the nodes; by default the root, or /sim with --simulate.")
+@display_option("none")
+def robot(display: Any, minutes: float | None, **options: Any) -> None:
+    """Let the agent of RUN drive a robot, from camera/image_raw to cmd_vel.
+
+    It stands until it has a goal, from --goal, --stops, rviz or the topic goal_fix. It sees its
+    arrival by gps/fix. It avoids no obstacles: true on emergency_stop halts it.
+    """
+    require_ros()
+    from citynav.ros.driving import RobotOptions, robot_graph
+
+    _run(robot_graph(validate(RobotOptions, _with_stops(**options)), display), minutes)
+
+
+def _with_stops(goals: tuple, stops: Path | None, **options: Any) -> dict[str, Any]:
+    if goals and stops:
+        raise CitynavError("give either --goal or --stops")
+    return options | {"stops": stops or goals}
+
+
+def _run(programs: Sequence[Any], minutes: float | None) -> None:
+    from citynav.ros.processes import run_graph
+
+    end_s = time.monotonic() + 60 * (minutes or math.inf)
+    with deferred_interrupts() as interrupted:
+        run_graph(programs, lambda: interrupted() or time.monotonic() > end_s)

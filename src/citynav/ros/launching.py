@@ -1,0 +1,77 @@
+"""What the launch files share. Only they import it, since it needs ROS 2's `launch`."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from launch import Action, LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, OpaqueFunction, Shutdown
+from launch.events.process import ProcessExited
+
+from citynav.ros.displays import Display
+from citynav.ros.programs import GRACE_S, Program, check_shared_memory
+from citynav.settings import SettingsT, validate
+
+
+def rviz_argument(default: bool) -> DeclareLaunchArgument:
+    return DeclareLaunchArgument(
+        "rviz",
+        default_value=str(default).lower(),
+        choices=["true", "false", "True", "False"],
+        description="Show it in rviz2, or in the browser where there is no rviz2.",
+    )
+
+
+def display_of(context: LaunchContext) -> Display:
+    return "auto" if context.launch_configurations["rviz"].lower() == "true" else "none"
+
+
+def processes(programs: Sequence[Program]) -> list[Action]:
+    check_shared_memory(programs)
+    started = [
+        ExecuteProcess(
+            cmd=program.command,
+            name=program.label.replace("/", "."),
+            additional_env=dict(program.environment),
+            output="screen",
+            sigterm_timeout=str(GRACE_S),
+            on_exit=_end_all if program.essential else None,
+        )
+        for program in programs
+    ]
+    return [LogInfo(msg=f"topics are under {programs[0].namespace}"), *started]
+
+
+def describe(
+    kind: type[SettingsT], graph: Callable[[SettingsT, Display], list[Program]], rviz: bool
+) -> LaunchDescription:
+    """With a launch argument for each of `kind`'s fields."""
+
+    def start(context: LaunchContext) -> list[Action]:
+        texts = {name: context.launch_configurations[name] for name in kind.model_fields}
+        given = {name: _value(name, text) for name, text in texts.items() if text}
+        return processes(graph(validate(kind, given), display_of(context)))
+
+    arguments = [
+        DeclareLaunchArgument(
+            name,
+            default_value=None if field.is_required() else str(field.default or ""),
+            description=field.description,
+        )
+        for name, field in kind.model_fields.items()
+    ]
+    return LaunchDescription([*arguments, rviz_argument(rviz), OpaqueFunction(function=start)])
+
+
+def _value(name: str, text: str) -> Any:
+    if name in ("set", "remap"):
+        return shlex.split(text)
+    return Path(text).expanduser() if name in ("run", "city", "record") else text
+
+
+def _end_all(event: ProcessExited, context: LaunchContext) -> list[Action]:
+    if event.returncode and not context.is_shutdown:
+        # Only an exception makes `ros2 launch` itself exit with a failure.
+        raise RuntimeError(f"{event.process_name} failed with status {event.returncode}")
+    return [] if context.is_shutdown else [Shutdown(reason=f"{event.process_name} has finished")]

@@ -1,0 +1,48 @@
+"""The base of the nodes that touch a robot, which its operator can switch on and off."""
+
+from collections.abc import Callable
+
+from rclpy.lifecycle import LifecycleNodeMixin, LifecycleState, TransitionCallbackReturn
+
+from citynav.ros.health import OK
+from citynav.ros.nodes.base import Spin, StepNode
+
+
+class ManagedNode(LifecycleNodeMixin, StepNode):
+    autostart: bool
+
+    def __init__(self, name: str) -> None:
+        StepNode.__init__(self, name)
+        LifecycleNodeMixin.__init__(self)
+        self._said = ""
+
+    def switch(self, active: bool) -> None:
+        raise NotImplementedError
+
+    def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
+        if self.autostart:
+            self.trigger_configure()
+            self.trigger_activate()
+        self.every(5.0, self._log_trouble)
+        try:
+            super().run(spin, interrupted)
+        finally:
+            self.switch(False)
+
+    def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self.switch(True)
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self.switch(False)
+        return TransitionCallbackReturn.SUCCESS
+
+    on_shutdown = on_deactivate
+
+    def _log_trouble(self) -> None:
+        """For those who do not watch `/diagnostics`. Numbers that change are no news."""
+        health = self.health()
+        gist = "".join(filter(str.isalpha, health.message)) if health.level != OK else ""
+        if gist and gist != self._said:
+            self.get_logger().warning(health.message)
+        self._said = gist

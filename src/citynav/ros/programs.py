@@ -1,0 +1,104 @@
+"""The processes of a graph: their commands and environments, and checks before they start."""
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Protocol
+
+from citynav.errors import CitynavError
+from citynav.ros.parameters import NodeParameters, to_parameter
+from citynav.settings import CONFIG_FOLDER
+
+_SEGMENT_MB = 75
+_PROFILE = str(CONFIG_FOLDER / "fastdds.xml")
+GRACE_S = 60  # for a node that is told to stop to finish its update and save
+ENVIRONMENT = {
+    "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+    "RMW_IMPLEMENTATION": "rmw_fastrtps_cpp",
+    "FASTRTPS_DEFAULT_PROFILES_FILE": _PROFILE,
+    # Idle BLAS threads spin, on cores that the other nodes need.
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+class Program(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def namespace(self) -> str: ...
+
+    @property
+    def command(self) -> list[str]: ...
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """Added to the launcher's own."""
+
+    @property
+    def essential(self) -> bool:
+        """Whether its end ends the others."""
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    name: str
+    namespace: str
+    parameters: NodeParameters
+    prefix: str = ""  # of its world, where there are several
+    environment: Mapping[str, str] = field(default_factory=lambda: ENVIRONMENT)
+    essential: bool = True
+    remaps: tuple[str, ...] = ()
+    use_sim_time: bool = False
+
+    def beside(self, name: str, given: NodeParameters, essential: bool = True) -> "NodeSpec":
+        """Another node in the same world."""
+        return replace(self, name=name, parameters=given, essential=essential, use_sim_time=False)
+
+    @property
+    def label(self) -> str:
+        return self.prefix + self.name
+
+    @property
+    def command(self) -> list[str]:
+        root = PurePosixPath(self.namespace)
+        command = [sys.executable, "-P", "-m", "citynav.ros.node_main", self.name]
+        command += ["--ros-args", "-r", f"__ns:={root / self.prefix}"]
+        command += ["-r", f"weights:={root / 'weights'}"]
+        for remap in self.remaps:
+            command += ["-r", remap]
+        if self.use_sim_time:
+            command += ["-p", "use_sim_time:=true"]
+        for name, value in self.parameters:
+            text = json.dumps(to_parameter(value), ensure_ascii=False)
+            command += ["-p", f"{name}:={text}"]
+        return command
+
+
+def check_shared_memory(programs: Sequence[Program] | None = None) -> None:
+    """Without room for each node's segment, Fast DDS starts and then delivers nothing."""
+    nodes = 4 if programs is None else sum(_PROFILE in p.environment.values() for p in programs)
+    free_mb, needed_mb = shutil.disk_usage("/dev/shm").free // 2**20, nodes * _SEGMENT_MB
+    if free_mb < needed_mb:
+        raise CitynavError(
+            f"/dev/shm has {free_mb} MB free and the nodes need {needed_mb}: enlarge it"
+            " (in Docker, --shm-size=1g) or use `citynav train --in-process`"
+        )
+
+
+def check_bag(out: Path) -> Path:
+    if out.exists():
+        raise CitynavError(f"{out} already exists: record to another name")
+    return out
+
+
+def check_namespace(namespace: str) -> str:
+    """The namespace with its leading slash."""
+    namespace = "/" + namespace.strip("/")
+    if not re.fullmatch(r"/|(/[A-Za-z_][A-Za-z0-9_]*)+", namespace):
+        raise CitynavError(f"namespace {namespace} is not a ROS name: use letters, digits, _ and /")
+    return namespace
