@@ -1,4 +1,4 @@
-"""Let a trained agent drive a robot: the graph of `citynav robot`, with its options as arguments."""
+"""Let a trained agent drive a robot: the graph of `citynav robot`, with the same options."""
 
 from launch import LaunchDescription
 

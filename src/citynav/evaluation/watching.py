@@ -14,7 +14,8 @@ class Watch:
     """The route, the goal and the view are the first agent's. What is unknown is NaN."""
 
     def __init__(self) -> None:
-        self.step, self.poses = 0, Poses(*np.zeros((4, 0)), np.zeros((0, 2)))
+        nobody = np.zeros(0)
+        self.step, self.poses = 0, Poses(nobody, nobody, nobody, nobody, np.zeros((0, 2)))
         self.goal_m = np.full(2, math.nan)
         self.view, self.obstacles = np.zeros(VIEW_SHAPE, np.uint8), np.zeros((0, 3))
         self._route_m: dict[int, np.ndarray] = {}

@@ -92,7 +92,9 @@ class Teacher:
         return self._loss(self.head(message), questions.turn_regrets).mean(dim=1)
 
     def _ways(self, poses: list[Poses]) -> Ways | None:
-        return self._terrain and self._terrain.ways(
+        if self._terrain is None:
+            return None
+        return self._terrain.ways(
             np.concatenate([each.places_m(self._xy_m) for each in poses]),
             np.concatenate([each.bearing_deg for each in poses]),
         )

@@ -54,7 +54,7 @@ class Body:
         self._walls = shapely.STRtree(shapely.linestrings(standing.reshape(-1, 2, 2)))
         self.lens = Lens.ideal(settings.width_px, settings.height_px, settings.field_of_view_deg)
         self._aim_camera()
-        self.pose = Odometry(*start_m, rng.uniform(-math.pi, math.pi))  # the true one
+        self.pose = Odometry(start_m[0], start_m[1], rng.uniform(-math.pi, math.pi))  # the true one
         self.odometry = Odometry(0.0, 0.0, 0.0)
         self._grip_left_s = 0.0
 

@@ -12,6 +12,7 @@ from pydantic import Field
 from citynav.agents.devices import DeviceName, pick_device
 from citynav.envs.errands import Stops, Streets
 from citynav.envs.goals import GoalSettings, start_nodes
+from citynav.envs.roaming import STEP_M
 from citynav.errors import CitynavError
 from citynav.evaluation.subjects import Courier, one_courier
 from citynav.learning.config import assignments_layer
@@ -67,7 +68,8 @@ class RobotOptions(_Outing):
 def drive_graph(options: DriveOptions, display: Display) -> list[Program]:
     """One agent in the world that it trained in, going to random goals unless it has orders."""
     run = open_run(options.run)
-    world = {"seed": options.seed, "step_s": 1 / options.pace}
+    nodes: dict[str, Any]
+    world: dict[str, Any] = {"seed": options.seed, "step_s": 1 / options.pace}
     if board := run.weights.board:
         if options.stops or options.city:
             raise CitynavError(f"{run.folder} learned GridWorld, which has no city and no stops")
@@ -94,15 +96,13 @@ def robot_graph(options: RobotOptions, display: Display) -> list[Program]:
     if options.speedup != 1 and not options.simulate:
         raise CitynavError("speedup is for a simulated robot")
     agent, roaming = _agent(run, options), run.config.roaming
-    pace = "policy" if options.dry_run else "driver"
+    pace: Any = "policy" if options.dry_run else "driver"
     nodes: dict[str, Any] = {
         "sensors": parameters.SensorsParameters(city=_folder(agent), pace=pace)
     }
     nodes |= _minds(agent, options, "wait")
     if not options.dry_run:
-        nodes["driver"] = parameters.DriverParameters(
-            **({"step_m": roaming.step_m} if roaming else {})
-        )
+        nodes["driver"] = parameters.DriverParameters(step_m=roaming.step_m if roaming else STEP_M)
     if options.simulate:
         if agent.city.imagery != "rendered":
             raise CitynavError(

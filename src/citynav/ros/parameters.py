@@ -133,7 +133,7 @@ class DriverParameters(_Managed, _Commanding, PilotSettings):
 
 class RobotSimParameters(_InCity, _Commanding, BodySettings):
     start: Place | None = None
-    """Latitude and longitude as a YAML list, of which the nearest node is taken; or a random node."""
+    """[LAT, LNG], of which the nearest node is taken; by default a random node."""
     speedup: float = Field(default=1.0, ge=0.5, le=1e4)
     """How much faster than real time `/clock` may run."""
     camera_hz: float = Field(default=5.0, gt=0, le=10)

@@ -38,7 +38,7 @@ class StepNode(Node):
             spin(SPIN_S)
 
     def health(self) -> Health:
-        return Health("running", {"step": join.step for join in self._joins})
+        return Health("running", {"step": self._joins[0].step} if self._joins else {})
 
     def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
         """A timer on the wall's clock, which goes on when a simulated one stands still."""

@@ -36,12 +36,13 @@ class DriverNode(ManagedNode):
         self._stops_ns: deque[int] = deque(maxlen=1000)
         self._actions = self.join([topics.ACTION], given.queue_depth, self._take)
         self.create_subscription(UInt32, "trip", self._set_trip, latched(1))
-        self.create_subscription(String, "heartbeat", lambda beat: self._pilot.hear(beat.data), 10)
+        self.create_subscription(String, "heartbeat", self._hear, 10)
         self.create_subscription(OdometryMessage, "odom", self._measure, qos_profile_sensor_data)
+        stop: Any = self._stop  # rclpy's types know no callback that takes the message's info
         # No one subscription hears every publisher, gets lost stops again and learns of old ones.
         for qos in (qos_profile_sensor_data, QoSProfile(depth=10), latched(10)):
             quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
-            self.create_subscription(Bool, "emergency_stop", self._stop, qos, event_callbacks=quiet)
+            self.create_subscription(Bool, "emergency_stop", stop, qos, event_callbacks=quiet)
         self.every(_PERIOD_S, self._tick)
 
     def switch(self, active: bool) -> None:
@@ -64,6 +65,9 @@ class DriverNode(ManagedNode):
         check_actions(actions, 1)
         self._pilot.take(int(actions[0]), self.now_s())
         self._steer()
+
+    def _hear(self, beat: String) -> None:
+        self._pilot.hear(beat.data)
 
     def _set_trip(self, trip: UInt32) -> None:
         self._pilot.trip = trip.data

@@ -40,9 +40,7 @@ class SensorsNode(ManagedNode):
             self.listen(topics.ACTION, 1, lambda step, _: self._ask(step + 1, -math.inf))
         if given.pace == "driver":
             self._asked_step = -1
-            self.create_subscription(
-                UInt32, "ready", lambda ready: self._ask(ready.data, self.now_s()), latched(1)
-            )
+            self.create_subscription(UInt32, "ready", self._hear_ready, latched(1))
 
     def switch(self, active: bool) -> None:
         while self._inputs:
@@ -64,6 +62,9 @@ class SensorsNode(ManagedNode):
         if not self._senses.has("camera", _QUIET_S):
             return Health("; ".join([f"no picture on {self._image}", *complaints]), facts, ERROR)
         return Health("; ".join(complaints) or "running", facts, WARN if complaints else OK)
+
+    def _hear_ready(self, ready: UInt32) -> None:
+        self._ask(ready.data, self.now_s())
 
     def _ask(self, step: int, after_s: float) -> None:
         self._asked_step, self._asked_s = step, after_s
