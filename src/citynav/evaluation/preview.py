@@ -1,6 +1,7 @@
 """A city at a glance: its map, and some of the agent's views."""
 
 import io
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -34,7 +35,7 @@ def draw_preview(city: City) -> bytes:
         axes.set_axis_off()
         arrow = {"boxstyle": "rarrow,pad=0.15", "facecolor": "gold", "linewidth": 0.5}
         here = graph.xy_m[nodes[index]]
-        centred = {"ha": "center", "va": "center", "size": "small"}
+        centred: dict[str, Any] = {"ha": "center", "va": "center", "size": "small"}
         chart.annotate("    ", here, bbox=arrow, rotation=90 - bearings_deg[index], **centred)
         chart.annotate(str(index + 1), here, **centred)
     title = f"{city.path.resolve().name}: {len(graph):,} nodes, {city.imagery} panoramas"
