@@ -17,7 +17,8 @@ from citynav.evaluation.watching import Watch
 _LANDMARK = (130, 80, 170)
 _CITY_AGENT_M, _BOARD_AGENT_M = 18.0, 0.6
 _CONE_LENGTH = 4  # in agents' widths
-_VIRIDIS = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_VIRIDIS)[:, 0, ::-1]
+_SHADES = np.arange(256, dtype=np.uint8)[:, None]
+_VIRIDIS = cv2.applyColorMap(_SHADES, cv2.COLORMAP_VIRIDIS)[:, 0, ::-1]
 
 
 class Markers:
