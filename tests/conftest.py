@@ -98,6 +98,22 @@ def grid_run(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def robot_run(town, small, tmp_path_factory):
+    """Hardly trained."""
+    folder = tmp_path_factory.mktemp("runs") / "robot"
+    train_in_process(prepare_run(folder, "robot", small, cities=[str(town.path)], steps=80))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def board_run(tmp_path_factory):
+    """Hardly trained."""
+    folder = tmp_path_factory.mktemp("runs") / "board"
+    train_in_process(prepare_run(folder, "gridworld", steps=1))
+    return folder
+
+
+@pytest.fixture(scope="session")
 def citynav():
     """Runs the command in a process of its own."""
 

@@ -1,0 +1,118 @@
+import math
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+pytest.importorskip("rclpy")
+
+from geometry_msgs.msg import Quaternion
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Imu, NavSatFix, NavSatStatus
+
+from citynav.robot.senses import Senses, SenseSettings
+
+RGB = np.dstack([*np.meshgrid(np.arange(0, 256, 4), np.arange(0, 240, 5)), np.full((48, 64), 60)])
+RGB = RGB.astype(np.uint8)
+
+
+@pytest.fixture
+def senses(town):
+    return Senses(town.graph, SenseSettings())
+
+
+def image(pixels, encoding, padding=0):
+    rows = np.pad(pixels.reshape(len(pixels), -1).view(np.uint8), [(0, 0), (0, padding)])
+    height, width = pixels.shape[:2]
+    return Image(
+        height=height, width=width, encoding=encoding, step=rows.shape[1], data=rows.tobytes()
+    )
+
+
+def compressed(pixels, suffix, name):
+    return CompressedImage(format=name, data=cv2.imencode(suffix, pixels)[1].tobytes())
+
+
+def mosaic():
+    pixels = RGB[..., 1].copy()
+    pixels[::2, ::2], pixels[1::2, 1::2] = RGB[::2, ::2, 0], RGB[1::2, 1::2, 2]
+    return pixels
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        image(RGB, "rgb8", padding=5),
+        image(RGB[..., ::-1].copy(), "bgr8"),
+        image(cv2.cvtColor(RGB, cv2.COLOR_RGB2BGRA), "bgra8", padding=8),
+        image(cv2.cvtColor(RGB, cv2.COLOR_RGB2YUV_UYVY), "yuv422"),
+        image(cv2.cvtColor(RGB, cv2.COLOR_RGB2YUV_YUY2), "yuv422_yuy2", padding=2),
+        image(mosaic(), "bayer_rggb8"),
+        compressed(RGB[..., ::-1], ".jpg", "rgb8; jpeg compressed bgr8"),
+        compressed(RGB[..., ::-1], ".png", "png"),
+    ],
+    ids=lambda frame: getattr(frame, "encoding", "compressed"),
+)
+def test_every_encoding_gives_the_same_view(senses, frame):
+    plain = senses.see(image(RGB, "rgb8"), 0)
+    assert np.abs(senses.see(frame, 0).astype(int) - plain).mean() < 2
+
+
+@pytest.mark.parametrize(
+    ("frame", "now_s", "cause"),
+    [
+        (image(np.ones((48, 64), np.uint16), "16UC1"), 0, "depth"),
+        (image(np.full((48, 64), np.nan, np.float32), "32FC1"), 0, "depth"),
+        (compressed(np.ones((48, 64), np.uint16), ".png", "png"), 0, "depth"),
+        (CompressedImage(format="jpeg", data=b"no picture"), 0, "unreadable"),
+        (Image(encoding="rgb8"), 0, "0x0"),
+        (Image(height=9, width=9, step=27, encoding="rgb8", data=bytes(99)), 0, "99 bytes"),
+        (image(RGB, "rgb8"), 3, "3.0 s old"),
+        (image(RGB, "rgb8"), -3, "3.0 s ahead"),
+    ],
+)
+def test_a_useless_frame_is_skipped_with_its_cause(senses, frame, now_s, cause):
+    assert senses.see(frame, now_s) is None
+    assert cause in senses.complaints()[0] and senses.counts == {"camera skipped": 1}
+
+
+@given(
+    st.sampled_from(["rgb8", "mono8", "yuyv", "bayer_bggr8", "rgba8", ""]),
+    *[st.integers(0, 5)] * 2,
+    st.integers(0, 20),
+    st.integers(-1, 1),
+)
+def test_no_frame_raises(town, encoding, height, width, step, extra):
+    data = bytes(max(height * step + extra, 0))
+    frame = Image(height=height, width=width, step=step, encoding=encoding, data=data)
+    view = Senses(town.graph, SenseSettings()).see(frame, 0)
+    assert view is None or view.shape == (84, 84, 3)
+
+
+def test_an_empty_calibration_leaves_the_field_of_view(senses):
+    before = senses.see(image(RGB, "rgb8"), 0)
+    senses.calibrate(CameraInfo())
+    np.testing.assert_array_equal(senses.see(image(RGB, "rgb8"), 0), before)
+    assert "not calibrated" in senses.complaints()[0]
+
+
+@pytest.mark.parametrize(
+    ("status", "lat_deg", "cause"),
+    [(-1, 0.001, "no fix"), (0, math.nan, "no position"), (0, 0.0, "no position")],
+)
+def test_a_useless_fix_leaves_the_place_unknown(senses, status, lat_deg, cause):
+    assert senses.locate(NavSatFix(status=NavSatStatus(status=status), latitude=lat_deg), 0) is None
+    assert cause in senses.complaints()[0]
+    assert np.isnan(senses.poses(False).xy_m).all() and senses.poses(False).node == -1
+
+
+def test_a_fix_and_an_orientation_make_a_pose(town, senses):
+    place = {"latitude": town.graph.lat_deg[7], "longitude": town.graph.lng_deg[7]}
+    senses.locate(NavSatFix(status=NavSatStatus(status=0), **place), 0)
+    senses.orient(Imu(orientation=Quaternion(z=1.0, w=0.0)), 0)
+    assert not senses.complaints()
+    senses.orient(Imu(orientation=Quaternion(w=math.nan)), 0)
+    senses.orient(Imu(orientation_covariance=[-1.0] + [0.0] * 8), 0)
+    assert senses.counts["imu skipped"] == 2
+    assert senses.poses(False).node == 7 and senses.poses(False).bearing_deg == pytest.approx(270)
