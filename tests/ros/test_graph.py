@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-rclpy = pytest.importorskip("rclpy")
+pytest.importorskip("rclpy")
 
 from rcl_interfaces.srv import DescribeParameters
 
@@ -27,22 +26,7 @@ from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
 from citynav.ros import topics
 from citynav.ros.graph import training_graph
-from citynav.ros.nodes.base import StepNode
 from citynav.ros.processes import start_node
-
-
-@pytest.fixture
-def namespace(request):
-    return f"/test_{os.getpid()}_{abs(hash(request.node.name))}"
-
-
-@pytest.fixture
-def probe(namespace):
-    rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
-    node = StepNode("probe", namespace=namespace)
-    yield node
-    node.destroy_node()
-    rclpy.shutdown()
 
 
 @pytest.fixture
@@ -51,32 +35,14 @@ def options(town, tmp_path, small, namespace):
     return ["--city", town.path, "--out", tmp_path / "run", "--namespace", namespace, *settings]
 
 
-def spin_until(probe, done, timeout_s=120):
-    deadline_s = time.monotonic() + timeout_s
-    while not done():
-        assert time.monotonic() < deadline_s, "timed out"
-        rclpy.spin_once(probe, timeout_sec=0.05)
-
-
-@contextmanager
-def running(processes):
-    try:
-        yield processes
-    finally:
-        for process in processes:
-            process.terminate()
-        for process in processes:
-            process.wait(60)
-
-
 @contextmanager
 def training(command, probe):
     """Yields the command's process, and its nodes' processes, once they have learned a little."""
     versions = [0]
     probe.listen(topics.WEIGHTS, 1, lambda version, _: versions.append(version))
     process = subprocess.Popen(list(map(str, command)), start_new_session=True)
-    with running([process]):
-        spin_until(probe, lambda: versions[-1] >= 3 or process.poll() is not None)
+    with probe.running([process]):
+        probe.until(lambda: versions[-1] >= 3 or process.poll() is not None)
         nodes = psutil.Process(process.pid).children()
         assert len(nodes) == 4
         yield process, nodes
@@ -107,9 +73,12 @@ def test_the_world_and_the_courier_publish_what_the_simulation_holds(
         [topics.OBSERVATION, topics.POSE, topics.GOAL, topics.REWARD], 9, lambda: None
     )
     send_action = probe.publisher_of(topics.ACTION, 9)
-    with running([start_node(node) for node in training_graph(run, namespace)[:2]]) as (world, _):
+    with probe.running([start_node(node) for node in training_graph(run, namespace)[:2]]) as (
+        world,
+        _,
+    ):
         for step, actions in enumerate(np.random.default_rng(0).integers(5, size=(40, 3))):
-            spin_until(probe, lambda: heard.ready)
+            probe.until(lambda: heard.ready)
             got = heard.pop()
             np.testing.assert_array_equal(got["observation"], now.views())
             np.testing.assert_array_equal(got["pose"], topics.pose_rows(town.graph.xy_m, now.poses))
@@ -128,9 +97,9 @@ def test_gridworld_publishes_on_the_citys_topics(tmp_path, probe, namespace):
         [topics.OBSERVATION, topics.POSE, topics.GOAL, topics.REWARD], 9, lambda: None
     )
     send_action, arrivals = probe.publisher_of(topics.ACTION, 9), 0
-    with running([start_node(training_graph(run, namespace)[0])]):
+    with probe.running([start_node(training_graph(run, namespace)[0])]):
         for step, actions in enumerate(np.random.default_rng(0).integers(5, size=(60, 16))):
-            spin_until(probe, lambda: heard.ready)
+            probe.until(lambda: heard.ready)
             got = heard.pop()
             np.testing.assert_array_equal(
                 np.hstack([got["observation"], got["goal"]]), now.batch.states()
@@ -173,7 +142,7 @@ def test_four_processes_train_with_bounded_lag(citynav, town, tmp_path, preset, 
 
 def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tmp_path):
     with training(train_command(options), probe) as (process, nodes):
-        spin_until(probe, lambda: ("policy", namespace) in probe.get_node_names_and_namespaces())
+        probe.until(lambda: ("policy", namespace) in probe.get_node_names_and_namespaces())
         subscribed = probe.get_subscriber_names_and_types_by_node("policy", namespace)
         assert {name.split("/")[-1] for name, _ in subscribed} == {
             "observation",
@@ -186,7 +155,7 @@ def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tm
             assert client.wait_for_service(30)
             names = list(spec.parameters.model_dump())
             reply = client.call_async(DescribeParameters.Request(names=names))
-            spin_until(probe, reply.done)
+            probe.until(reply.done)
             assert [d.name for d in reply.result().descriptors if d.description] == names
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(60) == 130
@@ -224,10 +193,10 @@ def test_ros2_launch_trains_on_gridworld(tmp_path, request):
     assert open_run(tmp_path).config.gridworld and open_run(tmp_path).progress.steps == 6400
 
 
-def test_a_trainer_left_alone_names_what_it_waits_for(town, tmp_path, namespace, capfd):
+def test_a_trainer_left_alone_names_what_it_waits_for(town, tmp_path, probe, namespace, capfd):
     run = prepare_run(tmp_path / "run", "paper", cities=[str(town.path)])
     spec = training_graph(run, namespace)[-1]
     impatient = replace(spec, parameters=spec.parameters.model_copy(update={"patience_s": 0.5}))
-    with running([start_node(impatient)]) as (trainer,):
+    with probe.running([start_node(impatient)]) as (trainer,):
         assert trainer.wait(120) == EXPLAINED_STATUS
     assert "step 0 has not come on pose, goal" in capfd.readouterr().err

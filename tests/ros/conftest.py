@@ -1,0 +1,69 @@
+import os
+import time
+from contextlib import contextmanager
+
+import pytest
+
+
+@pytest.fixture
+def namespace(request):
+    return f"/test_{os.getpid()}_{abs(hash(request.node.name))}"
+
+
+@pytest.fixture
+def probe(namespace):
+    """A node in the test's own process."""
+    import rclpy
+    from diagnostic_msgs.msg import DiagnosticArray
+    from rclpy.executors import SingleThreadedExecutor
+
+    from citynav.ros.nodes.base import StepNode
+
+    class Probe(StepNode):
+        def until(self, done, timeout_s=120):
+            deadline_s = time.monotonic() + timeout_s
+            while not done():
+                assert time.monotonic() < deadline_s, "timed out"
+                executor.spin_once(0.05)
+
+        def collect(self, kind, name, qos=100):
+            messages = []
+            self.create_subscription(kind, name, messages.append, qos)
+            return messages
+
+        def connected(self, kind, name, qos=10):
+            publisher = self.create_publisher(kind, name, qos)
+            self.until(publisher.get_subscription_count)
+            return publisher
+
+        def diagnosis(self, name, text):
+            """Waits for a node to say `text` on /diagnostics, and returns its facts."""
+            found = []
+
+            def hear(message):
+                (status,) = message.status
+                if status.name.endswith(f"{namespace}/{name}") and text in status.message:
+                    found.append({pair.key: pair.value for pair in status.values})
+
+            subscription = self.create_subscription(DiagnosticArray, "/diagnostics", hear, 100)
+            self.until(lambda: found)
+            self.destroy_subscription(subscription)
+            return found[0]
+
+        @contextmanager
+        def running(self, processes):
+            try:
+                yield processes
+            finally:
+                for process in processes:
+                    process.terminate()
+                for process in processes:
+                    process.wait(60)
+
+    rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
+    node, executor = Probe("probe", namespace=namespace), SingleThreadedExecutor()
+    executor.add_node(node)
+    yield node
+    executor.shutdown()
+    node.destroy_node()
+    rclpy.shutdown()

@@ -1,0 +1,122 @@
+"""Real robots' messages through the sensors node's process."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from rosbags.highlevel import AnyReader
+from rosbags.typesys import Stores, get_typestore
+
+pytest.importorskip("rclpy")
+
+from geometry_msgs.msg import PointStamped
+from rclpy.serialization import deserialize_message
+from sensor_msgs import msg
+
+from citynav.city.geodesy import LocalFrame, yaw_rad_of
+from citynav.city.graph import StreetGraph, undirected_edges
+from citynav.city.landmarks import place_landmarks
+from citynav.city.store import write_city
+from citynav.ros import topics
+from citynav.ros.parameters import SensorsParameters
+from citynav.ros.processes import start_node
+from citynav.ros.programs import NodeSpec
+
+HUSKY = (42.375812, -71.147395)
+
+
+@pytest.fixture(scope="module")
+def recorded(real_data):
+    """The bags' sensor messages as ROS 2's, by topic."""
+    types, messages = get_typestore(Stores.ROS2_JAZZY), defaultdict(list)
+    with AnyReader(sorted((real_data / "bags").glob("*.bag"))) as bags:
+        sensors = [c for c in bags.connections if c.msgtype.startswith("sensor_msgs")]
+        for source, _, data in bags.messages(sensors):
+            kind = getattr(msg, source.msgtype.rpartition("/")[2])
+            cdr = bytes(types.ros1_to_cdr(data, source.msgtype))
+            messages[source.topic].append(deserialize_message(cdr, kind))
+    return messages
+
+
+@pytest.fixture
+def yard(tmp_path):
+    """A street where the Husky drove."""
+    lat_deg, lng_deg = LocalFrame(*HUSKY).to_lat_lng(np.array([(x, 0) for x in range(0, 50, 10)]))
+    links = undirected_edges([(i, i + 1) for i in range(4)])
+    graph = StreetGraph(np.array(list("abcde")), lat_deg, lng_deg, np.zeros(5), links)
+    blank = np.zeros((5, 4, 8, 3), np.uint8)
+    return write_city(tmp_path / "yard", graph, place_landmarks(graph), blank, (4, 8, 3))
+
+
+def start(namespace, city, **given):
+    parameters = SensorsParameters(city=str(city.path), **given)
+    return start_node(NodeSpec("sensors", namespace, parameters))
+
+
+def repeat_until(probe, publisher, message, done):
+    """The node takes its sensors at best effort."""
+    timer = probe.every(0.5, lambda: publisher.publish(message))
+    publisher.publish(message)
+    result = done()
+    probe.destroy_timer(timer)
+    return result
+
+
+def test_real_frames_and_a_real_track_go_through(probe, namespace, yard, recorded):
+    steps = probe.join([topics.OBSERVATION, topics.POSE], 9, lambda: None)
+    positions = probe.collect(PointStamped, "position")
+
+    def look(camera, frame):
+        repeat_until(probe, camera, frame, lambda: probe.until(lambda: steps.ready))
+        step = steps.pop()
+        act(steps.step - 1, np.zeros(1))
+        return step
+
+    act = probe.publisher_of(topics.ACTION, 9)
+    with probe.running([start(namespace, yard, max_age_s=0, pace="policy")]) as (process,):
+        raw = probe.connected(msg.Image, "camera/image_raw")
+        packed = probe.connected(msg.CompressedImage, "camera/image_raw/compressed")
+        gps, imu = probe.connected(msg.NavSatFix, "gps/fix"), probe.connected(msg.Imu, "imu/data")
+        for camera, suffix in ((packed, "/compressed"), (raw, "")):
+            for name in ("hand_mono", "frontleft", "hand_color"):
+                (frame,) = recorded[f"/spot/camera/{name}/image{suffix}"]
+                view = look(camera, frame)["observation"][0]
+                assert view.std() > 2 and np.ptp(view, axis=2).any() == (name == "hand_color")
+            (depth,) = recorded[f"/spot/depth/frontleft/image{suffix}"]
+            repeat_until(probe, camera, depth, lambda: probe.diagnosis("sensors", "skipped: depth"))
+            assert not steps.ready
+
+        for fix, turn in zip(recorded["/fix"], recorded["/imu/data"][::12], strict=True):
+            imu.publish(turn)
+            at = fix.header.stamp
+            repeat_until(
+                probe,
+                gps,
+                fix,
+                lambda at=at: probe.until(lambda: positions and positions[-1].header.stamp == at),
+            )
+            xy_m = yard.graph.frame.to_xy_m(fix.latitude, fix.longitude)
+            assert [positions[-1].point.x, positions[-1].point.y] == pytest.approx(xy_m)
+        for bad, cause in [
+            (msg.NavSatFix(status=msg.NavSatStatus(status=-1), latitude=1.0), "has no fix"),
+            (msg.NavSatFix(status=msg.NavSatStatus(status=0), latitude=math.nan), "no position"),
+        ]:
+            repeat_until(probe, gps, bad, lambda cause=cause: probe.diagnosis("sensors", cause))
+        imu.publish(turn)
+        repeat_until(probe, gps, fix, lambda: probe.diagnosis("sensors", ""))
+        east_m, north_m, yaw_rad, *_ = look(raw, frame)["pose"][0]
+        assert [east_m, north_m] == pytest.approx(xy_m)
+        assert abs(math.remainder(yaw_rad - yaw_rad_of(turn.orientation), math.tau)) < 1e-6
+        assert process.poll() is None
+
+
+def test_stale_frames_are_skipped_with_a_diagnostic(probe, namespace, yard):
+    steps = probe.join([topics.OBSERVATION], 9, lambda: None)
+    frame = msg.Image(height=4, width=4, step=4, encoding="mono8", data=bytes(16))
+    with probe.running([start(namespace, yard, max_age_s=100)]):
+        camera = probe.connected(msg.Image, "camera/image_raw")
+        facts = repeat_until(probe, camera, frame, lambda: probe.diagnosis("sensors", "s old"))
+        assert int(facts["camera skipped"]) > 0 and not steps.ready
+        frame.header.stamp = probe.get_clock().now().to_msg()
+        repeat_until(probe, camera, frame, lambda: probe.until(lambda: steps.ready))
