@@ -2,6 +2,7 @@
 
 Usage: python benchmarks/robot_goals.py RUN [GOALS] [options of `citynav robot`]
 
+A trip fails after 300 actions, or 50 m off the streets, where the driver stops.
 The robot starts anew, elsewhere and in other light, after every five goals and after a failure.
 """
 
@@ -21,6 +22,7 @@ from std_msgs.msg import String
 
 from citynav.city.graph import StreetGraph
 from citynav.city.store import open_city
+from citynav.envs.errands import OFF_STREET_M
 from citynav.learning.run import open_run
 from citynav.ros import topics
 from citynav.ros.nodes.base import StepNode, latched
@@ -61,7 +63,13 @@ class Dispatcher(StepNode):
         goal = rng.choice(np.flatnonzero(in_reach & (away_m >= NEAREST_M) & (away_m <= FURTHEST_M)))
         self.states, start = [], self.actions
         self.orders.publish(NavSatFix(latitude=graph.lat_deg[goal], longitude=graph.lng_deg[goal]))
-        self.until(lambda: "arrived" in self.states or self.actions - start >= MOST_ACTIONS)
+        self.until(
+            lambda: (
+                "arrived" in self.states
+                or self.actions - start >= MOST_ACTIONS
+                or graph.distances_m(self.xy_m).min() > OFF_STREET_M
+            )
+        )
         arrived, actions = "arrived" in self.states, self.actions - start
         print(f"{away_m[goal]:.0f} m: {'arrived' if arrived else 'failed'}, {actions} actions")
         return arrived, actions

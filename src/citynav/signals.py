@@ -7,8 +7,8 @@ from typing import Any
 
 
 @contextmanager
-def on_stop_signals(handler: Callable[[int, Any], object]) -> Iterator[None]:
-    numbers = [signal.SIGINT, signal.SIGTERM]
+def on_stop_signals(handler: Callable[[int, Any], object], *others: int) -> Iterator[None]:
+    numbers = [signal.SIGINT, signal.SIGTERM, *others]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         numbers.append(signal.SIGHUP)
     before = {number: signal.signal(number, handler) for number in numbers}
@@ -20,8 +20,8 @@ def on_stop_signals(handler: Callable[[int, Any], object]) -> Iterator[None]:
 
 
 @contextmanager
-def deferred_interrupts() -> Iterator[Callable[[], bool]]:
+def deferred_interrupts(*others: int) -> Iterator[Callable[[], bool]]:
     """Within this, the signals only make the yielded function return true."""
     received: list[int] = []
-    with on_stop_signals(lambda number, _frame: received.append(number)):
+    with on_stop_signals(lambda number, _frame: received.append(number), *others):
         yield lambda: bool(received)

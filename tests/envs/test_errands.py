@@ -12,8 +12,8 @@ from citynav.envs.world import Poses
 class Rig:
     """One street, 1 km long from west to east, with a node every 10 m."""
 
-    def __init__(self, make_city, wander=False):
-        self.city, self.news = make_city([(10 * i, 0) for i in range(101)]), []
+    def __init__(self, make_city, wander=False, links=None):
+        self.city, self.news = make_city([(10 * i, 0) for i in range(101)], links), []
         self.errands = Errands(self.city, TaskSettings(), wander, 0, self.news.append)
 
     def place(self, node):
@@ -69,3 +69,18 @@ def test_a_wanderer_always_has_a_goal_and_takes_orders(make_city):
     rig.errands.order([rig.place(50)])
     assert rig.step(0)[0].goal_node == 50
     assert abs(rig.step(50)[0].goal_node - 50) >= 10 and rig.errands.trip == 3
+
+
+def test_a_lost_fix_is_forgotten(make_city):
+    rig = Rig(make_city)
+    rig.step(40)
+    rig.step()
+    rig.errands.order([rig.place(40)])
+    assert rig.states == ["accepted"]
+
+
+def test_the_first_fix_refuses_a_goal_that_no_street_leads_to(make_city):
+    rig = Rig(make_city, links=[(i, i + 1) for i in range(100) if i != 50])
+    rig.errands.order([rig.place(90), rig.place(40)])
+    assert rig.step(0)[0].goal_node == 40
+    assert rig.states == ["accepted", "refused", "accepted"] and "no street" in rig.news[1].reason

@@ -108,3 +108,25 @@ def test_losing_odometry_ends_a_measured_move():
     assert rig.wait(0.5) == (1, 0)
     rig.pilot.measure(Odometry(math.nan, 0, 0))
     assert rig.wait(0.5) == STILL
+
+
+def test_it_stops_off_the_streets_until_a_fix_is_back_on_them():
+    rig = Rig()
+    rig.pilot.hear("astray")
+    assert rig.pilot.steer(rig.wall_s) == STILL and "streets" in rig.pilot.hindrance
+    rig.pilot.hear("gps")
+    assert rig.pilot.wants_look()
+
+
+def test_three_stalls_in_a_row_end_the_trip():
+    rig = Rig()
+    rig.wait(10)
+    for _ in range(3):
+        assert rig.pilot.wants_look()
+        rig.pilot.measure(Odometry(0, 0, 0))
+        rig.pilot.take(1, rig.wall_s)
+        while rig.wait(0.1) != STILL:
+            rig.pilot.measure(Odometry(0, 0, 0))
+    assert "stuck" in rig.pilot.hindrance and not rig.pilot.wants_look()
+    rig.pilot.trip += 1
+    assert rig.pilot.wants_look()

@@ -116,3 +116,10 @@ def test_a_fix_and_an_orientation_make_a_pose(town, senses):
     senses.orient(Imu(orientation_covariance=[-1.0] + [0.0] * 8), 0)
     assert senses.counts["imu skipped"] == 2
     assert senses.poses(False).node == 7 and senses.poses(False).bearing_deg == pytest.approx(270)
+
+
+def test_a_sliver_of_the_view_and_a_huge_quaternion_are_skipped(town):
+    senses = Senses(town.graph, SenseSettings(field_of_view_deg=15))
+    assert senses.see(image(RGB, "rgb8"), 0) is None
+    senses.orient(Imu(orientation=Quaternion(w=1e200)), 0)
+    assert senses.counts == {"camera skipped": 1, "imu skipped": 1}

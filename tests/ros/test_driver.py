@@ -27,12 +27,15 @@ class Rig:
         self.commands = probe.collect(TwistStamped if parameters.stamped else Twist, "cmd_vel")
         self.alive, beat = {"camera", "policy", "courier"}, probe.heart()
         probe.every(0.1, lambda: [beat(name) for name in self.alive])
-        act = probe.publisher_of(topics.ACTION, 9)
-        probe.create_subscription(
-            UInt32, "ready", lambda ready: act(ready.data, np.zeros(1)), latched(1)
-        )
+        self.act, self.step = probe.publisher_of(topics.ACTION, 9), 0
+        probe.create_subscription(UInt32, "ready", self.answer, 1)
         self.trips = probe.create_publisher(UInt32, "trip", latched(1))
         self.trips.publish(UInt32(data=1))
+
+    def answer(self, ready):
+        if ready.data == self.step:
+            self.act(self.step, np.zeros(1))
+            self.step += 1
 
     def until_speed(self, speed_m_s):
         def latest_m_s():
@@ -76,19 +79,19 @@ def test_a_manager_switches_it_and_an_earlier_stop_holds(probe, namespace):
     rig = Rig(probe, namespace, stamped=True, autostart=False)
     client = probe.create_client(ChangeState, "driver/change_state")
 
-    def change(transition):
-        reply = client.call_async(ChangeState.Request(transition=Transition(label=transition)))
+    def change(**transition):
+        reply = client.call_async(ChangeState.Request(transition=Transition(**transition)))
         probe.until(reply.done)
-        assert reply.result().success
+        return reply.result().success
 
     with probe.running([rig.process]):
         probe.diagnosis("driver", "emergency stop")
         button.publish(Bool(data=False))
         probe.diagnosis("driver", "not active")
         assert not rig.commands and client.wait_for_service(30)
-        change("configure")
-        change("activate")
+        assert not change(id=Transition.TRANSITION_ACTIVATE)
+        assert change(id=Transition.TRANSITION_CONFIGURE) and change(label="activate")
         rig.until_speed(0.25)
         assert rig.commands[-1].header.frame_id == "base_link"
-        change("deactivate")
+        assert change(label="deactivate")
         rig.stands("not active")

@@ -19,7 +19,7 @@ pytest.importorskip("rclpy")
 
 from geometry_msgs.msg import PoseStamped, Twist
 from nav_msgs.msg import Path
-from sensor_msgs.msg import Image, NavSatFix
+from sensor_msgs.msg import Image, NavSatFix, NavSatStatus
 from std_msgs.msg import String
 from visualization_msgs.msg import Marker, MarkerArray
 
@@ -27,6 +27,7 @@ from citynav.errors import CitynavError
 from citynav.ros import topics
 from citynav.ros.driving import DriveOptions, RobotOptions, drive_graph, robot_graph
 from citynav.ros.nodes.base import latched
+from citynav.ros.programs import claim_topics
 from citynav.settings import CONFIG_FOLDER
 
 KINDS = {"MarkerArray": MarkerArray, "Path": Path, "Image": Image}
@@ -122,7 +123,7 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
     statuses = probe.collect(String, "goal_status", latched(9))
     poses = []
     probe.listen(topics.POSE, 9, lambda _, rows: poses.append(rows[0, :2]))
-    with probe.running([command("robot", robot_run, *options)]):
+    with probe.running([command("robot", robot_run, *options)]) as (cli,):
         orders = probe.connected(NavSatFix, "goal_fix")
         orders.publish(NavSatFix(latitude=51.5, longitude=-0.1))
         probe.until(lambda: statuses and len(poses) > 3)
@@ -140,6 +141,11 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
         probe.diagnosis("driver", "no goal")
         probe.until(lambda: commands[-1] == Twist())
 
+        orders.publish(NavSatFix(status=NavSatStatus(status=NavSatStatus.STATUS_NO_FIX)))
+        probe.until(lambda: "had no fix" in news(statuses)[-1]["reason"])
+        cli.send_signal(signal.SIGTSTP)
+        assert cli.wait(60) == 0
+
 
 @pytest.mark.parametrize(
     ("options", "cause"),
@@ -147,6 +153,8 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
         ({"stops": [(51.5, -0.1)]}, "outside the trained city"),
         ({"set": ["drivr.step_m=1"]}, "no such node"),
         ({"set": ["driver.max_speed_m_s=-1"]}, "max_speed_m_s"),
+        ({"set": ["courier.landmark_alpha_per_m=0.1"]}, "its own goal code"),
+        ({"set": ["driver=1"]}, "NAME=VALUE"),
         ({"remap": ["cmd_vel=wheels"]}, "FROM:=TO"),
         ({"record": "."}, "already exists"),
     ],
@@ -154,6 +162,24 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
 def test_bad_options_are_refused_before_a_node_starts(robot_run, options, cause):
     with pytest.raises(CitynavError, match=cause):
         robot_graph(RobotOptions(run=robot_run, **options), "none")
+
+
+def test_a_second_graph_may_not_take_the_same_topics_or_clock(robot_run, namespace):
+    def graph(suffix, simulate=False):
+        options = RobotOptions(run=robot_run, namespace=namespace + suffix, simulate=simulate)
+        return robot_graph(options, "none")
+
+    with claim_topics(graph("", simulate=True)), claim_topics(graph("_b")):
+        with pytest.raises(CitynavError, match=f"has namespace {namespace} in"):
+            claim_topics(graph(""))
+        with pytest.raises(CitynavError, match="has /clock in"):
+            claim_topics(graph("_c", simulate=True))
+    claim_topics(graph("_c", simulate=True)).close()
+
+
+def test_the_simulated_robot_takes_the_drivers_kind_of_command(robot_run):
+    options = RobotOptions(run=robot_run, simulate=True, set=["driver.stamped=true"])
+    assert {n.label: n for n in robot_graph(options, "none")}["robot_sim"].parameters.stamped
 
 
 def test_a_robot_joins_the_root_namespace_and_a_simulated_one_does_not(robot_run):

@@ -13,6 +13,7 @@ pytest.importorskip("rclpy")
 from geometry_msgs.msg import PointStamped
 from rclpy.serialization import deserialize_message
 from sensor_msgs import msg
+from std_msgs.msg import UInt32
 
 from citynav.city.geodesy import LocalFrame, yaw_rad_of
 from citynav.city.graph import StreetGraph, undirected_edges
@@ -109,6 +110,21 @@ def test_real_frames_and_a_real_track_go_through(probe, namespace, yard, recorde
         assert [east_m, north_m] == pytest.approx(xy_m)
         assert abs(math.remainder(yaw_rad - yaw_rad_of(turn.orientation), math.tau)) < 1e-6
         assert process.poll() is None
+
+
+def test_a_restarted_node_goes_on_at_the_drivers_step(probe, namespace, yard):
+    steps = []
+    probe.listen(topics.OBSERVATION, 9, lambda step, _: steps.append(step))
+    frame = msg.Image(height=4, width=4, step=4, encoding="mono8", data=bytes(16))
+    with probe.running([start(namespace, yard, max_age_s=0, pace="driver")]):
+        camera, ready = (
+            probe.connected(msg.Image, "camera/image_raw"),
+            probe.connected(UInt32, "ready"),
+        )
+        probe.every(0.02, lambda: camera.publish(frame))
+        probe.every(0.02, lambda: ready.publish(UInt32(data=41 + bool(steps))))
+        probe.until(lambda: 42 in steps)
+        assert probe.diagnosis("sensors", "")["step"] == "43" and steps == [41, 42]
 
 
 def test_stale_frames_are_skipped_with_a_diagnostic(probe, namespace, yard):

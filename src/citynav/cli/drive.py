@@ -1,6 +1,7 @@
 """`citynav drive` and `citynav robot`."""
 
 import math
+import signal
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,7 +9,15 @@ from typing import Any
 
 import click
 
-from citynav.cli.options import PATH, SEED, Coordinates, device_option, display_option, require_ros
+from citynav.cli.options import (
+    PATH,
+    SEED,
+    Coordinates,
+    device_option,
+    display_option,
+    finite,
+    require_ros,
+)
 from citynav.errors import CitynavError
 from citynav.settings import validate
 from citynav.signals import deferred_interrupts
@@ -26,7 +35,10 @@ _SHARED = [
     click.option("--stops", type=PATH, help="The same, as a CSV file of latitudes and longitudes."),
     click.option("--record", type=PATH, help="Write a bag: NAME.mcap, or else a rosbag2 folder."),
     click.option(
-        "--minutes", type=click.FloatRange(0, min_open=True), help="Stop then, or else on Ctrl-C."
+        "--minutes",
+        type=click.FloatRange(0, min_open=True),
+        callback=finite,
+        help="Stop then, or else on Ctrl-C.",
     ),
     click.option("--set", multiple=True, metavar="NODE.NAME=VALUE", help="Change a parameter."),
     click.option("--remap", multiple=True, metavar="FROM:=TO", help="Rename a topic."),
@@ -87,5 +99,6 @@ def _run(programs: Sequence[Any], minutes: float | None) -> None:
     from citynav.ros.processes import run_graph
 
     end_s = time.monotonic() + 60 * (minutes or math.inf)
-    with deferred_interrupts() as interrupted:
+    # Ctrl-Z would suspend only this process, and leave the robot driving.
+    with deferred_interrupts(signal.SIGTSTP) as interrupted:
         run_graph(programs, lambda: interrupted() or time.monotonic() > end_s)

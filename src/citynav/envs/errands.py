@@ -19,6 +19,7 @@ from citynav.errors import CitynavError
 
 OFF_STREET_M = 50.0
 MAX_STOPS = 1000
+_NO_WAY = "no street of the trained city leads there from here"
 
 
 def _read_stops(given: Any) -> Any:
@@ -100,7 +101,8 @@ class Errands:
 
     def step(self, poses: Poses) -> tuple[Deliveries, np.ndarray]:
         """Also `first`, which is true as each trip starts. With no goal, its node is -1."""
-        self.locate(poses.places_m(self._graph.xy_m)[0])
+        self._xy_m = poses.places_m(self._graph.xy_m)[0]
+        self._settle()
         first = poses.first | (not self.trip or self.trip != self._stepped_trip)
         now = self._task.step(self._standing(first=False)) if self.trip else None
         earned = np.array([self._earned], np.float32)
@@ -111,10 +113,13 @@ class Errands:
         return now._replace(reward=now.reward + earned, goal_reward=earned), first
 
     def _settle(self) -> None:
-        while self.trip and self._is_there():
-            self._earned += float(self._task.step(self._standing(first=False)).goal_reward[0])
+        while self.trip and (self._is_there() or self._is_cut_off(self._goal)):
+            news = News("refused", self._place, _NO_WAY)  # it was accepted before the first fix
+            if self._is_there():
+                self._earned += float(self._task.step(self._standing(first=False)).goal_reward[0])
+                news = News("arrived", self._place)
             self._goal = -1
-            self._tell(News("arrived", self._place))
+            self._tell(news)
             self._begin_next(self._stops)
         if self._wander and not self.trip and self._node >= 0:
             self._begin(None)
@@ -122,13 +127,18 @@ class Errands:
     def _is_there(self) -> bool:
         return bool(np.linalg.norm(self._xy_m - self._graph.xy_m[self._goal]) <= self._radius_m)
 
+    def _is_cut_off(self, goal: int) -> bool:
+        """No street near the agent is joined to the goal's, as far as is known."""
+        near = self._graph.distances_m(self._xy_m) <= OFF_STREET_M
+        return bool(near.any() and self._graph.piece[goal] not in self._graph.piece[near])
+
     def _begin_next(self, stops: deque[tuple[float, float]]) -> bool:
         while stops:
-            place, piece = stops.popleft(), self._graph.piece
+            place = stops.popleft()
             try:
                 goal = self._streets.node_at(*place)
-                if self._node >= 0 and piece[goal] != piece[self._node]:
-                    raise CitynavError("no street of the trained city leads there from here")
+                if self._is_cut_off(goal):
+                    raise CitynavError(_NO_WAY)
             except CitynavError as error:
                 self._tell(News("refused", place if on_earth(*place) else None, str(error)))
             else:
@@ -144,11 +154,17 @@ class Errands:
         self._tell(News("accepted", self._place))
 
     @property
+    def _wandering(self) -> bool:
+        return self._task.only_goal is None
+
+    @property
     def _node(self) -> int:
         node, away_m = self._streets.nearest(self._xy_m)
         return node if away_m <= OFF_STREET_M else -1
 
     def _standing(self, first: bool) -> Poses:
         """A trip that starts from an unknown place counts as starting at its goal: it pays nil."""
-        node = self._node if self._node >= 0 else self._goal
+        piece = self._graph.piece
+        is_known = self._node >= 0 and (self._wandering or piece[self._node] == piece[self._goal])
+        node = self._node if is_known else self._goal
         return Poses(*map(np.array, ([node], [0.0], [first], [False], [self._xy_m])))

@@ -12,7 +12,7 @@ from citynav.settings import Settings
 
 _GAIN_PER_S = 3.0
 _CLOSE_M, _CLOSE_RAD = 0.1, math.radians(1.5)
-_SLOWEST = 0.15  # of the limit: motors stall if they are asked to creep
+_SLOWEST_M_S, _SLOWEST_RAD_S = 0.15, 0.12  # motors stall if they are asked to creep
 _PATIENCE, _PATIENCE_S = 3, 2.0
 
 
@@ -64,13 +64,13 @@ class Move:
             return None
         off_rad = math.remainder(self._start.yaw_rad + self._left_rad - now.yaw_rad, math.tau)
         if not self._length_m:
-            turn_rad_s = _approach(off_rad, settings.max_turn_rad_s, _SLOWEST)
+            turn_rad_s = _approach(off_rad, settings.max_turn_rad_s, _SLOWEST_RAD_S)
             return Velocity(0.0, turn_rad_s) if abs(off_rad) > _CLOSE_RAD else None
         left_m = self._length_m - math.dist(self._start[:2], now[:2])
-        speed_m_s = _approach(left_m, settings.max_speed_m_s, _SLOWEST)
+        speed_m_s = _approach(left_m, settings.max_speed_m_s, _SLOWEST_M_S)
         turn_rad_s = _approach(off_rad, settings.max_turn_rad_s, 0.0)
         return Velocity(speed_m_s, turn_rad_s) if left_m > _CLOSE_M else None
 
 
-def _approach(gap: float, limit: float, least_share: float) -> float:
-    return math.copysign(min(max(_GAIN_PER_S * abs(gap), least_share * limit), limit), gap)
+def _approach(gap: float, limit: float, least: float) -> float:
+    return math.copysign(min(max(_GAIN_PER_S * abs(gap), least), limit), gap)

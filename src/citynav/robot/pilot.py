@@ -9,6 +9,7 @@ from pydantic import Field
 from citynav.robot.moves import Move, MoveSettings, Odometry, Velocity
 
 NO_GOAL = "no goal"
+_MOST_STALLS = 3
 
 
 class PilotSettings(MoveSettings):
@@ -16,6 +17,8 @@ class PilotSettings(MoveSettings):
     """The robot stops when the camera, the policy or the courier has been quiet for this long."""
     fix_timeout_s: float = Field(default=0.0, ge=0)
     """It also stops after this long without a GPS fix; with 0 it drives without one."""
+    geofence: bool = True
+    """Whether it stops while its last fix is over 50 m from the city's streets."""
 
 
 class Pilot:
@@ -34,11 +37,15 @@ class Pilot:
         self._heard_s = dict.fromkeys([*self._timeouts_s, "odom"], -math.inf)
         self._odometry = Odometry(0.0, 0.0, 0.0)
         self._move: Move | None = None
-        self._looking = False
+        self._stalled_trip, self._astray = 0, False
         self._serving = 0  # the trip that the present look or move is for; 0 once it is void
-        self.trip, self.active, self.emergency, self.stalled = 0, False, False, False
+        self.trip, self.stalls = 0, 0  # stalls are counted in a row
+        self.active, self.emergency, self.looking = False, False, False
 
     def hear(self, source: str) -> None:
+        """A name on `heartbeat`; `astray` is a fix off the city's streets."""
+        if source in ("gps", "astray"):
+            source, self._astray = "gps", source == "astray"
         if source in self._heard_s:
             self._heard_s[source] = self._wall_s()
 
@@ -59,20 +66,24 @@ class Pilot:
             return "not active"
         if quiet := [name for name, s in self._timeouts_s.items() if self._quiet(name, s)]:
             return f"nothing from the {' or the '.join(quiet)}"
-        return None if self.trip else NO_GOAL
+        if self._astray and self._settings.geofence:
+            return "off the city's streets"
+        if not self.trip:
+            return NO_GOAL
+        return "stuck until the next goal" if self.trip == self._stalled_trip else None
 
     def wants_look(self) -> bool:
         """True once for each step, when the robot stands ready for it."""
-        if self._looking or self._move or self.hindrance not in (None, NO_GOAL):
+        if self.looking or self._move or self.hindrance not in (None, NO_GOAL):
             return False
-        self._looking, self._serving = True, self.trip
+        self.looking, self._serving = True, self.trip
         return True
 
     def take(self, action: int, now_s: float) -> None:
         """The answer to a look. One that was not asked for is ignored."""
-        if self._looking and self._serving:
+        if self.looking and self._serving:
             self._move = Move(action, self._settings, now_s, self.odometry)
-        self._looking = False
+        self.looking = False
 
     def steer(self, now_s: float) -> Velocity:
         if self.hindrance or self.trip != self._serving:
@@ -80,7 +91,9 @@ class Pilot:
         if self._move:
             if velocity := self._move.velocity(now_s, self.odometry):
                 return velocity
-            self.stalled, self._move = self._move.stalled, None
+            self.stalls, self._move = (self.stalls + 1) * self._move.stalled, None
+            if self.stalls == _MOST_STALLS:
+                self._stalled_trip, self.stalls = self.trip, 0
         return Velocity()
 
     def _quiet(self, source: str, timeout_s: float) -> bool:

@@ -19,6 +19,7 @@ from citynav.envs.world import Poses
 from citynav.robot.camera import CameraSettings, Lens, cut_view
 
 _KEPT_S = 5.0  # for which a reading, or a complaint, counts
+_GOOD_COVERAGE, _LEAST_COVERAGE = 0.95, 0.25
 
 
 class SenseSettings(CameraSettings):
@@ -54,6 +55,8 @@ class Senses:
         with self._reading("camera"):
             self._check_age(frame, now_s)
             view, self._coverage = cut_view(frame_rgb(frame), self._settings, self._lens)
+            if self._coverage < _LEAST_COVERAGE:
+                raise ValueError("it shows too little of the view")
             return view
         return None
 
@@ -85,6 +88,11 @@ class Senses:
         bearing_deg = self._bearing_deg if self.has("imu") else math.nan
         return Poses(*map(np.array, ([node], [bearing_deg], [first], [False], [xy_m])))
 
+    @property
+    def away_m(self) -> float:
+        """Of the last fix from the nearest node."""
+        return float(self._graph.distances_m(self._xy_m).min())
+
     def has(self, sensor: str, within_s: float = _KEPT_S) -> bool:
         return time.monotonic() - self._taken_s.get(sensor, -math.inf) < within_s
 
@@ -94,12 +102,12 @@ class Senses:
             for sensor, (when_s, reason) in self._refusals.items()
             if time.monotonic() - when_s < _KEPT_S
         ]
-        if self._coverage < 0.98:
+        if self._coverage < _GOOD_COVERAGE:
             found.append(f"the camera covers only {self._coverage:.0%} of the 60-degree view")
         if not self.has("gps"):
             found.append("no fix, so no arrival can be seen")
-        elif (away_m := self._graph.distances_m(self._xy_m).min()) > OFF_STREET_M:
-            found.append(f"the fix is {away_m:,.0f} m from the city's streets")
+        elif self.away_m > OFF_STREET_M:
+            found.append(f"the fix is {self.away_m:,.0f} m from the city's streets")
         return found
 
     @contextmanager

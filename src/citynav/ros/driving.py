@@ -11,6 +11,7 @@ from pydantic import Field
 
 from citynav.agents.devices import DeviceName, pick_device
 from citynav.envs.errands import Stops, Streets
+from citynav.envs.goal_codes import CodeSettings
 from citynav.envs.goals import GoalSettings, start_nodes
 from citynav.envs.roaming import STEP_M
 from citynav.errors import CitynavError
@@ -176,7 +177,7 @@ def _completed(nodes: list[NodeSpec], options: _Outing, display: Display) -> lis
     for remap in options.remap:
         if not re.fullmatch(f"{_TOPIC}:={_TOPIC}", remap):
             raise CitynavError(f"--remap {remap}: expected FROM:=TO, with two topics' names")
-    changes = assignments_layer(options.set)
+    changes = _changes(options, nodes)
     nodes = [replace(_changed(node, changes), remaps=options.remap) for node in nodes]
     shown = _changed(visualizer(nodes), changes)
     extras = screens(shown, display)
@@ -191,9 +192,21 @@ def _completed(nodes: list[NodeSpec], options: _Outing, display: Display) -> lis
     return programs
 
 
+def _changes(options: _Outing, nodes: list[NodeSpec]) -> dict[str, Any]:
+    """The parameters to change, by node."""
+    changes = assignments_layer(options.set)
+    for name, change in changes.items():
+        if not isinstance(change, dict):
+            raise CitynavError(f"--set {name}: expected {name}.NAME=VALUE")
+    if learned := changes.get("courier", {}).keys() & CodeSettings.model_fields.keys():
+        raise CitynavError(f"--set courier.{min(learned)}: the agent knows only its own goal code")
+    if "stamped" in changes.get("driver", {}) and any(n.name == "robot_sim" for n in nodes):
+        changes.setdefault("robot_sim", {}).setdefault("stamped", changes["driver"]["stamped"])
+    return changes
+
+
 def _changed(node: NodeSpec, changes: dict[str, Any]) -> NodeSpec:
-    if not isinstance(change := changes.get(node.name, {}), dict):
-        raise CitynavError(f"--set {node.name}: expected {node.name}.NAME=VALUE")
+    change = changes.get(node.name, {})
     try:
         return replace(
             node, parameters=validate(type(node.parameters), dict(node.parameters) | change)

@@ -1,5 +1,6 @@
 """What the launch files share. Only they import it, since it needs ROS 2's `launch`."""
 
+import atexit
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, Opaqu
 from launch.events.process import ProcessExited
 
 from citynav.ros.displays import Display
-from citynav.ros.programs import GRACE_S, Program, check_shared_memory
+from citynav.ros.programs import GRACE_S, Program, check_shared_memory, claim_topics
 from citynav.settings import SettingsT, validate
 
 
@@ -29,9 +30,11 @@ def display_of(context: LaunchContext) -> Display:
 
 def processes(programs: Sequence[Program]) -> list[Action]:
     check_shared_memory(programs)
+    atexit.register(claim_topics(programs).close)
     started = [
         ExecuteProcess(
-            cmd=program.command,
+            # Or a launcher that is killed would leave them running.
+            cmd=["setpriv", "--pdeathsig", "TERM", *program.command],
             name=program.label.replace("/", "."),
             additional_env=dict(program.environment),
             output="screen",

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from citynav.errors import EXPLAINED_STATUS, CitynavError
-from citynav.ros.programs import GRACE_S, Program, check_shared_memory
+from citynav.ros.programs import GRACE_S, Program, check_shared_memory, claim_topics
 
 _PR_SET_PDEATHSIG = 1
 
@@ -18,6 +18,7 @@ _PR_SET_PDEATHSIG = 1
 def run_graph(nodes: Sequence[Program], interrupted: Callable[[], bool]) -> None:
     """Run until an essential node ends or `interrupted`, then stop all. Its failure is raised."""
     check_shared_memory(nodes)
+    claims = claim_topics(nodes)
     print(f"topics are under {nodes[0].namespace}", file=sys.stderr)
     processes: dict[str, subprocess.Popen] = {}
     essential = [node.label for node in nodes if node.essential]
@@ -31,6 +32,7 @@ def run_graph(nodes: Sequence[Program], interrupted: Callable[[], bool]) -> None
                 print("\nstopping the nodes", file=sys.stderr)
     finally:
         _stop(list(processes.values()))
+        claims.close()
     for name in essential:
         process = processes[name]
         if process.returncode == EXPLAINED_STATUS:

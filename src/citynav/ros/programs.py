@@ -1,10 +1,14 @@
 """The processes of a graph: their commands and environments, and checks before they start."""
 
+import hashlib
 import json
+import os
 import re
 import shutil
+import socket
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Protocol
@@ -88,6 +92,27 @@ def check_shared_memory(programs: Sequence[Program] | None = None) -> None:
             f"/dev/shm has {free_mb} MB free and the nodes need {needed_mb}: enlarge it"
             " (in Docker, --shm-size=1g) or use `citynav train --in-process`"
         )
+
+
+def claim_topics(programs: Sequence[Program]) -> ExitStack:
+    """Keep a second graph on this machine off these topics, until closed or the process ends.
+
+    Its steps would end the first graph.
+    """
+    domain = os.environ.get("ROS_DOMAIN_ID") or "0"
+    advice = {f"namespace {programs[0].namespace}": "another namespace"}
+    if any(program.label == "robot_sim" for program in programs):
+        advice["/clock"] = "another ROS_DOMAIN_ID"
+    with ExitStack() as claims:
+        for name, remedy in advice.items():
+            claim = claims.enter_context(socket.socket(socket.AF_UNIX))
+            try:
+                claim.bind("\0citynav-" + hashlib.sha256(f"{domain} {name}".encode()).hexdigest())
+            except OSError as error:
+                raise CitynavError(
+                    f"another citynav graph has {name} in domain {domain}: stop it or use {remedy}"
+                ) from error
+        return claims.pop_all()
 
 
 def check_bag(out: Path) -> Path:

@@ -1,5 +1,6 @@
 """Choosing a bag's camera, position and compass."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -36,7 +37,7 @@ def parsed(bag: AnyReader, connection: Any, raw: bytes) -> Any:
 
 def has_orientation(imu: Any) -> bool:
     q = imu.orientation
-    return imu.orientation_covariance[0] != -1 and 0.5 < q.x**2 + q.y**2 + q.z**2 + q.w**2 < 2
+    return imu.orientation_covariance[0] != -1 and 0.7 < math.hypot(q.x, q.y, q.z, q.w) < 1.4
 
 
 def choose_topics(path: Path, bag: AnyReader, named: Sequence[str], with_imu: bool) -> Topics:

@@ -15,6 +15,7 @@ from citynav.city.geodesy import yaw_rad_of
 from citynav.envs.world import check_actions
 from citynav.robot.moves import Odometry, Velocity
 from citynav.robot.pilot import NO_GOAL, Pilot
+from citynav.robot.senses import stamp_s
 from citynav.ros import topics
 from citynav.ros.health import OK, WARN, Health
 from citynav.ros.nodes.base import latched
@@ -31,8 +32,9 @@ class DriverNode(ManagedNode):
         self.autostart, self._pilot = given.autostart, Pilot(given)
         kind = TwistStamped if given.stamped else Twist
         self._commands = self.create_publisher(kind, "cmd_vel", 1)
-        self._ready = self.create_publisher(UInt32, "ready", latched(1))
+        self._ready = self.create_publisher(UInt32, "ready", 1)
         self._sent, self._sent_s, self._stopped_ns = Velocity(), 0.0, 0
+        self._odometry_s = 0.0
         self._stops_ns: deque[int] = deque(maxlen=1000)
         self._actions = self.join([topics.ACTION], given.queue_depth, self._take)
         self.create_subscription(UInt32, "trip", self._set_trip, latched(1))
@@ -56,7 +58,7 @@ class DriverNode(ManagedNode):
         facts = {"step": self._actions.step, "control": "odom" if pilot.odometry else "timed"}
         if hindrance := pilot.hindrance:
             return Health(f"stopped: {hindrance}", facts, OK if hindrance == NO_GOAL else WARN)
-        if pilot.stalled:
+        if pilot.stalls:
             return Health("odom showed too little motion to finish the last move", facts, WARN)
         return Health("driving", facts)
 
@@ -74,7 +76,9 @@ class DriverNode(ManagedNode):
         self._steer()
 
     def _measure(self, message: OdometryMessage) -> None:
-        pose = message.pose.pose
+        if stamp_s(message) and stamp_s(message) == self._odometry_s:
+            return  # a base that repeats its last reading measures nothing
+        pose, self._odometry_s = message.pose.pose, stamp_s(message)
         self._pilot.measure(
             Odometry(pose.position.x, pose.position.y, yaw_rad_of(pose.orientation))
         )
@@ -90,6 +94,8 @@ class DriverNode(ManagedNode):
         self._stops_ns.append(sent_ns)
 
     def _tick(self) -> None:
+        if self._pilot.looking:
+            self._ask()  # again, for a sensors node that has only just started
         self._steer(repeat=time.monotonic() - self._sent_s > _PERIOD_S / 2)
 
     def _steer(self, repeat: bool = False) -> None:
@@ -97,7 +103,10 @@ class DriverNode(ManagedNode):
         if self._pilot.active and (repeat or velocity != self._sent):
             self._send(velocity)
         if self._pilot.wants_look():
-            self._ready.publish(UInt32(data=self._actions.step))
+            self._ask()
+
+    def _ask(self) -> None:
+        self._ready.publish(UInt32(data=self._actions.step))
 
     def _send(self, velocity: Velocity) -> None:
         command = TwistStamped()

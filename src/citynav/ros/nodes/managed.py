@@ -1,6 +1,8 @@
 """The base of the nodes that touch a robot, which its operator can switch on and off."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from rclpy.lifecycle import LifecycleNodeMixin, LifecycleState, TransitionCallbackReturn
 
@@ -15,6 +17,8 @@ class ManagedNode(LifecycleNodeMixin, StepNode):
         StepNode.__init__(self, name)
         LifecycleNodeMixin.__init__(self)
         self._said = ""
+        service = self._service_change_state
+        service.callback = partial(self._change_if_possible, service.callback)
 
     def switch(self, active: bool) -> None:
         raise NotImplementedError
@@ -38,6 +42,12 @@ class ManagedNode(LifecycleNodeMixin, StepNode):
         return TransitionCallbackReturn.SUCCESS
 
     on_shutdown = on_deactivate
+
+    def _change_if_possible(self, change: Callable[..., Any], request: Any, response: Any) -> Any:
+        """rclpy raises on the id of a transition that is not available, which ends the node."""
+        ids = [number for number, *_ in self._state_machine.available_transitions]
+        is_safe = request.transition.label or request.transition.id in ids
+        return change(request, response) if is_safe else response
 
     def _log_trouble(self) -> None:
         """For those who do not watch `/diagnostics`. Numbers that change are no news."""

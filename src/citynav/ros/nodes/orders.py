@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import PointStamped, PoseStamped
-from sensor_msgs.msg import NavSatFix
+from sensor_msgs.msg import NavSatFix, NavSatStatus
 from std_msgs.msg import Empty, String, UInt32
 
 from citynav.city.store import City
@@ -32,11 +32,7 @@ class OrderDesk:
         self._errands.order(given.stops)
         self._tell_trip()
         handlers: list[tuple[type, str, Callable[[Any], None]]] = [
-            (
-                NavSatFix,
-                "goal_fix",
-                lambda fix: self._errands.order([(fix.latitude, fix.longitude)]),
-            ),
+            (NavSatFix, "goal_fix", self._order_fix),
             (PoseStamped, "goal_pose", self._order_pose),
             (Empty, "goal_cancel", lambda _: self._errands.cancel()),
             (PointStamped, "position", lambda at: self._errands.locate(_xy_m(at.point))),
@@ -59,12 +55,20 @@ class OrderDesk:
         handler(message)
         self._tell_trip()
 
+    def _order_fix(self, goal: NavSatFix) -> None:
+        """A message that is written by hand has no status, which is not the same as no fix."""
+        if goal.status.status == NavSatStatus.STATUS_NO_FIX:
+            self._announce(News("refused", None, "its receiver had no fix"))
+        else:
+            self._errands.order([(goal.latitude, goal.longitude)])
+
     def _order_pose(self, goal: PoseStamped) -> None:
         if goal.header.frame_id not in ("", self._frame_name):
             reason = f"it is in frame {goal.header.frame_id}, not {self._frame_name}"
             self._announce(News("refused", None, reason))
             return
-        lat_deg, lng_deg = self._frame.to_lat_lng(_xy_m(goal.pose.position))
+        with np.errstate(invalid="ignore"):
+            lat_deg, lng_deg = self._frame.to_lat_lng(_xy_m(goal.pose.position))
         self._errands.order([(float(lat_deg), float(lng_deg))])
 
     def _tell_trip(self) -> None:

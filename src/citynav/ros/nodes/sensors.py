@@ -11,10 +11,11 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Imu, NavSatFix
 from std_msgs.msg import UInt32
 
 from citynav.city.store import open_city
+from citynav.envs.errands import OFF_STREET_M
 from citynav.robot.senses import Senses, stamp_s
 from citynav.ros import topics
 from citynav.ros.health import ERROR, OK, WARN, Health
-from citynav.ros.nodes.base import BEAT_S, latched
+from citynav.ros.nodes.base import BEAT_S
 from citynav.ros.nodes.managed import ManagedNode
 from citynav.ros.parameters import SensorsParameters
 
@@ -40,7 +41,7 @@ class SensorsNode(ManagedNode):
             self.listen(topics.ACTION, 1, lambda step, _: self._ask(step + 1, -math.inf))
         if given.pace == "driver":
             self._asked_step = -1
-            self.create_subscription(UInt32, "ready", self._hear_ready, latched(1))
+            self.create_subscription(UInt32, "ready", self._hear_ready, 1)
 
     def switch(self, active: bool) -> None:
         while self._inputs:
@@ -64,7 +65,10 @@ class SensorsNode(ManagedNode):
         return Health("; ".join(complaints) or "running", facts, WARN if complaints else OK)
 
     def _hear_ready(self, ready: UInt32) -> None:
-        self._ask(ready.data, self.now_s())
+        if self._asked_step < 0:
+            self._step = ready.data  # the others may have run before this node was restarted
+        if ready.data != self._asked_step:
+            self._ask(ready.data, self.now_s())
 
     def _ask(self, step: int, after_s: float) -> None:
         self._asked_step, self._asked_s = step, after_s
@@ -95,4 +99,4 @@ class SensorsNode(ManagedNode):
             position.header.stamp, position.header.frame_id = fix.header.stamp, self._given.frame
             position.point.x, position.point.y = xy_m.tolist()
             self._positions.publish(position)
-            self._beat("gps")
+            self._beat("gps" if self._senses.away_m <= OFF_STREET_M else "astray")
