@@ -119,7 +119,8 @@ def _run(
     by_city = {}
     for courier in couriers(run, picked, cities):
         tested = courier.with_goals(goals.replace("-", "_"))
-        facts, played = score(tested.city, tested.task, tested.driver(blank_views), episodes, seed)
+        driver = tested.driver(blank_views)
+        facts, played = score(tested.city, tested.task, driver, episodes, seed, tested.roaming)
         by_city[str(tested.city.path)] = facts | (probe(tested, seed).errors if probes else {})
     facts = mean_measures(list(by_city.values()))
     if len(by_city) > 1:

@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from citynav.city.store import City
 from citynav.envs.courier import TaskSettings
+from citynav.envs.roaming import RoamingSettings
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
 from citynav.envs.world import WorldSettings
@@ -38,7 +39,12 @@ def evaluation_batches(episodes: int, seed: int) -> Iterator[tuple[int, int, int
 
 
 def play(
-    city: City, task: TaskSettings, make_driver: DriverFactory, episodes: int, seed: int
+    city: City,
+    task: TaskSettings,
+    make_driver: DriverFactory,
+    episodes: int,
+    seed: int,
+    roaming: RoamingSettings | None = None,
 ) -> Episodes:
     """One seed gives every driver the same starts and goals, which no run trains on."""
     batches = []
@@ -46,7 +52,7 @@ def play(
     with bar:
         for agents, world_seed, driver_seed in evaluation_batches(episodes, seed):
             world = WorldSettings(agents=agents, episode_steps=EPISODE_STEPS)
-            simulation = Simulation(city, world, task, world_seed)
+            simulation = Simulation(city, world, task, world_seed, roaming=roaming)
             drive = make_driver(agents, driver_seed)
             steps = [_snapshot(simulation)]
             for _ in range(EPISODE_STEPS):

@@ -10,6 +10,7 @@ from citynav.agents.planner import Planner
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
 from citynav.envs.courier import TaskSettings
+from citynav.envs.roaming import RoamingSettings
 from citynav.evaluation import drivers
 from citynav.evaluation.episodes import Episodes, play
 
@@ -17,12 +18,16 @@ Measures = dict[str, float | None]
 
 
 def score(
-    city: City, task: TaskSettings, driver: drivers.DriverFactory, episodes: int, seed: int
+    city: City,
+    task: TaskSettings,
+    driver: drivers.DriverFactory,
+    episodes: int,
+    seed: int,
+    roaming: RoamingSettings | None = None,
 ) -> tuple[Measures, Episodes]:
-    """Play, let the oracle play the same episodes, and measure."""
-    played, best = (
-        play(city, task, d, episodes, seed) for d in (driver, drivers.oracle(city, task))
-    )
+    """Play, let the oracle play the same episodes on the nodes, and measure."""
+    played = play(city, task, driver, episodes, seed, roaming)
+    best = play(city, task, drivers.oracle(city, task), episodes, seed)
     return measure(city.graph, task, played, best), played
 
 

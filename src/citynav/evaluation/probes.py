@@ -33,7 +33,7 @@ def probe(courier: Courier, seed: int) -> Probed:
     """Fit to 48 episodes and test on 16 others."""
     hidden: list[Tensor] = []
     driver = courier.driver(watch=lambda outputs: hidden.append(outputs.goal_hidden[0].cpu()))
-    episodes = play(courier.city, courier.task, driver, _EPISODES, seed)
+    episodes = play(courier.city, courier.task, driver, _EPISODES, seed, courier.roaming)
     return decode(courier.city.graph, episodes, torch.stack(hidden).float(), seed)
 
 

@@ -11,6 +11,7 @@ from citynav.agents.network import Outputs
 from citynav.agents.weights import Weights
 from citynav.city.store import City, open_city
 from citynav.envs.courier import TaskSettings
+from citynav.envs.roaming import RoamingSettings
 from citynav.errors import CitynavError
 from citynav.evaluation.drivers import DriverFactory, trained
 from citynav.learning.run import Run
@@ -23,6 +24,7 @@ class Courier:
     pathway: int
     city: City
     task: TaskSettings  # as in training, but with goals anywhere
+    roaming: RoamingSettings | None
 
     def driver(
         self, blank_views: bool = False, watch: Callable[[Outputs], object] = lambda _: None
@@ -43,7 +45,9 @@ def couriers(run: Run, device: torch.device, folders: tuple[Path, ...] = ()) -> 
             raise CitynavError(f"{folder}: no such folder; give its new place with --city")
         city = open_city(folder)
         pathway = pathway_for(city, locales, run.folder)
-        courier = Courier(run.weights, device, pathway, city, locales[pathway].task)
+        courier = Courier(
+            run.weights, device, pathway, city, locales[pathway].task, run.config.roaming
+        )
         found.append(courier.with_goals("all"))
     return found
 

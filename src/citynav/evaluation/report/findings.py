@@ -55,9 +55,10 @@ class Findings:
 
 def examine_city(run: Run, courier: Courier, episodes: int, seed: int) -> Findings:
     city, task, graph = courier.city, courier.task, courier.city.graph
-    played, best, wandered = (
+    played = play(city, task, courier.driver(), episodes, seed, courier.roaming)
+    best, wandered = (
         play(city, task, driver, episodes, seed)
-        for driver in (courier.driver(), drivers.oracle(city, task), drivers.heuristic(city))
+        for driver in (drivers.oracle(city, task), drivers.heuristic(city))
     )
     named = {"agent": played, "oracle": best, "heuristic": wandered}
     scores = {name: measure(graph, task, each, best) for name, each in named.items()}
@@ -80,7 +81,9 @@ def examine_city(run: Run, courier: Courier, episodes: int, seed: int) -> Findin
         for goals in ("training", "held_out"):
             tested = courier.with_goals(goals)
             name = f"agent, {goals.replace('_', '-')} goals"
-            scores[name] = score(city, tested.task, tested.driver(), episodes, seed)[0]
+            scores[name] = score(
+                city, tested.task, tested.driver(), episodes, seed, tested.roaming
+            )[0]
         found.pictures.append(_held_out_picture(courier, streets))
     probed = probe(courier, seed)
     found.probes = probed.errors
@@ -129,7 +132,8 @@ def _to_the_middle(courier: Courier, seed: int) -> list[Trip]:
     city, task, graph = courier.city, courier.task, courier.city.graph
     goal = middle_node(graph)
     world = WorldSettings(agents=_TRIPS, episode_steps=EPISODE_STEPS)
-    now = Simulation(city, world, task, stream_seed(seed, Stream.EVALUATION), only_goal=goal)
+    world_seed = stream_seed(seed, Stream.EVALUATION)
+    now = Simulation(city, world, task, world_seed, only_goal=goal, roaming=courier.roaming)
     trips = first_trips(now, lambda watch: courier.driver(watch=watch), seed)
     real = (graph.piece == graph.piece[goal]) & (
         graph.distances_m(graph.xy_m[goal]) > task.goal_radius_m
