@@ -11,6 +11,9 @@ from citynav.agents.actor import Actor
 from citynav.agents.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
 from citynav.agents.devices import pick_device
 from citynav.agents.weights import Weights
+from citynav.envs.courier import TaskSettings
+from citynav.envs.simulation import Simulation
+from citynav.envs.world import WorldSettings
 
 
 def test_a_loaded_agent_delivers_through_gymnasium(town, trained_run):
@@ -78,3 +81,13 @@ def test_a_loaded_agent_crosses_gridworld(grid_run):
     assert any(dones)
     with pytest.raises(citynav.CitynavError, match="states of 27 numbers"):
         agent.act([0, 0, 2, 2])
+
+
+def test_a_lone_agent_thinks_as_one_of_a_batch(town, trained_run):
+    weights = load_checkpoint(trained_run)
+    lone, batch = (Actor(weights, torch.device("cpu"), 0, training=False) for _ in range(2))
+    now = Simulation(town, WorldSettings(agents=2), TaskSettings(), seed=0)
+    told = now.views(), now.deliveries.goal_code, now.deliveries.reward, now.poses.first
+    lone.act(*(each[:1] for each in told))
+    batch.act(*told)
+    torch.testing.assert_close(lone.outputs.state, batch.outputs.state[:1], atol=0.02, rtol=0.02)

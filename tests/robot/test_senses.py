@@ -123,3 +123,12 @@ def test_a_sliver_of_the_view_and_a_huge_quaternion_are_skipped(town):
     assert senses.see(image(RGB, "rgb8"), 0) is None
     senses.orient(Imu(orientation=Quaternion(w=1e200)), 0)
     assert senses.counts == {"camera skipped": 1, "imu skipped": 1}
+
+
+@pytest.mark.parametrize("size", [(1280, 720), (5376, 2688)])
+def test_a_large_jpeg_gives_the_view_of_its_full_size_pixels(senses, size):
+    blocks = np.random.default_rng(0).integers(256, size=(36, 64, 3), dtype=np.uint8)
+    frame = compressed(cv2.resize(blocks, size, interpolation=cv2.INTER_CUBIC), ".jpg", "jpeg")
+    whole = cv2.imdecode(np.frombuffer(frame.data, np.uint8), cv2.IMREAD_COLOR)
+    expected = senses.see(image(whole, "bgr8"), 0.0)
+    assert abs(senses.see(frame, 0.0).astype(int) - expected).mean() < 4

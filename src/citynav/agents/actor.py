@@ -87,7 +87,9 @@ class Actor:
         with fast_maths(device):
             features = self._network.encoder(torch.as_tensor(views, device=device))
             mask = keep[None] if self._dropout else None
-            outputs = self._network(features[None], inputs, self._state, mask, self._pathway)
+            # oneDNN's LSTM repacks its weights at every call, which one agent does not repay.
+            with torch.backends.mkldnn.flags(enabled=agents > 1, allow_tf32=None):
+                outputs = self._network(features[None], inputs, self._state, mask, self._pathway)
         self.outputs = outputs
         log_probs = outputs.logits[0].log_softmax(-1)
         if log_probs.isnan().any():

@@ -19,6 +19,7 @@ from citynav.envs.world import Poses
 from citynav.robot.camera import CameraSettings, Lens, cut_view
 
 _KEPT_S = 5.0  # for which a reading, or a complaint, counts
+_ENOUGH_WIDTH_PX = 640  # even of a whole sphere, the view spans more pixels than it keeps
 _GOOD_COVERAGE, _LEAST_COVERAGE = 0.95, 0.25
 
 
@@ -54,7 +55,8 @@ class Senses:
         """The view `[84, 84, 3]`, unless the frame is refused."""
         with self._reading("camera"):
             self._check_age(frame, now_s)
-            view, self._coverage = cut_view(frame_rgb(frame), self._settings, self._lens)
+            rgb = frame_rgb(frame, _ENOUGH_WIDTH_PX)
+            view, self._coverage = cut_view(rgb, self._settings, self._lens)
             if self._coverage < _LEAST_COVERAGE:
                 raise ValueError("it shows too little of the view")
             return view

@@ -60,16 +60,22 @@ def frame_band(message: Any) -> np.ndarray:
     return to_band(frame_rgb(message), cover)
 
 
-def frame_rgb(message: Any) -> np.ndarray:
-    """Uint8 `[H, W, 3]`. A ValueError says why there is none."""
+def frame_rgb(message: Any, enough_width_px: int = MAX_SIDE_PX) -> np.ndarray:
+    """Uint8 `[H, W, 3]`. A ValueError says why there is none.
+
+    A JPEG is decoded sooner, at up to an eighth of its size, if that leaves `enough_width_px`.
+    """
     width, height = frame_size(message)
     if not 2 <= min(width, height) <= max(width, height) <= MAX_SIDE_PX:
         raise ValueError(f"{width}x{height}, where a side may be 2 to {MAX_SIDE_PX:,} pixels")
-    data = np.frombuffer(message.data, np.uint8)
     if not hasattr(message, "encoding"):
-        if (bgr := cv2.imdecode(data, cv2.IMREAD_COLOR)) is None:
-            raise ValueError(f"unreadable as {message.format}")
-        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+        try:
+            with Image.open(io.BytesIO(message.data)) as picture:
+                picture.draft("RGB", (enough_width_px, 1))
+                return np.asarray(picture.convert("RGB"))
+        except (OSError, SyntaxError) as error:  # Pillow raises the second for a broken PNG
+            raise ValueError(f"unreadable as {message.format}") from error
+    data = np.frombuffer(message.data, np.uint8)
     depth, conversion = _ENCODINGS[message.encoding.lower()]
     if (
         message.step < width * depth
