@@ -67,7 +67,7 @@ def test_a_runs_config_serves_as_another_runs(prepare, tmp_path):
     [
         (
             {"config": "papr"},
-            "no such file or preset; the presets are default, gridworld, paper, unguided",
+            "no such file or preset; the presets are default, gridworld, paper, robot, unguided",
         ),
         ({"assignments": ["learner.discont=1"]}, "learner.discont is not a setting"),
         ({"assignments": ["world.agents=0"]}, "world.agents is 0"),

@@ -82,6 +82,11 @@ def test_drive_feeds_rviz_takes_its_goals_and_records(probe, namespace, town, ro
             return [[point.x, point.y] for point in drawn(heard["viz/agents"][-1])["goal"]]
 
         probe.until(lambda: np.allclose(goal_m(), far_m))
+
+        # The map and the goal are drawn before the policy, the slowest to start, has acted.
+        probe.diagnosis("recorder", "running")
+        actions = probe.collect(topics.ACTION.kind, topics.ACTION.name)
+        probe.until(lambda: len(actions) > 3)
     with AnyReader([bag]) as reader:
         last = {c.topic: reader.deserialize(data, c.msgtype) for c, _, data in reader.messages()}
     assert {f"/{name}" for name in heard} | {"/action", "/goal_status"} <= last.keys()
