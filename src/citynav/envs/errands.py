@@ -113,11 +113,14 @@ class Errands:
         return now._replace(reward=now.reward + earned, goal_reward=earned), first
 
     def _settle(self) -> None:
-        while self.trip and (self._is_there() or self._is_cut_off(self._goal)):
-            news = News("refused", self._place, _NO_WAY)  # it was accepted before the first fix
+        while self.trip:
             if self._is_there():
                 self._earned += float(self._task.step(self._standing(first=False)).goal_reward[0])
                 news = News("arrived", self._place)
+            elif self._is_cut_off(self._goal):  # it was accepted before the first fix
+                news = News("refused", self._place, _NO_WAY)
+            else:
+                break
             self._goal = -1
             self._tell(news)
             self._begin_next(self._stops)
@@ -154,17 +157,13 @@ class Errands:
         self._tell(News("accepted", self._place))
 
     @property
-    def _wandering(self) -> bool:
-        return self._task.only_goal is None
-
-    @property
     def _node(self) -> int:
         node, away_m = self._streets.nearest(self._xy_m)
         return node if away_m <= OFF_STREET_M else -1
 
     def _standing(self, first: bool) -> Poses:
         """A trip that starts from an unknown place counts as starting at its goal: it pays nil."""
-        piece = self._graph.piece
-        is_known = self._node >= 0 and (self._wandering or piece[self._node] == piece[self._goal])
-        node = self._node if is_known else self._goal
+        node, piece, is_ordered = self._node, self._graph.piece, self._task.only_goal is not None
+        if node < 0 or (is_ordered and piece[node] != piece[self._goal]):
+            node = self._goal
         return Poses(*map(np.array, ([node], [0.0], [first], [False], [self._xy_m])))

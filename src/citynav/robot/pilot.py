@@ -91,7 +91,8 @@ class Pilot:
         if self._move:
             if velocity := self._move.velocity(now_s, self.odometry):
                 return velocity
-            self.stalls, self._move = (self.stalls + 1) * self._move.stalled, None
+            self.stalls = self.stalls + 1 if self._move.stalled else 0
+            self._move = None
             if self.stalls == _MOST_STALLS:
                 self._stalled_trip, self.stalls = self.trip, 0
         return Velocity()

@@ -42,6 +42,7 @@ class Senses:
         self._lens: Lens | None = None
         self._coverage, self._bearing_deg = 1.0, math.nan
         self._xy_m = np.full(2, math.nan)
+        self._node, self.away_m = -1, math.nan  # the node nearest the last fix, and how far it is
         self._taken_s: dict[str, float] = {}
         self._refusals: dict[str, tuple[float, str]] = {}
         self.counts: Counter[str] = Counter()
@@ -71,6 +72,8 @@ class Senses:
             if not (on_earth(fix.latitude, fix.longitude) and (fix.latitude or fix.longitude)):
                 raise ValueError(f"{fix.latitude}, {fix.longitude} is no position")
             self._xy_m = self._graph.frame.to_xy_m(fix.latitude, fix.longitude)
+            distances_m = self._graph.distances_m(self._xy_m)
+            self._node, self.away_m = int(distances_m.argmin()), float(distances_m.min())
             return self._xy_m
         return None
 
@@ -84,16 +87,11 @@ class Senses:
 
     def poses(self, first: bool) -> Poses:
         """A batch of one. What is not known is NaN, and the node -1 off the city's streets."""
-        xy_m = self._xy_m if self.has("gps") else np.full(2, math.nan)
-        distances_m = self._graph.distances_m(xy_m)
-        node = distances_m.argmin() if distances_m.min() <= OFF_STREET_M else -1
+        has_fix = self.has("gps")
+        xy_m = self._xy_m if has_fix else np.full(2, math.nan)
+        node = self._node if has_fix and self.away_m <= OFF_STREET_M else -1
         bearing_deg = self._bearing_deg if self.has("imu") else math.nan
         return Poses(*map(np.array, ([node], [bearing_deg], [first], [False], [xy_m])))
-
-    @property
-    def away_m(self) -> float:
-        """Of the last fix from the nearest node."""
-        return float(self._graph.distances_m(self._xy_m).min())
 
     def has(self, sensor: str, within_s: float = _KEPT_S) -> bool:
         return time.monotonic() - self._taken_s.get(sensor, -math.inf) < within_s
