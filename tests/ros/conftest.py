@@ -1,6 +1,7 @@
 import os
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -35,6 +36,13 @@ def probe(namespace):
             publisher = self.create_publisher(kind, name, qos)
             self.until(publisher.get_subscription_count)
             return publisher
+
+        def subscriptions_of(self, name):
+            """Waits for a node to be built and discovered. The function returned lists them."""
+            self.diagnosis(name, "")
+            self.until(lambda: (name, namespace) in self.get_node_names_and_namespaces())
+            found = partial(self.get_subscriber_names_and_types_by_node, name, namespace)
+            return lambda: {topic.split("/")[-1] for topic, _ in found()}
 
         def diagnosis(self, name, text):
             """Waits for a node to say `text` on /diagnostics, and returns its facts."""

@@ -106,12 +106,9 @@ def test_gridworld_is_shown_to_rviz_and_a_browser(probe, namespace, board_run):
 
 
 def test_an_unwatched_visualizer_listens_to_nothing(probe, namespace, board_run):
-    def subscribed():
-        return probe.get_subscriber_names_and_types_by_node("visualizer", namespace)
-
     with probe.running([command("drive", board_run, "--namespace", namespace, "--display=none")]):
         probe.diagnosis("visualizer", "nobody is watching")
-        probe.until(lambda: ("visualizer", namespace) in probe.get_node_names_and_namespaces())
+        subscribed = probe.subscriptions_of("visualizer")
         assert not subscribed()
         subscription = probe.create_subscription(Path, "viz/route", lambda _: None, 1)
         probe.until(subscribed)
@@ -134,8 +131,9 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
         probe.until(lambda: statuses and len(poses) > 3)
         assert "outside the trained city" in news(statuses)[0]["reason"]
         assert commands and all(each == Twist() for each in commands)
-        heard = probe.get_subscriber_names_and_types_by_node("policy", namespace)
-        assert {name.split("/")[-1] for name, _ in heard} == {"observation", "goal", "reward"}
+        heard = probe.subscriptions_of("policy")
+        probe.until(lambda: len(heard()) >= 3)
+        assert heard() == {"observation", "goal", "reward"}
 
         orders.publish(NavSatFix(latitude=graph.lat_deg[far], longitude=graph.lng_deg[far]))
         probe.until(lambda: np.linalg.norm(poses[-1] - graph.xy_m[0]) > 9)

@@ -142,14 +142,9 @@ def test_four_processes_train_with_bounded_lag(citynav, town, tmp_path, preset, 
 
 def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tmp_path):
     with training(train_command(options), probe) as (process, nodes):
-        probe.until(lambda: ("policy", namespace) in probe.get_node_names_and_namespaces())
-        subscribed = probe.get_subscriber_names_and_types_by_node("policy", namespace)
-        assert {name.split("/")[-1] for name, _ in subscribed} == {
-            "observation",
-            "goal",
-            "reward",
-            "weights",
-        }
+        heard = probe.subscriptions_of("policy")
+        probe.until(lambda: len(heard()) >= 4)
+        assert heard() == {"observation", "goal", "reward", "weights"}
         for spec in training_graph(open_run(tmp_path / "run")):
             client = probe.create_client(DescribeParameters, f"{spec.name}/describe_parameters")
             assert client.wait_for_service(30)
