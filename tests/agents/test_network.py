@@ -46,6 +46,11 @@ def test_the_fused_unroll_is_a_loop_that_resets():
     first = torch.rand(12, 5) < 0.15
     first[0, 0] = True
     outputs, final = unroll_lstm(lstm, x, state, first)
+    stepped = state
+    for t in range(12):
+        output, stepped = unroll_lstm(lstm, x[t, None], stepped, first[t, None])
+        assert_close(output[0], outputs[t])
+    assert_close(stepped, final)
     for agent in range(5):
         carried = (state[agent, :1], state[agent, 1:])
         for t in range(12):
@@ -55,10 +60,10 @@ def test_the_fused_unroll_is_a_loop_that_resets():
 
 
 def test_a_first_glance_is_the_lstms_first_step(network):
-    features, goals = torch.randn(3, 256), torch.rand(3, 2, 7)
-    pairs = torch.stack([torch.cat([features[b], goal]) for b in range(3) for goal in goals[b]])
+    features, goals, asked = torch.randn(3, 256), torch.rand(4, 7), torch.randint(4, (3, 2))
+    pairs = torch.stack([torch.cat([features[b], goals[g]]) for b in range(3) for g in asked[b]])
     expected = network.pathway(0).lstm(pairs[None])[0].reshape(3, 2, 256)
-    assert_close(network.pathway(0).first_glance(features, goals), expected)
+    assert_close(network.pathway(0).first_glance(features, goals, asked), expected)
 
 
 def test_the_goal_reaches_the_policy_only_through_the_bottleneck(network):
@@ -96,7 +101,7 @@ def test_goalnav_is_one_lstm_that_reads_everything():
     expected = network.policy(lstm(torch.cat([features, goal, past], -1))[0])
     assert_close(logits_of(network, features, goal), expected)
     assert not any("heading" in name for name, _ in network.named_parameters())
-    glance = network.pathway(0).first_glance(features[0], goal[:1])
+    glance = network.pathway(0).first_glance(features[0], goal[0], torch.tensor([[0]]))
     assert_close(glance, lstm(torch.cat([features, goal, 0 * past], -1)[:1])[0])
 
 

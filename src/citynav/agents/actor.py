@@ -9,6 +9,7 @@ from torch import Tensor
 
 from citynav.agents.devices import fast_dtype, fast_maths
 from citynav.agents.network import HIDDEN, STATE_SHAPE, Inputs, Outputs
+from citynav.agents.repeats import FeatureCache
 from citynav.agents.weights import Weights
 from citynav.city.projection import VIEW_SHAPE
 from citynav.errors import CitynavError
@@ -51,6 +52,11 @@ class Actor:
             for parameter in self._network.parameters():
                 parameter.data = parameter.data.to(fast_dtype(device))
         self._dropout = self._network.settings.dropout if training else 0.0
+        self._cache = (
+            FeatureCache(self._network.encoder)
+            if training and device.type == "cpu" and not weights.board
+            else None
+        )
         self._generator = torch.Generator(device).manual_seed(seed)
         self._version = weights.facts["version"]
         self._state = torch.zeros(0)
@@ -58,6 +64,8 @@ class Actor:
 
     def load(self, weights: Weights) -> None:
         weights.copy_into(self._network)
+        if self._cache:
+            self._cache.clear()
         self._version = weights.facts["version"]
 
     def warm_up(self) -> None:
@@ -83,13 +91,15 @@ class Actor:
         )
         keep = torch.ones(agents, HIDDEN, dtype=torch.bool, device=device)
         if self._dropout:
-            keep.bernoulli_(1 - self._dropout, generator=self._generator)
+            keep = torch.rand(keep.shape, generator=self._generator, device=device) >= self._dropout
         with fast_maths(device):
-            features = self._network.encoder(torch.as_tensor(views, device=device))
+            features = (
+                self._cache(views)
+                if self._cache
+                else self._network.encoder(torch.as_tensor(views, device=device))
+            )
             mask = keep[None] if self._dropout else None
-            # oneDNN's LSTM repacks its weights at every call, which one agent does not repay.
-            with torch.backends.mkldnn.flags(enabled=agents > 1, allow_tf32=None):
-                outputs = self._network(features[None], inputs, self._state, mask, self._pathway)
+            outputs = self._network(features[None], inputs, self._state, mask, self._pathway)
         self.outputs = outputs
         log_probs = outputs.logits[0].log_softmax(-1)
         if log_probs.isnan().any():

@@ -27,8 +27,8 @@ class ViewEncoder(nn.Module):
             pixels -= 128
         # Scaling the weights in place of the pixels saves a pass over the batch.
         scale = 1 / 64 if self.normalise else 1 / 255
-        maps = _folded_conv(pixels, self.conv1, scale).relu_()
-        maps = _folded_conv(maps, self.conv2).relu_()
+        maps = _folded_conv(pixels, self.conv1, scale)
+        maps = _folded_conv(maps, self.conv2)
         features = self.linear(maps.flatten(1))
         if self.normalise:
             features = functional.layer_norm(features, (FEATURES,))
@@ -36,7 +36,7 @@ class ViewEncoder(nn.Module):
 
 
 def _folded_conv(maps: Tensor, conv: nn.Conv2d, scale: float = 1.0) -> Tensor:
-    """`conv` over channels-last `maps` `[B, H, W, C]`, giving `[B, H', W', C']`.
+    """`conv` and a ReLU over channels-last `maps` `[B, H, W, C]`, giving `[B, H', W', C']`.
 
     Each stride's worth of neighbours is read as channels: the same sums, in a faster kernel.
     """
@@ -46,7 +46,7 @@ def _folded_conv(maps: Tensor, conv: nn.Conv2d, scale: float = 1.0) -> Tensor:
         return images.unflatten(2, (-1, stride)).flatten(3).permute(0, 3, 1, 2)
 
     weight = fold(conv.weight.permute(0, 2, 3, 1) * scale)
-    return functional.conv2d(fold(maps), weight, conv.bias, (stride, 1)).permute(0, 2, 3, 1)
+    return functional.conv2d(fold(maps), weight, conv.bias, (stride, 1)).relu_().permute(0, 2, 3, 1)
 
 
 class GridEncoder(nn.Module):

@@ -77,10 +77,11 @@ class GoalPathway(nn.Module):
             hidden = hidden * keep / (1 - self.dropout)
         return self.narrowing(hidden).tanh()
 
-    def first_glance(self, features: Tensor, goals: Tensor) -> Tensor:
-        """The LSTM's first output `[B, G, 256]` for `features` `[B, 256]` and `goals` `[B, G, K]`.
+    def first_glance(self, features: Tensor, goals: Tensor, asked: Tensor) -> Tensor:
+        """The LSTM's first output `[B, G, 256]` for views' `features` `[B, 256]`, each with the
+        rows `asked` `[B, G]` of `goals` `[P, K]`.
 
-        From a zero state the two only add up in the gates, so one view's product serves G goals.
+        From a zero state view and goal only add up in the gates, so each is multiplied once.
         """
         input_weight, _, input_bias, hidden_bias = self.lstm.parameters()
         weights, biases = input_weight.chunk(4), (input_bias + hidden_bias).chunk(4)
@@ -89,7 +90,8 @@ class GoalPathway(nn.Module):
             ends = [FEATURES, FEATURES + goals.shape[-1]]
             of_view, of_goal, _ = weights[gate].tensor_split(ends, dim=1)
             view_term = functional.linear(features, of_view, biases[gate])
-            gates.append(view_term[:, None] + functional.linear(goals, of_goal))
+            goal_term = functional.embedding(asked, functional.linear(goals, of_goal))
+            gates.append(goal_term.add_(view_term[:, None]))
         admit, candidate, emit = gates
         return emit.sigmoid_() * (admit.sigmoid_() * candidate.tanh_()).tanh_()
 
@@ -184,7 +186,9 @@ def unroll_lstm(lstm: nn.LSTM, x: Tensor, state: Tensor, first: Tensor) -> tuple
 
     The fused kernel cannot reset, so it runs once for each stretch in which no episode starts.
     """
-    starts = (first[1:].any(dim=1).nonzero()[:, 0] + 1).tolist() if len(x) > 1 else []
+    if len(x) == 1:
+        return _step_lstm(lstm, x[0], state.to(x.dtype) * ~first[0, :, None, None])
+    starts = (first[1:].any(dim=1).nonzero()[:, 0] + 1).tolist()
     hidden, cell = state.to(x.dtype).transpose(0, 1).contiguous().split(1)
     outputs = []
     for start, stop in pairwise([0, *starts, len(x)]):
@@ -192,3 +196,13 @@ def unroll_lstm(lstm: nn.LSTM, x: Tensor, state: Tensor, first: Tensor) -> tuple
         output, (hidden, cell) = lstm(x[start:stop], (hidden * carried, cell * carried))
         outputs.append(output)
     return torch.cat(outputs), torch.stack([hidden[0], cell[0]], 1)
+
+
+def _step_lstm(lstm: nn.LSTM, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """The fused kernel repacks its weights at every call, which one step does not repay."""
+    input_weight, hidden_weight, input_bias, hidden_bias = lstm.parameters()
+    gates = functional.linear(x, input_weight, input_bias + hidden_bias)
+    admit, forget, candidate, emit = gates.addmm(state[:, 0], hidden_weight.T).chunk(4, dim=1)
+    cell = torch.addcmul(forget.sigmoid() * state[:, 1], admit.sigmoid(), candidate.tanh())
+    hidden = emit.sigmoid() * cell.tanh()
+    return hidden[None], torch.stack([hidden, cell], 1)

@@ -4,11 +4,12 @@ Turns are multiples of 22.5 degrees and moving keeps the bearing, so an agent on
 the 16 bearings that its first one allows. A plan is a search over nodes and those 16.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 
 from citynav.city.graph import StreetGraph
-from citynav.city.projection import FIELD_OF_VIEW_DEG
 from citynav.envs.courier import TaskSettings
 from citynav.envs.streets import (
     BIN_DEG,
@@ -24,13 +25,28 @@ from citynav.envs.streets import (
 
 _UNREACHABLE = np.iinfo(np.uint16).max
 _BINS = np.arange(HEADING_BINS)
-_TURNS = tuple(TURN_BINS[TURN_BINS != 0].tolist())
-_OUT_OF_SIGHT_DEG = 179 - FIELD_OF_VIEW_DEG / 2  # from straight behind, with a degree to spare
+_TURNS = tuple((TURN_BINS[TURN_BINS != 0] % HEADING_BINS).tolist())
+_EVERY_FACING = 2**HEADING_BINS - 1
 # Actions needed to turn clockwise by 0 to 15 bins.
 _TURNS_TO = np.array([0, 1, 2, 1, 2, 3, 2, 3, 4, 3, 2, 3, 2, 1, 2, 1])
 # [action, bins]: actions wasted by beginning a turn of that many bins with that action.
 _WASTE = (1 + _TURNS_TO[(_BINS - TURN_BINS[:, None]) % HEADING_BINS] - _TURNS_TO).astype(np.float32)
 _WASTE[FORWARD] = np.where(_BINS == 0, 0, np.inf)
+
+
+class _Entries(NamedTuple):
+    """Node n's ways in are rows `start[n]` to `start[n + 1]`."""
+
+    start: np.ndarray
+    node: np.ndarray  # where each comes from
+    exit_row: np.ndarray  # its row among the exits
+
+    @classmethod
+    def of(cls, exits: Exits) -> "_Entries":
+        order, nodes = np.argsort(exits.node, kind="stable"), np.arange(len(exits.start))
+        start = np.searchsorted(exits.node[order], nodes)
+        leaving = nodes[:-1].repeat(np.diff(exits.start))
+        return cls(*(array.astype(np.uint32) for array in (start, leaving[order], order)))
 
 
 class Planner:
@@ -40,10 +56,7 @@ class Planner:
         self._graph = graph
         self._goal_radius_m = task.goal_radius_m
         self.exits = street_exits(graph, task.forward)
-        order = np.argsort(self.exits.node, kind="stable")
-        self._entry_start = np.searchsorted(self.exits.node[order], np.arange(len(graph) + 1))
-        self._entry_node = np.repeat(np.arange(len(graph)), np.diff(self.exits.start))[order]
-        self._entry_bearing_deg = self.exits.bearing_deg[order]
+        self._entries = _Entries.of(self.exits)
         self._actions_left = np.empty((slots, len(graph), HEADING_BINS), np.uint16)
         self._offset_deg = np.zeros(slots)
         self.goal_node = np.full(slots, -1)
@@ -52,15 +65,8 @@ class Planner:
         """Plan routes to a goal from everywhere, for an agent that can face `bearing_deg`."""
         self.goal_node[slot], self._offset_deg[slot] = goal_node, bearing_deg % BIN_DEG
         near = self._graph.distances_m(self._graph.xy_m[goal_node]) <= self._goal_radius_m
-        _search_backwards(
-            self.exits,
-            self._entry_start,
-            self._entry_node,
-            self._entry_bearing_deg,
-            np.flatnonzero(near),
-            self._offset_deg[slot],
-            self._actions_left[slot],
-        )
+        arrivals, offset_deg = np.flatnonzero(near), self._offset_deg[slot]
+        _search_backwards(self.exits, self._entries, arrivals, offset_deg, self._actions_left[slot])
 
     def actions_left(self, slot: int, node: int, bearing_deg: float) -> int:
         """The fewest actions that reach the slot's goal."""
@@ -102,40 +108,61 @@ def action_regrets(turn_regrets: np.ndarray) -> np.ndarray:
 @njit(cache=True, nogil=True)
 def _search_backwards(
     exits: Exits,
-    entry_start: np.ndarray,
-    entry_node: np.ndarray,
-    entry_bearing_deg: np.ndarray,
+    entries: _Entries,
     arrival_nodes: np.ndarray,
     offset_deg: float,
     actions_left: np.ndarray,
 ) -> None:
-    """Breadth first from the arrival nodes, filling `actions_left` `[N, 16]`."""
+    """Breadth first from the arrival nodes, filling `actions_left` `[N, 16]`.
+
+    A node's facings are the bits of one number, and are searched together.
+    """
+    nodes, takes = len(actions_left), _facings_that_take(exits, offset_deg)
+    reached, fresh = np.zeros(nodes, np.uint16), np.zeros(nodes, np.uint16)
+    fringe, facings = np.empty(nodes, np.uint32), np.empty(nodes, np.uint16)
+    waiting, count = np.empty(nodes + 1, np.uint32), len(arrival_nodes)
+    waiting[:count] = arrival_nodes
+    reached[arrival_nodes] = fresh[arrival_nodes] = _EVERY_FACING
     actions_left[:] = _UNREACHABLE
-    queue = np.empty(actions_left.size, np.uint32)
-    head = tail = 0
-    for node in arrival_nodes:
-        for facing in range(HEADING_BINS):
-            actions_left[node, facing], queue[tail] = 0, node * HEADING_BINS + facing
-            tail += 1
-    while head < tail:
-        node, facing = queue[head] // HEADING_BINS, queue[head] % HEADING_BINS
-        head += 1
-        cost = actions_left[node, facing] + 1
-        if cost == _UNREACHABLE:
+
+    def reach(node: int, bits: int, count: int) -> int:
+        bits &= ~reached[node]
+        waiting[count] = node
+        count += (bits != 0) & (fresh[node] == 0)
+        reached[node] |= bits
+        fresh[node] |= bits
+        return count
+
+    for cost in range(_UNREACHABLE):
+        size, count = count, 0
+        if not size:
             break
-        for turn in _TURNS:
-            before = (facing + turn) & (HEADING_BINS - 1)
-            if actions_left[node, before] == _UNREACHABLE:
-                actions_left[node, before], queue[tail] = cost, node * HEADING_BINS + before
-                tail += 1
-        bearing_deg = offset_deg + facing * BIN_DEG
-        for row in range(entry_start[node], entry_start[node + 1]):
-            before = entry_node[row]
-            in_sight = abs(abs(entry_bearing_deg[row] - bearing_deg) - 180) > _OUT_OF_SIGHT_DEG
-            unseen = in_sight and actions_left[before, facing] == _UNREACHABLE
-            if unseen and ahead(exits, before, bearing_deg) == node:
-                actions_left[before, facing], queue[tail] = cost, before * HEADING_BINS + facing
-                tail += 1
+        for i in range(size):
+            fringe[i], facings[i], fresh[waiting[i]] = waiting[i], fresh[waiting[i]], 0
+        for i in range(size):
+            node, bits, turned = fringe[i], np.int64(facings[i]), 0
+            for facing in range(HEADING_BINS):
+                unless = np.uint16(0) if bits & 1 << facing else np.uint16(_UNREACHABLE)
+                actions_left[node, facing] &= np.uint16(cost) | unless
+            for turn in _TURNS:
+                turned |= bits << turn | bits >> HEADING_BINS - turn
+            count = reach(node, turned & _EVERY_FACING, count)
+            for row in range(entries.start[node], entries.start[node + 1]):
+                count = reach(entries.node[row], bits & takes[entries.exit_row[row]], count)
+
+
+@njit(cache=True, nogil=True)
+def _facings_that_take(exits: Exits, offset_deg: float) -> np.ndarray:
+    """For each exit, a bit for each facing with which forward goes that way."""
+    takes = np.zeros(len(exits.node), np.uint16)
+    for node in range(len(exits.start) - 1):
+        for row in range(exits.start[node], exits.start[node + 1]):
+            nearest = int((exits.bearing_deg[row] - offset_deg) / BIN_DEG + HEADING_BINS + 0.5)
+            for facing in range(nearest - 1, nearest + 2):  # all that can have it in view
+                facing &= HEADING_BINS - 1
+                taken = ahead(exits, node, offset_deg + facing * BIN_DEG) == exits.node[row]
+                takes[row] |= taken << facing
+    return takes
 
 
 @njit(cache=True, nogil=True)

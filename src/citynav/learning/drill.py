@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from numba import njit
 
 from citynav.agents.planner import Planner
 from citynav.city.store import City
@@ -13,11 +13,12 @@ from citynav.envs.goals import goal_nodes, start_nodes
 from citynav.envs.streets import Ways
 
 _PLANS = 256
-_NEARNESS_POWER = 1.5
+_PLANNED_NODES = 4096  # for each set of questions, so that a larger city costs no more
 
 
 class Questions(NamedTuple):
-    goal_code: np.ndarray  # [B, G, K]
+    goal_code: np.ndarray  # [P, K], of the pool
+    asked: np.ndarray  # [B, G], rows of the pool
     turn_regrets: np.ndarray  # [B, G, 16]
 
 
@@ -32,20 +33,36 @@ class Drill:
         self._nodes = nodes[goal_nodes(city.graph, task)[nodes]]
         self._code = goal_code(city, task)
         self._planner = Planner(city.graph, task, _PLANS)
+        self._codes = np.empty((_PLANS, self._code.size), np.float32)
         for slot in range(_PLANS):
             self._replace(slot)
 
     def ask(self, node: np.ndarray, bearing_deg: np.ndarray, ways: Ways | None = None) -> Questions:
         """About G goals for each of B poses."""
-        self._replace(int(self._rng.integers(_PLANS)))
-        goal_node = self._planner.goal_node
-        # Most goals are far, yet it is the last streets of a trip that differ between goals.
-        radii = cdist(self._xy_m[node], self._xy_m[goal_node]) / self._goal_radius_m
-        chance = np.where(radii > 1, np.maximum(radii, 1) ** -_NEARNESS_POWER, 1e-9).cumsum(axis=1)
-        draws = self._rng.random((len(node), self._goals_per_view)) * chance[:, -1:]
-        slots = (draws[:, :, None] > chance[:, None]).sum(axis=2)
+        if self._rng.random() < _PLANNED_NODES / len(self._xy_m):
+            self._replace(int(self._rng.integers(_PLANS)))
+        places = self._xy_m[node], self._xy_m[self._planner.goal_node].T.copy()
+        draws = self._rng.random((len(node), self._goals_per_view))
+        slots = _favour_near(*(xy_m / self._goal_radius_m for xy_m in places), draws)
         regrets = self._planner.turn_regrets(slots, node, bearing_deg, ways)
-        return Questions(self._code.of(goal_node)[slots], regrets)
+        return Questions(self._codes.copy(), slots, regrets)
 
     def _replace(self, slot: int) -> None:
-        self._planner.plan(slot, self._rng.choice(self._nodes), self._rng.uniform(0, 360))
+        goal = self._rng.choice(self._nodes, 1)
+        self._codes[slot] = self._code.of(goal)
+        self._planner.plan(slot, goal.item(), self._rng.uniform(0, 360))
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _favour_near(pose_xy: np.ndarray, goal_xy: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Goals `[B, G]` for uniform `draws`. `pose_xy` `[B, 2]` and `goal_xy` `[2, P]` are in radii.
+
+    Most goals are far, yet it is the last streets of a trip that differ between goals, so a
+    goal's chance falls as its distance to the power 1.5.
+    """
+    slots = np.empty(draws.shape, np.int64)
+    for i in range(len(draws)):
+        radii = np.sqrt((goal_xy[0] - pose_xy[i, 0]) ** 2 + (goal_xy[1] - pose_xy[i, 1]) ** 2)
+        chance = np.where(radii > 1, 1 / (radii * np.sqrt(radii)), 1e-9).cumsum()
+        slots[i] = np.searchsorted(chance, draws[i] * chance[-1])
+    return slots

@@ -12,9 +12,11 @@ from torch import Tensor
 from citynav.agents.devices import fast_dtype, fast_maths
 from citynav.agents.network import CityNav, Outputs
 from citynav.envs.streets import heading_bin
+from citynav.learning.encoding import Encoding
 from citynav.learning.losses import impala_losses, label_loss, total_loss
 from citynav.learning.optimisers import TensorFlowRMSProp, adam, descend, trainable
 from citynav.learning.teacher import Teacher
+from citynav.learning.threads import thread_pool
 from citynav.learning.trajectories import Unroll
 from citynav.settings import Settings
 
@@ -58,7 +60,7 @@ class Learner:
         teachers: Sequence[Teacher] = (),
     ) -> None:
         self._network, self._settings, self._device = network, settings, device
-        self._teachers = teachers
+        self._teachers, self._pool = teachers, thread_pool()
         self._costs = {
             "policy": settings.policy_cost,
             "value": settings.value_cost,
@@ -81,17 +83,24 @@ class Learner:
         means: dict[str, float] = defaultdict(float)
         steps = self._settings.unroll_steps * sum(len(u.steps[0].poses.node) for u in unrolls)
         for pathway, unroll in enumerate(unrolls, -len(unrolls)):
+            encoding = None
+            if unroll.views and self._device.type == "cpu":
+                encoding = Encoding(self._network.encoder, unroll.views, self._pool)
             with fast_maths(self._device):
-                losses = self.losses(unroll, pathway)
+                losses = self.losses(unroll, pathway, encoding)
             total_loss(losses, self._costs).backward()
+            if encoding:
+                encoding.backward()
             for name, loss in losses.items():
                 means[name] += loss.sum().item() / steps
         descend(self.optimiser, self._settings.learning_rate * (1 - progress))
         return means
 
-    def losses(self, unroll: Unroll, pathway: int = -1) -> dict[str, Tensor]:
+    def losses(
+        self, unroll: Unroll, pathway: int = -1, encoding: Encoding | None = None
+    ) -> dict[str, Tensor]:
         device = self._device
-        outputs = self.replay(unroll, pathway)
+        outputs = self.replay(unroll, pathway, encoding)
         losses = impala_losses(
             outputs.logits[:-1],
             outputs.value * ~unroll.stack("deliveries", "terminal").to(device),
@@ -110,11 +119,14 @@ class Learner:
             losses |= self._teachers[pathway].losses(unroll.steps[:-1], outputs)
         return losses
 
-    def replay(self, unroll: Unroll, pathway: int = -1) -> Outputs:
+    def replay(
+        self, unroll: Unroll, pathway: int = -1, encoding: Encoding | None = None
+    ) -> Outputs:
         """What the network now makes of the unroll's T + 1 steps."""
         device, network = self._device, self._network
-        views = [step.views for step in unroll.steps if step.views is not None]
-        if views:
+        if encoding:
+            features = encoding.features
+        elif views := unroll.views:
             features = network.encoder(torch.as_tensor(np.concatenate(views), device=device))
             features = features.unflatten(0, (len(views), -1))
         else:

@@ -1,6 +1,6 @@
 """Gradient steps, and the paper's optimiser."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -38,6 +38,17 @@ def adam(parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
 def trainable(*modules: torch.nn.Module) -> list[Tensor]:
     """Their parameters that are not frozen, each once."""
     return [p for p in torch.nn.ModuleList(modules).parameters() if p.requires_grad]
+
+
+def add_gradients(parameters: Sequence[Tensor], parts: Iterable[Sequence[Tensor | None]]) -> None:
+    """Add to what the parameters hold. Each part has a gradient, or None, for each of them."""
+    for part in parts:
+        for parameter, gradient in zip(parameters, part, strict=True):
+            if gradient is not None and parameter.grad is None:
+                # In the parameter's own layout, which fused Adam takes for granted.
+                parameter.grad = torch.empty_like(parameter).copy_(gradient)
+            elif gradient is not None:
+                parameter.grad += gradient
 
 
 def descend(optimiser: torch.optim.Optimizer, learning_rate: float) -> None:

@@ -1,8 +1,8 @@
 """The survey: learning a city from single views before the agent moves. Not in the paper."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import partial, reduce
+from concurrent.futures import Executor
+from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -23,12 +23,11 @@ from citynav.envs.roaming import Terrain
 from citynav.envs.streets import HEADING_BINS, heading_bin, street_exits, ways_on
 from citynav.learning.drill import Questions
 from citynav.learning.losses import label_loss, total_loss
-from citynav.learning.optimisers import adam, descend, trainable
+from citynav.learning.optimisers import adam, add_gradients, descend, trainable
 from citynav.learning.teacher import Teacher
-from citynav.machine import cores
+from citynav.learning.threads import THREADS
 from citynav.settings import Settings
 
-_SHARDS = 2
 _ALONG_STREET_SHARE = 0.5
 _DIFFICULTY_RATE = 0.05
 _COSTS = {"cell": 1.0, "heading": 1.0, "exits": 0.25, "drill": 3.0}
@@ -37,7 +36,7 @@ _COSTS = {"cell": 1.0, "heading": 1.0, "exits": 0.25, "drill": 3.0}
 class SurveySettings(Settings):
     share: float = Field(default=0.6, gt=0, lt=1)
     """Part of the run that the survey takes: of its minutes, or of its views and steps."""
-    batch_views: int = Field(default=256, ge=_SHARDS, le=65536)
+    batch_views: int = Field(default=256, ge=THREADS, le=65536)
     """Random views of each city in one update."""
     learning_rate: float = Field(default=0.002, gt=0)
     """Adam's, at its peak."""
@@ -119,25 +118,15 @@ class Survey:
         drilled = [network.pathways, teachers[0].head] if teachers else []
         self._parameters = trainable(network.encoder, self.head, *drilled)
         self.optimiser = adam(self._parameters)
-
-    @staticmethod
-    def pool() -> Executor:
-        """Threads for `update`, which together take every core."""
-        threads = max(1, cores() // _SHARDS)
-        return ThreadPoolExecutor(_SHARDS, initializer=torch.set_num_threads, initargs=(threads,))
+        self._drawn: list[_Shard] = []  # the next update's, drawn while the threads work
 
     def update(self, progress: float, pool: Executor) -> dict[str, float]:
-        """One step at `progress`, from 0 to 1. Returns each loss term for one view.
-
-        The layers are too small to keep several cores busy, so `pool` takes whole shards instead.
-        """
-        parts = _SHARDS if self._device.type == "cpu" else 1
-        count = self._settings.batch_views // parts
-        shards = [ground.draw(count, self._rng) for ground in self._grounds for _ in range(parts)]
-        losses, gradients = zip(*pool.map(self._learn, shards), strict=True)
-        for parameter, *of_shards in zip(self._parameters, *gradients, strict=True):
-            summands = [gradient for gradient in of_shards if gradient is not None]
-            parameter.grad = reduce(torch.add, summands) if summands else None
+        """One step at `progress`, from 0 to 1. Returns each loss term for one view."""
+        shards = self._drawn or self._draw()
+        learning = pool.map(self._learn, shards)
+        self._drawn = self._draw()
+        losses, gradients = zip(*learning, strict=True)
+        add_gradients(self._parameters, gradients)
         warm_then_cool = min(0.02 + 30 * progress, 1, 2 * (1 - progress))
         descend(self.optimiser, self._settings.learning_rate * warm_then_cool)
 
@@ -145,6 +134,11 @@ class Survey:
             if "drill" in loss:
                 shard.ground.note(shard.node, loss["drill"])
         return {name: float(np.mean([loss[name] for loss in losses])) for name in losses[0]}
+
+    def _draw(self) -> list[_Shard]:
+        parts = THREADS if self._device.type == "cpu" else 1
+        count = self._settings.batch_views // parts
+        return [ground.draw(count, self._rng) for ground in self._grounds for _ in range(parts)]
 
     def _learn(self, shard: _Shard) -> tuple[dict[str, np.ndarray], tuple[Tensor | None, ...]]:
         with fast_maths(self._device):

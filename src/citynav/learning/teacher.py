@@ -88,7 +88,8 @@ class Teacher:
     def mark(self, features: Tensor, questions: Questions) -> Tensor:
         """The loss `[B]` of answering the drill from single views' `features` `[B, 256]`."""
         goals = torch.as_tensor(questions.goal_code, device=self._device)
-        message = self._pathway.bottleneck(self._pathway.first_glance(features, goals))
+        asked = torch.as_tensor(questions.asked, device=self._device)
+        message = self._pathway.bottleneck(self._pathway.first_glance(features, goals, asked))
         return self._loss(self.head(message), questions.turn_regrets).mean(dim=1)
 
     def _ways(self, poses: list[Poses]) -> Ways | None:

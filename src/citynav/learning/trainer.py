@@ -24,6 +24,7 @@ from citynav.learning.run import LOG_FOLDER, Run
 from citynav.learning.starting import starting_point
 from citynav.learning.survey import Survey
 from citynav.learning.teacher import Teacher
+from citynav.learning.threads import thread_pool
 from citynav.learning.trajectories import Collector, Step
 
 _CHECKPOINT_EVERY_S = 45.0
@@ -102,7 +103,7 @@ class Trainer:
         config, progress = self._config, self.progress
         if self._survey is None or config.survey is None:
             return
-        with self._survey.pool() as pool:
+        with thread_pool() as pool:
             while (done := progress.of_survey(config)) < 1 and not interrupted():
                 losses = self._survey.update(done, pool)
                 progress.survey_views += config.survey.batch_views * config.worlds

@@ -28,6 +28,11 @@ class Unroll:
         self.steps = steps
         self._action_before = action_before
 
+    @property
+    def views(self) -> list[np.ndarray]:
+        """Of each step, or of none."""
+        return [step.views for step in self.steps if step.views is not None]
+
     def stack(self, part: str, field: str) -> Tensor:
         """One field of the steps' `poses`, `deliveries` or `decision`, `[T + 1, B, ...]`."""
         return torch.stack([torch.as_tensor(getattr(getattr(s, part), field)) for s in self.steps])
