@@ -28,6 +28,7 @@ from citynav.learning.teacher import Teacher
 from citynav.learning.threads import THREADS
 from citynav.settings import Settings
 
+_LARGE_CITY_NODES = 5000
 _ALONG_STREET_SHARE = 0.5
 _DIFFICULTY_RATE = 0.05
 _COSTS = {"cell": 1.0, "heading": 1.0, "exits": 0.25, "drill": 3.0}
@@ -36,8 +37,8 @@ _COSTS = {"cell": 1.0, "heading": 1.0, "exits": 0.25, "drill": 3.0}
 class SurveySettings(Settings):
     share: float = Field(default=0.6, gt=0, lt=1)
     """Part of the run that the survey takes: of its minutes, or of its views and steps."""
-    batch_views: int = Field(default=256, ge=THREADS, le=65536)
-    """Random views of each city in one update."""
+    batch_views: int | None = Field(default=None, ge=THREADS, le=65536)
+    """Random views of each city in one update; null means 256, or 512 past 5,000 nodes."""
     learning_rate: float = Field(default=0.002, gt=0)
     """Adam's, at its peak."""
 
@@ -109,6 +110,8 @@ class Survey:
         self._encoder = network.encoder
         self._settings, self._device = settings, network.policy.weight.device
         self._rng = np.random.default_rng(seed)
+        large = max(len(city.graph) for city in cities) > _LARGE_CITY_NODES
+        self.batch_views = settings.batch_views or (512 if large else 256)
         self._grounds, cells = [], 0
         for city, teacher, terrain in zip_longest(cities, teachers, terrains):
             self._grounds.append(_Ground(city, task, teacher, terrain, cells))
@@ -137,7 +140,7 @@ class Survey:
 
     def _draw(self) -> list[_Shard]:
         parts = THREADS if self._device.type == "cpu" else 1
-        count = self._settings.batch_views // parts
+        count = self.batch_views // parts
         return [ground.draw(count, self._rng) for ground in self._grounds for _ in range(parts)]
 
     def _learn(self, shard: _Shard) -> tuple[dict[str, np.ndarray], tuple[Tensor | None, ...]]:

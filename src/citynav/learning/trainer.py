@@ -101,12 +101,12 @@ class Trainer:
     def survey(self, interrupted: Callable[[], bool]) -> None:
         """Finish the survey, if there is one. No agent moves meanwhile, so it takes every core."""
         config, progress = self._config, self.progress
-        if self._survey is None or config.survey is None:
+        if self._survey is None:
             return
         with thread_pool() as pool:
             while (done := progress.of_survey(config)) < 1 and not interrupted():
                 losses = self._survey.update(done, pool)
-                progress.survey_views += config.survey.batch_views * config.worlds
+                progress.survey_views += self._survey.batch_views * config.worlds
                 self._record({f"survey/{name}": loss for name, loss in losses.items()})
                 progress.survey_seconds = progress.seconds
         self._monitor.write()
