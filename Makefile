@@ -3,7 +3,7 @@ VENV ?= .venv
 MINUTES ?= 5
 BIN := $(VENV)/bin
 
-.PHONY: setup run test lint
+.PHONY: setup run test lint gpu
 
 setup: $(VENV)/.installed
 
@@ -24,6 +24,12 @@ run: demo/town
 
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Fails at once without a card, rather than skip every test.
+gpu: setup
+	$(BIN)/python -c 'from citynav.agents.devices import pick_device; pick_device("cuda")'
+	$(BIN)/pytest tests/learning/test_card.py tests/learning/test_learner.py
+	$(BIN)/citynav bench --device cuda --set world.agents=1024
 
 lint: setup
 	$(BIN)/ruff check .

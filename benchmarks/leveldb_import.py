@@ -4,7 +4,6 @@ Usage: python benchmarks/leveldb_import.py [PANORAMAS ...]   (needs 10 GB in TMP
 """
 
 import io
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import plyvel
-import psutil
 from PIL import Image
 
 from citynav.city.sources.protos import Pano, StreetLearnGraph
+from citynav.evaluation.memory import run_measured
 
 ROW = 250
 
@@ -45,15 +44,9 @@ def write_leveldb(folder: Path, count: int) -> None:
 
 def measure(source: Path, out: Path) -> tuple[float, float]:
     """Seconds, and the peak of private memory in MB."""
-    start_s, peak = time.monotonic(), 0
-    process = psutil.Popen([sys.executable, "-m", "citynav.cli", "city", "import", source, out])
-    while process.poll() is None:
-        memory = process.memory_info()
-        peak = max(peak, memory.rss - memory.shared)
-        time.sleep(0.05)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, "citynav city import")
-    return time.monotonic() - start_s, peak / 1e6
+    start_s = time.monotonic()
+    _, peak_mb = run_measured([sys.executable, "-m", "citynav.cli", "city", "import", source, out])
+    return time.monotonic() - start_s, peak_mb
 
 
 if __name__ == "__main__":

@@ -3,14 +3,13 @@
 import shlex
 from pathlib import Path
 
-import yaml
 from launch import Action, LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 
 from citynav.learning.preparation import prepare_run
 from citynav.ros.displays import with_display
 from citynav.ros.graph import training_graph
-from citynav.ros.launching import display_of, processes, rviz_argument
+from citynav.ros.launching import city_folders, display_of, processes, rviz_argument
 from citynav.ros.programs import check_namespace, check_shared_memory
 
 OPTIONS = {
@@ -24,6 +23,10 @@ OPTIONS = {
     "device": "auto, cpu or cuda.",
     "namespace": "Of the nodes; by default one that is the run's own.",
 }
+FLAGS = {
+    "resume": "Go on from the run's newest checkpoint.",
+    "accept_actors": "Also learn from actors.launch.py, on any host that can reach this one.",
+}
 
 
 def expanded(path: str | None) -> str | None:
@@ -34,29 +37,28 @@ def start_nodes(context: LaunchContext) -> list[Action]:
     given = {name: value for name, value in context.launch_configurations.items() if value}
     namespace = check_namespace(given["namespace"]) if "namespace" in given else None
     check_shared_memory()
-    city = given.get("city", "[]")
-    cities = yaml.load(city, yaml.BaseLoader) if city.startswith("[") else [city]
     run = prepare_run(
         Path(given["out"]).expanduser(),
         expanded(given.get("config")),
         shlex.split(given.get("set", "")),
         given["resume"] == "true",
-        cities=tuple(map(expanded, cities)),
+        cities=city_folders(given.get("city", "[]")),
         transfer_from=expanded(given.get("transfer_from")),
         **{name: given.get(name) for name in ("minutes", "steps", "seed", "device")},
     )
-    return processes(with_display(training_graph(run, namespace), display_of(context)))
+    nodes = training_graph(run, namespace, given["accept_actors"] == "true")
+    return processes(with_display(nodes, display_of(context)))
 
 
 def generate_launch_description() -> LaunchDescription:
     return LaunchDescription(
         [
             DeclareLaunchArgument("out", description="The run's folder."),
-            DeclareLaunchArgument(
-                "resume",
-                default_value="false",
-                choices=["true", "false"],
-                description="Go on from the run's newest checkpoint.",
+            *(
+                DeclareLaunchArgument(
+                    name, default_value="false", choices=["true", "false"], description=description
+                )
+                for name, description in FLAGS.items()
             ),
             *(
                 DeclareLaunchArgument(name, default_value="", description=description)

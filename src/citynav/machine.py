@@ -8,8 +8,15 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 
 
 def cores() -> int:
-    """How many this process may use."""
-    return len(os.sched_getaffinity(0)) if platform.system() == "Linux" else os.cpu_count() or 1
+    """How many this process may use. Under torchrun, this learner's share of them."""
+    count = len(os.sched_getaffinity(0)) if platform.system() == "Linux" else os.cpu_count() or 1
+    return max(1, count // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def use_one_core() -> None:
+    """This thread, and those that it starts, keep to one. Only Linux can do so."""
+    if platform.system() == "Linux":
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
 def keep_large_blocks() -> None:

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -52,7 +54,7 @@ def test_with_no_lag_the_learner_retraces_the_actor(town, monkeypatch, with_view
         with fast_maths(device):
             log_probs = learner.replay(unroll).logits.log_softmax(-1).cpu()
         retraced = log_probs.gather(-1, unroll.stack("decision", "action")[..., None])[:-1, :, 0]
-        expected = unroll.stack("decision", "log_prob")[:-1]
+        expected = unroll.stack("decision", "log_prob")[:-1].cpu()
         assert_close(retraced, expected, rtol=0, atol=0.03 if bf16 else 1e-5)
 
 
@@ -64,6 +66,32 @@ def test_the_encoder_trains_only_on_views(town, with_views):
     Learner(network, LearnerSettings(unroll_steps=5), device).update([unroll], progress=0.0)
     for name, value in network.named_parameters():
         assert torch.equal(value, before[name]) == (name.startswith("encoder") and not with_views)
+
+
+def test_chunks_of_distinct_views_give_the_plain_update(town, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    monkeypatch.setattr("citynav.learning.encoding._CHUNK_VIEWS", 7)
+    network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
+    unroll, plain = next(unrolls(town, network, device, True)), copy.deepcopy(network)
+    assert len(np.unique(np.concatenate(unroll.views), axis=0)) in range(8, 36)
+    learner = Learner(
+        network, LearnerSettings(unroll_steps=5, entropy_cost=0, value_cost=1), device
+    )
+    monkeypatch.setattr(learner.optimiser, "zero_grad", lambda: None)
+    learner.update([unroll], progress=0.0)
+    losses = Learner(plain, LearnerSettings(unroll_steps=5), device).losses(unroll)
+    sum(losses[name].sum() for name in ("policy", "value", "heading")).backward()
+    for fast, slow in zip(network.parameters(), plain.parameters(), strict=True):
+        assert_close(fast.grad, slow.grad, rtol=1e-4, atol=1e-6)
+
+
+def test_new_weights_empty_the_actors_cache(town):
+    old, new = (Weights.of(CityNav([3], NetworkSettings()), version=0) for _ in range(2))
+    used, fresh = (Actor(each, torch.device("cpu"), 0, training=True) for each in (old, new))
+    told = town.views(np.arange(2), np.zeros(2)), np.zeros((2, 3)), np.zeros(2), np.ones(2, bool)
+    used.act(*told)
+    used.load(new)
+    assert torch.equal(used.act(*told).features, fresh.act(*told).features)
 
 
 def test_rewards_alone_teach_the_action_that_pays(town):

@@ -5,12 +5,13 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from citynav.agents.actor import Actor
 from citynav.agents.checkpoints import load_checkpoint
 from citynav.errors import CitynavError
 from citynav.evaluation.drivers import heuristic, oracle, trained
 from citynav.evaluation.episodes import play
 from citynav.evaluation.subjects import couriers
-from citynav.learning.in_process import train_in_process
+from citynav.learning.in_process import World, train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
@@ -135,3 +136,25 @@ def test_a_run_that_diverges_says_so_and_saves_no_ruin(town, tmp_path, small):
     with pytest.raises(CitynavError, match="finite"):
         train_in_process(run)
     assert open_run(tmp_path).checkpoint is None
+
+
+def test_guests_add_their_unrolls_and_hold_nobody_up(town, tmp_path, small):
+    run = prepare_run(tmp_path, None, [*small, "survey=null"], cities=[str(town.path)], steps=999)
+    trainer = Trainer(run, CPU)
+    trainer.admit("guest")
+    sources = {
+        g: (World(run, 0, CPU), Actor(trainer.weights(), CPU, 0, True)) for g in ("", "guest")
+    }
+
+    def feed(group, steps):
+        world, actor = sources[group]
+        return [trainer.add([world.step(actor, True)], group) for _ in range(steps)][-1]
+
+    with trainer.session():
+        assert feed("", 6) == [""] and trainer.progress.steps == 40
+        assert feed("guest", 11) == [] and trainer.weights("guest").facts["act_until_step"] == 10
+        assert feed("", 5) == ["", "guest"] and trainer.progress.steps == 120
+        assert trainer.weights("guest").facts["act_until_step"] == 15
+        trainer.dismiss("guest")
+        assert feed("", 5) == [""] and trainer.progress.steps == 160
+    assert trainer.progress.world_steps(run.config) == 120

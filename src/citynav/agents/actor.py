@@ -1,5 +1,6 @@
 """Running a network one step at a time for a batch of agents."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,16 +8,22 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from citynav.agents.devices import fast_dtype, fast_maths
+from citynav.agents.devices import fast_dtype, fast_maths, upload
 from citynav.agents.network import HIDDEN, STATE_SHAPE, Inputs, Outputs
 from citynav.agents.repeats import FeatureCache
+from citynav.agents.replay import Replayed
 from citynav.agents.weights import Weights
 from citynav.city.projection import VIEW_SHAPE
 from citynav.errors import CitynavError
 
+Views = np.ndarray | Tensor  # a tensor where they were cut on a card
+
 
 class Decision(NamedTuple):
-    """A step's actions, and what a learner needs to retrace them. On the CPU."""
+    """A step's actions, and what a learner needs to retrace them.
+
+    `action` and `version` are on the CPU, and the rest stay on the actor's device.
+    """
 
     action: Tensor  # [B]
     log_prob: Tensor  # [B], of that action
@@ -47,16 +54,13 @@ class Actor:
             raise CitynavError(
                 f"pathway is {pathway}, of {len(self._network.pathways)} in the weights"
             )
-        if device.type == "cpu":
-            # Rounded once, not at every step. On a card this would undo cuDNN's packing.
-            for parameter in self._network.parameters():
-                parameter.data = parameter.data.to(fast_dtype(device))
+        # Rounded once, not at every step.
+        for parameter in self._network.requires_grad_(False).parameters():
+            parameter.data = parameter.data.to(fast_dtype(device))
         self._dropout = self._network.settings.dropout if training else 0.0
-        self._cache = (
-            FeatureCache(self._network.encoder)
-            if training and device.type == "cpu" and not weights.board
-            else None
-        )
+        caches = training and device.type == "cpu" and not weights.board
+        self._cache = FeatureCache(self._network.encoder) if caches else None
+        self._replayed: Replayed | None = None
         self._generator = torch.Generator(device).manual_seed(seed)
         self._version = weights.facts["version"]
         self._state = torch.zeros(0)
@@ -76,42 +80,51 @@ class Actor:
 
     @torch.no_grad()
     def act(
-        self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
+        self, views: Views, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
     ) -> Decision:
         """From `views` `[B, ...]`, `goal` `[B, K]`, `reward` and `first` `[B]`."""
         agents, device = len(views), self._device
         if len(self._state) != agents:
             self._state = torch.zeros(agents, *STATE_SHAPE, dtype=fast_dtype(device), device=device)
             self._last_action = torch.zeros(agents, dtype=torch.int64, device=device)
-        inputs = Inputs(
-            torch.as_tensor(goal, dtype=torch.float32, device=device)[None],
-            self._last_action[None],
-            torch.as_tensor(reward, dtype=torch.float32, device=device)[None],
-            torch.as_tensor(first, device=device)[None],
-        )
+            self._replayed = None
         keep = torch.ones(agents, HIDDEN, dtype=torch.bool, device=device)
         if self._dropout:
             keep = torch.rand(keep.shape, generator=self._generator, device=device) >= self._dropout
-        with fast_maths(device):
-            features = (
-                self._cache(views)
-                if self._cache
-                else self._network.encoder(torch.as_tensor(views, device=device))
-            )
-            mask = keep[None] if self._dropout else None
-            outputs = self._network(features[None], inputs, self._state, mask, self._pathway)
-        self.outputs = outputs
-        log_probs = outputs.logits[0].log_softmax(-1)
+        arrays = views, np.asarray(goal, np.float32), np.asarray(reward, np.float32), first
+        given = *(upload(each, device) for each in arrays), self._last_action, self._state, keep
+        if device.type == "cuda" and self._replayed is None:
+            self._replayed = Replayed(self._think, given)
+        features, *outputs = (self._replayed or self._think)(*given)
+        self.outputs = Outputs(*outputs)
+        log_probs = self.outputs.logits[0].log_softmax(-1)
         if log_probs.isnan().any():
             raise CitynavError("the policy gives NaN: its input or its weights are not finite")
         action = torch.multinomial(log_probs.exp(), 1, generator=self._generator)
         decision = Decision(
             action[:, 0].cpu(),
-            log_probs.gather(1, action)[:, 0].cpu(),
-            features.cpu(),
-            self._state.cpu(),
-            keep.cpu(),
+            log_probs.gather(1, action)[:, 0],
+            features,
+            self._state,
+            keep,
             torch.full((agents,), self._version),
         )
-        self._state, self._last_action = outputs.state, action[:, 0]
+        self._state, self._last_action = self.outputs.state, action[:, 0]
         return decision
+
+    def _think(
+        self,
+        views: Tensor,
+        goal: Tensor,
+        reward: Tensor,
+        first: Tensor,
+        last_action: Tensor,
+        state: Tensor,
+        keep: Tensor,
+    ) -> Sequence[Tensor]:
+        """The features, and then the network's outputs."""
+        inputs = Inputs(goal[None], last_action[None], reward[None], first[None])
+        with fast_maths(self._device):
+            features = self._cache(views.numpy()) if self._cache else self._network.encoder(views)
+            mask = keep[None] if self._dropout else None
+            return features, *self._network(features[None], inputs, state, mask, self._pathway)

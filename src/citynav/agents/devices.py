@@ -1,8 +1,11 @@
 """Choosing where and at what precision networks run."""
 
+import os
 from typing import Literal
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from citynav.errors import CitynavError
 
@@ -10,12 +13,24 @@ DeviceName = Literal["auto", "cpu", "cuda"]
 
 
 def pick_device(name: str) -> torch.device:
-    """`auto` means CUDA when there is a card."""
+    """`auto` means CUDA when there is a card. Under torchrun each learner takes its own."""
     if name not in ("auto", "cpu", "cuda"):
         raise CitynavError(f"device {name!r} is unknown: use auto, cpu or cuda")
     if name == "cuda" and not torch.cuda.is_available():
         raise CitynavError("device cuda was asked for, but PyTorch finds no CUDA card")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if "LOCAL_RANK" in os.environ:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """To a card they go through pinned memory, and the processor does not wait for the copy."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and not tensor.is_cuda:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

@@ -117,7 +117,7 @@ def _project(
         coming = u64(nodes[after] * width + int(shift[after] + ahead[0]) % width) * column_bytes
         for start in range(0, _PIXELS, _BAND):
             for p in range(0, _BAND, 8):
-                _prefetch(flat.ctypes.data + coming + u64(4 * (start + p)))
+                _prefetch(flat.ctypes.data + coming + u64(4 * (start + p)))  # type: ignore[call-arg]
                 for q in range(p, p + 8):
                     pairs[u64(q)] = eight_bytes[upper_byte[u64(start + q)]]
             band, weights = views[i, 3 * start :], lower_weight[start:]

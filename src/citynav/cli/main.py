@@ -6,6 +6,8 @@ from typing import NoReturn
 
 import click
 
+from citynav.cli.actors import actors
+from citynav.cli.bench import bench
 from citynav.cli.city import city
 from citynav.cli.drive import drive, robot
 from citynav.cli.evaluate import evaluate
@@ -20,7 +22,19 @@ from citynav.signals import on_stop_signals
 
 
 @click.group(
-    commands=[city, train, evaluate, report, drive, robot, export, play, experiments],
+    commands=[
+        city,
+        train,
+        actors,
+        evaluate,
+        report,
+        drive,
+        robot,
+        export,
+        play,
+        experiments,
+        bench,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="citynav")

@@ -1,5 +1,6 @@
 """`citynav train`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,11 @@ from citynav.signals import deferred_interrupts
     is_flag=True,
     help="Go on: to the planned end, for --minutes more, or to --steps in all.",
 )
+@click.option(
+    "--accept-actors",
+    is_flag=True,
+    help="Also learn from `citynav actors`, on any host that can reach this one.",
+)
 @display_option("none")
 def train(
     out: Path,
@@ -55,34 +61,42 @@ def train(
     namespace: str | None,
     in_process: bool,
     resume: bool,
+    accept_actors: bool,
     display: Any,
-    **options: object,
+    **options: Any,
 ) -> None:
     """Train an agent, in cities or on GridWorld, with a ROS 2 node for each part.
 
-    Ctrl-C saves a checkpoint and stops them all.
+    Ctrl-C saves a checkpoint and stops them all. Under `torchrun --no-python`, each process is
+    one learner of the same model.
     """
     from citynav.learning.in_process import train_in_process
     from citynav.learning.preparation import prepare_run
     from citynav.learning.run import open_run
+    from citynav.learning.team_runs import learners_run
     from citynav.ros.displays import check_display, with_display
     from citynav.ros.graph import training_graph
     from citynav.ros.processes import run_graph
     from citynav.ros.programs import check_namespace, check_shared_memory
 
-    if in_process and display != "none":
-        raise CitynavError("--display needs the nodes, so it cannot go with --in-process")
+    if in_process and (display != "none" or accept_actors):
+        option = "--accept-actors" if accept_actors else "--display"
+        raise CitynavError(f"{option} needs the nodes, so it cannot go with --in-process")
     display = check_display(display)
-    namespace = namespace and check_namespace(namespace)
+    namespace = check_namespace(namespace) if namespace else None
     if not in_process:
         require_ros(", or use --in-process")
         check_shared_memory()
-    run = prepare_run(out, config, assignments, resume, **options)
-    with deferred_interrupts() as interrupted:
+    prepare = partial(prepare_run, out, config, assignments, resume, **options)
+    with learners_run(prepare, options["cities"]) as run, deferred_interrupts() as interrupted:
         if in_process:
             train_in_process(run, interrupted)
         else:
-            run_graph(with_display(training_graph(run, namespace or None), display), interrupted)
+            # Only the first learner has the folder `out`, and the namespace that was asked for.
+            nodes = training_graph(run, namespace if run.folder == out else None, accept_actors)
+            run_graph(with_display(nodes, display), interrupted)
+        if run.folder != out:
+            return
     run = open_run(out)
     progress = run.progress
     spent = f"{progress.steps:,} steps and {progress.seconds / 60:.1f} minutes"

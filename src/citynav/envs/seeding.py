@@ -14,6 +14,7 @@ class Stream(IntEnum):
     EVALUATION = 5
     DRILL = 6
     COINS = 7
+    TEAM = 8
 
 
 def stream_seed(seed: int, stream: Stream, start_step: int = 0) -> int:

@@ -26,7 +26,7 @@ class Drill:
     """Asks about a bounded, changing pool of goals, since each needs a plan of the whole city."""
 
     def __init__(self, city: City, task: TaskSettings, goals_per_view: int, seed: int) -> None:
-        self._xy_m, self._goal_radius_m = city.graph.xy_m, task.goal_radius_m
+        self._xy_radii = city.graph.xy_m / task.goal_radius_m
         self._goals_per_view = goals_per_view
         self._rng = np.random.default_rng(seed)
         nodes = start_nodes(city, task)
@@ -39,11 +39,11 @@ class Drill:
 
     def ask(self, node: np.ndarray, bearing_deg: np.ndarray, ways: Ways | None = None) -> Questions:
         """About G goals for each of B poses."""
-        if self._rng.random() < _PLANNED_NODES / len(self._xy_m):
+        if self._rng.random() < _PLANNED_NODES / len(self._xy_radii):
             self._replace(int(self._rng.integers(_PLANS)))
-        places = self._xy_m[node], self._xy_m[self._planner.goal_node].T.copy()
+        goal_xy = self._xy_radii[self._planner.goal_node].T.copy()
         draws = self._rng.random((len(node), self._goals_per_view))
-        slots = _favour_near(*(xy_m / self._goal_radius_m for xy_m in places), draws)
+        slots = _favour_near(self._xy_radii[node], goal_xy, draws)
         regrets = self._planner.turn_regrets(slots, node, bearing_deg, ways)
         return Questions(self._codes.copy(), slots, regrets)
 

@@ -2,53 +2,61 @@
 
 from collections.abc import Callable
 
-from citynav.agents.actor import Actor
+import torch
+
+from citynav.agents.actor import Actor, Views
 from citynav.agents.devices import pick_device
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import AnySimulation, Simulation
+from citynav.learning.card_views import CardProjector, fits_on_card
 from citynav.learning.run import Run
 from citynav.learning.trainer import Trainer
 from citynav.learning.trajectories import Step
 
 
+class World:
+    """One of a run's worlds. Its views are cut on the card, if there is one that has room."""
+
+    def __init__(self, run: Run, index: int, device: torch.device) -> None:
+        config, self._projector = run.config, None
+        seed, start_step = config.world_seed(index), run.progress.world_steps(config)
+        self.policy_seed = stream_seed(seed, Stream.POLICY, start_step)
+        self.now: AnySimulation
+        if config.gridworld:
+            self.now = GridSimulation(config.gridworld, config.world, seed, start_step)
+            return
+        city = run.open_cities()[index]
+        rules = config.world, config.task, seed, config.curriculum, start_step
+        self.now = Simulation(city, *rules, roaming=config.roaming)
+        if fits_on_card(city, device) and not config.roaming:
+            self._projector = CardProjector(city, device)
+
+    def views(self) -> Views:
+        poses, projector = self.now.poses, self._projector
+        return projector.views(poses.node, poses.bearing_deg) if projector else self.now.views()
+
+    def step(self, actor: Actor, with_views: bool) -> Step:
+        views, poses, deliveries = self.views(), self.now.poses, self.now.deliveries
+        decision = actor.act(views, deliveries.goal_code, deliveries.reward, poses.first)
+        self.now.step(decision.action.numpy())
+        return Step(views if with_views else None, poses, deliveries, decision)
+
+
 def train_in_process(run: Run, interrupted: Callable[[], bool] = lambda: False) -> None:
-    config = run.config
-    start_step = run.progress.steps // config.worlds
-    device = pick_device(config.device)
+    device = pick_device(run.config.device)
     trainer = Trainer(run, device)
-    seeds = [config.world_seed(world) for world in range(config.worlds)]
-    worlds: list[AnySimulation] = [
-        Simulation(
-            city,
-            config.world,
-            config.task,
-            seed,
-            config.curriculum,
-            start_step,
-            roaming=config.roaming,
-        )
-        for city, seed in zip(trainer.cities, seeds, strict=False)
-    ]
-    if config.gridworld:
-        worlds = [GridSimulation(config.gridworld, config.world, config.seed, start_step)]
+    worlds = [World(run, index, device) for index in range(run.config.worlds)]
     with trainer.session():
         trainer.survey(interrupted)
         weights = trainer.weights()
         actors = [
-            Actor(weights, device, stream_seed(seed, Stream.POLICY, start_step), True, pathway)
-            for pathway, seed in enumerate(seeds, -len(seeds))
+            Actor(weights, device, world.policy_seed, True, pathway)
+            for pathway, world in enumerate(worlds, -len(worlds))
         ]
         while not (trainer.finished or interrupted()):
             pairs = zip(worlds, actors, strict=True)
-            if trainer.add([_step(now, actor, trainer.needs_views) for now, actor in pairs]):
+            if trainer.add([world.step(actor, trainer.needs_views) for world, actor in pairs]):
                 weights = trainer.weights()
                 for actor in actors:
                     actor.load(weights)
-
-
-def _step(now: AnySimulation, actor: Actor, with_views: bool) -> Step:
-    views, poses, deliveries = now.views(), now.poses, now.deliveries
-    decision = actor.act(views, deliveries.goal_code, deliveries.reward, poses.first)
-    now.step(decision.action.numpy())
-    return Step(views if with_views else None, poses, deliveries, decision)

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from citynav.agents.devices import fast_dtype, fast_maths
+from citynav.agents.devices import fast_dtype, fast_maths, upload
 from citynav.agents.network import CityNav, Outputs
 from citynav.envs.streets import heading_bin
 from citynav.learning.encoding import Encoding
@@ -76,18 +76,16 @@ class Learner:
         )
 
     def update(self, unrolls: Sequence[Unroll], progress: float) -> dict[str, float]:
-        """Learn at the rate for `progress`, from 0 to 1. Returns each loss term for one step.
-
-        The N `unrolls` are those of the network's last N pathways.
-        """
+        """Learn at the rate for `progress`, from 0 to 1. Returns each loss term for one step."""
         means: dict[str, float] = defaultdict(float)
-        steps = self._settings.unroll_steps * sum(len(u.steps[0].poses.node) for u in unrolls)
-        for pathway, unroll in enumerate(unrolls, -len(unrolls)):
+        steps = sum(unroll.agent_steps for unroll in unrolls)
+        for unroll in unrolls:
             encoding = None
             if unroll.views and self._device.type == "cpu":
-                encoding = Encoding(self._network.encoder, unroll.views, self._pool)
+                views = [np.asarray(each) for each in unroll.views]
+                encoding = Encoding(self._network.encoder, views, self._pool)
             with fast_maths(self._device):
-                losses = self.losses(unroll, pathway, encoding)
+                losses = self.losses(unroll, encoding)
             total_loss(losses, self._costs).backward()
             if encoding:
                 encoding.backward()
@@ -96,11 +94,9 @@ class Learner:
         descend(self.optimiser, self._settings.learning_rate * (1 - progress))
         return means
 
-    def losses(
-        self, unroll: Unroll, pathway: int = -1, encoding: Encoding | None = None
-    ) -> dict[str, Tensor]:
-        device = self._device
-        outputs = self.replay(unroll, pathway, encoding)
+    def losses(self, unroll: Unroll, encoding: Encoding | None = None) -> dict[str, Tensor]:
+        device, pathway = self._device, unroll.pathway
+        outputs = self.replay(unroll, encoding)
         losses = impala_losses(
             outputs.logits[:-1],
             outputs.value * ~unroll.stack("deliveries", "terminal").to(device),
@@ -116,18 +112,16 @@ class Learner:
             label = torch.as_tensor(heading, device=device)
             losses["heading"] = label_loss(head(outputs.goal_hidden[:-1]), label)
         if self._teachers:
-            losses |= self._teachers[pathway].losses(unroll.steps[:-1], outputs)
+            losses |= self._teachers[pathway].losses(unroll, outputs)
         return losses
 
-    def replay(
-        self, unroll: Unroll, pathway: int = -1, encoding: Encoding | None = None
-    ) -> Outputs:
+    def replay(self, unroll: Unroll, encoding: Encoding | None = None) -> Outputs:
         """What the network now makes of the unroll's T + 1 steps."""
         device, network = self._device, self._network
         if encoding:
             features = encoding.features
         elif views := unroll.views:
-            features = network.encoder(torch.as_tensor(np.concatenate(views), device=device))
+            features = network.encoder(torch.cat([upload(each, device) for each in views]))
             features = features.unflatten(0, (len(views), -1))
         else:
             features = unroll.stack("decision", "features").to(device, fast_dtype(device))
@@ -135,4 +129,5 @@ class Learner:
         inputs = unroll.inputs(device)
         # Nothing bootstraps from a new episode's value, and a reset there would split the kernel.
         inputs.first[-1] = False
-        return network(features, inputs, unroll.steps[0].decision.state.to(device), keep, pathway)
+        state = unroll.steps[0].decision.state.to(device)
+        return network(features, inputs, state, keep, unroll.pathway)

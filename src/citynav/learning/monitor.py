@@ -3,22 +3,45 @@
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from citynav.learning.progress import Progress
+from citynav.learning.trajectories import Unroll
 
 _WRITE_EVERY_S = 2.0
 _PRINT_EVERY_S = 30.0
 
 
+def unroll_measures(unrolls: Sequence[Unroll], version: int) -> dict[str, float]:
+    """Of the batch that the weights of that `version` learn from."""
+    lag = version - np.stack([u.stack("decision", "version")[:-1].numpy() for u in unrolls])
+    earned = defaultdict(list)
+    for unroll in unrolls:
+        reward = unroll.stack("deliveries", "goal_reward")[1:]
+        earned[unroll.pathway].append(1000 * reward.mean().item())
+    means = [fmean(each) for each in earned.values()]
+    measures = {
+        "train/goal_reward": fmean(means),
+        "train/policy_lag": float(lag.mean()),
+        "train/policy_lag_max": float(lag.max()),
+        "train/groups": len(unrolls) / len(means),
+    }
+    if len(means) > 1:
+        measures |= {f"city_{world}/goal_reward": each for world, each in enumerate(means)}
+    return measures
+
+
 class Monitor:
     """Averages each measure between writes; one named `..._max` keeps its largest value."""
 
-    def __init__(self, folder: Path, progress: Progress, done: float) -> None:
+    def __init__(self, folder: Path, progress: Progress, done: float, quiet: bool) -> None:
+        self._quiet = quiet
         self._writer = SummaryWriter(str(folder), flush_secs=10)
         self._progress = progress
         self._values: dict[str, list[float]] = defaultdict(list)
@@ -30,7 +53,7 @@ class Monitor:
             initial=done,
             bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
             smoothing=0,
-            disable=None,
+            disable=quiet or None,
         )
 
     def record(self, measures: dict[str, float], done: float) -> None:
@@ -42,7 +65,7 @@ class Monitor:
             self.write()
             self._bar.set_postfix_str(self._summary, refresh=False)
             self._bar.update(min(done, 1.0) - self._bar.n)
-        if self._bar.disable and now_s - self._printed_s >= _PRINT_EVERY_S:
+        if self._bar.disable and not self._quiet and now_s - self._printed_s >= _PRINT_EVERY_S:
             self._printed_s = now_s
             print(f"{min(done, 1.0):4.0%} {self._summary}", file=sys.stderr, flush=True)
 

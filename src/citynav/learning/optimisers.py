@@ -44,10 +44,12 @@ def add_gradients(parameters: Sequence[Tensor], parts: Iterable[Sequence[Tensor 
     """Add to what the parameters hold. Each part has a gradient, or None, for each of them."""
     for part in parts:
         for parameter, gradient in zip(parameters, part, strict=True):
-            if gradient is not None and parameter.grad is None:
+            if gradient is None:
+                continue
+            if parameter.grad is None:
                 # In the parameter's own layout, which fused Adam takes for granted.
                 parameter.grad = torch.empty_like(parameter).copy_(gradient)
-            elif gradient is not None:
+            else:
                 parameter.grad += gradient
 
 

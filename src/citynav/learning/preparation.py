@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
 from scipy.spatial import KDTree
 
 from citynav.agents.devices import pick_device
@@ -12,9 +11,9 @@ from citynav.city.store import City
 from citynav.envs.goal_codes import goal_code, landmarks_xy_m
 from citynav.envs.goals import start_nodes
 from citynav.errors import CitynavError
-from citynav.files import replace_file, require_unused
+from citynav.files import require_unused
 from citynav.learning.config import Layer, RunConfig, assignments_layer, config_layer, merge
-from citynav.learning.run import CONFIG_FILE, Run, open_run
+from citynav.learning.run import CONFIG_FILE, Run, open_run, write_config
 from citynav.settings import validate
 
 _MAY_CHANGE_ON_RESUME = {"cities", "transfer_from", "minutes", "steps", "device"}
@@ -48,8 +47,7 @@ def prepare_run(
     resolved = run.config.model_copy(update=places)
     out.mkdir(parents=True, exist_ok=True)
     with run.locked():
-        text = yaml.safe_dump(resolved.model_dump(mode="json"), sort_keys=False)
-        replace_file(out / CONFIG_FILE, text.encode())
+        write_config(out, resolved)
     return Run(out, resolved, run.checkpoint)
 
 

@@ -13,6 +13,10 @@ class Progress:
     survey_views: int = 0
     survey_seconds: float = 0.0
 
+    def world_steps(self, config: RunConfig) -> int:
+        """Agent steps of one of the trainer's own worlds, which are what the curriculum counts."""
+        return self.updates * config.batch_steps // config.worlds
+
     def of_survey(self, config: RunConfig) -> float:
         """From 0 to 1 or more. A survey that is over stays over, however the run is extended."""
         if config.survey is None or self.steps:

@@ -1,11 +1,14 @@
 """A run's folder, as it is read."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
+import yaml
 from filelock import FileLock, Timeout
 
 from citynav.agents.checkpoints import list_checkpoints, load_checkpoint
@@ -13,7 +16,7 @@ from citynav.agents.locales import Locale, locales_of
 from citynav.agents.weights import Weights
 from citynav.city.store import City, open_city
 from citynav.errors import CitynavError
-from citynav.files import check_format, reading
+from citynav.files import check_format, reading, replace_file
 from citynav.learning.config import RunConfig, read_yaml
 from citynav.learning.progress import Progress
 from citynav.settings import validate
@@ -45,6 +48,21 @@ class Run:
         """One for each goal pathway. Those that this run trains come last."""
         return locales_of(self.weights)
 
+    def summary(self, progress: Progress | None = None) -> str:
+        """As JSON, what another host must know to take part."""
+        return json.dumps(
+            {
+                "format_version": FORMAT_VERSION,
+                "config": self.config.model_dump(mode="json"),
+                "fingerprints": self._fingerprints,
+                "world_steps": (progress or self.progress).world_steps(self.config),
+            }
+        )
+
+    @cached_property
+    def _fingerprints(self) -> list[str]:
+        return [city.fingerprint for city in self.open_cities()]
+
     def open_cities(self) -> list[City]:
         """The cities that the run trains in."""
         cities = [open_city(folder) for folder in self.config.cities]
@@ -64,6 +82,25 @@ class Run:
                 yield
         except Timeout as error:
             raise CitynavError(f"{self.folder} is being trained by another process") from error
+
+
+def write_config(folder: Path, config: RunConfig) -> None:
+    text = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
+    replace_file(folder / CONFIG_FILE, text.encode())
+
+
+def check_same_cities(folders: Sequence[str], fingerprints: Sequence[str]) -> list[str]:
+    """This host's copies of another's cities, as absolute paths in the other's order."""
+    if len(folders) != len(fingerprints):
+        raise CitynavError(
+            f"the run has {len(fingerprints)} cities, and --city gives {len(folders)}"
+        )
+    found = {}
+    for city in map(open_city, folders):
+        if city.fingerprint not in fingerprints or city.fingerprint in found:
+            raise CitynavError(f"{city.path} is not a city of the run, or is given twice")
+        found[city.fingerprint] = str(city.path.resolve())
+    return [found[fingerprint] for fingerprint in fingerprints]
 
 
 def open_run(folder: str | PathLike[str]) -> Run:

@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from citynav.agents.devices import fast_maths
+from citynav.agents.devices import fast_maths, upload
 from citynav.agents.encoders import FEATURES
 from citynav.agents.network import CityNav
 from citynav.city.projection import FIELD_OF_VIEW_DEG
@@ -167,4 +167,4 @@ class Survey:
         return losses
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.as_tensor(array, device=self._device)
+        return upload(array, self._device)

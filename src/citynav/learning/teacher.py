@@ -1,5 +1,7 @@
 """The teacher: losses made from the oracle's advice. Not in the paper."""
 
+from collections import defaultdict
+
 import numpy as np
 import torch
 from pydantic import Field
@@ -14,7 +16,7 @@ from citynav.envs.streets import Ways
 from citynav.envs.world import Poses
 from citynav.learning.drill import Drill, Questions
 from citynav.learning.losses import teacher_loss
-from citynav.learning.trajectories import Step
+from citynav.learning.trajectories import Unroll
 from citynav.settings import Settings
 
 
@@ -50,7 +52,7 @@ class Teacher:
     ) -> None:
         self._terrain, self._xy_m = terrain, city.graph.xy_m
         self._pathway, self._device = pathway, pathway.code_mean.device
-        self._planner = Planner(city.graph, task, agents)
+        self._planners: dict[str, Planner] = defaultdict(lambda: Planner(city.graph, task, agents))
         self._tolerance = settings.tolerance
         self.drill = Drill(city, task, settings.drill_goals, seed)
         self.head = head
@@ -60,12 +62,17 @@ class Teacher:
             "drill": settings.drill_cost,
         }
 
-    def losses(self, steps: list[Step], outputs: Outputs) -> dict[str, Tensor]:
-        """For T consecutive `steps` and the network's `outputs`, which may run on past them."""
+    def forget(self, group: str) -> None:
+        """Free the plans of a group of actors that has left."""
+        self._planners.pop(group, None)
+
+    def losses(self, unroll: Unroll, outputs: Outputs) -> dict[str, Tensor]:
+        """For the unroll's T actions, given the network's `outputs` for its T + 1 steps."""
+        steps, planner = unroll.steps[:-1], self._planners[unroll.group]
         count = len(steps)
         regrets = np.stack(
             [
-                self._planner.follow(
+                planner.follow(
                     pose.node, pose.bearing_deg, pose.first, task.goal_node, self._ways([pose])
                 )
                 for _, pose, task, _ in steps

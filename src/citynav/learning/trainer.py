@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import zip_longest
-from statistics import fmean
 
 import torch
 from torch import nn
@@ -18,14 +17,15 @@ from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError
 from citynav.learning.learner import Learner
-from citynav.learning.monitor import Monitor
+from citynav.learning.monitor import Monitor, unroll_measures
 from citynav.learning.optimisers import optimiser_tensors, restore_optimiser, trainable
 from citynav.learning.run import LOG_FOLDER, Run
 from citynav.learning.starting import starting_point
 from citynav.learning.survey import Survey
 from citynav.learning.teacher import Teacher
+from citynav.learning.team import LearnerLeftError, Team
 from citynav.learning.threads import thread_pool
-from citynav.learning.trajectories import Collector, Step
+from citynav.learning.trajectories import HOME, Group, Step
 
 _CHECKPOINT_EVERY_S = 45.0
 
@@ -38,13 +38,14 @@ class Trainer:
         config = self._config = run.config
         self.progress = run.progress
         self._saved_s = self.progress.seconds
-        self._updates_before = self.progress.updates
+        self._team = Team(device)
         self.cities = cities = run.open_cities()
         torch.manual_seed(stream_seed(config.seed, Stream.LEARNER))
         network, self._locales, head = starting_point(run, cities)
         self._network = network.to(device)
         self._heads = nn.ModuleDict()
-        teachers, self._survey = [], None
+        teachers: list[Teacher] = []
+        self._teachers, self._survey = teachers, None
         done = self.progress.survey_views + self.progress.steps
         terrains = [
             Terrain(city, start_nodes(city, config.task), config.roaming)
@@ -67,7 +68,10 @@ class Trainer:
             )
             self._heads["survey"] = self._survey.head
             self._optimisers["survey"] = self._survey.optimiser
-        self._collectors = [Collector(config.learner.unroll_steps) for _ in range(config.worlds)]
+        for optimiser in self._optimisers.values():
+            self._team.pool_gradients(optimiser)
+        self._groups: dict[str, Group] = {}
+        self.admit(HOME)
         if run.checkpoint:
             try:
                 self._restore(run.checkpoint)
@@ -88,13 +92,19 @@ class Trainer:
     @contextmanager
     def session(self) -> Iterator[None]:
         """Hold the run's folder, and save at the end. After an error the last save stands."""
-        with self._run.locked():
+        with self._run.locked(), self._team.meeting("training"):
+            for module in (self._network, self._heads):
+                self._team.follow_first(module.state_dict().values())
             self._started_s = time.monotonic() - self.progress.seconds
             done = self.progress.of_run(self._config)
-            self._monitor = Monitor(self._run.folder / LOG_FOLDER, self.progress, done)
+            folder, quiet = self._run.folder / LOG_FOLDER, self._team.rank > 0
+            self._monitor = Monitor(folder, self.progress, done, quiet)
             try:
                 yield
                 self._save()
+            except LearnerLeftError:
+                self._save()
+                raise
             finally:
                 self._monitor.close(self.progress.of_run(self._config))
 
@@ -106,47 +116,55 @@ class Trainer:
         with thread_pool() as pool:
             while (done := progress.of_survey(config)) < 1 and not interrupted():
                 losses = self._survey.update(done, pool)
-                progress.survey_views += self._survey.batch_views * config.worlds
+                progress.survey_views += self._advance(self._survey.batch_views * config.worlds)
                 self._record({f"survey/{name}": loss for name, loss in losses.items()})
                 progress.survey_seconds = progress.seconds
         self._monitor.write()
 
-    def add(self, steps: Sequence[Step]) -> bool:
-        """Take the next step of every world. True if that led to new weights."""
-        added = [each.add(step) for each, step in zip(self._collectors, steps, strict=True)]
-        unrolls = [unroll for unroll in added if unroll]
-        if not unrolls:
-            return False
+    def admit(self, group: str) -> None:
+        self._groups[group] = Group(group, self._config.worlds, self._config.learner.unroll_steps)
+
+    def dismiss(self, group: str) -> None:
+        del self._groups[group]
+        for teacher in self._teachers:
+            teacher.forget(group)
+
+    def add(self, steps: Sequence[Step], group: str = HOME) -> list[str]:
+        """Take the next step of each of a group's worlds. Returns the groups owed new weights.
+
+        The home group sets the pace. Each update takes its unroll, and the oldest of every other
+        group that has one waiting, so that a slow or silent group holds nobody up.
+        """
+        self._groups[group].add(steps)
+        if not self._groups[HOME].waiting:
+            return []
+        ready = [name for name, each in self._groups.items() if each.waiting]
+        unrolls = [unroll for name in ready for unroll in self._groups[name].take()]
         progress = self.progress
-        versions = torch.stack([unroll.stack("decision", "version")[:-1] for unroll in unrolls])
-        lag = progress.updates - versions.numpy()
+        measures = unroll_measures(unrolls, progress.updates)
         losses = self._learner.update(unrolls, progress.of_schedule(self._config))
         progress.updates += 1
-        progress.steps += self._config.batch_steps
-        earned = [1000 * u.stack("deliveries", "goal_reward")[1:].mean().item() for u in unrolls]
-        measures = {f"loss/{name}": loss for name, loss in losses.items()} | {
-            "train/goal_reward": fmean(earned),
-            "train/policy_lag": float(lag.mean()),
-            "train/policy_lag_max": float(lag.max()),
-        }
-        if len(earned) > 1:
-            measures |= {f"city_{world}/goal_reward": each for world, each in enumerate(earned)}
-        self._record(measures)
-        return True
+        progress.steps += self._advance(sum(unroll.agent_steps for unroll in unrolls))
+        self._record(measures | {f"loss/{name}": loss for name, loss in losses.items()})
+        return ready
 
-    def weights(self) -> Weights:
-        """For the actor, with the world's step before which it must wait for newer ones."""
-        learner, updates = self._config.learner, self.progress.updates
-        unrolls = updates - self._updates_before + learner.max_lag + 1
+    def weights(self, group: str = HOME) -> Weights:
+        """For a group's actors, with the step before which they must wait for newer ones."""
+        learner = self._config.learner
         return Weights.of(
             self._network,
             fast_dtype(self._device),
-            version=updates,
-            act_until_step=unrolls * learner.unroll_steps,
+            version=self.progress.updates,
+            act_until_step=(self._groups[group].taken + learner.max_lag + 1) * learner.unroll_steps,
         )
 
+    def _advance(self, count: int) -> int:
+        """All learners' `count`. They go by the first one's clock, and so stop together."""
+        seconds = 0 if self._team.rank else time.monotonic() - self._started_s
+        total, self.progress.seconds = self._team.total(count, seconds)
+        return int(total)
+
     def _record(self, measures: dict[str, float]) -> None:
-        self.progress.seconds = time.monotonic() - self._started_s
         self._monitor.record(measures, self.progress.of_run(self._config))
         if self.progress.seconds - self._saved_s >= _CHECKPOINT_EVERY_S:
             self._save()

@@ -4,14 +4,17 @@ import os
 import zlib
 
 from citynav.envs.goals import GoalSettings
+from citynav.learning.config import RunConfig
 from citynav.learning.run import Run
 from citynav.machine import cores
 from citynav.ros import parameters
-from citynav.ros.programs import NodeSpec
+from citynav.ros.programs import ENVIRONMENT, NodeSpec, network_environment
 from citynav.settings import validate
 
 
-def training_graph(run: Run, namespace: str | None = None) -> list[NodeSpec]:
+def training_graph(
+    run: Run, namespace: str | None = None, accept_actors: bool = False
+) -> list[NodeSpec]:
     """A trainer, and a world and a policy for each city.
 
     Their default namespace is the run's own, so no other run hears them.
@@ -19,29 +22,48 @@ def training_graph(run: Run, namespace: str | None = None) -> list[NodeSpec]:
     config, folder = run.config, str(run.folder.resolve())
     if namespace is None:
         namespace = f"/citynav/run_{zlib.crc32(os.fsencode(folder)):08x}"
-    # The policy is never more steps ahead of the trainer than this.
-    depth = (config.learner.max_lag + 1) * config.learner.unroll_steps + 2
-    nodes = [
+    trainer = parameters.TrainerParameters(
+        run=folder,
+        queue_depth=_queue_depth(config),
+        device=config.device,
+        threads=max(1, cores() // 2),
+        accept_actors=accept_actors,
+    )
+    environment = network_environment() if accept_actors else ENVIRONMENT
+    return [
+        *actor_nodes(config, namespace, run.progress.world_steps(config)),
+        NodeSpec("trainer", namespace, trainer, environment=environment),
+    ]
+
+
+def actor_nodes(
+    config: RunConfig, namespace: str, start_step: int, guest: bool = False
+) -> list[NodeSpec]:
+    """One group of actors: a world and a policy for each city."""
+    return [
         NodeSpec(name, namespace, given, prefix)
         for world, prefix in enumerate(parameters.world_prefixes(config.worlds))
-        for name, given in _world_nodes(run, world, depth).items()
+        for name, given in _world_nodes(config, world, start_step, guest).items()
     ]
-    trainer = parameters.TrainerParameters(
-        run=folder, queue_depth=depth, device=config.device, threads=max(1, cores() // 2)
-    )
-    return [*nodes, NodeSpec("trainer", namespace, trainer)]
 
 
-def _world_nodes(run: Run, world: int, depth: int) -> dict[str, parameters.NodeParameters]:
-    config = run.config
+def _queue_depth(config: RunConfig) -> int:
+    """The policy is never more steps ahead of the trainer than this."""
+    return (config.learner.max_lag + 1) * config.learner.unroll_steps + 2
+
+
+def _world_nodes(
+    config: RunConfig, world: int, start_step: int, guest: bool
+) -> dict[str, parameters.NodeParameters]:
     seeded = {
-        "queue_depth": depth,
+        "queue_depth": _queue_depth(config),
         "seed": config.world_seed(world),
-        "start_step": run.progress.steps // config.worlds,
+        "start_step": start_step,
     }
     acting = {
         "device": config.device,
-        "threads": max(1, cores() // (3 * config.worlds)),
+        "threads": max(1, cores() // ((2 if guest else 3) * config.worlds)),
+        "guest": guest,
         "pathway": world - config.worlds,
     }
     policy = validate(parameters.PolicyParameters, seeded | acting)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
 from launch import Action, LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, OpaqueFunction, Shutdown
 from launch.events.process import ProcessExited
@@ -54,6 +55,8 @@ def describe(
     def start(context: LaunchContext) -> list[Action]:
         texts = {name: context.launch_configurations[name] for name in kind.model_fields}
         given = {name: _value(name, text) for name, text in texts.items() if text}
+        if "city" in given and kind.model_fields["city"].default == ():
+            given["city"] = city_folders(texts["city"])
         return processes(graph(validate(kind, given), display_of(context)))
 
     arguments = [
@@ -65,6 +68,12 @@ def describe(
         for name, field in kind.model_fields.items()
     ]
     return LaunchDescription([*arguments, rviz_argument(rviz), OpaqueFunction(function=start)])
+
+
+def city_folders(text: str) -> tuple[str, ...]:
+    """From one folder, or a YAML list of them."""
+    folders = yaml.load(text, yaml.BaseLoader) if text.startswith("[") else [text]
+    return tuple(str(Path(folder).expanduser()) for folder in folders)
 
 
 def _value(name: str, text: str) -> Any:

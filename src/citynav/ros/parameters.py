@@ -22,6 +22,9 @@ from citynav.robot.pilot import PilotSettings
 from citynav.robot.senses import SenseSettings
 from citynav.settings import Settings
 
+GUEST_PREFIX = "actors_"  # of the namespace, under a trainer's, of a group that joins it
+INVITATION = "invitation"
+
 
 def to_parameter(value: Any) -> bool | int | float | str:
     """ROS parameters do not nest, so lists and groups of settings travel as YAML text."""
@@ -110,6 +113,8 @@ class PolicyParameters(_Seeded, _Computing):
     """Which city's goal pathway acts, counted from 0, or back from the last."""
     run: str = ""
     """A trained run's folder, whose agent acts in place of the one on `weights`."""
+    guest: bool = False
+    """Whether it has joined a trainer that was running, and so ends once that stops serving it."""
 
 
 class TrainerParameters(_Computing):
@@ -117,6 +122,8 @@ class TrainerParameters(_Computing):
     """The run's folder, which holds its config.yaml."""
     patience_s: float = Field(default=120.0, gt=0)
     """How long to wait for a step before giving up and naming the silent topics."""
+    accept_actors: bool = False
+    """Whether to learn from groups of actors that join while it runs."""
 
 
 class SensorsParameters(_OnMap, _Managed, SenseSettings):

@@ -19,6 +19,7 @@ from citynav.settings import CONFIG_FOLDER
 
 _SEGMENT_MB = 75
 _PROFILE = str(CONFIG_FOLDER / "fastdds.xml")
+_NETWORK_PROFILE = str(CONFIG_FOLDER / "fastdds-network.xml")
 GRACE_S = 60  # for a node that is told to stop to finish its update and save
 ENVIRONMENT = {
     "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
@@ -27,6 +28,15 @@ ENVIRONMENT = {
     # Idle BLAS threads spin, on cores that the other nodes need.
     "OPENBLAS_NUM_THREADS": "1",
 }
+
+
+def network_environment(peer: str | None = None, small_packets: bool = True) -> dict[str, str]:
+    """For a node that talks to another host. Only one of the two need name the other."""
+    return (
+        ENVIRONMENT
+        | ({"FASTRTPS_DEFAULT_PROFILES_FILE": _NETWORK_PROFILE} if small_packets else {})
+        | ({"ROS_STATIC_PEERS": peer} if peer else {})
+    )
 
 
 class Program(Protocol):
@@ -85,7 +95,8 @@ class NodeSpec:
 
 def check_shared_memory(programs: Sequence[Program] | None = None) -> None:
     """Without room for each node's segment, Fast DDS starts and then delivers nothing."""
-    nodes = 4 if programs is None else sum(_PROFILE in p.environment.values() for p in programs)
+    profiles = {_PROFILE, _NETWORK_PROFILE}
+    nodes = sum(bool(profiles & {*p.environment.values()}) for p in programs) if programs else 4
     free_mb, needed_mb = shutil.disk_usage("/dev/shm").free // 2**20, nodes * _SEGMENT_MB
     if free_mb < needed_mb:
         raise CitynavError(

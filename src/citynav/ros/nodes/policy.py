@@ -1,6 +1,8 @@
 """The agent: turns views, goal codes and rewards into actions. It is told nothing else."""
 
 import math
+import time
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,9 +13,12 @@ from citynav.agents.checkpoints import load_checkpoint
 from citynav.agents.devices import pick_device
 from citynav.agents.weights import Weights
 from citynav.envs.seeding import Stream, stream_seed
+from citynav.errors import CitynavError
 from citynav.ros import topics
-from citynav.ros.nodes.base import BEAT_S, StepNode
+from citynav.ros.nodes.base import BEAT_S, Spin, StepNode
 from citynav.ros.parameters import PolicyParameters
+
+_WAIT_S = 60
 
 
 class PolicyNode(StepNode):
@@ -36,8 +41,25 @@ class PolicyNode(StepNode):
             self.every(BEAT_S, partial(self.heart(), "policy"))
         else:
             self.listen(topics.WEIGHTS, 1, self._load)
+        self._guest = given.guest
         inputs = [topics.OBSERVATION, topics.GOAL, topics.REWARD]
         self._inputs = self.join(inputs, given.queue_depth, self._act)
+
+    def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
+        if not self._guest:
+            return super().run(spin, interrupted)
+        name, deadline_s = self.resolve_topic_name(topics.WEIGHTS.name), time.monotonic() + _WAIT_S
+        super().run(
+            spin,
+            lambda: (
+                interrupted() or self.count_publishers(name) > 0 or time.monotonic() > deadline_s
+            ),
+        )
+        if not (interrupted() or self.count_publishers(name)):
+            raise CitynavError(f"no trainer has offered {name} in {_WAIT_S} s: it is full, or gone")
+        super().run(spin, lambda: interrupted() or not self.count_publishers(name))
+        if not interrupted():
+            self.get_logger().info("the trainer has stopped, or has dismissed these actors")
 
     def _load(self, _version: int, data: np.ndarray) -> None:
         weights = Weights.from_bytes(data.tobytes())

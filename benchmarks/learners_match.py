@@ -1,0 +1,63 @@
+"""Check that several learners make the same updates as one that has all their unrolls.
+
+Usage: torchrun --nproc-per-node 2 benchmarks/learners_match.py CITY [DEVICE]
+"""
+
+import copy
+import json
+import sys
+
+import torch
+from torch.nn.utils import parameters_to_vector
+
+from citynav.agents.actor import Actor
+from citynav.agents.devices import pick_device
+from citynav.agents.network import CityNav, NetworkSettings
+from citynav.agents.weights import Weights
+from citynav.city.store import open_city
+from citynav.envs.courier import TaskSettings
+from citynav.envs.simulation import Simulation
+from citynav.envs.world import WorldSettings
+from citynav.learning.learner import Learner, LearnerSettings
+from citynav.learning.team import Team
+from citynav.learning.trajectories import Collector, Step, Unroll
+
+UPDATES, UNROLL_STEPS = 3, 5
+
+
+def unroll(now: Simulation, actor: Actor) -> Unroll:
+    collector = Collector(UNROLL_STEPS)
+    while True:
+        views, poses, told = now.views(), now.poses, now.deliveries
+        decision = actor.act(views, told.goal_code, told.reward, poses.first)
+        now.step(decision.action.numpy())
+        if whole := collector.add(Step(views, poses, told, decision)):
+            return whole
+
+
+def flat(network: CityNav) -> torch.Tensor:
+    return parameters_to_vector(each.detach().contiguous() for each in network.parameters())
+
+
+def main(folder: str, device_name: str = "cpu") -> None:
+    city, device = open_city(folder), pick_device(device_name)
+    team, settings = Team(device), LearnerSettings(unroll_steps=UNROLL_STEPS)
+    torch.manual_seed(team.rank)
+    shared = CityNav([len(city.landmarks)], NetworkSettings()).to(device)
+    with team.meeting("match"):
+        team.follow_first(shared.state_dict().values())
+        lone, start = copy.deepcopy(shared), flat(shared)
+        member, single = Learner(shared, settings, device), Learner(lone, settings, device)
+        team.pool_gradients(member.optimiser)
+        actor = Actor(Weights.of(lone, version=0), device, 0, training=True)
+        now = Simulation(city, WorldSettings(agents=8), TaskSettings(), 0)
+        for _ in range(UPDATES):
+            batch = [unroll(now, actor) for _ in range(team.size)]
+            member.update([batch[team.rank]], 0.0)
+            single.update(batch, 0.0)
+    moved, apart = (float((flat(lone) - other).abs().max()) for other in (start, flat(shared)))
+    print(json.dumps({"learner": team.rank, "moved": moved, "apart": apart}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,58 @@
+"""Time preset `paper` beside Sample Factory's APPO and RLlib's IMPALA, one after the other.
+
+Usage: python benchmarks/peers/compare.py CITY FOLDER [--tune]
+
+Each peer is installed into its own environment under FOLDER, once. `--tune` tries every setting
+listed here, and not only the fastest.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from citynav.evaluation.memory import run_measured
+
+HERE = Path(__file__).parent
+PACKAGES = {"appo": "sample-factory==2.1.1", "impala": "ray[rllib]==2.61.0"}
+# The fastest comes first.
+SETTINGS = {
+    "appo": ["--agents 128", "--agents 64 --batch-unrolls 8", "--agents 128 --workers 1"],
+    "impala": ["--agents 32 --workers 1", "--agents 64 --workers 1", "--agents 64 --workers 0"],
+}
+# What citynav asks of glibc for itself.
+MALLOC = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    "MALLOC_TOP_PAD_": str(2**26),
+}
+
+
+def install(package: str, environment: Path) -> Path:
+    python, done = environment / "bin" / "python", environment / ".installed"
+    if not done.exists():
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        pinned = ["--constraint", HERE.parents[1] / "constraints.txt", "torch"]
+        subprocess.run([python, "-m", "pip", "install", "-q", *pinned, package], check=True)
+        done.touch()
+    return python
+
+
+def main(city: str, folder: str, *flags: str) -> None:
+    pythons = {peer: install(package, Path(folder, peer)) for peer, package in PACKAGES.items()}
+    environment = os.environ | MALLOC | {"RAY_USAGE_STATS_ENABLED": "0"}
+    for peer, settings in SETTINGS.items():
+        for setting in settings if "--tune" in flags else settings[:1]:
+            for options in (setting, f"{setting} --bf16"):
+                command = [pythons[peer], HERE / f"{peer}.py", *options.split()]
+                output, peak_mb = run_measured(command, environment)
+                result = next(line for line in output.splitlines() if line.startswith('{"steps'))
+                facts = json.loads(result) | {"peak_memory_mb": round(peak_mb)}
+                print(peer, options, facts, flush=True)
+    bench = [sys.executable, "-m", "citynav.cli", "bench", "--city", city, "--device", "cpu"]
+    subprocess.run([*bench, "--seconds", "15"], check=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,36 @@
+"""`citynav actors`."""
+
+from typing import Any
+
+import click
+
+from citynav.cli.options import device_option, display_option, require_ros
+from citynav.settings import validate
+from citynav.signals import deferred_interrupts
+
+
+@click.command()
+@click.argument("trainer", metavar="HOST")
+@click.option(
+    "--city",
+    multiple=True,
+    metavar="CITY",
+    help="This host's copy of each of the run's cities, unless it lies where the trainer's does.",
+)
+@click.option("--namespace", help="The trainer's, if its host has several that accept actors.")
+@click.option("--wait-s", type=float, default=60.0, help="How long to look for the trainer.")
+@device_option
+@display_option("none")
+def actors(display: Any, **options: object) -> None:
+    """Add worlds and policies to the `citynav train --accept-actors` that runs on HOST.
+
+    Both need the same ROS_DOMAIN_ID. The actors stop with the trainer, or on Ctrl-C, and the
+    training goes on without them.
+    """
+    from citynav.ros.guests import GuestOptions, guest_graph
+    from citynav.ros.processes import run_graph
+
+    require_ros()
+    nodes = guest_graph(validate(GuestOptions, options), display)
+    with deferred_interrupts() as interrupted:
+        run_graph(nodes, interrupted)

@@ -1,0 +1,20 @@
+import json
+
+import pytest
+
+from citynav.evaluation import speed
+from citynav.learning.preparation import prepare_run
+
+
+def test_bench_prints_a_rate_and_memory(citynav, town):
+    options = ["--city", town.path, "--part", "simulator", "--seconds", 0.1, "--json"]
+    facts = json.loads(citynav("bench", *options).stdout)
+    assert facts["simulator"]["steps_per_second"] > 0 and facts["simulator"]["peak_memory_mb"] > 50
+    assert facts["config"] == "paper" and "learner" not in facts
+
+
+@pytest.mark.parametrize("part", ["learner", "learner_no_repeats"])
+def test_the_learner_is_timed_on_whole_updates(town, tmp_path, small, monkeypatch, part):
+    run = prepare_run(tmp_path, "paper", small[:2], cities=[str(town.path)])
+    monkeypatch.setattr(speed, "_timed", lambda work: 0.5 if work()[-1] else None)
+    assert speed.PARTS[part](run, 0) == 8 * 5 / 0.5

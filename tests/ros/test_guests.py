@@ -1,0 +1,65 @@
+"""Groups of actors that join a running trainer."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+pytest.importorskip("rclpy")
+
+import rclpy
+
+from citynav.errors import CitynavError
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
+from citynav.ros import topics
+from citynav.ros.graph import training_graph
+from citynav.ros.guests import GuestOptions, guest_graph
+from citynav.ros.nodes.base import latched
+from citynav.ros.processes import start_node
+
+no_launch = pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
+
+
+@pytest.mark.parametrize("launcher", ["command", pytest.param("ros2_launch", marks=no_launch)])
+def test_guests_join_and_leave_and_a_bad_one_is_dismissed(
+    probe, namespace, tmp_path, request, launcher
+):
+    run = prepare_run(tmp_path, "gridworld", ["world.agents=4"], minutes=10)
+    join = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
+    if launcher == "ros2_launch":
+        join = ["ros2", "launch", request.config.rootpath / "launch" / "actors.launch.py"]
+        join += ["trainer:=127.0.0.1", f"namespace:={namespace}"]
+    home = [start_node(node) for node in training_graph(run, namespace, accept_actors=True)]
+    with probe.running([subprocess.Popen(join), *home]) as (guest, *_, trainer):
+
+        def facts():
+            return probe.diagnosis("trainer", "training")
+
+        probe.until(lambda: facts()["guests"] == "1")
+        bad = rclpy.create_node("policy", namespace=f"{namespace}/actors_bad")
+        probe.until(lambda: facts()["guests"] == "2")
+        out_of_turn = topics.GOAL.message(7, np.zeros((4, 2)))
+        bad.create_publisher(topics.GOAL.kind, "goal", latched(1)).publish(out_of_turn)
+        probe.until(lambda: facts()["guests"] == "1")
+        bad.destroy_node()
+
+        [weights] = [
+            name.removeprefix(f"{namespace}/")
+            for name, _ in probe.get_topic_names_and_types()
+            if re.fullmatch(f"{namespace}/actors_[0-9a-f]{{8}}/weights", name)
+        ]
+        served = probe.collect(topics.WEIGHTS.kind, weights, latched(1))
+        probe.until(lambda: len(served) > 3)
+        trainer.terminate()
+        assert trainer.wait(60) == guest.wait(60) == 0
+    progress = open_run(tmp_path).progress
+    assert progress.steps > progress.updates * run.config.batch_steps
+
+
+def test_a_guest_without_a_trainer_says_what_it_needs(namespace):
+    with pytest.raises(CitynavError, match=r"no trainer on 127.0.0.1 .* --accept-actors"):
+        guest_graph(GuestOptions(trainer="127.0.0.1", namespace=namespace, wait_s=0.2), "none")
