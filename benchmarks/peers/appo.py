@@ -44,7 +44,8 @@ class Timer(AlgoObserver):
 
 
 def main(folder: str) -> None:
-    options, workers = read_options(), max(read_options().workers, 1)
+    options = read_options()
+    workers = max(options.workers, 1)
     register_env("free", FreeViews)
     global_model_factory().register_encoder_factory(Views)
     settings = {
@@ -62,6 +63,7 @@ def main(folder: str) -> None:
         "batch_size": options.batch_unrolls * UNROLL_STEPS,
         "num_batches_per_epoch": options.agents // options.batch_unrolls,
         "num_epochs": 1,
+        "policy_initialization": "torch_default",
         "rnn_type": "lstm",
         "rnn_size": 256,
         "rnn_num_layers": 2,

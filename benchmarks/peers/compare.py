@@ -27,6 +27,10 @@ MALLOC = {
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
     "MALLOC_TOP_PAD_": str(2**26),
 }
+RAY_KEEPS_TO_THIS_MACHINE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
 
 
 def install(package: str, environment: Path) -> Path:
@@ -41,7 +45,7 @@ def install(package: str, environment: Path) -> Path:
 
 def main(city: str, folder: str, *flags: str) -> None:
     pythons = {peer: install(package, Path(folder, peer)) for peer, package in PACKAGES.items()}
-    environment = os.environ | MALLOC | {"RAY_USAGE_STATS_ENABLED": "0"}
+    environment = os.environ | MALLOC | RAY_KEEPS_TO_THIS_MACHINE
     for peer, settings in SETTINGS.items():
         for setting in settings if "--tune" in flags else settings[:1]:
             for options in (setting, f"{setting} --bf16"):

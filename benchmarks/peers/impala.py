@@ -52,7 +52,7 @@ class Network(TorchRLModule, ValueFunctionAPI):
 def main() -> None:
     options = read_options()
     os.environ["PYTHONPATH"] = str(Path(__file__).parent)
-    ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1")
+    ray.init(address="local", include_dashboard=False)
     model = {"max_seq_len": UNROLL_STEPS, "bf16": options.bf16}
     algorithm = (
         IMPALAConfig()
