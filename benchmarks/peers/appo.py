@@ -16,6 +16,7 @@ from sample_factory.algo.runners.runner import AlgoObserver, Runner
 from sample_factory.algo.utils.context import global_model_factory
 from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
 from sample_factory.envs.env_utils import register_env
+from sample_factory.model.core import ModelCoreRNN
 from sample_factory.model.encoder import Encoder
 from sample_factory.train import make_runner
 
@@ -30,6 +31,13 @@ class Views(Encoder):
 
     def get_out_size(self) -> int:
         return 256 + GOAL_SIZE
+
+
+class Lstms(ModelCoreRNN):
+    def forward(self, features: torch.Tensor, state: torch.Tensor) -> tuple:
+        with torch.autocast("cpu", torch.bfloat16, self.cfg.bf16):
+            hidden, state = super().forward(features, state)
+        return hidden.float(), state.float()
 
 
 class Timer(AlgoObserver):
@@ -48,6 +56,7 @@ def main(folder: str) -> None:
     workers = max(options.workers, 1)
     register_env("free", FreeViews)
     global_model_factory().register_encoder_factory(Views)
+    global_model_factory().register_model_core_factory(Lstms)
     settings = {
         "env": "free",
         "train_dir": folder,

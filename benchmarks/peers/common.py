@@ -39,7 +39,7 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--agents", type=int, default=64)
     parser.add_argument("--batch-unrolls", type=int, default=16)
     parser.add_argument("--workers", type=int, default=0, help="Processes that only collect.")
-    parser.add_argument("--bf16", action="store_true", help="For the encoder, as in citynav.")
+    parser.add_argument("--bf16", action="store_true", help="For the encoder and the LSTMs.")
     return parser.parse_args()
 
 

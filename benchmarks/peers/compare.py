@@ -10,6 +10,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 from citynav.evaluation.memory import run_measured
@@ -46,16 +47,26 @@ def install(package: str, environment: Path) -> Path:
 def main(city: str, folder: str, *flags: str) -> None:
     pythons = {peer: install(package, Path(folder, peer)) for peer, package in PACKAGES.items()}
     environment = os.environ | MALLOC | RAY_KEEPS_TO_THIS_MACHINE
+    fastest = {"float32": 0, "bfloat16": 0}
     for peer, settings in SETTINGS.items():
-        for setting in settings if "--tune" in flags else settings[:1]:
-            for options in (setting, f"{setting} --bf16"):
-                command = [pythons[peer], HERE / f"{peer}.py", *options.split()]
-                output, peak_mb = run_measured(command, environment)
-                result = next(line for line in output.splitlines() if line.startswith('{"steps'))
-                facts = json.loads(result) | {"peak_memory_mb": round(peak_mb)}
-                print(peer, options, facts, flush=True)
+        for setting, precision in product(settings if "--tune" in flags else settings[:1], fastest):
+            options = setting + " --bf16" * (precision == "bfloat16")
+            command = [pythons[peer], HERE / f"{peer}.py", *options.split()]
+            output, peak_mb = run_measured(command, environment)
+            result = next(line for line in output.splitlines() if line.startswith('{"steps'))
+            rate = json.loads(result)["steps_per_second"]
+            fastest[precision] = max(fastest[precision], rate)
+            print(f"{peer} {options}: {rate:,} steps/s, {peak_mb:,.0f} MB", flush=True)
     bench = [sys.executable, "-m", "citynav.cli", "bench", "--city", city, "--device", "cpu"]
-    subprocess.run([*bench, "--seconds", "15"], check=True)
+    for reuse in ("true", "false"):
+        options = f"--part nodes --seconds 15 --json --set learner.reuse_features={reuse}"
+        rate, peak_mb = json.loads(run_measured([*bench, *options.split()]).output)[
+            "nodes"
+        ].values()
+        ratios = ", ".join(f"{rate / peer:.1f}x in {name}" for name, peer in fastest.items())
+        print(
+            f"citynav, reuse {reuse}: {rate:,} steps/s, {peak_mb:,} MB; to the faster peer {ratios}"
+        )
 
 
 if __name__ == "__main__":

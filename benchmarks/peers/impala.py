@@ -34,10 +34,14 @@ class Network(TorchRLModule, ValueFunctionAPI):
 
     def _forward(self, batch: dict, **_: object) -> dict:
         seen = batch[Columns.OBS]
-        features = encode(self.layers, seen["obs"].flatten(0, 1), self.model_config["bf16"]) / 255
+        bf16 = self.model_config["bf16"]
+        # The features are scaled in place of the pixels, which spares the peer a pass over them.
+        features = encode(self.layers, seen["obs"].flatten(0, 1), bf16) / 255
         joined = torch.cat([features.unflatten(0, seen["obs"].shape[:2]), seen["goal"]], -1)
         state = [batch[Columns.STATE_IN][name].transpose(0, 1).contiguous() for name in "hc"]
-        hidden, (h, c) = self.lstm(joined, state)
+        with torch.autocast("cpu", torch.bfloat16, bf16):
+            hidden, state = self.lstm(joined, state)
+        hidden, h, c = (each.float() for each in (hidden, *state))
         return {
             Columns.ACTION_DIST_INPUTS: self.policy(hidden),
             Columns.STATE_OUT: {"h": h.transpose(0, 1), "c": c.transpose(0, 1)},

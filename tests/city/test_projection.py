@@ -43,3 +43,9 @@ def test_a_mark_clockwise_of_the_heading_shows_on_the_right():
 def test_a_bearing_that_is_not_a_number_is_refused(town):
     with pytest.raises(ValueError, match="finite"):
         town.views(np.array([0]), np.array([np.nan]))
+
+
+@pytest.mark.parametrize("node", [-1, 200])
+def test_a_node_that_is_not_there_is_refused(town, node):
+    with pytest.raises(IndexError):
+        town.views(np.array([node]), np.zeros(1))

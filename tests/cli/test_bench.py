@@ -1,7 +1,5 @@
 import json
 
-import pytest
-
 from citynav.evaluation import speed
 from citynav.learning.preparation import prepare_run
 
@@ -13,8 +11,7 @@ def test_bench_prints_a_rate_and_memory(citynav, town):
     assert facts["config"] == "paper" and "learner" not in facts
 
 
-@pytest.mark.parametrize("part", ["learner", "learner_no_repeats"])
-def test_the_learner_is_timed_on_whole_updates(town, tmp_path, small, monkeypatch, part):
+def test_the_learner_is_timed_on_whole_updates(town, tmp_path, small, monkeypatch):
     run = prepare_run(tmp_path, "paper", small[:2], cities=[str(town.path)])
     monkeypatch.setattr(speed, "_timed", lambda work: 0.5 if work()[-1] else None)
-    assert speed.PARTS[part](run, 0) == 8 * 5 / 0.5
+    assert speed.learner(run, 0) == 8 * 5 / 0.5

@@ -22,7 +22,10 @@ def unrolls(town, network, device, with_views):
     now = Simulation(
         town, WorldSettings(agents=6, episode_steps=8, stagger_steps=1), TaskSettings(), 0
     )
-    actor, collector = Actor(Weights.of(network, version=0), device, 0, True), Collector(5)
+    actor, collector = (
+        Actor(Weights.of(network, version=0, reuse_features=True), device, 0, True),
+        Collector(5),
+    )
     for _ in range(16):
         views, poses, deliveries = now.views(), now.poses, now.deliveries
         decision = actor.act(views, deliveries.goal_code, deliveries.reward, poses.first)
@@ -68,14 +71,17 @@ def test_the_encoder_trains_only_on_views(town, with_views):
         assert torch.equal(value, before[name]) == (name.startswith("encoder") and not with_views)
 
 
-def test_chunks_of_distinct_views_give_the_plain_update(town, monkeypatch):
+@pytest.mark.parametrize("reuse", [True, False])
+def test_chunks_of_views_give_the_plain_update(town, monkeypatch, reuse):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     monkeypatch.setattr("citynav.learning.encoding._CHUNK_VIEWS", 7)
     network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
     unroll, plain = next(unrolls(town, network, device, True)), copy.deepcopy(network)
     assert len(np.unique(np.concatenate(unroll.views), axis=0)) in range(8, 36)
     learner = Learner(
-        network, LearnerSettings(unroll_steps=5, entropy_cost=0, value_cost=1), device
+        network,
+        LearnerSettings(unroll_steps=5, entropy_cost=0, value_cost=1, reuse_features=reuse),
+        device,
     )
     monkeypatch.setattr(learner.optimiser, "zero_grad", lambda: None)
     learner.update([unroll], progress=0.0)
@@ -86,7 +92,10 @@ def test_chunks_of_distinct_views_give_the_plain_update(town, monkeypatch):
 
 
 def test_new_weights_empty_the_actors_cache(town):
-    old, new = (Weights.of(CityNav([3], NetworkSettings()), version=0) for _ in range(2))
+    old, new = (
+        Weights.of(CityNav([3], NetworkSettings()), version=0, reuse_features=True)
+        for _ in range(2)
+    )
     used, fresh = (Actor(each, torch.device("cpu"), 0, training=True) for each in (old, new))
     told = town.views(np.arange(2), np.zeros(2)), np.zeros((2, 3)), np.zeros(2), np.ones(2, bool)
     used.act(*told)

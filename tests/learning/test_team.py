@@ -5,22 +5,30 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from citynav.errors import CitynavError
 from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import check_same_cities, open_run
 
+needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
+
 
 def two_learners(*command):
     """With the environment that torchrun gives them. Returns each one's output."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    team = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    team = {
+        "WORLD_SIZE": "2",
+        "LOCAL_WORLD_SIZE": "2",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": port,
+    }
     learners = [
         subprocess.Popen(
             [sys.executable, *map(str, command)],
-            env=os.environ | team | {"RANK": rank, "GLOO_SOCKET_IFNAME": "lo"},
+            env=os.environ | team | {"RANK": rank, "LOCAL_RANK": rank, "GLOO_SOCKET_IFNAME": "lo"},
             stdout=subprocess.PIPE,
         )
         for rank in "01"
@@ -34,9 +42,10 @@ def two_learners(*command):
     return outputs
 
 
-def test_two_learners_match_one_on_the_same_batch(town, request):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_card)])
+def test_two_learners_match_one_on_the_same_batch(town, request, device):
     script = request.config.rootpath / "benchmarks" / "learners_match.py"
-    for output in two_learners(script, town.path):
+    for output in two_learners(script, town.path, device):
         result = json.loads(output.splitlines()[-1])
         assert result["moved"] > 1e-3 and result["apart"] < 1e-3 * result["moved"]
 

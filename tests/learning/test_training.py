@@ -158,3 +158,25 @@ def test_guests_add_their_unrolls_and_hold_nobody_up(town, tmp_path, small):
         trainer.dismiss("guest")
         assert feed("", 5) == [""] and trainer.progress.steps == 160
     assert trainer.progress.world_steps(run.config) == 120
+
+
+@pytest.mark.parametrize(
+    ("part", "field", "spoil"),
+    [
+        ("poses", "node", lambda node: node + 200),
+        ("deliveries", "goal_node", lambda node: 0 * node - 1),
+        ("deliveries", "goal_code", lambda code: code[:, 1:]),
+        ("deliveries", "reward", lambda reward: reward + float("nan")),
+        ("decision", "action", lambda action: action.float()),
+        ("decision", "state", lambda state: state[1:]),
+    ],
+)
+def test_a_guests_step_is_checked(town, tmp_path, small, part, field, spoil):
+    run = prepare_run(tmp_path, "paper", small[:2], cities=[str(town.path)])
+    trainer = Trainer(run, CPU)
+    step = World(run, 0, CPU).step(Actor(trainer.weights(), CPU, 0, True), True)
+    trainer.check([step])
+    record = getattr(step, part)
+    spoilt = record._replace(**{field: spoil(getattr(record, field))})
+    with pytest.raises(CitynavError, match=f"^{field} is"):
+        trainer.check([step._replace(**{part: spoilt})])

@@ -42,8 +42,14 @@ def test_guests_join_and_leave_and_a_bad_one_is_dismissed(
         probe.until(lambda: facts()["guests"] == "1")
         bad = rclpy.create_node("policy", namespace=f"{namespace}/actors_bad")
         probe.until(lambda: facts()["guests"] == "2")
-        out_of_turn = topics.GOAL.message(7, np.zeros((4, 2)))
-        bad.create_publisher(topics.GOAL.kind, "goal", latched(1)).publish(out_of_turn)
+        rows = {topics.POSE: 6, topics.GOAL: 2, topics.REWARD: 4, topics.DESTINATION: 3}
+        messages = {topic: np.zeros((4, columns)) for topic, columns in rows.items()}
+        messages[topics.OBSERVATION] = np.zeros((4, 9), np.int16)
+        messages[topics.DECISION] = np.frombuffer(b"not safetensors", np.uint8)
+        for topic, values in messages.items():
+            bad.create_publisher(topic.kind, topic.name, latched(1)).publish(
+                topic.message(0, values)
+            )
         probe.until(lambda: facts()["guests"] == "1")
         bad.destroy_node()
 

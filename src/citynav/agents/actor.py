@@ -58,7 +58,7 @@ class Actor:
         for parameter in self._network.requires_grad_(False).parameters():
             parameter.data = parameter.data.to(fast_dtype(device))
         self._dropout = self._network.settings.dropout if training else 0.0
-        caches = training and device.type == "cpu" and not weights.board
+        caches = weights.facts.get("reuse_features") and device.type == "cpu" and not weights.board
         self._cache = FeatureCache(self._network.encoder) if caches else None
         self._replayed: Replayed | None = None
         self._generator = torch.Generator(device).manual_seed(seed)

@@ -31,7 +31,8 @@ class ViewEncoder(nn.Module):
         maps = _folded_conv(maps, self.conv2)
         features = self.linear(maps.flatten(1))
         if self.normalise:
-            features = functional.layer_norm(features, (FEATURES,))
+            # On a card, autocast would leave these, and all that follows, in float32.
+            features = functional.layer_norm(features, (FEATURES,)).to(features.dtype)
         return features.relu()
 
 

@@ -53,6 +53,8 @@ class Projector:
 
     def views(self, nodes: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
         """RGB uint8 `[B, 84, 84, 3]` from `nodes` `[B]` towards `bearing_deg` `[B]`."""
+        if (nodes < 0).any():
+            raise IndexError("nodes count from 0")
         shift = (bearing_deg - self._heading_deg[nodes]) % 360 * self._px_per_deg
         if not np.isfinite(shift).all():
             raise ValueError("bearings must be finite")

@@ -76,8 +76,10 @@ def open_city(folder: str | PathLike[str]) -> City:
             raise ValueError("a link names a node that is not there")
     with reading(folder / _PANORAMAS) as path:
         panoramas = np.load(path, mmap_mode="r").swapaxes(1, 2)
-        count, _, _, channels = panoramas.shape
-        if (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8):
+        count, height, width, channels = panoramas.shape
+        if (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8) or min(
+            height, width
+        ) < 2:
             raise ValueError(f"it does not hold {len(graph)} RGB panoramas")
     return City(folder, graph, landmarks, panoramas, *facts)
 

@@ -11,7 +11,7 @@ from citynav.cli.options import device_option, finite, json_option, print_facts,
 from citynav.errors import CitynavError
 from citynav.machine import cores
 
-_ALONE = ("simulator", "inference", "learner", "learner_no_repeats")
+_ALONE = ("simulator", "inference", "learner")
 _WHOLE = ("in_process", "nodes")
 _TOWN_NODES = 1000
 _CITYNAV = (sys.executable, "-P", "-m", "citynav.cli")
@@ -52,6 +52,9 @@ def bench(
 
     The simulator, inference and the learner are each timed alone on one core. Then whole
     trainings, in process and through the nodes, get every core. A survey is not timed.
+
+    The agent is untrained, so half its views repeat. A good one's hardly do: to time that,
+    --set learner.reuse_features=false.
     """
     from citynav.agents.devices import fast_dtype, pick_device
     from citynav.evaluation.memory import run_measured

@@ -57,17 +57,14 @@ def inference(run: Run, seconds: float) -> float:
     return config.batch_steps / _mean_s(lap, seconds)
 
 
-def learner(run: Run, seconds: float, repeats: bool = True) -> float:
-    """Updates on that policy's rollouts. Without `repeats`, no two of their views are alike."""
+def learner(run: Run, seconds: float) -> float:
+    """Updates on that policy's rollouts."""
     device, config = pick_device(run.config.device), run.config
     trainer, world = Trainer(run, device), World(run, 0, device)
-    actor, rng = Actor(trainer.weights(), device, 0, training=True), np.random.default_rng(0)
+    actor = Actor(trainer.weights(), device, 0, training=True)
 
     def lap() -> float:
         steps = [world.step(actor, trainer.needs_views) for _ in range(config.learner.unroll_steps)]
-        for views in [] if repeats else [s.views for s in steps if s.views is not None]:
-            pixels = torch.as_tensor(views).flatten(1)
-            pixels[:, :8] = torch.as_tensor(rng.integers(10, size=pixels[:, :8].shape))
         return _timed(lambda: [trainer.add([step]) for step in steps])
 
     with trainer.session():
@@ -75,12 +72,7 @@ def learner(run: Run, seconds: float, repeats: bool = True) -> float:
         return config.batch_steps / _mean_s(lap, seconds)
 
 
-PARTS: dict[str, Callable[[Run, float], float]] = {
-    "simulator": simulator,
-    "inference": inference,
-    "learner": learner,
-    "learner_no_repeats": lambda run, seconds: learner(run, seconds, repeats=False),
-}
+PARTS = {"simulator": simulator, "inference": inference, "learner": learner}
 
 
 def _timed(work: Callable[[], object]) -> float:

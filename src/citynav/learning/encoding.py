@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from itertools import chain
 
 import numpy as np
 import torch
@@ -15,19 +16,23 @@ _CHUNK_VIEWS = 512  # few enough for their maps to stay in the processor's cache
 
 
 class Encoding:
-    """Each distinct view is encoded once, in chunks that `pool`'s threads share out.
+    """In chunks that `pool`'s threads share out. With `reuse`, each distinct view goes once.
 
     Take a loss of `features` `[T, B, 256]` backward, then call `backward` to reach the encoder.
     """
 
-    def __init__(self, encoder: nn.Module, views: Sequence[np.ndarray], pool: Executor) -> None:
+    def __init__(
+        self, encoder: nn.Module, views: Sequence[np.ndarray], pool: Executor, reuse: bool
+    ) -> None:
         self._encoder, self._parameters, self._pool = encoder, trainable(encoder), pool
-        index = ViewIndex()
-        numbers, new = zip(*map(index.add, views), strict=True)
-        distinct = [view for of_step in new for view in of_step]
+        if reuse:
+            numbers, new = zip(*map(ViewIndex().add, views), strict=True)
+            distinct, self._numbers = list(chain(*new)), torch.tensor(numbers)
+        else:
+            distinct = list(chain(*views))
+            self._numbers = torch.arange(len(distinct)).view(len(views), -1)
         chunks = [distinct[i : i + _CHUNK_VIEWS] for i in range(0, len(distinct), _CHUNK_VIEWS)]
         self._chunks = list(pool.map(self._forward, chunks))
-        self._numbers = torch.tensor(numbers)
         self.features = torch.cat(self._chunks).detach()[self._numbers].requires_grad_()
 
     def backward(self) -> None:

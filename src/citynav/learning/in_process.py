@@ -47,7 +47,7 @@ def train_in_process(run: Run, interrupted: Callable[[], bool] = lambda: False) 
     device = pick_device(run.config.device)
     trainer = Trainer(run, device)
     worlds = [World(run, index, device) for index in range(run.config.worlds)]
-    with trainer.session():
+    with trainer.session(interrupted):
         trainer.survey(interrupted)
         weights = trainer.weights()
         actors = [

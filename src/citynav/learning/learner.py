@@ -26,6 +26,8 @@ class LearnerSettings(Settings):
     """Actions of each agent in one update."""
     max_lag: int = Field(default=1, ge=1, le=16)
     """Most updates by which the acting weights may trail the learner's; the policy waits."""
+    reuse_features: bool = True
+    """On the CPU, encode a view that repeats under the same weights only once. No sum changes."""
     optimiser: Literal["rmsprop", "adam"] = "rmsprop"
     """`rmsprop` is TensorFlow's, with decay 0.99 and epsilon 0.1."""
     learning_rate: float = Field(default=0.001, gt=0)
@@ -83,7 +85,9 @@ class Learner:
             encoding = None
             if unroll.views and self._device.type == "cpu":
                 views = [np.asarray(each) for each in unroll.views]
-                encoding = Encoding(self._network.encoder, views, self._pool)
+                encoding = Encoding(
+                    self._network.encoder, views, self._pool, self._settings.reuse_features
+                )
             with fast_maths(self._device):
                 losses = self.losses(unroll, encoding)
             total_loss(losses, self._costs).backward()

@@ -1,6 +1,7 @@
 """A run's folder, as it is read."""
 
 import json
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ class Run:
         return json.dumps(
             {
                 "format_version": FORMAT_VERSION,
+                "host": socket.gethostname(),
                 "config": self.config.model_dump(mode="json"),
                 "fingerprints": self._fingerprints,
                 "world_steps": (progress or self.progress).world_steps(self.config),

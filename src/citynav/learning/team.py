@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ class Team:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
+        self._cards: Any = None  # the NCCL group, if there is one
         self.size = int(os.environ.get("WORLD_SIZE", 1))
         self.rank = int(os.environ.get("RANK", 0)) if self.size > 1 else 0
 
@@ -36,22 +38,30 @@ class Team:
             raise CitynavError(f"WORLD_SIZE is set, but not by torchrun: {error}") from error
         # torchrun's store outlives each meeting, and each attempt.
         prefix = f"citynav/{purpose}/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+        store = distributed.PrefixStore(prefix, store)
         with _exchanging():
             distributed.init_process_group(
-                "nccl" if self._device.type == "cuda" else "gloo",
-                store=distributed.PrefixStore(prefix, store),
-                rank=self.rank,
-                world_size=self.size,
+                "gloo", store=store, rank=self.rank, world_size=self.size
             )
         try:
+            self._parted = False
+            # NCCL needs a card each, and does not notice a lost peer: it only takes gradients.
+            local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            has_card = self._device.type == "cuda" and local <= torch.cuda.device_count()
+            if self.total(has_card) == [self.size]:
+                self._cards = distributed.new_group(backend="nccl")
             yield
+            if not self._parted:
+                with suppress(LearnerLeftError):
+                    self.total(1)  # the others count leavers before each step
         finally:
+            self._cards = None
             distributed.destroy_process_group()
 
     def follow_first(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite them with the first learner's."""
         for tensor in tensors if self.size > 1 else ():
-            dense = tensor.detach().to(self._device).contiguous()
+            dense = tensor.detach().cpu().contiguous()
             with _exchanging():
                 distributed.broadcast(dense, 0)
             tensor.detach().copy_(dense)
@@ -67,7 +77,9 @@ class Team:
     def total(self, *numbers: float) -> list[float]:
         """Each summed over the learners."""
         summed = torch.tensor(numbers, dtype=torch.float64)
-        self._sum([summed])
+        if self.size > 1:
+            with _exchanging():
+                distributed.all_reduce(summed)
         return summed.tolist()
 
     def pool_gradients(self, optimiser: torch.optim.Optimizer) -> None:
@@ -75,19 +87,23 @@ class Team:
 
         Losses add up over a batch, so that is one learner's step on all their batches together.
         """
-        parameters = optimiser.param_groups[0]["params"]
-        optimiser.register_step_pre_hook(
-            lambda *_: self._sum([each.grad for each in parameters if each.grad is not None])
-        )
+        if self.size > 1:
+            parameters = optimiser.param_groups[0]["params"]
+            optimiser.register_step_pre_hook(lambda *_: self._sum_gradients(parameters))
 
-    def _sum(self, tensors: list[Tensor]) -> None:
-        if self.size == 1:
-            return
-        flat = torch.cat([tensor.flatten() for tensor in tensors]).to(self._device)
+    def _sum_gradients(self, parameters: list[Tensor]) -> None:
+        if self.total(0) != [0]:
+            self._parted = True
+            raise LearnerLeftError("another learner has stopped")
+        gradients = [each.grad for each in parameters if each.grad is not None]
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        flat = flat if self._cards else flat.cpu()
         with _exchanging():
-            distributed.all_reduce(flat)
-        for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-            tensor.copy_(part.view(tensor.shape))
+            distributed.all_reduce(flat, group=self._cards)
+        for gradient, part in zip(
+            gradients, flat.split([g.numel() for g in gradients]), strict=True
+        ):
+            gradient.copy_(part.view(gradient.shape))
 
 
 @contextmanager

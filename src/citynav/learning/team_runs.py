@@ -9,9 +9,11 @@ from pathlib import Path
 import torch
 
 from citynav.agents.checkpoints import save_checkpoint
+from citynav.agents.devices import pick_device
 from citynav.agents.weights import Weights
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.learning.config import RunConfig
+from citynav.learning.config import Layer, RunConfig
+from citynav.learning.preparation import check_cities
 from citynav.learning.run import Run, check_same_cities, open_run, write_config
 from citynav.learning.team import Team
 from citynav.settings import validate
@@ -27,18 +29,27 @@ def learners_run(prepare: Callable[[], Run], cities: tuple[str, ...]) -> Iterato
     if team.size == 1:
         yield prepare()
         return
-    with team.meeting("run"):
-        run = prepare() if team.rank == 0 else None
-        told = json.loads(team.bytes_of_first(run.summary().encode() if run else b""))
-        saved = team.bytes_of_first(run.checkpoint.to_bytes() if run and run.checkpoint else b"")
-    if run:
-        yield run
-        return
-    seed = stream_seed(told["config"]["seed"], Stream.TEAM, team.rank)
-    folders = check_same_cities(cities or told["config"]["cities"], told["fingerprints"])
     with tempfile.TemporaryDirectory(prefix="citynav-learner-") as scratch:
-        config = validate(RunConfig, told["config"] | {"seed": seed, "cities": folders})
-        write_config(Path(scratch), config)
-        if saved:
-            save_checkpoint(Path(scratch), Weights.from_bytes(saved))
-        yield open_run(scratch)
+        with team.meeting("run"):
+            run = prepare() if team.rank == 0 else None
+            told = json.loads(team.bytes_of_first(run.summary().encode() if run else b""))
+            saved = team.bytes_of_first(
+                run.checkpoint.to_bytes() if run and run.checkpoint else b""
+            )
+            run = run or _copy(Path(scratch), told, saved, team.rank, cities)
+            team.total(0)  # so that nobody starts unless all can
+        yield run
+
+
+def _copy(folder: Path, told: Layer, saved: bytes, rank: int, cities: tuple[str, ...]) -> Run:
+    own = {
+        "seed": stream_seed(told["config"]["seed"], Stream.TEAM, rank),
+        "cities": check_same_cities(cities or told["config"]["cities"], told["fingerprints"]),
+    }
+    write_config(folder, validate(RunConfig, told["config"] | own))
+    if saved:
+        save_checkpoint(folder, Weights.from_bytes(saved))
+    run = open_run(folder)
+    check_cities(run, run.open_cities())
+    pick_device(run.config.device)
+    return run

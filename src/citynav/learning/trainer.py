@@ -21,6 +21,7 @@ from citynav.learning.monitor import Monitor, unroll_measures
 from citynav.learning.optimisers import optimiser_tensors, restore_optimiser, trainable
 from citynav.learning.run import LOG_FOLDER, Run
 from citynav.learning.starting import starting_point
+from citynav.learning.step_checks import check_step
 from citynav.learning.survey import Survey
 from citynav.learning.teacher import Teacher
 from citynav.learning.team import LearnerLeftError, Team
@@ -90,7 +91,7 @@ class Trainer:
         return self.progress.finished(self._config)
 
     @contextmanager
-    def session(self) -> Iterator[None]:
+    def session(self, interrupted: Callable[[], bool] = lambda: False) -> Iterator[None]:
         """Hold the run's folder, and save at the end. After an error the last save stands."""
         with self._run.locked(), self._team.meeting("training"):
             for module in (self._network, self._heads):
@@ -104,7 +105,8 @@ class Trainer:
                 self._save()
             except LearnerLeftError:
                 self._save()
-                raise
+                if not interrupted():
+                    raise
             finally:
                 self._monitor.close(self.progress.of_run(self._config))
 
@@ -128,6 +130,14 @@ class Trainer:
         del self._groups[group]
         for teacher in self._teachers:
             teacher.forget(group)
+
+    def check(self, steps: Sequence[Step]) -> None:
+        """Raise unless they could be this run's, one for each world."""
+        config, board = self._config, self._config.gridworld
+        sizes = [board.width * board.height] if board else [len(c.graph) for c in self.cities]
+        goal_sizes = self._network.goal_sizes[-config.worlds :]
+        for step, goal_size, nodes in zip(steps, goal_sizes, sizes, strict=True):
+            check_step(step, config, goal_size, nodes)
 
     def add(self, steps: Sequence[Step], group: str = HOME) -> list[str]:
         """Take the next step of each of a group's worlds. Returns the groups owed new weights.
@@ -155,6 +165,7 @@ class Trainer:
             self._network,
             fast_dtype(self._device),
             version=self.progress.updates,
+            reuse_features=learner.reuse_features,
             act_until_step=(self._groups[group].taken + learner.max_lag + 1) * learner.unroll_steps,
         )
 

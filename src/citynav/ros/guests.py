@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from ipaddress import IPv4Address
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -46,15 +47,16 @@ def guest_graph(options: GuestOptions, display: Display) -> list[Program]:
         raise CitynavError(f"host {options.trainer} is unknown") from error
     namespace, told = _invitation(address, options)
     check_format(Path(namespace), told["format_version"], FORMAT_VERSION)
+    print(f"joining the trainer on the host named {told['host']}", file=sys.stderr)
     cities = check_same_cities(options.city or told["config"]["cities"], told["fingerprints"])
     own = {"cities": cities, "device": options.device, "seed": secrets.randbits(63)}
     config = validate(RunConfig, told["config"] | own)
     group = str(PurePosixPath(namespace, GUEST_PREFIX + secrets.token_hex(4)))
     # Small packets would slow views down even on their way to the policy beside them.
     keeps_views = bool(config.survey or config.transfer_from)
-    nodes = []
+    is_far, nodes = not IPv4Address(address).is_loopback, []
     for node in actor_nodes(config, group, told["world_steps"], guest=True):
-        small_packets = not (node.name == "streetlearn" and keeps_views)
+        small_packets = is_far and not (node.name == "streetlearn" and keeps_views)
         nodes.append(replace(node, environment=network_environment(address, small_packets)))
     return with_display(nodes, display)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from safetensors import SafetensorError
 
 from citynav.agents.actor import Decision
 from citynav.agents.weights import Weights
@@ -28,9 +29,11 @@ class Intake:
         worlds: int,
         with_views: bool,
         depth: int,
+        check: Callable[[list[Step]], None] | None,
         on_step: Callable[[list[Step]], None],
     ) -> None:
-        self._node, self._on_step = node, on_step
+        self._node, self._check, self._on_step = node, check, on_step
+        self._act_until_step = 0
         root = group and f"{group}/"
         self._prefixes = [root + prefix for prefix in world_prefixes(worlds)]
         heard = [*_HEARD, topics.OBSERVATION] if with_views else _HEARD
@@ -46,6 +49,7 @@ class Intake:
         )
 
     def send(self, weights: Weights) -> None:
+        self._act_until_step = weights.facts["act_until_step"]
         data = np.frombuffer(weights.to_bytes(), np.uint8)
         self._weights.publish(topics.WEIGHTS.message(weights.facts["version"], data))
 
@@ -57,14 +61,30 @@ class Intake:
     def _receiver(self, topic: topics.Topic) -> Callable[[object], None]:
         def receive(message: object) -> None:
             try:
-                self.steps.add(topic.name, *topic.read(message))
+                steps = None if self.fault else self._complete(topic.name, *topic.read(message))
             except CitynavError as error:
-                self.fault = self.fault or error
-            if self.steps.ready and not self.fault:
-                inputs = self.steps.pop()
-                self._on_step([_step(inputs, prefix) for prefix in self._prefixes])
+                self.fault = error
+                return
+            if steps:
+                self._on_step(steps)
 
         return receive
+
+    def _complete(self, topic: str, step: int, values: np.ndarray) -> list[Step] | None:
+        """Every world's step, if these values are the last that it needed."""
+        self.steps.add(topic, step, values)
+        if step > self._act_until_step:
+            raise CitynavError(f"topic {topic} has run ahead of its weights, to step {step}")
+        if not self.steps.ready:
+            return None
+        inputs = self.steps.pop()
+        try:
+            steps = [_step(inputs, prefix) for prefix in self._prefixes]
+        except (SafetensorError, LookupError, TypeError, ValueError) as error:
+            raise CitynavError(f"step {step} is malformed: {error}") from error
+        if self._check:
+            self._check(steps)
+        return steps
 
 
 def _step(inputs: dict[str, np.ndarray], prefix: str) -> Step:

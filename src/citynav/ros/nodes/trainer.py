@@ -41,7 +41,7 @@ class TrainerNode(StepNode):
             return interrupted()
 
         home, patience_s = self._intakes[HOME], self._given.patience_s
-        with self._trainer.session():
+        with self._trainer.session(interrupted):
             self._trainer.survey(between_batches)
             self._driving = True
             for group in self._intakes:
@@ -65,7 +65,8 @@ class TrainerNode(StepNode):
 
     def _intake(self, group: str) -> Intake:
         shape = self._run.config.worlds, self._trainer.needs_views, self._given.queue_depth
-        return Intake(self, group, *shape, partial(self._learn, group))
+        check = None if group == HOME else self._trainer.check
+        return Intake(self, group, *shape, check, partial(self._learn, group))
 
     def _learn(self, group: str, steps: list[Step]) -> None:
         for owed in self._trainer.add(steps, group):
