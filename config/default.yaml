@@ -10,6 +10,8 @@ network:
   normalise: true
 learner:
   unroll_steps: 10
+  # A guided agent soon stops seeing the same view twice.
+  reuse_features: false
   optimiser: adam
   learning_rate: 0.0015
   policy_cost: 0.1

@@ -35,7 +35,7 @@ class FreeViews(gymnasium.Env):
 
 def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--seconds", type=float, default=40, help="From the first update on.")
+    parser.add_argument("--seconds", type=float, default=24, help="From the first update on.")
     parser.add_argument("--agents", type=int, default=64)
     parser.add_argument("--batch-unrolls", type=int, default=16)
     parser.add_argument("--workers", type=int, default=0, help="Processes that only collect.")
