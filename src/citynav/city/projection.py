@@ -1,18 +1,16 @@
 """Cutting level perspective views out of equirectangular panoramas."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import njit
+
+from citynav.city.vectors import RUN_PIXELS, blend_with_next, prefetch
 
 VIEW_SIZE = 84
 FIELD_OF_VIEW_DEG = 60.0
 VIEW_SHAPE = (VIEW_SIZE, VIEW_SIZE, 3)
 _PIXELS = VIEW_SIZE * VIEW_SIZE
-_BAND = _PIXELS // 7  # pixels whose scratch fits the fastest cache
-_RED_BLUE, _GREEN = np.uint32(0xFF00FF), np.uint32(0xFF00)
 HALF_SIDE = np.tan(np.radians(FIELD_OF_VIEW_DEG / 2))  # of a view at a distance of one
 VIEW_OFFSETS = HALF_SIDE * (2 * (np.arange(VIEW_SIZE) + 0.5) / VIEW_SIZE - 1)  # of its pixels
 
@@ -49,7 +47,7 @@ class Projector:
         self._ahead, row = Sampling.of(height, width)
         upper = np.minimum(row, height - 2).astype(np.uint32)
         self._upper_byte = (3 * (upper + height * np.arange(VIEW_SIZE))).astype(np.uint32).ravel()
-        self._lower_weight = np.rint((row - upper) * 256).astype(np.uint16).ravel()
+        self._lower_weight = np.rint((row - upper) * 256).astype(np.uint16).repeat(3)
 
     def views(self, nodes: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
         """RGB uint8 `[B, 84, 84, 3]` from `nodes` `[B]` towards `bearing_deg` `[B]`."""
@@ -58,31 +56,10 @@ class Projector:
         shift = (bearing_deg - self._heading_deg[nodes]) % 360 * self._px_per_deg
         if not np.isfinite(shift).all():
             raise ValueError("bearings must be finite")
-        blended = np.zeros(VIEW_SIZE * self._columns.shape[2] + 8, np.uint8)
-        views = _project(
-            self._columns,
-            nodes.astype(np.int64),
-            shift,
-            self._ahead,
-            self._upper_byte,
-            self._lower_weight,
-            blended,
-            np.ndarray(len(blended) - 7, np.uint64, blended.data, strides=(1,)),
-        )
+        blended = np.empty(VIEW_SIZE * self._columns.shape[2] + 2, np.uint8)
+        stretch = self._upper_byte, self._lower_weight, blended
+        views = _project(self._columns, nodes.astype(np.int64), shift, self._ahead, *stretch)
         return views.reshape(-1, *VIEW_SHAPE)
-
-
-@intrinsic
-def _prefetch(_typing: Any, address: types.Type) -> Any:
-    """Ask for memory that will be read soon. It cannot fault, whatever the address."""
-
-    def emit(_context: Any, builder: ir.IRBuilder, _signature: Any, arguments: Any) -> None:
-        pointer, i32 = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, i32, i32, i32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), i32(0), i32(2), i32(1)])
-
-    return types.void(address), emit
 
 
 @njit(cache=True, nogil=True)
@@ -94,16 +71,11 @@ def _project(
     upper_byte: np.ndarray,
     lower_weight: np.ndarray,
     blended: np.ndarray,
-    eight_bytes: np.ndarray,
 ) -> np.ndarray:
-    """`eight_bytes[k]` reads `blended` from byte k on: a pixel and the one below, in one load.
-
-    Only the middle loop jumps about, and meanwhile the next view's columns are fetched. The
-    others run straight, and so are vectorised.
-    """
-    u32, u64 = np.uint32, np.uint64
+    """`blended` is scratch, for a view's columns at the panorama's height and 2 bytes more."""
+    u64 = np.uint64  # unsigned indices need no test for being negative, and so are vectorised
     width, column_bytes, flat = panoramas.shape[1], u64(panoramas.shape[2]), panoramas.ravel()
-    views, pairs = np.empty((len(nodes), 3 * _PIXELS), np.uint8), np.empty(_BAND, np.uint64)
+    views = np.empty((len(nodes), 3 * _PIXELS), np.uint8)
     for i in range(len(nodes)):
         for j in range(VIEW_SIZE):
             column = int(shift[i] + ahead[j])
@@ -117,17 +89,12 @@ def _project(
                 blended[out + k] = np.uint16(mixed + 128) >> 8
         after = min(i + 1, len(nodes) - 1)
         coming = u64(nodes[after] * width + int(shift[after] + ahead[0]) % width) * column_bytes
-        for start in range(0, _PIXELS, _BAND):
-            for p in range(0, _BAND, 8):
-                _prefetch(flat.ctypes.data + coming + u64(4 * (start + p)))  # type: ignore[call-arg]
-                for q in range(p, p + 8):
-                    pairs[u64(q)] = eight_bytes[upper_byte[u64(start + q)]]
-            band, weights = views[i, 3 * start :], lower_weight[start:]
-            for p in range(_BAND):
-                above, below, share = u32(pairs[p]), u32(pairs[p] >> u64(24)), weights[p]
-                rest = u32(256 - share)
-                red_blue = u32((above & _RED_BLUE) * rest + (below & _RED_BLUE) * share + 0x800080)
-                green = u32((above & _GREEN) * rest + (below & _GREEN) * share + 0x8000)
-                band[3 * p], band[3 * p + 1] = red_blue >> 8, green >> 16
-                band[3 * p + 2] = red_blue >> 24
+        for pixel in range(0, _PIXELS, RUN_PIXELS):
+            prefetch(flat.ctypes.data + coming + u64(4 * pixel))  # type: ignore[call-arg]
+            blend_with_next(  # type: ignore[call-arg]
+                blended.ctypes.data,
+                upper_byte.ctypes.data + u64(4 * pixel),
+                lower_weight.ctypes.data + u64(6 * pixel),
+                views.ctypes.data + u64(3 * (i * _PIXELS + pixel)),
+            )
     return views
