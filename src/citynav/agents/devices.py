@@ -20,9 +20,11 @@ def pick_device(name: str) -> torch.device:
         raise CitynavError("device cuda was asked for, but PyTorch finds no CUDA card")
     if name == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
-    if "LOCAL_RANK" in os.environ:
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    return torch.device("cuda", torch.cuda.current_device())
+    if "LOCAL_RANK" not in os.environ:
+        return torch.device("cuda")
+    card = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    torch.cuda.set_device(card)
+    return card
 
 
 def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:

@@ -91,7 +91,7 @@ def _project(
         coming = u64(nodes[after] * width + int(shift[after] + ahead[0]) % width) * column_bytes
         for pixel in range(0, _PIXELS, RUN_PIXELS):
             prefetch(flat.ctypes.data + coming + u64(4 * pixel))  # type: ignore[call-arg]
-            blend_with_next(  # type: ignore[call-arg]
+            blend_with_next(
                 blended.ctypes.data,
                 upper_byte.ctypes.data + u64(4 * pixel),
                 lower_weight.ctypes.data + u64(6 * pixel),
