@@ -5,3 +5,9 @@ EXPLAINED_STATUS = 3  # a node exits with this once it has printed why
 
 class CitynavError(ValueError):
     """Bad input. The message is one line that names the file or option and the cause."""
+
+
+def command_error(name: object, status: int, complaints: str) -> CitynavError:
+    """Of a command that failed: the last line of its standard error."""
+    lines = complaints.splitlines() or [f"{name} ended with status {status}"]
+    return CitynavError(lines[-1].removeprefix("citynav: "))

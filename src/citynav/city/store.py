@@ -77,9 +77,8 @@ def open_city(folder: str | PathLike[str]) -> City:
     with reading(folder / _PANORAMAS) as path:
         panoramas = np.load(path, mmap_mode="r").swapaxes(1, 2)
         count, height, width, channels = panoramas.shape
-        if (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8) or min(
-            height, width
-        ) < 2:
+        too_small = min(height, width) < 2
+        if too_small or (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8):
             raise ValueError(f"it does not hold {len(graph)} RGB panoramas")
     return City(folder, graph, landmarks, panoramas, *facts)
 

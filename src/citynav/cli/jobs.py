@@ -6,7 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from citynav.errors import CitynavError
+from citynav.errors import CitynavError, command_error
 from citynav.machine import cores
 
 
@@ -35,10 +35,7 @@ class Commands(ThreadPoolExecutor):
             self._started.append(process)
         output, complaints = process.communicate()
         if process.returncode:
-            lines = complaints.splitlines() or [
-                f"{arguments[0]} ended with status {process.returncode}"
-            ]
-            raise CitynavError(lines[-1].removeprefix("citynav: "))
+            raise command_error(arguments[0], process.returncode, complaints)
         return output
 
     def __exit__(self, *_: object) -> None:

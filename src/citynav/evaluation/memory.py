@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from citynav.errors import CitynavError
+from citynav.errors import command_error
 
 _SAMPLE_S = 0.2
 
@@ -38,6 +38,5 @@ def run_measured(
                 process.terminate()
                 process.communicate()
     if process.returncode:
-        lines = complaints.splitlines() or [f"{command[0]} ended with status {process.returncode}"]
-        raise CitynavError(lines[-1].removeprefix("citynav: "))
+        raise command_error(command[0], process.returncode, complaints)
     return Measured(output, peak / 1e6)

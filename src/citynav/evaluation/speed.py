@@ -1,6 +1,5 @@
 """Agent steps a second of a run's parts: `python -m citynav.evaluation.speed PART RUN SECONDS`."""
 
-import itertools
 import sys
 import time
 from collections.abc import Callable
@@ -37,21 +36,15 @@ def inference(run: Run, seconds: float) -> float:
     """An untrained policy on its own rollouts, given new weights after each unroll."""
     device, config = pick_device(run.config.device), run.config
     weights, world = Trainer(run, device).weights(), World(run, 0, device)
-    actor, steps = Actor(weights, device, 0, training=True), itertools.count()
-
-    def act(views: np.ndarray | torch.Tensor) -> np.ndarray:
-        if next(steps) % config.learner.unroll_steps == 0:
-            actor.load(weights)
-        told = world.now.deliveries
-        return actor.act(views, told.goal_code, told.reward, world.now.poses.first).action.numpy()
+    actor, now = Actor(weights, device, 0, training=True), world.now
 
     def lap() -> float:
-        total_s = 0.0
+        total_s = _timed(lambda: actor.load(weights))
         for _ in range(config.learner.unroll_steps):
-            views, start_s = world.views(), time.perf_counter()
-            actions = act(views)
+            views, told, start_s = world.views(), now.deliveries, time.perf_counter()
+            decision = actor.act(views, told.goal_code, told.reward, now.poses.first)
             total_s += time.perf_counter() - start_s
-            world.now.step(actions)
+            now.step(decision.action.numpy())
         return total_s
 
     return config.batch_steps / _mean_s(lap, seconds)

@@ -6,6 +6,7 @@ import torch
 
 from citynav.agents.actor import Actor, Views
 from citynav.agents.devices import pick_device
+from citynav.city.store import open_city
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import AnySimulation, Simulation
@@ -26,7 +27,7 @@ class World:
         if config.gridworld:
             self.now = GridSimulation(config.gridworld, config.world, seed, start_step)
             return
-        city = run.open_cities()[index]
+        city = open_city(config.cities[index])
         rules = config.world, config.task, seed, config.curriculum, start_step
         self.now = Simulation(city, *rules, roaming=config.roaming)
         if fits_on_card(city, device) and not config.roaming:
