@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -41,20 +42,38 @@ def test_other_files_are_never_overwritten(tmp_path, make_graph):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
+def test_files_that_arrive_during_a_write_are_left_alone(tmp_path, make_graph):
+    def panoramas():
+        yield np.zeros((8, 16, 3), np.uint8)
+        (tmp_path / "thesis.tex").write_text("years of work")
+
+    with pytest.raises(CitynavError, match="already exists"):
+        write_city(tmp_path, make_graph([(0, 0)]), np.zeros((1, 2)), panoramas(), (8, 16, 3))
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_city_too_large_for_the_disk_is_refused_unrendered(tmp_path, make_graph):
+    with pytest.raises(CitynavError, match=r"needs 3000000\.0 GB"):
+        write_city(tmp_path / "city", make_graph([(0, 0)]), np.zeros((1, 2)), [], (10**7, 10**8, 3))
+
+
 def test_a_stray_coordinate_is_named(tmp_path, make_graph):
     with pytest.raises(CitynavError, match="position of node p2"):
         build_invented_city(tmp_path / "city", make_graph([(0, 0), (10, 0), (5e6, 0)]))
 
 
-@pytest.mark.parametrize("name", ["city.json", "graph.npz", "panoramas.npy"])
+@pytest.mark.parametrize("name", ["city.json", "graph.npz", "panoramas.npy", "scene.npz"])
 def test_a_truncated_or_missing_file_is_named(town, tmp_path, name):
-    path = shutil.copytree(town.path, tmp_path / "city") / name
-    path.write_bytes(path.read_bytes()[:-30])
-    with pytest.raises(CitynavError, match=f"{name} is damaged"):
-        open_city(path.parent)
+    panoramas = np.zeros((len(town.graph), 4, 8, 3), np.uint8)
+    write_city(tmp_path / "city", town.graph, town.landmarks, panoramas, (4, 8, 3), town.scene())
+    size = (path := tmp_path / "city" / name).stat().st_size
+    for kept in [size - 2, size - 30, *range(size - 31, 0, -size // 10), 3, 0]:
+        os.truncate(path, kept)
+        with pytest.raises(CitynavError, match=f"{name} is damaged"):
+            open_city(path.parent).scene()
     path.unlink()
     with pytest.raises(CitynavError, match=name):
-        open_city(path.parent)
+        open_city(path.parent).scene()
 
 
 def test_a_newer_format_is_refused(town, tmp_path):

@@ -15,7 +15,7 @@ from citynav.city.sources.bags import open_bag
 from citynav.city.sources.leveldb import open_leveldb
 from citynav.city.sources.nodes_links import find_tables, read_tables
 from citynav.city.sources.osm_buildings import read_buildings
-from citynav.city.sources.osm_file import CREDIT, is_osm
+from citynav.city.sources.osm_file import CREDIT, checked_format, is_osm
 from citynav.city.sources.osm_streets import read_streets
 from citynav.city.sources.photos import read_photos
 from citynav.city.sources.source import Reading, Source
@@ -54,9 +54,12 @@ def import_city(
         if getattr(how, option.name) != option.default and option.name not in kind.options:
             flag = option.name.replace("_", "-")
             raise CitynavError(f"--{flag} does not apply to {path}, which is {kind.name}")
+    if buildings:
+        checked_format(buildings)
     with kind.open(path, how) as source:
-        graph = cut(source.graph)
-        check_size(graph)
+        check_size(graph := cut(source.graph))
+        if source.checked_graph:
+            check_size(graph := cut(source.checked_graph()))
         if source.pictures and not buildings:
             jobs = source.pictures(graph.ids.tolist())
             city = build_photo_city(out, graph, jobs, Origin(skipped=source.skipped))

@@ -1,19 +1,28 @@
 """Bringing a photograph of the sphere, or of a part of it, into the band that a city stores."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from citynav.errors import CitynavError
 
 PANORAMA_WIDTH = 512
 PANORAMA_HEIGHT = 96  # the band within 33.75 degrees of the horizon: all that a level view shows
+MAX_PICTURE_PIXELS = 178_000_000
 _SPHERE_HEIGHT = PANORAMA_WIDTH // 2
 
-# Pillow warns from 89 megapixels, which phones' spheres exceed; it still refuses twice that.
+# Pillow warns from 89 megapixels, which phones' spheres exceed. It refuses twice that.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+
+class PictureError(CitynavError):
+    """Why a picture cannot serve, in a few words. The caller names the picture."""
 
 
 class Cover(NamedTuple):
@@ -37,11 +46,39 @@ def is_two_to_one(width: int, height: int) -> bool:
     return abs(width - 2 * height) <= 0.01 * width
 
 
+@contextmanager
+def open_picture(file: Path | IO[bytes], unreadable: str = "") -> Iterator[Image.Image]:
+    """With only its header read. Whatever goes wrong while it is open is a `PictureError`.
+
+    That of a picture which cannot be decoded says `unreadable`, if given.
+    """
+    too_large = f"larger than the {MAX_PICTURE_PIXELS / 1e6:g} megapixels allowed"
+    try:
+        with Image.open(file) as picture:
+            if picture.width * picture.height > MAX_PICTURE_PIXELS:
+                raise PictureError(too_large)
+            yield picture
+    except PictureError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise PictureError(too_large) from error
+    except UnidentifiedImageError as error:
+        raise PictureError(unreadable or "not pictures of a known format") from error
+    except PermissionError as error:
+        raise PictureError("no permission to read") from error
+    except Exception as error:  # each of Pillow's decoders has errors of its own
+        raise PictureError(unreadable or "damaged pictures") from error
+
+
 def decode_band(file: Path | IO[bytes], cover: Cover = WHOLE) -> np.ndarray:
-    """`to_band` of a picture file. A large JPEG is decoded at a fraction of its size."""
-    with Image.open(file) as picture:
-        picture.draft("RGB", cover.size_px)
-        return to_band(np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), cover)
+    with open_picture(file) as picture:
+        return picture_band(picture, cover)
+
+
+def picture_band(picture: Image.Image, cover: Cover) -> np.ndarray:
+    """`to_band` of an open picture. A large JPEG is decoded at a fraction of its size."""
+    picture.draft("RGB", cover.size_px)
+    return to_band(np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), cover)
 
 
 def to_band(rgb: np.ndarray, cover: Cover = WHOLE) -> np.ndarray:

@@ -4,7 +4,8 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cached_property
 from os import PathLike
@@ -53,8 +54,12 @@ class City:
         """What the panoramas were rendered from; None for photographs."""
         if self.imagery != "rendered":
             return None
-        with reading(self.path / _SCENE) as path, np.load(path) as arrays:
+        with _stored_arrays(self.path / _SCENE) as arrays:
             return Scene(**arrays)
+
+
+def is_city(folder: Path) -> bool:
+    return (folder / _MANIFEST).is_file() and (folder / _PANORAMAS).is_file()
 
 
 def open_city(folder: str | PathLike[str]) -> City:
@@ -66,7 +71,7 @@ def open_city(folder: str | PathLike[str]) -> City:
         manifest = json.loads(path.read_bytes())
         check_format(path, manifest["format_version"], FORMAT_VERSION)
         facts = manifest["imagery"], manifest["fingerprint"], manifest.get("credit", "")
-    with reading(folder / _GRAPH) as path, np.load(path) as arrays:
+    with _stored_arrays(folder / _GRAPH) as arrays:
         graph = StreetGraph(**{name: arrays[name] for name in arrays if name != "landmarks"})
         landmarks = arrays["landmarks"]
         columns = np.stack([graph.lat_deg, graph.lng_deg, graph.heading_deg])
@@ -75,7 +80,7 @@ def open_city(folder: str | PathLike[str]) -> City:
         if ((graph.edges < 0) | (graph.edges >= len(graph))).any():
             raise ValueError("a link names a node that is not there")
     with reading(folder / _PANORAMAS) as path:
-        panoramas = np.load(path, mmap_mode="r").swapaxes(1, 2)
+        panoramas = np.lib.format.open_memmap(path, "r").swapaxes(1, 2)
         count, height, width, channels = panoramas.shape
         too_small = min(height, width) < 2
         if too_small or (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8):
@@ -117,8 +122,16 @@ def write_city(
             **(origin or Origin())._asdict(),
         }
         (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+        require_unused(folder)  # again, as rendering may have taken hours
         draft.rename(folder)
     return open_city(folder)
+
+
+@contextmanager
+def _stored_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
+    """`np.load` would take a file that is cut within its first bytes for a pickle, and say so."""
+    with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+        yield arrays
 
 
 def _arrays(record: StreetGraph | Scene) -> dict[str, Any]:

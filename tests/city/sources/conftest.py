@@ -1,5 +1,7 @@
 """A generated town as a camera would have recorded it."""
 
+import struct
+import zlib
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from citynav.city.geodesy import bearing_deg
 from citynav.city.importing import import_city
 from citynav.city.render import Renderer
 from citynav.city.sources.source import Reading
+from citynav.errors import CitynavError
 
 
 class Frame(NamedTuple):
@@ -87,3 +90,36 @@ def dot_in_view():
         return np.degrees([np.arctan(across), np.arctan(-down / np.hypot(1, across))])
 
     return find
+
+
+@pytest.fixture(scope="session")
+def outcomes_of_cuts():
+    """Cuts a file to each size in turn. Gives the errors, and what was read without one."""
+
+    def cut(path, sizes, read):
+        whole, errors, results = path.read_bytes(), [], []
+        for size in sizes:
+            path.write_bytes(whole[:size])
+            try:
+                results.append(read())
+            except CitynavError as error:
+                errors.append(str(error))
+        path.write_bytes(whole)
+        assert not any("\n" in error for error in errors)
+        return errors, results
+
+    return cut
+
+
+@pytest.fixture(scope="session")
+def png_claiming():
+    """Makes a PNG of any size that holds no pixels, so that decoding it can only fail."""
+
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    def make(width, height):
+        header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+        return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(b"IDAT") + chunk(b"IEND")
+
+    return make

@@ -7,8 +7,9 @@ from PIL import Image
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
-from citynav.city.sources.bags import at_times
+from citynav.city.sources.bags import at_times, open_bag
 from citynav.city.sources.frames import frame_band
+from citynav.city.sources.source import Reading
 from citynav.errors import CitynavError
 
 
@@ -138,6 +139,53 @@ def test_what_a_bag_lacks_is_said_with_what_it_has(tmp_path, imported, sphere):
     bag.path.write_bytes(bag.path.read_bytes()[:-50])
     with pytest.raises(CitynavError, match=r"drive\.bag is damaged"):
         imported(bag.path)
+
+
+def short_drive(folder, form, seconds=3):
+    bag = Bag(folder, form)
+    for second in range(seconds):
+        bag.picture(second, np.full((4, 8, 3), 99, np.uint8))
+        bag.fix(second, 1.0, second * 1e-4)
+    return bag
+
+
+def nodes_in(path):
+    with open_bag(path, Reading()) as source:
+        return len(source.checked_graph())
+
+
+@pytest.mark.parametrize(
+    ("form", "pattern"),
+    [("bag", "*.bag"), ("MCAP", "*/*.mcap"), ("SQLITE3", "*/*.db3"), ("MCAP", "*/metadata.yaml")],
+)
+def test_a_cut_bag_is_refused_or_whole(tmp_path, outcomes_of_cuts, form, pattern):
+    bag = short_drive(tmp_path, form).save()
+    size = (path := next(tmp_path.glob(pattern))).stat().st_size
+    sizes = [*range(0, size, size // 7), max(size - 4096, 0), size - 1]
+    errors, results = outcomes_of_cuts(path, sizes, lambda: nodes_in(bag))
+    named = bag if path.suffix == ".yaml" else path
+    assert errors and all(str(named) in error for error in errors) and set(results) <= {3}
+
+
+def test_a_bag_shorter_than_its_metadata_is_refused(tmp_path):
+    whole, part = (short_drive(tmp_path / str(s), "MCAP", s).save() for s in (3, 2))
+    (part / "drive.mcap").replace(whole / "drive.mcap")
+    with pytest.raises(CitynavError, match=r"metadata\.yaml counts 6 messages, but leads to 4"):
+        nodes_in(whole)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_a_bag_beyond_a_limit_is_refused(tmp_path, png_claiming, monkeypatch):
+    bag = short_drive(tmp_path, "MCAP")
+    bag.add("/vast", 0, "CompressedImage", "png", np.frombuffer(png_claiming(16_386, 8_193), "u1"))
+    with (
+        pytest.raises(CitynavError, match="16386x8193, where a side may be 2 to 16,384"),
+        open_bag(bag.save(), Reading(topic=("/vast",))),
+    ):
+        pass
+    monkeypatch.setattr("citynav.city.sources.bags.MAX_MESSAGES", 5)
+    with pytest.raises(CitynavError, match="6 frames, fixes and turns, more than the 5 allowed"):
+        nodes_in(bag.path)
 
 
 @pytest.mark.parametrize("name", ["husky_gps_imu_odom", "spot_raw", "spot_compressed"])

@@ -1,6 +1,9 @@
+import os
+
 import pytest
 
 from citynav.city.sources.nodes_links import read_graph
+from citynav.city.sources.tables import MAX_TABLE_BYTES
 from citynav.errors import CitynavError
 
 NODES = "-a,10,40.5,-73.5\nb,-20,40.5001,-73.5\n007,30,40.5002,-73.5\nalone,0,40.6,-73.5\n"
@@ -75,3 +78,54 @@ def test_file_names_may_be_in_any_case(tmp_path):
 def test_damage_is_named(tmp_path, nodes, links, message):
     with pytest.raises(CitynavError, match=message):
         read(tmp_path, nodes, links)
+
+
+def street(count, steps=(-1, 1)):
+    """Tables in which each node in turn lists the nodes that are these `steps` along."""
+    nodes = "".join(f"n{n},0,{40 + n * 1e-4:.6f},-73.987654\n" for n in range(count))
+    links = [(n, n + step) for n in range(count) for step in steps if 0 <= n + step < count]
+    return nodes, "".join(f"n{a},0,n{b}\n" for a, b in links)
+
+
+@pytest.mark.parametrize("name", ["nodes.txt", "links.txt"])
+def test_a_cut_table_is_refused_or_whole(tmp_path, outcomes_of_cuts, name):
+    read(tmp_path, *street(13, steps=[-2, -1, 1, 2]))
+    size = (tmp_path / name).stat().st_size
+    sizes = [*range(0, size - 50, 7), *range(size - 50, size + 1)]
+    errors, graphs = outcomes_of_cuts(tmp_path / name, sizes, lambda: read_graph(tmp_path))
+    assert all(name in error for error in errors)
+    assert {(len(g), len(g.edges), g.lng_deg[-1]) for g in graphs} == {(13, 23, -73.987654)}
+
+
+@pytest.mark.parametrize(
+    ("kept", "message"),
+    [
+        (slice(-2), "inside its last id, n2"),
+        (slice(-20), "the last 2 nodes, from n28 on, have no link"),
+        (slice(32), "25 of 30 nodes have no link"),
+    ],
+)
+def test_a_cut_shows_in_links_that_are_listed_once(tmp_path, kept, message):
+    nodes, links = street(30, steps=[1])
+    with pytest.raises(CitynavError, match=f"links.txt seems cut short.*{message}"):
+        read(tmp_path, nodes, links[kept])
+
+
+@pytest.mark.parametrize(
+    ("more_nodes", "more_links"),
+    [
+        ("alone,0,40.1,-73.987654", ""),
+        ("added,0,40.1,-73.9\n", "n3,0,added"),
+        ("added,0,40.1,-73.9\n", "added,0,n1\n"),
+    ],
+)
+def test_whole_tables_with_odd_ends_are_not_taken_for_cut(tmp_path, more_nodes, more_links):
+    nodes, links = street(30)
+    assert len(read(tmp_path, nodes + more_nodes, links + more_links)[0]) == 31
+
+
+def test_a_table_beyond_the_limit_is_refused_unread(tmp_path):
+    read(tmp_path)
+    os.truncate(tmp_path / "links.txt", MAX_TABLE_BYTES + 1)
+    with pytest.raises(CitynavError, match=r"links\.txt is larger than the 256 MB"):
+        read_graph(tmp_path)

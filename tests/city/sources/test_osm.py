@@ -1,4 +1,7 @@
 import bz2
+import gzip
+import os
+import re
 
 import numpy as np
 import osmium
@@ -6,6 +9,7 @@ import pytest
 
 from citynav.city.geodesy import LocalFrame
 from citynav.city.sources.osm_buildings import height_m
+from citynav.city.sources.osm_file import MAX_FILE_BYTES
 from citynav.city.sources.osm_streets import read_streets
 from citynav.city.sources.source import Reading
 from citynav.errors import CitynavError
@@ -168,6 +172,50 @@ def test_files_without_streets_or_an_end_are_refused(osm, imported):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(CitynavError, match=r"town\.osm is damaged"):
         imported(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"), [("a.osm", bytes), ("a.osm.bz2", bz2.compress), ("a.osm.gz", gzip.compress)]
+)
+def test_cut_xml_is_refused(osm, tmp_path, outcomes_of_cuts, name, pack):
+    path = tmp_path / name
+    size = path.write_bytes(pack(osm([MAIN, ([(100, 0), (100, 50)], STREET)]).read_bytes()))
+    sizes = [*range(0, size, 20), size - 6, size - 1]
+    errors, results = outcomes_of_cuts(path, sizes, lambda: read_streets(path, Reading()))
+    assert not results and all(name in error for error in errors)
+
+
+def test_a_pbf_cut_at_or_beside_the_end_of_a_block_is_refused(tmp_path, outcomes_of_cuts):
+    """Ways 1 and 8001 are streets, and the second begins a block."""
+    nodes = "".join(f"n{n} x0.000{n} y0\n" for n in (1, 2, 3))
+    others = "".join(f"w{n}\n" for n in range(2, 8001))
+    text = f"{nodes}w1 Thighway=road Nn1,n2\n{others}w8001 Thighway=road Nn2,n3\n"
+    path = tmp_path / "a.osm.pbf"
+    with osmium.SimpleWriter(str(path)) as writer:
+        osmium.apply(osmium.io.Reader(osmium.io.FileBuffer(text.encode(), "opl")), writer)
+    starts = [found.start() - 6 for found in re.finditer(b"OSMData", path.read_bytes())]
+    sizes = [0, *(start + more for start in starts for more in (-1, 0, 2, 9))]
+    errors, results = outcomes_of_cuts(path, sizes, lambda: read_streets(path, Reading()))
+    assert not results and all(path.name in error for error in errors)
+    assert "ends on a full block of ways" in errors[-3]
+    assert len(read_streets(path, Reading()).graph) == 3
+
+
+def test_outlines_with_no_relation_to_join_them_are_reported(osm, imported, caplog):
+    imported(osm([([(0, 0), (10, 0)], STREET), (box(0, 20, 10, 30), {})]))
+    assert "town.osm has ways with no tags and no relations" in caplog.text
+
+
+def test_a_file_beyond_a_limit_is_refused(osm, imported, tmp_path, monkeypatch):
+    path = osm([MAIN])
+    monkeypatch.setattr("citynav.city.sources.osm_streets.MAX_UNCUT_NODES", 5)
+    with pytest.raises(CitynavError, match="streets for more than the 5 nodes"):
+        imported(path)
+    os.truncate(path, MAX_FILE_BYTES + 1)
+    (tmp_path / "unread.bag").touch()
+    for arguments in [(path,), (tmp_path / "unread.bag", path)]:
+        with pytest.raises(CitynavError, match=r"town\.osm is larger than the 1 GB"):
+            imported(*arguments)
 
 
 def test_real_streets_keep_clear_of_real_walls(real_data, imported):

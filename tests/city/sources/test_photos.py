@@ -7,6 +7,9 @@ import pytest
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
+from citynav.city.importing import import_city
+from citynav.city.panoramas import decode_band
+from citynav.city.sources.source import Reading
 from citynav.errors import CitynavError
 
 
@@ -107,6 +110,48 @@ def test_what_cannot_serve_is_skipped_counted_and_named(tmp_path, sphere, import
         "damaged pictures": ["good1.jpg"],
     }
     assert "skipped 2 (bad coordinates): pole.jpg, zero.jpg" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:Truncated File Read")
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.webp"])
+def test_a_cut_picture_is_refused_or_whole(tmp_path, outcomes_of_cuts, name):
+    path = tmp_path / name
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(16, 32, 3), dtype="u1")).save(path)
+    size = path.stat().st_size
+    sizes = [*range(0, size, size // 12), size - 3]
+    errors, bands = outcomes_of_cuts(path, sizes, lambda: decode_band(path))
+    assert errors and all(np.array_equal(band, decode_band(path)) for band in bands)
+
+
+@pytest.fixture
+def short_walk(tmp_path, sphere):
+    for n in range(3):
+        save(tmp_path / f"{n}.jpg", sphere(width=128), (48, 7 + n * 1.4e-4), 90, n)
+    return tmp_path
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_a_picture_beyond_the_limit_is_skipped(short_walk, imported, png_claiming, caplog):
+    (short_walk / "vast.png").write_bytes(png_claiming(18_900, 9_450))
+    assert len(imported(short_walk).graph) == 3
+    assert "(larger than the 178 megapixels allowed): vast.png" in caplog.text
+
+
+@pytest.mark.parametrize("limit", ["sources.photos.MAX_FILES", "build.MAX_NODES"])
+def test_too_many_are_refused_before_any_is_decoded(short_walk, imported, monkeypatch, limit):
+    monkeypatch.setattr(f"citynav.city.{limit}", 2)
+    monkeypatch.delattr("citynav.city.sources.photos.decode_band")
+    with pytest.raises(CitynavError, match=r"more than the 2 (files )?allowed"):
+        imported(short_walk)
+
+
+def test_a_city_among_the_photographs_is_no_part_of_the_next(short_walk, caplog):
+    first = import_city(short_walk, short_walk / "cities" / "first", Reading())
+    save(first.path / "preview.jpg", np.full((64, 128, 3), 9, np.uint8), (48, 7.001), 90)
+    second = import_city(short_walk, short_walk / "second", Reading())
+    assert second.fingerprint == first.fingerprint and "skipped" not in caplog.text
+    with pytest.raises(CitynavError, match="already exists"):
+        import_city(short_walk, short_walk, Reading())
 
 
 def test_linked_folders_are_read_once(tmp_path, sphere, imported):

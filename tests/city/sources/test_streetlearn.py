@@ -8,6 +8,7 @@ import plyvel
 import pytest
 from PIL import Image
 
+from citynav.city.sources.leveldb import open_leveldb
 from citynav.errors import CitynavError
 
 IDS = ["-a", "b", "c_1"]
@@ -88,7 +89,7 @@ def test_a_leveldb_is_read_and_never_written(leveldb, imported, check):
 
 def test_a_leveldb_in_use_is_read_and_a_lost_picture_is_named(leveldb, imported, caplog):
     with plyvel.DB(str(leveldb)) as db:
-        db.delete(b"c_1")
+        db.put(b"c_1", pano(2, 0.0))
         assert imported(leveldb).graph.ids.tolist() == IDS[:2]
     assert "skipped 1 (nodes with no picture): c_1" in caplog.text
 
@@ -97,6 +98,37 @@ def test_a_leveldb_in_use_is_read_and_a_lost_picture_is_named(leveldb, imported,
 def test_a_damaged_leveldb_is_refused(leveldb, imported, damage):
     damage(next(leveldb.glob("*.ldb")))
     with pytest.raises(CitynavError, match="db"):
+        imported(leveldb)
+
+
+def test_a_cut_leveldb_is_refused_or_whole(tmp_path, outcomes_of_cuts):
+    """The graph is written first, so it outlives the panoramas that it lists."""
+    folder = tmp_path / "db"
+    with plyvel.DB(str(folder), create_if_missing=True) as db:
+        db.put(b"panos_connectivity", b"".join(field(5, pano(row, 0.0)) for row in range(3)))
+        db.compact_range()
+        for row, node_id in enumerate(IDS):
+            db.put(node_id.encode(), pano(row, 0.0) + field(16, "picture"))
+
+    def read():
+        with open_leveldb(folder) as source:
+            return source.graph.ids.tolist()
+
+    for pattern in ("CURRENT", "MANIFEST-*", "*.ldb", "*.log"):
+        size = (path := max(folder.glob(pattern))).stat().st_size
+        errors, results = outcomes_of_cuts(path, [0, size // 2, size - 1, size], read)
+        assert all(str(folder) in error for error in errors)
+        assert results and all(ids == IDS for ids in results)
+    assert "it lacks panorama 'c_1'" in errors[-1]
+
+
+def test_a_leveldb_beyond_a_limit_is_refused(leveldb, imported, png_claiming, monkeypatch):
+    with plyvel.DB(str(leveldb)) as db:
+        db.put(b"b", pano(1, 0.0) + field(16, png_claiming(20_000, 10_000)))
+    with pytest.raises(CitynavError, match=r"db: the picture of node b .* 178 megapixels"):
+        imported(leveldb)
+    monkeypatch.setattr("citynav.city.sources.leveldb.MAX_UNCUT_NODES", 2)
+    with pytest.raises(CitynavError, match="db has more than the 2 nodes allowed"):
         imported(leveldb)
 
 
@@ -113,7 +145,8 @@ def write_pictures(folder, pictures):
     return folder
 
 
-def test_the_2019_folder(tmp_path, pictures, imported, check):
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_the_2019_folder(tmp_path, pictures, imported, check, png_claiming):
     folder = write_pictures(tmp_path / "jpegs_manhattan_2019", pictures)
     rows = [f"{IDS[r]},{HEADINGS_DEG[r]},{place(r)[0]},{place(r)[1]}\n" for r in range(3)]
     (folder / "nodes.txt").write_text("".join(rows))
@@ -122,6 +155,9 @@ def test_the_2019_folder(tmp_path, pictures, imported, check):
     check(imported(tmp_path))
     (folder / "b.jpg").write_bytes(pictures[1][:900])
     with pytest.raises(CitynavError, match=r"b\.jpg"):
+        imported(folder)
+    (folder / "b.jpg").write_bytes(png_claiming(18_900, 9_450))
+    with pytest.raises(CitynavError, match=r"b\.jpg .* 178 megapixels"):
         imported(folder)
 
 

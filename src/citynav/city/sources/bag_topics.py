@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rosbags.highlevel import AnyReader, AnyReaderError
 
-from citynav.city.panoramas import is_two_to_one
+from citynav.city.panoramas import PictureError, is_two_to_one
 from citynav.city.sources.frames import frame_size
 from citynav.errors import CitynavError
 
@@ -95,7 +95,7 @@ def _look_at(bag: AnyReader, topic: str) -> tuple[tuple[int, int] | None, str]:
     for message in _sample(bag, topic):
         try:
             width, height = frame_size(message)
-        except ValueError as error:
+        except PictureError as error:
             note = str(error)
         else:
             return (width, height), f"{width}x{height}"

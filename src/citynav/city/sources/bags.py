@@ -12,6 +12,7 @@ from rosbags.typesys import Stores, get_typestore
 from tqdm import tqdm
 
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, wrap_deg, yaw_rad_of
+from citynav.city.sources.bag_cuts import check_counts, check_files
 from citynav.city.sources.bag_topics import (
     Topics,
     choose_topics,
@@ -26,6 +27,7 @@ from citynav.city.sources.walks import Shot, glitches, link_shots
 from citynav.errors import CitynavError
 from citynav.files import reading
 
+MAX_MESSAGES = 10_000_000
 _MOST_GAP_S, _SAME_TIME_S = 3.0, 0.1
 _SUSPECT_DEG, _LEAST_AGREEMENT = 20.0, 0.7
 
@@ -33,6 +35,7 @@ _SUSPECT_DEG, _LEAST_AGREEMENT = 20.0, 0.7
 @contextmanager
 def open_bag(path: Path, how: Reading) -> Iterator[Source]:
     """A node's id is `frame` and its number on the camera's topic."""
+    check_files(path)
     with reading(path):
         # Bags from before Iron hold no definitions of their types.
         bag = AnyReader([path], default_typestore=get_typestore(Stores.ROS2_HUMBLE))
@@ -40,6 +43,7 @@ def open_bag(path: Path, how: Reading) -> Iterator[Source]:
     with closing(bag):
         skipped = Skipped()
         with reading(path):
+            check_counts(path, bag)
             topics = choose_topics(path, bag, how.topic, with_imu=how.heading != "travel")
             shots = _shots(path, bag, topics, skipped)
 
@@ -68,7 +72,7 @@ def at_times(samples: Sequence[Sequence[float]], times_s: np.ndarray) -> np.ndar
 
 
 def _shots(path: Path, bag: AnyReader, topics: Topics, skipped: Skipped) -> list[Shot]:
-    frames_s, fixes, turns = _stamped(bag, topics, skipped)
+    frames_s, fixes, turns = _stamped(path, bag, topics, skipped)
     if not fixes:
         raise CitynavError(f"{path}: no message on {topics.fix} has a fix")
     thrown = set(glitches([Shot("", topics.fix, t, lat, lng, 0.0) for t, lat, lng in fixes]))
@@ -98,12 +102,16 @@ def _shots(path: Path, bag: AnyReader, topics: Topics, skipped: Skipped) -> list
 
 
 def _stamped(
-    bag: AnyReader, topics: Topics, skipped: Skipped
+    path: Path, bag: AnyReader, topics: Topics, skipped: Skipped
 ) -> tuple[np.ndarray, list[tuple], list[tuple]]:
     """The frames' times, NaN if damaged; rows of a time and a fix; and of a time and a turn."""
     frames_s: list[float] = []
     fixes, turns = [], []
     total = sum(bag.topics[topic].msgcount for topic in topics if topic)
+    if total > MAX_MESSAGES:
+        raise CitynavError(
+            f"{path} has {total:,} frames, fixes and turns, more than the {MAX_MESSAGES:,} allowed"
+        )
     messages = tqdm(raw_messages(bag, *topics), "reading", total, unit=" messages", disable=None)
     for connection, received_ns, raw in messages:
         if (message := parsed(bag, connection, raw)) is None:

@@ -1,13 +1,23 @@
 """The pixels of ROS Image and CompressedImage messages."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from citynav.city.panoramas import Cover, decode_band, is_two_to_one, to_band
+from citynav.city.panoramas import (
+    WHOLE,
+    Cover,
+    PictureError,
+    is_two_to_one,
+    open_picture,
+    picture_band,
+    to_band,
+)
 
 MAX_SIDE_PX = 16_384
 # Bytes to a pixel, and the conversion to RGB.
@@ -31,50 +41,55 @@ _ENCODINGS = {
 
 
 def frame_size(message: Any) -> tuple[int, int]:
-    """Width and height. A ValueError says why the message is no camera's picture."""
-    if hasattr(message, "encoding"):
-        if message.encoding.lower() not in _ENCODINGS:
-            is_depth = message.encoding.lower() in ("16uc1", "32fc1")
-            raise ValueError("depth " * is_depth + f"encoding {message.encoding}")
-        return message.width, message.height
-    if "compresseddepth" in message.format.lower():
-        raise ValueError("depth")
-    try:
-        with Image.open(io.BytesIO(message.data)) as picture:
-            if picture.mode.startswith(("I", "F")):
-                raise ValueError("depth")
+    """Width and height, with nothing decoded. A `PictureError` says why it is no camera's."""
+    if not _is_raw(message):
+        with _opened(message) as picture:
             return picture.size
-    except (OSError, Image.DecompressionBombError) as error:
-        raise ValueError(f"unreadable as {message.format}") from error
+    if message.encoding.lower() not in _ENCODINGS:
+        is_depth = message.encoding.lower() in ("16uc1", "32fc1")
+        raise PictureError("depth " * is_depth + f"encoding {message.encoding}")
+    _check_sides(message.width, message.height)
+    return message.width, message.height
 
 
 def frame_band(message: Any) -> np.ndarray:
     """The stored band of a frame that goes all the way round, with the horizon in its middle."""
-    width, height = frame_size(message)
-    if not 0 < 1.98 * height <= width:
-        raise ValueError(f"{width}x{height} is no panorama")
-    share = 1.0 if is_two_to_one(width, height) else 2 * height / width
-    cover = Cover(top=(1 - share) / 2, height=share)
-    if not hasattr(message, "encoding"):
-        return decode_band(io.BytesIO(message.data), cover)
-    return to_band(frame_rgb(message), cover)
+    if _is_raw(message):
+        rgb = _raw_rgb(message)
+        return to_band(rgb, _cover(message.width, message.height))
+    with _opened(message) as picture:
+        return picture_band(picture, _cover(*picture.size))
 
 
 def frame_rgb(message: Any, enough_width_px: int = MAX_SIDE_PX) -> np.ndarray:
-    """Uint8 `[H, W, 3]`. A ValueError says why there is none.
+    """Uint8 `[H, W, 3]`. A `PictureError` says why there is none.
 
     A JPEG is decoded sooner, at up to an eighth of its size, if that leaves `enough_width_px`.
     """
+    if _is_raw(message):
+        return _raw_rgb(message)
+    with _opened(message) as picture:
+        picture.draft("RGB", (enough_width_px, 1))
+        return np.asarray(picture.convert("RGB"))
+
+
+def _is_raw(message: Any) -> bool:
+    return hasattr(message, "encoding")
+
+
+@contextmanager
+def _opened(message: Any) -> Iterator[Image.Image]:
+    if "compresseddepth" in message.format.lower():
+        raise PictureError("depth")
+    with open_picture(io.BytesIO(message.data), f"unreadable as {message.format}") as picture:
+        if picture.mode.startswith(("I", "F")):
+            raise PictureError("depth")
+        _check_sides(*picture.size)
+        yield picture
+
+
+def _raw_rgb(message: Any) -> np.ndarray:
     width, height = frame_size(message)
-    if not 2 <= min(width, height) <= max(width, height) <= MAX_SIDE_PX:
-        raise ValueError(f"{width}x{height}, where a side may be 2 to {MAX_SIDE_PX:,} pixels")
-    if not hasattr(message, "encoding"):
-        try:
-            with Image.open(io.BytesIO(message.data)) as picture:
-                picture.draft("RGB", (enough_width_px, 1))
-                return np.asarray(picture.convert("RGB"))
-        except (OSError, SyntaxError) as error:  # Pillow raises the second for a broken PNG
-            raise ValueError(f"unreadable as {message.format}") from error
     data = np.frombuffer(message.data, np.uint8)
     depth, conversion = _ENCODINGS[message.encoding.lower()]
     if (
@@ -82,9 +97,23 @@ def frame_rgb(message: Any, enough_width_px: int = MAX_SIDE_PX) -> np.ndarray:
         or len(data) != height * message.step
         or (depth == 2 and width % 2)
     ):
-        raise ValueError(
+        raise PictureError(
             f"{len(data):,} bytes in rows of {message.step:,} are no {message.encoding}"
             f" {width}x{height}"
         )
     pixels = data.reshape(height, -1)[:, : width * depth].reshape(height, width, depth)
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
+
+
+def _check_sides(width: int, height: int) -> None:
+    if not 2 <= min(width, height) <= max(width, height) <= MAX_SIDE_PX:
+        raise PictureError(f"{width}x{height}, where a side may be 2 to {MAX_SIDE_PX:,} pixels")
+
+
+def _cover(width: int, height: int) -> Cover:
+    if is_two_to_one(width, height):
+        return WHOLE
+    if width < 2 * height:
+        raise PictureError(f"{width}x{height} is no panorama")
+    share = 2 * height / width
+    return Cover(top=(1 - share) / 2, height=share)

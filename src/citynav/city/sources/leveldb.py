@@ -14,9 +14,9 @@ from tqdm import tqdm
 
 from citynav.city.geodesy import on_earth
 from citynav.city.graph import StreetGraph, undirected_edges
-from citynav.city.panoramas import decode_band
+from citynav.city.panoramas import PictureError, decode_band
 from citynav.city.sources.protos import Pano, StreetLearnGraph
-from citynav.city.sources.source import Skipped, Source
+from citynav.city.sources.source import MAX_UNCUT_NODES, Skipped, Source
 from citynav.errors import CitynavError
 from citynav.files import reading
 
@@ -69,12 +69,20 @@ def _open_stand_in(folder: Path, scratch: Path) -> Any:
 
 def _graph(folder: Path, fetch: _Fetch, skipped: Skipped) -> StreetGraph:
     if (data := fetch(_GRAPH_KEY)) is None:
-        raise CitynavError(f"{folder} is not StreetLearn's: it has no key {_GRAPH_KEY}")
+        raise CitynavError(
+            f"{folder} is cut short, or not StreetLearn's: it has no key {_GRAPH_KEY}"
+        )
     listed = StreetLearnGraph.FromString(data)
     known = {pano.id: pano for pano in listed.pano}
+    if len(known) > MAX_UNCUT_NODES:
+        raise CitynavError(f"{folder} has more than the {MAX_UNCUT_NODES:,} nodes allowed")
     nodes = {}
     for node_id in tqdm(sorted(known), "reading", unit=" pictures", disable=None):
-        record, pano = Pano.FromString(fetch(node_id) or b""), known[node_id]
+        if (data := fetch(node_id)) is None:
+            raise CitynavError(
+                f"{folder} seems cut short: it lacks panorama {node_id!r} of its graph"
+            )
+        record, pano = Pano.FromString(data), known[node_id]
         if not record.compressed_image:
             skipped["nodes with no picture"].append(node_id)
         elif not (pano.HasField("coords") and on_earth(pano.coords.lat, pano.coords.lng)):
@@ -88,7 +96,9 @@ def _graph(folder: Path, fetch: _Fetch, skipped: Skipped) -> StreetGraph:
         raise CitynavError("; ".join([f"{folder} holds no usable panorama", *skipped.lines()]))
     links = [(each.id, to) for each in listed.connection for to in each.neighbor]
     if unknown := {node_id for link in links for node_id in link} - known.keys():
-        raise CitynavError(f"{folder}: a link names node {min(unknown)}, which is not in the graph")
+        raise CitynavError(
+            f"{folder}: a link names node {min(unknown)!r}, which is not in the graph"
+        )
     row = {node_id: index for index, node_id in enumerate(nodes)}
     edges = undirected_edges((row[a], row[b]) for a, b in links if a in row and b in row)
     lat_deg, lng_deg, heading_deg, altitude_m = np.array(list(nodes.values())).T.copy()
@@ -98,5 +108,7 @@ def _graph(folder: Path, fetch: _Fetch, skipped: Skipped) -> StreetGraph:
 def _band(folder: Path, node_id: str, record: bytes | None) -> np.ndarray:
     try:
         return decode_band(io.BytesIO(Pano.FromString(record).compressed_image))
-    except OSError as error:
-        raise CitynavError(f"{folder}: the picture of node {node_id} is damaged") from error
+    except PictureError as error:
+        raise CitynavError(
+            f"{folder}: the picture of node {node_id} cannot be used ({error})"
+        ) from error

@@ -12,11 +12,17 @@ from pathlib import Path
 import numpy as np
 
 from citynav.city.graph import StreetGraph, undirected_edges
-from citynav.city.panoramas import decode_band
+from citynav.city.panoramas import PictureError, decode_band
+from citynav.city.sources.link_cuts import ends_inside_an_id, lost_rows
 from citynav.city.sources.source import Skipped, Source
-from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_table
+from citynav.city.sources.tables import (
+    LATITUDE,
+    LONGITUDE,
+    Column,
+    lacks_last_line_break,
+    read_table,
+)
 from citynav.errors import CitynavError
-from citynav.files import reading
 
 _NODES_NAME = re.compile(r"nodes\.txt|[^.].*_metadata_nodes\.tsv", re.IGNORECASE)
 _PICTURES_NAME = re.compile(r"jpegs_(.+)_\d{4}", re.IGNORECASE)
@@ -48,10 +54,21 @@ def read_graph(path: Path) -> StreetGraph:
     for line, (node_id, *values) in read_table(nodes_path, _NODE_COLUMNS):
         if nodes.setdefault(node_id, values) != values:
             raise CitynavError(f"{nodes_path}, line {line}: node {node_id} is listed twice")
-    links = _links(nodes_path, {node_id: index for index, node_id in enumerate(nodes)})
+    name = nodes_path.name
+    links_name = name[: -len("nodes.txt")] + "links" + name[-len(".txt") :]
+    links_path = _find(nodes_path.parent, links_name)
+    links = list(_links(links_path, name, {node_id: row for row, node_id in enumerate(nodes)}))
     heading_deg, lat_deg, lng_deg = np.array(list(nodes.values())).T.copy()
     ids = np.array(list(nodes))
-    return StreetGraph(ids, lat_deg, lng_deg, heading_deg % 360, undirected_edges(links))
+    graph = StreetGraph(ids, lat_deg, lng_deg, heading_deg % 360, undirected_edges(links))
+    if cause := lost_rows(graph, links):
+        raise CitynavError(f"{links_path} seems cut short: {cause}")
+    if links and lacks_last_line_break(links_path) and ends_inside_an_id(graph, links):
+        raise CitynavError(
+            f"{links_path} seems cut short inside its last id, {ids[links[-1][1]]};"
+            " if it is whole, end it with a line break"
+        )
+    return graph
 
 
 def read_tables(path: Path) -> Source:
@@ -83,9 +100,7 @@ def _nodes_table(path: Path) -> Path:
     return tables[0] if tables else path / "nodes.txt"
 
 
-def _links(nodes_path: Path, row: dict[str, int]) -> Iterator[tuple[int, int]]:
-    name = nodes_path.name
-    path = _find(nodes_path.parent, name[: -len("nodes.txt")] + "links" + name[-len(".txt") :])
+def _links(path: Path, nodes_name: str, row: dict[str, int]) -> Iterator[tuple[int, int]]:
     is_tsv = path.suffix.lower() == ".tsv"
     rows = read_table(path, (_FROM, _TO) if is_tsv else (_FROM, _HEADING, _TO))
     for index, (line, (start, *_, end)) in enumerate(rows):
@@ -93,7 +108,7 @@ def _links(nodes_path: Path, row: dict[str, int]) -> Iterator[tuple[int, int]]:
         if is_tsv and index == 0 and len(unknown) == 2:
             continue  # a header, whose names are not published
         if unknown:
-            raise CitynavError(f"{path}, line {line}: node {unknown[0]} is not in {name}")
+            raise CitynavError(f"{path}, line {line}: node {unknown[0]} is not in {nodes_name}")
         yield row[start], row[end]
 
 
@@ -127,8 +142,10 @@ def _picture_files(path: Path, ids: set[str]) -> dict[str, Path]:
 
 
 def _band(path: Path) -> np.ndarray:
-    with reading(path):
+    try:
         return decode_band(path)
+    except PictureError as error:
+        raise CitynavError(f"{path} cannot be used ({error})") from error
 
 
 def _find(folder: Path, name: str) -> Path:

@@ -1,5 +1,6 @@
 """Buildings' outlines, heights and colours from OpenStreetMap."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -25,7 +26,13 @@ def read_buildings(path: Path, graph: StreetGraph, skipped: Skipped) -> list[Bui
     sight = shapely.box(*graph.xy_m.min(axis=0) - SKYLINE_M, *graph.xy_m.max(axis=0) + SKYLINE_M)
     buildings = []
     with reading(path):
-        for name, tags, lines in _shapes(OsmFile(path), graph, sight):
+        file = OsmFile(path)
+        if file.lacks_its_relations():
+            logging.getLogger(__name__).warning(
+                f"{path} has ways with no tags and no relations: if it was cut short, buildings"
+                " that are mapped as multipolygons are missing"
+            )
+        for name, tags, lines in _shapes(file, graph, sight):
             # An even-odd fill needs no roles, and joins rings that come in several ways.
             outline = shapely.build_area(shapely.node(shapely.MultiLineString(lines)))
             if outline.is_empty:
@@ -86,6 +93,7 @@ def _amount(text: str) -> float:
 
 def _rgb(tags: Mapping[str, str]) -> tuple[float, ...] | None:
     try:
-        return tuple(value / 255 for value in ImageColor.getrgb(tags["building:colour"])[:3])
+        rgb = ImageColor.getrgb(tags["building:colour"])[:3]
     except (KeyError, ValueError):
         return None
+    return tuple(np.clip(rgb, 0, 255) / 255)

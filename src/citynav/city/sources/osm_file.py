@@ -11,6 +11,7 @@ from xml.parsers import expat
 import osmium
 from tqdm import tqdm
 
+from citynav.city.sources.pbf_cuts import check_whole
 from citynav.errors import CitynavError
 
 CREDIT = "Map data © OpenStreetMap contributors (ODbL)"
@@ -24,18 +25,25 @@ def is_osm(path: Path) -> bool:
     return path.name.lower().endswith(tuple(_FORMATS))
 
 
+def checked_format(path: Path) -> str:
+    """Osmium's name for the file's format. Nothing is read."""
+    if not is_osm(path):
+        raise CitynavError(f"{path} is not an OpenStreetMap file ({', '.join(_FORMATS)})")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise CitynavError(
+            f"{path} is larger than the {MAX_FILE_BYTES / 1e9:g} GB allowed:"
+            " cut the city out with `osmium extract`"
+        )
+    return next(form for end, form in _FORMATS.items() if path.name.lower().endswith(end))
+
+
 class OsmFile:
     def __init__(self, path: Path) -> None:
-        if not is_osm(path):
-            raise CitynavError(f"{path} is not an OpenStreetMap file ({', '.join(_FORMATS)})")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise CitynavError(
-                f"{path} is larger than the {MAX_FILE_BYTES / 1e9:g} GB allowed:"
-                " cut the city out with `osmium extract`"
-            )
-        form = next(form for end, form in _FORMATS.items() if path.name.lower().endswith(end))
+        form = checked_format(path)
         # Absolute, since osmium would download a name such as http:city.osm.
         self._file = osmium.io.File(str(path.absolute()), form)
+        if form == "pbf":
+            check_whole(path, self._file)
         self._deleted = _deleted_in_editor(path) if form != "pbf" else set()
         self._locations = osmium.NodeLocationsForWays(osmium.index.create_map("flex_mem"))
         self._locations.ignore_errors()
@@ -50,6 +58,12 @@ class OsmFile:
             for each in found.with_filter(osmium.filter.KeyFilter(*keys))
             if self._is_there("relation", each)
         )
+
+    def lacks_its_relations(self) -> bool:
+        """Whether there are none, though a way with no tags can only be meant for one."""
+        if any(True for _ in osmium.FileProcessor(self._file, osmium.osm.RELATION)):
+            return False
+        return not all(way.tags for way in osmium.FileProcessor(self._file, osmium.osm.WAY))
 
     def ways(self, doing: str) -> Iterator[Any]:
         found = osmium.FileProcessor(self._file, osmium.osm.WAY).with_filter(self._locations)

@@ -10,11 +10,10 @@ import numpy as np
 from citynav.city.geodesy import LocalFrame, bearing_deg
 from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.sources.osm_file import OsmFile
-from citynav.city.sources.source import Reading, Skipped, Source
+from citynav.city.sources.source import MAX_UNCUT_NODES, Reading, Skipped, Source
 from citynav.errors import CitynavError
 from citynav.files import reading
 
-MAX_UNCUT_NODES = 2_000_000
 MIN_SPACING_M = 1.0
 _MAIN = ("motorway", "trunk", "primary", "secondary", "tertiary")
 _STREETS = {*_MAIN, *(f"{kind}_link" for kind in _MAIN)}

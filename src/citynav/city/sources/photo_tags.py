@@ -9,18 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
 from citynav.city.geodesy import on_earth
-from citynav.city.panoramas import WHOLE, Cover, is_two_to_one
+from citynav.city.panoramas import WHOLE, Cover, PictureError, is_two_to_one, open_picture
 
 _WIDEST_FLAT_LENS_MM = 12
 _TURNED_ORIENTATIONS = (5, 6, 7, 8)
-
-
-class UnusableError(Exception):
-    """Says why a file is no geotagged panorama."""
 
 
 class Tags(NamedTuple):
@@ -34,18 +30,10 @@ class Tags(NamedTuple):
 
 
 def read_tags(path: Path) -> Tags:
-    try:
-        with Image.open(path) as picture:
-            exif, xmp, size = picture.getexif(), _xmp(picture), picture.size
-            gps, shot = exif.get_ifd(IFD.GPSInfo), exif.get_ifd(IFD.Exif)
-    except UnidentifiedImageError as error:
-        raise UnusableError("not pictures of a known format") from error
-    except Image.DecompressionBombError as error:
-        raise UnusableError("larger than 178 megapixels") from error
-    except PermissionError as error:
-        raise UnusableError("no permission to read") from error
-    except Exception as error:  # each of Pillow's decoders has errors of its own
-        raise UnusableError("damaged pictures") from error
+    """A `PictureError` says why the file is no geotagged panorama."""
+    with open_picture(path) as picture:
+        exif, xmp, size = picture.getexif(), _xmp(picture), picture.size
+        gps, shot = exif.get_ifd(IFD.GPSInfo), exif.get_ifd(IFD.Exif)
     width, height = size[::-1] if exif.get(Base.Orientation) in _TURNED_ORIENTATIONS else size
     cover = _cover(width, height, xmp, _number(shot.get(Base.FocalLengthIn35mmFilm)))
     lat_deg, lng_deg = _place(gps, xmp)
@@ -79,7 +67,7 @@ def _cover(width: int, height: int, xmp: Mapping[str, str], lens_mm: float) -> C
     """GPano's sizes may be those before a downsizing, so only their ratios count."""
     projection = xmp.get("projectiontype", "").lower()
     if projection not in ("", "equirectangular"):
-        raise UnusableError("not equirectangular")
+        raise PictureError("not equirectangular")
     left, top, across, down, full_across, full_down = (
         _number(xmp.get(f"{name}pixels"))
         for name in (
@@ -92,12 +80,13 @@ def _cover(width: int, height: int, xmp: Mapping[str, str], lens_mm: float) -> C
         )
     )
     full_down = full_down if full_down > 0 else full_across / 2
-    if 0 < across <= full_across and 0 < down <= full_down and math.isfinite(left + top):
+    fits = 0 < across <= full_across < math.inf and 0 < down <= full_down < math.inf
+    if fits and abs(left) <= full_across and abs(top) <= full_down:
         if abs(width * down / across - height) > 1 + 0.02 * height:
-            raise UnusableError("cropped since their GPano tags were written")
+            raise PictureError("cropped since their GPano tags were written")
         return Cover(left / full_across, top / full_down, across / full_across, down / full_down)
     if not is_two_to_one(width, height) or (not projection and lens_mm >= _WIDEST_FLAT_LENS_MM):
-        raise UnusableError("flat pictures")
+        raise PictureError("flat pictures")
     return WHOLE
 
 
@@ -108,9 +97,9 @@ def _place(gps: Mapping[int, Any], xmp: Mapping[str, str]) -> tuple[float, float
     elif "gpslatitude" in xmp and "gpslongitude" in xmp:
         lat_deg, lng_deg = _xmp_degrees(xmp["gpslatitude"]), _xmp_degrees(xmp["gpslongitude"])
     else:
-        raise UnusableError("no position")
+        raise PictureError("no position")
     if not on_earth(lat_deg, lng_deg) or lat_deg == lng_deg == 0:
-        raise UnusableError("bad coordinates")
+        raise PictureError("bad coordinates")
     return lat_deg, lng_deg
 
 

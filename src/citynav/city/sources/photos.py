@@ -11,12 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from citynav.city.panoramas import decode_band
+from citynav.city.panoramas import PictureError, decode_band
 from citynav.city.parallel import in_parallel
-from citynav.city.sources.photo_tags import Tags, UnusableError, read_tags
+from citynav.city.sources.photo_tags import Tags, read_tags
 from citynav.city.sources.shots import source_of_shots
 from citynav.city.sources.source import Reading, Skipped, Source
 from citynav.city.sources.walks import Shot
+from citynav.city.store import is_city
 from citynav.errors import CitynavError
 
 MAX_FILES = 1_000_000
@@ -49,7 +50,7 @@ def _files(folder: Path, skipped: Skipped) -> dict[str, Path]:
 
     files, seen = {}, set()
     for root, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
-        if (real := Path(root).resolve()) in seen:
+        if (real := Path(root).resolve()) in seen or (root != str(folder) and is_city(real)):
             folders.clear()
             continue
         seen.add(real)
@@ -71,7 +72,7 @@ def _numbers_in_order(name: str) -> str:
 def _tags_or_reason(file: Path) -> Tags | str:
     try:
         return read_tags(file)
-    except UnusableError as error:
+    except PictureError as error:
         return str(error)
 
 

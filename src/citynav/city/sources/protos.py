@@ -1,11 +1,10 @@
-"""StreetLearn's protocol buffers, as far as citynav uses them, by their published numbers."""
+"""StreetLearn's and OpenStreetMap's protocol buffers, as far as they are used here."""
 
 from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_SCALARS = {"double": _Field.TYPE_DOUBLE, "string": _Field.TYPE_STRING, "bytes": _Field.TYPE_BYTES}
 _MESSAGES = {
     "LatLng": {1: "double lat", 2: "double lng"},
     "Pano": {
@@ -17,6 +16,7 @@ _MESSAGES = {
     },
     "PanoConnection": {1: "string id", 3: "repeated string neighbor"},
     "StreetLearnGraph": {3: "repeated PanoConnection connection", 5: "repeated Pano pano"},
+    "BlobHeader": {3: "uint32 datasize"},
 }
 
 
@@ -28,11 +28,13 @@ def _classes() -> dict[str, Any]:
             *repeated, kind, name = text.split()
             label = _Field.LABEL_REPEATED if repeated else _Field.LABEL_OPTIONAL
             field = message.field.add(name=name, number=number, label=label)
-            field.type = _SCALARS.get(kind, _Field.TYPE_MESSAGE)
-            if kind not in _SCALARS:
-                field.type_name = f".citynav.{kind}"
+            if kind in _MESSAGES:
+                field.type, field.type_name = _Field.TYPE_MESSAGE, f".citynav.{kind}"
+            else:
+                field.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
     return message_factory.GetMessages([file])
 
 
 _CLASSES = _classes()
 Pano, StreetLearnGraph = _CLASSES["citynav.Pano"], _CLASSES["citynav.StreetLearnGraph"]
+BlobHeader = _CLASSES["citynav.BlobHeader"]

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from citynav.city.geodesy import LocalFrame
+from citynav.city.graph import StreetGraph
+from citynav.city.panoramas import PictureError
 from citynav.city.parallel import in_parallel
 from citynav.city.sources.source import Pictures, Reading, Skipped, Source
 from citynav.city.sources.walks import Shot, directionless, glitches, link_shots
@@ -29,30 +31,31 @@ def source_of_shots(
             skipped[why].append(shots[row].name)
         return [shot for row, shot in enumerate(shots) if row not in rows]
 
-    if how.heading == "travel":
-        shots = [shot._replace(heading_deg=math.nan) for shot in shots]
-    shots = without(shots, _strays, f"over {_STRAY_M / 1000:.0f} km from the others")
-    shots, sound = without(shots, glitches, "far off their walk"), set()
-    while shots := without(shots, directionless, "no heading, and no travel to take one from"):
+    def linked(shots: list[Shot]) -> tuple[list[Shot], StreetGraph]:
+        shots = without(shots, directionless, "no heading, and no travel to take one from")
+        if not shots:
+            raise CitynavError("; ".join([f"{path} holds no usable panorama", *skipped.lines()]))
         graph = link_shots(shots, how.spacing)
-        unseen = [name for name in graph.ids.tolist() if name not in sound]
-        checks = (partial(_fault, job) for job in pictures(unseen))
-        for name, fault in zip(unseen, in_parallel(checks, len(unseen), "checking"), strict=True):
-            if fault:
-                skipped[fault].append(name)
-            else:
-                sound.add(name)
-        if faulty := set(unseen) - sound:
-            shots = [shot for shot in shots if shot.name not in faulty]
-            continue
+        return shots, replace(graph, heading_deg=(graph.heading_deg + how.heading_offset) % 360)
+
+    def checked_graph(shots: list[Shot], graph: StreetGraph) -> StreetGraph:
+        seen: set[str] = set()
+        while unseen := [name for name in graph.ids.tolist() if name not in seen]:
+            seen.update(unseen)
+            if faulty := _faulty(unseen, pictures, skipped):
+                shots, graph = linked([shot for shot in shots if shot.name not in faulty])
         if thinned := len(shots) - len(graph):
             logging.getLogger(__name__).warning(
                 f"left out {thinned:,} of {len(shots):,} shots as too close to others;"
                 f" --spacing is {how.spacing:g} m"
             )
-        turned = replace(graph, heading_deg=(graph.heading_deg + how.heading_offset) % 360)
-        return Source(turned, pictures, skipped)
-    raise CitynavError("; ".join([f"{path} holds no usable panorama", *skipped.lines()]))
+        return graph
+
+    if how.heading == "travel":
+        shots = [shot._replace(heading_deg=math.nan) for shot in shots]
+    shots = without(shots, _strays, f"over {_STRAY_M / 1000:.0f} km from the others")
+    shots, graph = linked(without(shots, glitches, "far off their walk"))
+    return Source(graph, pictures, skipped, partial(checked_graph, shots, graph))
 
 
 def _strays(shots: list[Shot]) -> list[int]:
@@ -63,8 +66,17 @@ def _strays(shots: list[Shot]) -> list[int]:
     return np.flatnonzero(np.linalg.norm(offsets_m, axis=1) > _STRAY_M).tolist()
 
 
+def _faulty(names: list[str], pictures: Pictures, skipped: Skipped) -> set[str]:
+    checks, faulty = (partial(_fault, job) for job in pictures(names)), set()
+    for name, fault in zip(names, in_parallel(checks, len(names), "checking"), strict=True):
+        if fault:
+            skipped[fault].append(name)
+            faulty.add(name)
+    return faulty
+
+
 def _fault(job: Callable[[], np.ndarray]) -> str | None:
     try:
         return None if job().any() else "nothing to see near the horizon"
-    except Exception:  # each of Pillow's decoders has errors of its own
-        return "damaged pictures"
+    except PictureError as error:
+        return str(error)

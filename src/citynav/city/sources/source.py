@@ -12,6 +12,7 @@ from citynav.city.graph import StreetGraph
 Pictures = Callable[[Sequence[str]], Iterator[Callable[[], np.ndarray]]]
 """For nodes' ids, in the graph's order: jobs, for any thread, that give their stored bands."""
 
+MAX_UNCUT_NODES = 2_000_000
 _NAMED = 10
 
 
@@ -34,6 +35,8 @@ class Source:
     graph: StreetGraph
     pictures: Pictures | None = None
     skipped: Skipped = field(default_factory=Skipped)
+    # Decodes pictures, and gives the graph without those that turn out to be damaged.
+    checked_graph: Callable[[], StreetGraph] | None = None
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,13 @@
 import csv
 import logging
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from citynav.errors import CitynavError
 from citynav.files import reading
@@ -14,6 +17,8 @@ from citynav.files import reading
 MAX_TABLE_BYTES = 256_000_000
 _SEPARATORS = "\t;|, "
 _SAMPLE_LINES = 200
+_FINE_DECIMALS = 6  # of a degree: 11 cm
+_HABIT_ROWS, _RARE_SHARE = 20, 0.005
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
@@ -35,7 +40,7 @@ def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, lis
         i for i, (_, cells) in enumerate(rows[:_SAMPLE_LINES]) if _header_order(cells, columns)
     )
     header = next(headers, None)
-    started, titles = False, []
+    started, titles, last_cells = False, [], []
     for index, (line, cells) in enumerate(rows):
         if (named := _header_order(cells, columns)) is not None:
             order, width = named, len(cells)
@@ -47,11 +52,33 @@ def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, lis
             if not max(order) < len(cells) <= width:
                 expected = ", ".join(column.names[0] for column in columns)
                 raise CitynavError(f"{where}: {len(cells)} values where {expected} are expected")
+            if len(cells) - 1 in order and columns[order.index(len(cells) - 1)].limit:
+                last_cells.append((line, cells[-1]))
             yield line, [_value(cells[i], c, where) for i, c in zip(order, columns, strict=True)]
     if not started:
         raise CitynavError(f"{path} has no rows of {', '.join(c.names[0] for c in columns)}")
+    if last_cells and last_cells[-1][0] == rows[-1][0] and lacks_last_line_break(path):
+        _check_last_number(path, last_cells)
     for line in titles:
         logging.getLogger(__name__).warning("%s, line %d: skipped as a title", path, line)
+
+
+def lacks_last_line_break(path: Path) -> bool:
+    with reading(path), path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read() not in b"\r\n"
+
+
+def _check_last_number(path: Path, cells: list[tuple[int, str]]) -> None:
+    """A number that was cut has fewer decimals than those above it, if they keep to a habit."""
+    *above, last = (len(re.sub(r"^[^.,]*.?", "", cell)) for _, cell in cells)
+    usual = min(np.quantile(above or 0, _RARE_SHARE), _FINE_DECIMALS)
+    if last < usual and len(above) >= (2 if usual >= _FINE_DECIMALS - 1 else _HABIT_ROWS):
+        line, cell = cells[-1]
+        raise CitynavError(
+            f"{path}, line {line}: the file seems cut short inside the number {cell};"
+            " if it is whole, end it with a line break"
+        )
 
 
 def _rows(path: Path, width: int) -> list[tuple[int, list[str]]]:
@@ -110,6 +137,8 @@ def _value(cell: str, column: Column, where: str) -> str | float:
     if column.limit is None:
         if not cell:
             raise CitynavError(f"{where}: {name} is empty")
+        if not cell.isprintable():
+            raise CitynavError(f"{where}: {name} {cell!r} holds a character that cannot be printed")
         return cell
     number = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
     if not abs(number) <= column.limit:
