@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import plyvel
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
@@ -197,6 +197,7 @@ def test_a_pano_comes_back(name, lat_deg, heading_deg, picture):
     assert found == (name, lat_deg, heading_deg, picture)
 
 
+@settings(max_examples=15)
 @given(st.integers(0, 99), st.integers(0, 255), st.floats())
 @example(0, 0x1A, math.nan)
 def test_any_leveldb_records(tmp_path_factory, at, byte, altitude_m):

@@ -46,7 +46,7 @@ def _first_and_last_blocks(path: Path) -> bytes:
 
 def _unused_nodes(file: osmium.io.File) -> int:
     objects: Any = osmium.FileProcessor(file, osmium.osm.NODE | osmium.osm.WAY)
-    unused = set()
+    unused: set[int] = set()
     for each in objects:
         if each.is_way():
             unused.difference_update(node.ref for node in each.nodes)

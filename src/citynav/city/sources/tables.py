@@ -19,7 +19,8 @@ _SEPARATORS = "\t;|, "
 _SAMPLE_LINES = 200
 _FINE_DECIMALS = 6  # of a degree: 11 cm
 _HABIT_ROWS, _RARE_SHARE = 20, 0.005
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ def _rows(path: Path, width: int) -> list[tuple[int, list[str]]]:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise CitynavError(f"{path} is larger than the {MAX_TABLE_BYTES / 1e6:.0f} MB allowed")
         try:
-            lines = path.read_text(encoding="utf-8-sig").split("\n")
+            with path.open(encoding="utf-8-sig") as file:
+                lines = file.readlines()
         except UnicodeDecodeError as error:
             raise CitynavError(f"{path} is not UTF-8 text: save it as UTF-8") from error
         # csv.Sniffer is misled by titles and decimal commas; the known width is not.
@@ -137,10 +139,11 @@ def _value(cell: str, column: Column, where: str) -> str | float:
     if column.limit is None:
         if not cell:
             raise CitynavError(f"{where}: {name} is empty")
-        if not cell.isprintable():
-            raise CitynavError(f"{where}: {name} {cell!r} holds a character that cannot be printed")
+        if _CONTROL.search(cell):
+            raise CitynavError(f"{where}: {name} {cell!r} holds a control character")
         return cell
-    number = float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
+    plain = cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    number = float(plain) if _NUMBER.fullmatch(cell) else math.nan
     if not abs(number) <= column.limit:
         raise CitynavError(
             f"{where}: {name} is {cell!r}, not a number from -{column.limit:g} to {column.limit:g}"
