@@ -20,9 +20,9 @@ from citynav.city.store import open_city
 from citynav.learning.run import open_run
 from citynav.robot.body import Body, BodySettings
 from citynav.ros import topics
+from citynav.ros.discovery import CLOSED
 from citynav.ros.messages import image_message
 from citynav.ros.nodes.base import StepNode
-from citynav.ros.programs import ENVIRONMENT
 
 PERIOD_S = 1 / 30
 WARM_UP = 30
@@ -70,5 +70,5 @@ def main(run: str, frames: str = "1000") -> None:
 
 
 if __name__ == "__main__":
-    os.environ.update(ENVIRONMENT)
+    os.environ.update(CLOSED)
     main(*sys.argv[1:])

@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- fastdds.xml, for nodes that talk to other hosts. Each datagram fits one Ethernet frame, so
-     a lost frame costs only itself, and not a 64 kB datagram that clogs the kernel's reassembly. -->
+<!-- For nodes that talk to other hosts. The launchers set CITYNAV_DATAGRAM, in bytes: where one
+     fits an Ethernet frame, a lost frame costs only itself and does not clog reassembly. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>
     <transport_descriptor>
@@ -21,7 +21,7 @@
         <properties>
           <property>
             <name>fastdds.max_message_size</name>
-            <value>1400</value>
+            <value>${CITYNAV_DATAGRAM}</value>
           </property>
         </properties>
       </propertiesPolicy>

@@ -1,7 +1,17 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- A batch of views is megabytes; Fast DDS's own shared-memory segment is half of one. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>
+    <!-- ROS's LOCALHOST range adds a UDP transport that answers any host. This one comes before
+         it and takes each port on the loopback address, so that the other can take none. -->
+    <transport_descriptor>
+      <transport_id>loopback</transport_id>
+      <type>UDPv4</type>
+      <maxInitialPeersRange>32</maxInitialPeersRange>
+      <interfaceWhiteList>
+        <address>127.0.0.1</address>
+      </interfaceWhiteList>
+    </transport_descriptor>
+    <!-- A batch of views is megabytes; Fast DDS's own segment is half of one. -->
     <transport_descriptor>
       <transport_id>large_shared_memory</transport_id>
       <type>SHM</type>
@@ -14,6 +24,7 @@
     <rtps>
       <userTransports>
         <transport_id>large_shared_memory</transport_id>
+        <transport_id>loopback</transport_id>
       </userTransports>
       <useBuiltinTransports>false</useBuiltinTransports>
     </rtps>

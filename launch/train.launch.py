@@ -10,7 +10,8 @@ from citynav.learning.preparation import prepare_run
 from citynav.ros.displays import with_display
 from citynav.ros.graph import training_graph
 from citynav.ros.launching import city_folders, display_of, processes, rviz_argument
-from citynav.ros.programs import check_namespace, check_shared_memory
+from citynav.ros.programs import check_namespace
+from citynav.ros.shared_memory import check_shared_memory
 
 OPTIONS = {
     "city": "The folder of the city to train in, or several as a YAML list: [a, b].",

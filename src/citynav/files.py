@@ -1,8 +1,8 @@
 """Careful reading and writing, shared by everything that citynav stores."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from citynav.errors import CitynavError
@@ -31,22 +31,41 @@ def check_format(path: Path, found: int, newest: int) -> None:
         )
 
 
-def require_unused(folder: Path, advice: str = "choose another name") -> None:
+def require_unused(
+    folder: Path, advice: str = "choose another name", ours: Container[str] = ()
+) -> None:
     """Refuse to write where someone's files are."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (
+        not folder.is_dir() or any(each.name not in ours for each in folder.iterdir())
+    ):
         raise CitynavError(f"{folder} already exists and is not an empty folder: {advice}")
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.draft")
 
 
 def replace_file(path: Path, data: bytes) -> None:
     """Write so that a reader, or a crash, finds the old contents or the new and never a part."""
-    draft = path.with_name(f".{path.name}.draft")
+    draft = draft_of(path)
     try:
         with draft.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+        _sync_folder(path.parent)
     except OSError as error:
         raise CitynavError(f"{path}: {error.strerror}") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a rename outlast a power cut, on the file systems that can."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,8 +1,9 @@
-"""Getting the most from this machine's processor."""
+"""This machine's cores, memory and processes."""
 
 import ctypes
 import os
 import platform
+from collections.abc import Sequence
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 
@@ -26,3 +27,9 @@ def keep_large_blocks() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_TOP_PAD, 2**26)
+
+
+def tied(command: Sequence[object]) -> list[str]:
+    """The command, set to get SIGTERM when the thread that starts it ends, however that does."""
+    tie = ["setpriv", "--pdeathsig", "TERM"] if platform.system() == "Linux" else []
+    return [*tie, *map(str, command)]

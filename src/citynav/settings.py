@@ -1,8 +1,10 @@
 """The base of every group of settings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from difflib import SequenceMatcher
+from inspect import isclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -30,9 +32,30 @@ def validate(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"]))
         if fault["type"] == "extra_forbidden":
-            raise CitynavError(f"{key} is not a setting") from error
+            raise CitynavError(
+                f"{key} is not a setting; the nearest is {_nearest(key, kind)}"
+            ) from error
         if fault["type"] == "value_error":
             raise CitynavError(str(fault["ctx"]["error"])) from error
         if fault["type"] == "missing":
             raise CitynavError(f"{key} must be given") from error
         raise CitynavError(f"{key} is {fault['input']!r}: {fault['msg'].lower()}") from error
+
+
+def _nearest(key: str, kind: type[Settings]) -> str:
+    """Its last part counts on its own too, for a right name under the wrong heading."""
+    key = key.lower().replace("-", "_")[:100]
+
+    def likeness(known: str) -> float:
+        leaves = key.rpartition(".")[2], known.rpartition(".")[2]
+        return SequenceMatcher(None, key, known).ratio() + SequenceMatcher(None, *leaves).ratio()
+
+    return max(_keys(kind), key=likeness)
+
+
+def _keys(kind: type[Settings]) -> Iterator[str]:
+    for name, field in kind.model_fields.items():
+        yield name
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isclass(inner) and issubclass(inner, Settings):
+                yield from (f"{name}.{key}" for key in _keys(inner))

@@ -1,8 +1,14 @@
+import json
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from citynav.errors import CitynavError
+from citynav.learning.config import RunConfig, assignments_layer, config_layer, merge
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
+from citynav.settings import validate
 
 
 @pytest.fixture
@@ -69,7 +75,13 @@ def test_a_runs_config_serves_as_another_runs(prepare, tmp_path):
             {"config": "papr"},
             "no such file or preset; the presets are default, gridworld, paper, robot, unguided",
         ),
-        ({"assignments": ["learner.discont=1"]}, "learner.discont is not a setting"),
+        (
+            {"assignments": ["learner.discont=1"]},
+            "discont is not a setting; the nearest is learner.discount$",
+        ),
+        ({"assignments": ["agents=4"]}, "the nearest is world.agents$"),
+        ({"assignments": ["survey.Learning-Rate=1"]}, "the nearest is survey.learning_rate$"),
+        ({"assignments": ["lerner.discount=1"]}, "the nearest is learner$"),
         ({"assignments": ["world.agents=0"]}, "world.agents is 0"),
         ({"assignments": ["world.agents"]}, "expected KEY=VALUE"),
         ({"assignments": ["seed=[1"]}, "not valid YAML"),
@@ -104,3 +116,36 @@ def test_bad_settings_are_named_and_write_nothing(prepare, tmp_path, arguments, 
     with pytest.raises(CitynavError, match=message):
         prepare(**arguments)
     assert not (tmp_path / "run").exists()
+
+
+@given(
+    st.lists(st.from_regex("[a-z_]+", fullmatch=True), min_size=1, max_size=3),
+    st.integers() | st.booleans() | st.none() | st.lists(st.integers()),
+)
+def test_an_assignment_lands_under_its_dotted_key(path, value):
+    layer = assignments_layer([f"{'.'.join(path)}={json.dumps(value)}"])
+    for part in path:
+        [(key, layer)] = layer.items()
+        assert key == part
+    assert layer == value
+
+
+@given(
+    st.sampled_from([*RunConfig.model_fields, "task.landmarks", "world.agents"]) | st.text(),
+    st.text()
+    | st.sampled_from(["2026-13-45", "{1: 2}", "[[1]]", ".inf", "*a", "!!int x", "9" * 5000]),
+)
+def test_any_assignment_is_taken_or_refused(key, text):
+    try:
+        layer = merge(
+            config_layer("default") | {"cities": ["a"]}, assignments_layer([f"{key}={text}"])
+        )
+        assert validate(RunConfig, layer).batch_steps > 0
+    except CitynavError as error:
+        assert str(error)
+
+
+@pytest.mark.parametrize("text", ["2026-13-45", "!!int x", "[" * 2000])
+def test_yaml_that_cannot_be_built_is_named(text):
+    with pytest.raises(CitynavError, match="not valid YAML"):
+        assignments_layer([f"seed={text}"])

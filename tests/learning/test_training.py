@@ -10,7 +10,6 @@ from citynav.agents.checkpoints import load_checkpoint
 from citynav.errors import CitynavError
 from citynav.evaluation.drivers import heuristic, oracle, trained
 from citynav.evaluation.episodes import play
-from citynav.evaluation.subjects import couriers
 from citynav.learning.in_process import World, train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
@@ -91,18 +90,6 @@ def test_a_finished_run_goes_on_only_with_a_larger_budget(prepare, tmp_path):
     assert more == pytest.approx(2 + progress.seconds / 60)
 
 
-def test_two_trainers_cannot_share_a_folder(prepare):
-    with prepare("run", steps=80).locked(), pytest.raises(CitynavError, match="another process"):
-        prepare("run", resume=True)
-
-
-def test_a_run_knows_its_city_wherever_that_is(town, trained_run, make_city, tmp_path):
-    run = open_run(trained_run)
-    assert couriers(run, CPU, (shutil.copytree(town.path, tmp_path / "moved"),))[0].pathway == 0
-    with pytest.raises(CitynavError, match=r"is not the city that .* learned \(town\)"):
-        couriers(run, CPU, (make_city([(0, 0), (500, 0)]).path,))
-
-
 @pytest.mark.parametrize("without", ["survey", "teacher"])
 def test_a_run_timed_in_minutes_drives_at_least_once(town, tmp_path, small, without):
     settings = [*small, f"{without}=null"]
@@ -128,14 +115,6 @@ def test_every_variant_trains_its_policy(town, tmp_path, preset, settings):
     train_in_process(run)
     after = load_checkpoint(tmp_path).build_network().policy.weight
     assert after.isfinite().all() and not torch.equal(after.bfloat16(), before.bfloat16())
-
-
-def test_a_run_that_diverges_says_so_and_saves_no_ruin(town, tmp_path, small):
-    settings = [*small, "survey=null", "learner.learning_rate=1e30"]
-    run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], steps=2000)
-    with pytest.raises(CitynavError, match="finite"):
-        train_in_process(run)
-    assert open_run(tmp_path).checkpoint is None
 
 
 def test_guests_add_their_unrolls_and_hold_nobody_up(town, tmp_path, small):

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -21,7 +20,6 @@ from rcl_interfaces.srv import DescribeParameters
 from citynav.agents.checkpoints import load_checkpoint
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.simulation import Simulation
-from citynav.errors import EXPLAINED_STATUS
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
 from citynav.ros import topics
@@ -73,10 +71,7 @@ def test_the_world_and_the_courier_publish_what_the_simulation_holds(
         [topics.OBSERVATION, topics.POSE, topics.GOAL, topics.REWARD], 9, lambda: None
     )
     send_action = probe.publisher_of(topics.ACTION, 9)
-    with probe.running([start_node(node) for node in training_graph(run, namespace)[:2]]) as (
-        world,
-        _,
-    ):
+    with probe.running([start_node(node) for node in training_graph(run, namespace)[:2]]):
         for step, actions in enumerate(np.random.default_rng(0).integers(5, size=(40, 3))):
             probe.until(lambda: heard.ready)
             got = heard.pop()
@@ -87,7 +82,8 @@ def test_the_world_and_the_courier_publish_what_the_simulation_holds(
             send_action(step, actions)
             now.step(actions)
         send_action(41, actions)
-        assert world.wait(30) == EXPLAINED_STATUS
+        probe.until(lambda: probe.diagnosis("streetlearn", "")["dropped_messages"] == "1")
+        assert probe.diagnosis("streetlearn", "")["step"] == "40"
 
 
 def test_gridworld_publishes_on_the_citys_topics(tmp_path, probe, namespace):
@@ -158,15 +154,6 @@ def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tm
     assert open_run(tmp_path / "run").progress.updates >= 3
 
 
-def test_a_dead_node_ends_the_run_with_an_error(probe, options, tmp_path, capfd):
-    with training(train_command(options), probe) as (process, nodes):
-        next(node for node in nodes if "courier" in node.cmdline()).kill()
-        assert process.wait(60) == 1
-    assert "the courier node failed" in capfd.readouterr().err
-    assert not any(node.is_running() for node in nodes)
-    assert open_run(tmp_path / "run").progress.updates >= 3
-
-
 @pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
 def test_ros2_launch_starts_the_same_graph(town, probe, namespace, small, tmp_path, request):
     out, settings = tmp_path / "run", " ".join([*small, "survey.share=0.001"])
@@ -186,12 +173,3 @@ def test_ros2_launch_trains_on_gridworld(tmp_path, request):
     command = ["ros2", "launch", request.config.rootpath / "launch" / "gridworld.launch.py"]
     subprocess.run([*command, f"out:={tmp_path}", "steps:=6400"], check=True, timeout=120)
     assert open_run(tmp_path).config.gridworld and open_run(tmp_path).progress.steps == 6400
-
-
-def test_a_trainer_left_alone_names_what_it_waits_for(town, tmp_path, probe, namespace, capfd):
-    run = prepare_run(tmp_path / "run", "paper", cities=[str(town.path)])
-    spec = training_graph(run, namespace)[-1]
-    impatient = replace(spec, parameters=spec.parameters.model_copy(update={"patience_s": 0.5}))
-    with probe.running([start_node(impatient)]) as (trainer,):
-        assert trainer.wait(120) == EXPLAINED_STATUS
-    assert "step 0 has not come on pose, goal" in capfd.readouterr().err

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -45,6 +46,7 @@ def test_guests_join_and_leave_and_a_bad_one_is_dismissed(
         rows = {topics.POSE: 6, topics.GOAL: 2, topics.REWARD: 4, topics.DESTINATION: 3}
         messages = {topic: np.zeros((4, columns)) for topic, columns in rows.items()}
         messages[topics.OBSERVATION] = np.zeros((4, 9), np.int16)
+        messages[topics.ACTION] = np.zeros(4)
         messages[topics.DECISION] = np.frombuffer(b"not safetensors", np.uint8)
         for topic, values in messages.items():
             bad.create_publisher(topic.kind, topic.name, latched(1)).publish(
@@ -60,7 +62,7 @@ def test_guests_join_and_leave_and_a_bad_one_is_dismissed(
         ]
         served = probe.collect(topics.WEIGHTS.kind, weights, latched(1))
         probe.until(lambda: len(served) > 3)
-        trainer.terminate()
+        trainer.send_signal(signal.SIGINT)
         assert trainer.wait(60) == guest.wait(60) == 0
     progress = open_run(tmp_path).progress
     assert progress.steps > progress.updates * run.config.batch_steps

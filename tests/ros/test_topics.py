@@ -1,11 +1,14 @@
+import math
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 pytest.importorskip("rclpy")
 
 from rclpy.serialization import deserialize_message, serialize_message
+from std_msgs.msg import MultiArrayDimension
 
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
@@ -50,6 +53,55 @@ def test_malformed_messages_are_named():
     ]:
         with pytest.raises(CitynavError, match=f"topic {topic.name} is malformed"):
             topic.read(message)
+
+
+ARRAYS = [t for t in vars(topics).values() if isinstance(t, topics.Topic) and t.labels]
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(ARRAYS),
+    st.text() | st.from_regex(r"step \d+", fullmatch=True) | st.just("step 7"),
+    st.lists(st.integers(0, 7), max_size=3),
+    st.integers(-1, 1),
+)
+def test_any_array_is_read_as_it_says_or_refused(topic, label, shape, surplus):
+    message = topic.kind(data=[0] * (math.prod(shape) + surplus))
+    message.layout.dim = [MultiArrayDimension(label=label)]
+    message.layout.dim += [MultiArrayDimension(size=size) for size in shape]
+    try:
+        step, values = topic.read(message)
+    except CitynavError as error:
+        assert f"topic {topic.name} is malformed" in str(error)
+    else:
+        assert step == int(label.removeprefix("step ")) < 2**31
+        assert list(values.shape) == shape and values.size == len(message.data) > 0
+        assert values.ndim == len(topic.labels)
+
+
+@given(
+    st.sampled_from(["rgb8", "16SC1", "mono8"]),
+    st.sampled_from([0, 1, 83, 84, 168]),
+    st.sampled_from([0, 9, 84]),
+    st.integers(1, 3),
+)
+def test_any_image_is_read_whole_or_refused(encoding, height, width, pixel_bytes):
+    data = bytes(height * width * pixel_bytes)
+    message = topics.OBSERVATION.kind(encoding=encoding, height=height, width=width, data=data)
+    try:
+        _, views = topics.OBSERVATION.read(message)
+    except CitynavError as error:
+        assert "topic observation is malformed" in str(error)
+    else:
+        assert len(views) and views.nbytes == len(data)
+        assert views.shape[1:] == {"rgb8": (84, 84, 3), "16SC1": (width,)}[encoding]
+
+
+def test_messages_past_the_limits_are_refused():
+    with pytest.raises(CitynavError, match="1,025 agents, and 1 to 1,024 are allowed"):
+        topics.ACTION.read(topics.ACTION.message(0, np.zeros(1025)))
+    with pytest.raises(CitynavError, match="over the 64 MB allowed"):
+        topics.DECISION.read(topics.DECISION.message(0, np.zeros(64_000_001, np.uint8)))
 
 
 @given(st.permutations("aaabbbccc"))

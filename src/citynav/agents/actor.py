@@ -13,7 +13,6 @@ from citynav.agents.network import HIDDEN, STATE_SHAPE, Inputs, Outputs
 from citynav.agents.repeats import FeatureCache
 from citynav.agents.replay import Replayed
 from citynav.agents.weights import Weights
-from citynav.city.projection import VIEW_SHAPE
 from citynav.errors import CitynavError
 
 Views = np.ndarray | Tensor  # a tensor where they were cut on a card
@@ -54,6 +53,7 @@ class Actor:
             raise CitynavError(
                 f"pathway is {pathway}, of {len(self._network.pathways)} in the weights"
             )
+        self._goal_size = self._network.goal_sizes[pathway]
         # Rounded once, not at every step.
         for parameter in self._network.requires_grad_(False).parameters():
             parameter.data = parameter.data.to(fast_dtype(device))
@@ -67,16 +67,24 @@ class Actor:
         self._last_action = torch.zeros(0)
 
     def load(self, weights: Weights) -> None:
+        version = int(weights.facts["version"])
         weights.copy_into(self._network)
         if self._cache:
             self._cache.clear()
-        self._version = weights.facts["version"]
+        self._version = version
 
     def warm_up(self) -> None:
         """The first step takes far longer than the rest, so spend it on nothing."""
-        board, goal_size = self._network.board, self._network.goal_sizes[self._pathway]
-        views = np.zeros((1, *((board.surroundings_size,) if board else VIEW_SHAPE)), np.uint8)
-        self.act(views, np.zeros((1, goal_size)), np.zeros(1), np.ones(1, bool))
+        views = np.zeros((1, *self._network.view_shape), np.uint8)
+        self.act(views, np.zeros((1, self._goal_size)), np.zeros(1), np.ones(1, bool))
+
+    def check(self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray) -> None:
+        """Raise unless `act` could take them."""
+        wanted = (len(reward), *self._network.view_shape), (len(reward), self._goal_size)
+        if (views.shape, goal.shape) != wanted:
+            raise CitynavError(f"views and goals are {(views.shape, goal.shape)}, not {wanted}")
+        if not (np.isfinite(goal).all() and np.isfinite(reward).all()):
+            raise CitynavError("a goal or a reward is not finite")
 
     @torch.no_grad()
     def act(

@@ -18,6 +18,7 @@ def list_checkpoints(run: Path) -> list[Path]:
 
 
 def save_checkpoint(run: Path, weights: Weights) -> None:
+    weights.check_finite()
     earlier = list_checkpoints(run)
     path = run / "checkpoints" / f"{int(earlier[-1].stem) + 1 if earlier else 1:08}.safetensors"
     path.parent.mkdir(exist_ok=True)

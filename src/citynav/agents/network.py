@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from citynav.agents.encoders import FEATURES, BlindEncoder, GridEncoder, ViewEncoder
+from citynav.city.projection import VIEW_SHAPE
 from citynav.envs.grid.board import Board
 from citynav.envs.streets import ACTIONS, HEADING_BINS
 from citynav.settings import Settings
@@ -137,6 +138,10 @@ class CityNav(nn.Module):
             self.message_size = BOTTLENECK
         self.policy = nn.Linear(HIDDEN, ACTIONS)
         self.value = nn.Linear(HIDDEN, 1)
+
+    @property
+    def view_shape(self) -> tuple[int, ...]:
+        return (self.board.surroundings_size,) if self.board else VIEW_SHAPE
 
     def pathway(self, index: int) -> GoalPathway:
         return cast(GoalPathway, self.pathways[index])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from citynav.agents.network import CityNav, NetworkSettings
 from citynav.envs.grid.board import Board
+from citynav.errors import CitynavError
 
 _NETWORK = "network."
 
@@ -64,4 +65,18 @@ class Weights:
         return network
 
     def copy_into(self, network: CityNav) -> None:
-        network.load_state_dict(self.under(_NETWORK))
+        """All or nothing, where PyTorch alone would copy the tensors that fit."""
+        tensors = self.under(_NETWORK)
+        if _shapes(tensors) != _shapes(network.state_dict()):
+            raise RuntimeError("the weights are those of another network")
+        network.load_state_dict(tensors)
+
+    def check_finite(self) -> None:
+        for name, tensor in self.tensors.items():
+            # Several times quicker than `isfinite` on every number.
+            if not tensor.sum().isfinite():
+                raise CitynavError(f"{name} is not finite: training has diverged")
+
+
+def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}

@@ -75,6 +75,9 @@ def drive(display: Any, minutes: float | None, **options: Any) -> None:
 @click.option("--speedup", type=float, default=1.0, help="Of the simulated robot's clock.")
 @click.option("--dry-run", is_flag=True, help="Start no driver, so that nothing moves.")
 @click.option("--use-sim-time", is_flag=True, help="Take the time from /clock, as for a bag.")
+@click.option(
+    "--accept-hosts", is_flag=True, help="Also hear other hosts, any of which can then send goals."
+)
 @click.option("--namespace", help="Of the nodes; by default the root, or /sim with --simulate.")
 @display_option("none")
 def robot(display: Any, minutes: float | None, **options: Any) -> None:

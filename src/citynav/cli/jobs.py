@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from citynav.errors import CitynavError, command_error
-from citynav.machine import cores
+from citynav.machine import cores, tied
 
 
 class Commands(ThreadPoolExecutor):
@@ -26,7 +26,7 @@ class Commands(ThreadPoolExecutor):
             if self._stopping:
                 raise CitynavError("stopped")
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "citynav.cli", *map(str, arguments)],
+                tied([sys.executable, "-P", "-m", "citynav.cli", *arguments]),
                 env=self._environment,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -77,7 +77,8 @@ def train(
     from citynav.ros.displays import check_display, with_display
     from citynav.ros.graph import training_graph
     from citynav.ros.processes import run_graph
-    from citynav.ros.programs import check_namespace, check_shared_memory
+    from citynav.ros.programs import check_namespace
+    from citynav.ros.shared_memory import check_shared_memory
 
     if in_process and (display != "none" or accept_actors):
         option = "--accept-actors" if accept_actors else "--display"

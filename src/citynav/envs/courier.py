@@ -56,7 +56,7 @@ class CourierTask:
         self._span_m = float(np.hypot(*np.ptp(graph.xy_m, axis=0)))
         self._links = nx.to_scipy_sparse_array(graph.to_networkx(), format="csr")
         self._code = goal_code(city, settings)
-        self.goal_size = self._code.size
+        self.agents, self.goal_size = agents, self._code.size
         self._goals, self.only_goal = goal_nodes(graph, settings), only_goal
         self._goal = np.zeros(agents, np.int64)
         self._goal_code = np.zeros((agents, self._code.size), np.float32)
@@ -65,7 +65,7 @@ class CourierTask:
         self.reseed(seed)
 
     def reseed(self, seed: int) -> None:
-        agents, share = len(self._goal), self._settings.coin_share
+        agents, share = self.agents, self._settings.coin_share
         self._rngs = agent_generators(seed, agents)
         coins_seed = stream_seed(seed, Stream.COINS)
         self._coins = Coins(len(self._graph), agents, share, coins_seed) if share else None

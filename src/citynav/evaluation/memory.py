@@ -8,6 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from citynav.errors import command_error
+from citynav.machine import tied
 
 _SAMPLE_S = 0.2
 
@@ -23,7 +24,7 @@ def run_measured(
     """If the command fails, its last line is raised."""
     pipe, peak = subprocess.PIPE, 0
     with psutil.Popen(
-        list(map(str, command)), env=environment, stdout=pipe, stderr=pipe, text=True
+        tied(command), env=environment, stdout=pipe, stderr=pipe, text=True
     ) as process:
         try:
             while True:

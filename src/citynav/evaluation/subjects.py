@@ -41,9 +41,7 @@ def couriers(run: Run, device: torch.device, folders: tuple[Path, ...] = ()) -> 
     """The run's agent in the cities of `folders`, or else in each city that the run trained in."""
     found, locales = [], run.locales
     for folder in folders or map(Path, run.config.cities):
-        if str(folder) in run.config.cities and not folder.exists():
-            raise CitynavError(f"{folder}: no such folder; give its new place with --city")
-        city = open_city(folder)
+        city = run.open_city(folder)
         pathway = pathway_for(city, locales, run.folder)
         courier = Courier(
             run.weights, device, pathway, city, locales[pathway].task, run.config.roaming

@@ -135,7 +135,7 @@ def assignments_layer(assignments: Iterable[str]) -> Layer:
         key, equals, text = assignment.partition("=")
         try:
             value = yaml.safe_load(text)
-        except yaml.YAMLError as error:
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
             raise CitynavError(f"--set {assignment}: the value is not valid YAML") from error
         if not equals or not key or not text:
             raise CitynavError(f"--set {assignment}: expected KEY=VALUE")

@@ -11,6 +11,7 @@ from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import AnySimulation, Simulation
 from citynav.learning.card_views import CardProjector, fits_on_card
+from citynav.learning.locks import claimed
 from citynav.learning.run import Run
 from citynav.learning.trainer import Trainer
 from citynav.learning.trajectories import Step
@@ -45,6 +46,11 @@ class World:
 
 
 def train_in_process(run: Run, interrupted: Callable[[], bool] = lambda: False) -> None:
+    with claimed(run.folder):
+        _train(run, interrupted)
+
+
+def _train(run: Run, interrupted: Callable[[], bool]) -> None:
     device = pick_device(run.config.device)
     trainer = Trainer(run, device)
     worlds = [World(run, index, device) for index in range(run.config.worlds)]

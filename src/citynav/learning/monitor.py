@@ -38,7 +38,7 @@ def unroll_measures(unrolls: Sequence[Unroll], version: int) -> dict[str, float]
 
 
 class Monitor:
-    """Averages each measure between writes; one named `..._max` keeps its largest value."""
+    """Averages each measure between writes; a count or a `..._max` keeps its largest value."""
 
     def __init__(self, folder: Path, progress: Progress, done: float, quiet: bool) -> None:
         self._quiet = quiet
@@ -72,7 +72,9 @@ class Monitor:
     def write(self) -> None:
         progress, now_s = self._progress, time.monotonic()
         values = {
-            name: max(values) if name.endswith("_max") else fmean(values)
+            name: max(values)
+            if name.endswith("_max") or name.startswith("faults/")
+            else fmean(values)
             for name, values in self._values.items()
         }
         if "survey/cell" in values:

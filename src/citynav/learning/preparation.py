@@ -11,8 +11,9 @@ from citynav.city.store import City
 from citynav.envs.goal_codes import goal_code, landmarks_xy_m
 from citynav.envs.goals import start_nodes
 from citynav.errors import CitynavError
-from citynav.files import require_unused
+from citynav.files import draft_of, require_unused
 from citynav.learning.config import Layer, RunConfig, assignments_layer, config_layer, merge
+from citynav.learning.locks import LOCK_FILES, claimed, locked
 from citynav.learning.run import CONFIG_FILE, Run, open_run, write_config
 from citynav.settings import validate
 
@@ -36,7 +37,7 @@ def prepare_run(
     if resume:
         run = _resumed(open_run(out), config, asked)
     else:
-        require_unused(out, "choose another --out, or add --resume")
+        _require_new(out)
         run = Run(out, new_config(config, asked), None)
     cities = run.open_cities()
     check_cities(run, cities)
@@ -46,9 +47,17 @@ def prepare_run(
         places["transfer_from"] = str(Path(run.config.transfer_from).resolve())
     resolved = run.config.model_copy(update=places)
     out.mkdir(parents=True, exist_ok=True)
-    with run.locked():
+    with claimed(out), locked(out):
+        # Again, since another command may have written meanwhile.
+        if not resume:
+            _require_new(out)
         write_config(out, resolved)
-    return Run(out, resolved, run.checkpoint)
+        return open_run(out)
+
+
+def _require_new(out: Path) -> None:
+    left_by_a_kill = (*LOCK_FILES, draft_of(out / CONFIG_FILE).name)
+    require_unused(out, "choose another --out, or add --resume", left_by_a_kill)
 
 
 def new_config(config: str | None, asked: Layer) -> RunConfig:

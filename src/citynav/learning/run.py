@@ -2,15 +2,15 @@
 
 import json
 import socket
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from os import PathLike
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
 
 from citynav.agents.checkpoints import list_checkpoints, load_checkpoint
 from citynav.agents.locales import Locale, locales_of
@@ -25,6 +25,7 @@ from citynav.settings import validate
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.yaml"
 LOG_FOLDER = "tensorboard"
+_MOVED_DEPTH = 3
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,14 @@ class Run:
     def _fingerprints(self) -> list[str]:
         return [city.fingerprint for city in self.open_cities()]
 
+    def open_city(self, folder: Path) -> City:
+        if self.checkpoint and not folder.exists() and str(folder) in self.config.cities:
+            raise CitynavError(f"{folder}: no such folder; give its new place with --city")
+        return open_city(folder)
+
     def open_cities(self) -> list[City]:
         """The cities that the run trains in."""
-        cities = [open_city(folder) for folder in self.config.cities]
+        cities = [self.open_city(Path(folder)) for folder in self.config.cities]
         known = self.locales[-len(cities) :] if self.checkpoint and cities else []
         for city, locale in zip(cities, known, strict=False):
             if city.fingerprint != locale.fingerprint:
@@ -75,15 +81,6 @@ class Run:
                     f"{city.path} is not the city that {self.folder} learned ({locale.name})"
                 )
         return cities
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep every other trainer out of the folder."""
-        try:
-            with FileLock(self.folder / ".lock", timeout=0):
-                yield
-        except Timeout as error:
-            raise CitynavError(f"{self.folder} is being trained by another process") from error
 
 
 def write_config(folder: Path, config: RunConfig) -> None:
@@ -117,4 +114,24 @@ def open_run(folder: str | PathLike[str]) -> Run:
             config = validate(RunConfig, values)
         except CitynavError as error:
             raise CitynavError(f"{path}: {error}") from error
-    return Run(folder, config, load_checkpoint(folder) if list_checkpoints(folder) else None)
+    if not list_checkpoints(folder):
+        return Run(folder, config, None)
+    checkpoint = load_checkpoint(folder)
+    known = locales_of(checkpoint)[-config.worlds :]
+    if len(known) == len(config.cities):
+        pairs = zip(config.cities, known, strict=True)
+        cities = tuple(_whereabouts(Path(old), each.fingerprint, folder) for old, each in pairs)
+        config = config.model_copy(update={"cities": cities})
+    return Run(folder, config, checkpoint)
+
+
+def _whereabouts(old: Path, fingerprint: str, run: Path) -> str:
+    """A city that is gone may have moved along with the run, and so still lie near it."""
+    if not old.exists():
+        near = [run.resolve(), *run.resolve().parents[:_MOVED_DEPTH]]
+        for home, depth in product(near, range(1, _MOVED_DEPTH + 1)):
+            place = home.joinpath(*old.parts[-depth:])
+            with suppress(CitynavError, OSError):
+                if open_city(place).fingerprint == fingerprint:
+                    return str(place)
+    return str(old)

@@ -1,19 +1,18 @@
-"""Whether a step from someone else's actors is safe to learn from."""
+"""Whether a step from another process is safe to learn from."""
 
 import torch
 
 from citynav.agents.encoders import FEATURES
 from citynav.agents.network import HIDDEN, STATE_SHAPE
-from citynav.city.projection import VIEW_SHAPE
 from citynav.envs.streets import ACTIONS
 from citynav.errors import CitynavError
-from citynav.learning.config import RunConfig
 from citynav.learning.trajectories import Step
 
 
-def check_step(step: Step, config: RunConfig, goal_size: int, nodes: int) -> None:
+def check_step(
+    step: Step, agents: int, view_shape: tuple[int, ...], goal_size: int, nodes: int
+) -> None:
     """For a world of that many `nodes`, or cells."""
-    view_shape = (config.gridworld.surroundings_size,) if config.gridworld else VIEW_SHAPE
     shapes: dict[str, tuple[int, ...]]
     shapes = {"goal_code": (goal_size,), "xy_m": (2,), "views": view_shape}
     shapes |= {"features": (FEATURES,), "state": STATE_SHAPE, "keep": (HIDDEN,)}
@@ -23,10 +22,10 @@ def check_step(step: Step, config: RunConfig, goal_size: int, nodes: int) -> Non
     for name, given in (fields | {"views": step.views}).items():
         if given is None:
             continue
-        values, shape = torch.as_tensor(given), (config.world.agents, *shapes.get(name, ()))
+        values, shape = torch.as_tensor(given), (agents, *shapes.get(name, ()))
         if values.shape != shape or values.dtype != types.get(name, values.dtype):
             raise CitynavError(f"{name} is {values.dtype} {tuple(values.shape)}, for {shape}")
-        if values.is_floating_point() and not values.isfinite().all():
+        if values.is_floating_point() and not values.sum().isfinite():
             raise CitynavError(f"{name} is not finite")
         if name in counts and not 0 <= values.min() <= values.max() < counts[name]:
             raise CitynavError(f"{name} is not from 0 to {counts[name] - 1}")

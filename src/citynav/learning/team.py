@@ -17,13 +17,17 @@ class LearnerLeftError(CitynavError):
     """The model is still as it was after the last update."""
 
 
+def team_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
 class Team:
     """This process's place among the learners. Alone, every exchange leaves things as they are."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._cards: Any = None  # the NCCL group, if there is one
-        self.size = int(os.environ.get("WORLD_SIZE", 1))
+        self.size = team_size()
         self.rank = int(os.environ.get("RANK", 0)) if self.size > 1 else 0
 
     @contextmanager

@@ -17,6 +17,7 @@ from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError
 from citynav.learning.learner import Learner
+from citynav.learning.locks import locked
 from citynav.learning.monitor import Monitor, unroll_measures
 from citynav.learning.optimisers import optimiser_tensors, restore_optimiser, trainable
 from citynav.learning.run import LOG_FOLDER, Run
@@ -28,7 +29,7 @@ from citynav.learning.team import LearnerLeftError, Team
 from citynav.learning.threads import thread_pool
 from citynav.learning.trajectories import HOME, Group, Step
 
-_CHECKPOINT_EVERY_S = 45.0
+_CHECKPOINT_EVERY_S = 30.0
 
 
 class Trainer:
@@ -36,9 +37,9 @@ class Trainer:
 
     def __init__(self, run: Run, device: torch.device) -> None:
         self._run, self._device = run, device
-        config = self._config = run.config
+        config = self.config = run.config
         self.progress = run.progress
-        self._saved_s = self.progress.seconds
+        self.faults = {"dropped_messages": 0, "restarts": 0}  # counted by whoever brings the steps
         self._team = Team(device)
         self.cities = cities = run.open_cities()
         torch.manual_seed(stream_seed(config.seed, Stream.LEARNER))
@@ -88,31 +89,34 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        return self.progress.finished(self._config)
+        return self.progress.finished(self.config)
 
     @contextmanager
     def session(self, interrupted: Callable[[], bool] = lambda: False) -> Iterator[None]:
         """Hold the run's folder, and save at the end. After an error the last save stands."""
-        with self._run.locked(), self._team.meeting("training"):
+        with locked(self._run.folder), self._team.meeting("training"):
             for module in (self._network, self._heads):
                 self._team.follow_first(module.state_dict().values())
             self._started_s = time.monotonic() - self.progress.seconds
-            done = self.progress.of_run(self._config)
+            done = self.progress.of_run(self.config)
             folder, quiet = self._run.folder / LOG_FOLDER, self._team.rank > 0
             self._monitor = Monitor(folder, self.progress, done, quiet)
+            self._saved_s = time.monotonic()
             try:
+                if self._run.checkpoint is None:
+                    self.save()
                 yield
-                self._save()
+                self.save()
             except LearnerLeftError:
-                self._save()
+                self.save()
                 if not interrupted():
                     raise
             finally:
-                self._monitor.close(self.progress.of_run(self._config))
+                self._monitor.close(self.progress.of_run(self.config))
 
     def survey(self, interrupted: Callable[[], bool]) -> None:
         """Finish the survey, if there is one. No agent moves meanwhile, so it takes every core."""
-        config, progress = self._config, self.progress
+        config, progress = self.config, self.progress
         if self._survey is None:
             return
         with thread_pool() as pool:
@@ -124,7 +128,8 @@ class Trainer:
         self._monitor.write()
 
     def admit(self, group: str) -> None:
-        self._groups[group] = Group(group, self._config.worlds, self._config.learner.unroll_steps)
+        """Its next step opens new episodes. Any earlier ones that are not yet learned are lost."""
+        self._groups[group] = Group(group, self.config.worlds, self.config.learner.unroll_steps)
 
     def dismiss(self, group: str) -> None:
         del self._groups[group]
@@ -133,11 +138,11 @@ class Trainer:
 
     def check(self, steps: Sequence[Step]) -> None:
         """Raise unless they could be this run's, one for each world."""
-        config, board = self._config, self._config.gridworld
+        config, board = self.config, self.config.gridworld
         sizes = [board.width * board.height] if board else [len(c.graph) for c in self.cities]
         goal_sizes = self._network.goal_sizes[-config.worlds :]
         for step, goal_size, nodes in zip(steps, goal_sizes, sizes, strict=True):
-            check_step(step, config, goal_size, nodes)
+            check_step(step, config.world.agents, self._network.view_shape, goal_size, nodes)
 
     def add(self, steps: Sequence[Step], group: str = HOME) -> list[str]:
         """Take the next step of each of a group's worlds. Returns the groups owed new weights.
@@ -152,22 +157,29 @@ class Trainer:
         unrolls = [unroll for name in ready for unroll in self._groups[name].take()]
         progress = self.progress
         measures = unroll_measures(unrolls, progress.updates)
-        losses = self._learner.update(unrolls, progress.of_schedule(self._config))
+        losses = self._learner.update(unrolls, progress.of_schedule(self.config))
         progress.updates += 1
         progress.steps += self._advance(sum(unroll.agent_steps for unroll in unrolls))
+        measures |= {f"faults/{name}": count for name, count in self.faults.items()}
         self._record(measures | {f"loss/{name}": loss for name, loss in losses.items()})
         return ready
 
     def weights(self, group: str = HOME) -> Weights:
-        """For a group's actors, with the step before which they must wait for newer ones."""
-        learner = self._config.learner
-        return Weights.of(
+        """For a group's actors, with how many steps since `admit` they may take on them."""
+        learner = self.config.learner
+        weights = Weights.of(
             self._network,
             fast_dtype(self._device),
             version=self.progress.updates,
             reuse_features=learner.reuse_features,
             act_until_step=(self._groups[group].taken + learner.max_lag + 1) * learner.unroll_steps,
         )
+        weights.check_finite()
+        return weights
+
+    def save_if_due(self) -> None:
+        if time.monotonic() - self._saved_s >= _CHECKPOINT_EVERY_S:
+            self.save()
 
     def _advance(self, count: int) -> int:
         """All learners' `count`. They go by the first one's clock, and so stop together."""
@@ -176,11 +188,10 @@ class Trainer:
         return int(total)
 
     def _record(self, measures: dict[str, float]) -> None:
-        self._monitor.record(measures, self.progress.of_run(self._config))
-        if self.progress.seconds - self._saved_s >= _CHECKPOINT_EVERY_S:
-            self._save()
+        self._monitor.record(measures, self.progress.of_run(self.config))
+        self.save_if_due()
 
-    def _save(self) -> None:
+    def save(self) -> None:
         checkpoint = Weights.of(
             self._network,
             version=self.progress.updates,
@@ -191,7 +202,7 @@ class Trainer:
         for name, optimiser in self._optimisers.items():
             checkpoint.put(f"optimisers.{name}.", optimiser_tensors(optimiser))
         save_checkpoint(self._run.folder, checkpoint)
-        self._saved_s = self.progress.seconds
+        self._saved_s = time.monotonic()
 
     def _restore(self, checkpoint: Weights) -> None:
         checkpoint.copy_into(self._network)

@@ -22,6 +22,7 @@ class Rviz:
     environment: Mapping[str, str] = field(default_factory=dict)
     label: str = "rviz2"
     essential: bool = False
+    restartable: bool = False
 
     @property
     def command(self) -> list[str]:

@@ -19,8 +19,9 @@ from citynav.evaluation.subjects import Courier, one_courier
 from citynav.learning.config import assignments_layer
 from citynav.learning.run import Run, open_run
 from citynav.ros import parameters
+from citynav.ros.discovery import robot_environment
 from citynav.ros.displays import Display, screens, visualizer
-from citynav.ros.programs import ENVIRONMENT, NodeSpec, Program, check_bag, check_namespace
+from citynav.ros.programs import NodeSpec, Program, check_bag, check_namespace
 from citynav.settings import Settings, validate
 
 _FOREVER_STEPS = 10**9
@@ -62,6 +63,8 @@ class RobotOptions(_Outing):
     """Start no driver: the agent acts on the camera's frames, and nothing moves."""
     use_sim_time: bool = False
     """Take the time from /clock, as for a bag or another simulator."""
+    accept_hosts: bool = False
+    """Also hear other hosts, any of which can then send goals."""
     namespace: str | None = None
     """Of the nodes; by default the root, or /sim for a simulated robot."""
 
@@ -114,7 +117,8 @@ def robot_graph(options: RobotOptions, display: Display) -> list[Program]:
         )
     # A simulated robot's commands must not reach a real one in the same domain.
     namespace = check_namespace(options.namespace or ("/sim" if options.simulate else "/"))
-    is_simulated, environment = options.simulate or options.use_sim_time, _joining_environment()
+    is_simulated = options.simulate or options.use_sim_time
+    environment = robot_environment(options.accept_hosts)
     specs = [
         NodeSpec(
             name,
@@ -161,15 +165,6 @@ def _policy(options: _Outing, pathway: int) -> Any:
     return parameters.PolicyParameters(
         run=str(options.run.resolve()), pathway=pathway, device=options.device, seed=options.seed
     )
-
-
-def _joining_environment() -> dict[str, str]:
-    """The user's own choice of middleware and of discovery stands."""
-    defaults = {key: value for key, value in ENVIRONMENT.items() if key != "RMW_IMPLEMENTATION"}
-    is_open = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST") != "LOCALHOST"
-    if is_open or os.environ.get("ROS_STATIC_PEERS"):
-        del defaults["FASTRTPS_DEFAULT_PROFILES_FILE"]  # it reaches no other host
-    return {key: os.environ.get(key, value) for key, value in defaults.items()}
 
 
 def _completed(nodes: list[NodeSpec], options: _Outing, display: Display) -> list[Program]:

@@ -6,9 +6,11 @@ import zlib
 from citynav.envs.goals import GoalSettings
 from citynav.learning.config import RunConfig
 from citynav.learning.run import Run
+from citynav.learning.team import team_size
 from citynav.machine import cores
 from citynav.ros import parameters
-from citynav.ros.programs import ENVIRONMENT, NodeSpec, network_environment
+from citynav.ros.discovery import CLOSED, open_environment
+from citynav.ros.programs import NodeSpec
 from citynav.settings import validate
 
 
@@ -29,10 +31,12 @@ def training_graph(
         threads=max(1, cores() // 2),
         accept_actors=accept_actors,
     )
-    environment = network_environment() if accept_actors else ENVIRONMENT
+    environment = open_environment() if accept_actors else CLOSED
+    # Learners meet only at their start, so torchrun must restart them together.
+    is_alone = team_size() == 1
     return [
         *actor_nodes(config, namespace, run.progress.world_steps(config)),
-        NodeSpec("trainer", namespace, trainer, environment=environment),
+        NodeSpec("trainer", namespace, trainer, environment=environment, restartable=is_alone),
     ]
 
 
@@ -41,7 +45,7 @@ def actor_nodes(
 ) -> list[NodeSpec]:
     """One group of actors: a world and a policy for each city."""
     return [
-        NodeSpec(name, namespace, given, prefix)
+        NodeSpec(name, namespace, given, prefix, restartable=True)
         for world, prefix in enumerate(parameters.world_prefixes(config.worlds))
         for name, given in _world_nodes(config, world, start_step, guest).items()
     ]

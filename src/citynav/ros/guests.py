@@ -18,10 +18,12 @@ from citynav.errors import CitynavError
 from citynav.files import check_format
 from citynav.learning.config import RunConfig
 from citynav.learning.run import FORMAT_VERSION, check_same_cities
+from citynav.machine import tied
+from citynav.ros.discovery import CLOSED, open_environment
 from citynav.ros.displays import Display, with_display
 from citynav.ros.graph import actor_nodes
 from citynav.ros.parameters import GUEST_PREFIX
-from citynav.ros.programs import Program, check_namespace, network_environment
+from citynav.ros.programs import Program, check_namespace
 from citynav.settings import Settings, validate
 
 
@@ -56,8 +58,9 @@ def guest_graph(options: GuestOptions, display: Display) -> list[Program]:
     keeps_views = bool(config.survey or config.transfer_from)
     is_far, nodes = not IPv4Address(address).is_loopback, []
     for node in actor_nodes(config, group, told["world_steps"], guest=True):
-        small_packets = is_far and not (node.name == "streetlearn" and keeps_views)
-        nodes.append(replace(node, environment=network_environment(address, small_packets)))
+        small_packets = not (node.name == "streetlearn" and keeps_views)
+        environment = open_environment(address, small_packets) if is_far else CLOSED
+        nodes.append(replace(node, environment=environment))
     return with_display(nodes, display)
 
 
@@ -65,8 +68,8 @@ def _invitation(address: str, options: GuestOptions) -> tuple[str, dict[str, Any
     """Asked by a child, since DDS takes its settings from a process's environment."""
     namespace = check_namespace(options.namespace) if options.namespace else ""
     answer = subprocess.run(
-        [sys.executable, "-P", "-m", "citynav.ros.enquiry", str(options.wait_s), namespace],
-        env=os.environ | network_environment(address),
+        tied([sys.executable, "-P", "-m", "citynav.ros.enquiry", options.wait_s, namespace]),
+        env=os.environ | open_environment(address),
         stdout=subprocess.PIPE,
     )
     if answer.returncode:

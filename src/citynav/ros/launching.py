@@ -11,8 +11,10 @@ from launch import Action, LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, OpaqueFunction, Shutdown
 from launch.events.process import ProcessExited
 
+from citynav.machine import tied
 from citynav.ros.displays import Display
-from citynav.ros.programs import GRACE_S, Program, check_shared_memory, claim_topics
+from citynav.ros.programs import GRACE_S, Program
+from citynav.ros.supervision import Supervisor
 from citynav.settings import SettingsT, validate
 
 
@@ -30,21 +32,32 @@ def display_of(context: LaunchContext) -> Display:
 
 
 def processes(programs: Sequence[Program]) -> list[Action]:
-    check_shared_memory(programs)
-    atexit.register(claim_topics(programs).close)
-    started = [
-        ExecuteProcess(
-            # Or a launcher that is killed would leave them running.
-            cmd=["setpriv", "--pdeathsig", "TERM", *program.command],
-            name=program.label.replace("/", "."),
-            additional_env=dict(program.environment),
-            output="screen",
-            sigterm_timeout=str(GRACE_S),
-            on_exit=_end_all if program.essential else None,
-        )
-        for program in programs
-    ]
+    supervisor = Supervisor(programs)
+    atexit.register(supervisor.close)
+    started = [_process(program, supervisor) for program in programs]
     return [LogInfo(msg=f"topics are under {programs[0].namespace}"), *started]
+
+
+def _process(program: Program, supervisor: Supervisor) -> Action:
+    def on_exit(event: ProcessExited, context: LaunchContext) -> list[Action]:
+        if context.is_shutdown:
+            return []
+        if supervisor.restarts(program, event.returncode):
+            return [_process(program, supervisor)]
+        if not program.essential:
+            return []
+        # Only an exception makes `ros2 launch` itself exit with a failure.
+        supervisor.check_end(program, event.returncode)
+        return [Shutdown(reason=f"{event.process_name} has finished")]
+
+    return ExecuteProcess(
+        cmd=tied(program.command),
+        name=program.label.replace("/", "."),
+        additional_env=dict(program.environment),
+        output="screen",
+        sigterm_timeout=str(GRACE_S),
+        on_exit=on_exit,
+    )
 
 
 def describe(
@@ -80,10 +93,3 @@ def _value(name: str, text: str) -> Any:
     if name in ("set", "remap"):
         return shlex.split(text)
     return Path(text).expanduser() if name in ("run", "city", "record") else text
-
-
-def _end_all(event: ProcessExited, context: LaunchContext) -> list[Action]:
-    if event.returncode and not context.is_shutdown:
-        # Only an exception makes `ros2 launch` itself exit with a failure.
-        raise RuntimeError(f"{event.process_name} failed with status {event.returncode}")
-    return [] if context.is_shutdown else [Shutdown(reason=f"{event.process_name} has finished")]

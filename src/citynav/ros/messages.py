@@ -2,6 +2,7 @@
 
 import array
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ _STEP = "step "
 def _buffer(typecode: str, data: np.ndarray) -> array.array:
     # rclpy copies an array.array whole, and any other sequence element by element.
     buffer = array.array(typecode)
-    buffer.frombytes(data.data.cast("B"))
+    buffer.frombytes(data.reshape(-1).view(np.uint8).data)
     return buffer
 
 
@@ -35,9 +36,10 @@ def _layout(step: int, labels: Sequence[str], shape: Sequence[int]) -> MultiArra
 
 def _step(layout: MultiArrayLayout) -> int:
     label = layout.dim[0].label if layout.dim else ""
-    if not (label.startswith(_STEP) and label.removeprefix(_STEP).isdecimal()):
-        raise CitynavError(f"its first dimension is labelled {label!r}, not 'step N'")
-    return int(label.removeprefix(_STEP))
+    found = re.fullmatch(_STEP + "([0-9]{1,10})", label)
+    if not found or int(found[1]) >= 2**31:  # the most that an image's stamp holds
+        raise CitynavError(f"its first dimension is labelled {label[:40]!r}, not 'step N'")
+    return int(found[1])
 
 
 def array_message(kind: type, step: int, values: np.ndarray, labels: Sequence[str]) -> Any:

@@ -1,7 +1,12 @@
 """The program that a node's process runs: `python -m citynav.ros.node_main NODE --ros-args ...`."""
 
+import os
 import pkgutil
+import signal
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
@@ -9,7 +14,8 @@ from rclpy.signals import SignalHandlerOptions
 
 from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.machine import keep_large_blocks
-from citynav.signals import deferred_interrupts
+from citynav.ros.programs import GRACE_S
+from citynav.signals import on_stop_signals
 
 # By name, so that the world and the courier never load PyTorch.
 _NODES = {
@@ -27,21 +33,43 @@ _NODES = {
 }
 
 
-def main(name: str) -> None:
+def main(name: str) -> NoReturn:
+    """After SIGINT the status is 0. Other signals end the process, once it has tidied up."""
     keep_large_blocks()
-    with deferred_interrupts() as interrupted:
-        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-        try:
-            node = pkgutil.resolve_name(_NODES[name])()
-            executor = SingleThreadedExecutor()
-            executor.add_node(node)
+    received: list[int] = []
+
+    def note(number: int, _frame: object) -> None:
+        if not received:
+            signal.alarm(GRACE_S)  # in case it hangs, and its launcher is gone
+        received.append(number)
+
+    with on_stop_signals(note):
+        status = _run(name, lambda: bool(received))
+        with suppress(OSError):
+            sys.stdout.flush()
+        if not status and received and received[0] != signal.SIGINT:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        os._exit(status)  # unloading PyTorch would take a second
+
+
+def _run(name: str, interrupted: Callable[[], bool]) -> int:
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    executor = SingleThreadedExecutor()
+    try:
+        node = pkgutil.resolve_name(_NODES[name])()
+        executor.add_node(node)
+        if not interrupted():
             node.run(executor.spin_once, interrupted)
-            node.destroy_node()
-        except (CitynavError, OSError) as error:
-            print(f"citynav {name}: {error}", file=sys.stderr)
-            sys.exit(EXPLAINED_STATUS)
-        finally:
-            rclpy.shutdown()
+        return 0
+    except (CitynavError, OSError) as error:
+        print(f"citynav {name}: {error}", file=sys.stderr)
+        return EXPLAINED_STATUS
+    finally:
+        for each in executor.get_nodes():
+            each.destroy_node()
+        executor.shutdown()
+        rclpy.shutdown()
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ class _Computing(NodeParameters):
     """CPU threads for the network while agents move."""
 
 
-class _Paced(NodeParameters):
+class WorldParameters(_Seeded, WorldSettings):
     step_s: float = Field(default=0.0, ge=0, le=3600)
     """The least time between steps, so that a person can follow them."""
 
@@ -89,7 +89,7 @@ class _Commanding(NodeParameters):
     """Whether `cmd_vel` is TwistStamped, as after Jazzy, and not Twist."""
 
 
-class StreetLearnParameters(_InCity, _Paced, WorldSettings, GoalSettings, MotionSettings):
+class StreetLearnParameters(_InCity, WorldParameters, GoalSettings, MotionSettings):
     """It knows of goals so that nobody starts in a piece of the city that is too small for them."""
 
     roaming: RoamingSettings | None = None
@@ -103,7 +103,7 @@ class CourierParameters(_InCity, _OnMap, TaskSettings, Curriculum):
     """The first orders: a CSV file of latitudes and longitudes, or a YAML list of such pairs."""
 
 
-class GridWorldParameters(_Seeded, _Paced, WorldSettings):
+class GridWorldParameters(WorldParameters):
     board: Board = Board()
     """In YAML, with the keys of the setting `gridworld`."""
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import socket
 import sys
 from collections.abc import Mapping, Sequence
@@ -14,29 +13,10 @@ from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from citynav.errors import CitynavError
+from citynav.ros.discovery import CLOSED
 from citynav.ros.parameters import NodeParameters, to_parameter
-from citynav.settings import CONFIG_FOLDER
 
-_SEGMENT_MB = 75
-_PROFILE = str(CONFIG_FOLDER / "fastdds.xml")
-_NETWORK_PROFILE = str(CONFIG_FOLDER / "fastdds-network.xml")
 GRACE_S = 60  # for a node that is told to stop to finish its update and save
-ENVIRONMENT = {
-    "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
-    "RMW_IMPLEMENTATION": "rmw_fastrtps_cpp",
-    "FASTRTPS_DEFAULT_PROFILES_FILE": _PROFILE,
-    # Idle BLAS threads spin, on cores that the other nodes need.
-    "OPENBLAS_NUM_THREADS": "1",
-}
-
-
-def network_environment(peer: str | None = None, small_packets: bool = True) -> dict[str, str]:
-    """For a node that talks to another host. Only one of the two need name the other."""
-    return (
-        ENVIRONMENT
-        | ({"FASTRTPS_DEFAULT_PROFILES_FILE": _NETWORK_PROFILE} if small_packets else {})
-        | ({"ROS_STATIC_PEERS": peer} if peer else {})
-    )
 
 
 class Program(Protocol):
@@ -57,6 +37,10 @@ class Program(Protocol):
     def essential(self) -> bool:
         """Whether its end ends the others."""
 
+    @property
+    def restartable(self) -> bool:
+        """Whether it is started again if it crashes or is killed."""
+
 
 @dataclass(frozen=True)
 class NodeSpec:
@@ -64,8 +48,9 @@ class NodeSpec:
     namespace: str
     parameters: NodeParameters
     prefix: str = ""  # of its world, where there are several
-    environment: Mapping[str, str] = field(default_factory=lambda: ENVIRONMENT)
+    environment: Mapping[str, str] = field(default_factory=lambda: CLOSED)
     essential: bool = True
+    restartable: bool = False
     remaps: tuple[str, ...] = ()
     use_sim_time: bool = False
 
@@ -82,7 +67,8 @@ class NodeSpec:
         root = PurePosixPath(self.namespace)
         command = [sys.executable, "-P", "-m", "citynav.ros.node_main", self.name]
         command += ["--ros-args", "-r", f"__ns:={root / self.prefix}"]
-        command += ["-r", f"weights:={root / 'weights'}"]
+        for shared in ("weights", "restart"):
+            command += ["-r", f"{shared}:={root / shared}"]
         for remap in self.remaps:
             command += ["-r", remap]
         if self.use_sim_time:
@@ -91,18 +77,6 @@ class NodeSpec:
             text = json.dumps(to_parameter(value), ensure_ascii=False)
             command += ["-p", f"{name}:={text}"]
         return command
-
-
-def check_shared_memory(programs: Sequence[Program] | None = None) -> None:
-    """Without room for each node's segment, Fast DDS starts and then delivers nothing."""
-    profiles = {_PROFILE, _NETWORK_PROFILE}
-    nodes = sum(bool(profiles & {*p.environment.values()}) for p in programs) if programs else 4
-    free_mb, needed_mb = shutil.disk_usage("/dev/shm").free // 2**20, nodes * _SEGMENT_MB
-    if free_mb < needed_mb:
-        raise CitynavError(
-            f"/dev/shm has {free_mb} MB free and the nodes need {needed_mb}: enlarge it"
-            " (in Docker, --shm-size=1g) or use `citynav train --in-process`"
-        )
 
 
 def claim_topics(programs: Sequence[Program]) -> ExitStack:

@@ -7,19 +7,43 @@ import numpy as np
 
 from citynav.errors import CitynavError
 
+ROUND_STEPS = 1000  # a round opens on a multiple of this
+
 
 class StepJoin:
-    """Every topic must bring steps 0, 1, 2 and so on. Anything else is an error, never a guess."""
+    """Every topic must bring steps 0, 1, 2 and so on. Anything else is refused, never a guess.
 
-    def __init__(self, topics: Iterable[str]) -> None:
+    With `rounds`, the count may be told to `restart` further on.
+    """
+
+    def __init__(self, topics: Iterable[str], rounds: bool = False) -> None:
         self._waiting: dict[str, deque[np.ndarray]] = {topic: deque() for topic in topics}
+        self._rounds = rounds
+        self._early: dict[str, tuple[int, np.ndarray]] = {}
+        self.first_step = 0  # of the round
         self.step = 0  # the one that `pop` gives next
 
+    def due(self, topic: str) -> int:
+        return self.step + len(self._waiting[topic])
+
     def add(self, topic: str, step: int, values: np.ndarray) -> None:
-        due = self.step + len(self._waiting[topic])
-        if step != due:
+        due = self.due(topic)
+        if step == due:
+            self._waiting[topic].append(values)
+        elif self._rounds and step > due and step % ROUND_STEPS == 0:
+            # A round's first step may overtake the order to restart.
+            self._early[topic] = step, values
+        else:
             raise CitynavError(f"topic {topic} brought step {step}, but step {due} was due")
-        self._waiting[topic].append(values)
+
+    def restart(self, first_step: int) -> None:
+        self.step = self.first_step = first_step
+        for waiting in self._waiting.values():
+            waiting.clear()
+        for topic, (step, values) in self._early.items():
+            if step == first_step:
+                self._waiting[topic].append(values)
+        self._early = {topic: kept for topic, kept in self._early.items() if kept[0] > first_step}
 
     @property
     def missing(self) -> list[str]:
@@ -33,3 +57,7 @@ class StepJoin:
     def pop(self) -> dict[str, np.ndarray]:
         self.step += 1
         return {topic: waiting.popleft() for topic, waiting in self._waiting.items()}
+
+
+def stall_text(step: int, topics: Iterable[str], waited_s: float) -> str:
+    return f"step {step} has not come on {', '.join(topics)} for {waited_s:g} s"

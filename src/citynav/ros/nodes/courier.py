@@ -1,5 +1,7 @@
 """The task: turns poses into goals and rewards."""
 
+import numpy as np
+
 from citynav.city.store import open_city
 from citynav.envs.courier import CourierTask
 from citynav.envs.seeding import Stream, stream_seed
@@ -15,16 +17,34 @@ class CourierNode(StepNode):
     def __init__(self) -> None:
         super().__init__("courier")
         given = self._given = self.declare(CourierParameters)
+        self.strict, self._start_step = given.errands != "off", given.start_step
         self._city = open_city(given.city)
         self._task: CourierTask | None = None
         self._send_deliveries = self.deliveries_publisher(self._city.graph.xy_m, given.queue_depth)
         self._desk = None if given.errands == "off" else OrderDesk(self, self._city, given)
         if given.stops and not self._desk:
             raise CitynavError("stops need errands to be wait or wander")
-        self._poses = self.join([topics.POSE], given.queue_depth, self._judge)
+        self._poses = self.join([topics.POSE], given.queue_depth, self._judge, self._check)
+        if not self._desk:
+            self.follow_restarts(self._poses, self._restart)
 
     def health(self) -> Health:
         return self._desk.health() if self._desk else super().health()
+
+    def _check(self, rows: np.ndarray) -> None:
+        """A robot's pose may be unknown, and a simulated one may not."""
+        if self._desk:
+            return
+        node, nodes = topics.read_poses(rows).node, len(self._city.graph)
+        if not (np.isfinite(rows).all() and 0 <= node.min() <= node.max() < nodes):
+            raise CitynavError(f"a pose is not finite, or at none of the city's {nodes:,} nodes")
+        if self._task and len(rows) != self._task.agents:
+            raise CitynavError(f"pose has {len(rows)} agents, and had {self._task.agents}")
+
+    def _restart(self, start_step: int) -> None:
+        self._task, self._start_step = None, start_step
+        if self._poses.ready:
+            self._judge()
 
     def _judge(self) -> None:
         step, poses = self._poses.step, topics.read_poses(self._poses.pop()["pose"])
@@ -32,9 +52,7 @@ class CourierNode(StepNode):
             self._send_deliveries(step, *self._desk.step(poses))
             return
         if self._task is None:
-            given = self._given
-            seed = stream_seed(given.seed, Stream.GOALS, given.start_step)
-            self._task = CourierTask(
-                self._city, given, len(poses.node), seed, given, given.start_step
-            )
+            given, start_step = self._given, self._start_step
+            seed = stream_seed(given.seed, Stream.GOALS, start_step)
+            self._task = CourierTask(self._city, given, len(poses.node), seed, given, start_step)
         self._send_deliveries(step, self._task.step(poses), poses.first)

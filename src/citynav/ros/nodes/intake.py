@@ -2,97 +2,125 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from safetensors import SafetensorError
 
 from citynav.agents.actor import Decision
-from citynav.agents.weights import Weights
 from citynav.envs.courier import Deliveries
-from citynav.errors import CitynavError
-from citynav.learning.trajectories import Step
+from citynav.errors import CitynavError, parsing
+from citynav.learning.trainer import Trainer
+from citynav.learning.trajectories import HOME, Step
 from citynav.ros import topics
 from citynav.ros.nodes.base import StepNode, latched
-from citynav.ros.parameters import world_prefixes
-from citynav.ros.steps import StepJoin
+from citynav.ros.parameters import TrainerParameters, world_prefixes
+from citynav.ros.referee import Referee
 
-_HEARD = (topics.POSE, topics.GOAL, topics.REWARD, topics.DESTINATION, topics.DECISION)
+_HEARD = (
+    topics.POSE,
+    topics.GOAL,
+    topics.REWARD,
+    topics.DESTINATION,
+    topics.ACTION,
+    topics.DECISION,
+)
 
 
 class Intake:
-    """Calls `on_step` with the next step of each world. The first `fault` ends that."""
+    """Calls `on_step` with the next step of each world, once that has passed every check."""
 
     def __init__(
         self,
         node: StepNode,
+        trainer: Trainer,
         group: str,
-        worlds: int,
-        with_views: bool,
-        depth: int,
-        check: Callable[[list[Step]], None] | None,
+        given: TrainerParameters,
         on_step: Callable[[list[Step]], None],
     ) -> None:
-        self._node, self._check, self._on_step = node, check, on_step
-        self._act_until_step = 0
+        self._node, self._trainer, self._group, self._on_step = node, trainer, group, on_step
+        self._malformed, self._counted = False, 0
         root = group and f"{group}/"
-        self._prefixes = [root + prefix for prefix in world_prefixes(worlds)]
-        heard = [*_HEARD, topics.OBSERVATION] if with_views else _HEARD
+        self._prefixes = [root + prefix for prefix in world_prefixes(trainer.config.worlds)]
+        heard = [*_HEARD, topics.OBSERVATION] if trainer.needs_views else _HEARD
         named = [replace(t, name=prefix + t.name) for prefix in self._prefixes for t in heard]
-        self.steps = StepJoin(topic.name for topic in named)
-        self.fault: CitynavError | None = None
+        self._referee = Referee((topic.name for topic in named), given.patience_s)
         self._subscriptions = [
-            node.create_subscription(topic.kind, topic.name, self._receiver(topic), latched(depth))
+            node.create_subscription(
+                topic.kind, topic.name, partial(self._receive, topic), latched(given.queue_depth)
+            )
             for topic in named
         ]
-        self._weights = node.create_publisher(
-            topics.WEIGHTS.kind, root + topics.WEIGHTS.name, latched(1)
-        )
+        self._publishers = {
+            topic: node.create_publisher(topic.kind, root + topic.name, latched(1))
+            for topic in (topics.WEIGHTS, topics.RESTART)
+        }
 
-    def send(self, weights: Weights) -> None:
-        self._act_until_step = weights.facts["act_until_step"]
+    def send_weights(self) -> None:
+        weights = self._trainer.weights(self._group)
+        weights.facts["first_step"] = self._referee.steps.first_step
+        weights.facts["act_until_step"] = self._referee.allow(weights.facts["act_until_step"])
         data = np.frombuffer(weights.to_bytes(), np.uint8)
-        self._weights.publish(topics.WEIGHTS.message(weights.facts["version"], data))
+        self._send(topics.WEIGHTS, weights.facts["version"], data)
+
+    def note_unroll(self) -> None:
+        self._referee.note_unroll()
+
+    def supervise(self, waited_s: float) -> None:
+        """Open a new round after a foul. Raises if the group is past help."""
+        referee, trainer = self._referee, self._trainer
+        referee.wait(waited_s)
+        trainer.faults["dropped_messages"] += referee.dropped - self._counted
+        self._counted = referee.dropped
+        if not (foul := referee.foul):
+            return
+        if self._malformed and self._group != HOME:
+            raise CitynavError(foul)
+        first_step = referee.open_round()
+        self._node.get_logger().warning(f"{foul}: new episodes start at step {first_step}")
+        trainer.faults["restarts"] += 1
+        trainer.admit(self._group)
+        self.send_weights()
+        start_step = trainer.progress.world_steps(trainer.config)
+        self._send(topics.RESTART, first_step, np.array([start_step]))
 
     def close(self) -> None:
-        self._node.destroy_publisher(self._weights)
+        for publisher in self._publishers.values():
+            self._node.destroy_publisher(publisher)
         for subscription in self._subscriptions:
             self._node.destroy_subscription(subscription)
 
-    def _receiver(self, topic: topics.Topic) -> Callable[[object], None]:
-        def receive(message: object) -> None:
-            try:
-                steps = None if self.fault else self._complete(topic.name, *topic.read(message))
-            except CitynavError as error:
-                self.fault = error
-                return
-            if steps:
-                self._on_step(steps)
+    def _send(self, topic: topics.Topic, step: int, values: np.ndarray) -> None:
+        self._publishers[topic].publish(topic.message(step, values))
 
-        return receive
-
-    def _complete(self, topic: str, step: int, values: np.ndarray) -> list[Step] | None:
-        """Every world's step, if these values are the last that it needed."""
-        self.steps.add(topic, step, values)
-        if step > self._act_until_step:
-            raise CitynavError(f"topic {topic} has run ahead of its weights, to step {step}")
-        if not self.steps.ready:
-            return None
-        inputs = self.steps.pop()
+    def _receive(self, topic: topics.Topic, message: object) -> None:
+        referee = self._referee
         try:
-            steps = [_step(inputs, prefix) for prefix in self._prefixes]
-        except (SafetensorError, LookupError, TypeError, ValueError) as error:
-            raise CitynavError(f"step {step} is malformed: {error}") from error
-        if self._check:
-            self._check(steps)
-        return steps
+            inputs = referee.hear(topic.name, *topic.read(message))
+        except CitynavError as error:
+            referee.dropped += 1
+            self._node.warn_of_drop(error)
+            return
+        if inputs is None:
+            return
+        try:
+            with parsing(f"step {referee.steps.step - 1}"):
+                steps = [_step(inputs, prefix) for prefix in self._prefixes]
+                self._trainer.check(steps)
+        except CitynavError as error:
+            self._malformed = True
+            referee.call_foul(str(error))
+            return
+        self._on_step(steps)
 
 
 def _step(inputs: dict[str, np.ndarray], prefix: str) -> Step:
-    reward, goal_reward, _, terminal = inputs[prefix + "reward"].T
-    goal_node = inputs[prefix + "destination"][:, 2].astype(np.int64)
-    return Step(
-        inputs.get(prefix + "observation"),
-        topics.read_poses(inputs[prefix + "pose"]),
-        Deliveries(goal_node, inputs[prefix + "goal"], reward, goal_reward, terminal > 0),
-        Decision.from_bytes(inputs[prefix + "decision"].tobytes()),
-    )
+    reward, goal_reward, first, terminal, *_ = inputs[prefix + "reward"].T
+    goal_node = topics.node_numbers(inputs[prefix + "destination"][:, 2])
+    poses = topics.read_poses(inputs[prefix + "pose"])
+    decision = Decision.from_bytes(inputs[prefix + "decision"].tobytes())
+    if not np.array_equal(inputs[prefix + "action"], decision.action):
+        raise ValueError("the world was sent other actions than those decided")
+    if not np.array_equal(first > 0, poses.first):
+        raise ValueError("pose and reward disagree on whose episodes start")
+    deliveries = Deliveries(goal_node, inputs[prefix + "goal"], reward, goal_reward, terminal > 0)
+    return Step(inputs.get(prefix + "observation"), poses, deliveries, decision)

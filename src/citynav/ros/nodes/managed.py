@@ -11,6 +11,7 @@ from citynav.ros.nodes.base import Spin, StepNode
 
 
 class ManagedNode(LifecycleNodeMixin, StepNode):
+    strict = True
     autostart: bool
 
     def __init__(self, name: str) -> None:

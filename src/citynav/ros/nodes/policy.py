@@ -13,7 +13,7 @@ from citynav.agents.checkpoints import load_checkpoint
 from citynav.agents.devices import pick_device
 from citynav.agents.weights import Weights
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.errors import CitynavError
+from citynav.errors import CitynavError, parsing
 from citynav.ros import topics
 from citynav.ros.nodes.base import BEAT_S, Spin, StepNode
 from citynav.ros.parameters import PolicyParameters
@@ -28,7 +28,7 @@ class PolicyNode(StepNode):
         torch.set_num_threads(given.threads)
         self._device = pick_device(given.device)
         self._seed = stream_seed(given.seed, Stream.POLICY, given.start_step)
-        self._pathway = given.pathway
+        self._pathway, self.strict = given.pathway, bool(given.run)
         self._actor: Actor | None = None
         self._act_until_step = math.inf
         self._send_action = self.publisher_of(topics.ACTION, given.queue_depth)
@@ -61,21 +61,39 @@ class PolicyNode(StepNode):
         if not interrupted():
             self.get_logger().info("the trainer has stopped, or has dismissed these actors")
 
+    def awaited(self) -> list[str]:
+        return super().awaited() or [topics.WEIGHTS.name]
+
     def _load(self, _version: int, data: np.ndarray) -> None:
-        weights = Weights.from_bytes(data.tobytes())
-        if self._actor is None:
-            self._actor = Actor(weights, self._device, self._seed, True, self._pathway)
-        else:
-            self._actor.load(weights)
-        self._act_until_step = weights.facts["act_until_step"]
+        with self.dropping(), parsing("a message on topic weights"):
+            weights = Weights.from_bytes(data.tobytes())
+            weights.check_finite()
+            first_step = int(weights.facts.get("first_step", 0))
+            act_until_step = int(weights.facts["act_until_step"])
+            if self._actor is None:
+                self._actor = Actor(weights, self._device, self._seed, True, self._pathway)
+            else:
+                self._actor.load(weights)
+            self._act_until_step = act_until_step
+            if first_step != self._inputs.first_step:
+                self._inputs.restart(first_step)
         self._act()
+
+    def _take_inputs(self, actor: Actor) -> tuple[np.ndarray, ...] | None:
+        inputs = self._inputs.pop()
+        reward, _, first, *_ = inputs["reward"].T
+        with self.dropping():
+            actor.check(inputs["observation"], inputs["goal"], reward)
+            return inputs["observation"], inputs["goal"], reward, first > 0
+        return None
 
     def _act(self) -> None:
         actor = self._actor
         while actor and self._inputs.ready and self._inputs.step < self._act_until_step:
-            step, inputs = self._inputs.step, self._inputs.pop()
-            reward, _, first, *_ = inputs["reward"].T
-            decision = actor.act(inputs["observation"], inputs["goal"], reward, first > 0)
+            step, inputs = self._inputs.step, self._take_inputs(actor)
+            if inputs is None:
+                return
+            decision = actor.act(*inputs)
             self._send_action(step, decision.action.numpy())
             self._send_decision(step, np.frombuffer(decision.to_bytes(), np.uint8))
             self._send_value(step, lambda: actor.outputs.value[0].numpy(force=True))

@@ -1,15 +1,17 @@
 """The world: turns each step's actions into the next step's views and poses."""
 
+import numpy as np
+
 from citynav.city.store import open_city
 from citynav.envs.goals import start_nodes
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import street_world
 from citynav.ros import topics
-from citynav.ros.nodes.base import StepNode
+from citynav.ros.nodes.world import WorldNode
 from citynav.ros.parameters import StreetLearnParameters
 
 
-class StreetLearnNode(StepNode):
+class StreetLearnNode(WorldNode):
     def __init__(self) -> None:
         super().__init__("streetlearn")
         given = self.declare(StreetLearnParameters)
@@ -22,18 +24,15 @@ class StreetLearnNode(StepNode):
             given.forward,
             given.roaming,
         )
-        self._send_pose = self.publisher_of(topics.POSE, given.queue_depth)
-        self._send_views = self.publisher_of(topics.OBSERVATION, given.queue_depth)
-        move = self.paced(given.step_s, self._move)
-        self._actions = self.join([topics.ACTION], given.queue_depth, move)
-        self._publish()
+        self.start(given)
 
-    def _move(self) -> None:
-        self._world.step(self._actions.pop()["action"])
-        self._publish()
+    def reset(self, seed: int) -> None:
+        self._world.reset(seed)
 
-    def _publish(self) -> None:
-        step, poses = self._actions.step, self._world.poses
+    def step(self, actions: np.ndarray) -> None:
+        self._world.step(actions)
+
+    def publish(self, step: int) -> None:
         # The pose goes first, so that the courier works while the views are cut.
-        self._send_pose(step, topics.pose_rows(self._city.graph.xy_m, poses))
+        self._send_pose(step, topics.pose_rows(self._city.graph.xy_m, self._world.poses))
         self._send_views(step, self._world.views(self._city))

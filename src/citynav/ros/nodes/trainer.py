@@ -40,60 +40,60 @@ class TrainerNode(StepNode):
             spin(0)  # so that diagnostics and parameters are served during the survey
             return interrupted()
 
-        home, patience_s = self._intakes[HOME], self._given.patience_s
         with self._trainer.session(interrupted):
             self._trainer.survey(between_batches)
             self._driving = True
-            for group in self._intakes:
-                self._send_weights(group)
-            self._heard_s = time.monotonic()
+            for intake in self._intakes.values():
+                intake.send_weights()
             while not (interrupted() or self._trainer.finished):
+                before_s = time.monotonic()
                 spin(SPIN_S)
-                if home.fault:
-                    raise home.fault
-                if time.monotonic() - self._heard_s > patience_s:
-                    raise CitynavError(
-                        f"step {home.steps.step} has not come on"
-                        f" {', '.join(home.steps.missing)} for {patience_s:g} s"
-                    )
+                # Time spent learning, or suspended, is not time spent waiting.
+                self._supervise(min(time.monotonic() - before_s, 2 * SPIN_S))
 
     def health(self) -> Health:
         progress = self._trainer.progress
         facts = {"survey_views": progress.survey_views, "steps": progress.steps}
-        facts["guests"] = len(self._intakes) - 1
+        facts |= {"guests": len(self._intakes) - 1, **self._trainer.faults}
         return Health("training" if progress.steps else "starting", facts)
 
     def _intake(self, group: str) -> Intake:
-        shape = self._run.config.worlds, self._trainer.needs_views, self._given.queue_depth
-        check = None if group == HOME else self._trainer.check
-        return Intake(self, group, *shape, check, partial(self._learn, group))
+        return Intake(self, self._trainer, group, self._given, partial(self._learn, group))
 
     def _learn(self, group: str, steps: list[Step]) -> None:
         for owed in self._trainer.add(steps, group):
-            self._send_weights(owed)
-        if group == HOME:
-            self._heard_s = time.monotonic()
+            self._intakes[owed].note_unroll()
+            self._intakes[owed].send_weights()
 
-    def _send_weights(self, group: str) -> None:
-        self._intakes[group].send(self._trainer.weights(group))
+    def _supervise(self, waited_s: float) -> None:
+        for group, intake in list(self._intakes.items()):
+            try:
+                intake.supervise(waited_s)
+            except CitynavError as error:
+                if group == HOME:
+                    self._trainer.save()
+                    raise
+                self._dismiss(group, f"is dismissed: {error}")
+        self._trainer.save_if_due()
+
+    def _dismiss(self, group: str, why: str) -> None:
+        self._intakes.pop(group).close()
+        self._trainer.dismiss(group)
+        self._barred.add(group)
+        self.get_logger().info(f"{group} {why}")
 
     def _take_roll(self) -> None:
-        """Admit the groups whose nodes have appeared; dismiss those that have gone, or erred."""
+        """Admit the groups whose nodes have appeared, and dismiss those that have gone."""
         self._invitation.publish(String(data=self._run.summary(self._trainer.progress)))
         pattern = re.compile(rf"{self.get_namespace().rstrip('/')}/({GUEST_PREFIX}\w+)")
         spaces = (space for _, space in self.get_node_names_and_namespaces())
         present = {found[1] for found in map(pattern.match, spaces) if found}
-        for group in self._intakes.keys() - {HOME}:
-            if (fault := self._intakes[group].fault) or group not in present:
-                self._intakes.pop(group).close()
-                self._trainer.dismiss(group)
-                self._barred.add(group)
-                why = f"is dismissed: {fault}" if fault else "has left"
-                self.get_logger().info(f"{group} {why}")
+        for group in self._intakes.keys() - {HOME} - present:
+            self._dismiss(group, "has left")
         room = MAX_GUESTS + 1 - len(self._intakes)
         for group in sorted(present - self._intakes.keys() - self._barred)[:room]:
             self._trainer.admit(group)
             self._intakes[group] = self._intake(group)
             self.get_logger().info(f"{group} has joined")
             if self._driving:
-                self._send_weights(group)
+                self._intakes[group].send_weights()

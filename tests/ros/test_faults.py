@@ -1,0 +1,158 @@
+"""Killed nodes and bad messages, on real processes."""
+
+import os
+import shutil
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+pytest.importorskip("rclpy")
+
+from citynav.agents.weights import Weights
+from citynav.errors import EXPLAINED_STATUS, CitynavError
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
+from citynav.ros import topics
+from citynav.ros.graph import training_graph
+from citynav.ros.nodes.base import latched
+from citynav.ros.processes import run_graph, start_node
+from citynav.ros.programs import NodeSpec
+from citynav.ros.steps import ROUND_STEPS
+from citynav.ros.supervision import MAX_FAILURES, Supervisor
+
+no_launch = pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
+
+
+def segments_of(process):
+    """The files in /dev/shm that hold what it sends."""
+    locks = [
+        file.path for file in process.open_files() if file.path.startswith("/dev/shm/fastrtps")
+    ]
+    return [Path(lock.removesuffix("_el")) for lock in locks if "port" not in lock]
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("launcher", ["command", pytest.param("ros2_launch", marks=no_launch)])
+def test_killed_nodes_are_restarted_and_a_killed_launcher_leaves_nothing(
+    probe, namespace, town, small, tmp_path, request, launcher
+):
+    settings, options = [*small, "survey.share=0.0001"], {"city": town.path, "out": tmp_path}
+    options["namespace"] = namespace
+    command = [sys.executable, "-m", "citynav.cli", "train", *(f"--set={s}" for s in settings)]
+    command += [f"--{name}={value}" for name, value in options.items()]
+    if launcher == "ros2_launch":
+        command = ["ros2", "launch", request.config.rootpath / "launch" / "train.launch.py"]
+        command += [f"{name}:={value}" for name, value in options.items()]
+        command.append(f"set:={' '.join(settings)}")
+    steps, segments = [0], []
+    probe.listen(topics.ACTION, 1, lambda step, _: steps.append(step))
+
+    def train_past(step):
+        """The policy cannot take 30 steps of a round unless the trainer learns from them."""
+        probe.until(lambda: steps[-1] > step and steps[-1] % ROUND_STEPS > 30)
+
+    with probe.running([psutil.Popen(command, start_new_session=True)]) as (process,):
+        train_past(0)
+        for name in ("trainer", "streetlearn", "courier", "policy"):
+            [node] = [each for each in process.children() if name in each.cmdline()]
+            segments += segments_of(node)
+            node.send_signal(signal.SIGTERM if name == "streetlearn" else signal.SIGKILL)
+            with pytest.raises(CitynavError, match="another process"):
+                prepare_run(tmp_path, resume=True)
+            train_past((steps[-1] // ROUND_STEPS + 1) * ROUND_STEPS)
+        assert int(probe.diagnosis("trainer", "training")["restarts"]) >= 4
+        nodes = process.children()
+        segments += [segment for node in nodes for segment in segments_of(node)]
+        process.kill()
+        probe.until(lambda: all(map(has_ended, nodes)))
+    assert len(nodes) == 4 and len(segments) >= 8
+    assert not any(segment.exists() for segment in segments)
+    assert prepare_run(tmp_path, resume=True).progress.updates >= 16
+
+
+def test_training_outlasts_bad_messages_and_a_stall_is_named(probe, namespace, tmp_path, capfd):
+    """The nodes start one by one, last first. Rewards pass through a relay that maltreats them."""
+    run = prepare_run(tmp_path, "gridworld", ["world.agents=4", "learner.unroll_steps=5"])
+    world, policy, trainer = training_graph(run, namespace)
+    trainer = replace(trainer, parameters=trainer.parameters.model_copy(update={"patience_s": 9}))
+    send, weights, relayed = probe.publisher_of(topics.REWARD, 99), [], [0]
+    faults = {
+        3: lambda step, rows: [send(step, rows), send(step, rows)],
+        20: lambda step, rows: None,
+        1020: lambda step, rows: [send(step - 9, rows), send(step, rows)],
+        2020: lambda step, rows: send(step, rows + np.nan),
+        3020: lambda step, rows: send(step, rows[:2]),
+    }
+
+    def relay(step, rows):
+        faults.get(step, send)(step, rows)
+        relayed.append(step)
+
+    probe.listen(replace(topics.REWARD, name="told"), 99, relay)
+    probe.listen(topics.WEIGHTS, 1, lambda _, data: weights.append(data))
+    with probe.running([start_node(policy)]) as nodes:
+        probe.diagnosis("policy", "running")
+        nodes.append(start_node(trainer))
+        probe.until(lambda: weights)
+        nodes.append(start_node(replace(world, remaps=("reward:=told",))))
+        probe.until(lambda: relayed[-1] > 4030)
+        assert probe.diagnosis("trainer", "training")["restarts"] == "4"
+
+        poisoned = Weights.from_bytes(weights[-1].tobytes())
+        poisoned.tensors["network.policy.bias"].fill_(np.nan)
+        before = {n: probe.diagnosis(n, "")["dropped_messages"] for n in ("gridworld", "policy")}
+        for topic, message in [
+            (topics.ACTION, topics.ACTION.message(0, np.full(4, 99))),
+            (topics.GOAL, topics.GOAL.kind()),
+            (topics.WEIGHTS, topics.WEIGHTS.message(0, np.zeros(9))),
+            (topics.WEIGHTS, topics.WEIGHTS.message(0, np.frombuffer(poisoned.to_bytes(), "u1"))),
+        ]:
+            probe.create_publisher(topic.kind, topic.name, latched(1)).publish(message)
+        for name, count in before.items():
+            probe.until(lambda n=name, c=count: probe.diagnosis(n, "")["dropped_messages"] != c)
+        so_far = relayed[-1]
+        probe.until(lambda: relayed[-1] > so_far + 30)
+        assert int(probe.diagnosis("trainer", "training")["dropped_messages"]) >= 6
+        assert [node.poll() for node in nodes] == [None] * 3
+
+        os.kill(nodes[0].pid, signal.SIGSTOP)
+        probe.until(lambda: nodes[1].poll() is not None)
+        nodes[0].kill()
+    assert nodes[1].returncode == EXPLAINED_STATUS
+    assert "has not come on action, decision for 9 s" in capfd.readouterr().err
+    assert open_run(tmp_path).progress.updates >= 20
+
+
+class Crashing(NodeSpec):
+    @property
+    def command(self):
+        return [sys.executable, "-c", "raise MemoryError('no room')"]
+
+
+def test_a_node_that_keeps_failing_ends_the_run_with_its_error(namespace, tmp_path, capfd):
+    world, policy, _ = training_graph(prepare_run(tmp_path, "gridworld"), namespace)
+    with pytest.raises(CitynavError, match="policy node failed with status 1, and has failed 5"):
+        run_graph([world, Crashing(**vars(policy))], lambda: False)
+    assert capfd.readouterr().err.count("MemoryError: no room") == MAX_FAILURES
+    assert not psutil.Process().children()
+
+
+def test_failures_are_forgiven_once_training_gets_on(namespace, tmp_path):
+    nodes = training_graph(prepare_run(tmp_path, "gridworld"), namespace)
+    (tmp_path / "checkpoints").mkdir()
+    with Supervisor(nodes) as supervisor:
+        assert not supervisor.restarts(nodes[0], EXPLAINED_STATUS)
+        for number in range(3):
+            assert all(supervisor.restarts(nodes[0], -9) for _ in range(MAX_FAILURES - 1))
+            (tmp_path / "checkpoints" / f"{number:08}.safetensors").touch()
