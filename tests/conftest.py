@@ -1,10 +1,12 @@
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from citynav.city.build import build_invented_city
@@ -13,21 +15,39 @@ from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.landmarks import place_landmarks
 from citynav.city.sources.nodes_links import read_graph
 from citynav.city.sources.town import generate_town
-from citynav.city.store import write_city
+from citynav.city.store import open_city, write_city
+from citynav.cli.main import main
 from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
+from citynav.machine import keep_large_blocks
 
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 os.environ["ROS_DOMAIN_ID"] = str(60 + os.getpid() % 40)
 
+keep_large_blocks()
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
-def town(tmp_path_factory):
+def made_once(tmp_path_factory):
+    """Gives the folder of that name, having had `make` fill it unless another worker has."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def folder(name, make):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / name).exists():
+                make(root / name)
+        return root / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def town(made_once):
     graph, river = generate_town(200, seed=3)
-    return build_invented_city(tmp_path_factory.mktemp("cities") / "town", graph, 3, river)
+    return open_city(made_once("town", lambda out: build_invented_city(out, graph, 3, river)))
 
 
 @pytest.fixture(scope="session")
@@ -82,35 +102,37 @@ def small():
 
 
 @pytest.fixture(scope="session")
-def trained_run(town, tmp_path_factory):
+def run_once(made_once):
+    def folder(name, *arguments, **options):
+        return made_once(
+            name, lambda out: train_in_process(prepare_run(out, *arguments, **options))
+        )
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained_run(town, run_once):
     """An agent that has had about twenty seconds of the default preset, from a fixed seed."""
-    folder = tmp_path_factory.mktemp("runs") / "run"
     settings = ["world.agents=32", "survey.batch_views=64", "survey.share=0.4"]
-    train_in_process(prepare_run(folder, None, settings, cities=[str(town.path)], steps=40_000))
-    return folder
+    return run_once("run", None, settings, cities=[str(town.path)], steps=40_000)
 
 
 @pytest.fixture(scope="session")
-def grid_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs") / "grid"
-    train_in_process(prepare_run(folder, "gridworld", steps=30_000))
-    return folder
+def grid_run(run_once):
+    return run_once("grid", "gridworld", steps=30_000)
 
 
 @pytest.fixture(scope="session")
-def robot_run(town, small, tmp_path_factory):
+def robot_run(town, small, run_once):
     """Hardly trained."""
-    folder = tmp_path_factory.mktemp("runs") / "robot"
-    train_in_process(prepare_run(folder, "robot", small, cities=[str(town.path)], steps=80))
-    return folder
+    return run_once("robot", "robot", small, cities=[str(town.path)], steps=80)
 
 
 @pytest.fixture(scope="session")
-def board_run(tmp_path_factory):
+def board_run(run_once):
     """Hardly trained."""
-    folder = tmp_path_factory.mktemp("runs") / "board"
-    train_in_process(prepare_run(folder, "gridworld", steps=1))
-    return folder
+    return run_once("board", "gridworld", steps=1)
 
 
 @pytest.fixture(scope="session")
@@ -122,5 +144,21 @@ def citynav():
         result = subprocess.run(command, capture_output=True, text=True, timeout=240)
         assert result.returncode == status, result.stderr
         return result
+
+    return run
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `citynav` in this process and in a scratch folder; gives status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["citynav", *shlex.split(line)])
+        try:
+            status = main() or 0
+        except SystemExit as exit_:
+            status = exit_.code
+        return status, *capsys.readouterr()
 
     return run

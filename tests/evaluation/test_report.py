@@ -31,12 +31,12 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_a_report_stands_alone_and_names_stay_text(citynav, town, tmp_path, small):
+def test_a_report_stands_alone_and_names_stay_text(command, town, tmp_path, small):
     city = shutil.copytree(town.path, tmp_path / "<script>a&amp;b")
     run = tmp_path / "<marquee>$x^$"
     settings = [*small, "task.held_out=fine", "task.goal_radius_m=20"]
     train_in_process(prepare_run(run, None, settings, cities=[str(city)], steps=80))
-    assert citynav("report", run, "--episodes", 2).stdout == f"{run / 'report.html'}\n"
+    assert command(f"report {run} --episodes 2")[:2] == (0, f"{run / 'report.html'}\n")
     page = Page(run / "report.html")
     assert not page.tags & {"script", "marquee"}
     assert f"{run} in {city.name}" in page.text and "held-out goals" in page.text
@@ -48,13 +48,13 @@ def test_a_report_stands_alone_and_names_stay_text(citynav, town, tmp_path, smal
     assert page.pictures["Animation"].n_frames > 50
 
 
-def test_seeds_are_compared_by_mean_and_spread(citynav, tmp_path):
+def test_seeds_are_compared_by_mean_and_spread(command, tmp_path):
     runs = [tmp_path / f"$x^{seed}_$" for seed in range(3)]
     for seed, run in enumerate(runs):
         other = ["learner.discount=0.5"] if seed == 2 else []
         train_in_process(prepare_run(run, "gridworld", other, steps=1280, seed=seed))
-    citynav("report", *runs, "--out", tmp_path / "all.html")
-    rates = [json.loads(citynav("eval", run, "--json").stdout)["fail_rate"] for run in runs[:2]]
+    assert command(f"report {' '.join(map(str, runs))} --out all.html")[0] == 0
+    rates = [json.loads(command(f"eval {run} --json")[1])["fail_rate"] for run in runs[:2]]
     page = Page(tmp_path / "all.html")
     assert f"{statistics.mean(rates):.2f} ± {statistics.stdev(rates):.2f}" in page.text
     assert f"{runs[0]}, {runs[1]}2" in page.text and "Learning curves" in page.pictures

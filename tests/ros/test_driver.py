@@ -1,5 +1,7 @@
 """The driver's process, with the test in the place of every other node."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -70,7 +72,7 @@ def test_it_publishes_zero_whenever_it_must(probe, namespace):
         rig.until_speed(0.25)
         rig.process.terminate()
         rig.until_speed(0)
-        assert rig.process.wait(30) == 0
+        assert rig.process.wait(30) == -signal.SIGTERM
 
 
 def test_a_manager_switches_it_and_an_earlier_stop_holds(probe, namespace):

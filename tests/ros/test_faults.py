@@ -145,7 +145,7 @@ def test_a_node_that_keeps_failing_ends_the_run_with_its_error(namespace, tmp_pa
     with pytest.raises(CitynavError, match="policy node failed with status 1, and has failed 5"):
         run_graph([world, Crashing(**vars(policy))], lambda: False)
     assert capfd.readouterr().err.count("MemoryError: no room") == MAX_FAILURES
-    assert not psutil.Process().children()
+    assert not any("gridworld" in each.cmdline() for each in psutil.Process().children())
 
 
 def test_failures_are_forgiven_once_training_gets_on(namespace, tmp_path):

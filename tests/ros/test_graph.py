@@ -108,9 +108,9 @@ def test_gridworld_publishes_on_the_citys_topics(tmp_path, probe, namespace):
     assert arrivals > 0
 
 
-def test_the_same_nodes_learn_gridworld_from_rewards(citynav, tmp_path):
+def test_the_same_nodes_learn_gridworld_from_rewards(citynav, command, tmp_path):
     citynav("train", "--config", "gridworld", "--out", tmp_path, "--steps", 50_000)
-    score = json.loads(citynav("eval", tmp_path, "--episodes", 200, "--json").stdout)
+    score = json.loads(command(f"eval {tmp_path} --episodes 200 --json")[1])
     assert score["fail_rate"] < 0.1 and score["return"] > -1
 
 
@@ -120,20 +120,21 @@ def test_two_cities_train_jointly_under_one_trainer(citynav, town, village, tmp_
     run = open_run(tmp_path)
     assert (run.progress.steps, run.progress.updates) == (800, 10)
     assert len(set(run.checkpoint.facts["goal_sizes"])) == 2
-    tags = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()["scalars"]
-    assert {"city_0/goal_reward", "city_1/goal_reward"} < set(tags)
+    log = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert {"city_0/goal_reward", "city_1/goal_reward"} < set(log.Tags()["scalars"])
+    assert max(event.value for event in log.Scalars("train/policy_lag_max")) == 1
+    assert {"faults/dropped_messages", "faults/restarts"} < set(log.Tags()["scalars"])
 
 
-@pytest.mark.parametrize(("preset", "lag"), [("default", 1), ("paper", 2)])
-def test_four_processes_train_with_bounded_lag(citynav, town, tmp_path, preset, lag):
+def test_four_processes_train_with_bounded_lag(citynav, town, tmp_path):
     out = tmp_path / "a run: it's #1"
-    settings = ["world.agents=8", "learner.unroll_steps=5", f"learner.max_lag={lag}"]
-    options = ["--config", preset, "--steps", 1200, *(f"--set={s}" for s in settings)]
+    settings = ["world.agents=8", "learner.unroll_steps=5", "learner.max_lag=2"]
+    options = ["--config", "paper", "--steps", 1200, *(f"--set={s}" for s in settings)]
     citynav("train", "--city", town.path, "--out", out, *options)
     assert open_run(out).progress.steps == 1200
     assert load_checkpoint(out).facts["version"] == 30
     lags = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("train/policy_lag_max")
-    assert 1 <= max(event.value for event in lags) <= lag
+    assert 1 <= max(event.value for event in lags) <= 2
 
 
 def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tmp_path):

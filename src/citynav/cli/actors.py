@@ -9,7 +9,7 @@ from citynav.settings import validate
 from citynav.signals import deferred_interrupts
 
 
-@click.command()
+@click.command(short_help="Add actors to a training on this host or another.")
 @click.argument("trainer", metavar="HOST")
 @click.option(
     "--city",

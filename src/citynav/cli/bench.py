@@ -17,7 +17,7 @@ _TOWN_NODES = 1000
 _CITYNAV = (sys.executable, "-P", "-m", "citynav.cli")
 
 
-@click.command()
+@click.command(short_help="Measure speed and memory on this machine.")
 @click.option("--city", metavar="CITY", help="By default a generated town of 1,000 nodes.")
 @click.option("--config", metavar="PRESET_OR_YAML", default="paper", help="The training to time.")
 @click.option(

@@ -48,7 +48,10 @@ def generate(out: Path, nodes: int, seed: int) -> None:
     "--preview", type=PATH, callback=_png, help="Also draw the map and some views into this PNG."
 )
 def info(folder: Path, as_json: bool, preview: Path | None) -> None:
-    """Print a city's size, its box (south, west, north, east) and where its pictures came from."""
+    """Print a city's size, its box and its kind of pictures.
+
+    The box is south, west, north and east, in degrees.
+    """
     from citynav.city.store import open_city
 
     opened = open_city(folder)

@@ -40,7 +40,12 @@ _SHARED = [
         callback=finite,
         help="Stop then, or else on Ctrl-C.",
     ),
-    click.option("--set", multiple=True, metavar="NODE.NAME=VALUE", help="Change a parameter."),
+    click.option(
+        "--set",
+        multiple=True,
+        metavar="NODE.NAME=VALUE",
+        help="Change a node's parameter, such as policy.threads=2.",
+    ),
     click.option("--remap", multiple=True, metavar="FROM:=TO", help="Rename a topic."),
     click.option("--seed", type=SEED, default=0, help="Of the start and of every random choice."),
     device_option,
@@ -69,7 +74,7 @@ def drive(display: Any, minutes: float | None, **options: Any) -> None:
     _run(drive_graph(validate(DriveOptions, _with_stops(**options)), display), minutes)
 
 
-@click.command()
+@click.command(short_help="Let a run's agent drive a real or a simulated robot.")
 @_shared_options
 @click.option("--simulate", is_flag=True, help="Start a simulated robot too.")
 @click.option("--speedup", type=float, default=1.0, help="Of the simulated robot's clock.")

@@ -21,7 +21,7 @@ Facts = dict[str, Any]
 Outcome = tuple[Facts, Callable[[], bytes]]  # the measures, and what draws the animation
 
 
-@click.command("eval")
+@click.command("eval", short_help="Score a run, or a baseline, against the oracle.")
 @click.argument("subject", metavar="RUN|oracle|heuristic")
 @click.option(
     "--city",

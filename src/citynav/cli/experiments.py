@@ -12,7 +12,7 @@ from citynav.files import reading, replace_file, require_unused
 _TABLES = ["architectures", "goal-codes", "held-out", "transfer"]
 
 
-@click.command()
+@click.command(short_help="Repeat the paper's experiments.")
 @click.argument("out", type=PATH)
 @click.option(
     "--source", type=PATH, help="Manhattan's nodes.txt and links.txt, to cut four regions from."

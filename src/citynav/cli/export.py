@@ -12,7 +12,7 @@ from citynav.errors import CitynavError
 from citynav.files import replace_file
 
 
-@click.command()
+@click.command(short_help="Write a run's agent as ONNX.")
 @click.argument("run_folder", metavar="RUN", type=PATH)
 @click.option("--out", type=PATH, help="A new file; by default RUN/agent.onnx, which is replaced.")
 @click.option("--city", type=PATH, help="The city, if it has moved or the run knows several.")

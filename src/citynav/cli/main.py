@@ -1,5 +1,7 @@
 """The entry point, and the one place where errors become a line on standard error."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import NoReturn
@@ -35,15 +37,27 @@ from citynav.signals import on_stop_signals
         experiments,
         bench,
     ],
-    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+        "max_content_width": 100,
+    },
 )
 @click.version_option(package_name="citynav")
 def citynav() -> None:
-    """Teach an agent to cross a city from its camera alone."""
+    """Teach an agent to cross a city from its camera alone.
+
+    \b
+    citynav city generate town
+    citynav train --city town --out run --minutes 5
+    citynav eval run
+    citynav drive run
+    """
 
 
 def main() -> None:
     keep_large_blocks()
+    atexit.register(gc.freeze)  # or collecting PyTorch's objects takes a last second
     try:
         # Unwinding, unlike dying, removes what was half written.
         with on_stop_signals(signal.default_int_handler):

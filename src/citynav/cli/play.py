@@ -26,7 +26,7 @@ _CITY_KEYS, _CITY_HELP = "waAdD", "w forward, a/d turn, A/D turn far, q quit"
 _GRID_KEYS, _GRID_HELP = " wsad", "w/a/s/d or arrows move, space waits, q quit"
 
 
-@click.command()
+@click.command(short_help="Drive GridWorld, or a city, from the keyboard.")
 @click.option("--city", type=PATH, help="Drive in this city, and not on GridWorld.")
 @click.option("--config", metavar="PRESET_OR_YAML", help="For its board or its task's settings.")
 @click.option("--seed", type=SEED, default=0, help="Decides the starts and the goals.")

@@ -9,7 +9,7 @@ from citynav.errors import CitynavError
 from citynav.files import replace_file
 
 
-@click.command()
+@click.command(short_help="Write a page of scores, curves and maps.")
 @click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=PATH)
 @click.option("--out", type=PATH, help="The page; by default report.html in the first run.")
 @click.option("--city", "moved", multiple=True, type=PATH, help="Where a run's city has moved to.")

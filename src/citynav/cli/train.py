@@ -11,7 +11,7 @@ from citynav.errors import CitynavError
 from citynav.signals import deferred_interrupts
 
 
-@click.command()
+@click.command(short_help="Train an agent, in cities or on GridWorld.")
 @click.option("--out", required=True, type=PATH, help="The run's folder: new, unless resuming.")
 @click.option(
     "--city",
@@ -67,8 +67,13 @@ def train(
 ) -> None:
     """Train an agent, in cities or on GridWorld, with a ROS 2 node for each part.
 
-    Ctrl-C saves a checkpoint and stops them all. Under `torchrun --no-python`, each process is
-    one learner of the same model.
+    A node that dies is restarted. Ctrl-C saves a checkpoint and stops them all. Under
+    `torchrun --no-python`, each process is one learner of the same model.
+
+    \b
+    citynav train --city town --out run --minutes 5 --set world.agents=64
+    citynav train --out run --resume --minutes 10
+    citynav train --config gridworld --out grid
     """
     from citynav.learning.in_process import train_in_process
     from citynav.learning.preparation import prepare_run

@@ -1,0 +1,128 @@
+"""The manual's examples and links, and the commands' help."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import click
+import pytest
+
+from citynav.city.store import open_city, write_city
+from citynav.cli.main import citynav
+from citynav.learning.in_process import train_in_process
+from citynav.learning.preparation import prepare_run
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+ONLY_PARSED = ("city import", "play", "actors", "experiments", "bench", "report")
+"""They need outside data, a terminal, another host or minutes, and have tests of their own."""
+BUDGETS = {
+    "city generate": "--nodes 100",
+    "train": "--steps 1 --set world.agents=2 --set learner.unroll_steps=2",
+    "eval": "--episodes 1",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+
+
+def command_lines(block):
+    """Without comments, and without what the shell would do with their output."""
+    lines = block.replace("\\\n", "").splitlines()
+    found = (re.match(r"(?:torchrun .*? )?citynav ([^#>&]*)", line) for line in lines)
+    return [each[1].strip() for each in found if each]
+
+
+def parse(command, words):
+    if isinstance(command, click.Group):
+        return parse(command.commands[words[0]], words[1:])
+    return command.make_context(command.name, words).params
+
+
+def commands_under(group):
+    for command in group.commands.values():
+        yield from commands_under(command) if isinstance(command, click.Group) else [command]
+
+
+@pytest.fixture(scope="module")
+def things(tmp_path_factory, village, small):
+    """Cities, a run and files, by the names under which the examples take them for granted."""
+    folder = tmp_path_factory.mktemp("manual")
+    for shade, name in enumerate(["town", "city", "nyu", "london", "midtown", "chelsea"]):
+        shape = village.panoramas.shape[1:]
+        pictures = village.panoramas ^ shade
+        write_city(
+            folder / name, village.graph, village.landmarks, pictures, shape, village.scene()
+        )
+    settings = [*small, "task.held_out=fine", "task.goal_radius_m=20"]
+    train_in_process(
+        prepare_run(folder / "run", None, settings, cities=[str(folder / "town")], steps=1)
+    )
+    (folder / "mine.yaml").write_text(blocks("training", "yaml")[0])
+    (folder / "stops.csv").write_text("{},{}\n".format(*village.landmarks[0]))
+    return folder
+
+
+@pytest.fixture
+def desk(things, tmp_path):
+    for thing in things.iterdir():
+        (tmp_path / thing.name).symlink_to(thing)
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python_examples_run(page, desk, monkeypatch):
+    monkeypatch.chdir(desk)
+    for block in blocks(page, "python"):
+        names = {}
+        exec(block, names)
+        assert names.keys() & {"reward", "rewards"}
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if any(map(command_lines, blocks(p, "sh")))])
+def test_commands_run(page, desk, command, monkeypatch):
+    """Nodes are not started: a training runs in process, and a drive stops once it is planned."""
+    pytest.importorskip("rclpy")
+    planned, town = [], open_city(desk / "town")
+    monkeypatch.setattr("citynav.ros.processes.run_graph", lambda nodes, _: planned.append(nodes))
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 50)
+    monkeypatch.setattr("citynav.evaluation.probes._UPDATES", 10)
+    place = "{},{}".format(*town.landmarks[0])
+    for line in (line for block in blocks(page, "sh") for line in command_lines(block)):
+        line = re.sub(r"(?<=--goal )\S+", place, line)
+        line = line.replace("=ID", f"={open_city(desk / 'town').graph.ids[0]}")
+        given = parse(citynav, shlex.split(line))
+        if line.startswith(ONLY_PARSED):
+            continue
+        if (out := given.get("out")) and (desk / out).is_symlink():
+            (desk / out).unlink()
+        elif out and (desk / out).is_dir():
+            shutil.rmtree(desk / out)
+        if line.startswith("train"):
+            line = re.sub(r" --(accept-actors|(minutes|display) \S+)", "", line) + " --in-process"
+        line += "".join(f" {more}" for name, more in BUDGETS.items() if line.startswith(name))
+        status, _, errors = command(line)
+        assert status == 0, f"{line}: {errors}"
+        assert not line.startswith(("drive", "robot")) or planned.pop()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_and_named_files_exist(page):
+    text = PAGES[page].read_text()
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = PAGES[page].parent / path if path else PAGES[page]
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles], anchor
+    files = re.findall(r"\b(?:benchmarks|config|tests)/[\w/-]+\.\w+", text)
+    files += [f"launch/{name}" for name in re.findall(r"\w+\.launch\.py", text)]
+    assert [name for name in files if not (ROOT / name).exists()] == []
+
+
+@pytest.mark.parametrize("each", list(commands_under(citynav)), ids=lambda each: each.name)
+def test_help_explains_every_option(each):
+    assert not each.get_short_help_str(62).endswith("...")
+    assert all(param.help for param in each.params if isinstance(param, click.Option))
