@@ -61,6 +61,7 @@ def things(tmp_path_factory, village, small):
         prepare_run(folder / "run", None, settings, cities=[str(folder / "town")], steps=1)
     )
     (folder / "mine.yaml").write_text(blocks("training", "yaml")[0])
+    (folder / "midtown.osm.pbf").touch()
     (folder / "stops.csv").write_text("{},{}\n".format(*village.landmarks[0]))
     return folder
 
