@@ -85,7 +85,7 @@ def actors(city: str, out: Path, train: list[object]) -> None:
                 time.sleep(2)
             leaver.kill()
         with running(3, *join):
-            assert trainer.wait() == 0 and stayer.wait(60) == 0
+            assert trainer.wait() == 0 and stayer.wait(180) == 0
 
 
 def half_driven(out: Path) -> bool:

@@ -81,15 +81,18 @@ def test_a_full_disk_ends_the_run_and_loses_no_checkpoint(board, tmp_path):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_a_checkpoint_is_written_at_the_start_and_then_twice_a_minute(tmp_path, monkeypatch):
+def test_a_checkpoint_is_written_at_the_start_and_then_twice_a_minute_of_progress(
+    tmp_path, monkeypatch
+):
     trainer, clock = Trainer(prepare_run(tmp_path, "gridworld"), CPU), SimpleNamespace(s=0)
     monkeypatch.setattr(trainer_module, "time", SimpleNamespace(monotonic=lambda: clock.s))
     counts = []
     with trainer.session():
-        for clock.s in (0, 29, 30, 59, 60):
+        for clock.s in (0, 29, 30, 59, 60, 99):
+            trainer.progress.updates += clock.s < 99
             trainer.save_if_due()
-            counts.append(len(list_checkpoints(tmp_path)))
-    assert counts == [1, 1, 2, 2, 3]
+            counts.append(int(list_checkpoints(tmp_path)[-1].stem))
+    assert counts == [1, 1, 2, 2, 3, 3]
 
 
 def test_what_a_kill_leaves_before_the_settings_are_written_is_no_obstacle(tmp_path):

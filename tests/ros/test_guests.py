@@ -31,11 +31,15 @@ def test_guests_join_and_leave_and_a_bad_one_is_dismissed(
 ):
     run = prepare_run(tmp_path, "gridworld", ["world.agents=4"], minutes=10)
     join = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
+    join.append("--wait-s=15")
     if launcher == "ros2_launch":
         join = ["ros2", "launch", request.config.rootpath / "launch" / "actors.launch.py"]
-        join += ["trainer:=127.0.0.1", f"namespace:={namespace}"]
-    home = [start_node(node) for node in training_graph(run, namespace, accept_actors=True)]
-    with probe.running([subprocess.Popen(join), *home]) as (guest, *_, trainer):
+        join += ["trainer:=127.0.0.1", f"namespace:={namespace}", "wait_s:=15"]
+    home = training_graph(run, namespace, accept_actors=True)
+    with probe.running([*map(start_node, home)]) as processes:
+        probe.diagnosis("trainer", "")
+        processes.append(subprocess.Popen(join))
+        *_, trainer, guest = processes
 
         def facts():
             return probe.diagnosis("trainer", "training")

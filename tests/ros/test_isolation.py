@@ -69,6 +69,10 @@ def test_another_host_is_heard_only_when_that_is_asked_for(
         output = subprocess.check_output(command, env=os.environ | environment)
         return json.loads(output.splitlines()[-1])
 
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "DEFAULT_FASTRTPS_PROFILES.xml").write_text(
+        '<profiles><participant profile_name="mine" is_default_profile="true"/></profiles>'
+    )
     nodes = [subprocess.Popen(on_host(1, s.command), env=os.environ | s.environment) for s in specs]
     with probe.running(nodes):
         assert visit(1, 3, 0)[1] == [1, 1, 1]

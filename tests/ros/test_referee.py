@@ -73,12 +73,13 @@ def test_a_new_round_lies_past_what_a_restarted_trainer_hears_but_not_past_a_str
     referee = started()
     referee.hear("pose", 4321, np.zeros(1))
     referee.hear("pose", 2**31 - 1, np.zeros(1))
-    assert not referee.foul and referee.open_round() == 5000
+    referee.wait(2)
+    assert referee.foul == "the actors are already at step 4321" and referee.open_round() == 5000
 
 
 def test_a_stall_names_its_topic_waits_ever_longer_and_at_last_ends_the_run():
     referee, fouls = started(patience_s=60), []
-    referee.hear("pose", 999, np.zeros(1))
+    referee.dropped = 1
     with pytest.raises(CitynavError, match="has not come on goal for 60 s"):
         for _ in range(100):
             referee.hear("pose", referee.steps.step, np.zeros(1))

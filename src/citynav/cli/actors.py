@@ -18,13 +18,18 @@ from citynav.signals import deferred_interrupts
     help="This host's copy of each of the run's cities, unless it lies where the trainer's does.",
 )
 @click.option("--namespace", help="The trainer's, if its host has several that accept actors.")
-@click.option("--wait-s", type=float, default=60.0, help="How long to look for the trainer.")
+@click.option(
+    "--wait-s",
+    type=float,
+    default=60.0,
+    help="How long to look for the trainer, at first and once it has gone.",
+)
 @device_option
 @display_option("none")
 def actors(display: Any, **options: object) -> None:
     """Add worlds and policies to the `citynav train --accept-actors` that runs on HOST.
 
-    Both need the same ROS_DOMAIN_ID. The actors stop with the trainer, or on Ctrl-C, and the
+    Both need the same ROS_DOMAIN_ID. The actors stop after the trainer, or on Ctrl-C, and the
     training goes on without them.
     """
     from citynav.ros.guests import GuestOptions, guest_graph

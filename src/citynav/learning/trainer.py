@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import zip_longest
 
 import torch
@@ -101,7 +101,7 @@ class Trainer:
             done = self.progress.of_run(self.config)
             folder, quiet = self._run.folder / LOG_FOLDER, self._team.rank > 0
             self._monitor = Monitor(folder, self.progress, done, quiet)
-            self._saved_s = time.monotonic()
+            self._saved_s, self._saved = time.monotonic(), replace(self.progress)
             try:
                 if self._run.checkpoint is None:
                     self.save()
@@ -178,7 +178,9 @@ class Trainer:
         return weights
 
     def save_if_due(self) -> None:
-        if time.monotonic() - self._saved_s >= _CHECKPOINT_EVERY_S:
+        """Not without progress, for which a launcher takes a new checkpoint."""
+        is_due = time.monotonic() - self._saved_s >= _CHECKPOINT_EVERY_S
+        if is_due and self.progress != self._saved:
             self.save()
 
     def _advance(self, count: int) -> int:
@@ -202,7 +204,7 @@ class Trainer:
         for name, optimiser in self._optimisers.items():
             checkpoint.put(f"optimisers.{name}.", optimiser_tensors(optimiser))
         save_checkpoint(self._run.folder, checkpoint)
-        self._saved_s = time.monotonic()
+        self._saved_s, self._saved = time.monotonic(), replace(self.progress)
 
     def _restore(self, checkpoint: Weights) -> None:
         checkpoint.copy_into(self._network)

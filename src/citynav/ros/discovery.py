@@ -17,6 +17,7 @@ CLOSED = _ALWAYS | {
     "ROS_DISCOVERY_SERVER": "",
     _RMW: "rmw_fastrtps_cpp",
     PROFILE: CLOSED_PROFILE,
+    "SKIP_DEFAULT_XML_FILE": "1",  # or one in the working folder would replace the profile
 }
 
 

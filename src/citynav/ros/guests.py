@@ -37,7 +37,7 @@ class GuestOptions(Settings):
     device: DeviceName = "auto"
     """Of the policies: auto, cpu or cuda."""
     wait_s: float = Field(default=60.0, gt=0, le=86_400)
-    """How long to look for the trainer."""
+    """How long to look for the trainer, at first and once it has gone."""
 
 
 def guest_graph(options: GuestOptions, display: Display) -> list[Program]:
@@ -60,7 +60,10 @@ def guest_graph(options: GuestOptions, display: Display) -> list[Program]:
     for node in actor_nodes(config, group, told["world_steps"], guest=True):
         small_packets = not (node.name == "streetlearn" and keeps_views)
         environment = open_environment(address, small_packets) if is_far else CLOSED
-        nodes.append(replace(node, environment=environment))
+        given = node.parameters
+        if node.name == "policy":
+            given = given.model_copy(update={"wait_s": options.wait_s})
+        nodes.append(replace(node, parameters=given, environment=environment))
     return with_display(nodes, display)
 
 

@@ -1,11 +1,13 @@
 """The program that a node's process runs: `python -m citynav.ros.node_main NODE --ros-args ...`."""
 
+import faulthandler
 import os
 import pkgutil
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 import rclpy
@@ -31,6 +33,14 @@ _NODES = {
     "viewer": "citynav.ros.nodes.viewer:ViewerNode",
     "recorder": "citynav.ros.nodes.recorder:RecorderNode",
 }
+_ACTORS = ("streetlearn", "gridworld", "courier", "policy")
+_HUNG_ACTOR_S = 60  # short enough for it to be restarted within the trainer's patience
+_HUNG_S = 600
+
+
+def _die_after(seconds: float) -> None:
+    """With a traceback, unless called again by then. It works even while C code hangs."""
+    faulthandler.dump_traceback_later(seconds, exit=True)
 
 
 def main(name: str) -> NoReturn:
@@ -40,7 +50,7 @@ def main(name: str) -> NoReturn:
 
     def note(number: int, _frame: object) -> None:
         if not received:
-            signal.alarm(GRACE_S)  # in case it hangs, and its launcher is gone
+            _die_after(GRACE_S)  # in case it hangs, and its launcher is gone
         received.append(number)
 
     with on_stop_signals(note):
@@ -54,11 +64,13 @@ def main(name: str) -> NoReturn:
 
 
 def _run(name: str, interrupted: Callable[[], bool]) -> int:
+    _die_after(_HUNG_S)
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     executor = SingleThreadedExecutor()
     try:
         node = pkgutil.resolve_name(_NODES[name])()
         executor.add_node(node)
+        node.every(1.0, partial(_die_after, _HUNG_ACTOR_S if name in _ACTORS else _HUNG_S))
         if not interrupted():
             node.run(executor.spin_once, interrupted)
         return 0

@@ -115,6 +115,8 @@ class PolicyParameters(_Seeded, _Computing):
     """A trained run's folder, whose agent acts in place of the one on `weights`."""
     guest: bool = False
     """Whether it has joined a trainer that was running, and so ends once that stops serving it."""
+    wait_s: float = Field(default=60.0, gt=0)
+    """How long a guest waits for its trainer, at first and once that has gone."""
 
 
 class TrainerParameters(_Computing):

@@ -14,6 +14,7 @@ from citynav.ros.steps import ROUND_STEPS, StepJoin, stall_text
 MAX_BARREN_ROUNDS = 10
 _STALL_S = 5.0
 _START_S = 30.0
+_BACKLOG_S = 1.0  # for a restarted trainer to hear what the topics have kept
 _CREDIBLE_STEP = 2**30  # so that no stray message drives the count past an image's stamp
 
 
@@ -70,6 +71,8 @@ class Referee:
         step, missing = self.steps.step, self.steps.missing
         if self._quiet_s > self._patience_s:
             raise CitynavError(stall_text(step, missing, self._patience_s))
+        if not step and self._highest_step > self._act_until_step and self._quiet_s > _BACKLOG_S:
+            self.foul = f"the actors are already at step {self._highest_step}"
         # Doubling lets even a very slow graph finish an unroll.
         limit_s = _STALL_S * 2**self._barren_rounds if step or self.dropped else _START_S
         if self._round_quiet_s > limit_s and not self.foul:

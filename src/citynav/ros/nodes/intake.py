@@ -106,6 +106,9 @@ class Intake:
             with parsing(f"step {referee.steps.step - 1}"):
                 steps = [_step(inputs, prefix) for prefix in self._prefixes]
                 self._trainer.check(steps)
+                opens = referee.steps.step - 1 == referee.steps.first_step
+                if opens and not all(step.poses.first.all() for step in steps):
+                    raise ValueError("it opens a round in the middle of an episode")
         except CitynavError as error:
             self._malformed = True
             referee.call_foul(str(error))

@@ -15,16 +15,14 @@ from citynav.agents.weights import Weights
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError, parsing
 from citynav.ros import topics
-from citynav.ros.nodes.base import BEAT_S, Spin, StepNode
+from citynav.ros.nodes.base import BEAT_S, SPIN_S, Spin, StepNode
 from citynav.ros.parameters import PolicyParameters
-
-_WAIT_S = 60
 
 
 class PolicyNode(StepNode):
     def __init__(self) -> None:
         super().__init__("policy")
-        given = self.declare(PolicyParameters)
+        given = self._given = self.declare(PolicyParameters)
         torch.set_num_threads(given.threads)
         self._device = pick_device(given.device)
         self._seed = stream_seed(given.seed, Stream.POLICY, given.start_step)
@@ -41,25 +39,26 @@ class PolicyNode(StepNode):
             self.every(BEAT_S, partial(self.heart(), "policy"))
         else:
             self.listen(topics.WEIGHTS, 1, self._load)
-        self._guest = given.guest
         inputs = [topics.OBSERVATION, topics.GOAL, topics.REWARD]
         self._inputs = self.join(inputs, given.queue_depth, self._act)
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
-        if not self._guest:
+        if not self._given.guest:
             return super().run(spin, interrupted)
-        name, deadline_s = self.resolve_topic_name(topics.WEIGHTS.name), time.monotonic() + _WAIT_S
-        super().run(
-            spin,
-            lambda: (
-                interrupted() or self.count_publishers(name) > 0 or time.monotonic() > deadline_s
-            ),
-        )
-        if not (interrupted() or self.count_publishers(name)):
-            raise CitynavError(f"no trainer has offered {name} in {_WAIT_S} s: it is full, or gone")
-        super().run(spin, lambda: interrupted() or not self.count_publishers(name))
-        if not interrupted():
-            self.get_logger().info("the trainer has stopped, or has dismissed these actors")
+        name, wait_s = self.resolve_topic_name(topics.WEIGHTS.name), self._given.wait_s
+        start_s = served_s = time.monotonic()
+        # A trainer that has gone may be restarting.
+        while not interrupted() and time.monotonic() - served_s < wait_s:
+            spin(SPIN_S)
+            if self.count_publishers(name):
+                served_s = time.monotonic()
+        if interrupted():
+            return
+        if served_s == start_s:
+            raise CitynavError(
+                f"no trainer has offered {name} in {wait_s:g} s: it is full, or gone"
+            )
+        self.get_logger().info("the trainer has stopped, or has dismissed these actors")
 
     def awaited(self) -> list[str]:
         return super().awaited() or [topics.WEIGHTS.name]
@@ -79,21 +78,15 @@ class PolicyNode(StepNode):
                 self._inputs.restart(first_step)
         self._act()
 
-    def _take_inputs(self, actor: Actor) -> tuple[np.ndarray, ...] | None:
-        inputs = self._inputs.pop()
-        reward, _, first, *_ = inputs["reward"].T
-        with self.dropping():
-            actor.check(inputs["observation"], inputs["goal"], reward)
-            return inputs["observation"], inputs["goal"], reward, first > 0
-        return None
-
     def _act(self) -> None:
-        actor = self._actor
-        while actor and self._inputs.ready and self._inputs.step < self._act_until_step:
-            step, inputs = self._inputs.step, self._take_inputs(actor)
-            if inputs is None:
-                return
-            decision = actor.act(*inputs)
-            self._send_action(step, decision.action.numpy())
-            self._send_decision(step, np.frombuffer(decision.to_bytes(), np.uint8))
-            self._send_value(step, lambda: actor.outputs.value[0].numpy(force=True))
+        while self._actor and self._inputs.ready and self._inputs.step < self._act_until_step:
+            with self.dropping():
+                self._answer(self._actor, self._inputs.step, self._inputs.pop())
+
+    def _answer(self, actor: Actor, step: int, inputs: dict[str, np.ndarray]) -> None:
+        reward, _, first, *_ = inputs["reward"].T
+        actor.check(inputs["observation"], inputs["goal"], reward)
+        decision = actor.act(inputs["observation"], inputs["goal"], reward, first > 0)
+        self._send_action(step, decision.action.numpy())
+        self._send_decision(step, np.frombuffer(decision.to_bytes(), np.uint8))
+        self._send_value(step, lambda: actor.outputs.value[0].numpy(force=True))

@@ -97,11 +97,15 @@ class VisualizerNode(StepNode):
             self._watch = Watch()
 
     def _hear(self, topic: topics.Topic, message: Any) -> None:
-        self._is_news, watch = True, self._watch
+        self._is_news = True
         if topic == topics.OBSERVATION:
             self._observation = message
             return
-        step, rows = topic.read(message)
+        with self.dropping():
+            self._note(topic, *topic.read(message))
+
+    def _note(self, topic: topics.Topic, step: int, rows: np.ndarray) -> None:
+        watch = self._watch
         if topic == topics.POSE:
             watch.place(step, topics.read_poses(rows))
         else:
@@ -112,8 +116,9 @@ class VisualizerNode(StepNode):
         if not (self._is_news and len(self._watch.places_m)):
             return
         if self._observation:
-            _, views = topics.OBSERVATION.read(deserialize_message(self._observation, Image))
-            self._watch.view, self._observation = views[0], b""
+            message, self._observation = deserialize_message(self._observation, Image), b""
+            with self.dropping():
+                self._watch.view = topics.OBSERVATION.read(message)[1][0]
         self._is_news = False
         for name, (publisher, draw) in self._drawings.items():
             if name in self._watched and (message := draw()) is not None:
