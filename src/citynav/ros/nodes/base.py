@@ -187,8 +187,8 @@ class StepNode(Node):
         self.listen(RESTART, 1, receive)
 
     def _count_idleness(self, join: StepJoin) -> None:
-        """Nobody moves during a survey, so the wait for a first step is no stall."""
-        is_idle = 0 < join.step == self._reported_step and self.awaited() and not self.strict
+        """Nobody moves during a survey, and a courier then waits at step 1."""
+        is_idle = 1 < join.step == self._reported_step and self.awaited() and not self.strict
         self._idle_reports = self._idle_reports + 1 if is_idle else 0
         self._reported_step = join.step
         if self._idle_reports == _STALL_REPORTS:
