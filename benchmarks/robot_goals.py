@@ -25,7 +25,8 @@ from citynav.city.store import open_city
 from citynav.envs.errands import OFF_STREET_M
 from citynav.learning.run import open_run
 from citynav.ros import topics
-from citynav.ros.nodes.base import StepNode, latched
+from citynav.ros.nodes.base import latched
+from citynav.ros.nodes.stepping import StepNode
 
 NEAREST_M, FURTHEST_M = 300, 600
 MOST_ACTIONS = 300

@@ -22,7 +22,7 @@ from citynav.robot.body import Body, BodySettings
 from citynav.ros import topics
 from citynav.ros.discovery import CLOSED
 from citynav.ros.messages import image_message
-from citynav.ros.nodes.base import StepNode
+from citynav.ros.nodes.stepping import StepNode
 
 PERIOD_S = 1 / 30
 WARM_UP = 30

@@ -18,7 +18,7 @@ def probe(namespace):
     from diagnostic_msgs.msg import DiagnosticArray
     from rclpy.executors import SingleThreadedExecutor
 
-    from citynav.ros.nodes.base import StepNode
+    from citynav.ros.nodes.stepping import StepNode
 
     class Probe(StepNode):
         def until(self, done, timeout_s=120):

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -132,6 +133,25 @@ def test_training_outlasts_bad_messages_and_a_stall_is_named(probe, namespace, t
     assert nodes[1].returncode == EXPLAINED_STATUS
     assert "has not come on action, decision for 9 s" in capfd.readouterr().err
     assert open_run(tmp_path).progress.updates >= 20
+
+
+def test_a_node_that_hangs_says_where_and_ends(namespace):
+    program = """
+import time
+from citynav.ros import node_main
+from citynav.ros.nodes.gridworld import GridWorldNode
+
+def hang(node, spin, interrupted):
+    node.every(1.5, lambda: time.sleep(999))
+    while True:
+        spin(0.1)
+
+GridWorldNode.run, node_main._HUNG_ACTOR_S = hang, 1
+node_main.main("gridworld")
+"""
+    command = [sys.executable, "-c", program, "--ros-args", "-r", f"__ns:={namespace}"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert ended.returncode == 1 and "Timeout" in ended.stderr and "in hang" in ended.stderr
 
 
 class Crashing(NodeSpec):

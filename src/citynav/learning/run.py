@@ -120,12 +120,12 @@ def open_run(folder: str | PathLike[str]) -> Run:
     known = locales_of(checkpoint)[-config.worlds :]
     if len(known) == len(config.cities):
         pairs = zip(config.cities, known, strict=True)
-        cities = tuple(_whereabouts(Path(old), each.fingerprint, folder) for old, each in pairs)
+        cities = tuple(_find_city(Path(old), each.fingerprint, folder) for old, each in pairs)
         config = config.model_copy(update={"cities": cities})
     return Run(folder, config, checkpoint)
 
 
-def _whereabouts(old: Path, fingerprint: str, run: Path) -> str:
+def _find_city(old: Path, fingerprint: str, run: Path) -> str:
     """A city that is gone may have moved along with the run, and so still lie near it."""
     if not old.exists():
         near = [run.resolve(), *run.resolve().parents[:_MOVED_DEPTH]]

@@ -8,8 +8,8 @@ from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError
 from citynav.ros import topics
 from citynav.ros.health import Health
-from citynav.ros.nodes.base import StepNode
 from citynav.ros.nodes.orders import OrderDesk
+from citynav.ros.nodes.stepping import StepNode
 from citynav.ros.parameters import CourierParameters
 
 

@@ -12,7 +12,8 @@ from citynav.errors import CitynavError, parsing
 from citynav.learning.trainer import Trainer
 from citynav.learning.trajectories import HOME, Step
 from citynav.ros import topics
-from citynav.ros.nodes.base import StepNode, latched
+from citynav.ros.nodes.base import latched
+from citynav.ros.nodes.stepping import StepNode
 from citynav.ros.parameters import TrainerParameters, world_prefixes
 from citynav.ros.referee import Referee
 

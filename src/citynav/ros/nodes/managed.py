@@ -7,7 +7,8 @@ from typing import Any
 from rclpy.lifecycle import LifecycleNodeMixin, LifecycleState, TransitionCallbackReturn
 
 from citynav.ros.health import OK
-from citynav.ros.nodes.base import Spin, StepNode
+from citynav.ros.nodes.base import Spin
+from citynav.ros.nodes.stepping import StepNode
 
 
 class ManagedNode(LifecycleNodeMixin, StepNode):

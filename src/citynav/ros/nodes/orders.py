@@ -17,7 +17,8 @@ from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 from citynav.ros.health import OK, WARN, Health
-from citynav.ros.nodes.base import BEAT_S, StepNode, latched
+from citynav.ros.nodes.base import BEAT_S, latched
+from citynav.ros.nodes.stepping import StepNode
 from citynav.ros.parameters import CourierParameters
 
 

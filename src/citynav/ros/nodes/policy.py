@@ -15,7 +15,8 @@ from citynav.agents.weights import Weights
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError, parsing
 from citynav.ros import topics
-from citynav.ros.nodes.base import BEAT_S, SPIN_S, Spin, StepNode
+from citynav.ros.nodes.base import BEAT_S, SPIN_S, Spin
+from citynav.ros.nodes.stepping import StepNode
 from citynav.ros.parameters import PolicyParameters
 
 

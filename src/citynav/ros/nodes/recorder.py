@@ -18,7 +18,7 @@ from std_msgs.msg import String
 from visualization_msgs.msg import MarkerArray
 
 from citynav.ros import topics
-from citynav.ros.nodes.base import Spin, StepNode, latched
+from citynav.ros.nodes.base import BaseNode, Spin, latched
 from citynav.ros.parameters import RecorderParameters
 from citynav.ros.programs import check_bag
 
@@ -32,7 +32,7 @@ _STEPS = (topics.POSE, topics.DESTINATION, topics.REWARD, topics.ACTION)
 _KEPT = {"viz/map": MarkerArray, "goal_status": String} | {t.name: t.kind for t in _STEPS}
 
 
-class RecorderNode(StepNode):
+class RecorderNode(BaseNode):
     def __init__(self) -> None:
         super().__init__("recorder")
         given = self.declare(RecorderParameters)

@@ -19,7 +19,7 @@ from citynav.robot.body import Body
 from citynav.robot.moves import Velocity
 from citynav.ros.health import Health
 from citynav.ros.messages import image_message, quaternion
-from citynav.ros.nodes.base import Spin, StepNode
+from citynav.ros.nodes.base import BaseNode, Spin
 from citynav.ros.parameters import RobotSimParameters
 
 _TICK_S = 0.1
@@ -36,7 +36,7 @@ _TOPICS = {
 }
 
 
-class RobotSimNode(StepNode):
+class RobotSimNode(BaseNode):
     def __init__(self) -> None:
         super().__init__("robot_sim")
         given = self._given = self.declare(RobotSimParameters)

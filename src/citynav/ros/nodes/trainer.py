@@ -14,8 +14,9 @@ from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
 from citynav.learning.trajectories import HOME, Step
 from citynav.ros.health import Health
-from citynav.ros.nodes.base import SPIN_S, Spin, StepNode, latched
+from citynav.ros.nodes.base import SPIN_S, Spin, latched
 from citynav.ros.nodes.intake import Intake
+from citynav.ros.nodes.stepping import StepNode
 from citynav.ros.parameters import GUEST_PREFIX, INVITATION, TrainerParameters
 
 MAX_GUESTS = 64

@@ -14,7 +14,7 @@ from sensor_msgs.msg import Image
 
 from citynav.city.sources.frames import frame_rgb
 from citynav.errors import CitynavError
-from citynav.ros.nodes.base import Spin, StepNode
+from citynav.ros.nodes.base import BaseNode, Spin
 from citynav.ros.parameters import ViewerParameters
 
 _PAGE = b"""<!doctype html><title>citynav</title><link rel="icon" href="data:,">
@@ -63,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
 
 
-class ViewerNode(StepNode):
+class ViewerNode(BaseNode):
     def __init__(self) -> None:
         super().__init__("viewer")
         port = self.declare(ViewerParameters).port

@@ -23,7 +23,8 @@ from citynav.ros import topics
 from citynav.ros.health import Health
 from citynav.ros.markers import Markers
 from citynav.ros.messages import image_message, quaternion
-from citynav.ros.nodes.base import StepNode, latched
+from citynav.ros.nodes.base import latched
+from citynav.ros.nodes.stepping import StepNode
 from citynav.ros.parameters import VisualizerParameters
 
 

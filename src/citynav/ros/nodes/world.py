@@ -7,7 +7,7 @@ import numpy as np
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.world import check_actions
 from citynav.ros import topics
-from citynav.ros.nodes.base import StepNode
+from citynav.ros.nodes.stepping import StepNode
 from citynav.ros.parameters import WorldParameters
 
 
