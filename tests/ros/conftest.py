@@ -2,13 +2,27 @@ import os
 import time
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
+import psutil
 import pytest
 
 
 @pytest.fixture
 def namespace(request):
     return f"/test_{os.getpid()}_{abs(hash(request.node.name))}"
+
+
+@pytest.fixture
+def segments_of():
+    """Lists the files in /dev/shm that hold what a process sends."""
+
+    def segments(process):
+        paths = [file.path for file in psutil.Process(process.pid).open_files()]
+        locks = [path for path in paths if path.startswith("/dev/shm/fastrtps")]
+        return [Path(lock.removesuffix("_el")) for lock in locks if "port" not in lock]
+
+    return segments
 
 
 @pytest.fixture

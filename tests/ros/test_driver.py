@@ -50,7 +50,7 @@ class Rig:
         self.until_speed(0)
 
 
-def test_it_publishes_zero_whenever_it_must(probe, namespace):
+def test_it_publishes_zero_whenever_it_must(probe, namespace, segments_of):
     rig = Rig(probe, namespace)
     with probe.running([rig.process]):
         for source in ("camera", "policy"):
@@ -70,9 +70,11 @@ def test_it_publishes_zero_whenever_it_must(probe, namespace):
         rig.stands("no goal")
         rig.trips.publish(UInt32(data=2))
         rig.until_speed(0.25)
+        segments = segments_of(rig.process)
         rig.process.terminate()
         rig.until_speed(0)
         assert rig.process.wait(30) == -signal.SIGTERM
+    assert segments and not any(segment.exists() for segment in segments)
 
 
 def test_a_manager_switches_it_and_an_earlier_stop_holds(probe, namespace):

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -29,14 +28,6 @@ from citynav.ros.supervision import MAX_FAILURES, Supervisor
 no_launch = pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
 
 
-def segments_of(process):
-    """The files in /dev/shm that hold what it sends."""
-    locks = [
-        file.path for file in process.open_files() if file.path.startswith("/dev/shm/fastrtps")
-    ]
-    return [Path(lock.removesuffix("_el")) for lock in locks if "port" not in lock]
-
-
 def has_ended(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -46,7 +37,7 @@ def has_ended(process):
 
 @pytest.mark.parametrize("launcher", ["command", pytest.param("ros2_launch", marks=no_launch)])
 def test_killed_nodes_are_restarted_and_a_killed_launcher_leaves_nothing(
-    probe, namespace, town, small, tmp_path, request, launcher
+    probe, namespace, segments_of, town, small, tmp_path, request, launcher
 ):
     settings, options = [*small, "survey.share=0.0001"], {"city": town.path, "out": tmp_path}
     options["namespace"] = namespace
@@ -152,6 +143,30 @@ node_main.main("gridworld")
     command = [sys.executable, "-c", program, "--ros-args", "-r", f"__ns:={namespace}"]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert ended.returncode == 1 and "Timeout" in ended.stderr and "in hang" in ended.stderr
+
+
+def test_a_node_that_has_finished_and_cannot_leave_dds_fails_nothing(namespace, tmp_path, capfd):
+    program = """
+import ctypes
+from citynav.ros import node_main
+from citynav.ros.nodes.gridworld import GridWorldNode
+
+def destroy_node(node):
+    ctypes.PyDLL(None).sleep(999)  # with the GIL held
+
+GridWorldNode.run, GridWorldNode.destroy_node = lambda *_: None, destroy_node
+node_main._LEAVING_S = 1
+node_main.main("gridworld")
+"""
+
+    class Stuck(NodeSpec):
+        @property
+        def command(self):
+            return [sys.executable, "-c", program, "--ros-args", "-r", f"__ns:={namespace}"]
+
+    world = training_graph(prepare_run(tmp_path, "gridworld"), namespace)[0]
+    run_graph([Stuck(**vars(replace(world, restartable=False)))], lambda: False)
+    assert "in destroy_node" in capfd.readouterr().err
 
 
 class Crashing(NodeSpec):

@@ -36,6 +36,7 @@ _NODES = {
 _ACTORS = ("streetlearn", "gridworld", "courier", "policy")
 _HUNG_ACTOR_S = 60  # short enough for it to be restarted within the trainer's patience
 _HUNG_S = 600
+_LEAVING_S = 10
 
 
 def _die_after(seconds: float) -> None:
@@ -50,7 +51,7 @@ def main(name: str) -> NoReturn:
 
     def note(number: int, _frame: object) -> None:
         if not received:
-            _die_after(GRACE_S)  # in case it hangs, and its launcher is gone
+            _die_after(GRACE_S - 5)  # so that a hang is told before the launcher's kill
         received.append(number)
 
     with on_stop_signals(note):
@@ -73,11 +74,15 @@ def _run(name: str, interrupted: Callable[[], bool]) -> int:
         node.every(1.0, partial(_die_after, _HUNG_ACTOR_S if name in _ACTORS else _HUNG_S))
         if not interrupted():
             node.run(executor.spin_once, interrupted)
+        # Its work is done, so a hang in leaving DDS ends it by a signal that means no failure.
+        faulthandler.register(signal.SIGALRM, all_threads=False, chain=True)
+        signal.alarm(_LEAVING_S)
         return 0
     except (CitynavError, OSError) as error:
         print(f"citynav {name}: {error}", file=sys.stderr)
         return EXPLAINED_STATUS
     finally:
+        _die_after(2 * _LEAVING_S)
         for each in executor.get_nodes():
             each.destroy_node()
         executor.shutdown()

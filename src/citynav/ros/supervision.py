@@ -58,7 +58,7 @@ class Supervisor(ExitStack):
         """Raise if a program that is not to be restarted has failed."""
         if self._failures[program.label] >= MAX_FAILURES:
             raise CitynavError(f"{_ending(program, status)}, and has failed {MAX_FAILURES} times")
-        if status not in (0, -signal.SIGTERM):
+        if status not in (0, -signal.SIGTERM, -signal.SIGALRM):
             raise CitynavError(_ending(program, status))
 
     def _saved(self) -> list[list[Path]]:

@@ -35,6 +35,11 @@ class ManagedNode(LifecycleNodeMixin, StepNode):
         finally:
             self.switch(False)
 
+    def destroy_node(self) -> None:
+        """rclpy forgets the state machine, which would keep the process in DDS until it dies."""
+        super().destroy_node()
+        self._state_machine.destroy_when_not_in_use()
+
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
         self.switch(True)
         return TransitionCallbackReturn.SUCCESS
