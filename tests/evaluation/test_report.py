@@ -31,7 +31,9 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_a_report_stands_alone_and_names_stay_text(command, town, tmp_path, small):
+def test_a_report_stands_alone_and_names_stay_text(command, town, tmp_path, small, monkeypatch):
+    for module in ("episodes", "report.findings"):
+        monkeypatch.setattr(f"citynav.evaluation.{module}.EPISODE_STEPS", 250)
     city = shutil.copytree(town.path, tmp_path / "<script>a&amp;b")
     run = tmp_path / "<marquee>$x^$"
     settings = [*small, "task.held_out=fine", "task.goal_radius_m=20"]

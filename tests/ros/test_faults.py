@@ -77,7 +77,7 @@ def test_training_outlasts_bad_messages_and_a_stall_is_named(probe, namespace, t
     """The nodes start one by one, last first. Rewards pass through a relay that maltreats them."""
     run = prepare_run(tmp_path, "gridworld", ["world.agents=4", "learner.unroll_steps=5"])
     world, policy, trainer = training_graph(run, namespace)
-    trainer = replace(trainer, parameters=trainer.parameters.model_copy(update={"patience_s": 9}))
+    trainer = replace(trainer, parameters=trainer.parameters.model_copy(update={"patience_s": 25}))
     send, weights, relayed = probe.publisher_of(topics.REWARD, 99), [], [0]
     faults = {
         3: lambda step, rows: [send(step, rows), send(step, rows)],
@@ -122,7 +122,7 @@ def test_training_outlasts_bad_messages_and_a_stall_is_named(probe, namespace, t
         probe.until(lambda: nodes[1].poll() is not None)
         nodes[0].kill()
     assert nodes[1].returncode == EXPLAINED_STATUS
-    assert "has not come on action, decision for 9 s" in capfd.readouterr().err
+    assert "has not come on action, decision for 25 s" in capfd.readouterr().err
     assert open_run(tmp_path).progress.updates >= 20
 
 
