@@ -3,9 +3,12 @@
 import ctypes
 import os
 import platform
+import struct
+import time
 from collections.abc import Sequence
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
+_SIGEV_THREAD = 2
 
 
 def cores() -> int:
@@ -27,6 +30,16 @@ def keep_large_blocks() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_TOP_PAD, 2**26)
+
+
+def exit_after(seconds: int, status: int) -> None:
+    """End this process then, even while C code hangs with the GIL. Only Linux can do so."""
+    if platform.system() == "Linux":
+        libc, timer = ctypes.CDLL("librt.so.1"), ctypes.c_void_p()
+        exit_address = ctypes.cast(libc._exit, ctypes.c_void_p).value
+        sigevent = struct.pack("liiP40x", status, 0, _SIGEV_THREAD, exit_address)
+        libc.timer_create(time.CLOCK_MONOTONIC, sigevent, ctypes.byref(timer))
+        libc.timer_settime(timer, 0, struct.pack("4l", 0, 0, seconds, 0), None)
 
 
 def tied(command: Sequence[object]) -> list[str]:

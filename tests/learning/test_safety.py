@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -47,18 +46,18 @@ def assert_resumes(folder):
 
 def test_a_kill_during_a_write_loses_no_checkpoint(board):
     newest = list_checkpoints(board)[-1]
-    kept, logs = newest.read_bytes(), set(board.glob("tensorboard/*"))
+    kept, steps = newest.read_bytes(), open_run(board).progress.steps
     draft = draft_of(newest.with_stem(f"{int(newest.stem) + 1:08}"))
     os.mkfifo(draft)  # holds the writer part of the way through
     command = [sys.executable, "-m", "citynav.cli", "train", "--out", board, "--resume"]
-    with subprocess.Popen([*command, "--in-process", "--minutes=5"]) as process:
-        while set(board.glob("tensorboard/*")) == logs:
+    with (
+        open(os.open(draft, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe,
+        subprocess.Popen([*command, "--in-process", f"--steps={steps + 1}"]) as process,
+    ):
+        while not (written := pipe.read(10_000)):
             assert process.poll() is None
             time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
-        with draft.open("rb") as pipe:
-            written = pipe.read(100_000)
-            process.kill()
+        process.kill()
     draft.unlink()
     draft.write_bytes(written)
     assert list_checkpoints(board)[-1].read_bytes() == kept
@@ -93,6 +92,7 @@ def test_a_checkpoint_is_written_at_the_start_and_then_twice_a_minute_of_progres
             trainer.save_if_due()
             counts.append(int(list_checkpoints(tmp_path)[-1].stem))
     assert counts == [1, 1, 2, 2, 3, 3]
+    assert int(list_checkpoints(tmp_path)[-1].stem) == 3
 
 
 def test_what_a_kill_leaves_before_the_settings_are_written_is_no_obstacle(tmp_path):

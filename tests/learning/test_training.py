@@ -67,8 +67,9 @@ def test_an_interrupted_run_resumes_with_all_its_state(prepare, tmp_path, calls)
     assert stopped.survey_views > 0
     assert (stopped.steps > 0) == (calls == 40) and stopped.steps < 400
 
-    with Trainer(prepare("run", resume=True), CPU).session():
-        pass
+    restored = Trainer(prepare("run", resume=True), CPU)
+    with restored.session():
+        restored.save()
     assert same(tmp_path / "run", tmp_path / "stopped")
     train_in_process(prepare("run", resume=True))
     assert open_run(tmp_path / "run").progress.steps == 400

@@ -21,7 +21,7 @@ from citynav.ros import topics
 from citynav.ros.graph import training_graph
 from citynav.ros.nodes.base import latched
 from citynav.ros.processes import run_graph, start_node
-from citynav.ros.programs import NodeSpec
+from citynav.ros.programs import TERMINATED_STATUS, NodeSpec
 from citynav.ros.steps import ROUND_STEPS
 from citynav.ros.supervision import MAX_FAILURES, Supervisor
 
@@ -145,28 +145,42 @@ node_main.main("gridworld")
     assert ended.returncode == 1 and "Timeout" in ended.stderr and "in hang" in ended.stderr
 
 
-def test_a_node_that_has_finished_and_cannot_leave_dds_fails_nothing(namespace, tmp_path, capfd):
+def test_a_hang_in_shutting_down_keeps_the_status_and_the_error(namespace, tmp_path):
     program = """
-import ctypes
+import ctypes, signal
+from citynav.errors import CitynavError
 from citynav.ros import node_main
 from citynav.ros.nodes.gridworld import GridWorldNode
+
+def run(*_):
+    {}
 
 def destroy_node(node):
     ctypes.PyDLL(None).sleep(999)  # with the GIL held
 
-GridWorldNode.run, GridWorldNode.destroy_node = lambda *_: None, destroy_node
-node_main._LEAVING_S = 1
+GridWorldNode.run, GridWorldNode.destroy_node = run, destroy_node
+node_main._SHUTDOWN_S = 2
 node_main.main("gridworld")
 """
-
-    class Stuck(NodeSpec):
-        @property
-        def command(self):
-            return [sys.executable, "-c", program, "--ros-args", "-r", f"__ns:={namespace}"]
-
+    endings = {
+        "pass": (0, False, ""),
+        "signal.raise_signal(signal.SIGINT)": (0, False, ""),
+        "signal.raise_signal(signal.SIGTERM)": (TERMINATED_STATUS, True, ""),
+        "raise CitynavError('bad input')": (EXPLAINED_STATUS, False, "gridworld: bad input"),
+        "raise RuntimeError('the cause')": (1, True, "RuntimeError: the cause"),
+    }
+    words = ["--ros-args", "-r", f"__ns:={namespace}"]
+    commands = ([sys.executable, "-c", program.format(ending), *words] for ending in endings)
+    nodes = [subprocess.Popen(each, stderr=subprocess.PIPE, text=True) for each in commands]
     world = training_graph(prepare_run(tmp_path, "gridworld"), namespace)[0]
-    run_graph([Stuck(**vars(replace(world, restartable=False)))], lambda: False)
-    assert "in destroy_node" in capfd.readouterr().err
+    said = [node.communicate(timeout=120)[1] for node in nodes]
+    with Supervisor([world]) as supervisor:
+        for node, errors, (status, again, cause) in zip(nodes, said, endings.values(), strict=True):
+            assert node.returncode == status and supervisor.restarts(world, status) == again
+            assert cause in errors and "in destroy_node" in errors
+        supervisor.check_end(world, TERMINATED_STATUS)
+        with pytest.raises(CitynavError, match="signal 14"):
+            supervisor.check_end(world, -signal.SIGALRM)
 
 
 class Crashing(NodeSpec):

@@ -170,6 +170,22 @@ def test_ros2_launch_starts_the_same_graph(town, probe, namespace, small, tmp_pa
 
 
 @pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
+def test_ros2_launch_fails_when_the_last_save_does(
+    town, probe, namespace, small, tmp_path, request, capfd
+):
+    out, settings = tmp_path / "run", " ".join([*small, "survey.share=0.001"])
+    command = ["ros2", "launch", request.config.rootpath / "launch" / "train.launch.py"]
+    command += [f"city:={town.path}", f"out:={out}", f"set:={settings}", f"namespace:={namespace}"]
+    with training(command, probe) as (process, nodes):
+        (out / "checkpoints").rename(out / "moved")
+        (out / "checkpoints").touch()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 1
+    assert "citynav trainer:" in capfd.readouterr().out
+    assert not any(node.is_running() for node in nodes)
+
+
+@pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
 def test_ros2_launch_trains_on_gridworld(tmp_path, request):
     command = ["ros2", "launch", request.config.rootpath / "launch" / "gridworld.launch.py"]
     subprocess.run([*command, f"out:={tmp_path}", "steps:=6400"], check=True, timeout=120)

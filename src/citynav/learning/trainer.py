@@ -106,9 +106,9 @@ class Trainer:
                 if self._run.checkpoint is None:
                     self.save()
                 yield
-                self.save()
+                self._save_progress()
             except LearnerLeftError:
-                self.save()
+                self._save_progress()
                 if not interrupted():
                     raise
             finally:
@@ -178,9 +178,12 @@ class Trainer:
         return weights
 
     def save_if_due(self) -> None:
-        """Not without progress, for which a launcher takes a new checkpoint."""
-        is_due = time.monotonic() - self._saved_s >= _CHECKPOINT_EVERY_S
-        if is_due and self.progress != self._saved:
+        if time.monotonic() - self._saved_s >= _CHECKPOINT_EVERY_S:
+            self._save_progress()
+
+    def _save_progress(self) -> None:
+        """Only if there is any, since a launcher takes a new checkpoint as a sign of it."""
+        if self.progress != self._saved:
             self.save()
 
     def _advance(self, count: int) -> int:

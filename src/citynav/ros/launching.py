@@ -11,6 +11,7 @@ from launch import Action, LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, OpaqueFunction, Shutdown
 from launch.events.process import ProcessExited
 
+from citynav.errors import EXPLAINED_STATUS
 from citynav.machine import tied
 from citynav.ros.displays import Display
 from citynav.ros.programs import GRACE_S, Program
@@ -40,7 +41,7 @@ def processes(programs: Sequence[Program]) -> list[Action]:
 
 def _process(program: Program, supervisor: Supervisor) -> Action:
     def on_exit(event: ProcessExited, context: LaunchContext) -> list[Action]:
-        if context.is_shutdown:
+        if context.is_shutdown and event.returncode != EXPLAINED_STATUS:
             return []
         if supervisor.restarts(program, event.returncode):
             return [_process(program, supervisor)]

@@ -5,9 +5,9 @@ import os
 import pkgutil
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import NoReturn
 
 import rclpy
@@ -15,8 +15,8 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
 from citynav.errors import EXPLAINED_STATUS, CitynavError
-from citynav.machine import keep_large_blocks
-from citynav.ros.programs import GRACE_S
+from citynav.machine import exit_after, keep_large_blocks
+from citynav.ros.programs import GRACE_S, TERMINATED_STATUS
 from citynav.signals import on_stop_signals
 
 # By name, so that the world and the courier never load PyTorch.
@@ -36,7 +36,7 @@ _NODES = {
 _ACTORS = ("streetlearn", "gridworld", "courier", "policy")
 _HUNG_ACTOR_S = 60  # short enough for it to be restarted within the trainer's patience
 _HUNG_S = 600
-_LEAVING_S = 10
+_SHUTDOWN_S = 10
 
 
 def _die_after(seconds: float) -> None:
@@ -55,38 +55,49 @@ def main(name: str) -> NoReturn:
         received.append(number)
 
     with on_stop_signals(note):
-        status = _run(name, lambda: bool(received))
-        with suppress(OSError):
-            sys.stdout.flush()
+        _die_after(_HUNG_S)
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+        executor = SingleThreadedExecutor()
+        status = _run(name, executor, lambda: bool(received))
         if not status and received and received[0] != signal.SIGINT:
+            status = TERMINATED_STATUS
+        _shut_down(executor, status)
+        if status == TERMINATED_STATUS:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTERM)
         os._exit(status)  # unloading PyTorch would take a second
 
 
-def _run(name: str, interrupted: Callable[[], bool]) -> int:
-    _die_after(_HUNG_S)
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    executor = SingleThreadedExecutor()
+def _run(name: str, executor: SingleThreadedExecutor, interrupted: Callable[[], bool]) -> int:
+    def show_life() -> None:
+        if not interrupted():
+            _die_after(_HUNG_ACTOR_S if name in _ACTORS else _HUNG_S)
+
     try:
         node = pkgutil.resolve_name(_NODES[name])()
         executor.add_node(node)
-        node.every(1.0, partial(_die_after, _HUNG_ACTOR_S if name in _ACTORS else _HUNG_S))
+        node.every(1.0, show_life)
         if not interrupted():
             node.run(executor.spin_once, interrupted)
-        # Its work is done, so a hang in leaving DDS ends it by a signal that means no failure.
-        faulthandler.register(signal.SIGALRM, all_threads=False, chain=True)
-        signal.alarm(_LEAVING_S)
-        return 0
     except (CitynavError, OSError) as error:
         print(f"citynav {name}: {error}", file=sys.stderr)
         return EXPLAINED_STATUS
-    finally:
-        _die_after(2 * _LEAVING_S)
-        for each in executor.get_nodes():
-            each.destroy_node()
-        executor.shutdown()
-        rclpy.shutdown()
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def _shut_down(executor: SingleThreadedExecutor, status: int) -> None:
+    """If DDS hangs in this, say where, and end with `status` all the same."""
+    with suppress(OSError):
+        sys.stdout.flush()
+    faulthandler.dump_traceback_later(_SHUTDOWN_S / 2)
+    exit_after(_SHUTDOWN_S, status)
+    for node in executor.get_nodes():
+        node.destroy_node()
+    executor.shutdown()
+    rclpy.shutdown()
 
 
 if __name__ == "__main__":

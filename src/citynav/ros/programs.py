@@ -17,6 +17,7 @@ from citynav.ros.discovery import CLOSED
 from citynav.ros.parameters import NodeParameters, to_parameter
 
 GRACE_S = 60  # for a node that is told to stop to finish its update and save
+TERMINATED_STATUS = 143  # of a node that stopped for SIGTERM and then hung, as shells write it
 
 
 class Program(Protocol):

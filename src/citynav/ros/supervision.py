@@ -12,7 +12,7 @@ from citynav.agents.checkpoints import list_checkpoints
 from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.learning.locks import claimed
 from citynav.ros.parameters import TrainerParameters
-from citynav.ros.programs import NodeSpec, Program, claim_topics
+from citynav.ros.programs import TERMINATED_STATUS, NodeSpec, Program, claim_topics
 from citynav.ros.shared_memory import check_shared_memory, clean_shared_memory
 
 MAX_FAILURES = 5
@@ -58,7 +58,7 @@ class Supervisor(ExitStack):
         """Raise if a program that is not to be restarted has failed."""
         if self._failures[program.label] >= MAX_FAILURES:
             raise CitynavError(f"{_ending(program, status)}, and has failed {MAX_FAILURES} times")
-        if status not in (0, -signal.SIGTERM, -signal.SIGALRM):
+        if status not in (0, -signal.SIGTERM, TERMINATED_STATUS):
             raise CitynavError(_ending(program, status))
 
     def _saved(self) -> list[list[Path]]:
