@@ -23,7 +23,7 @@ run: demo/town
 	$(BIN)/citynav eval $(RUN) --animation $(RUN)/drive.gif
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Fails at once without a card, rather than skip every test.
 gpu: setup
