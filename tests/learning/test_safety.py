@@ -51,7 +51,7 @@ def test_a_kill_during_a_write_loses_no_checkpoint(board):
     os.mkfifo(draft)  # holds the writer part of the way through
     command = [sys.executable, "-m", "citynav.cli", "train", "--out", board, "--resume"]
     with (
-        open(os.open(draft, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe,
+        os.fdopen(os.open(draft, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe,
         subprocess.Popen([*command, "--in-process", f"--steps={steps + 1}"]) as process,
     ):
         while not (written := pipe.read(10_000)):
