@@ -1,4 +1,5 @@
 import os
+import shutil
 import time
 from contextlib import contextmanager
 from functools import partial
@@ -6,6 +7,11 @@ from pathlib import Path
 
 import psutil
 import pytest
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("launch") and not shutil.which("ros2"):
+        pytest.skip("ros2 launch is not installed")
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -192,7 +191,7 @@ def test_a_robot_joins_the_root_namespace_and_a_simulated_one_does_not(robot_run
         assert not any("ROS_DOMAIN_ID" in node.environment for node in nodes)
 
 
-@pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
+@pytest.mark.launch
 @pytest.mark.parametrize("name", ["drive", "robot"])
 def test_ros2_launch_starts_the_same_nodes(probe, namespace, robot_run, request, name):
     words = ["ros2", "launch", request.config.rootpath / "launch" / f"{name}.launch.py"]

@@ -1,7 +1,6 @@
 """Killed nodes and bad messages, on real processes."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -25,8 +24,6 @@ from citynav.ros.programs import TERMINATED_STATUS, NodeSpec
 from citynav.ros.steps import ROUND_STEPS
 from citynav.ros.supervision import MAX_FAILURES, Supervisor
 
-no_launch = pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
-
 
 def has_ended(process):
     try:
@@ -35,7 +32,9 @@ def has_ended(process):
         return True
 
 
-@pytest.mark.parametrize("launcher", ["command", pytest.param("ros2_launch", marks=no_launch)])
+@pytest.mark.parametrize(
+    "launcher", ["command", pytest.param("ros2_launch", marks=pytest.mark.launch)]
+)
 def test_killed_nodes_are_restarted_and_a_killed_launcher_leaves_nothing(
     probe, namespace, segments_of, town, small, tmp_path, request, launcher
 ):

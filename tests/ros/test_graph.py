@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -31,6 +30,14 @@ from citynav.ros.processes import start_node
 def options(town, tmp_path, small, namespace):
     settings = [f"--set={setting}" for setting in [*small, "survey.share=0.001"]]
     return ["--city", town.path, "--out", tmp_path / "run", "--namespace", namespace, *settings]
+
+
+@pytest.fixture
+def launch_command(town, tmp_path, small, namespace, request):
+    out, settings = tmp_path / "run", " ".join([*small, "survey.share=0.001"])
+    command = ["ros2", "launch", request.config.rootpath / "launch" / "train.launch.py"]
+    command += [f"city:={town.path}", f"out:={out}", f"set:={settings}", f"namespace:={namespace}"]
+    return command
 
 
 @contextmanager
@@ -155,12 +162,10 @@ def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tm
     assert open_run(tmp_path / "run").progress.updates >= 3
 
 
-@pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
-def test_ros2_launch_starts_the_same_graph(town, probe, namespace, small, tmp_path, request):
-    out, settings = tmp_path / "run", " ".join([*small, "survey.share=0.001"])
-    command = ["ros2", "launch", request.config.rootpath / "launch" / "train.launch.py"]
-    command += [f"city:={town.path}", f"out:={out}", f"set:={settings}", f"namespace:={namespace}"]
-    with training(command, probe) as (process, nodes):
+@pytest.mark.launch
+def test_ros2_launch_starts_the_same_graph(launch_command, probe, namespace, tmp_path):
+    out = tmp_path / "run"
+    with training(launch_command, probe) as (process, nodes):
         expected = [spec.command[1:] for spec in training_graph(open_run(out), namespace)]
         assert sorted(node.cmdline()[1:] for node in nodes) == sorted(expected)
         os.killpg(process.pid, signal.SIGINT)
@@ -169,14 +174,10 @@ def test_ros2_launch_starts_the_same_graph(town, probe, namespace, small, tmp_pa
     assert open_run(out).progress.updates >= 3
 
 
-@pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
-def test_ros2_launch_fails_when_the_last_save_does(
-    town, probe, namespace, small, tmp_path, request, capfd
-):
-    out, settings = tmp_path / "run", " ".join([*small, "survey.share=0.001"])
-    command = ["ros2", "launch", request.config.rootpath / "launch" / "train.launch.py"]
-    command += [f"city:={town.path}", f"out:={out}", f"set:={settings}", f"namespace:={namespace}"]
-    with training(command, probe) as (process, nodes):
+@pytest.mark.launch
+def test_ros2_launch_fails_when_the_last_save_does(launch_command, probe, tmp_path, capfd):
+    out = tmp_path / "run"
+    with training(launch_command, probe) as (process, nodes):
         (out / "checkpoints").rename(out / "moved")
         (out / "checkpoints").touch()
         os.killpg(process.pid, signal.SIGINT)
@@ -185,7 +186,7 @@ def test_ros2_launch_fails_when_the_last_save_does(
     assert not any(node.is_running() for node in nodes)
 
 
-@pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
+@pytest.mark.launch
 def test_ros2_launch_trains_on_gridworld(tmp_path, request):
     command = ["ros2", "launch", request.config.rootpath / "launch" / "gridworld.launch.py"]
     subprocess.run([*command, f"out:={tmp_path}", "steps:=6400"], check=True, timeout=120)

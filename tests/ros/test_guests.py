@@ -1,7 +1,6 @@
 """Groups of actors that join a running trainer."""
 
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -22,10 +21,10 @@ from citynav.ros.guests import GuestOptions, guest_graph
 from citynav.ros.nodes.base import latched
 from citynav.ros.processes import start_node
 
-no_launch = pytest.mark.skipif(not shutil.which("ros2"), reason="ros2 launch is not installed")
 
-
-@pytest.mark.parametrize("launcher", ["command", pytest.param("ros2_launch", marks=no_launch)])
+@pytest.mark.parametrize(
+    "launcher", ["command", pytest.param("ros2_launch", marks=pytest.mark.launch)]
+)
 def test_guests_join_and_leave_and_a_bad_one_is_dismissed(
     probe, namespace, tmp_path, request, launcher
 ):
