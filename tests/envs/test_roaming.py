@@ -5,7 +5,7 @@ from citynav.agents.planner import Planner, action_regrets
 from citynav.city.geodesy import direction
 from citynav.city.light import Light
 from citynav.city.projection import Projector
-from citynav.city.render import Renderer
+from citynav.city.render.renderer import Renderer
 from citynav.envs.courier import TaskSettings
 from citynav.envs.roaming import RoamingSettings, Terrain
 from citynav.envs.simulation import Simulation

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from citynav.city.buildings import invent_scene
-from citynav.city.footprints import tunnel_scene
 from citynav.city.graph import StreetGraph
 from citynav.city.landmarks import place_landmarks
 from citynav.city.panoramas import PANORAMA_HEIGHT, PANORAMA_WIDTH
 from citynav.city.parallel import in_parallel
-from citynav.city.render import Renderer
-from citynav.city.scene import Scene
+from citynav.city.render.buildings import invent_scene
+from citynav.city.render.footprints import tunnel_scene
+from citynav.city.render.renderer import Renderer
+from citynav.city.render.scene import Scene
 from citynav.city.store import City, Origin, write_city
 from citynav.errors import CitynavError
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from citynav.city.graph import StreetGraph
-from citynav.city.scene import points_along
+from citynav.city.render.scene import points_along
 
 _INDEX_SPACING_M = 2.0
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from citynav.city.build import build_photo_city, build_rendered_city, check_size
-from citynav.city.buildings import invent_scene
-from citynav.city.footprints import mapped_scene
 from citynav.city.graph import StreetGraph
+from citynav.city.render.buildings import invent_scene
+from citynav.city.render.footprints import mapped_scene
 from citynav.city.sources.bags import open_bag
 from citynav.city.sources.leveldb import open_leveldb
 from citynav.city.sources.nodes_links import find_tables, read_tables

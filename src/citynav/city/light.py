@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from citynav.city.sky import Day, sky_map
+from citynav.city.render.sky import Day, sky_map
 
 SKIES = 8
 _SKY_SIZE = (180, 720)  # rows from the horizon to the zenith, and columns

@@ -17,7 +17,7 @@ import numpy as np
 
 from citynav.city.graph import StreetGraph
 from citynav.city.projection import Projector
-from citynav.city.scene import Scene
+from citynav.city.render.scene import Scene
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading, require_unused
 

@@ -13,8 +13,8 @@ from citynav.city.corridors import Corridors
 from citynav.city.geodesy import direction
 from citynav.city.light import Light, other_skies
 from citynav.city.projection import VIEW_OFFSETS, VIEW_SHAPE, VIEW_SIZE
-from citynav.city.render import CAMERA_HEIGHT_M
-from citynav.city.shading import distance_m
+from citynav.city.render.renderer import CAMERA_HEIGHT_M
+from citynav.city.render.shading import distance_m
 from citynav.city.store import City
 
 _RANGE_M = 45.0

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from citynav.city.projection import FIELD_OF_VIEW_DEG
-from citynav.city.scene import WATER_HALF_WIDTH_M
+from citynav.city.render.scene import WATER_HALF_WIDTH_M
 from citynav.city.store import City
 from citynav.envs.grid.board import Board
 

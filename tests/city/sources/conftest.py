@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from citynav.city.geodesy import bearing_deg
 from citynav.city.importing import import_city
-from citynav.city.render import Renderer
+from citynav.city.render.renderer import Renderer
 from citynav.city.sources.source import Reading
 from citynav.errors import CitynavError
 

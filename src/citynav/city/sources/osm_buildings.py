@@ -9,8 +9,8 @@ import numpy as np
 import shapely
 from PIL import ImageColor
 
-from citynav.city.footprints import SKYLINE_M, Building
 from citynav.city.graph import StreetGraph
+from citynav.city.render.footprints import SKYLINE_M, Building
 from citynav.city.sources.osm_file import OsmFile
 from citynav.city.sources.source import Skipped
 from citynav.files import reading

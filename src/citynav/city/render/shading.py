@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import njit
 
-from citynav.city import scene
+from citynav.city.render import scene
 
 Colour = tuple[float, float, float]
 

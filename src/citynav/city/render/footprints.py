@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from citynav.city import scene
-from citynav.city.buildings import invent_facades, invent_scene
 from citynav.city.graph import StreetGraph
-from citynav.city.scene import Scene
+from citynav.city.render import scene
+from citynav.city.render.buildings import invent_facades, invent_scene
+from citynav.city.render.scene import Scene
 
 SKYLINE_M = 1000.0
 _UNMAPPED_M = 150.0

@@ -6,10 +6,10 @@ import numpy as np
 from numba import njit
 from scipy.spatial import KDTree
 
-from citynav.city import shading
 from citynav.city.geodesy import direction
 from citynav.city.panoramas import PANORAMA_HEIGHT, PANORAMA_WIDTH
-from citynav.city.scene import (
+from citynav.city.render import shading
+from citynav.city.render.scene import (
     HEIGHT_M,
     PASSAGE_HEIGHT_M,
     PAVEMENT_EDGE_M,
@@ -18,7 +18,7 @@ from citynav.city.scene import (
     Scene,
     points_along,
 )
-from citynav.city.sky import SURVEY_DAY, Day, sky_map
+from citynav.city.render.sky import SURVEY_DAY, Day, sky_map
 
 CAMERA_HEIGHT_M = 2.5
 _WALL_RANGE_M = 350.0

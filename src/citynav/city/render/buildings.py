@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from citynav.city import scene
 from citynav.city.graph import StreetGraph
-from citynav.city.scene import Scene, points_along
+from citynav.city.render import scene
+from citynav.city.render.scene import Scene, points_along
 
 _LOT_SPACING_M = 13.0
 _BUILT_SHARE = 0.7

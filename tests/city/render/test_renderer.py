@@ -4,10 +4,10 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from citynav.city import scene as parts
-from citynav.city.buildings import invent_scene
-from citynav.city.footprints import Building, mapped_scene
-from citynav.city.render import _CEILING, CAMERA_HEIGHT_M, Renderer, _cast
+from citynav.city.render import scene as parts
+from citynav.city.render.buildings import invent_scene
+from citynav.city.render.footprints import Building, mapped_scene
+from citynav.city.render.renderer import _CEILING, CAMERA_HEIGHT_M, Renderer, _cast
 from citynav.city.sources.town import generate_town
 
 

@@ -1,0 +1,1 @@
+"""Panoramas for streets that have no photographs: the scene, its light, and the renderer."""
