@@ -1,6 +1,8 @@
 """Rendering equirectangular panoramas of a scene from any pose."""
 
 import math
+import zlib
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -8,7 +10,7 @@ from scipy.spatial import KDTree
 
 from citynav.city.geodesy import direction
 from citynav.city.panoramas import PANORAMA_HEIGHT, PANORAMA_WIDTH
-from citynav.city.render import shading
+from citynav.city.render import props, shading
 from citynav.city.render.scene import (
     HEIGHT_M,
     PASSAGE_HEIGHT_M,
@@ -18,14 +20,28 @@ from citynav.city.render.scene import (
     Scene,
     points_along,
 )
-from citynav.city.render.sky import SURVEY_DAY, Day, sky_map
+from citynav.city.render.sky import SUNNY_SKY, SURVEY_DAY, Day, Palette, sky_map
 
 CAMERA_HEIGHT_M = 2.5
 _WALL_RANGE_M = 350.0
 _GROUND_RANGE_M = 150.0
+_PROP_RANGE_M = 150.0
 _TOWER_M = 40.0
 _INDEX_SPACING_M = 20.0
 _NOTHING, _CEILING = -1, -2
+_FIRST_BOX = -3  # from here downwards, each box has a number for each of its three kinds of face
+
+
+class Conditions(NamedTuple):
+    """What differs between days besides the sun's place and the clouds. Day 0 has the defaults."""
+
+    palette: Palette = SUNNY_SKY
+    lighting: shading.Lighting = shading.Lighting()
+    boxes: np.ndarray = np.empty((0, props.BOX_COLUMNS))
+    lamps_m: np.ndarray = np.empty((0, 2))  # those that are on
+
+
+_SUNNY_AND_EMPTY = Conditions()
 
 
 class _Segments:
@@ -40,11 +56,26 @@ class _Segments:
         return np.unique(self._segment[self._tree.query_ball_point(xy_m, self._range_m)])
 
 
+class _Points:
+    """Finds the rows of a table, which begin with east and north, around a point."""
+
+    def __init__(self, table: np.ndarray, range_m: float) -> None:
+        self._table, self._tree, self._range_m = table, KDTree(table[:, :2]), range_m
+
+    def around(self, xy_m: np.ndarray) -> np.ndarray:
+        """Those rows, with `xy_m` as their origin."""
+        rows = self._table[self._tree.query_ball_point(xy_m, self._range_m, return_sorted=True)]
+        rows[:, :2] -= xy_m
+        return rows
+
+
 class Renderer:
     """Draws one scene. Threads may share a renderer."""
 
-    def __init__(self, scene: Scene, day: Day = SURVEY_DAY) -> None:
-        self._scene = scene
+    def __init__(
+        self, scene: Scene, day: Day = SURVEY_DAY, conditions: Conditions = _SUNNY_AND_EMPTY
+    ) -> None:
+        self._scene, self._lighting = scene, conditions.lighting
         self._walls = _Segments(scene.walls, _WALL_RANGE_M)
         looks = scene.facades[scene.wall_building]
         self._tall = np.flatnonzero(looks[:, HEIGHT_M] > _TOWER_M)
@@ -52,8 +83,11 @@ class Renderer:
         self._raised = np.flatnonzero(looks[:, RAISED])
         self._streets = _Segments(scene.streets, _GROUND_RANGE_M)
         self._water = _Segments(scene.water, _WALL_RANGE_M)
-        self._junctions = KDTree(scene.junctions)
-        self._sky, self._to_sun = sky_map(day), tuple(direction(day.sun_bearing_deg))
+        self._junctions = _Points(scene.junctions, _GROUND_RANGE_M / 2)
+        self._boxes = _Points(conditions.boxes, _PROP_RANGE_M)
+        self._lamps = _Points(conditions.lamps_m, _PROP_RANGE_M + shading.LAMP_REACH_M)
+        self._sky = sky_map(day, conditions.palette)
+        self._to_sun = tuple(direction(day.sun_bearing_deg))
 
     def panorama(
         self,
@@ -77,17 +111,24 @@ class Renderer:
         walls = scene.walls[near] - origin
         facades = scene.facades[scene.wall_building[near]]
         wall, range_m = _cast(walls, facades, bearings, np.tan(elevations))
+        boxes = self._boxes.around(xy_m)
+        _cast_boxes(boxes, bearings, np.tan(elevations), wall, range_m)
         return _paint(
             wall,
             range_m,
             walls,
+            near,
             facades,
+            boxes,
             scene.streets[self._streets.near(xy_m)] - origin,
             scene.water[self._water.near(xy_m)] - origin,
-            scene.junctions[self._junctions.query_ball_point(xy_m, _GROUND_RANGE_M / 2)] - xy_m,
+            self._junctions.around(xy_m),
             tuple(scene.verge_rgb),
             self._sky,
             self._to_sun,
+            self._lighting,
+            self._lamps.around(xy_m),
+            zlib.crc32(origin.tobytes(), self._lighting.seed) >> 1,
             bearings,
             elevations,
         )
@@ -146,6 +187,63 @@ def _cast(
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
+def _slab(start: float, step: float, low: float, high: float) -> tuple[float, float]:
+    """The ranges between which `start + step * range` lies within `low` and `high`."""
+    if step == 0:
+        return (-np.inf, np.inf) if low <= start <= high else (np.inf, -np.inf)
+    a, b = (low - start) / step, (high - start) / step
+    return min(a, b), max(a, b)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _cast_boxes(
+    boxes: np.ndarray,
+    bearings: np.ndarray,
+    slopes: np.ndarray,
+    nearest: np.ndarray,
+    range_m: np.ndarray,
+) -> None:
+    """Enters boxes into `_cast`'s results, `[W, H]`, where they are nearer."""
+    east, north = np.sin(bearings), np.cos(bearings)
+    for box in range(len(boxes)):
+        x, y, ux, uy = boxes[box, : props.AXIS + 2]
+        long_m, wide_m = boxes[box, props.HALF_LENGTH_M], boxes[box, props.HALF_WIDTH_M]
+        bottom_m, top_m = boxes[box, props.BOTTOM_M], boxes[box, props.TOP_M]
+        for column in range(len(bearings)):
+            e, n = east[column], north[column]
+            if abs(x * n - y * e) > long_m + wide_m:
+                continue
+            end_m, past_end_m = _slab(-x * ux - y * uy, e * ux + n * uy, -long_m, long_m)
+            side_m, past_side_m = _slab(x * uy - y * ux, n * ux - e * uy, -wide_m, wide_m)
+            in_m, out_m = max(end_m, side_m), min(past_end_m, past_side_m)
+            if out_m < max(in_m, 0.0):
+                continue
+            upright = shading.END if end_m > side_m else shading.SIDE
+            for row in range(len(slopes)):
+                if in_m >= range_m[column, row]:
+                    continue
+                level_m, past_level_m = _slab(CAMERA_HEIGHT_M, slopes[row], bottom_m, top_m)
+                hit_m = max(in_m, level_m)
+                if 0 < hit_m <= min(out_m, past_level_m) and hit_m < range_m[column, row]:
+                    face = shading.TOP if level_m > in_m else upright
+                    nearest[column, row] = _FIRST_BOX - (3 * box + face)
+                    range_m[column, row] = hit_m
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _lamps_along_ray(lamps: np.ndarray, east: float, north: float) -> np.ndarray:
+    """The lamps `[L, 2]` whose light can reach a ray from the origin."""
+    kept = np.empty_like(lamps)
+    count = 0
+    for i in range(len(lamps)):
+        x, y = lamps[i, 0], lamps[i, 1]
+        if max(abs(x * north - y * east), -x * east - y * north) < shading.LAMP_REACH_M:
+            kept[count, 0], kept[count, 1] = x, y
+            count += 1
+    return kept[:count]
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
 def _beside_ray(segments: np.ndarray, east: float, north: float, reach_m: float) -> np.ndarray:
     """The segments that come within `reach_m` of the line of a ray from the origin."""
     kept = np.empty_like(segments)
@@ -165,13 +263,18 @@ def _paint(
     nearest: np.ndarray,
     range_m: np.ndarray,
     walls: np.ndarray,
+    wall_ids: np.ndarray,
     facades: np.ndarray,
+    boxes: np.ndarray,
     streets: np.ndarray,
     water: np.ndarray,
     junctions: np.ndarray,
     verge: shading.Colour,
     sky: np.ndarray,
     to_sun: tuple[float, float],
+    lighting: shading.Lighting,
+    lamps: np.ndarray,
+    noise_seed: int,
     bearings: np.ndarray,
     elevations: np.ndarray,
 ) -> np.ndarray:
@@ -183,6 +286,7 @@ def _paint(
         east, north = math.sin(bearings[column]), math.cos(bearings[column])
         streets_ahead = _beside_ray(streets, east, north, PAVEMENT_EDGE_M)
         water_ahead = _beside_ray(water, east, north, WATER_HALF_WIDTH_M)
+        lamps_ahead = _lamps_along_ray(lamps, east, north)
         sky_column = round(bearings[column] / (2 * math.pi) * len(sky)) % len(sky)
         for row in range(height):
             wall = nearest[column, row]
@@ -190,10 +294,28 @@ def _paint(
                 hit_m = range_m[column, row]
                 up_m = CAMERA_HEIGHT_M + slopes[row] * hit_m
                 colour = shading.facade(
-                    walls, facades, wall, east, north, hit_m, up_m, pixel_rad, to_sun
+                    walls,
+                    facades,
+                    wall,
+                    wall_ids[wall],
+                    east,
+                    north,
+                    hit_m,
+                    up_m,
+                    pixel_rad,
+                    to_sun,
+                    lighting,
+                    lamps_ahead,
+                )
+            elif wall <= _FIRST_BOX:
+                box, face = divmod(_FIRST_BOX - wall, 3)
+                hit_m = range_m[column, row]
+                up_m = CAMERA_HEIGHT_M + slopes[row] * hit_m
+                colour = shading.prop(
+                    boxes, box, face, east, north, hit_m, up_m, to_sun, lighting, lamps_ahead
                 )
             elif wall == _CEILING:
-                colour = shading.ceiling(range_m[column, row])
+                colour = shading.ceiling(range_m[column, row], lighting)
             elif slopes[row] < 0:
                 hit_m = -CAMERA_HEIGHT_M / slopes[row]
                 colour = shading.ground(
@@ -204,10 +326,17 @@ def _paint(
                     east * hit_m,
                     north * hit_m,
                     pixel_rad,
+                    lighting,
+                    lamps_ahead,
                 )
             else:
                 sky_row = int(elevations[row] / (math.pi / 2) * (sky.shape[1] - 1))
                 colour = shading.rgb(sky[sky_column], sky_row, 0)
+            grain = 0.0
+            if lighting.noise > 0:
+                grain = (
+                    lighting.noise * math.sqrt(12) * (shading.chance(noise_seed, column, row) - 0.5)
+                )
             for channel in range(3):
-                image[row, column, channel] = int(min(colour[channel], 1.0) * 255)
+                image[row, column, channel] = int(min(max(colour[channel] + grain, 0.0), 1.0) * 255)
     return image

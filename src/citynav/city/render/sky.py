@@ -15,11 +15,23 @@ class Day(NamedTuple):
     clouds: int = 7  # their seed
 
 
-SURVEY_DAY = Day()  # on which every city's panoramas are rendered
+class Palette(NamedTuple):
+    """A sky's colours. The defaults are a sunny day's."""
+
+    zenith: tuple[float, float, float] = (0.16, 0.36, 0.78)
+    horizon: tuple[float, float, float] = (0.72, 0.82, 0.93)
+    glow: tuple[float, float, float] = (1.0, 0.92, 0.75)  # around the sun
+    glow_rad: float = 0.9
+    cloud: tuple[float, float, float] = (0.96, 0.95, 0.96)
+    sun_disc: float = 1.0  # 0 hides it
+
+
+SURVEY_DAY = Day()  # day 0
+SUNNY_SKY = Palette()
 
 
 @cache
-def sky_map(day: Day = SURVEY_DAY) -> np.ndarray:
+def sky_map(day: Day = SURVEY_DAY, palette: Palette = SUNNY_SKY) -> np.ndarray:
     """RGB in 0..1, `[bearing from north, elevation from the horizon to the zenith, 3]`."""
     bearing, elevation = np.meshgrid(
         np.linspace(0, 2 * np.pi, _COLUMNS, endpoint=False),
@@ -31,12 +43,12 @@ def sky_map(day: Day = SURVEY_DAY) -> np.ndarray:
         np.sin(elevation) * np.sin(sun_elevation)
         + np.cos(elevation) * np.cos(sun_elevation) * np.cos(bearing - sun_bearing)
     )
-    sky = np.broadcast_to([0.16, 0.36, 0.78], (_COLUMNS, _ROWS, 3))
+    sky = np.broadcast_to(palette.zenith, (_COLUMNS, _ROWS, 3))
     layers = [
-        ([0.72, 0.82, 0.93], np.exp(-elevation / 0.22)),
-        ([1.0, 0.92, 0.75], 0.9 * np.exp(-to_sun / 0.9)),
-        ([0.96, 0.95, 0.96], _cloud_cover(day.clouds)),
-        ([1.0, 1.0, 0.92], np.exp(-((to_sun / 0.06) ** 2))),
+        (palette.horizon, np.exp(-elevation / 0.22)),
+        (palette.glow, 0.9 * np.exp(-to_sun / palette.glow_rad)),
+        (palette.cloud, _cloud_cover(day.clouds)),
+        ((1.0, 1.0, 0.92), palette.sun_disc * np.exp(-((to_sun / 0.06) ** 2))),
     ]
     for colour, cover in layers:
         sky = sky + (np.array(colour) - sky) * cover[..., None]
