@@ -11,8 +11,8 @@ from citynav.city.landmarks import place_landmarks
 from citynav.city.panoramas import PANORAMA_HEIGHT, PANORAMA_WIDTH
 from citynav.city.parallel import in_parallel
 from citynav.city.render.buildings import invent_scene
+from citynav.city.render.days import street_renderer, tunnel_renderer
 from citynav.city.render.footprints import tunnel_scene
-from citynav.city.render.renderer import Renderer
 from citynav.city.render.scene import Scene
 from citynav.city.store import City, Origin, write_city
 from citynav.errors import CitynavError
@@ -23,16 +23,19 @@ _SHAPE = (PANORAMA_HEIGHT, PANORAMA_WIDTH, 3)
 
 
 def build_invented_city(
-    folder: Path, graph: StreetGraph, seed: int = 0, water: np.ndarray | None = None
+    folder: Path, graph: StreetGraph, seed: int = 0, water: np.ndarray | None = None, day: int = 0
 ) -> City:
     """Invent buildings around `graph`, render a panorama at every node and store it all."""
     check_size(graph)
-    return build_rendered_city(folder, graph, invent_scene(graph, seed, water), Origin())
+    return build_rendered_city(folder, graph, invent_scene(graph, seed, water), Origin(), day)
 
 
-def build_rendered_city(folder: Path, graph: StreetGraph, scene: Scene, origin: Origin) -> City:
-    above = Renderer(scene)
-    below = Renderer(tunnel_scene(graph)) if graph.underground.any() else above
+def build_rendered_city(
+    folder: Path, graph: StreetGraph, scene: Scene, origin: Origin, day: int = 0
+) -> City:
+    check_day(day)
+    above = street_renderer(scene, graph.xy_m[~graph.underground], day)
+    below = tunnel_renderer(tunnel_scene(graph), day) if graph.underground.any() else above
     jobs = (
         partial((below if underground else above).panorama, xy_m, heading_deg)
         for xy_m, heading_deg, underground in zip(
@@ -40,7 +43,7 @@ def build_rendered_city(folder: Path, graph: StreetGraph, scene: Scene, origin: 
         )
     )
     panoramas = in_parallel(jobs, len(graph), "rendering")
-    return write_city(folder, graph, place_landmarks(graph), panoramas, _SHAPE, scene, origin)
+    return write_city(folder, graph, place_landmarks(graph), panoramas, _SHAPE, scene, origin, day)
 
 
 def build_photo_city(
@@ -49,6 +52,11 @@ def build_photo_city(
     """Each of the `jobs` gives a node's panorama."""
     panoramas = in_parallel(jobs, len(graph), "converting")
     return write_city(folder, graph, place_landmarks(graph), panoramas, _SHAPE, None, origin)
+
+
+def check_day(day: int) -> None:
+    if day < 0:
+        raise CitynavError(f"--day {day}: days are numbered from 0 up")
 
 
 def check_size(graph: StreetGraph) -> None:

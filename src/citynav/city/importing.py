@@ -7,7 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
-from citynav.city.build import build_photo_city, build_rendered_city, check_size
+from citynav.city.build import build_photo_city, build_rendered_city, check_day, check_size
 from citynav.city.graph import StreetGraph
 from citynav.city.render.buildings import invent_scene
 from citynav.city.render.footprints import mapped_scene
@@ -46,9 +46,11 @@ def import_city(
     how: Reading,
     cut: Callable[[StreetGraph], StreetGraph] = lambda graph: graph,
     buildings: Path | None = None,
+    day: int = 0,
 ) -> City:
     """With `buildings`, an OpenStreetMap file, the panoramas are rendered from those."""
     require_unused(out)
+    check_day(day)
     kind = _kind_of(path)
     for option in fields(how):
         if getattr(how, option.name) != option.default and option.name not in kind.options:
@@ -57,6 +59,11 @@ def import_city(
     if buildings:
         checked_format(buildings)
     with kind.open(path, how) as source:
+        if day and source.pictures and not buildings:
+            raise CitynavError(
+                f"--day does not apply to {path}, which has photographs: only rendered panoramas"
+                " have other days"
+            )
         check_size(graph := cut(source.graph))
         if source.checked_graph:
             check_size(graph := cut(source.checked_graph()))
@@ -68,9 +75,9 @@ def import_city(
             if buildings and not found:
                 raise CitynavError(f"--buildings {buildings} has none near these streets")
             origin = Origin(CREDIT, source.skipped)
-            city = build_rendered_city(out, graph, mapped_scene(graph, found), origin)
+            city = build_rendered_city(out, graph, mapped_scene(graph, found), origin, day)
         else:
-            city = build_rendered_city(out, graph, invent_scene(graph, seed=0), Origin())
+            city = build_rendered_city(out, graph, invent_scene(graph, seed=0), Origin(), day)
     for line in source.skipped.lines():
         logging.getLogger(__name__).warning(line)
     return city

@@ -41,6 +41,7 @@ class City:
     imagery: str  # "photo" or "rendered"
     fingerprint: str  # tells this city from others, wherever its folder moves
     credit: str  # owed to the source's makers, wherever the city is shown
+    day: int = 0  # on which the panoramas were rendered; 0 for photographs
 
     @cached_property
     def _projector(self) -> Projector:
@@ -71,6 +72,8 @@ def open_city(folder: str | PathLike[str]) -> City:
         manifest = json.loads(path.read_bytes())
         check_format(path, manifest["format_version"], FORMAT_VERSION)
         facts = manifest["imagery"], manifest["fingerprint"], manifest.get("credit", "")
+        if type(day := manifest.get("day", 0)) is not int or day < 0:
+            raise ValueError("its day is not a whole number from 0 up")
     with _stored_arrays(folder / _GRAPH) as arrays:
         graph = StreetGraph(**{name: arrays[name] for name in arrays if name != "landmarks"})
         landmarks = arrays["landmarks"]
@@ -85,7 +88,7 @@ def open_city(folder: str | PathLike[str]) -> City:
         too_small = min(height, width) < 2
         if too_small or (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8):
             raise ValueError(f"it does not hold {len(graph)} RGB panoramas")
-    return City(folder, graph, landmarks, panoramas, *facts)
+    return City(folder, graph, landmarks, panoramas, *facts, day)
 
 
 def write_city(
@@ -96,6 +99,7 @@ def write_city(
     panorama_shape: tuple[int, int, int],
     scene: Scene | None = None,
     origin: Origin | None = None,
+    day: int = 0,
 ) -> City:
     """Store a city, streaming one panorama for each node. With no `scene` they are photographs."""
     require_unused(folder)
@@ -115,11 +119,14 @@ def write_city(
         digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values()))
         # The same streets with other pictures are another city.
         digest.update(np.load(draft / _PANORAMAS, mmap_mode="r")[:: len(graph) // 16 + 1].tobytes())
+        if day:  # The pictures sampled, as in a tunnel, may look alike on two days.
+            digest.update(f"day {day}".encode())
         manifest = {
             "format_version": FORMAT_VERSION,
             "imagery": "photo" if scene is None else "rendered",
             "fingerprint": digest.hexdigest()[:16],
             **(origin or Origin())._asdict(),
+            **({"day": day} if day else {}),
         }
         (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         require_unused(folder)  # again, as rendering may have taken hours

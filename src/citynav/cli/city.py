@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from citynav.cli.city_import import announce, import_
+from citynav.cli.city_import import announce, day_option, import_
 from citynav.cli.options import PATH, SEED, finite, json_option, print_facts
 from citynav.errors import CitynavError
 from citynav.files import replace_file, require_unused
@@ -31,14 +31,15 @@ def city() -> None:
 @click.argument("out", type=PATH)
 @click.option("--nodes", type=click.IntRange(100, 100_000), default=1000, help="About 10 m apart.")
 @click.option("--seed", type=SEED, default=0, help="Decides the streets and the buildings.")
-def generate(out: Path, nodes: int, seed: int) -> None:
+@day_option
+def generate(out: Path, nodes: int, seed: int, day: int) -> None:
     """Invent an irregular town with a river, in the new folder OUT."""
     from citynav.city.build import build_invented_city
     from citynav.city.sources.town import generate_town
 
     require_unused(out)
     graph, river = generate_town(nodes, seed)
-    announce(build_invented_city(out, graph, seed, river), out)
+    announce(build_invented_city(out, graph, seed, river, day), out)
 
 
 @city.command()
@@ -48,10 +49,11 @@ def generate(out: Path, nodes: int, seed: int) -> None:
     "--preview", type=PATH, callback=_png, help="Also draw the map and some views into this PNG."
 )
 def info(folder: Path, as_json: bool, preview: Path | None) -> None:
-    """Print a city's size, its box and its kind of pictures.
+    """Print a city's size, its box, its kind of pictures and the day that they were rendered on.
 
     The box is south, west, north and east, in degrees.
     """
+    from citynav.city.render.days import kind_of_day
     from citynav.city.store import open_city
 
     opened = open_city(folder)
@@ -63,6 +65,8 @@ def info(folder: Path, as_json: bool, preview: Path | None) -> None:
         "landmarks": len(opened.landmarks),
         "bbox": list(graph.bbox),
         "imagery": opened.imagery,
+        "day": opened.day,
+        "day_kind": kind_of_day(opened.day) if opened.imagery == "rendered" else None,
     }
     if preview:
         from citynav.evaluation.preview import draw_preview

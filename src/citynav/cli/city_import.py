@@ -15,6 +15,14 @@ if TYPE_CHECKING:
     from citynav.city.graph import StreetGraph
     from citynav.city.store import City
 
+day_option = click.option(
+    "--day",
+    type=click.IntRange(0),
+    default=0,
+    help="Render the same streets on another day: 1 is sunny, 2 overcast, 3 dusk, 4 night, 5 sunny"
+    " again, and so on, each with its own parked vehicles and people.",
+)
+
 
 @click.command("import")
 @click.argument("source", type=PATH)
@@ -55,6 +63,7 @@ if TYPE_CHECKING:
     help="Degrees clockwise from that heading to the pictures' middle.",
 )
 @click.option("--topic", multiple=True, help="Of a bag's cameras, fixes or IMUs, the one to use.")
+@day_option
 def import_(
     source: Path,
     out: Path,
@@ -64,6 +73,7 @@ def import_(
     max_nodes: int | None,
     bbox: tuple[float, ...] | None,
     buildings: Path | None,
+    day: int,
     **how: Any,
 ) -> None:
     """Make the city OUT from SOURCE, whose files are never changed.
@@ -82,7 +92,7 @@ def import_(
     from citynav.city.sources.source import Reading
 
     cut = _cutter(source, region, center, depth, max_nodes, bbox)
-    announce(import_city(source, out, Reading(**how), cut, buildings), out)
+    announce(import_city(source, out, Reading(**how), cut, buildings, day), out)
     if region:
         click.echo(f"the paper's {region} has {REGIONS[region].paper_nodes:,} nodes", err=True)
 
