@@ -32,7 +32,7 @@ def unpacked(tmp_path, monkeypatch):
 
 def test_the_city_opens_whole():
     city = open_city("lane")
-    assert city.fingerprint == EXPECTED["fingerprint"]
+    assert (city.fingerprint, city.day) == (EXPECTED["fingerprint"], 0)
     assert city.graph.ids.tolist() == [f"p{i}" for i in range(7)]
     assert city.graph.heading_deg.tolist() == [30 * i for i in range(7)]
     assert city.graph.edges.tolist() == [[i, i + 1] for i in range(6)]

@@ -18,6 +18,14 @@ def test_photographs_come_back_as_written(tmp_path, make_graph):
     assert (city.imagery, city.scene(), city.graph.ids.tolist()) == ("photo", None, ["p0", "p1"])
 
 
+@pytest.mark.parametrize("day", [-1, 1.5, "night", True])
+def test_a_day_that_is_none_is_refused(make_city, day):
+    path = make_city([(0, 0), (10, 0)]).path / "city.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"day": day}))
+    with pytest.raises(CitynavError, match=r"city\.json.*its day"):
+        open_city(path.parent)
+
+
 def test_views_are_cut_from_the_shared_map_without_a_copy(town):
     assert isinstance(town.panoramas, np.memmap)
     assert not town.panoramas.flags.writeable

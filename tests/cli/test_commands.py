@@ -36,6 +36,19 @@ def test_import_then_look(command, source, tmp_path):
     np.testing.assert_array_equal(Image.open("view.png"), expected)
 
 
+@pytest.mark.parametrize("make", ["import source {} --max-nodes 5", "generate {} --nodes 100"])
+def test_another_day_has_the_same_streets_and_buildings(command, source, tmp_path, make):
+    assert command(f"city {make.format('first')}")[0] == 0
+    assert command(f"city {make.format('later')} --day 7")[0] == 0
+    for name in ("graph.npz", "scene.npz"):
+        assert (tmp_path / "first" / name).read_bytes() == (tmp_path / "later" / name).read_bytes()
+    assert open_city("first").fingerprint != open_city("later").fingerprint
+    facts = json.loads(command("city info later --json")[1])
+    assert (facts["day"], facts["day_kind"]) == (7, "dusk")
+    status, _, errors = command(f"city {make.format('never')} --day -1")
+    assert status and "--day" in errors and not (tmp_path / "never").exists()
+
+
 def test_a_small_city_is_drawn_and_says_what_to_change(command, source):
     assert "task.goal_radius_m" in command("city import source city --max-nodes 3")[2]
     assert open_city("city").graph.ids.tolist() in (["n13", "n14", "n15"], ["n14", "n15", "n16"])

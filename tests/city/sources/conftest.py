@@ -26,9 +26,9 @@ class Frame(NamedTuple):
 
 @pytest.fixture
 def imported(tmp_path_factory):
-    def run(source, buildings=None, **how):
+    def run(source, buildings=None, day=0, **how):
         out = tmp_path_factory.mktemp("imported") / "city"
-        return import_city(source, out, Reading(**how), buildings=buildings)
+        return import_city(source, out, Reading(**how), buildings=buildings, day=day)
 
     return run
 

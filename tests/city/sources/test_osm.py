@@ -137,6 +137,12 @@ def test_a_tunnel_leaves_the_buildings_above_it_whole(osm, imported):
     assert column(city, (50, -50), 0)[:30].max() < 80
 
 
+def test_a_tunnel_is_lit_at_night(osm, imported):
+    source = osm([MAIN, ([(50, 100), (50, -100)], STREET | {"tunnel": "yes", "layer": "-1"})])
+    noon, night = (column(imported(source, day=day), (50, -50), 90).mean() for day in (0, 4))
+    assert night > 0.6 * noon
+
+
 def test_real_buildings_stand_around_an_imported_graph(osm, imported, tmp_path):
     folder = tmp_path / "graph"
     folder.mkdir()

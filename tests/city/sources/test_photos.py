@@ -145,6 +145,11 @@ def test_too_many_are_refused_before_any_is_decoded(short_walk, imported, monkey
         imported(short_walk)
 
 
+def test_photographs_have_no_other_day(short_walk, imported):
+    with pytest.raises(CitynavError, match=r"--day does not apply .* has photographs"):
+        imported(short_walk, day=1)
+
+
 def test_a_city_among_the_photographs_is_no_part_of_the_next(short_walk, caplog):
     first = import_city(short_walk, short_walk / "cities" / "first", Reading())
     save(first.path / "preview.jpg", np.full((64, 128, 3), 9, np.uint8), (48, 7.001), 90)
