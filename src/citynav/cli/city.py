@@ -49,7 +49,7 @@ def generate(out: Path, nodes: int, seed: int, day: int) -> None:
     "--preview", type=PATH, callback=_png, help="Also draw the map and some views into this PNG."
 )
 def info(folder: Path, as_json: bool, preview: Path | None) -> None:
-    """Print a city's size, its box, its kind of pictures and the day that they were rendered on.
+    """Print a city's size, box, kind of pictures and day.
 
     The box is south, west, north and east, in degrees.
     """
