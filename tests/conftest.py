@@ -95,6 +95,29 @@ def make_city(tmp_path, make_graph):
     return make
 
 
+@pytest.fixture
+def make_visit(tmp_path):
+    """Imports a city's `kept` nodes again, with other ids, another order and other headings."""
+
+    def make(city, name, kept=None, paint=lambda panorama: panorama):
+        rng, shape = np.random.default_rng(0), city.panoramas.shape[1:]
+        nodes = np.arange(len(city.graph)) if kept is None else np.flatnonzero(kept)
+        part, order = city.graph.subgraph(nodes), rng.permutation(len(nodes))
+        columns = rng.integers(shape[1], size=len(nodes))
+        graph = StreetGraph(
+            np.array([f"v{i}" for i in range(len(nodes))]),
+            part.lat_deg[order],
+            part.lng_deg[order],
+            (part.heading_deg[order] - columns * 360 / shape[1]) % 360,
+            undirected_edges(np.argsort(order)[part.edges].tolist()),
+        )
+        turned = zip(nodes[order], columns, strict=True)
+        panoramas = (paint(np.roll(city.panoramas[n], by, axis=1)) for n, by in turned)
+        return write_city(tmp_path / name, graph, city.landmarks, panoramas, shape).path
+
+    return make
+
+
 @pytest.fixture(scope="session")
 def small():
     """Settings that make an update quick."""

@@ -1,0 +1,62 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from citynav.city.visits import match_nodes, open_visit
+from citynav.errors import CitynavError
+
+
+def street(length_m, spacing_m, north_m=0.0):
+    return [(east_m, north_m) for east_m in np.arange(0, length_m + 1, spacing_m)]
+
+
+def test_ids_order_and_headings_do_not_matter(village, make_visit):
+    visit = open_visit(village, make_visit(village, "again"))
+    nodes = np.arange(len(village.graph))
+    bearing_deg = np.random.default_rng(0).uniform(0, 360, len(nodes))
+    assert visit.coverage == 1 and (visit.node != nodes).any()
+    seen, expected = visit.views(nodes, bearing_deg), village.views(nodes, bearing_deg)
+    np.testing.assert_allclose(seen, expected, atol=1)
+
+
+def test_what_is_not_covered_is_black(village, make_visit):
+    east_m = village.graph.xy_m[:, 0]
+    visit = open_visit(village, make_visit(village, "west", kept=east_m < 0))
+    assert visit.covered[east_m < 0].all() and not visit.covered[east_m > 20].any()
+    views = visit.views(np.arange(len(east_m)), np.zeros(len(east_m)))
+    np.testing.assert_array_equal(views.any(axis=(1, 2, 3)), visit.covered)
+
+
+def test_other_spacing_and_gps_error(make_graph):
+    graph = make_graph(street(400, 10))
+    error_m = np.random.default_rng(0).uniform(-3, 3, (13, 2))
+    source = make_graph(street(204, 17, north_m=2) + error_m)
+    node = match_nodes(graph, source)
+    assert (node[:21] >= 0).all() and (node[23:] == -1).all()
+    assert abs(node[:21] * 17 - np.arange(21) * 10).max() < 13
+    assert (match_nodes(graph, make_graph(street(400, 10, north_m=25))) == -1).all()
+
+
+def test_coincident_nodes_keep_their_own_pictures(make_graph):
+    xy_m = [(0, 0), (10, 0), (10, 0), (20, 0)]
+    source = replace(make_graph(xy_m[::-1]), ids=np.array(list("abcd")))
+    assert match_nodes(make_graph(xy_m), source).tolist() == [3, 2, 1, 0]
+
+
+def test_a_bridge_is_not_the_street_below(make_graph):
+    links = [(0, 1), (1, 2), (3, 4), (4, 5)]
+    xy_m = np.array([(-10, 0), (0, 0), (10, 0), (1, -10), (1, 0), (1, 10)])
+    assert match_nodes(make_graph(xy_m, links), make_graph(xy_m + 1, links)).tolist() == [*range(6)]
+
+
+def test_a_tunnel_matches_only_a_tunnel(make_graph):
+    above = make_graph(street(50, 10))
+    below = replace(above, in_tunnel=np.ones(6, bool))
+    assert (match_nodes(above, below) == -1).all() and (match_nodes(below, above) == -1).all()
+    assert match_nodes(below, below).tolist() == [*range(6)]
+
+
+def test_a_visit_to_another_place_says_how_far_it_is(village, make_city):
+    with pytest.raises(CitynavError, match=r"covers none of .* is [\d,.]+ km away"):
+        open_visit(village, make_city(street(50, 10)).path)
