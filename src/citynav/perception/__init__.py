@@ -1,0 +1,1 @@
+"""From pixels to places: encoders, changes to views, cached features and the localiser."""
