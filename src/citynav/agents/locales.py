@@ -14,6 +14,8 @@ class Locale(Settings):
     folder: str
     fingerprint: str
     task: TaskSettings
+    visits: tuple[str, ...] = ()
+    """The fingerprints of the other pictures of its streets that were trained on."""
 
     @classmethod
     def of(cls, city: City, task: TaskSettings) -> "Locale":
@@ -26,6 +28,11 @@ class Locale(Settings):
 
 def locales_of(checkpoint: Weights) -> list[Locale]:
     return [Locale(**locale) for locale in checkpoint.facts["locales"]]
+
+
+def seen_fingerprints(locales: Sequence[Locale]) -> frozenset[str]:
+    """Of every city and visit that any pathway trained on: they all share one encoder."""
+    return frozenset(each for locale in locales for each in (locale.fingerprint, *locale.visits))
 
 
 def pathway_for(city: City, locales: Sequence[Locale], run: object) -> int:

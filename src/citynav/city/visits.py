@@ -1,6 +1,8 @@
 """Other pictures of a city's streets: a second import, matched to it by position."""
 
-from dataclasses import dataclass
+import tempfile
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from os import PathLike
 
 import numpy as np
@@ -56,6 +58,22 @@ def open_visit(city: City, folder: str | PathLike[str]) -> Visit:
             f"{folder} covers none of {city.path}: its nearest picture is {gap} away, and {cause}"
         )
     return visit
+
+
+@lru_cache(maxsize=1)
+def with_pictures_of(visit: Visit, city: City) -> City:
+    """`city` with the visit's panoramas at its nodes, and black ones where there are none.
+
+    They are copied to a temporary file, so use `Visit.views` where views from nodes are enough.
+    """
+    columns = visit.source.panoramas.swapaxes(1, 2)
+    with tempfile.TemporaryFile() as file:
+        for node in visit.node:
+            file.write(columns[node].tobytes() if node >= 0 else bytes(columns[0].size))
+        file.flush()
+        copied = np.memmap(file, np.uint8, "r", shape=(len(visit.node), *columns.shape[1:]))
+    graph = replace(city.graph, heading_deg=visit.source.graph.heading_deg[visit.node])
+    return replace(city, graph=graph, panoramas=copied.swapaxes(1, 2))
 
 
 def tolerance_m(source: StreetGraph) -> float:

@@ -14,6 +14,7 @@ from citynav.cli.options import (
     json_option,
     print_facts,
 )
+from citynav.cli.pictures import change_option, print_scores, refuse_pictures, visit_option
 from citynav.errors import CitynavError
 from citynav.files import replace_file
 
@@ -30,6 +31,8 @@ Outcome = tuple[Facts, Callable[[], bytes]]  # the measures, and what draws the 
     type=PATH,
     help="For a baseline; or some of a run's cities, or those that moved.",
 )
+@visit_option
+@change_option
 @episodes_option
 @evaluation_seed_option
 @device_option
@@ -46,6 +49,8 @@ Outcome = tuple[Facts, Callable[[], bytes]]  # the measures, and what draws the 
 def evaluate(
     subject: str,
     cities: tuple[Path, ...],
+    visits: tuple[Path, ...],
+    changes: tuple[str, ...],
     episodes: int,
     seed: int,
     animation: Path | None,
@@ -56,41 +61,62 @@ def evaluate(
 
     The score is oracle_ratio: the mean goal reward over the oracle's. For a run in several cities
     it is the mean over them, and each city's own follows.
+
+    With --visit or --change it is the mean over those pictures, which the agent never saw, beside
+    the score of the same episodes on the training pictures. With both, changes apply to the visits.
     """
     if animation and (animation.suffix.lower() != ".gif" or not animation.parent.is_dir()):
         raise CitynavError(f"--animation {animation}: give a .gif in a folder that exists")
     if of_runs["probes"] and of_runs["blank_views"]:
         raise CitynavError("--probes and --blank-views do not go together")
+    if of_runs["blank_views"] and (visits or changes):
+        raise CitynavError("beside --visit or --change, give --change blank for --blank-views")
     if subject not in ("oracle", "heuristic"):
-        facts, draw = _run(subject, cities, episodes, seed, **of_runs)
+        facts, draw = _run(subject, cities, visits, changes, episodes, seed, **of_runs)
     elif of_runs["goals"] != "all" or of_runs["probes"]:
         raise CitynavError(f"--goals and --probes are for a trained run, not the {subject}")
     else:
-        facts, draw = _baseline(subject, cities, episodes, seed)
-    print_facts(facts | {"episodes": episodes}, as_json)
+        facts, draw = _baseline(subject, cities, visits, changes, episodes, seed)
+    facts |= {"episodes": episodes}
+    if as_json or not (visits or changes):
+        print_facts(facts, as_json)
+    else:
+        print_scores(facts)
+    if facts.get("unseen_sets") == 0:
+        click.echo("none of these pictures count as unseen, so neither does the score", err=True)
     if animation:
         replace_file(animation, draw())
         click.echo(f"the animation is {animation}", err=True)
 
 
-def _baseline(name: str, folders: tuple[Path, ...], episodes: int, seed: int) -> Outcome:
+def _baseline(
+    name: str,
+    folders: tuple[Path, ...],
+    visits: tuple[Path, ...],
+    changes: tuple[str, ...],
+    episodes: int,
+    seed: int,
+) -> Outcome:
     from citynav.city.store import open_city
     from citynav.envs.courier import TaskSettings
-    from citynav.evaluation.animation import animate
     from citynav.evaluation.drivers import heuristic, oracle
-    from citynav.evaluation.metrics import score
+    from citynav.evaluation.pictures import picture_sets, visits_by_city
+    from citynav.evaluation.scorecard import score_pictures
 
     if len(folders) != 1:
         raise CitynavError(f"the {name} needs a --city, and takes only one")
     city, task = open_city(folders[0]), TaskSettings()
+    sets = picture_sets(visits_by_city([city], visits)[0], changes, {city.fingerprint})
     driver = oracle(city, task) if name == "oracle" else heuristic(city)
-    facts, played = score(city, task, driver, episodes, seed)
-    return facts, lambda: animate(city, task.goal_radius_m, played)
+    card = score_pictures(city, task, driver, sets, episodes, seed, looks=False)
+    return card.facts(), lambda: card.animate(city, task.goal_radius_m)
 
 
 def _run(
     folder: str,
     cities: tuple[Path, ...],
+    visits: tuple[Path, ...],
+    changes: tuple[str, ...],
     episodes: int,
     seed: int,
     device: str,
@@ -99,11 +125,12 @@ def _run(
     blank_views: bool,
 ) -> Outcome:
     from citynav.agents.devices import pick_device
-    from citynav.evaluation.animation import animate, animate_grid
+    from citynav.evaluation.animation import animate_grid
     from citynav.evaluation.drivers import trained
     from citynav.evaluation.grid import measure_grid
-    from citynav.evaluation.metrics import mean_measures, score
+    from citynav.evaluation.pictures import picture_sets, visits_by_city
     from citynav.evaluation.probes import probe
+    from citynav.evaluation.scorecard import mean_facts, score_pictures
     from citynav.evaluation.subjects import couriers
     from citynav.learning.run import open_run
 
@@ -113,16 +140,26 @@ def _run(
             raise CitynavError(
                 f"{folder} learned GridWorld: it takes no --city, --goals or --probes"
             )
+        refuse_pictures(folder, visits, changes)
         driver, steps = trained(run.weights, picked, blank_views), run.config.world.episode_steps
         facts: Facts = measure_grid(board, steps, driver, episodes, seed)
         return facts, lambda: animate_grid(board, steps, driver, seed)
-    by_city = {}
-    for courier in couriers(run, picked, cities):
+    agents, by_city = couriers(run, picked, cities), {}
+    if probes and agents[0].is_mapped:
+        raise CitynavError(f"{folder} is a mapped agent: it has no goal LSTM for --probes")
+    for courier, own in zip(agents, visits_by_city([a.city for a in agents], visits), strict=True):
+        if visits and not own:
+            click.echo(f"{courier.city.path} is left out: no visit covers it", err=True)
+            continue
         tested = courier.with_goals(goals.replace("-", "_"))
-        driver = tested.driver(blank_views)
-        facts, played = score(tested.city, tested.task, driver, episodes, seed, tested.roaming)
-        by_city[str(tested.city.path)] = facts | (probe(tested, seed).errors if probes else {})
-    facts = mean_measures(list(by_city.values()))
+        driver, sets = tested.driver(blank_views), picture_sets(own, changes, tested.seen)
+        card = score_pictures(
+            tested.city, tested.task, driver, sets, episodes, seed, tested.roaming
+        )
+        facts = by_city[str(tested.city.path)] = card.facts()
+        if probes:
+            facts.get("training_pictures", facts).update(probe(tested, seed).errors)
+    facts = mean_facts(list(by_city.values()))
     if len(by_city) > 1:
         facts = facts | {"cities": by_city}
-    return facts, lambda: animate(tested.city, tested.task.goal_radius_m, played)
+    return facts, lambda: card.animate(tested.city, tested.task.goal_radius_m)

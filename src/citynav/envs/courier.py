@@ -37,7 +37,10 @@ class Deliveries(NamedTuple):
 
 
 class CourierTask:
-    """With `only_goal`, every agent is sent to that node, again and again."""
+    """With `only_goal`, every agent is sent to that node, again and again.
+
+    With `within`, bool `[N]`, goals lie only at those nodes.
+    """
 
     def __init__(
         self,
@@ -48,6 +51,7 @@ class CourierTask:
         curriculum: Curriculum | None = None,
         start_step: int = 0,
         only_goal: int | None = None,
+        within: np.ndarray | None = None,
     ) -> None:
         graph = self._graph = city.graph
         self._settings = settings
@@ -58,6 +62,8 @@ class CourierTask:
         self._code = goal_code(city, settings)
         self.agents, self.goal_size = agents, self._code.size
         self._goals, self.only_goal = goal_nodes(graph, settings), only_goal
+        if within is not None:
+            self._goals &= within
         self._goal = np.zeros(agents, np.int64)
         self._goal_code = np.zeros((agents, self._code.size), np.float32)
         self._worth = np.zeros(agents, np.float32)

@@ -44,10 +44,14 @@ def goal_nodes(graph: StreetGraph, settings: GoalSettings) -> np.ndarray:
     return held_out_nodes(graph, settings.held_out) == (settings.goals == "held_out")
 
 
-def start_nodes(city: City, settings: GoalSettings) -> np.ndarray:
-    """The nodes of pieces so wide that, from anywhere in them, some goal is still to be reached."""
+def start_nodes(city: City, settings: GoalSettings, within: np.ndarray | None = None) -> np.ndarray:
+    """The nodes of pieces so wide that, from anywhere in them, some goal is still to be reached.
+
+    `within`, bool `[N]`, limits both the starts and the goals.
+    """
     graph, radius_m = city.graph, settings.goal_radius_m
-    goals = goal_nodes(graph, settings)
+    allowed = np.ones(len(graph), bool) if within is None else within
+    goals = goal_nodes(graph, settings) & allowed
     span_m = np.zeros(graph.piece.max() + 1)
     if goals.any():
         piece, pieces = graph.piece[goals], np.unique(graph.piece[goals])
@@ -62,4 +66,4 @@ def start_nodes(city: City, settings: GoalSettings) -> np.ndarray:
             f"{city.path} is too small: its {part} span {span_m.max():.0f} m, and must span twice"
             f" task.goal_radius_m ({radius_m:g} m); lower that, or use a larger city"
         )
-    return np.flatnonzero(span_m[graph.piece] > 2 * radius_m)
+    return np.flatnonzero(allowed & (span_m[graph.piece] > 2 * radius_m))

@@ -85,8 +85,9 @@ class RoamingWorld(StreetWorld):
         start_nodes: np.ndarray,
         seed: int,
         roaming: RoamingSettings,
+        streets: np.ndarray | None = None,  # the nodes to roam between, if more than the starts
     ) -> None:
-        self._terrain = Terrain(city, start_nodes, roaming)
+        self._terrain = Terrain(city, start_nodes if streets is None else streets, roaming)
         super().__init__(city.graph, settings, start_nodes, seed)
 
     def reset(self, seed: int) -> Poses:

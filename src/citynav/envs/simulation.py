@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from citynav.city.store import City
+from citynav.city.visits import Visit, with_pictures_of
 from citynav.envs.courier import CourierTask, Deliveries, TaskSettings
 from citynav.envs.curriculum import Curriculum
 from citynav.envs.goals import start_nodes
@@ -34,13 +35,16 @@ def street_world(
     seed: int,
     forward: ForwardRule,
     roaming: RoamingSettings | None,
+    streets: np.ndarray | None = None,
 ) -> StreetWorld:
     if roaming:
-        return RoamingWorld(city, settings, starts, seed, roaming)
+        return RoamingWorld(city, settings, starts, seed, roaming, streets)
     return StreetWorld(city.graph, settings, starts, seed, forward)
 
 
 class Simulation:
+    """`visit` replaces the city's pictures. `within`, bool `[N]`, limits starts and goals."""
+
     poses: Poses
     deliveries: Deliveries
 
@@ -54,13 +58,20 @@ class Simulation:
         start_step: int = 0,
         only_goal: int | None = None,
         roaming: RoamingSettings | None = None,
+        visit: Visit | None = None,
+        within: np.ndarray | None = None,
     ) -> None:
         self.city = city
         self._start_step = start_step
-        self._world = street_world(
-            city, world, start_nodes(city, task), seed, task.forward, roaming
+        # Views from between nodes are made of whole panoramas, which must lie at the city's nodes.
+        shown = with_pictures_of(visit, city) if visit and roaming else city
+        self._visit = None if roaming else visit
+        streets = start_nodes(city, task)
+        starts = streets if within is None else start_nodes(city, task, within)
+        self._world = street_world(shown, world, starts, seed, task.forward, roaming, streets)
+        self._task = CourierTask(
+            city, task, world.agents, seed, curriculum, start_step, only_goal, within
         )
-        self._task = CourierTask(city, task, world.agents, seed, curriculum, start_step, only_goal)
         self.reset(seed)
 
     def reset(self, seed: int) -> None:
@@ -71,7 +82,9 @@ class Simulation:
         self._judge(self._world.step(actions))
 
     def views(self) -> np.ndarray:
-        """RGB uint8 `[B, 84, 84, 3]`."""
+        """RGB uint8 `[B, H, W, 3]`."""
+        if self._visit:
+            return self._visit.views(self.poses.node, self.poses.bearing_deg)
         return self._world.views(self.city)
 
     def _judge(self, poses: Poses) -> None:

@@ -1,6 +1,7 @@
 """Animations: a courier's view beside the map, or GridWorld's board."""
 
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
@@ -16,12 +17,18 @@ from citynav.evaluation.sketches import CitySketch, draw_board
 _FRAME_MS, _GRID_FRAME_MS = 80, 300
 
 
-def animate(city: City, goal_radius_m: float, episodes: Episodes, steps: int = 300) -> bytes:
-    """A GIF of the start of the first episode."""
+def animate(
+    city: City,
+    goal_radius_m: float,
+    episodes: Episodes,
+    steps: int = 300,
+    film: Sequence[np.ndarray] = (),
+) -> bytes:
+    """A GIF of the start of the first episode, with the views of `film` or else the city's."""
     node, bearing_deg, goal_node, goal_reward = (field[: steps + 1, 0] for field in episodes)
     sketch, trip_start, frames = CitySketch(city, goal_radius_m), 0, []
     route_m, goal_m = city.graph.xy_m[node], city.graph.xy_m[goal_node]
-    for t, view in enumerate(city.views(node, bearing_deg)):
+    for t, view in enumerate(film[: len(node)] or city.views(node, bearing_deg)):
         if goal_reward[t]:
             sketch.keep(route_m[trip_start : t + 1])
             trip_start = t

@@ -65,7 +65,7 @@ def trained(
     device: torch.device,
     blank_views: bool = False,
     pathway: int = -1,
-    watch: Callable[[Outputs], object] = lambda _outputs: None,
+    watch: Callable[[Outputs], object] | None = None,
 ) -> DriverFactory:
     """`watch` is shown the network's outputs at every step."""
 
@@ -76,7 +76,8 @@ def trained(
             views = np.zeros_like(now.views()) if blank_views else now.views()
             goal, reward = now.deliveries.goal_code, now.deliveries.reward
             decision = actor.act(views, goal, reward, now.poses.first)
-            watch(actor.outputs)
+            if watch:
+                watch(actor.outputs)
             return decision.action.numpy()
 
         return drive

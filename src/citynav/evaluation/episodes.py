@@ -13,6 +13,7 @@ from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.drivers import DriverFactory
+from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet, ShownSimulation
 
 EPISODE_STEPS = 1000
 AGENTS_AT_ONCE = 128
@@ -45,14 +46,19 @@ def play(
     episodes: int,
     seed: int,
     roaming: RoamingSettings | None = None,
+    pictures: PictureSet = TRAINING_PICTURES,
+    within: np.ndarray | None = None,
 ) -> Episodes:
-    """One seed gives every driver the same starts and goals, which no run trains on."""
+    """One seed gives every driver the same starts and goals, which no run trains on.
+
+    They lie `within` some nodes, bool `[N]`, or else anywhere.
+    """
     batches = []
     bar = tqdm(total=episodes * EPISODE_STEPS, unit=" steps", leave=False, disable=None)
     with bar:
         for agents, world_seed, driver_seed in evaluation_batches(episodes, seed):
             world = WorldSettings(agents=agents, episode_steps=EPISODE_STEPS)
-            simulation = Simulation(city, world, task, world_seed, roaming=roaming)
+            simulation = ShownSimulation(city, world, task, world_seed, roaming, pictures, within)
             drive = make_driver(agents, driver_seed)
             steps = [_snapshot(simulation)]
             for _ in range(EPISODE_STEPS):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from citynav.agents.locales import pathway_for
+from citynav.agents.locales import locales_of, pathway_for, seen_fingerprints
 from citynav.agents.network import Outputs
 from citynav.agents.weights import Weights
 from citynav.city.store import City, open_city
@@ -26,8 +26,18 @@ class Courier:
     task: TaskSettings  # as in training, but with goals anywhere
     roaming: RoamingSettings | None
 
+    @property
+    def is_mapped(self) -> bool:
+        """A Bayes filter and a planner: it has no network to probe, no value and no curve."""
+        return self.weights.facts.get("agent") == "mapped"
+
+    @property
+    def seen(self) -> frozenset[str]:
+        """The fingerprints of the cities and visits that it trained on."""
+        return seen_fingerprints(locales_of(self.weights))
+
     def driver(
-        self, blank_views: bool = False, watch: Callable[[Outputs], object] = lambda _: None
+        self, blank_views: bool = False, watch: Callable[[Outputs], object] | None = None
     ) -> DriverFactory:
         return trained(self.weights, self.device, blank_views, self.pathway, watch)
 

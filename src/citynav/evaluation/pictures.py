@@ -1,0 +1,100 @@
+"""The sets of pictures that an agent can be scored on, and a simulation that shows one."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from citynav.city.projection import FIELD_OF_VIEW_DEG
+from citynav.city.store import City
+from citynav.city.visits import Visit, open_visit
+from citynav.envs.courier import TaskSettings
+from citynav.envs.roaming import RoamingSettings
+from citynav.envs.simulation import Simulation
+from citynav.envs.world import WorldSettings
+from citynav.errors import CitynavError
+from citynav.perception.changes import BLANK, ViewChanger, expand_changes
+
+
+class PictureSet(NamedTuple):
+    """A visit's pictures or else the city's own, changed or as they are."""
+
+    visit: Visit | None = None
+    change: str | None = None
+    unseen: bool = False
+
+    @property
+    def name(self) -> str:
+        parts = [str(self.visit.source.path) if self.visit else None, self.change]
+        return " + ".join(part for part in parts if part) or "training pictures"
+
+
+TRAINING_PICTURES = PictureSet()
+
+
+def picture_sets(
+    visits: Sequence[Visit], changes: Sequence[str], seen: Collection[str]
+) -> list[PictureSet]:
+    """Each visit as it is and with each change; with no visit, the changes of the city's own.
+
+    `seen` holds the fingerprints of the pictures that the agent trained on.
+    """
+    names, sets = expand_changes(changes), []
+    sources: Sequence[Visit | None] = visits or [None]
+    for visit in sources:
+        if visit:
+            sets.append(PictureSet(visit, unseen=visit.source.fingerprint not in seen))
+        sets += [PictureSet(visit, name, unseen=True) for name in names if name != BLANK]
+    return [*sets, PictureSet(change=BLANK)] if BLANK in names else sets
+
+
+def visits_by_city(cities: Sequence[City], folders: Sequence[Path]) -> list[list[Visit]]:
+    """For each city, the visits that cover some of it. Each must cover one city at least."""
+    found: list[list[Visit]] = [[] for _ in cities]
+    for folder in {folder.resolve(): folder for folder in folders}.values():
+        refusals = []
+        for city, visits in zip(cities, found, strict=True):
+            try:
+                visits.append(open_visit(city, folder))
+            except CitynavError as refusal:
+                refusals.append(str(refusal))
+        if len(refusals) == len(cities):
+            raise CitynavError("; ".join(dict.fromkeys(refusals)))
+    return found
+
+
+class ShownSimulation(Simulation):
+    """Its views are those of `pictures`, and the same however often a step is looked at."""
+
+    def __init__(
+        self,
+        city: City,
+        world: WorldSettings,
+        task: TaskSettings,
+        seed: int,
+        roaming: RoamingSettings | None,
+        pictures: PictureSet,
+        within: np.ndarray | None,
+    ) -> None:
+        self._change = pictures.change
+        super().__init__(
+            city, world, task, seed, roaming=roaming, visit=pictures.visit, within=within
+        )
+
+    def reset(self, seed: int) -> None:
+        super().reset(seed)
+        name, agents = self._change, len(self.poses.node)
+        self._changer = ViewChanger(name, agents, seed, FIELD_OF_VIEW_DEG) if name else None
+        self._views: np.ndarray | None = None
+
+    def step(self, actions: np.ndarray) -> None:
+        super().step(actions)
+        self._views = None
+
+    def views(self) -> np.ndarray:
+        if self._views is None:
+            self._views = super().views()
+            if self._changer:
+                self._views = self._changer(self._views, self.poses.bearing_deg, self.poses.first)
+        return self._views

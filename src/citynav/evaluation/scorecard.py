@@ -1,0 +1,167 @@
+"""Scoring the same episodes on the training pictures and on pictures that the agent never saw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from citynav.city.store import City
+from citynav.envs.courier import TaskSettings
+from citynav.envs.goals import start_nodes
+from citynav.envs.roaming import RoamingSettings
+from citynav.errors import CitynavError
+from citynav.evaluation import drivers
+from citynav.evaluation.animation import animate
+from citynav.evaluation.drivers import Driver, DriverFactory
+from citynav.evaluation.episodes import Episodes, play
+from citynav.evaluation.metrics import Measures, mean_measures, measure
+from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
+
+Facts = dict[str, Any]
+_FILMED_STEPS = 300
+
+
+class Scored(NamedTuple):
+    pictures: PictureSet
+    measures: Measures
+    played: Episodes
+    film: list[np.ndarray]  # what the agent was shown at the start of the first episode
+
+    @property
+    def uncovered_steps(self) -> float:
+        """The share of the steps that were taken where the visit has no picture."""
+        visit = self.pictures.visit
+        return float((~visit.covered[self.played.node]).mean()) if visit else 0.0
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    oracle: Episodes
+    training: Scored
+    others: list[Scored]
+    within: np.ndarray | None  # bool [N], where starts and goals lay, if not everywhere
+
+    @property
+    def unseen(self) -> list[Scored]:
+        return [each for each in self.others if each.pictures.unseen]
+
+    @property
+    def headline_sets(self) -> list[Scored]:
+        """The unseen sets; if there are none, the first that was asked for."""
+        return self.unseen or self.others[:1] or [self.training]
+
+    @property
+    def headline(self) -> Measures:
+        return _mean(self.headline_sets)
+
+    def animate(self, city: City, goal_radius_m: float, steps: int = _FILMED_STEPS) -> bytes:
+        """A GIF of the first episode on the first of the headline's sets."""
+        shown = self.headline_sets[0]
+        return animate(city, goal_radius_m, shown.played, steps, shown.film)
+
+    def facts(self) -> Facts:
+        """As `eval --json` prints them."""
+        if not self.others:
+            return dict(self.training.measures)
+        visits = {}
+        for each in self.others:
+            if (visit := each.pictures.visit) and not each.pictures.change:
+                changed = [other for other in self.others if other.pictures.visit is visit]
+                visits[str(visit.source.path)] = each.measures | {
+                    "unseen": each.pictures.unseen,
+                    "coverage": visit.coverage,
+                    "uncovered_steps": each.uncovered_steps,
+                    "changes": _by_change(changed),
+                }
+        return self.headline | {
+            "unseen_sets": len(self.unseen),
+            "coverage": 1.0 if self.within is None else float(self.within.mean()),
+            "training_pictures": dict(self.training.measures),
+            "visits": visits,
+            "changes": _by_change(self.others),
+        }
+
+
+def score_pictures(
+    city: City,
+    task: TaskSettings,
+    driver: DriverFactory,
+    sets: Sequence[PictureSet],
+    episodes: int,
+    seed: int,
+    roaming: RoamingSettings | None = None,
+    looks: bool = True,
+) -> Scorecard:
+    """The oracle plays once, and so does a driver that never `looks` at a view."""
+    within = scored_nodes(city, task, sets)
+    best = play(city, task, drivers.oracle(city, task), episodes, seed, within=within)
+
+    def score_on(pictures: PictureSet, filmed: bool = True) -> Scored:
+        film: list[np.ndarray] = []
+        make = _filmed(driver, film) if filmed else driver
+        played = play(city, task, make, episodes, seed, roaming, pictures, within)
+        return Scored(pictures, measure(city.graph, task, played, best), played, film)
+
+    if looks:
+        return Scorecard(best, score_on(TRAINING_PICTURES), [*map(score_on, sets)], within)
+    # Played on the set that an animation would show.
+    once = score_on(max(sets, key=lambda each: each.unseen, default=TRAINING_PICTURES), bool(sets))
+    training, *others = (once._replace(pictures=each) for each in (TRAINING_PICTURES, *sets))
+    return Scorecard(best, training, others, within)
+
+
+def scored_nodes(city: City, task: TaskSettings, sets: Sequence[PictureSet]) -> np.ndarray | None:
+    """Bool `[N]`: the nodes that every visit covers. None if those are all the city's."""
+    visits = list(dict.fromkeys(each.visit for each in sets if each.visit))
+    if all(visit.covered.all() for visit in visits):
+        return None
+    start_nodes(city, task)  # a city that is too small itself is not the visits' fault
+    within = np.logical_and.reduce([visit.covered for visit in visits])
+    try:
+        start_nodes(city, task, within)
+    except CitynavError as error:
+        names = " and ".join(str(visit.source.path) for visit in visits)
+        verb, advice = ("share", "; score them one at a time") if visits[1:] else ("covers", "")
+        raise CitynavError(
+            f"{names} {verb} {within.mean():.0%} of {city.path}, too little to score on: the goals"
+            f" there must span twice the goal radius of {task.goal_radius_m:g} m{advice}"
+        ) from error
+    return within
+
+
+def mean_facts(several: Sequence[Facts]) -> Facts:
+    """The mean over cities. A visit, or any other key, counts in the cities that have it."""
+    merged: Facts = {}
+    for key in dict.fromkeys(key for facts in several for key in facts):
+        values = [facts[key] for facts in several if key in facts]
+        if isinstance(values[0], dict):
+            merged[key] = mean_facts(values)
+        elif key in ("unseen", "unseen_sets"):
+            merged[key] = all(values) if key == "unseen" else sum(values)
+        else:
+            merged |= mean_measures([{key: value} for value in values])
+    return merged
+
+
+def _mean(several: Sequence[Scored]) -> Measures:
+    return mean_measures([each.measures for each in several])
+
+
+def _by_change(several: Sequence[Scored]) -> dict[str, Measures]:
+    names = dict.fromkeys(each.pictures.change for each in several if each.pictures.change)
+    return {name: _mean([e for e in several if e.pictures.change == name]) for name in names}
+
+
+def _filmed(make_driver: DriverFactory, film: list[np.ndarray]) -> DriverFactory:
+    def make(agents: int, seed: int) -> Driver:
+        drive = make_driver(agents, seed)
+
+        def drive_and_film(now: Any) -> np.ndarray:
+            if len(film) <= _FILMED_STEPS:
+                film.append(now.views()[0].copy())
+            return drive(now)
+
+        return drive if film else drive_and_film
+
+    return make
