@@ -6,9 +6,11 @@ import statistics
 from html.parser import HTMLParser
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from citynav.evaluation.curves import Curve, mean_and_spread
+from citynav.evaluation.subjects import Courier
 from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
 
@@ -46,8 +48,46 @@ def test_a_report_stands_alone_and_names_stay_text(command, town, tmp_path, smal
     assert set(page.pictures) == {
         *["Learning curve", "Routes", "Value function", "Steps against distance"],
         *["Animation", "Held-out squares", "Probes"],
+        *["Views: training pictures", "Views: mixed"],
     }
     assert page.pictures["Animation"].n_frames > 50
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    for module in ("episodes", "report.findings"):
+        monkeypatch.setattr(f"citynav.evaluation.{module}.EPISODE_STEPS", 100)
+    monkeypatch.setattr("citynav.evaluation.probes._UPDATES", 2)
+
+
+def test_each_visit_and_change_has_a_row_and_a_strip(command, town, robot_run, make_visit, hurried):
+    visit = make_visit(town, "<b id=x>west", kept=town.graph.xy_m[:, 0] < 50)
+    options = f"{robot_run} --visit '{visit}' --visit {town.path} --change grey --episodes 2"
+    assert command(f"report {options} --out page.html")[0] == 0
+    page, facts = Page(visit.parent / "page.html"), json.loads(command(f"eval {options} --json")[1])
+    assert f"{facts['oracle_ratio']:.2f} of the oracle's reward on unseen pictures" in page.text
+    assert f"{visit}covers {facts['coverage']:.1%} of the city" in page.text
+    assert f"{town.path}not unseen" in page.text
+    own, other, grey = (
+        np.array(page.pictures[f"Views: {name}"])
+        for name in ("training pictures", visit, f"{visit} + grey")
+    )
+    assert abs(own.astype(int) - other).mean() < 5 and not np.ptp(grey, axis=-1).any()
+
+
+def test_a_mapped_agent_has_no_probes_value_or_curve(
+    command, robot_run, tmp_path, monkeypatch, hurried
+):
+    monkeypatch.setattr(Courier, "is_mapped", True)
+    twin = shutil.copytree(robot_run, tmp_path / "twin")
+    assert command(f"report {robot_run} {twin} --episodes 1 --out page.html")[0] == 0
+    page = Page(tmp_path / "page.html")
+    assert set(page.pictures) == {
+        *["Routes", "Steps against distance", "Animation"],
+        *["Views: training pictures", "Views: mixed"],
+    }
+    assert "A mapped agent" in page.text and "oracle_ratio on training pictures" in page.text
+    assert "map-free" not in page.text and "LSTM" not in page.text
 
 
 def test_seeds_are_compared_by_mean_and_spread(command, tmp_path):

@@ -1,7 +1,7 @@
 """Scoring the same episodes on the training pictures and on pictures that the agent never saw."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,10 @@ class Scorecard:
     within: np.ndarray | None  # bool [N], where starts and goals lay, if not everywhere
 
     @property
+    def coverage(self) -> float:
+        return 1.0 if self.within is None else float(self.within.mean())
+
+    @property
     def unseen(self) -> list[Scored]:
         return [each for each in self.others if each.pictures.unseen]
 
@@ -58,6 +62,8 @@ class Scorecard:
     def animate(self, city: City, goal_radius_m: float, steps: int = _FILMED_STEPS) -> bytes:
         """A GIF of the first episode on the first of the headline's sets."""
         shown = self.headline_sets[0]
+        if (visit := shown.pictures.visit) and visit.source.credit not in city.credit:
+            city = replace(city, credit=f"{city.credit} {visit.source.credit}".strip())
         return animate(city, goal_radius_m, shown.played, steps, shown.film)
 
     def facts(self) -> Facts:
@@ -76,7 +82,7 @@ class Scorecard:
                 }
         return self.headline | {
             "unseen_sets": len(self.unseen),
-            "coverage": 1.0 if self.within is None else float(self.within.mean()),
+            "coverage": self.coverage,
             "training_pictures": dict(self.training.measures),
             "visits": visits,
             "changes": _by_change(self.others),

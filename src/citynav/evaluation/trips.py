@@ -15,7 +15,7 @@ Watched = Callable[[Callable[[Outputs], object]], DriverFactory]
 
 class Trip(NamedTuple):
     node: np.ndarray  # [T + 1], from the start to where it ended
-    value: np.ndarray  # [T]
+    value: np.ndarray  # [T], or empty for a driver that has no values
     goal_node: int
     arrived: bool
 
@@ -33,7 +33,8 @@ def first_trips(now: AnySimulation, watched: Watched, seed: int) -> list[Trip]:
         steps += going
         arrived |= going & ((now.deliveries.goal_reward > 0) | now.deliveries.terminal)
         going &= ~(arrived | now.poses.last)
-    node, value = np.stack(nodes, axis=1), np.stack(values, axis=1)
+    node = np.stack(nodes, axis=1)
+    value = np.stack(values, axis=1) if values else np.zeros((agents, 0))
     return [
         Trip(node[i, : end + 1], value[i, :end], goal_node[i], arrived[i])
         for i, end in enumerate(steps)

@@ -84,7 +84,10 @@ def steps_against_distance(streets: Streets, trips: Sequence[Trip]) -> bytes:
     distance = np.array(
         [np.hypot(*(streets.xy[t.node[0]] - streets.xy[t.goal_node])) for t in trips]
     )
-    steps, arrived = np.array([len(t.value) for t in trips]), np.array([t.arrived for t in trips])
+    steps, arrived = (
+        np.array([len(t.node) - 1 for t in trips]),
+        np.array([t.arrived for t in trips]),
+    )
     axes.scatter(
         distance[arrived], steps[arrived], s=14, c=_BLUE, label=f"arrived ({arrived.sum()})"
     )

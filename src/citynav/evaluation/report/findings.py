@@ -1,5 +1,6 @@
 """Examining a run in each of its worlds, for the report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import torch
 
 from citynav.agents.grid_oracle import solvable
 from citynav.city.regions import middle_node
+from citynav.city.visits import Visit
 from citynav.envs.goal_codes import landmarks_xy_m
 from citynav.envs.goals import SQUARE_DEG, held_out_nodes, squares
 from citynav.envs.grid.board import Board
@@ -18,13 +20,15 @@ from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
 from citynav.envs.world import WorldSettings
 from citynav.evaluation import drivers
-from citynav.evaluation.animation import animate, animate_grid
+from citynav.evaluation.animation import animate_grid
 from citynav.evaluation.curves import Curve, learning_curve
 from citynav.evaluation.episodes import AGENTS_AT_ONCE, EPISODE_STEPS, play
 from citynav.evaluation.grid import measure_grid
 from citynav.evaluation.metrics import Measures, measure, score
 from citynav.evaluation.probes import probe
 from citynav.evaluation.report import figures
+from citynav.evaluation.report.unseen import PictureRow, picture_rows, report_sets
+from citynav.evaluation.scorecard import score_pictures
 from citynav.evaluation.subjects import Courier
 from citynav.evaluation.trips import Trip, first_trips
 from citynav.learning.run import Run
@@ -44,51 +48,84 @@ class Findings:
     run: Run
     world: str
     world_key: str  # the same for the same world, wherever it is kept
-    curve: Curve
+    curve: Curve | None  # a mapped agent has none
     baselines: dict[str, float]  # goal reward for 1000 steps
-    scores: dict[str, Measures]  # the agent's first
+    scores: dict[str, Measures]  # the headline first
     pictures: list[Picture] = field(default_factory=list)
     probes: dict[str, float] = field(default_factory=dict)
     rendered: bool = False
     credit: str = ""
+    mapped: bool = False
+    picture_rows: list[PictureRow] = field(default_factory=list)  # the training pictures' first
+    coverage: float = 1.0  # the share of the city that starts and goals lay in
+
+    @property
+    def headline(self) -> Measures:
+        """In a city it is the mean over unseen pictures, beside the training pictures' score."""
+        measures = next(iter(self.scores.values()))
+        if not self.picture_rows:
+            return measures
+        training = self.picture_rows[0].measures["oracle_ratio"]
+        return measures | {"oracle_ratio on training pictures": training}
 
 
-def examine_city(run: Run, courier: Courier, episodes: int, seed: int) -> Findings:
+def examine_city(
+    run: Run,
+    courier: Courier,
+    episodes: int,
+    seed: int,
+    visits: Sequence[Visit] = (),
+    changes: Sequence[str] = (),
+) -> Findings:
     city, task, graph = courier.city, courier.task, courier.city.graph
-    played = play(city, task, courier.driver(), episodes, seed, courier.roaming)
-    best, wandered = (
-        play(city, task, driver, episodes, seed)
-        for driver in (drivers.oracle(city, task), drivers.heuristic(city))
-    )
-    named = {"agent": played, "oracle": best, "heuristic": wandered}
-    scores = {name: measure(graph, task, each, best) for name, each in named.items()}
+    sets = report_sets(visits, changes, courier.seen)
+    card = score_pictures(city, task, courier.driver(), sets, episodes, seed, courier.roaming)
+    wandered = play(city, task, drivers.heuristic(city), episodes, seed, within=card.within)
+    scores = {
+        "agent, unseen pictures": card.headline,
+        "agent, training pictures": card.training.measures,
+        "oracle": measure(graph, task, card.oracle, card.oracle),
+        "heuristic": measure(graph, task, wandered, card.oracle),
+    }
+    world = courier.pathway - len(run.locales) + run.config.worlds
+    sources = [city, *(visit.source for visit in visits)]
     found = Findings(
         run,
         city.path.name,
         city.fingerprint,
-        learning_curve(run, courier.pathway - len(run.locales) + run.config.worlds),
+        None if courier.is_mapped else learning_curve(run, world),
         {name: scores[name]["goal_reward"] or 0.0 for name in ("oracle", "heuristic")},
         scores,
-        rendered=city.imagery == "rendered",
-        credit=city.credit,
+        rendered=any(each.imagery == "rendered" for each in sources),
+        credit=" ".join(dict.fromkeys(each.credit for each in sources if each.credit)),
+        mapped=courier.is_mapped,
+        picture_rows=picture_rows(city, task, card, seed),
+        coverage=card.coverage,
     )
+    played = card.headline_sets[0].played
     streets = figures.Streets(graph.xy_m, graph.edges, "m", task.goal_radius_m)
     ends = pairwise([0, *np.flatnonzero(played.goal_reward[:, 0]), EPISODE_STEPS])
     routes = [(played.node[a : b + 1, 0], played.goal_node[a, 0]) for a, b in ends][:_ROUTES]
-    gif = animate(city, task.goal_radius_m, played, _ANIMATED_STEPS)
-    found.pictures += _common_pictures(found, streets, routes, _to_the_middle(courier, seed), gif)
+    gif = card.animate(city, task.goal_radius_m, _ANIMATED_STEPS)
+    shown = f" on unseen pictures ({card.headline_sets[0].pictures.name})"
+    trips = _to_the_middle(courier, seed)
+    found.pictures += _common_pictures(found, streets, routes, trips, gif, shown)
     if task.held_out != "none":
         for goals in ("training", "held_out"):
             tested = courier.with_goals(goals)
-            name = f"agent, {goals.replace('_', '-')} goals"
+            name = f"agent, training pictures, {goals.replace('_', '-')} goals"
             scores[name] = score(
                 city, tested.task, tested.driver(), episodes, seed, tested.roaming
             )[0]
         found.pictures.append(_held_out_picture(courier, streets))
-    probed = probe(courier, seed)
-    found.probes = probed.errors
-    caption = "Where decoders of the goal LSTM put the agent and its goals, in an unseen episode."
-    found.pictures.append(Picture("Probes", caption, figures.decoded(streets, probed)))
+    if not courier.is_mapped:
+        probed = probe(courier, seed)
+        found.probes = probed.errors
+        caption = (
+            "Where decoders of the goal LSTM put the agent and its goals, in a new episode"
+            " on the training pictures."
+        )
+        found.pictures.append(Picture("Probes", caption, figures.decoded(streets, probed)))
     return found
 
 
@@ -134,7 +171,9 @@ def _to_the_middle(courier: Courier, seed: int) -> list[Trip]:
     world = WorldSettings(agents=_TRIPS, episode_steps=EPISODE_STEPS)
     world_seed = stream_seed(seed, Stream.EVALUATION)
     now = Simulation(city, world, task, world_seed, only_goal=goal, roaming=courier.roaming)
-    trips = first_trips(now, lambda watch: courier.driver(watch=watch), seed)
+    trips = first_trips(
+        now, lambda watch: courier.driver(watch=None if courier.is_mapped else watch), seed
+    )
     real = (graph.piece == graph.piece[goal]) & (
         graph.distances_m(graph.xy_m[goal]) > task.goal_radius_m
     )
@@ -147,37 +186,30 @@ def _common_pictures(
     routes: list[tuple[np.ndarray, int]],
     trips: list[Trip],
     gif: bytes,
+    shown: str = "",  # the pictures that the routes and the animation were driven on
 ) -> list[Picture]:
-    curve_caption = (
+    pictures = [] if found.curve is None else [_curve_picture(found.curve, found.baselines)]
+    caption = f"The first trips{shown}, each from its dot to its numbered goal."
+    pictures.append(Picture("Routes", caption, figures.routes(streets, routes)))
+    caption = f"Over {len(trips)} trips to one goal{', on the training pictures' if shown else ''}."
+    if trips and not found.mapped:
+        pictures.append(Picture("Value function", caption, figures.value_map(streets, trips)))
+    if trips:
+        plot = figures.steps_against_distance(streets, trips)
+        pictures.append(Picture("Steps against distance", caption, plot))
+    return [*pictures, Picture("Animation", f"The agent at work{shown}.", gif, "gif")]
+
+
+def _curve_picture(curve: Curve, baselines: dict[str, float]) -> Picture:
+    caption = (
         "The agent in training, against the baselines in evaluation. Short episodes, a curriculum"
         " or held-out goals set the two apart."
     )
-    pictures = [
-        Picture(
-            "Learning curve",
-            curve_caption if len(found.curve.steps) else "The run's logs hold no curve.",
-            figures.learning({"agent": [found.curve]}, found.baselines),
-        ),
-        Picture(
-            "Routes",
-            "The first trips, each from its dot to its numbered goal.",
-            figures.routes(streets, routes),
-        ),
-    ]
-    if trips:
-        pictures += [
-            Picture(
-                "Value function",
-                f"Over {len(trips)} trips to one goal.",
-                figures.value_map(streets, trips),
-            ),
-            Picture(
-                "Steps against distance",
-                "Of the same trips.",
-                figures.steps_against_distance(streets, trips),
-            ),
-        ]
-    return [*pictures, Picture("Animation", "The agent at work.", gif, "gif")]
+    return Picture(
+        "Learning curve",
+        caption if len(curve.steps) else "The run's logs hold no curve.",
+        figures.learning({"agent": [curve]}, baselines),
+    )
 
 
 def _held_out_picture(courier: Courier, streets: figures.Streets) -> Picture:

@@ -18,7 +18,8 @@ _NOT_THE_METHOD = {"seed", "device", "cities"}
 class _Comparison(NamedTuple):
     world: str
     groups: dict[str, list[Measures]]
-    curves: Picture
+    curves: Picture | None
+    on_unseen: bool
 
 
 def render_page(findings: Sequence[Findings], episodes: int, seed: int) -> str:
@@ -61,18 +62,23 @@ def _comparisons(findings: Sequence[Findings]) -> list[_Comparison]:
             f"{number}: {', '.join(str(f.run.folder) for f in group)}": group
             for number, group in numbered.items()
         }
-        scores = {name: [f.scores["agent"] for f in group] for name, group in groups.items()}
+        scores = {name: [f.headline for f in group] for name, group in groups.items()}
         everyone = [found for group in groups.values() for found in group]
         if len(everyone) == 1:
             continue
         if len(groups) > 1:
-            scores["all of these"] = [found.scores["agent"] for found in everyone]
-        curves = {f"group {n}": [f.curve for f in group] for n, group in numbered.items()}
-        plot = figures.learning(curves, everyone[0].baselines)
-        caption = "The mean of each group, in a band of one standard deviation."
-        if not all(len(found.curve.steps) for found in everyone):
-            caption += " Runs whose logs hold no curve are left out."
-        comparisons.append(
-            _Comparison(everyone[0].world, scores, Picture("Learning curves", caption, plot))
-        )
+            scores["all of these"] = [found.headline for found in everyone]
+        curves = _curves(numbered, everyone[0].baselines)
+        on_unseen = bool(everyone[0].picture_rows)
+        comparisons.append(_Comparison(everyone[0].world, scores, curves, on_unseen))
     return comparisons
+
+
+def _curves(groups: dict[int, list[Findings]], baselines: dict[str, float]) -> Picture | None:
+    curves = {f"group {n}": [f.curve for f in group if f.curve] for n, group in groups.items()}
+    if not any(curves.values()):
+        return None
+    caption = "The mean of each group, in a band of one standard deviation."
+    if not all(f.curve and len(f.curve.steps) for group in groups.values() for f in group):
+        caption += " Runs that have no curve are left out."
+    return Picture("Learning curves", caption, figures.learning(curves, baselines))
