@@ -1,24 +1,34 @@
 """The room that Fast DDS takes in /dev/shm."""
 
+import fcntl
 import os
 import shutil
-import subprocess
-import sysconfig
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from citynav.errors import CitynavError
 from citynav.ros.discovery import CLOSED_PROFILE, OPEN_PROFILE, PROFILE
 from citynav.ros.programs import Program
 
+_FOLDER = Path("/dev/shm")
 _SEGMENT_MB = 75
 _TRAINING_NODES = 4
 
 
 def clean_shared_memory() -> None:
-    """Have Fast DDS's own tool remove what killed nodes left. It spares what is in use."""
-    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    if tool := shutil.which("fastdds", path=path):
-        subprocess.run([tool, "shm", "clean"], env=os.environ | {"PATH": path}, capture_output=True)
+    """Remove the segments and ports of dead processes. A live owner holds the `_el` file's lock.
+
+    `fastdds shm clean` is not safe beside running nodes: it lets go of a lock before it removes,
+    and takes a live port for dead if a sender is just opening it.
+    """
+    for lock in _FOLDER.glob("fastrtps_*_el"):
+        with suppress(OSError), lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.path.samestat(os.fstat(file.fileno()), lock.stat()):
+                name = lock.name.removesuffix("_el")
+                for left in (name, f"sem.{name}_mutex", lock.name):
+                    (_FOLDER / left).unlink(missing_ok=True)
 
 
 def check_shared_memory(programs: Sequence[Program] = ()) -> None:
@@ -35,4 +45,4 @@ def check_shared_memory(programs: Sequence[Program] = ()) -> None:
 
 
 def _free_mb() -> int:
-    return shutil.disk_usage("/dev/shm").free // 2**20
+    return shutil.disk_usage(_FOLDER).free // 2**20
