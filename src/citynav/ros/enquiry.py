@@ -14,6 +14,7 @@ from std_msgs.msg import String
 
 from citynav.ros.nodes.base import SPIN_S, latched
 from citynav.ros.parameters import INVITATION
+from citynav.ros.ports import avoiding_dead_ports
 from citynav.signals import deferred_interrupts
 
 _OTHERS_S = 1.5  # for a second trainer to be heard, once one has been
@@ -21,7 +22,9 @@ _OTHERS_S = 1.5  # for a second trainer to be heard, once one has been
 
 def main(wait_s: float, namespace: str) -> None:
     rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
-    node, deadline_s = rclpy.create_node("enquiry"), time.monotonic() + wait_s
+    with avoiding_dead_ports():
+        node = rclpy.create_node("enquiry")
+    deadline_s = time.monotonic() + wait_s
     asked: set[str] = set()
     found: dict[str, str] = {}
 

@@ -16,6 +16,7 @@ from rclpy.signals import SignalHandlerOptions
 
 from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.machine import exit_after, keep_large_blocks
+from citynav.ros.ports import avoiding_dead_ports
 from citynav.ros.programs import GRACE_S, TERMINATED_STATUS
 from citynav.signals import on_stop_signals
 
@@ -74,7 +75,9 @@ def _run(name: str, executor: SingleThreadedExecutor, interrupted: Callable[[], 
             _die_after(_HUNG_ACTOR_S if name in _ACTORS else _HUNG_S)
 
     try:
-        node = pkgutil.resolve_name(_NODES[name])()
+        kind = pkgutil.resolve_name(_NODES[name])
+        with avoiding_dead_ports():  # after the slow imports, during which another node may die
+            node = kind()
         executor.add_node(node)
         node.every(1.0, show_life)
         if not interrupted():
