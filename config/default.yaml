@@ -6,6 +6,7 @@ world:
   episode_steps: 399
   stagger_steps: 10
 network:
+  encoder: auto
   dropout: 0.0
   normalise: true
 learner:
@@ -20,3 +21,13 @@ learner:
   heading_cost: 0.1
 survey: {}
 teacher: {}
+# Only with a pretrained encoder, which trains on errors that its memory must learn to outlast.
+if_pretrained:
+  network:
+    goal_action: true
+  survey:
+    share: 0.7
+    walks_after_views: 4000
+    learning_rate: 0.003
+  teacher:
+    place_cost: 1.0

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from launch import Action, LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.actions import DeclareLaunchArgument, LogInfo, OpaqueFunction
 
 from citynav.learning.preparation import prepare_run
 from citynav.ros.displays import with_display
@@ -15,8 +15,9 @@ from citynav.ros.shared_memory import check_shared_memory
 
 OPTIONS = {
     "city": "The folder of the city to train in, or several as a YAML list: [a, b].",
+    "visit": "Other pictures of the same streets to learn from: a city's folder, or a YAML list.",
     "transfer_from": "A run whose network is frozen, so that only the new city's pathway learns.",
-    "config": "A preset (default, robot, paper, unguided, gridworld) or a YAML file.",
+    "config": "A preset (default, mapped, robot, paper, unguided, gridworld) or a YAML file.",
     "set": "Settings to change, as KEY=VALUE with spaces between them.",
     "minutes": "How long to train.",
     "steps": "How many agent steps to train on, in place of minutes.",
@@ -44,9 +45,12 @@ def start_nodes(context: LaunchContext) -> list[Action]:
         shlex.split(given.get("set", "")),
         given["resume"] == "true",
         cities=city_folders(given.get("city", "[]")),
+        visits=city_folders(given.get("visit", "[]")),
         transfer_from=expanded(given.get("transfer_from")),
         **{name: given.get(name) for name in ("minutes", "steps", "seed", "device")},
     )
+    if run.config.agent == "mapped":
+        return [LogInfo(msg="The map is made: there is nothing to train.")]
     nodes = training_graph(run, namespace, given["accept_actors"] == "true")
     return processes(with_display(nodes, display_of(context)))
 

@@ -17,9 +17,11 @@ from citynav.city.sources.nodes_links import read_graph
 from citynav.city.sources.town import generate_town
 from citynav.city.store import open_city, write_city
 from citynav.cli.main import main
+from citynav.errors import CitynavError
 from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.machine import keep_large_blocks
+from citynav.perception.published import published_weights
 
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 os.environ["ROS_DOMAIN_ID"] = str(60 + os.getpid() % 40)
@@ -29,11 +31,12 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="session", autouse=True)
 def made_once(tmp_path_factory):
     """Gives the folder of that name, having had `make` fill it unless another worker has."""
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    os.environ["CITYNAV_CACHE"] = str(root / "cache")
 
     def folder(name, make):
         with FileLock(root / f"{name}.lock"):
@@ -120,8 +123,13 @@ def make_visit(tmp_path):
 
 @pytest.fixture(scope="session")
 def small():
-    """Settings that make an update quick."""
-    return ["world.agents=8", "learner.unroll_steps=5", "survey.batch_views=32"]
+    """Settings that make an update quick, with no features to compute first."""
+    return [
+        "world.agents=8",
+        "learner.unroll_steps=5",
+        "survey.batch_views=32",
+        "network.encoder=paper",
+    ]
 
 
 @pytest.fixture(scope="session")
@@ -137,8 +145,53 @@ def run_once(made_once):
 @pytest.fixture(scope="session")
 def trained_run(town, run_once):
     """An agent that has had about twenty seconds of the default preset, from a fixed seed."""
-    settings = ["world.agents=32", "survey.batch_views=64", "survey.share=0.4"]
+    settings = [
+        "network.encoder=paper",
+        "world.agents=32",
+        "survey.batch_views=64",
+        "survey.share=0.4",
+    ]
     return run_once("run", None, settings, cities=[str(town.path)], steps=40_000)
+
+
+@pytest.fixture(scope="session")
+def resnet_weights():
+    try:
+        return published_weights("resnet18")
+    except CitynavError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def pretrained(small, resnet_weights):
+    """`small`, with the encoder that the presets choose."""
+    return small[:-1]
+
+
+@pytest.fixture(scope="session")
+def pretrained_run(town, run_once, resnet_weights):
+    settings = ["world.agents=32", "survey.batch_views=64"]
+    return run_once("pretrained", None, settings, cities=[str(town.path)], steps=40_000)
+
+
+@pytest.fixture(scope="session")
+def mapped_run(town, made_once, resnet_weights):
+    return made_once("mapped", lambda out: prepare_run(out, "mapped", cities=[str(town.path)]))
+
+
+@pytest.fixture(scope="session")
+def night(made_once):
+    """`town` after dark."""
+    graph, river = generate_town(200, seed=3)
+    return open_city(made_once("night", lambda out: build_invented_city(out, graph, 3, river, 4)))
+
+
+@pytest.fixture
+def brief_extraction(monkeypatch, tmp_path):
+    """Few changed views, kept apart from the other tests' features."""
+    monkeypatch.setenv("CITYNAV_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("citynav.perception.extraction._FIT_VIEWS", 256)
+    monkeypatch.setattr("citynav.perception.extraction._ERROR_VIEWS", 128)
 
 
 @pytest.fixture(scope="session")

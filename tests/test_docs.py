@@ -50,7 +50,7 @@ def commands_under(group):
 def things(tmp_path_factory, village, small):
     """Cities, a run and files, by the names under which the examples take them for granted."""
     folder = tmp_path_factory.mktemp("manual")
-    for shade, name in enumerate(["town", "city", "nyu", "london", "midtown", "chelsea"]):
+    for shade, name in enumerate(["town", "city", "nyu", "london", "midtown", "chelsea", "night"]):
         shape = village.panoramas.shape[1:]
         pictures = village.panoramas ^ shade
         write_city(
@@ -83,7 +83,7 @@ def test_python_examples_run(page, desk, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(map(command_lines, blocks(p, "sh")))])
-def test_commands_run(page, desk, command, monkeypatch):
+def test_commands_run(page, desk, command, monkeypatch, brief_extraction):
     """Nodes are not started: a training runs in process, and a drive stops once it is planned."""
     pytest.importorskip("rclpy")
     planned, town = [], open_city(desk / "town")
@@ -103,6 +103,9 @@ def test_commands_run(page, desk, command, monkeypatch):
             shutil.rmtree(desk / out)
         if line.startswith("train"):
             line = re.sub(r" --(accept-actors|(minutes|display) \S+)", "", line) + " --in-process"
+            # Each city's features take seconds, and the pages train in many.
+            if not re.search("encoder|mapped|transfer", line) and page != "README":
+                line += " --set network.encoder=paper"
         line += "".join(f" {more}" for name, more in BUDGETS.items() if line.startswith(name))
         status, _, errors = command(line)
         assert status == 0, f"{line}: {errors}"

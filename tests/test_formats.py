@@ -67,6 +67,14 @@ def test_a_run_is_scored_and_resumed(command, name):
     }
 
 
+def test_an_old_config_still_means_the_papers_encoder(command):
+    steps = open_run("run").progress.steps + 1
+    for options in ("--config run/config.yaml --out again --city lane", "--out run --resume"):
+        assert command(f"train {options} --in-process --steps {steps}")[0] == 0
+    assert open_run("again").config == open_run("run").config
+    assert open_run("again").config.network.encoder == "paper"
+
+
 def test_a_newer_run_is_refused_and_left_alone(command):
     config = Path("run/config.yaml")
     newer = config.read_text().replace("format_version: 1", "format_version: 2\nnovelty: 1")

@@ -5,14 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import map_coordinates
 
-from citynav.city.projection import Projector
+from citynav.city.projection import Projector, ViewSettings
 
 
-def slow_view(panorama, heading_deg, bearing_deg):
+def slow_view(panorama, heading_deg, bearing_deg, view):
     """A pinhole camera's rays, turned in three dimensions and looked up one by one."""
     height, width, _ = panorama.shape
-    focal = 42 / np.tan(np.radians(30))
-    up, right = np.meshgrid(41.5 - np.arange(84), np.arange(84) - 41.5, indexing="ij")
+    focal = view.size_px / 2 / np.tan(np.radians(view.field_of_view_deg / 2))
+    across = np.arange(view.size_px) - (view.size_px - 1) / 2
+    up, right = np.meshgrid(-across, across, indexing="ij")
     turn = np.radians(bearing_deg - heading_deg)
     east = focal * np.sin(turn) + right * np.cos(turn)
     north = focal * np.cos(turn) - right * np.sin(turn)
@@ -22,12 +23,18 @@ def slow_view(panorama, heading_deg, bearing_deg):
     return np.dstack([map_coordinates(p, [row, column], order=1, mode="grid-wrap") for p in planes])
 
 
-@given(st.sampled_from([(96, 512), (208, 416), (24, 48)]), st.floats(0, 360), st.floats(-720, 720))
-def test_matches_a_slow_pinhole_camera(size, heading_deg, bearing_deg):
+@given(
+    st.sampled_from([(96, 512), (208, 416), (24, 48)]),
+    st.floats(0, 360),
+    st.floats(-720, 720),
+    st.sampled_from([(84, 60), (33, 45), (98, 66)]),
+)
+def test_matches_a_slow_pinhole_camera(size, heading_deg, bearing_deg, lens):
+    settings = ViewSettings(size_px=lens[0], field_of_view_deg=lens[1])
     panoramas = np.random.default_rng(0).integers(0, 256, (2, *size, 3), np.uint8)
-    projector = Projector(panoramas, np.array([0, heading_deg]))
-    view = projector.views(np.array([1]), np.array([bearing_deg]))[0]
-    assert np.abs(view - slow_view(panoramas[1], heading_deg, bearing_deg)).max() <= 2
+    projector = Projector(panoramas, np.array([0, heading_deg]), settings)
+    view = projector.views(np.array([0, 1]), np.array([0, bearing_deg]))[1]
+    assert np.abs(view - slow_view(panoramas[1], heading_deg, bearing_deg, settings)).max() <= 2
 
 
 def test_a_mark_clockwise_of_the_heading_shows_on_the_right():

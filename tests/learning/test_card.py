@@ -47,6 +47,14 @@ def test_the_replayed_policy_follows_the_cpus_through_new_weights_and_sizes(town
 
 
 @needs_card
+def test_descriptors_on_the_card_are_the_cpus(town, mapped_run):
+    descriptor = open_run(mapped_run).weights.build_descriptor()
+    views = torch.from_numpy(town.views(np.arange(64), np.arange(64) * 7.0))
+    on_cpu = descriptor(views)
+    assert (descriptor.to(CUDA)(views.to(CUDA)).cpu() * on_cpu).sum(dim=1).min() > 0.9
+
+
+@needs_card
 def test_an_update_on_the_card_is_the_cpus(town, tmp_path, small):
     run = prepare_run(tmp_path, "paper", small[:2], cities=[str(town.path)])
     weights = Weights.of(CityNav([len(town.landmarks)], run.config.network), version=0)

@@ -147,8 +147,8 @@ def test_four_processes_train_with_bounded_lag(citynav, town, tmp_path):
 def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tmp_path):
     with training(train_command(options), probe) as (process, nodes):
         heard = probe.subscriptions_of("policy")
-        probe.until(lambda: len(heard()) >= 4)
-        assert heard() == {"observation", "goal", "reward", "weights"}
+        probe.until(lambda: len(heard()) >= 5)
+        assert heard() == {"observation", "goal", "reward", "weights", "frozen_weights"}
         for spec in training_graph(open_run(tmp_path / "run")):
             client = probe.create_client(DescribeParameters, f"{spec.name}/describe_parameters")
             assert client.wait_for_service(30)

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from citynav.agents.devices import fast_dtype, fast_maths, upload
+from citynav.agents.feature_cache import FeatureCache
 from citynav.agents.network import HIDDEN, STATE_SHAPE, Inputs, Outputs
-from citynav.agents.repeats import FeatureCache
 from citynav.agents.replay import Replayed
 from citynav.agents.weights import Weights
 from citynav.errors import CitynavError
+from citynav.perception.encoders import PretrainedEncoder
+from citynav.perception.features import DESCRIPTOR_SIZE
 
 Views = np.ndarray | Tensor  # a tensor where they were cut on a card
 
@@ -30,13 +32,15 @@ class Decision(NamedTuple):
     state: Tensor  # [B, 4, 256], before this step
     keep: Tensor  # bool [B, 256], the dropout mask
     version: Tensor  # [B], updates that the weights had had
+    descriptor: Tensor | None = None  # [B, 128], from which a pretrained encoder made the features
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Decision":
         return cls(**safetensors.torch.load(data))
 
     def to_bytes(self) -> bytes:
-        return safetensors.torch.save({k: v.contiguous() for k, v in self._asdict().items()})
+        fields = {k: v.contiguous() for k, v in self._asdict().items() if v is not None}
+        return safetensors.torch.save(fields)
 
 
 class Actor:
@@ -59,6 +63,7 @@ class Actor:
             parameter.data = parameter.data.to(fast_dtype(device))
         self._dropout = self._network.settings.dropout if training else 0.0
         caches = weights.facts.get("reuse_features") and device.type == "cpu" and not weights.board
+        caches = caches and not self._network.descriptor
         self._cache = FeatureCache(self._network.encoder) if caches else None
         self._replayed: Replayed | None = None
         self._generator = torch.Generator(device).manual_seed(seed)
@@ -80,17 +85,24 @@ class Actor:
 
     def check(self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray) -> None:
         """Raise unless `act` could take them."""
-        wanted = (len(reward), *self._network.view_shape), (len(reward), self._goal_size)
-        if (views.shape, goal.shape) != wanted:
-            raise CitynavError(f"views and goals are {(views.shape, goal.shape)}, not {wanted}")
-        if not (np.isfinite(goal).all() and np.isfinite(reward).all()):
-            raise CitynavError("a goal or a reward is not finite")
+        described = self._network.descriptor and views.dtype == np.float32
+        shape = (DESCRIPTOR_SIZE,) if described else self._network.view_shape
+        check_inputs(views, goal, reward, shape, self._goal_size)
+
+    def choose(
+        self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
+    ) -> np.ndarray:
+        """Only the actions `[B]` of `act`."""
+        return self.act(views, goal, reward, first).action.numpy()
 
     @torch.no_grad()
     def act(
         self, views: Views, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
     ) -> Decision:
-        """From `views` `[B, ...]`, `goal` `[B, K]`, `reward` and `first` `[B]`."""
+        """From `views` `[B, ...]`, `goal` `[B, K]`, `reward` and `first` `[B]`.
+
+        A pretrained encoder takes the views' float descriptors in their place too.
+        """
         agents, device = len(views), self._device
         if len(self._state) != agents:
             self._state = torch.zeros(agents, *STATE_SHAPE, dtype=fast_dtype(device), device=device)
@@ -103,8 +115,8 @@ class Actor:
         given = *(upload(each, device) for each in arrays), self._last_action, self._state, keep
         if device.type == "cuda" and self._replayed is None:
             self._replayed = Replayed(self._think, given)
-        features, *outputs = (self._replayed or self._think)(*given)
-        self.outputs = Outputs(*outputs)
+        features, *rest = (self._replayed or self._think)(*given)
+        self.outputs = Outputs(*rest[: len(Outputs._fields)])
         log_probs = self.outputs.logits[0].log_softmax(-1)
         if log_probs.isnan().any():
             raise CitynavError("the policy gives NaN: its input or its weights are not finite")
@@ -116,6 +128,7 @@ class Actor:
             self._state,
             keep,
             torch.full((agents,), self._version),
+            *rest[len(Outputs._fields) :],
         )
         self._state, self._last_action = self.outputs.state, action[:, 0]
         return decision
@@ -130,9 +143,24 @@ class Actor:
         state: Tensor,
         keep: Tensor,
     ) -> Sequence[Tensor]:
-        """The features, and then the network's outputs."""
+        """The features, the network's outputs, and the descriptors if there are any."""
         inputs = Inputs(goal[None], last_action[None], reward[None], first[None])
         with fast_maths(self._device):
-            features = self._cache(views.numpy()) if self._cache else self._network.encoder(views)
+            encoder, described = self._network.encoder, []
+            if isinstance(encoder, PretrainedEncoder):
+                described = [views := encoder.describe(views, self._pathway)]
+            features = self._cache(views.numpy()) if self._cache else encoder(views)
             mask = keep[None] if self._dropout else None
-            return features, *self._network(features[None], inputs, state, mask, self._pathway)
+            outputs = self._network(features[None], inputs, state, mask, self._pathway)
+            return features, *outputs, *described
+
+
+def check_inputs(
+    views: np.ndarray, goal: np.ndarray, reward: np.ndarray, shape: tuple[int, ...], goal_size: int
+) -> None:
+    """`shape` is that of one view."""
+    wanted = (len(reward), *shape), (len(reward), goal_size)
+    if (views.shape, goal.shape) != wanted:
+        raise CitynavError(f"views and goals are {(views.shape, goal.shape)}, not {wanted}")
+    if not (np.isfinite(goal).all() and np.isfinite(reward).all()):
+        raise CitynavError("a goal or a reward is not finite")

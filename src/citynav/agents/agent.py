@@ -5,11 +5,10 @@ from os import PathLike
 
 import numpy as np
 
-from citynav.agents.actor import Actor
 from citynav.agents.checkpoints import load_checkpoint
 from citynav.agents.devices import pick_device
 from citynav.agents.locales import locales_of, pathway_for
-from citynav.city.projection import VIEW_SHAPE
+from citynav.agents.policies import trained_policy
 from citynav.city.store import open_city
 from citynav.envs.grid.board import Board
 from citynav.errors import CitynavError
@@ -26,8 +25,8 @@ class Agent:
         weights = load_checkpoint(run)
         pathway = -1 if city is None else pathway_for(open_city(city), locales_of(weights), run)
         self._goal_shape = (weights.facts["goal_sizes"][pathway],)
-        self._board = weights.board
-        self._actor = Actor(weights, pick_device(device), seed, training=False, pathway=pathway)
+        self._board, self._view_shape = weights.board, weights.view.shape
+        self._policy = trained_policy(weights, pick_device(device), seed, pathway)
         self._first = True
 
     def reset(self) -> None:
@@ -40,18 +39,20 @@ class Agent:
             view, goal = _split_state(self._board, np.asarray(observation))
         else:
             view, goal = self._split_observation(observation)
-        decision = self._actor.act(
+        action = self._policy.choose(
             view[None], goal[None], np.array([reward]), np.array([self._first])
         )
         self._first = False
-        return int(decision.action)
+        return int(action[0])
 
     def _split_observation(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         if not isinstance(observation, Mapping):
             raise CitynavError("this agent learned a city: it takes a mapping of view and goal")
         view, goal = np.array(observation["view"]), np.array(observation["goal"])
-        if view.shape != VIEW_SHAPE or view.dtype != np.uint8:
-            raise CitynavError(f"the view is {view.dtype} {view.shape}, not uint8 {VIEW_SHAPE}")
+        if view.shape != self._view_shape or view.dtype != np.uint8:
+            raise CitynavError(
+                f"the view is {view.dtype} {view.shape}, not uint8 {self._view_shape}"
+            )
         if goal.shape != self._goal_shape:
             raise CitynavError(
                 f"the goal has shape {goal.shape}, not {self._goal_shape}: is it from another city?"

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from citynav.agents.locales import locales_of
+from citynav.agents.policies import check_layout
 from citynav.agents.weights import Weights
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading, replace_file
@@ -39,6 +40,6 @@ def load_checkpoint(run: str | os.PathLike[str]) -> Weights:
     with reading(paths[-1], advice) as path:
         weights = Weights.from_bytes(path.read_bytes())
         check_format(path, weights.facts["format_version"], FORMAT_VERSION)
-        weights.build_network()
+        check_layout(weights)
         locales_of(weights)
     return weights

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from citynav.agents.network import STATE_SHAPE, CityNav, Inputs
-from citynav.city.projection import VIEW_SHAPE
+from citynav.perception.encoders import PretrainedEncoder
 
 INPUTS = ("view", "goal", "last_action", "last_reward", "first", "state")
 OUTPUTS = ("logits", "value", "next_state")
@@ -29,7 +29,10 @@ class _Step(nn.Module):
         state: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         inputs = Inputs(goal[None], last_action[None], last_reward[None], first[None])
-        features = self.network.encoder(view)[None]
+        encoder = self.network.encoder
+        if isinstance(encoder, PretrainedEncoder):
+            view = encoder.describe(view, self.pathway)
+        features = encoder(view)[None]
         outputs = self.network(features, inputs, state, None, self.pathway)
         return outputs.logits[0], outputs.value[0], outputs.state
 
@@ -40,7 +43,7 @@ def to_onnx(network: CityNav, pathway: int, metadata: Mapping[str, object]) -> b
     example = (
         torch.zeros(batch, board.surroundings_size, dtype=torch.int64)
         if board
-        else torch.zeros(batch, *VIEW_SHAPE, dtype=torch.uint8),
+        else torch.zeros(batch, *network.view_shape, dtype=torch.uint8),
         torch.zeros(batch, network.goal_sizes[pathway]),
         torch.zeros(batch, dtype=torch.int64),
         torch.zeros(batch),

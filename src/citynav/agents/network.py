@@ -1,6 +1,6 @@
 """The paper's agents: an encoder, a goal pathway for each city, and a policy pathway."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple, cast
 
@@ -9,10 +9,19 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from citynav.agents.encoders import FEATURES, BlindEncoder, GridEncoder, ViewEncoder
-from citynav.city.projection import VIEW_SHAPE
+from citynav.agents.grid_encoder import GridEncoder
+from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.grid.board import Board
 from citynav.envs.streets import ACTIONS, HEADING_BINS
+from citynav.perception.descriptor import Descriptor
+from citynav.perception.encoders import (
+    BlindEncoder,
+    Encoder,
+    EncoderName,
+    PretrainedEncoder,
+    build_encoder,
+)
+from citynav.perception.view_memory import ViewMemory
 from citynav.settings import Settings
 
 HIDDEN = 256
@@ -24,6 +33,10 @@ STATE_SHAPE = (4, HIDDEN)  # hidden and cell of the goal LSTM, then of the polic
 class NetworkSettings(Settings):
     architecture: Literal["citynav", "goalnav"] = "citynav"
     """`goalnav` has one LSTM for everything. `citynav` in several cities is MultiCityNav."""
+    encoder: EncoderName = "paper"
+    """The paper's, or a frozen pretrained one. `auto` is resnet18 where its weights can be had."""
+    goal_action: bool = False
+    """Whether the goal LSTM is told the last action too, and so can follow its own turns."""
     skip: bool = True
     """Whether the policy LSTM reads the encoder too, and not only the goal pathway."""
     heading: bool = True
@@ -44,6 +57,12 @@ class Inputs(NamedTuple):
     last_reward: Tensor
     first: Tensor  # an episode starts: forget the state, the last action and the last reward
 
+    def past(self) -> Tensor:
+        """The last action, one-hot, and the last reward: `[T, B, 6]`."""
+        action = functional.one_hot(self.last_action, ACTIONS)
+        past = torch.cat([action, self.last_reward.clamp(-1, 1)[..., None]], -1)
+        return past * ~self.first[..., None]
+
 
 class Outputs(NamedTuple):
     logits: Tensor  # float32 [T, B, 5]
@@ -59,15 +78,23 @@ class GoalPathway(nn.Module):
     code_mean: Tensor
     code_whitening: Tensor
 
-    def __init__(self, goal_size: int, settings: NetworkSettings) -> None:
+    def __init__(self, features: int, goal_size: int, settings: NetworkSettings) -> None:
         super().__init__()
         alone = settings.architecture == "goalnav"
+        self.past_size = _PAST if alone else settings.goal_action * ACTIONS
         self.register_buffer("code_mean", torch.zeros(goal_size))
         self.register_buffer("code_whitening", torch.eye(goal_size))
-        self.lstm = nn.LSTM(FEATURES + goal_size + alone * _PAST, HIDDEN)
+        self.lstm = nn.LSTM(features + goal_size + self.past_size, HIDDEN)
         self.narrowing = None if alone else nn.Linear(HIDDEN, BOTTLENECK)
         self.dropout = settings.dropout
         self.heading = decoder(HEADING_BINS) if settings.heading else None
+
+    def forward(self, features: Tensor, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The LSTM's outputs `[T, B, 256]` and last state, from `state` `[B, 2, 256]`."""
+        told = [features, self.whiten(inputs.goal).to(features.dtype)]
+        if self.past_size:
+            told.append(inputs.past()[..., : self.past_size].to(features.dtype))
+        return unroll_lstm(self.lstm, torch.cat(told, -1), state, inputs.first)
 
     def bottleneck(self, hidden: Tensor, keep: Tensor | None = None) -> Tensor:
         """The message `[..., 64]` to the policy. `keep` `[..., 256]` is a dropout mask."""
@@ -88,7 +115,7 @@ class GoalPathway(nn.Module):
         weights, biases = input_weight.chunk(4), (input_bias + hidden_bias).chunk(4)
         goals, gates = self.whiten(goals), []
         for gate in (0, 2, 3):  # the forget gate has nothing to forget
-            ends = [FEATURES, FEATURES + goals.shape[-1]]
+            ends = [features.shape[-1], features.shape[-1] + goals.shape[-1]]
             of_view, of_goal, _ = weights[gate].tensor_split(ends, dim=1)
             view_term = functional.linear(features, of_view, biases[gate])
             goal_term = functional.embedding(asked, functional.linear(goals, of_goal))
@@ -124,24 +151,44 @@ class CityNav(nn.Module):
     """With a pathway for each of `goal_sizes`. With a `board` it sees GridWorld and not views."""
 
     def __init__(
-        self, goal_sizes: Sequence[int], settings: NetworkSettings, board: Board | None = None
+        self,
+        goal_sizes: Sequence[int],
+        settings: NetworkSettings,
+        board: Board | None = None,
+        view: ViewSettings = PAPER_VIEW,
     ) -> None:
         super().__init__()
         self.goal_sizes, self.settings, self.board = list(goal_sizes), settings, board
-        self.encoder: nn.Module = BlindEncoder()
+        self.view = view
+        self.encoder: Encoder = BlindEncoder((board.surroundings_size,) if board else view.shape)
         if settings.vision:
-            self.encoder = GridEncoder(board) if board else ViewEncoder(settings.normalise)
-        self.pathways = nn.ModuleList(GoalPathway(size, settings) for size in goal_sizes)
+            self.encoder = (
+                GridEncoder(board)
+                if board
+                else build_encoder(settings.encoder, view.shape, settings.normalise)
+            )
+        features = self.encoder.out_features
+        self.pathways = nn.ModuleList(GoalPathway(features, size, settings) for size in goal_sizes)
         self.lstm, self.message_size = None, HIDDEN
         if settings.architecture == "citynav":
-            self.lstm = nn.LSTM(BOTTLENECK + settings.skip * FEATURES + _PAST, HIDDEN)
+            self.lstm = nn.LSTM(BOTTLENECK + settings.skip * features + _PAST, HIDDEN)
             self.message_size = BOTTLENECK
         self.policy = nn.Linear(HIDDEN, ACTIONS)
         self.value = nn.Linear(HIDDEN, 1)
 
     @property
     def view_shape(self) -> tuple[int, ...]:
-        return (self.board.surroundings_size,) if self.board else VIEW_SHAPE
+        return self.encoder.view_shape
+
+    @property
+    def descriptor(self) -> Descriptor | None:
+        """The frozen part of a pretrained encoder."""
+        return self.encoder.descriptor if isinstance(self.encoder, PretrainedEncoder) else None
+
+    def remember(self, memories: Iterable[ViewMemory]) -> None:
+        """Add those of the next cities, if the encoder is one that has any."""
+        if isinstance(self.encoder, PretrainedEncoder):
+            self.encoder.memories.extend(memories)
 
     def pathway(self, index: int) -> GoalPathway:
         return cast(GoalPathway, self.pathways[index])
@@ -159,15 +206,11 @@ class CityNav(nn.Module):
         Dropout applies only through `keep` `[T, B, 256]`, so a learner can use its actor's mask.
         """
         local = self.pathway(pathway)
-        action = functional.one_hot(inputs.last_action, ACTIONS)
-        past = torch.cat([action, inputs.last_reward.clamp(-1, 1)[..., None]], -1)
-        past = (past * ~inputs.first[..., None]).to(features.dtype)
-        told = [features, local.whiten(inputs.goal).to(features.dtype)]
-        joined = torch.cat(told if self.lstm else [*told, past], -1)
-        goal_hidden, goal_state = unroll_lstm(local.lstm, joined, state[:, :2], inputs.first)
+        goal_hidden, goal_state = local(features, inputs, state[:, :2])
         message = local.bottleneck(goal_hidden, keep)
         hidden, policy_state = message, torch.zeros_like(goal_state)
         if self.lstm:
+            past = inputs.past().to(features.dtype)
             joined = torch.cat(
                 [message, features, past] if self.settings.skip else [message, past], -1
             )

@@ -7,12 +7,18 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor
+from xxhash import xxh3_128_hexdigest
 
 from citynav.agents.network import CityNav, NetworkSettings
+from citynav.city.projection import ViewSettings
 from citynav.envs.grid.board import Board
 from citynav.errors import CitynavError
+from citynav.perception.descriptor import Descriptor
+from citynav.perception.view_memory import ViewMemory
 
 _NETWORK = "network."
+DESCRIPTOR, _MEMORIES = "network.encoder.descriptor.", "network.encoder.memories."
+FROZEN = DESCRIPTOR, _MEMORIES
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Weights:
             "goal_sizes": network.goal_sizes,
             "network": network.settings.model_dump(),
             "board": network.board and network.board.model_dump(mode="json"),
+            "view": network.view.model_dump(),
         }
         return cls({_NETWORK + name: value for name, value in tensors.items()}, layout | facts)
 
@@ -56,20 +63,60 @@ class Weights:
         """That of a GridWorld agent."""
         return self.facts["board"] and Board(**self.facts["board"])
 
+    @property
+    def view(self) -> ViewSettings:
+        return ViewSettings(**self.facts.get("view", {}))
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether they are the mapped agent's, which has a descriptor and maps but no network."""
+        return self.facts.get("agent") == "mapped"
+
+    def frozen_part(self) -> "Weights | None":
+        """A pretrained encoder's tensors, which no update changes, and a digest of them."""
+        tensors = {name: value for name, value in self.tensors.items() if name.startswith(FROZEN)}
+        digest = xxh3_128_hexdigest(Weights(tensors, {}).to_bytes())
+        return Weights(tensors, {"frozen_digest": digest}) if tensors else None
+
+    def without(self, frozen: "Weights") -> "Weights":
+        """The rest, marked with the digest of what is left out."""
+        tensors = {k: v for k, v in self.tensors.items() if k not in frozen.tensors}
+        return Weights(tensors, self.facts | frozen.facts)
+
+    def joined(self, frozen: "Weights") -> "Weights":
+        """Undoes `without`."""
+        facts = {key: value for key, value in self.facts.items() if key not in frozen.facts}
+        return Weights(self.tensors | frozen.tensors, facts)
+
+    def build_descriptor(self) -> Descriptor:
+        descriptor = Descriptor(self.view.shape, self.facts["network"]["encoder"])
+        descriptor.load_state_dict(self.under(DESCRIPTOR))
+        return descriptor
+
+    def build_memories(self) -> list[ViewMemory]:
+        """One for each city, under a pretrained encoder."""
+        cities = range(len(self.facts["goal_sizes"]) if self.under(_MEMORIES) else 0)
+        return [ViewMemory(**self.under(f"{_MEMORIES}{city}.")) for city in cities]
+
     def build_network(self) -> CityNav:
         settings = NetworkSettings(**self.facts["network"])
         # Initialising layers draws random numbers, which are not the caller's to lose.
         with torch.random.fork_rng(devices=[]):
-            network = CityNav(self.facts["goal_sizes"], settings, self.board)
+            network = CityNav(self.facts["goal_sizes"], settings, self.board, self.view)
+        network.remember(self.build_memories())
         self.copy_into(network)
         return network
 
     def copy_into(self, network: CityNav) -> None:
         """All or nothing, where PyTorch alone would copy the tensors that fit."""
-        tensors = self.under(_NETWORK)
-        if _shapes(tensors) != _shapes(network.state_dict()):
+        tensors, wanted = self.under(_NETWORK), network.state_dict()
+        if "frozen_digest" in self.facts:
+            wanted = {k: v for k, v in wanted.items() if not (_NETWORK + k).startswith(FROZEN)}
+        if _shapes(tensors) != _shapes(wanted):
             raise RuntimeError("the weights are those of another network")
-        network.load_state_dict(tensors)
+        with torch.no_grad():
+            for name, tensor in wanted.items():
+                tensor.copy_(tensors[name])
 
     def check_finite(self) -> None:
         for name, tensor in self.tensors.items():

@@ -13,10 +13,15 @@ T = TypeVar("T")
 
 
 def in_parallel(jobs: Iterable[Callable[[], T]], total: int, doing: str) -> Iterator[T]:
-    """The jobs' results in order, behind a progress bar. `Executor.map` would queue them all."""
+    """The jobs' results in order, behind a progress bar."""
+    return in_threads(tqdm(jobs, doing, total, unit=" pictures", disable=None))
+
+
+def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """The jobs' results in order. `Executor.map` would queue them all."""
     running: deque[Future[T]] = deque()
     with ThreadPoolExecutor(cores()) as pool:
-        for job in tqdm(jobs, doing, total, unit=" pictures", disable=None):
+        for job in jobs:
             running.append(pool.submit(job))
             if len(running) > 3 * cores():
                 yield running.popleft().result()

@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from citynav.city.graph import StreetGraph
-from citynav.city.projection import Projector
+from citynav.city.projection import PAPER_VIEW, Projector, ViewSettings
 from citynav.city.render.scene import Scene
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading, require_unused
@@ -42,13 +42,14 @@ class City:
     fingerprint: str  # tells this city from others, wherever its folder moves
     credit: str  # owed to the source's makers, wherever the city is shown
     day: int = 0  # on which the panoramas were rendered; 0 for photographs
+    view: ViewSettings = PAPER_VIEW  # how `views` are cut; not stored with the city
 
     @cached_property
     def _projector(self) -> Projector:
-        return Projector(self.panoramas, self.graph.heading_deg)
+        return Projector(self.panoramas, self.graph.heading_deg, self.view)
 
     def views(self, nodes: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
-        """What agents see, RGB uint8 `[B, 84, 84, 3]`, at `nodes` `[B]` and bearings `[B]`."""
+        """What agents see, RGB uint8 `[B, S, S, 3]`, at `nodes` `[B]` and bearings `[B]`."""
         return self._projector.views(nodes, bearing_deg)
 
     def scene(self) -> Scene | None:
@@ -63,7 +64,7 @@ def is_city(folder: Path) -> bool:
     return (folder / _MANIFEST).is_file() and (folder / _PANORAMAS).is_file()
 
 
-def open_city(folder: str | PathLike[str]) -> City:
+def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> City:
     folder = Path(folder)
     if not (folder / _MANIFEST).is_file():
         cause = f"it has no {_MANIFEST}" if folder.exists() else "no such folder"
@@ -88,7 +89,7 @@ def open_city(folder: str | PathLike[str]) -> City:
         too_small = min(height, width) < 2
         if too_small or (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8):
             raise ValueError(f"it does not hold {len(graph)} RGB panoramas")
-    return City(folder, graph, landmarks, panoramas, *facts, day)
+    return City(folder, graph, landmarks, panoramas, *facts, day, view)
 
 
 def write_city(

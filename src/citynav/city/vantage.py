@@ -12,7 +12,6 @@ from numba import njit
 from citynav.city.corridors import Corridors
 from citynav.city.geodesy import direction
 from citynav.city.light import Light, other_skies
-from citynav.city.projection import VIEW_OFFSETS, VIEW_SHAPE, VIEW_SIZE
 from citynav.city.render.renderer import CAMERA_HEIGHT_M
 from citynav.city.render.shading import distance_m
 from citynav.city.store import City
@@ -25,17 +24,17 @@ _SKY_BLUE, _SKY_EDGE = 185, 48
 
 class Vantage:
     def __init__(self, city: City, corridors: Corridors) -> None:
-        self._graph, self._corridors = city.graph, corridors
+        self._graph, self._corridors, self._view = city.graph, corridors, city.view
         self._columns = np.ascontiguousarray(city.panoramas.swapaxes(1, 2))
         self._start, self._rows = corridors.around(city.graph.xy_m, _RANGE_M)
 
     def views(
         self, xy_m: np.ndarray, bearing_deg: np.ndarray, wall_m: np.ndarray, light: Light
     ) -> np.ndarray:
-        """RGB uint8 `[B, 84, 84, 3]` from `xy_m` `[B, 2]`, with walls `wall_m` `[B]` aside."""
+        """RGB uint8 `[B, S, S, 3]` from `xy_m` `[B, 2]`, with walls `wall_m` `[B]` aside."""
         node = self._corridors.footing(xy_m - _BEHIND_M * direction(bearing_deg)).node
-        views = np.empty((len(node), *VIEW_SHAPE), np.uint8)
-        bearings = np.radians(bearing_deg)[:, None] + np.arctan(VIEW_OFFSETS)
+        views, offsets = np.empty((len(node), *self._view.shape), np.uint8), self._view.offsets
+        bearings = np.radians(bearing_deg)[:, None] + np.arctan(offsets)
         range_m = _wall_ranges(
             self._corridors.segments, self._start, self._rows, node, xy_m, bearings, wall_m
         )
@@ -46,7 +45,7 @@ class Vantage:
             xy_m - self._graph.xy_m[node],
             bearings,
             range_m,
-            -VIEW_OFFSETS / np.hypot(1, VIEW_OFFSETS[:, None]),
+            -offsets / np.hypot(1, offsets[:, None]),
             light,
             other_skies(),
             views,
@@ -64,9 +63,9 @@ def _wall_ranges(
     bearings: np.ndarray,
     wall_m: np.ndarray,
 ) -> np.ndarray:
-    """How far each column's ray goes before it leaves the corridors, `[B, 84]`."""
-    range_m = np.empty(bearings.shape)
-    cast = np.append(np.arange(0, VIEW_SIZE - 1, _COLUMNS_A_RAY), VIEW_SIZE - 1)
+    """How far each column's ray goes before it leaves the corridors, `[B, S]`."""
+    range_m, side = np.empty(bearings.shape), bearings.shape[1]
+    cast = np.append(np.arange(0, side - 1, _COLUMNS_A_RAY), side - 1)
     nearness = np.empty(len(cast))
     for i in range(len(node)):
         near = segments[rows[start[node[i]] : start[node[i] + 1]]]
@@ -79,7 +78,7 @@ def _wall_ranges(
                 gone_m += max(clear_m, 0.05 * gone_m) if clear_m > 0.1 else clear_m
             nearness[ray] = 1 / max(gone_m, 1.0)
         # Across a flat wall it is the inverse of the range that is nearly linear.
-        range_m[i] = 1 / np.interp(np.arange(VIEW_SIZE), cast, nearness)
+        range_m[i] = 1 / np.interp(np.arange(side), cast, nearness)
     return range_m
 
 
@@ -123,15 +122,16 @@ def _warp(
     _, sky_width, sky_height, _ = skies.shape
     px_per_rad = width / (2 * math.pi)
     sky_rows = (np.arctan(slopes.clip(0, 1)) / (math.pi / 2) * (sky_height - 1)).astype(np.uint64)
-    across, down = np.empty(VIEW_SIZE), np.empty(VIEW_SIZE)
+    side = len(slopes)
+    across, down = np.empty(side), np.empty(side)
     for i in range(len(node)):
         panorama, curves = panoramas[node[i]], light.curves[i]
-        for j in range(VIEW_SIZE):
+        for j in range(side):
             bearing = bearings[i, j]
             ahead_m = offset_m[i, 0] * math.sin(bearing) + offset_m[i, 1] * math.cos(bearing)
             right_m = offset_m[i, 0] * math.cos(bearing) - offset_m[i, 1] * math.sin(bearing)
             middle = ((bearing - heading_rad[i]) * px_per_rad + (width - 1) / 2) % width + width
-            for r in range(VIEW_SIZE):
+            for r in range(side):
                 hit_m = min(range_m[i, j], CAMERA_HEIGHT_M / max(-slopes[j, r], 1e-6))
                 far_m = math.sqrt((ahead_m + hit_m) ** 2 + right_m**2)
                 across[r] = middle + _angle(right_m, ahead_m + hit_m) * px_per_rad
@@ -139,16 +139,16 @@ def _warp(
                 down[r] = min(max(row, 0.0), height - 1.001)
 
             first = 0
-            gain = 1 + light.slant[i] * (2 * j / VIEW_SIZE - 1)
+            gain = 1 + light.slant[i] * (2 * j / side - 1)
             if light.sky[i] >= 0:
                 skyline = _sky_rows(panorama[round(across[0]) % width])
                 turns = bearing / (2 * math.pi) + light.sky_turn_deg[i] / 360
                 sky = skies[light.sky[i], int(turns % 1 * sky_width) % sky_width]
-                while first < VIEW_SIZE // 2 and down[first] < skyline - 0.5:
+                while first < side // 2 and down[first] < skyline - 0.5:
                     for c in range(3):
                         views[i, first, j, c] = curves[c, sky[sky_rows[j, first], c]]
                     first += 1
-            for r in range(first, VIEW_SIZE):
+            for r in range(first, side):
                 x, y = np.uint32(across[r]), np.uint32(down[r])
                 dx, dy = across[r] - x, down[r] - y
                 left, right = x % np.uint32(width), np.uint32(x + 1) % np.uint32(width)

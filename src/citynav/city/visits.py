@@ -46,7 +46,7 @@ class Visit:
 
 def open_visit(city: City, folder: str | PathLike[str]) -> Visit:
     """The city in `folder` as other pictures of `city`, of which it must cover some part."""
-    source = open_city(folder)
+    source = open_city(folder, city.view)
     visit = Visit(source, match_nodes(city.graph, source.graph))
     if not visit.covered.any():
         gap_m = KDTree(_on_globe_m(source.graph)).query(_on_globe_m(city.graph))[0].min()

@@ -30,10 +30,13 @@ def export(run_folder: Path, out: Path | None, city: Path | None) -> None:
     from citynav.learning.run import open_run
 
     run, pathway, metadata = open_run(run_folder), -1, {}
+    if run.weights.is_mapped:
+        raise CitynavError(f"{run_folder} holds the mapped agent, which is no network to export")
     if city or not run.weights.board:
         agent = one_courier(run, torch.device("cpu"), city)
         task, pathway = agent.task, agent.pathway
         metadata = task.model_dump(include={"goal_code", "landmark_alpha_per_m", "goal_radius_m"})
+        metadata["field_of_view_deg"] = run.config.view.field_of_view_deg
         if task.goal_code == "landmarks":
             places = agent.city.graph.frame.to_lat_lng(landmarks_xy_m(agent.city, task))
             metadata["landmarks"] = np.column_stack(places).tolist()

@@ -21,12 +21,19 @@ from citynav.signals import deferred_interrupts
     help="A city to train in; several train jointly.",
 )
 @click.option(
+    "--visit",
+    "visits",
+    multiple=True,
+    metavar="CITY",
+    help="Other pictures of the same streets to learn from too; may be repeated.",
+)
+@click.option(
     "--transfer-from", metavar="RUN", help="Freeze its network, and add the new city to it."
 )
 @click.option(
     "--config",
     metavar="PRESET_OR_YAML",
-    help="default (guided), robot, unguided, paper, gridworld, or a file.",
+    help="default (guided), mapped, robot, unguided, paper, gridworld, or a file.",
 )
 @click.option(
     "--set",
@@ -72,6 +79,7 @@ def train(
 
     \b
     citynav train --city town --out run --minutes 5 --set world.agents=64
+    citynav train --city town --out map --config mapped
     citynav train --out run --resume --minutes 10
     citynav train --config gridworld --out grid
     """
@@ -95,6 +103,9 @@ def train(
         check_shared_memory()
     prepare = partial(prepare_run, out, config, assignments, resume, **options)
     with learners_run(prepare, options["cities"]) as run, deferred_interrupts() as interrupted:
+        if run.config.agent == "mapped":
+            click.echo(f"{out}: mapped in {run.progress.seconds / 60:.1f} minutes", err=True)
+            return
         if in_process:
             train_in_process(run, interrupted)
         else:

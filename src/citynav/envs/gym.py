@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from citynav.city.projection import VIEW_SHAPE
+from citynav.city.projection import PAPER_VIEW
 from citynav.city.store import open_city
 from citynav.envs.courier import TaskSettings
 from citynav.envs.gym_bases import Arrays, BatchEnv, OneOfBatch
@@ -32,7 +32,7 @@ class CourierVectorEnv(BatchEnv):
         world = validate(WorldSettings, {"agents": num_envs, "episode_steps": episode_steps})
         simulation = Simulation(open_city(city), world, validate(TaskSettings, task), seed=0)
         space = spaces.Dict(
-            view=spaces.Box(0, 255, VIEW_SHAPE, np.uint8),
+            view=spaces.Box(0, 255, PAPER_VIEW.shape, np.uint8),
             goal=spaces.Box(0, 1, simulation.deliveries.goal_code.shape[1:]),
         )
         super().__init__(simulation, space, render_mode)

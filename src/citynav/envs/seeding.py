@@ -15,6 +15,7 @@ class Stream(IntEnum):
     DRILL = 6
     COINS = 7
     TEAM = 8
+    DAYS = 9
 
 
 def stream_seed(seed: int, stream: Stream, start_step: int = 0) -> int:

@@ -82,7 +82,7 @@ class StreetWorld:
         return self._arrive(node, bearing_deg + TURN_BINS[actions] * BIN_DEG)
 
     def views(self, city: City) -> np.ndarray:
-        """RGB uint8 `[B, 84, 84, 3]`."""
+        """RGB uint8 `[B, S, S, 3]`."""
         return city.views(self.poses.node, self.poses.bearing_deg)
 
     def _arrive(self, node: np.ndarray, bearing_deg: np.ndarray) -> Poses:

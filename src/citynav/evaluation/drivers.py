@@ -10,6 +10,7 @@ from citynav.agents.actor import Actor
 from citynav.agents.baselines import Heuristic, Oracle
 from citynav.agents.grid_oracle import best_actions
 from citynav.agents.network import Outputs
+from citynav.agents.policies import trained_policy
 from citynav.agents.weights import Weights
 from citynav.city.store import City
 from citynav.envs.courier import TaskSettings
@@ -70,15 +71,15 @@ def trained(
     """`watch` is shown the network's outputs at every step."""
 
     def make(_agents: int, seed: int) -> Driver:
-        actor = Actor(weights, device, seed, training=False, pathway=pathway)
+        policy = trained_policy(weights, device, seed, pathway)
 
         def drive(now: AnySimulation) -> np.ndarray:
             views = np.zeros_like(now.views()) if blank_views else now.views()
             goal, reward = now.deliveries.goal_code, now.deliveries.reward
-            decision = actor.act(views, goal, reward, now.poses.first)
-            if watch:
-                watch(actor.outputs)
-            return decision.action.numpy()
+            actions = policy.choose(views, goal, reward, now.poses.first)
+            if watch and isinstance(policy, Actor):
+                watch(policy.outputs)
+            return actions
 
         return drive
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from citynav.city.projection import FIELD_OF_VIEW_DEG
 from citynav.city.store import City
 from citynav.city.visits import Visit, open_visit
 from citynav.envs.courier import TaskSettings
@@ -85,7 +84,8 @@ class ShownSimulation(Simulation):
     def reset(self, seed: int) -> None:
         super().reset(seed)
         name, agents = self._change, len(self.poses.node)
-        self._changer = ViewChanger(name, agents, seed, FIELD_OF_VIEW_DEG) if name else None
+        field_deg = self.city.view.field_of_view_deg
+        self._changer = ViewChanger(name, agents, seed, field_deg) if name else None
         self._views: np.ndarray | None = None
 
     def step(self, actions: np.ndarray) -> None:

@@ -20,14 +20,14 @@ _WARM_UP_SHARE = 0.25
 
 def simulator(run: Run, seconds: float) -> float:
     """Random actions, with rewards and a view at every step. Always on the CPU."""
-    now, rng = World(run, 0, torch.device("cpu")).now, np.random.default_rng(0)
+    world, rng = World(run, 0, torch.device("cpu")), np.random.default_rng(0)
     for city in run.open_cities():
         city.panoramas[:, 0, ::8].max()  # a long run has mapped every page
     agents = run.config.world.agents
 
     def step() -> None:
-        now.step(rng.integers(ACTIONS, size=agents))
-        now.views()
+        world.now.step(rng.integers(ACTIONS, size=agents))
+        world.views()
 
     return agents / _mean_s(lambda: _timed(step), seconds)
 

@@ -29,7 +29,7 @@ class Courier:
     @property
     def is_mapped(self) -> bool:
         """A Bayes filter and a planner: it has no network to probe, no value and no curve."""
-        return self.weights.facts.get("agent") == "mapped"
+        return self.weights.is_mapped
 
     @property
     def seen(self) -> frozenset[str]:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from citynav.city.projection import VIEW_SHAPE
+from citynav.city.projection import PAPER_VIEW
 from citynav.envs.world import Poses
 
 _ROUTE_STEPS = 1000
@@ -17,7 +17,7 @@ class Watch:
         nobody = np.zeros(0)
         self.step, self.poses = 0, Poses(nobody, nobody, nobody, nobody, np.zeros((0, 2)))
         self.goal_m = np.full(2, math.nan)
-        self.view, self.obstacles = np.zeros(VIEW_SHAPE, np.uint8), np.zeros((0, 3))
+        self.view, self.obstacles = np.zeros(PAPER_VIEW.shape, np.uint8), np.zeros((0, 3))
         self._route_m: dict[int, np.ndarray] = {}
         self._values: dict[int, float] = {}
 

@@ -26,13 +26,15 @@ class CardProjector:
         for start in range(0, count, _UPLOAD_NODES):
             part = city.panoramas[start : start + _UPLOAD_NODES].swapaxes(1, 2)
             self._columns[start : start + _UPLOAD_NODES] = torch.tensor(part)
-        ahead, row = (torch.tensor(a, device=device) for a in Sampling.of(height, self._width))
+        ahead, row = (
+            torch.tensor(a, device=device) for a in Sampling.of(height, self._width, city.view)
+        )
         self._ahead, self._upper = ahead, row.long().clamp(max=height - 2)
         self._lower_weight = (row - self._upper).float()[..., None]
         self._across = torch.arange(len(ahead), device=device)
 
     def views(self, nodes: np.ndarray, bearing_deg: np.ndarray) -> Tensor:
-        """RGB uint8 `[B, 84, 84, 3]` from `nodes` `[B]` towards `bearing_deg` `[B]`."""
+        """RGB uint8 `[B, S, S, 3]` from `nodes` `[B]` towards `bearing_deg` `[B]`."""
         shift = (bearing_deg - self._heading_deg[nodes]) % 360 * self._width / 360
         column = upload(shift, self._device)[:, None] + self._ahead
         node, left = upload(nodes, self._device)[:, None], column.long()

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from citynav.agents.devices import DeviceName
 from citynav.agents.network import NetworkSettings
+from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.courier import TaskSettings
 from citynav.envs.curriculum import Curriculum
 from citynav.envs.grid.board import Board
@@ -25,6 +26,7 @@ from citynav.settings import CONFIG_FOLDER, Settings
 
 MAX_BATCH_STEPS = 65_536
 MAX_CITIES = 16
+MAX_VISITS = 16
 MAX_GRID_INPUTS = 16_384
 
 Layer = dict[str, Any]
@@ -33,8 +35,12 @@ Layer = dict[str, Any]
 class RunConfig(Settings):
     format_version: Literal[1] = 1
     """Of a run's folder."""
+    agent: Literal["learned", "mapped"] = "learned"
+    """The paper's network, or a belief over places and a planner, which need no training."""
     cities: tuple[str, ...] = ()
     """The folders of the cities to train in. Each gets a goal pathway and `world.agents`."""
+    visits: tuple[str, ...] = Field(default=(), max_length=MAX_VISITS)
+    """The folders of other imports of the same streets, whose pictures are learned too."""
     transfer_from: str | None = Field(default=None, min_length=1)
     """A run whose network is taken and frozen, so that only the new cities' pathways learn."""
     gridworld: Board | None = None
@@ -47,6 +53,9 @@ class RunConfig(Settings):
     """How many agent steps to train on, in place of `minutes`."""
     device: DeviceName = "auto"
     """Of the policy and the trainer; auto means CUDA when there is a card."""
+    encoder_weights: str | None = Field(default=None, min_length=1)
+    """A folder with the pretrained encoder's model.safetensors; null means Hugging Face."""
+    view: ViewSettings = PAPER_VIEW
     world: WorldSettings = WorldSettings()
     task: TaskSettings = TaskSettings()
     curriculum: Curriculum | None = None
@@ -61,6 +70,11 @@ class RunConfig(Settings):
         return len(self.cities) or 1
 
     @property
+    def is_pretrained(self) -> bool:
+        """Whether the agent sees through a frozen descriptor, whose features are cached."""
+        return self.network.encoder != "paper" and self.network.vision and not self.gridworld
+
+    @property
     def batch_steps(self) -> int:
         return self.worlds * self.world.agents * self.learner.unroll_steps
 
@@ -72,6 +86,8 @@ class RunConfig(Settings):
     def _consistent(self) -> Self:
         if (self.minutes is None) == (self.steps is None):
             raise ValueError("give either --minutes or --steps")
+        if self.agent == "mapped":
+            self._check_mapped()
         if self.gridworld:
             self._check_grid(self.gridworld)
         elif not 1 <= len(self.cities) <= MAX_CITIES:
@@ -91,8 +107,33 @@ class RunConfig(Settings):
             )
         return self
 
+    def _check_mapped(self) -> None:
+        for name in ("gridworld", "transfer_from", "roaming", "survey", "teacher"):
+            if getattr(self, name):
+                raise ValueError(f"the mapped agent takes no {name}: see the preset mapped")
+        if not self.is_pretrained:
+            raise ValueError(
+                "the mapped agent needs network.encoder=resnet18 or dinov2, and vision"
+            )
+        if self.task.goal_code in ("binned", "none"):
+            raise ValueError(
+                "the mapped agent needs its goal's node: use task.goal_code=landmarks or scalars"
+            )
+
     def _check_grid(self, board: Board) -> None:
-        for name in ("cities", "transfer_from", "survey", "teacher", "curriculum", "roaming"):
+        if self.network.encoder not in ("paper", "auto") or self.view != PAPER_VIEW:
+            raise ValueError(
+                "gridworld has no pictures: leave network.encoder and view as they are"
+            )
+        for name in (
+            "cities",
+            "visits",
+            "transfer_from",
+            "survey",
+            "teacher",
+            "curriculum",
+            "roaming",
+        ):
             if getattr(self, name):
                 raise ValueError(f"gridworld takes no {name}: start from the preset gridworld")
         if self.task != TaskSettings():
@@ -113,11 +154,17 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in CONFIG_FOLDER.glob("*.yaml"))
 
 
-def config_layer(preset_or_file: str) -> Layer:
-    """A preset, or a YAML file on top of the preset that it names (`default` if none)."""
+def config_layer(preset_or_file: str, pretrained: bool = False) -> Layer:
+    """A preset, or a YAML file on top of the preset that it names (`default` if none).
+
+    What a preset lists under `if_pretrained` applies only to a `pretrained` encoder.
+    """
     if preset_or_file in preset_names():
         layer = read_yaml(CONFIG_FOLDER / f"{preset_or_file}.yaml")
-        return merge(config_layer(layer.pop("preset")), layer) if "preset" in layer else layer
+        extra = layer.pop("if_pretrained", {})
+        layer = merge(layer, extra) if pretrained else layer
+        under = config_layer(layer.pop("preset"), pretrained) if "preset" in layer else {}
+        return merge(under, layer)
     known = f"the presets are {', '.join(preset_names())}"
     if not Path(preset_or_file).exists():
         raise CitynavError(f"--config {preset_or_file}: no such file or preset; {known}")
@@ -125,7 +172,10 @@ def config_layer(preset_or_file: str) -> Layer:
     preset = layer.pop("preset", "default")
     if preset not in preset_names():
         raise CitynavError(f"{preset_or_file}: preset {preset} is unknown; {known}")
-    return merge(config_layer(preset), layer)
+    if "format_version" in layer:
+        # A run's config.yaml names no encoder if it was stored when there was only one.
+        layer = merge({"network": {"encoder": "paper"}}, layer)
+    return merge(config_layer(preset, pretrained), layer)
 
 
 def assignments_layer(assignments: Iterable[str]) -> Layer:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from citynav.agents.devices import fast_maths
-from citynav.agents.repeats import ViewIndex, encode
+from citynav.agents.feature_cache import ViewIndex, encode
 from citynav.learning.optimisers import add_gradients, trainable
 
 _CHUNK_VIEWS = 512  # few enough for their maps to stay in the processor's cache

@@ -1,20 +1,22 @@
 """Training in one plain loop, with the classes that the nodes wrap."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
 from citynav.agents.actor import Actor, Views
 from citynav.agents.devices import pick_device
-from citynav.city.store import open_city
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import AnySimulation, Simulation
 from citynav.learning.card_views import CardProjector, fits_on_card
+from citynav.learning.feature_store import training_views
 from citynav.learning.locks import claimed
 from citynav.learning.run import Run
 from citynav.learning.trainer import Trainer
 from citynav.learning.trajectories import Step
+from citynav.perception.training_views import TrainingViews
 
 
 class World:
@@ -25,17 +27,24 @@ class World:
         seed, start_step = config.world_seed(index), run.progress.world_steps(config)
         self.policy_seed = stream_seed(seed, Stream.POLICY, start_step)
         self.now: AnySimulation
+        self._seen: TrainingViews | None = None
         if config.gridworld:
             self.now = GridSimulation(config.gridworld, config.world, seed, start_step)
             return
-        city = open_city(config.cities[index])
+        city = run.open_city(Path(config.cities[index]))
         rules = config.world, config.task, seed, config.curriculum, start_step
         self.now = Simulation(city, *rules, roaming=config.roaming)
-        if fits_on_card(city, device) and not config.roaming:
+        if config.is_pretrained or config.visits:
+            descriptor = run.weights.build_descriptor() if config.is_pretrained else None
+            days_seed = stream_seed(seed, Stream.DAYS, start_step)
+            self._seen = training_views(run, city, descriptor, days_seed)
+        elif fits_on_card(city, device) and not config.roaming:
             self._projector = CardProjector(city, device)
 
     def views(self) -> Views:
         poses, projector = self.now.poses, self._projector
+        if self._seen:
+            return self._seen.of_episodes(poses, self.now.views)
         return projector.views(poses.node, poses.bearing_deg) if projector else self.now.views()
 
     def step(self, actor: Actor, with_views: bool) -> Step:

@@ -52,6 +52,7 @@ class Learner:
     """IMPALA, with the losses of `teachers` added if there are any: one for each city.
 
     Steps without views leave the encoder as it is, and use the features that the actor saw.
+    A pretrained encoder's perceptron learns from the actor's descriptors.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class Learner:
             "heading": settings.heading_cost,
             **(teachers[0].costs if teachers else {}),
         }
-        parameters = trainable(network, *(teacher.head for teacher in teachers))
+        parameters = trainable(network, *(head for teacher in teachers for head in teacher.heads))
         self.optimiser: torch.optim.Optimizer = (
             adam(parameters)
             if settings.optimiser == "adam"
@@ -100,7 +101,8 @@ class Learner:
 
     def losses(self, unroll: Unroll, encoding: Encoding | None = None) -> dict[str, Tensor]:
         device, pathway = self._device, unroll.pathway
-        outputs = self.replay(unroll, encoding)
+        features = self._features(unroll, encoding)
+        outputs = self._unroll(unroll, features)
         losses = impala_losses(
             outputs.logits[:-1],
             outputs.value * ~unroll.stack("deliveries", "terminal").to(device),
@@ -116,19 +118,27 @@ class Learner:
             label = torch.as_tensor(heading, device=device)
             losses["heading"] = label_loss(head(outputs.goal_hidden[:-1]), label)
         if self._teachers:
-            losses |= self._teachers[pathway].losses(unroll, outputs)
+            losses |= self._teachers[pathway].losses(unroll, outputs, features)
         return losses
 
     def replay(self, unroll: Unroll, encoding: Encoding | None = None) -> Outputs:
         """What the network now makes of the unroll's T + 1 steps."""
-        device, network = self._device, self._network
+        return self._unroll(unroll, self._features(unroll, encoding))
+
+    def _features(self, unroll: Unroll, encoding: Encoding | None) -> Tensor:
+        """`[T + 1, B, 256]`."""
+        device, encoder = self._device, self._network.encoder
         if encoding:
-            features = encoding.features
-        elif views := unroll.views:
-            features = network.encoder(torch.cat([upload(each, device) for each in views]))
-            features = features.unflatten(0, (len(views), -1))
-        else:
-            features = unroll.stack("decision", "features").to(device, fast_dtype(device))
+            return encoding.features
+        if self._network.descriptor:
+            return encoder(unroll.stack("decision", "descriptor").to(device))
+        if views := unroll.views:
+            features = encoder(torch.cat([upload(each, device) for each in views]))
+            return features.unflatten(0, (len(views), -1))
+        return unroll.stack("decision", "features").to(device, fast_dtype(device))
+
+    def _unroll(self, unroll: Unroll, features: Tensor) -> Outputs:
+        device, network = self._device, self._network
         keep = unroll.stack("decision", "keep").to(device) if network.settings.dropout else None
         inputs = unroll.inputs(device)
         # Nothing bootstraps from a new episode's value, and a reset there would split the kernel.

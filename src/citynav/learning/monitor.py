@@ -77,7 +77,7 @@ class Monitor:
             else fmean(values)
             for name, values in self._values.items()
         }
-        if "survey/cell" in values:
+        if any(name.startswith("survey/") for name in values):
             self._summary = (
                 f"survey: {progress.survey_views:,} views, loss {sum(values.values()):.2f}"
             )

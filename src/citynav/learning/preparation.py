@@ -1,23 +1,41 @@
 """From what a user asks for to a run's folder: a new run, a resumed one, or a transfer."""
 
 import logging
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from scipy.spatial import KDTree
 
+from citynav.agents.checkpoints import save_checkpoint
 from citynav.agents.devices import pick_device
-from citynav.city.store import City
+from citynav.city.store import City, open_city
 from citynav.envs.goal_codes import goal_code, landmarks_xy_m
 from citynav.envs.goals import start_nodes
 from citynav.errors import CitynavError
 from citynav.files import draft_of, require_unused
-from citynav.learning.config import Layer, RunConfig, assignments_layer, config_layer, merge
+from citynav.learning.config import (
+    Layer,
+    RunConfig,
+    assignments_layer,
+    config_layer,
+    merge,
+)
+from citynav.learning.first_checkpoint import first_checkpoint
 from citynav.learning.locks import LOCK_FILES, claimed, locked
 from citynav.learning.run import CONFIG_FILE, Run, open_run, write_config
+from citynav.perception.published import published_weights
 from citynav.settings import validate
 
-_MAY_CHANGE_ON_RESUME = {"cities", "transfer_from", "minutes", "steps", "device"}
+_MAY_CHANGE_ON_RESUME = {
+    "cities",
+    "visits",
+    "encoder_weights",
+    "transfer_from",
+    "minutes",
+    "steps",
+    "device",
+}
 _NEAR_LANDMARK_M = 500.0
 
 
@@ -45,13 +63,19 @@ def prepare_run(
     places: Layer = {"cities": tuple(str(city.path.resolve()) for city in cities)}
     if run.config.transfer_from:
         places["transfer_from"] = str(Path(run.config.transfer_from).resolve())
+    places["visits"] = tuple(str(Path(folder).resolve()) for folder in run.config.visits)
     resolved = run.config.model_copy(update=places)
+    first = None
+    if resolved.is_pretrained and run.checkpoint is None:
+        first = first_checkpoint(Run(out, resolved, None), cities)
     out.mkdir(parents=True, exist_ok=True)
     with claimed(out), locked(out):
         # Again, since another command may have written meanwhile.
         if not resume:
             _require_new(out)
         write_config(out, resolved)
+        if first:
+            save_checkpoint(out, first)
         return open_run(out)
 
 
@@ -65,24 +89,61 @@ def new_config(config: str | None, asked: Layer) -> RunConfig:
     layer = config_layer(config or "default")
     source_folder = merge(layer, asked).get("transfer_from")
     if not isinstance(source_folder, str):
-        return validate(RunConfig, merge(layer, asked))
+        encoder = _settled_encoder(validate(RunConfig, merge(layer, asked)))
+        layer = merge(config_layer(config or "default", encoder != "paper"), asked)
+        return validate(RunConfig, merge(layer, {"network": {"encoder": encoder}}))
     source = open_run(source_folder).config
-    if source.gridworld or source.network.architecture == "goalnav":
+    if source.gridworld or source.agent == "mapped" or source.network.architecture == "goalnav":
         raise CitynavError(f"{source_folder} has no city's pathway to transfer beside")
     inherited = source.model_dump(
-        mode="json", exclude={"cities": True, "device": True, "task": {"landmarks"}}
+        mode="json", exclude={"cities": True, "visits": True, "device": True, "task": {"landmarks"}}
     )
-    layer = layer | {"network": inherited["network"]} if config else inherited
+    layer = config_layer(config or "default", source.is_pretrained)
+    layer = layer | {key: inherited[key] for key in ("network", "view")} if config else inherited
     new = validate(RunConfig, merge(layer, asked))
-    if new.network != source.network:
-        raise CitynavError(f"a transfer cannot change network: it is that of {source_folder}")
+    for key in ("network", "view"):
+        if getattr(new, key) != getattr(source, key):
+            raise CitynavError(f"a transfer cannot change {key}: it is that of {source_folder}")
     if new.teacher and not source.teacher:
         raise CitynavError(f"a transfer cannot add a teacher: {source_folder} learned without one")
     return new
 
 
+def _settled_encoder(config: RunConfig) -> str:
+    """Never `auto`, so that the stored run says what it has."""
+    if config.network.encoder != "auto":
+        return config.network.encoder
+    if config.is_pretrained and not config.encoder_weights and config.agent == "learned":
+        try:
+            published_weights("resnet18")
+        except CitynavError as error:
+            logging.getLogger(__name__).warning(f"{error}: training the paper's encoder instead")
+            return "paper"
+    return "resnet18" if config.is_pretrained else "paper"
+
+
+def _check_visits(run: Run, cities: list[City]) -> None:
+    """Says how much each covers."""
+    unused = {open_city(folder).fingerprint: folder for folder in run.config.visits}
+    if len(unused.keys() - {city.fingerprint for city in cities}) < len(run.config.visits):
+        raise CitynavError("a --visit is given twice, or has the pictures of --city")
+    for index, city in enumerate(cities, -len(cities)):
+        visits = run.open_visits(city)
+        found = {visit.source.fingerprint for visit in visits}
+        if run.checkpoint and found != set(run.locales[index].visits):
+            raise CitynavError(f"--resume cannot change visits: see {run.folder / CONFIG_FILE}")
+        for visit in visits:
+            unused.pop(visit.source.fingerprint, None)
+            print(
+                f"{visit.source.path} covers {visit.coverage:.0%} of {city.path}", file=sys.stderr
+            )
+    if unused:
+        raise CitynavError(f"{min(unused.values())} covers none of the run's cities")
+
+
 def check_cities(run: Run, cities: list[City]) -> None:
     config = run.config
+    _check_visits(run, cities)
     source = config.transfer_from if run.checkpoint is None else None
     taken = (
         {old.fingerprint: f"learned by {source}" for old in open_run(source).locales}
@@ -109,10 +170,15 @@ def check_cities(run: Run, cities: list[City]) -> None:
 def _resumed(run: Run, config: str | None, asked: Layer) -> Run:
     """Minutes asked for come on top of those spent; steps are the new total."""
     saved, progress = run.config.model_dump(mode="json"), run.progress
-    repeated = config_layer(config) if config else {}
-    ignored = _MAY_CHANGE_ON_RESUME | ({"network"} if run.config.transfer_from else set())
+    if run.config.agent == "mapped" and run.checkpoint:
+        raise CitynavError(f"{run.folder} holds a finished map, which --resume cannot add to")
+    repeated = config_layer(config, run.config.is_pretrained) if config else {}
+    ignored = _MAY_CHANGE_ON_RESUME | ({"network", "view"} if run.config.transfer_from else set())
     repeated = {key: value for key, value in repeated.items() if key not in ignored}
     new = validate(RunConfig, merge(merge(saved, repeated), asked))
+    if new.network.encoder == "auto":
+        settled = new.network.model_copy(update={"encoder": run.config.network.encoder})
+        new = new.model_copy(update={"network": settled})
     changed = [
         key
         for key, value in new.model_dump(mode="json", exclude=_MAY_CHANGE_ON_RESUME).items()

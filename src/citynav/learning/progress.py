@@ -43,7 +43,9 @@ class Progress:
         )
 
     def finished(self, config: RunConfig) -> bool:
-        """Not before a first update, however short the time."""
+        """Not before a first update, however short the time. A map is made in one go."""
+        if config.agent == "mapped":
+            return self.seconds > 0
         if config.steps:
             return self.steps >= config.steps
         return self.steps > 0 and self.of_run(config) >= 1

@@ -16,6 +16,7 @@ from citynav.agents.checkpoints import list_checkpoints, load_checkpoint
 from citynav.agents.locales import Locale, locales_of
 from citynav.agents.weights import Weights
 from citynav.city.store import City, open_city
+from citynav.city.visits import Visit, match_nodes, open_visit
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading, replace_file
 from citynav.learning.config import RunConfig, read_yaml
@@ -69,7 +70,15 @@ class Run:
     def open_city(self, folder: Path) -> City:
         if self.checkpoint and not folder.exists() and str(folder) in self.config.cities:
             raise CitynavError(f"{folder}: no such folder; give its new place with --city")
-        return open_city(folder)
+        return open_city(folder, self.config.view)
+
+    def open_visits(self, city: City) -> list[Visit]:
+        """Those of one of the run's cities. Each of several cities takes the ones that cover it."""
+        if self.config.worlds == 1:
+            return [open_visit(city, folder) for folder in self.config.visits]
+        sources = (open_city(folder, city.view) for folder in self.config.visits)
+        visits = (Visit(source, match_nodes(city.graph, source.graph)) for source in sources)
+        return [visit for visit in visits if visit.covered.any()]
 
     def open_cities(self) -> list[City]:
         """The cities that the run trains in."""

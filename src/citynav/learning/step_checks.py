@@ -2,22 +2,28 @@
 
 import torch
 
-from citynav.agents.encoders import FEATURES
-from citynav.agents.network import HIDDEN, STATE_SHAPE
+from citynav.agents.network import HIDDEN, STATE_SHAPE, CityNav
 from citynav.envs.streets import ACTIONS
 from citynav.errors import CitynavError
 from citynav.learning.trajectories import Step
+from citynav.perception.features import DESCRIPTOR_SIZE
 
 
-def check_step(
-    step: Step, agents: int, view_shape: tuple[int, ...], goal_size: int, nodes: int
-) -> None:
+def check_step(step: Step, agents: int, network: CityNav, goal_size: int, nodes: int) -> None:
     """For a world of that many `nodes`, or cells."""
     shapes: dict[str, tuple[int, ...]]
-    shapes = {"goal_code": (goal_size,), "xy_m": (2,), "views": view_shape}
-    shapes |= {"features": (FEATURES,), "state": STATE_SHAPE, "keep": (HIDDEN,)}
+    shapes = {"goal_code": (goal_size,), "xy_m": (2,), "views": network.view_shape}
+    shapes |= {"features": (network.encoder.out_features,), "state": STATE_SHAPE, "keep": (HIDDEN,)}
+    shapes["descriptor"] = (DESCRIPTOR_SIZE,)
+    if (step.decision.descriptor is None) != (network.descriptor is None):
+        raise CitynavError("the decision is that of another encoder")
     counts = {"node": nodes, "goal_node": nodes, "action": ACTIONS}
-    types = {"action": torch.int64, "version": torch.int64, "keep": torch.bool}
+    types = {
+        "action": torch.int64,
+        "version": torch.int64,
+        "keep": torch.bool,
+        "descriptor": torch.float32,
+    }
     fields = step.poses._asdict() | step.deliveries._asdict() | step.decision._asdict()
     for name, given in (fields | {"views": step.views}).items():
         if given is None:

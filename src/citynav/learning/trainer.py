@@ -16,6 +16,7 @@ from citynav.envs.goals import start_nodes
 from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError
+from citynav.learning.feature_store import training_views
 from citynav.learning.learner import Learner
 from citynav.learning.locks import locked
 from citynav.learning.monitor import Monitor, unroll_measures
@@ -38,12 +39,19 @@ class Trainer:
     def __init__(self, run: Run, device: torch.device) -> None:
         self._run, self._device = run, device
         config = self.config = run.config
+        if config.agent == "mapped":
+            raise CitynavError(f"{run.folder} holds the mapped agent, which has nothing to train")
         self.progress = run.progress
         self.faults = {"dropped_messages": 0, "restarts": 0}  # counted by whoever brings the steps
         self._team = Team(device)
         self.cities = cities = run.open_cities()
         torch.manual_seed(stream_seed(config.seed, Stream.LEARNER))
-        network, self._locales, head = starting_point(run, cities)
+        with self._fitting_checkpoint():
+            network, self._locales, head = starting_point(run, cities)
+        self.frozen = Weights.of(network).frozen_part()
+        seed = stream_seed(config.seed, Stream.DAYS, self.progress.survey_views)
+        surveyed = cities if self.progress.of_survey(config) < 1 else []
+        views = [training_views(run, city, network.descriptor, seed) for city in surveyed]
         self._network = network.to(device)
         self._heads = nn.ModuleDict()
         teachers: list[Teacher] = []
@@ -61,12 +69,14 @@ class Trainer:
                 seed = stream_seed(config.world_seed(world), Stream.DRILL, done)
                 taught = config.task, config.world.agents, config.teacher
                 teachers.append(Teacher(pathway, head, city, *taught, seed, terrain))
+                if place_head := teachers[-1].place_head:
+                    self._heads[f"place{world}"] = place_head
         self._learner = Learner(network, config.learner, device, teachers)
         self._optimisers = {"learner": self._learner.optimiser}
         if config.survey:
             seed = stream_seed(config.seed, Stream.SURVEY, done)
             self._survey = Survey(
-                network, teachers, cities, config.task, config.survey, seed, terrains
+                network, teachers, cities, config.task, config.survey, seed, terrains, views
             )
             self._heads["survey"] = self._survey.head
             self._optimisers["survey"] = self._survey.optimiser
@@ -75,17 +85,14 @@ class Trainer:
         self._groups: dict[str, Group] = {}
         self.admit(HOME)
         if run.checkpoint:
-            try:
+            with self._fitting_checkpoint():
                 self._restore(run.checkpoint)
-            except (RuntimeError, IndexError) as error:
-                raise CitynavError(
-                    f"{run.folder}: config.yaml does not fit the checkpoint"
-                ) from error
 
     @property
     def needs_views(self) -> bool:
         """Not where the encoder stays as it is: then the actor's features serve instead."""
-        return self._survey is None and bool(trainable(self._network.encoder))
+        learns = self._survey is None and bool(trainable(self._network.encoder))
+        return learns and not self._network.descriptor
 
     @property
     def finished(self) -> bool:
@@ -121,8 +128,8 @@ class Trainer:
             return
         with thread_pool() as pool:
             while (done := progress.of_survey(config)) < 1 and not interrupted():
-                losses = self._survey.update(done, pool)
-                progress.survey_views += self._advance(self._survey.batch_views * config.worlds)
+                views, losses = self._survey.update(done, progress.survey_views, pool)
+                progress.survey_views += self._advance(views)
                 self._record({f"survey/{name}": loss for name, loss in losses.items()})
                 progress.survey_seconds = progress.seconds
         self._monitor.write()
@@ -142,7 +149,7 @@ class Trainer:
         sizes = [board.width * board.height] if board else [len(c.graph) for c in self.cities]
         goal_sizes = self._network.goal_sizes[-config.worlds :]
         for step, goal_size, nodes in zip(steps, goal_sizes, sizes, strict=True):
-            check_step(step, config.world.agents, self._network.view_shape, goal_size, nodes)
+            check_step(step, config.world.agents, self._network, goal_size, nodes)
 
     def add(self, steps: Sequence[Step], group: str = HOME) -> list[str]:
         """Take the next step of each of a group's worlds. Returns the groups owed new weights.
@@ -165,7 +172,10 @@ class Trainer:
         return ready
 
     def weights(self, group: str = HOME) -> Weights:
-        """For a group's actors, with how many steps since `admit` they may take on them."""
+        """For a group's actors, with how many steps since `admit` they may take on them.
+
+        They lack the `frozen` tensors, which an actor that is given descriptors does not need.
+        """
         learner = self.config.learner
         weights = Weights.of(
             self._network,
@@ -174,6 +184,7 @@ class Trainer:
             reuse_features=learner.reuse_features,
             act_until_step=(self._groups[group].taken + learner.max_lag + 1) * learner.unroll_steps,
         )
+        weights = weights.without(self.frozen) if self.frozen else weights
         weights.check_finite()
         return weights
 
@@ -209,8 +220,20 @@ class Trainer:
         save_checkpoint(self._run.folder, checkpoint)
         self._saved_s, self._saved = time.monotonic(), replace(self.progress)
 
+    @contextmanager
+    def _fitting_checkpoint(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, IndexError, KeyError) as error:
+            if self._run.checkpoint is None:
+                raise
+            raise CitynavError(
+                f"{self._run.folder}: config.yaml does not fit the checkpoint"
+            ) from error
+
     def _restore(self, checkpoint: Weights) -> None:
         checkpoint.copy_into(self._network)
-        self._heads.load_state_dict(checkpoint.under("heads."))
+        begun = bool(self.progress.survey_views or self.progress.steps)
+        self._heads.load_state_dict(checkpoint.under("heads."), strict=begun)
         for name, optimiser in self._optimisers.items():
             restore_optimiser(optimiser, checkpoint.under(f"optimisers.{name}."))

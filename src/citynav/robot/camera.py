@@ -1,4 +1,4 @@
-"""Cutting the agent's 60-degree view out of any camera's picture."""
+"""Cutting the agent's view out of any camera's picture."""
 
 import math
 from functools import lru_cache
@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import Field
 
 from citynav.city.panoramas import is_two_to_one
-from citynav.city.projection import HALF_SIDE, VIEW_SIZE
+from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.settings import Settings
 
-_SAMPLED_PX = 4 * VIEW_SIZE  # sampled this finely and then averaged, so that nothing aliases
+_OVERSAMPLING = 4  # sampled this much finer and then averaged, so that nothing aliases
 _COEFFICIENTS = {"plumb_bob": (4, 5, 8), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
 
 
@@ -57,23 +57,30 @@ class Lens(NamedTuple):
 
 
 class Cut(NamedTuple):
-    view: np.ndarray  # RGB uint8 [84, 84, 3]
+    view: np.ndarray  # RGB uint8 [S, S, 3]
     coverage: float  # the share of it that the camera saw; its edges are stretched over the rest
 
 
-def cut_view(rgb: np.ndarray, settings: CameraSettings, lens: Lens | None = None) -> Cut:
+def cut_view(
+    rgb: np.ndarray,
+    settings: CameraSettings,
+    lens: Lens | None = None,
+    view: ViewSettings = PAPER_VIEW,
+) -> Cut:
     """From a picture `[H, W, 3]`."""
     height, width, _ = rgb.shape
+    sampled_px = _OVERSAMPLING * view.size_px
+    wanted = Lens.ideal(sampled_px, sampled_px, view.field_of_view_deg)
     looks_round = lens is None and is_two_to_one(width, height)
     if settings.projection == "equirectangular" or (settings.projection == "auto" and looks_round):
-        maps, coverage = _sphere_maps(width, height, settings.forward_deg)
+        maps, coverage = _sphere_maps(width, height, settings.forward_deg, wanted)
         border = cv2.BORDER_WRAP
     else:
         lens = lens or Lens.ideal(width, height, settings.field_of_view_deg)
-        maps, coverage = _pinhole_maps(width, height, lens)
+        maps, coverage = _pinhole_maps(width, height, lens, wanted)
         border = cv2.BORDER_REPLICATE
     sampled = cv2.remap(rgb, *maps, cv2.INTER_LINEAR, borderMode=border)
-    return Cut(cv2.resize(sampled, (VIEW_SIZE, VIEW_SIZE), interpolation=cv2.INTER_AREA), coverage)
+    return Cut(cv2.resize(sampled, view.shape[:2], interpolation=cv2.INTER_AREA), coverage)
 
 
 def rays(lens: Lens) -> tuple[np.ndarray, np.ndarray]:
@@ -84,18 +91,17 @@ def rays(lens: Lens) -> tuple[np.ndarray, np.ndarray]:
 
 
 Maps = tuple[tuple[np.ndarray, np.ndarray], float]
-_VIEW_LENS = Lens.ideal(_SAMPLED_PX, _SAMPLED_PX, 2 * math.degrees(math.atan(HALF_SIDE)))
 
 
 @lru_cache(maxsize=4)
-def _pinhole_maps(width: int, height: int, lens: Lens) -> Maps:
+def _pinhole_maps(width: int, height: int, lens: Lens, wanted: Lens) -> Maps:
     undistort = cv2.fisheye if lens.distortion_model == "equidistant" else cv2
     x, y = undistort.initUndistortRectifyMap(
         np.reshape(lens.matrix, (3, 3)),
         np.array(lens.distortion or [0.0] * 4),
         np.eye(3),
-        np.reshape(_VIEW_LENS.matrix, (3, 3)),
-        (_SAMPLED_PX, _SAMPLED_PX),
+        np.reshape(wanted.matrix, (3, 3)),
+        (wanted.width, wanted.height),
         cv2.CV_32FC1,
     )
     # The picture may have been scaled since the camera was calibrated.
@@ -105,9 +111,9 @@ def _pinhole_maps(width: int, height: int, lens: Lens) -> Maps:
 
 
 @lru_cache(maxsize=4)
-def _sphere_maps(width: int, height: int, forward_deg: float) -> Maps:
+def _sphere_maps(width: int, height: int, forward_deg: float, wanted: Lens) -> Maps:
     """The picture goes all the way round, with square pixels and the horizon in its middle."""
-    right_rad, down_rad = rays(_VIEW_LENS)
+    right_rad, down_rad = rays(wanted)
     px_per_rad = width / (2 * math.pi)
     x = ((right_rad + math.radians(forward_deg)) * px_per_rad + (width - 1) / 2) % width
     y = down_rad * px_per_rad + (height - 1) / 2

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, yaw_rad_of
 from citynav.city.graph import StreetGraph
+from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.city.sources.bag_topics import has_orientation
 from citynav.city.sources.frames import frame_rgb
 from citynav.envs.errands import OFF_STREET_M
@@ -28,6 +29,8 @@ class SenseSettings(CameraSettings):
     """A message stamped further than this from the node's clock is skipped; 0 takes any."""
     declination_deg: float = Field(default=0.0, ge=-180, le=180)
     """How far east of true north the IMU's north lies."""
+    view: ViewSettings = PAPER_VIEW
+    """What to cut from each frame: in YAML, with the keys of the setting `view`."""
 
 
 def stamp_s(message: Any) -> float:
@@ -53,11 +56,11 @@ class Senses:
             self._lens = lens.checked()
 
     def see(self, frame: Any, now_s: float) -> np.ndarray | None:
-        """The view `[84, 84, 3]`, unless the frame is refused."""
+        """The view `[S, S, 3]`, unless the frame is refused."""
         with self._reading("camera"):
             self._check_age(frame, now_s)
             rgb = frame_rgb(frame, _ENOUGH_WIDTH_PX)
-            view, self._coverage = cut_view(rgb, self._settings, self._lens)
+            view, self._coverage = cut_view(rgb, self._settings, self._lens, self._settings.view)
             if self._coverage < _LEAST_COVERAGE:
                 raise ValueError("it shows too little of the view")
             return view

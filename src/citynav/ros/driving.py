@@ -84,7 +84,7 @@ def drive_graph(options: DriveOptions, display: Display) -> list[Program]:
         agent = _agent(run, options)
         world |= agent.task.model_dump(include={*GoalSettings.model_fields, "forward"})
         world |= {"city": _folder(agent), "episode_steps": _FOREVER_STEPS}
-        world |= {"roaming": run.config.roaming}
+        world |= {"roaming": run.config.roaming, "view": run.config.view}
         nodes = {"streetlearn": validate(parameters.StreetLearnParameters, world)}
         nodes |= _minds(agent, options, "wander")
     namespace = check_namespace(options.namespace or f"/citynav/drive_{os.getpid()}")
@@ -102,7 +102,9 @@ def robot_graph(options: RobotOptions, display: Display) -> list[Program]:
     agent, roaming = _agent(run, options), run.config.roaming
     pace: Any = "policy" if options.dry_run else "driver"
     nodes: dict[str, Any] = {
-        "sensors": parameters.SensorsParameters(city=_folder(agent), pace=pace)
+        "sensors": parameters.SensorsParameters(
+            city=_folder(agent), pace=pace, view=run.config.view
+        )
     }
     nodes |= _minds(agent, options, "wait")
     if not options.dry_run:

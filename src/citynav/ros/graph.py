@@ -2,9 +2,11 @@
 
 import os
 import zlib
+from collections.abc import Sequence
 
 from citynav.envs.goals import GoalSettings
-from citynav.learning.config import RunConfig
+from citynav.learning.config import Layer, RunConfig
+from citynav.learning.feature_store import features_file
 from citynav.learning.run import Run
 from citynav.learning.team import team_size
 from citynav.machine import cores
@@ -35,19 +37,37 @@ def training_graph(
     # Learners meet only at their start, so torchrun must restart them together.
     is_alone = team_size() == 1
     return [
-        *actor_nodes(config, namespace, run.progress.world_steps(config)),
+        *actor_nodes(config, namespace, run.progress.world_steps(config), pictures=_pictures(run)),
         NodeSpec("trainer", namespace, trainer, environment=environment, restartable=is_alone),
     ]
 
 
 def actor_nodes(
-    config: RunConfig, namespace: str, start_step: int, guest: bool = False
+    config: RunConfig,
+    namespace: str,
+    start_step: int,
+    guest: bool = False,
+    pictures: Sequence[Layer] = (),
 ) -> list[NodeSpec]:
-    """One group of actors: a world and a policy for each city."""
+    """One group of actors: a world and a policy for each city.
+
+    `pictures` are further parameters for each city's world.
+    """
     return [
         NodeSpec(name, namespace, given, prefix, restartable=True)
         for world, prefix in enumerate(parameters.world_prefixes(config.worlds))
-        for name, given in _world_nodes(config, world, start_step, guest).items()
+        for name, given in _world_nodes(
+            config, world, start_step, guest, pictures[world] if pictures else {}
+        ).items()
+    ]
+
+
+def _pictures(run: Run) -> list[Layer]:
+    if run.config.is_pretrained:
+        return [{"features": str(features_file(run, city))} for city in run.open_cities()]
+    return [
+        {"visits": [str(visit.source.path) for visit in run.open_visits(city)]}
+        for city in run.open_cities()
     ]
 
 
@@ -57,7 +77,7 @@ def _queue_depth(config: RunConfig) -> int:
 
 
 def _world_nodes(
-    config: RunConfig, world: int, start_step: int, guest: bool
+    config: RunConfig, world: int, start_step: int, guest: bool, pictures: Layer
 ) -> dict[str, parameters.NodeParameters]:
     seeded = {
         "queue_depth": _queue_depth(config),
@@ -68,6 +88,7 @@ def _world_nodes(
         "device": config.device,
         "threads": max(1, cores() // ((2 if guest else 3) * config.worlds)),
         "guest": guest,
+        "features": "features" in pictures,
         "pathway": world - config.worlds,
     }
     policy = validate(parameters.PolicyParameters, seeded | acting)
@@ -80,7 +101,10 @@ def _world_nodes(
     return {
         "streetlearn": validate(
             parameters.StreetLearnParameters,
-            in_city | dict(config.world, roaming=config.roaming) | goals,
+            in_city
+            | dict(config.world, roaming=config.roaming, view=config.view)
+            | goals
+            | pictures,
         ),
         "courier": validate(parameters.CourierParameters, in_city | task),
         "policy": policy,

@@ -51,11 +51,11 @@ def guest_graph(options: GuestOptions, display: Display) -> list[Program]:
     check_format(Path(namespace), told["format_version"], FORMAT_VERSION)
     print(f"joining the trainer on the host named {told['host']}", file=sys.stderr)
     cities = check_same_cities(options.city or told["config"]["cities"], told["fingerprints"])
-    own = {"cities": cities, "device": options.device, "seed": secrets.randbits(63)}
+    own = {"cities": cities, "visits": (), "device": options.device, "seed": secrets.randbits(63)}
     config = validate(RunConfig, told["config"] | own)
     group = str(PurePosixPath(namespace, GUEST_PREFIX + secrets.token_hex(4)))
     # Small packets would slow views down even on their way to the policy beside them.
-    keeps_views = bool(config.survey or config.transfer_from)
+    keeps_views = bool(config.survey or config.transfer_from or config.is_pretrained)
     is_far, nodes = not IPv4Address(address).is_loopback, []
     for node in actor_nodes(config, group, told["world_steps"], guest=True):
         small_packets = not (node.name == "streetlearn" and keeps_views)

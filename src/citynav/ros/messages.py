@@ -11,7 +11,7 @@ from geometry_msgs.msg import Quaternion
 from sensor_msgs.msg import Image
 from std_msgs.msg import MultiArrayDimension, MultiArrayLayout
 
-from citynav.city.projection import VIEW_SHAPE, VIEW_SIZE
+from citynav.city.projection import MAX_VIEW_PX, MIN_VIEW_PX
 from citynav.errors import CitynavError
 
 _STEP = "step "
@@ -72,11 +72,11 @@ def image_message(rows: np.ndarray) -> Image:
 
 
 def views_message(step: int, views: np.ndarray) -> Image:
-    """Views `[B, 84, 84, 3]` one below the other, or GridWorld's int16 `[B, S]`, a row each.
+    """Views `[B, S, S, 3]` one below the other, or GridWorld's int16 `[B, S]`, a row each.
 
     The stamp is simulated: a second for a step.
     """
-    message = image_message(views if views.ndim == 2 else views.reshape(-1, VIEW_SIZE, 3))
+    message = image_message(views if views.ndim == 2 else views.reshape(-1, *views.shape[2:]))
     message.header.stamp.sec = step
     return message
 
@@ -85,7 +85,10 @@ def read_views(message: Image) -> tuple[int, np.ndarray]:
     step, height, width = message.header.stamp.sec, message.height, message.width
     if message.encoding == "16SC1" and len(message.data) == 2 * height * width:
         return step, np.frombuffer(message.data, np.int16).reshape(height, width)
-    whole = height % VIEW_SIZE == 0 and len(message.data) == height * VIEW_SIZE * 3
-    if (message.encoding, width) != ("rgb8", VIEW_SIZE) or not whole:
-        raise CitynavError(f"it is {message.encoding} {width}x{height}, not a stack of rgb8 84x84")
-    return step, np.frombuffer(message.data, np.uint8).reshape(-1, *VIEW_SHAPE)
+    square = MIN_VIEW_PX <= width <= MAX_VIEW_PX and height % width == 0
+    if message.encoding != "rgb8" or not square or len(message.data) != height * width * 3:
+        raise CitynavError(
+            f"it is {message.encoding} {width}x{height}, not a stack of square rgb8 views, such as"
+            " 84x84"
+        )
+    return step, np.frombuffer(message.data, np.uint8).reshape(-1, width, width, 3)

@@ -7,6 +7,7 @@ import yaml
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
+from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.courier import TaskSettings
 from citynav.envs.curriculum import Curriculum
 from citynav.envs.errands import Stops
@@ -94,6 +95,12 @@ class StreetLearnParameters(_InCity, WorldParameters, GoalSettings, MotionSettin
 
     roaming: RoamingSettings | None = None
     """In YAML, with the keys of the setting `roaming`; null keeps agents on the nodes."""
+    view: ViewSettings = PAPER_VIEW
+    """In YAML, with the keys of the setting `view`."""
+    visits: tuple[str, ...] = ()
+    """A YAML list of the folders of other visits. Each episode shows one, or the city's own."""
+    features: str = ""
+    """A file of the city's cached features, which are then published in place of the views."""
 
 
 class CourierParameters(_InCity, _OnMap, TaskSettings, Curriculum):
@@ -113,6 +120,8 @@ class PolicyParameters(_Seeded, _Computing):
     """Which city's goal pathway acts, counted from 0, or back from the last."""
     run: str = ""
     """A trained run's folder, whose agent acts in place of the one on `weights`."""
+    features: bool = False
+    """Whether it hears descriptors on `features`, in place of views on `observation`."""
     guest: bool = False
     """Whether it has joined a trainer that was running, and so ends once that stops serving it."""
     wait_s: float = Field(default=60.0, gt=0)

@@ -48,6 +48,7 @@ class Topic:
 
 
 OBSERVATION = Topic("observation", Image)
+FEATURES = Topic("features", Float32MultiArray, ("agent", "descriptor"))
 POSE = Topic("pose", Float64MultiArray, ("agent", "east_m,north_m,yaw_rad,node,first,last"))
 GOAL = Topic("goal", Float32MultiArray, ("agent", "code"))
 REWARD = Topic("reward", Float32MultiArray, ("agent", "reward,goal_reward,first,terminal"))
@@ -57,6 +58,7 @@ DECISION = Topic("decision", UInt8MultiArray, ("safetensors",))
 VALUE = Topic("value", Float32MultiArray, ("agent",))
 OBSTACLES = Topic("obstacles", Float32MultiArray, ("obstacle", "east_m,north_m,yaw_rad"))
 WEIGHTS = Topic("weights", UInt8MultiArray, ("safetensors",), max_mb=1024)
+FROZEN_WEIGHTS = Topic("frozen_weights", UInt8MultiArray, ("safetensors",), max_mb=1024)
 RESTART = Topic("restart", Int64MultiArray, ("start_step",))
 
 

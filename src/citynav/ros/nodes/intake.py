@@ -53,8 +53,14 @@ class Intake:
         ]
         self._publishers = {
             topic: node.create_publisher(topic.kind, root + topic.name, latched(1))
-            for topic in (topics.WEIGHTS, topics.RESTART)
+            for topic in (
+                topics.WEIGHTS,
+                topics.RESTART,
+                *[topics.FROZEN_WEIGHTS] * bool(trainer.frozen),
+            )
         }
+        if trainer.frozen:
+            self._send(topics.FROZEN_WEIGHTS, 0, np.frombuffer(trainer.frozen.to_bytes(), np.uint8))
 
     def send_weights(self) -> None:
         weights = self._trainer.weights(self._group)

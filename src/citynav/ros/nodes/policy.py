@@ -11,6 +11,7 @@ import torch
 from citynav.agents.actor import Actor
 from citynav.agents.checkpoints import load_checkpoint
 from citynav.agents.devices import pick_device
+from citynav.agents.policies import Policy, trained_policy
 from citynav.agents.weights import Weights
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError, parsing
@@ -28,19 +29,24 @@ class PolicyNode(StepNode):
         self._device = pick_device(given.device)
         self._seed = stream_seed(given.seed, Stream.POLICY, given.start_step)
         self._pathway, self.strict = given.pathway, bool(given.run)
-        self._actor: Actor | None = None
+        self._actor: Policy | None = None
+        self._frozen: Weights | None = None
+        self._waiting: Weights | None = None  # for their frozen part
         self._act_until_step = math.inf
         self._send_action = self.publisher_of(topics.ACTION, given.queue_depth)
         self._send_decision = self.publisher_of(topics.DECISION, given.queue_depth)
         self._send_value = self.optional_publisher_of(topics.VALUE)
         if given.run:
             weights = load_checkpoint(given.run)
-            self._actor = Actor(weights, self._device, self._seed, False, self._pathway)
+            self._actor = trained_policy(weights, self._device, self._seed, self._pathway)
             self._actor.warm_up()
             self.every(BEAT_S, partial(self.heart(), "policy"))
         else:
-            self.listen(topics.WEIGHTS, 1, self._load)
-        inputs = [topics.OBSERVATION, topics.GOAL, topics.REWARD]
+            self.listen(topics.WEIGHTS, 1, self._hear_weights)
+            if not given.features:
+                self.listen(topics.FROZEN_WEIGHTS, 1, self._hear_frozen)
+        self._seen = topics.FEATURES if given.features else topics.OBSERVATION
+        inputs = [self._seen, topics.GOAL, topics.REWARD]
         self._inputs = self.join(inputs, given.queue_depth, self._act)
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
@@ -62,32 +68,56 @@ class PolicyNode(StepNode):
         self.get_logger().info("the trainer has stopped, or has dismissed these actors")
 
     def awaited(self) -> list[str]:
-        return super().awaited() or [topics.WEIGHTS.name]
+        return super().awaited() or [
+            (topics.FROZEN_WEIGHTS if self._waiting else topics.WEIGHTS).name
+        ]
 
-    def _load(self, _version: int, data: np.ndarray) -> None:
-        with self.dropping(), parsing("a message on topic weights"):
-            weights = Weights.from_bytes(data.tobytes())
-            weights.check_finite()
-            first_step = int(weights.facts.get("first_step", 0))
-            act_until_step = int(weights.facts["act_until_step"])
-            if self._actor is None:
-                self._actor = Actor(weights, self._device, self._seed, True, self._pathway)
-            else:
-                self._actor.load(weights)
-            self._act_until_step = act_until_step
-            if first_step != self._inputs.first_step:
-                self._inputs.restart(first_step)
+    def _hear_frozen(self, _version: int, data: np.ndarray) -> None:
+        with self.dropping(), parsing("a message on topic frozen_weights"):
+            self._frozen = _read_weights(data)
+            if self._waiting:
+                self._load(self._waiting)
         self._act()
+
+    def _hear_weights(self, _version: int, data: np.ndarray) -> None:
+        with self.dropping(), parsing("a message on topic weights"):
+            self._load(_read_weights(data))
+        self._act()
+
+    def _load(self, weights: Weights) -> None:
+        first_step = int(weights.facts.get("first_step", 0))
+        act_until_step = int(weights.facts["act_until_step"])
+        if isinstance(self._actor, Actor):
+            self._actor.load(weights)
+        else:
+            if not self._given.features and (digest := weights.facts.get("frozen_digest")):
+                if not self._frozen or self._frozen.facts.get("frozen_digest") != digest:
+                    self._waiting = weights
+                    return
+                weights = weights.joined(self._frozen)
+            self._actor = Actor(weights, self._device, self._seed, True, self._pathway)
+        self._waiting, self._act_until_step = None, act_until_step
+        if first_step != self._inputs.first_step:
+            self._inputs.restart(first_step)
 
     def _act(self) -> None:
         while self._actor and self._inputs.ready and self._inputs.step < self._act_until_step:
             with self.dropping():
                 self._answer(self._actor, self._inputs.step, self._inputs.pop())
 
-    def _answer(self, actor: Actor, step: int, inputs: dict[str, np.ndarray]) -> None:
+    def _answer(self, actor: Policy, step: int, inputs: dict[str, np.ndarray]) -> None:
         reward, _, first, *_ = inputs["reward"].T
-        actor.check(inputs["observation"], inputs["goal"], reward)
-        decision = actor.act(inputs["observation"], inputs["goal"], reward, first > 0)
+        told = inputs[self._seen.name], inputs["goal"], reward
+        actor.check(*told)
+        if not isinstance(actor, Actor):  # only a network has a decision and a value to show
+            return self._send_action(step, actor.choose(*told, first > 0))
+        decision = actor.act(*told, first > 0)
         self._send_action(step, decision.action.numpy())
         self._send_decision(step, np.frombuffer(decision.to_bytes(), np.uint8))
         self._send_value(step, lambda: actor.outputs.value[0].numpy(force=True))
+
+
+def _read_weights(data: np.ndarray) -> Weights:
+    weights = Weights.from_bytes(data.tobytes())
+    weights.check_finite()
+    return weights

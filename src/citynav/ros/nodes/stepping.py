@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from rclpy.publisher import Publisher
 
 from citynav.envs.courier import Deliveries
 from citynav.errors import CitynavError
@@ -15,6 +16,20 @@ from citynav.ros.steps import StepJoin, stall_text
 from citynav.ros.topics import DESTINATION, GOAL, RESTART, REWARD, Topic
 
 _STALL_REPORTS = 30  # one a second
+
+
+class StepPublisher(NamedTuple):
+    """Call it with a step and its values."""
+
+    topic: Topic
+    publisher: Publisher
+
+    def __call__(self, step: int, values: np.ndarray) -> None:
+        self.publisher.publish(self.topic.message(step, values))
+
+    @property
+    def is_heard(self) -> bool:
+        return self.publisher.get_subscription_count() > 0
 
 
 class StepNode(BaseNode):
@@ -38,10 +53,8 @@ class StepNode(BaseNode):
         """The topics without which it cannot go on."""
         return self._join.missing if self._join else []
 
-    def publisher_of(self, topic: Topic, depth: int) -> Callable[[int, np.ndarray], None]:
-        """A function that publishes a step's values."""
-        publisher = self.create_publisher(topic.kind, topic.name, latched(depth))
-        return lambda step, values: publisher.publish(topic.message(step, values))
+    def publisher_of(self, topic: Topic, depth: int) -> StepPublisher:
+        return StepPublisher(topic, self.create_publisher(topic.kind, topic.name, latched(depth)))
 
     def optional_publisher_of(self, topic: Topic) -> Callable[[int, Callable[[], Any]], None]:
         """Like `publisher_of`, but the values are worked out only if someone listens."""

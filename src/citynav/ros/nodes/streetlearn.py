@@ -1,11 +1,18 @@
 """The world: turns each step's actions into the next step's views and poses."""
 
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 
 from citynav.city.store import open_city
+from citynav.city.visits import open_visit
 from citynav.envs.goals import start_nodes
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import street_world
+from citynav.errors import CitynavError
+from citynav.perception.features import CityFeatures
+from citynav.perception.training_views import TrainingViews
 from citynav.ros import topics
 from citynav.ros.nodes.world import WorldNode
 from citynav.ros.parameters import StreetLearnParameters
@@ -15,7 +22,7 @@ class StreetLearnNode(WorldNode):
     def __init__(self) -> None:
         super().__init__("streetlearn")
         given = self.declare(StreetLearnParameters)
-        self._city = open_city(given.city)
+        self._city = open_city(given.city, given.view)
         self._world = street_world(
             self._city,
             given,
@@ -24,6 +31,13 @@ class StreetLearnNode(WorldNode):
             given.forward,
             given.roaming,
         )
+        features = CityFeatures.read(Path(given.features)) if given.features else None
+        if features and features.covered.shape[1] != len(self._city.graph):
+            raise CitynavError(f"{given.features} holds the features of another city")
+        visits = [open_visit(self._city, folder) for folder in given.visits]
+        seed = stream_seed(given.seed, Stream.DAYS, given.start_step)
+        self._seen = TrainingViews(visits, features, seed)
+        self._send_features = features and self.publisher_of(topics.FEATURES, given.queue_depth)
         self.start(given)
 
     def reset(self, seed: int) -> None:
@@ -35,4 +49,11 @@ class StreetLearnNode(WorldNode):
     def publish(self, step: int) -> None:
         # The pose goes first, so that the courier works while the views are cut.
         self._send_pose(step, topics.pose_rows(self._city.graph.xy_m, self._world.poses))
-        self._send_views(step, self._world.views(self._city))
+        own = partial(self._world.views, self._city)
+        seen = self._seen.of_episodes(self._world.poses, own)
+        if not self._send_features:
+            return self._send_views(step, seen)
+        self._send_features(step, seen)
+        # A round's first view is kept, for a listener that has yet to be discovered.
+        if self._send_views.is_heard or step == self._actions.first_step:
+            self._send_views(step, own())

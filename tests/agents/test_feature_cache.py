@@ -2,8 +2,8 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
-from citynav.agents.encoders import ViewEncoder
-from citynav.agents.repeats import FeatureCache, ViewIndex
+from citynav.agents.feature_cache import FeatureCache, ViewIndex
+from citynav.perception.encoders import PaperEncoder
 
 
 def test_one_byte_makes_a_view_new():
@@ -17,7 +17,7 @@ def test_one_byte_makes_a_view_new():
 
 @torch.no_grad()
 def test_the_cache_gives_what_the_encoder_does_even_when_it_fills_up():
-    rng, encoder = np.random.default_rng(0), ViewEncoder(normalise=False)
+    rng, encoder = np.random.default_rng(0), PaperEncoder((84, 84, 3))
     pool, cache = rng.integers(256, size=(12, 84, 84, 3), dtype=np.uint8), FeatureCache(encoder, 9)
     for _ in range(12):
         views = pool[rng.integers(12, size=4)]

@@ -1,0 +1,72 @@
+"""A view as 128 numbers that change much between places and little between days."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from citynav.perception.dinov2 import Dinov2Stem
+from citynav.perception.features import DESCRIPTOR_SIZE
+from citynav.perception.resnet import ResNetStem
+
+BACKBONES: dict[str, type[ResNetStem | Dinov2Stem]] = {
+    "resnet18": ResNetStem,
+    "dinov2": Dinov2Stem,
+}
+_REGIONS = (4, 2)  # rows and columns. Few columns, so that a small turn changes little.
+_GRAIN_LEVELS = 2.0  # keeps a blank view's noise from being stretched into a picture
+_SHRINKAGE = 0.1
+_CPU_BATCH = 32  # few enough for their maps to stay in the processor's cache
+
+
+class Descriptor(nn.Module):
+    """A pretrained backbone, pooled and projected. All of it is buffers, and so frozen."""
+
+    pooling: Tensor  # [cells, regions]
+    mean: Tensor  # [pooled]
+    projection: Tensor  # [pooled, 128]
+
+    def __init__(self, view_shape: tuple[int, ...], backbone: str) -> None:
+        super().__init__()
+        self.backbone = BACKBONES[backbone](view_shape[0])
+        side = self.backbone.side
+        cells = torch.eye(side * side).view(-1, side, side)
+        self.register_buffer("pooling", functional.adaptive_avg_pool2d(cells, _REGIONS).flatten(1))
+        pooled_size = self.backbone.channels * self.pooling.shape[1]
+        self.register_buffer("mean", torch.zeros(pooled_size))
+        self.register_buffer("projection", torch.zeros(pooled_size, DESCRIPTOR_SIZE))
+
+    def forward(self, views: Tensor) -> Tensor:
+        """Float32 unit vectors `[B, 128]` of uint8 views `[B, H, W, 3]`."""
+        pooled = self.pooled(views)
+        with torch.autocast(views.device.type, enabled=False):
+            return functional.normalize((pooled - self.mean) @ self.projection)
+
+    def pooled(self, views: Tensor) -> Tensor:
+        """The backbone's cells, each of unit length, averaged by region: `[B, pooled]`."""
+        if views.is_cpu and not torch.compiler.is_exporting() and len(views) > _CPU_BATCH:
+            return torch.cat([self.pooled(part) for part in views.split(_CPU_BATCH)])
+        cells = self.backbone(standardise(views)).float().flatten(2)
+        with torch.autocast(views.device.type, enabled=False):
+            scale = cells.square().sum(dim=1, keepdim=True).clamp(min=1e-12).rsqrt()
+            return (cells * scale @ self.pooling).flatten(1)
+
+    def fit(self, plain: Tensor, changed: Tensor) -> None:
+        """Keep the directions in which places differ most, measured against the changes' effect.
+
+        Both are `pooled` `[M, pooled]`, of the same poses. It is linear discriminant analysis.
+        """
+        errors, places = changed - plain, plain - plain.mean(dim=0)
+        within = (errors.T @ errors).double() / len(errors)
+        within.diagonal().add_(_SHRINKAGE * within.diagonal().mean() + 1e-9)
+        root = torch.linalg.cholesky(within).float()
+        whitened = torch.linalg.solve_triangular(root, places.T, upper=False)
+        axes = torch.linalg.eigh((whitened @ whitened.T).double())[1][:, -DESCRIPTOR_SIZE:]
+        self.projection.copy_(torch.linalg.solve_triangular(root.T, axes.float(), upper=True))
+        self.mean.copy_((plain + changed).mean(dim=0) / 2)
+
+
+def standardise(views: Tensor) -> Tensor:
+    """Pictures `[B, 3, H, W]` of zero mean in each colour and of unit variance."""
+    pictures = views.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+    pictures = pictures - pictures.mean(dim=(2, 3), keepdim=True)
+    return pictures / (pictures.square().mean(dim=(1, 2, 3), keepdim=True).sqrt() + _GRAIN_LEVELS)

@@ -1,0 +1,105 @@
+"""From what an agent sees to the features that its pathways read."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from citynav.perception.descriptor import Descriptor
+from citynav.perception.features import DESCRIPTOR_SIZE
+
+EncoderName = Literal["paper", "resnet18", "dinov2", "auto"]
+_PERCEPTRON_WIDTH = 512
+
+
+class Encoder(nn.Module):
+    """Built with a view's shape. It takes uint8 `[B, H, W, 3]` and gives `[B, out_features]`."""
+
+    out_features = 256
+
+    def __init__(self, view_shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.view_shape = view_shape
+
+
+def build_encoder(name: EncoderName, view_shape: tuple[int, ...], normalise: bool) -> Encoder:
+    """`normalise` is for the paper's: the others always do."""
+    if name == "paper":
+        return PaperEncoder(view_shape, normalise)
+    return PretrainedEncoder(view_shape, name)
+
+
+class PaperEncoder(Encoder):
+    def __init__(self, view_shape: tuple[int, ...], normalise: bool = False) -> None:
+        super().__init__(view_shape)
+        self.conv1 = nn.Conv2d(3, 16, kernel_size=8, stride=4)
+        self.conv2 = nn.Conv2d(16, 32, kernel_size=4, stride=2)
+        height, width = ((side // 4 - 1) // 2 - 1 for side in view_shape[:2])
+        self.linear = nn.Linear(height * width * 32, self.out_features)
+        self.normalise = normalise
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, views: Tensor) -> Tensor:
+        pixels = views.to(working_dtype(views))
+        if self.normalise:
+            pixels -= 128
+        # Scaling the weights in place of the pixels saves a pass over the batch.
+        scale = 1 / 64 if self.normalise else 1 / 255
+        maps = _folded_conv(pixels, self.conv1, scale)
+        maps = _folded_conv(maps, self.conv2)
+        features = self.linear(maps.flatten(1))
+        return (_layer_norm(features) if self.normalise else features).relu()
+
+
+def _folded_conv(maps: Tensor, conv: nn.Conv2d, scale: float = 1.0) -> Tensor:
+    """`conv` and a ReLU over channels-last `maps` `[B, H, W, C]`, giving `[B, H', W', C']`.
+
+    Each stride's worth of neighbours is read as channels: the same sums, in a faster kernel.
+    """
+    stride = conv.stride[1]
+
+    def fold(images: Tensor) -> Tensor:
+        whole = images[:, :, : images.shape[2] // stride * stride]
+        return whole.unflatten(2, (-1, stride)).flatten(3).permute(0, 3, 1, 2)
+
+    weight = fold(conv.weight.permute(0, 2, 3, 1) * scale)
+    return functional.conv2d(fold(maps), weight, conv.bias, (stride, 1)).relu_().permute(0, 2, 3, 1)
+
+
+class PretrainedEncoder(Encoder):
+    """A frozen `descriptor`, a frozen `ViewMemory` for each city, and a perceptron that learns."""
+
+    def __init__(self, view_shape: tuple[int, ...], backbone: str) -> None:
+        super().__init__(view_shape)
+        self.descriptor = Descriptor(view_shape, backbone)
+        self.memories = nn.ModuleList()
+        self.hidden = nn.Linear(DESCRIPTOR_SIZE, _PERCEPTRON_WIDTH)
+        self.linear = nn.Linear(_PERCEPTRON_WIDTH, self.out_features)
+
+    def describe(self, seen: Tensor, city: int = -1) -> Tensor:
+        """Recalled descriptors `[B, 128]` of views. Floats are such already, and pass through."""
+        if seen.is_floating_point():
+            return seen
+        descriptors = self.descriptor(seen)
+        return self.memories[city](descriptors) if self.memories else descriptors
+
+    def forward(self, seen: Tensor) -> Tensor:
+        unit_variance = self.describe(seen) * DESCRIPTOR_SIZE**0.5
+        hidden = self.hidden(unit_variance.to(working_dtype(seen))).relu()
+        return _layer_norm(self.linear(hidden)).relu()
+
+
+class BlindEncoder(Encoder):
+    def forward(self, views: Tensor) -> Tensor:
+        return views.new_zeros((len(views), self.out_features), dtype=working_dtype(views))
+
+
+def _layer_norm(features: Tensor) -> Tensor:
+    # On a GPU, autocast would leave these, and all that follows, in float32.
+    return functional.layer_norm(features, features.shape[-1:]).to(features.dtype)
+
+
+def working_dtype(like: Tensor) -> torch.dtype:
+    kind = like.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32

@@ -1,0 +1,72 @@
+"""Cached descriptors with errors as large and as lasting as another day's."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from citynav.perception.features import BEARINGS, CityFeatures, unit
+
+_PLAIN_SHARE = 0.1  # of the days, which have no errors
+_SEVERITY = (0.5, 1.8)  # of the others; at 1, errors are as large as those of an augmented view
+_TURN_DEG = 5.0
+_MOST_CONFUSION = 1.4
+_MOST_BIAS_SHARE = 0.5
+_SECTOR_DEG = 45.0
+
+
+class NoisyFeatures:
+    """Each agent is on a `day`, any whole number. One day always errs alike at one pose.
+
+    So looking again is no help, and an agent has to move on and add up what it sees.
+    """
+
+    def __init__(self, features: CityFeatures) -> None:
+        self._features = features
+
+    def at(
+        self, day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray, xy_m: np.ndarray | None
+    ) -> np.ndarray:
+        """Unit descriptors `[B, 128]`. `xy_m` `[B, 2]` is where agents stand, if they roam."""
+        visit, plain, harshness, confusion, bias, bias_share = _uniform(6, day)
+        [turn] = _uniform(1, day, node)
+        error, other, other_share = _uniform(3, day, node, bearing_deg % 360 // _SECTOR_DEG)
+        severity = np.interp(harshness, (0, 1), _SEVERITY) * (plain > _PLAIN_SHARE)
+
+        bearing_deg = bearing_deg + severity * _TURN_DEG * ndtri(turn)
+        seen = self._features.at(self._layer(visit, node, xy_m), node, bearing_deg)
+        share = (_MOST_CONFUSION * confusion * other_share * severity).clip(max=1)[:, None]
+        seen = unit((1 - share) * seen + share * self._lookalike(other, node, bearing_deg))
+
+        # The pose's own error and the whole day's, in shares of their power.
+        rows = (np.stack([error, bias]) * len(self._features.kept)).astype(int)
+        power = np.stack([1 - _MOST_BIAS_SHARE * bias_share, _MOST_BIAS_SHARE * bias_share])
+        errors = np.einsum("eb,ebd->bd", np.sqrt(power) * severity, self._features.errors[rows])
+        kept = np.sqrt((power * self._features.kept[rows] ** 2).sum(axis=0)).clip(min=1e-3)
+        return unit(kept[:, None] * seen + errors)
+
+    def _layer(self, draw: np.ndarray, node: np.ndarray, xy_m: np.ndarray | None) -> np.ndarray:
+        """The day's visit where it has a picture, and otherwise the nearest lane."""
+        features = self._features
+        visit = (draw * features.visits).astype(int)
+        visit *= features.covered[visit, node]
+        if xy_m is None:
+            return visit
+        lane = np.linalg.norm(features.lanes_m[:, node] - xy_m, axis=-1).argmin(axis=0)
+        return np.where((visit == 0) & (lane > 0), features.visits - 1 + lane, visit)
+
+    def _lookalike(self, draw: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+        """The descriptor of a view from another node that resembles this one."""
+        lookalikes, bearing = self._features.lookalikes, np.rint(bearing_deg * BEARINGS / 360)
+        rank = (draw * lookalikes.shape[2]).astype(int)
+        row = lookalikes[node, bearing.astype(int) % BEARINGS, rank]
+        return unit(self._features.table[0, row // BEARINGS, row % BEARINGS])
+
+
+def _uniform(count: int, *keys: np.ndarray) -> np.ndarray:
+    """Numbers `[count, B]` between 0 and 1 that depend only on the `keys`, each `[B]`."""
+    state = np.arange(count, dtype=np.uint64)[:, None]
+    for key in (0, *keys):  # SplitMix64
+        state = (state ^ np.asarray(key, np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        state ^= state >> np.uint64(31)
+    return ((state >> np.uint64(32)) + 0.5) / 2**32

@@ -1,0 +1,106 @@
+"""Finding the known views that look most like a new one, without comparing it with all of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from citynav.perception.features import BEARINGS, unit
+
+RECALLED = 16
+RECALL_SHARPNESS = 30.0  # log-weight for a unit of similarity
+_ROUNDS, _SAMPLES_A_LIST, _CHUNK = 6, 32, 16_384
+_LISTS_SEARCHED = 12
+_MAX_VIEWS = 2**20
+
+
+def cluster(table: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Spherical k-means of a `table` `[L, N, 32, 128]` that is `covered` `[L, N]`.
+
+    Gives the centroids, where each one's list starts, and the lists' rows of the flattened table.
+    """
+    vectors, rng = table.reshape(-1, table.shape[-1]), np.random.default_rng(0)
+    rows = rng.permutation(np.flatnonzero(covered.repeat(BEARINGS)))[:_MAX_VIEWS]
+    lists = round(2 * len(rows) ** 0.5)
+    sample = unit(vectors[rows[: _SAMPLES_A_LIST * lists]])
+    centroids = sample[:lists].copy()
+    for _ in range(_ROUNDS):
+        np.add.at(centroids, (sample @ centroids.T).argmax(axis=1), sample)
+        centroids = unit(centroids)
+    chunks = np.array_split(rows, -(-len(rows) // _CHUNK))
+    nearest = np.concatenate([(unit(vectors[c]) @ centroids.T).argmax(axis=1) for c in chunks])
+    order = np.argsort(nearest, kind="stable")
+    return centroids, np.searchsorted(nearest[order], np.arange(lists + 1)), rows[order]
+
+
+class PlaceIndex(NamedTuple):
+    """An inverted file: list i holds `vectors[start[i]:start[i + 1]]`."""
+
+    centroids: np.ndarray  # float32 [lists, 128]
+    start: np.ndarray
+    vectors: np.ndarray  # int8 [M, 128]
+    scale: np.ndarray  # [M], to unit length
+
+    @classmethod
+    def of(cls, centroids: np.ndarray, start: np.ndarray, vectors: np.ndarray) -> "PlaceIndex":
+        # Compiled code follows these numbers without looking.
+        fits = centroids.shape == (len(start) - 1, vectors.shape[1]) and (np.diff(start) >= 0).all()
+        if not fits or (start[0], start[-1]) != (0, len(vectors)):
+            raise ValueError("the parts of its index do not fit together")
+        squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float32, casting="unsafe")
+        return cls(centroids, start, vectors, squares.clip(min=1) ** -0.5)
+
+    def recall(self, descriptors: np.ndarray) -> np.ndarray:
+        """For each of `descriptors` `[B, 128]`, a blend of the known ones that are most like it.
+
+        The more those differ among themselves, the shorter the blend is.
+        """
+        return _recall(self, np.ascontiguousarray(descriptors, np.float32))
+
+
+@njit(cache=True, fastmath=True, forceinline=True)
+def dot(vector: np.ndarray, descriptor: np.ndarray) -> float:
+    total = np.float32(0)
+    for i in range(len(descriptor)):
+        total += np.float32(vector[i]) * descriptor[i]
+    return total  # type: ignore[return-value]
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def search(index: PlaceIndex, descriptor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """About the `count` most similar of the index's vectors, and their similarities."""
+    lists, nearness = np.full(_LISTS_SEARCHED, -1), np.full(_LISTS_SEARCHED, -2.0)
+    for each in range(len(index.centroids)):
+        near = dot(index.centroids[each], descriptor)
+        if near > nearness[-1]:
+            _insert(lists, nearness, each, near)
+    found, similarity = np.full(count, -1), np.full(count, -2.0)
+    for each in lists[lists >= 0]:
+        for row in range(index.start[each], index.start[each + 1]):
+            near = dot(index.vectors[row], descriptor) * index.scale[row]
+            if near > similarity[-1]:
+                _insert(found, similarity, row, near)
+    return found[found >= 0], similarity[found >= 0]
+
+
+@njit(cache=True, forceinline=True)
+def _insert(items: np.ndarray, scores: np.ndarray, item: int, score: float) -> None:
+    """Into a ranking, best first, whose last drops out."""
+    rank = len(items) - 1
+    while rank and scores[rank - 1] < score:
+        items[rank], scores[rank] = items[rank - 1], scores[rank - 1]
+        rank -= 1
+    items[rank], scores[rank] = item, score
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _recall(index: PlaceIndex, descriptors: np.ndarray) -> np.ndarray:
+    recalled = np.zeros_like(descriptors)
+    for i in range(len(descriptors)):
+        rows, similarity = search(index, descriptors[i], RECALLED)
+        weights = np.exp(RECALL_SHARPNESS * similarity)
+        weights *= index.scale[rows] / weights.sum()
+        for rank, row in enumerate(rows):
+            for j in range(recalled.shape[1]):
+                recalled[i, j] += np.float32(weights[rank]) * index.vectors[row, j]
+    return recalled

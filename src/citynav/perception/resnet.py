@@ -1,0 +1,144 @@
+"""ResNet-18 as far as its second stage, frozen, with batch normalisation folded away."""
+
+import platform
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_weights
+
+
+class _Layer(NamedTuple):
+    conv: str  # names in timm's and torchvision's files
+    norm: str
+    shape: tuple[int, int, int, int]
+    stride: int
+    source: int  # the layer whose output it reads; -1 is the picture
+    shortcut: int | None = None  # the layer whose output it adds
+    relu: bool = True
+
+
+_WIDE, _NARROW = (128, 128, 3, 3), (64, 64, 3, 3)
+_LAYERS = [
+    _Layer("conv1", "bn1", (64, 3, 7, 7), 2, -1),
+    _Layer("layer1.0.conv1", "layer1.0.bn1", _NARROW, 1, 0),
+    _Layer("layer1.0.conv2", "layer1.0.bn2", _NARROW, 1, 1, shortcut=0),
+    _Layer("layer1.1.conv1", "layer1.1.bn1", _NARROW, 1, 2),
+    _Layer("layer1.1.conv2", "layer1.1.bn2", _NARROW, 1, 3, shortcut=2),
+    _Layer("layer2.0.downsample.0", "layer2.0.downsample.1", (128, 64, 1, 1), 2, 4, relu=False),
+    _Layer("layer2.0.conv1", "layer2.0.bn1", (128, 64, 3, 3), 2, 4),
+    _Layer("layer2.0.conv2", "layer2.0.bn2", _WIDE, 1, 6, shortcut=5),
+    _Layer("layer2.1.conv1", "layer2.1.bn1", _WIDE, 1, 7),
+    _Layer("layer2.1.conv2", "layer2.1.bn2", _WIDE, 1, 8, shortcut=7),
+]
+_PICTURE_STEP = 4 / 127  # standard deviations to one of the picture's 8-bit levels
+_LEVELS = 255
+
+
+class ResNetStem(nn.Module):
+    """On x86 it computes in 8-bit integers, which is about three times as fast."""
+
+    repository = "timm/resnet18.a1_in1k"
+    channels = 128
+    peaks: Tensor  # [layers], the outputs at which the integers saturate
+
+    def __init__(self, size_px: int) -> None:
+        super().__init__()
+        self.side = -(-size_px // 8)
+        for index, layer in enumerate(_LAYERS):
+            self.register_buffer(f"weight{index}", torch.zeros(layer.shape))
+            self.register_buffer(f"bias{index}", torch.zeros(layer.shape[0]))
+        self.register_buffer("peaks", torch.ones(len(_LAYERS)))
+        self.register_load_state_dict_post_hook(_forget_integers)
+
+    def load_published(self, tensors: Mapping[str, Tensor], pictures: Tensor) -> None:
+        """From timm's or torchvision's tensors. `pictures` show how large the outputs get."""
+        for index, layer in enumerate(_LAYERS):
+            mean, variance, gain, shift = (
+                tensors[f"{layer.norm}.{part}"].float()
+                for part in ("running_mean", "running_var", "weight", "bias")
+            )
+            weight = tensors[f"{layer.conv}.weight"].float().view(layer.shape)
+            fused = fuse_conv_bn_weights(weight, None, mean, variance, 1e-5, gain, shift)
+            for buffer, value in zip(self._conv(index), fused, strict=True):
+                buffer.copy_(value.detach())
+        peaks = [maps.abs().amax(dim=(1, 2, 3)).median() for maps in self.float_maps(pictures)]
+        self.peaks.copy_(torch.stack(peaks).clamp(min=1e-3))
+        _forget_integers(self)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """Maps `[B, 128, H / 8, W / 8]` of standardised `pictures` `[B, 3, H, W]`."""
+        on_x86 = pictures.is_cpu and platform.machine() == "x86_64"
+        if on_x86 and not torch.compiler.is_exporting():
+            return self._integer_maps(pictures)
+        return self.float_maps(pictures)[-1]
+
+    def float_maps(self, pictures: Tensor) -> list[Tensor]:
+        """The output of each layer."""
+        outputs: list[Tensor] = []
+        for index, layer in enumerate(_LAYERS):
+            given = outputs[layer.source] if index else pictures
+            maps = functional.conv2d(given, *self._conv(index), layer.stride, layer.shape[2] // 2)
+            maps = maps if layer.shortcut is None else maps + outputs[layer.shortcut]
+            maps = maps.relu() if layer.relu else maps
+            outputs.append(maps if index else functional.max_pool2d(maps, 3, 2, 1))
+        return outputs
+
+    def _conv(self, index: int) -> tuple[Tensor, Tensor]:
+        return self.get_buffer(f"weight{index}"), self.get_buffer(f"bias{index}")
+
+    @cached_property
+    def _integers(self) -> list[tuple[tuple, tuple[float, int]]]:
+        """For each layer, oneDNN's arguments, and the step and the zero of its output."""
+        # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights overflow.
+        has = torch.cpu.get_capabilities()
+        top = 127 if has.get("avx512_vnni") or has.get("avx_vnni") else 63
+        layers: list[tuple[tuple, tuple[float, int]]] = []
+        for index, (layer, peak) in enumerate(zip(_LAYERS, self.peaks.tolist(), strict=True)):
+            weight, bias = self._conv(index)
+            steps = weight.abs().amax(dim=(1, 2, 3)).clamp(min=1e-12) / top
+            whole = (weight / steps[:, None, None, None]).round().to(torch.int8).contiguous()
+            geometry = [layer.stride] * 2, [layer.shape[2] // 2] * 2, [1, 1], 1
+            given = layers[layer.source][1] if index else (_PICTURE_STEP, 128)
+            packed = torch.ops.onednn.qconv_prepack(whole, steps, *given, *geometry, None)
+            zeros = torch.zeros(len(steps), dtype=torch.int64)
+            scale = (peak / _LEVELS, 0) if layer.relu else (2 * peak / _LEVELS, 128)
+            layers.append((((*given, packed, steps, zeros), (bias, *geometry, *scale)), scale))
+        return layers
+
+    def _integer_maps(self, pictures: Tensor) -> Tensor:
+        conv = torch.ops.onednn.qconv2d_pointwise
+        outputs: list[Tensor] = []
+        levels = (pictures / _PICTURE_STEP + 128.5).clamp_(0, _LEVELS)
+        levels = levels.to(torch.uint8, memory_format=torch.channels_last)
+        for index, (layer, ((head, tail), _)) in enumerate(
+            zip(_LAYERS, self._integers, strict=True)
+        ):
+            given = outputs[layer.source] if index else levels
+            if layer.shortcut is None:
+                maps = conv(given, *head, *tail, None, "relu" if layer.relu else "none", [], "")
+            else:
+                added, scale = outputs[layer.shortcut], self._integers[layer.shortcut][1]
+                maps = conv.binary(
+                    given, *head, added, *tail, None, *scale, "sum", 1.0, "relu", [], ""
+                )
+            outputs.append(maps if index else _max_pool(maps))
+        return outputs[-1].float().mul_(self._integers[-1][1][0])
+
+
+def _max_pool(maps: Tensor) -> Tensor:
+    """`max_pool2d(maps, 3, 2, 1)`, which is slow on bytes."""
+    for axis in (2, 3):
+        lines = maps.transpose(0, axis)
+        pooled, between = lines[::2].clone(), lines[1::2]
+        for part in (pooled[: len(between)], pooled[1:]):
+            torch.maximum(part, between[: len(part)], out=part)
+        maps = pooled.transpose(0, axis)
+    return maps
+
+
+def _forget_integers(stem: nn.Module, *_: object) -> None:
+    stem.__dict__.pop("_integers", None)

@@ -1,0 +1,149 @@
+"""Training under a frozen encoder, from cached features."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import citynav
+from citynav.agents.weights import DESCRIPTOR
+from citynav.city.store import open_city, write_city
+from citynav.errors import CitynavError
+from citynav.learning.config import config_layer
+from citynav.learning.feature_store import features_file
+from citynav.learning.in_process import train_in_process
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
+from citynav.learning.trainer import Trainer
+from citynav.perception.features import CityFeatures
+
+
+@pytest.fixture
+def lane(town, tmp_path, brief_extraction):
+    """So few nodes that their features take no time."""
+    nodes = np.sort(np.argsort(town.graph.distances_m(town.graph.xy_m[0]))[:16])
+    graph, shape = town.graph.subgraph(nodes), town.panoramas.shape[1:]
+    return write_city(tmp_path / "lane", graph, town.landmarks, town.panoramas[nodes], shape)
+
+
+@pytest.fixture
+def train(lane, tmp_path, pretrained):
+    def run(name, *settings, config=None, **options):
+        settings = [*pretrained, "task.goal_radius_m=10", *settings]
+        options = {"cities": [str(lane.path)], "steps": 80} | options
+        train_in_process(prepare_run(tmp_path / name, config, settings, **options))
+        return open_run(tmp_path / name)
+
+    return run
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "no-models"))
+
+
+def test_the_default_preset_learns_streets_that_it_knows_by_night(
+    command, pretrained_run, night, monkeypatch
+):
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 250)
+    options = f"--visit {night.path} --change blank --episodes 8 --json"
+    facts = json.loads(command(f"eval {pretrained_run} {options}")[1])
+    assert open_run(pretrained_run).config.network.encoder == "resnet18"
+    assert facts["oracle_ratio"] > 0.2 and facts["changes"]["blank"]["oracle_ratio"] < 0.08
+
+
+def test_frozen_tensors_are_saved_with_the_run_and_left_out_of_updates(pretrained_run, offline):
+    run = open_run(pretrained_run)
+    trainer = Trainer(run, torch.device("cpu"))
+    assert run.weights.under(DESCRIPTOR) and trainer.weights().frozen_part() is None
+    assert trainer.frozen.facts == run.weights.frozen_part().facts
+    view, goal = np.zeros((84, 84, 3), np.uint8), np.ones(run.weights.facts["goal_sizes"][0])
+    assert citynav.load_agent(pretrained_run).act({"view": view, "goal": goal}) in range(5)
+
+
+def test_features_are_computed_once_and_again_if_damaged(train, lane, monkeypatch):
+    first = train("first")
+    path = features_file(first, lane)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-9])
+    assert features_file(first, lane).read_bytes() == whole
+    for name in ("extract_features", "fit_descriptor"):
+        monkeypatch.setattr(f"citynav.learning.feature_store.{name}", None)
+    again = train("again")
+    assert all(torch.equal(v, again.weights.tensors[k]) for k, v in first.weights.tensors.items())
+
+
+def test_one_other_picture_gives_other_features(train, lane):
+    run = train("run")
+    before = features_file(run, lane)
+    np.lib.format.open_memmap(lane.path / "panoramas.npy", "r+")[5] = 0
+    assert features_file(run, open_city(lane.path)) != before
+
+
+def test_offline_the_presets_say_so_and_train_as_they_do_for_the_papers_encoder(
+    train, offline, caplog
+):
+    config = train("run", config="robot").config
+    assert [each.message.count("\n") for each in caplog.records] == [0]
+    assert "training the paper's encoder" in caplog.text
+    assert config == train("asked", "network.encoder=paper", config="robot").config
+    with pytest.raises(CitynavError, match="cannot be had from Hugging Face"):
+        train("named", "network.encoder=resnet18")
+
+
+def test_weights_come_from_a_folder_which_the_run_then_needs_no_more(
+    train, resnet_weights, tmp_path, offline
+):
+    folder = tmp_path / "weights"
+    folder.mkdir()
+    with pytest.raises(CitynavError, match=r"has no model\.safetensors"):
+        train("run", f"encoder_weights={folder}")
+    safetensors.torch.save_file({"other": torch.zeros(1)}, folder / "model.safetensors")
+    with pytest.raises(CitynavError, match="does not hold the weights of timm/resnet18"):
+        train("run", f"encoder_weights={folder}")
+    assert not (tmp_path / "run").exists()
+    shutil.copy(resnet_weights, folder / "model.safetensors")
+    assert train("run", f"encoder_weights={folder}").config.network.encoder == "resnet18"
+    for gone in (folder, tmp_path / "cache"):
+        shutil.rmtree(gone)
+    assert train("run", config="default", resume=True, steps=160).progress.steps == 160
+
+
+@pytest.mark.parametrize("encoder", ["paper", "auto"])
+def test_the_view_is_saved_with_the_run(train, command, monkeypatch, encoder):
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 20)
+    run = train("run", "view={size_px: 50, field_of_view_deg: 45}", f"network.encoder={encoder}")
+    assert run.open_cities()[0].views(np.array([0]), np.array([0.0])).shape == (1, 50, 50, 3)
+    assert command("eval run --episodes 2 --change mixed --animation a.gif")[0] == 0
+    with pytest.raises(CitynavError, match=r"not uint8 \(50, 50, 3\)"):
+        citynav.load_agent(run.folder).act({"view": np.zeros((84, 84, 3), np.uint8), "goal": []})
+
+
+def test_visits_are_learned_recorded_and_kept_on_resuming(train, lane, make_visit, capsys):
+    visit = make_visit(lane, "inverted", paint=lambda panorama: 255 - panorama)
+    run = train("run", config="robot", visits=[str(visit)])
+    assert "covers 100%" in capsys.readouterr().err
+    assert run.locales[0].visits == (open_city(visit).fingerprint,)
+    features = CityFeatures.read(features_file(run, lane))
+    assert features.visits == 2 and len(features.table) == 6
+    assert (features.table[0] != features.table[1]).mean() > 0.5
+    with pytest.raises(CitynavError, match="cannot change visits"):
+        train("run", resume=True, steps=160, visits=[str(make_visit(lane, "other"))])
+    with pytest.raises(CitynavError, match="has the pictures of --city"):
+        train("twice", visits=[str(lane.path)])
+
+
+def test_a_transfer_keeps_the_descriptor_and_the_old_citys_agent(train, lane, make_visit):
+    old = train("old")
+    new = train("new", cities=[str(make_visit(lane, "next"))], transfer_from=str(old.folder))
+    kept = old.weights.under("network.")
+    assert all(torch.equal(new.weights.under("network.")[k], v) for k, v in kept.items())
+
+
+def test_the_papers_presets_keep_its_encoder():
+    for preset in ("paper", "unguided", "gridworld"):
+        assert "encoder" not in config_layer(preset, pretrained=True)["network"]

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+from citynav.errors import CitynavError
+from citynav.learning.run import open_run
+from citynav.perception.augmentation import augment
+from citynav.perception.descriptor import Descriptor, standardise
+from citynav.perception.dinov2 import Dinov2Stem
+from citynav.perception.encoders import build_encoder
+from citynav.perception.published import published_weights
+from citynav.perception.resnet import ResNetStem
+
+
+@pytest.fixture
+def views(town):
+    return torch.from_numpy(town.views(np.arange(0, 200, 5), np.arange(40) * 37.0))
+
+
+def plain_resnet(tensors, pictures):
+    """As He et al. describe it, with its batch normalisation."""
+
+    def layer(maps, conv, norm, stride=1):
+        weight = tensors[f"{conv}.weight"]
+        maps = functional.conv2d(maps, weight, None, stride, weight.shape[-1] // 2)
+        parts = ("running_mean", "running_var", "weight", "bias")
+        return functional.batch_norm(maps, *(tensors[f"{norm}.{part}"] for part in parts))
+
+    maps = functional.max_pool2d(layer(pictures, "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for block in ("layer1.0", "layer1.1", "layer2.0", "layer2.1"):
+        stride = 1 + (block == "layer2.0")
+        inner = layer(maps, f"{block}.conv1", f"{block}.bn1", stride).relu()
+        if stride == 2:
+            maps = layer(maps, f"{block}.downsample.0", f"{block}.downsample.1", 2)
+        maps = (maps + layer(inner, f"{block}.conv2", f"{block}.bn2")).relu()
+    return maps
+
+
+@pytest.mark.parametrize("size_px", [84, 45])
+def test_the_resnet_is_the_published_one_in_floats_and_nearly_in_integers(
+    resnet_weights, views, size_px
+):
+    tensors = safetensors.torch.load_file(resnet_weights)
+    pictures, stem = standardise(views[:, :size_px, :size_px]), ResNetStem(size_px)
+    stem.load_published(tensors, pictures)
+    expected = plain_resnet(tensors, pictures)
+    assert expected.shape[2:] == (stem.side, stem.side)
+    assert_close(stem.float_maps(pictures)[-1], expected, atol=1e-3, rtol=1e-3)
+    assert functional.cosine_similarity(stem(pictures).flatten(1), expected.flatten(1)).min() > 0.97
+
+
+def test_dinov2_gives_what_transformers_gives():
+    try:
+        tensors = safetensors.torch.load_file(published_weights("dinov2"))
+    except CitynavError as error:
+        pytest.skip(str(error))
+    pictures, stem = torch.arange(3 * 84 * 84).div(100).sin().view(1, 3, 84, 84), Dinov2Stem(84)
+    stem.load_published(tensors, pictures)
+    # Dinov2Model's hidden_states[9][0, 1::12, :2] for these pictures, in transformers 5.27.1.
+    expected = torch.tensor([[-0.1584, -0.1329], [-0.2572, 0.1288], [-0.2197, -0.138]])
+    assert_close(stem(pictures)[0, :2, ::2, 0].T, expected, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["paper", "resnet18", "dinov2"])
+@pytest.mark.parametrize("size_px", [32, 51, 98])
+def test_every_encoder_takes_any_view(name, size_px):
+    encoder = build_encoder(name, (size_px, size_px, 3), normalise=True)
+    features = encoder(torch.randint(256, (3, size_px, size_px, 3), dtype=torch.uint8))
+    assert features.shape == (3, encoder.out_features) and features.isfinite().all()
+
+
+def test_the_papers_encoder_is_two_plain_convolutions_at_an_odd_size():
+    encoder = build_encoder("paper", (51, 51, 3), normalise=False)
+    views = torch.randint(256, (3, 51, 51, 3), dtype=torch.uint8)
+    maps = encoder.conv2(encoder.conv1(views.permute(0, 3, 1, 2) / 255).relu()).relu()
+    assert_close(encoder(views), encoder.linear(maps.permute(0, 2, 3, 1).flatten(1)).relu())
+
+
+def test_the_fit_drops_what_changes_and_keeps_what_tells_places_apart():
+    torch.manual_seed(0)
+    descriptor, plain = Descriptor((84, 84, 3), "resnet18"), torch.randn(3000, 1024)
+    plain[:, 228:] *= 0.01
+    noise = torch.randn(3000, 1024) * torch.where(torch.arange(1024) < 100, 3.0, 0.1)
+    descriptor.fit(plain, plain + noise)
+    weight = descriptor.projection.square().sum(dim=1)
+    assert weight[100:228].min() > 100 * weight[:100].max()
+
+
+def test_a_descriptor_finds_the_place_in_a_changed_view(mapped_run, views):
+    descriptor = open_run(mapped_run).weights.build_descriptor()
+    changed = torch.from_numpy(augment(views.numpy(), np.random.default_rng(1)))
+    similarity = descriptor(changed) @ descriptor(views).T
+    assert (similarity.argmax(dim=1) == torch.arange(len(views))).float().mean() > 0.8
+    assert descriptor(torch.zeros_like(views)).isfinite().all()

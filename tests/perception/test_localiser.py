@@ -1,0 +1,66 @@
+"""On a ring of nodes with random descriptors."""
+
+import numpy as np
+import pytest
+
+from citynav.perception.features import quantise, unit
+from citynav.perception.localiser import Localiser, Model
+from citynav.perception.place_index import cluster
+
+YES, NO, NONE = np.ones(1, bool), np.zeros(1, bool), np.zeros(1)
+
+
+def ring(nodes, **options):
+    """Facing the first half of the compass, forward leads to the next node."""
+    table = quantise(np.random.default_rng(0).standard_normal((1, nodes, 32, 128)))
+    ahead = (np.arange(nodes)[:, None] + (np.arange(64) < 32)) % nodes
+    clusters = cluster(table, np.ones((1, nodes), bool))
+    return unit(table[0]), ahead, Localiser(table, clusters, ahead, **options)
+
+
+def noisy(descriptor, cosine, rng):
+    return unit(cosine * descriptor + (1 - cosine**2) ** 0.5 * unit(rng.standard_normal((1, 128))))
+
+
+def test_it_follows_a_dense_bayes_filter():
+    model, rng = Model(), np.random.default_rng(1)
+    table, ahead, localiser = ring(12, poses_kept=12 * 64)
+    between = unit(table + np.roll(table, -1, axis=1))
+    poses = np.stack([table, between], axis=2).reshape(12, 64, 128)
+    dense, node, facing = np.full((12, 64), 1 / (12 * 64)), 3, 10
+    for step in range(30):
+        forward, turn = step % 3 != 0, 0 if step % 3 else rng.choice([-12, -4, 4, 12])
+        node, facing = ahead[node, facing] if forward else node, (facing + turn) % 64
+        seen = noisy(poses[node, facing], 0.4, rng)
+        belief = localiser.update(YES & forward, NONE + turn * 360 / 64, seen, NONE + 1)
+
+        moved, slip = np.zeros_like(dense), model.slip * forward
+        np.add.at(moved, (ahead if forward else np.arange(12)[:, None], np.arange(64)), dense)
+        veered = model.veer * (np.roll(moved, 1, axis=1) + np.roll(moved, -1, axis=1))
+        dense = np.roll((1 - 2 * model.veer - slip) * moved + veered + slip * dense, turn, axis=1)
+        similarity = poses @ seen[0]
+        best = similarity.max()
+        sharpness = min(model.sharpness * best / (1 - best**2), model.most_sharpness)
+        dense = (1 - model.carried) * dense + model.carried / dense.size
+        dense *= np.exp(sharpness * (similarity - best)) + model.outlier
+        dense /= dense.sum()
+        assert belief.chance.sum() + belief.elsewhere[0] == pytest.approx(1)
+        if step > 3:
+            kept = dense[belief.node[0, :5], belief.bearing_bin[0, :5]]
+            np.testing.assert_allclose(belief.chance[0, :5], kept, atol=0.03)
+
+
+def test_it_finds_itself_again_when_carried_elsewhere():
+    (table, _, localiser), rng = ring(2000), np.random.default_rng(0)
+    for start in (100, 1500, 700):
+        for node in range(start, start + 12):
+            belief = localiser.update(YES, NONE, noisy(table[node, 5], 0.7, rng), NONE + 1)
+        assert (belief.node[0, 0], belief.bearing_bin[0, 0]) == (node, 10)
+        assert belief.chance[0, 0] > 0.8
+
+
+def test_views_that_tell_nothing_leave_it_unsure():
+    _, _, localiser = ring(500)
+    for _ in range(20):
+        belief = localiser.update(NO, NONE + 22.5, np.zeros((1, 128)), NONE + 1)
+    assert belief.elsewhere[0] > 0.95
