@@ -16,11 +16,14 @@ $(VENV)/.installed: pyproject.toml setup.py constraints.txt
 demo/town: | setup
 	$(BIN)/citynav city generate $@
 
+demo/town-at-night: | setup
+	$(BIN)/citynav city generate $@ --day 4
+
 # Every call trains a new agent and keeps the earlier ones.
 run: RUN := demo/run-$(shell date +%Y%m%d-%H%M%S)
-run: demo/town
+run: demo/town demo/town-at-night
 	$(BIN)/citynav train --city demo/town --out $(RUN) --minutes $(MINUTES)
-	$(BIN)/citynav eval $(RUN) --animation $(RUN)/drive.gif
+	$(BIN)/citynav eval $(RUN) --visit demo/town-at-night --episodes 16 --animation $(RUN)/drive.gif
 
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal

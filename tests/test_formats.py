@@ -54,7 +54,7 @@ def test_the_agent_thinks_as_it_did():
 @pytest.mark.parametrize("name", ["run", "board"])
 def test_a_run_is_scored_and_resumed(command, name):
     run = open_run(name)
-    assert asdict(run.progress) == EXPECTED["progress"][name]
+    assert asdict(run.progress) == EXPECTED["progress"][name] | {"feature_seconds": 0}
     assert learning_curve(run, 0).steps[-1] == run.progress.steps
     assert json.loads(command(f"eval {name} --episodes 1 --json")[1])["oracle_goal_reward"] > 0
     steps = run.progress.steps + run.config.batch_steps

@@ -42,6 +42,9 @@ def test_the_command_writes_its_table_and_repeats_no_work(command, town, village
     assert json.loads(alone)["cities"][str(town.path)] | {"episodes": 1} == results["joint"][0]
 
     saved = sorted(tmp_path.glob("out/runs/*/checkpoints/*"))
+    record = json.loads((tmp_path / "out" / "experiments.json").read_text())
+    del record["config"]["view"], record["config"]["network"]["encoder"]  # as first stored
+    (tmp_path / "out" / "experiments.json").write_text(json.dumps(record))
     assert command(line + "40")[1] == output
     assert sorted(tmp_path.glob("out/runs/*/checkpoints/*")) == saved
     assert "begun with other steps" in command(line + "80")[2]

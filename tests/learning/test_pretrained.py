@@ -3,14 +3,19 @@
 import json
 import shutil
 
+import gymnasium
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
 import citynav
+from citynav.agents.export import to_onnx
+from citynav.agents.network import Inputs
 from citynav.agents.weights import DESCRIPTOR
 from citynav.city.store import open_city, write_city
+from citynav.envs.courier import TaskSettings
+from citynav.envs.goal_codes import goal_code
 from citynav.errors import CitynavError
 from citynav.learning.config import config_layer
 from citynav.learning.feature_store import features_file
@@ -19,6 +24,7 @@ from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
 from citynav.perception.features import CityFeatures
+from citynav.perception.published import published_weights
 
 
 @pytest.fixture
@@ -119,6 +125,9 @@ def test_the_view_is_saved_with_the_run(train, command, monkeypatch, encoder):
     run = train("run", "view={size_px: 50, field_of_view_deg: 45}", f"network.encoder={encoder}")
     assert run.open_cities()[0].views(np.array([0]), np.array([0.0])).shape == (1, 50, 50, 3)
     assert command("eval run --episodes 2 --change mixed --animation a.gif")[0] == 0
+    view = {"view_size_px": 50, "view_field_of_view_deg": 45}
+    env = gymnasium.make("citynav/Courier-v0", city=run.config.cities[0], goal_radius_m=10, **view)
+    assert citynav.load_agent(run.folder).act(env.reset(seed=0)[0]) in range(5)
     with pytest.raises(CitynavError, match=r"not uint8 \(50, 50, 3\)"):
         citynav.load_agent(run.folder).act({"view": np.zeros((84, 84, 3), np.uint8), "goal": []})
 
@@ -142,6 +151,43 @@ def test_a_transfer_keeps_the_descriptor_and_the_old_citys_agent(train, lane, ma
     new = train("new", cities=[str(make_visit(lane, "next"))], transfer_from=str(old.folder))
     kept = old.weights.under("network.")
     assert all(torch.equal(new.weights.under("network.")[k], v) for k, v in kept.items())
+
+
+def test_slow_features_leave_half_of_the_minutes_for_learning(lane, tmp_path, pretrained, caplog):
+    settings = [*pretrained, "task.goal_radius_m=10"]
+    run = prepare_run(tmp_path / "run", None, settings, cities=[str(lane.path)], minutes=0.002)
+    assert run.config.minutes == pytest.approx(run.progress.seconds / 60 + 0.001)
+    assert run.progress.of_survey(run.config) == 0 and "the run will last" in caplog.text
+
+
+def test_dinov2_is_fitted_and_tells_the_nodes_apart(train, lane):
+    try:
+        published_weights("dinov2")
+    except CitynavError as error:
+        pytest.skip(str(error))
+    run = train("run", "network.encoder=dinov2", "view.size_px=42")
+    views = run.open_cities()[0].views(np.arange(16), np.zeros(16))
+    plain, dark = (run.weights.build_descriptor()(torch.tensor(v)) for v in (views, views // 3))
+    assert (dark @ plain.T).argmax(dim=1).tolist() == list(range(16))
+
+
+def test_the_exported_agent_sees_as_the_nodes_do(pretrained_run, town):
+    runtime, network = (
+        pytest.importorskip("onnxruntime"),
+        open_run(pretrained_run).weights.build_network(),
+    )
+    views, goal = town.views(np.arange(40), np.arange(40) * 9.0), goal_code(town, TaskSettings())
+    told = {
+        "goal": goal.of(np.arange(160, 200)),
+        "last_action": np.zeros(40, np.int64),
+        "last_reward": np.zeros(40, np.float32),
+        "first": np.ones(40, bool),
+    }
+    state, session = torch.zeros(40, 4, 256), runtime.InferenceSession(to_onnx(network, -1, {}))
+    [logits] = session.run(["logits"], told | {"view": views, "state": state.numpy()})
+    inputs = Inputs(*(torch.tensor(each)[None] for each in told.values()))
+    expected = network(network.encoder(torch.tensor(views))[None], inputs, state).logits[0]
+    assert np.median(abs(logits - expected.detach().numpy())) < 0.05 * expected.std().item()
 
 
 def test_the_papers_presets_keep_its_encoder():

@@ -13,6 +13,7 @@ from citynav.perception.dinov2 import Dinov2Stem
 from citynav.perception.encoders import build_encoder
 from citynav.perception.published import published_weights
 from citynav.perception.resnet import ResNetStem
+from citynav.perception.view_memory import ViewMemory
 
 
 @pytest.fixture
@@ -66,10 +67,28 @@ def test_dinov2_gives_what_transformers_gives():
 
 @pytest.mark.parametrize("name", ["paper", "resnet18", "dinov2"])
 @pytest.mark.parametrize("size_px", [32, 51, 98])
-def test_every_encoder_takes_any_view(name, size_px):
+def test_every_encoder_fits_any_view(name, size_px):
     encoder = build_encoder(name, (size_px, size_px, 3), normalise=True)
+    if name != "paper":
+        with pytest.raises(CitynavError, match="need the frozen_weights"):
+            encoder(torch.zeros(1, size_px, size_px, 3, dtype=torch.uint8))
+        index = torch.ones(1, 128), torch.tensor([0, 16]), torch.ones(16, 128, dtype=torch.int8)
+        encoder.memories.append(ViewMemory(*index))
     features = encoder(torch.randint(256, (3, size_px, size_px, 3), dtype=torch.uint8))
     assert features.shape == (3, encoder.out_features) and features.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("width", "start"),
+    [
+        (4, torch.tensor([0, 1, 3])),
+        (128, torch.tensor([0, 200, 3])),
+        (128, torch.tensor([0, 1, 9])),
+    ],
+)
+def test_an_index_that_points_outside_itself_is_refused(width, start):
+    with pytest.raises(ValueError, match="do not fit"):
+        ViewMemory(torch.ones(2, width), start, torch.ones(3, width, dtype=torch.int8))
 
 
 def test_the_papers_encoder_is_two_plain_convolutions_at_an_odd_size():

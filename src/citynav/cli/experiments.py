@@ -8,6 +8,7 @@ import click
 from citynav.cli.options import PATH, device_option, episodes_option
 from citynav.errors import CitynavError
 from citynav.files import reading, replace_file, require_unused
+from citynav.settings import validate
 
 _TABLES = ["architectures", "goal-codes", "held-out", "transfer"]
 
@@ -56,6 +57,7 @@ def experiments(
     from citynav.cli.jobs import Commands
     from citynav.cli.trials import Plan, cut_regions, run_trials
     from citynav.evaluation.experiments import TABLES, markdown, trials_for
+    from citynav.learning.config import RunConfig, config_layer, merge
     from citynav.learning.preparation import new_config
     from citynav.machine import cores
 
@@ -68,7 +70,12 @@ def experiments(
         )
     if source:
         read_graph(source)
-    settings = new_config(config, {"cities": ["any"], "steps": steps})
+    asked: dict[str, object] = {"cities": ["any"], "steps": steps}
+    # They are the paper's experiments, so they take its encoder unless the config names another.
+    encoder = validate(RunConfig, merge(config_layer(config), asked)).network.encoder.replace(
+        "auto", "paper"
+    )
+    settings = new_config(config, asked | {"network": {"encoder": encoder}})
     record = out / "experiments.json"
     if not record.exists():
         require_unused(out)
@@ -77,7 +84,7 @@ def experiments(
             out.mkdir(parents=True, exist_ok=True)
             replace_file(record, b"{}")
         folders = cut_regions(commands, source, nodes, out) if source else list(cities)
-        plan = Plan(out, folders, config, steps, episodes, device)
+        plan = Plan(out, folders, config, encoder, steps, episodes, device)
         plan.check(trials_for(chosen))
         asked = {
             "cities": [open_city(folder).fingerprint for folder in folders],
@@ -104,11 +111,15 @@ def experiments(
 
 def _hold_to(record: Path, asked: dict[str, object]) -> None:
     """Once a folder has runs, it takes only those that can be compared with them."""
+    from citynav.learning.config import RunConfig
+
     if not (record.parent / "runs").exists():
         record.parent.mkdir(parents=True, exist_ok=True)
         replace_file(record, json.dumps(asked, indent=2).encode())
     with reading(record):
         before = json.loads(record.read_bytes())
+        # Settings that have been added since take their defaults.
+        before["config"] = RunConfig(**before["config"]).model_dump(mode="json")
         changed = [key for key, value in asked.items() if before[key] != value]
     if changed:
         raise CitynavError(

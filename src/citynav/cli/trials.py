@@ -23,6 +23,7 @@ class Plan:
     out: Path
     cities: list[Path]
     config: str
+    encoder: str
     steps: int
     episodes: int
     device: str
@@ -34,13 +35,16 @@ class Plan:
         trial = TRIALS[name]
         return self.cities[:1] * trial.in_target + self.cities[1:] * trial.in_others
 
+    def settings_of(self, name: str) -> list[str]:
+        return [f"network.encoder={self.encoder}", *TRIALS[name].settings]
+
     def check(self, trials: list[str]) -> None:
         """Refuse now what a run would refuse an hour later."""
         for name in trials:
             asked = {"cities": list(map(str, self.cities_of(name))), "steps": self.steps}
             try:
                 config = new_config(
-                    self.config, merge(assignments_layer(TRIALS[name].settings), asked)
+                    self.config, merge(assignments_layer(self.settings_of(name)), asked)
                 )
                 run = Run(self.out, config, None)
                 check_cities(run, run.open_cities())
@@ -118,7 +122,7 @@ def _train(commands: Commands, plan: Plan, name: str, seed: int) -> None:
             commands.run(*command, "--resume")
         return
     command += [f"--config={plan.config}", f"--steps={plan.steps * len(cities)}", f"--seed={seed}"]
-    command += [f"--set={setting}" for setting in trial.settings]
+    command += [f"--set={setting}" for setting in plan.settings_of(name)]
     if trial.source:
         command.append(f"--transfer-from={plan.folder(trial.source, seed)}")
     commands.run(*command)

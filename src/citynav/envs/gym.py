@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from citynav.city.projection import PAPER_VIEW
+from citynav.city.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE, ViewSettings
 from citynav.city.store import open_city
 from citynav.envs.courier import TaskSettings
 from citynav.envs.gym_bases import Arrays, BatchEnv, OneOfBatch
@@ -27,12 +27,18 @@ class CourierVectorEnv(BatchEnv):
         num_envs: int = 1,
         episode_steps: int = 1000,
         render_mode: str | None = None,
+        *,
+        view_size_px: int = VIEW_SIZE,
+        view_field_of_view_deg: float = FIELD_OF_VIEW_DEG,
         **task: Any,
     ) -> None:
         world = validate(WorldSettings, {"agents": num_envs, "episode_steps": episode_steps})
-        simulation = Simulation(open_city(city), world, validate(TaskSettings, task), seed=0)
+        view = validate(
+            ViewSettings, {"size_px": view_size_px, "field_of_view_deg": view_field_of_view_deg}
+        )
+        simulation = Simulation(open_city(city, view), world, validate(TaskSettings, task), seed=0)
         space = spaces.Dict(
-            view=spaces.Box(0, 255, PAPER_VIEW.shape, np.uint8),
+            view=spaces.Box(0, 255, view.shape, np.uint8),
             goal=spaces.Box(0, 1, simulation.deliveries.goal_code.shape[1:]),
         )
         super().__init__(simulation, space, render_mode)

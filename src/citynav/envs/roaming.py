@@ -29,7 +29,7 @@ class RoamingSettings(Settings):
     veer_deg: float = Field(default=2.0, ge=0, le=20)
     """Standard deviation of the turn that comes unasked with every action."""
     light: float = Field(default=1.0, ge=0, le=2)
-    """How much exposure, colour and sky differ from the pictures'; 0 leaves them."""
+    """How much exposure, colour and sky differ; training from cached features ignores it."""
 
 
 class Terrain:

@@ -22,7 +22,7 @@ def first_checkpoint(run: Run, cities: Sequence[City]) -> Weights:
     start_s = time.monotonic()
     weights = _maps(run, cities) if run.config.agent == "mapped" else _network(run, cities)
     spent_s = time.monotonic() - start_s
-    progress = Progress(seconds=spent_s, survey_seconds=spent_s)
+    progress = Progress(seconds=spent_s, survey_seconds=spent_s, feature_seconds=spent_s)
     weights.facts.update(version=0, progress=asdict(progress))
     return weights
 

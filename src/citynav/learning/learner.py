@@ -118,7 +118,8 @@ class Learner:
             label = torch.as_tensor(heading, device=device)
             losses["heading"] = label_loss(head(outputs.goal_hidden[:-1]), label)
         if self._teachers:
-            losses |= self._teachers[pathway].losses(unroll, outputs, features)
+            drilled = features if self._network.descriptor else features.detach()
+            losses |= self._teachers[pathway].losses(unroll, outputs, drilled)
         return losses
 
     def replay(self, unroll: Unroll, encoding: Encoding | None = None) -> Outputs:

@@ -21,6 +21,7 @@ from citynav.learning.config import (
     config_layer,
     merge,
 )
+from citynav.learning.feature_store import features_file
 from citynav.learning.first_checkpoint import first_checkpoint
 from citynav.learning.locks import LOCK_FILES, claimed, locked
 from citynav.learning.run import CONFIG_FILE, Run, open_run, write_config
@@ -68,6 +69,10 @@ def prepare_run(
     first = None
     if resolved.is_pretrained and run.checkpoint is None:
         first = first_checkpoint(Run(out, resolved, None), cities)
+        resolved = _with_time_to_learn(resolved, first.facts["progress"]["seconds"] / 60)
+    elif resolved.is_pretrained:
+        for city in cities:  # the cache may have been cleared
+            features_file(run, city)
     out.mkdir(parents=True, exist_ok=True)
     with claimed(out), locked(out):
         # Again, since another command may have written meanwhile.
@@ -77,6 +82,18 @@ def prepare_run(
         if first:
             save_checkpoint(out, first)
         return open_run(out)
+
+
+def _with_time_to_learn(config: RunConfig, feature_minutes: float) -> RunConfig:
+    """Features count towards the minutes, but never take more than half of them."""
+    if config.agent == "mapped" or not config.minutes or feature_minutes <= config.minutes / 2:
+        return config
+    minutes = feature_minutes + config.minutes / 2
+    logging.getLogger(__name__).warning(
+        f"features took {feature_minutes:.1f} minutes, so the run will last {minutes:.1f};"
+        " they are kept for later runs"
+    )
+    return config.model_copy(update={"minutes": minutes})
 
 
 def _require_new(out: Path) -> None:

@@ -11,7 +11,8 @@ class Progress:
     updates: int = 0  # made from them
     seconds: float = 0.0
     survey_views: int = 0
-    survey_seconds: float = 0.0
+    survey_seconds: float = 0.0  # at which the survey ended
+    feature_seconds: float = 0.0  # of the seconds, spent before the survey began
 
     def world_steps(self, config: RunConfig) -> int:
         """Agent steps of one of the trainer's own worlds, which are what the curriculum counts."""
@@ -24,7 +25,10 @@ class Progress:
         share = config.survey.share
         if config.steps:
             return self.survey_views / (config.steps * share / (1 - share))
-        return self.of_run(config) / share
+        learning_s = 60 * (config.minutes or 0) - self.feature_seconds
+        return (
+            (self.seconds - self.feature_seconds) / (share * learning_s) if learning_s > 0 else 1.0
+        )
 
     def of_schedule(self, config: RunConfig) -> float:
         """From 0 to 1, as the learner's rate falls to zero."""

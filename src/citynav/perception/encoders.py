@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from citynav.errors import CitynavError
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.features import DESCRIPTOR_SIZE
 
@@ -81,8 +82,9 @@ class PretrainedEncoder(Encoder):
         """Recalled descriptors `[B, 128]` of views. Floats are such already, and pass through."""
         if seen.is_floating_point():
             return seen
-        descriptors = self.descriptor(seen)
-        return self.memories[city](descriptors) if self.memories else descriptors
+        if not self.memories:
+            raise CitynavError("these weights take features: views need the frozen_weights too")
+        return self.memories[city](self.descriptor(seen))
 
     def forward(self, seen: Tensor) -> Tensor:
         unit_variance = self.describe(seen) * DESCRIPTOR_SIZE**0.5

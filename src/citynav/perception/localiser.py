@@ -44,8 +44,8 @@ class Belief(NamedTuple):
 
 
 class _Places(NamedTuple):
-    vectors: np.ndarray  # int8 [L * N * 32, 128]
-    scale: np.ndarray  # [L * N * 32], to unit length; zero where a visit has no picture
+    vectors: np.ndarray  # int8 [L * N * 32, 128]; zero where a visit has no picture
+    scale: np.ndarray  # [L * N * 32], to unit length
     between_scale: np.ndarray  # the same for each vector plus that of the next bearing
     ahead: np.ndarray  # [N, 64]
     background: np.ndarray  # a few random rows

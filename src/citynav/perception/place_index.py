@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from citynav.perception.features import BEARINGS, unit
+from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, unit
 
 RECALLED = 16
 RECALL_SHARPNESS = 30.0  # log-weight for a unit of similarity
@@ -44,8 +44,13 @@ class PlaceIndex(NamedTuple):
     @classmethod
     def of(cls, centroids: np.ndarray, start: np.ndarray, vectors: np.ndarray) -> "PlaceIndex":
         # Compiled code follows these numbers without looking.
-        fits = centroids.shape == (len(start) - 1, vectors.shape[1]) and (np.diff(start) >= 0).all()
-        if not fits or (start[0], start[-1]) != (0, len(vectors)):
+        found = [(each.dtype, each.shape) for each in (centroids, start, vectors)]
+        wanted = [
+            (np.float32, (len(start) - 1, DESCRIPTOR_SIZE)),
+            (np.int64, (len(start),)),
+            (np.int8, (start[-1], DESCRIPTOR_SIZE)),
+        ]
+        if found != wanted or start[0] or (start[1:] < start[:-1]).any():
             raise ValueError("the parts of its index do not fit together")
         squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float32, casting="unsafe")
         return cls(centroids, start, vectors, squares.clip(min=1) ** -0.5)

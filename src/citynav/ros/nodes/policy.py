@@ -31,6 +31,7 @@ class PolicyNode(StepNode):
         self._pathway, self.strict = given.pathway, bool(given.run)
         self._actor: Policy | None = None
         self._frozen: Weights | None = None
+        self._digest: str | None = None  # of the frozen part of the actor's weights
         self._waiting: Weights | None = None  # for their frozen part
         self._act_until_step = math.inf
         self._send_action = self.publisher_of(topics.ACTION, given.queue_depth)
@@ -87,16 +88,17 @@ class PolicyNode(StepNode):
     def _load(self, weights: Weights) -> None:
         first_step = int(weights.facts.get("first_step", 0))
         act_until_step = int(weights.facts["act_until_step"])
-        if isinstance(self._actor, Actor):
+        digest = weights.facts.get("frozen_digest")
+        if isinstance(self._actor, Actor) and digest == self._digest:
             self._actor.load(weights)
         else:
-            if not self._given.features and (digest := weights.facts.get("frozen_digest")):
+            if digest and not self._given.features:
                 if not self._frozen or self._frozen.facts.get("frozen_digest") != digest:
                     self._waiting = weights
                     return
                 weights = weights.joined(self._frozen)
             self._actor = Actor(weights, self._device, self._seed, True, self._pathway)
-        self._waiting, self._act_until_step = None, act_until_step
+        self._waiting, self._digest, self._act_until_step = None, digest, act_until_step
         if first_step != self._inputs.first_step:
             self._inputs.restart(first_step)
 

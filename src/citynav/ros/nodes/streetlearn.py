@@ -1,5 +1,7 @@
 """The world: turns each step's actions into the next step's views and poses."""
 
+from collections import deque
+from copy import copy
 from functools import partial
 from pathlib import Path
 
@@ -10,10 +12,12 @@ from citynav.city.visits import open_visit
 from citynav.envs.goals import start_nodes
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import street_world
+from citynav.envs.world import StreetWorld
 from citynav.errors import CitynavError
 from citynav.perception.features import CityFeatures
 from citynav.perception.training_views import TrainingViews
 from citynav.ros import topics
+from citynav.ros.nodes.base import SPIN_S
 from citynav.ros.nodes.world import WorldNode
 from citynav.ros.parameters import StreetLearnParameters
 
@@ -38,6 +42,9 @@ class StreetLearnNode(WorldNode):
         seed = stream_seed(given.seed, Stream.DAYS, given.start_step)
         self._seen = TrainingViews(visits, features, seed)
         self._send_features = features and self.publisher_of(topics.FEATURES, given.queue_depth)
+        self._uncut: deque[tuple[int, StreetWorld]] = deque(maxlen=given.queue_depth)
+        if features:
+            self.every(SPIN_S, self._send_views_if_heard)
         self.start(given)
 
     def reset(self, seed: int) -> None:
@@ -54,6 +61,11 @@ class StreetLearnNode(WorldNode):
         if not self._send_features:
             return self._send_views(step, seen)
         self._send_features(step, seen)
-        # A round's first view is kept, for a listener that has yet to be discovered.
-        if self._send_views.is_heard or step == self._actions.first_step:
-            self._send_views(step, own())
+        self._uncut.append((step, copy(self._world)))
+        self._send_views_if_heard()
+
+    def _send_views_if_heard(self) -> None:
+        """A listener that comes late gets the latest steps, as if they had all been published."""
+        while self._uncut and self._send_views.is_heard:
+            step, world = self._uncut.popleft()
+            self._send_views(step, world.views(self._city))
