@@ -27,6 +27,7 @@ if_pretrained:
     goal_action: true
   survey:
     share: 0.7
+    batch_views: 512
     walks_after_views: 4000
     learning_rate: 0.003
   teacher:

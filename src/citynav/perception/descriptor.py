@@ -13,7 +13,8 @@ BACKBONES: dict[str, type[ResNetStem | Dinov2Stem]] = {
     "dinov2": Dinov2Stem,
 }
 _REGIONS = (4, 2)  # rows and columns. Few columns, so that a small turn changes little.
-_GRAIN_LEVELS = 2.0  # keeps a blank view's noise from being stretched into a picture
+# These keep the noise of shadows, and of a blank view, from being stretched into a picture.
+_SHADOW_SHARE, _GRAIN_LEVELS, _FLAT = 0.15, 2.0, 0.033
 _SHRINKAGE = 0.1
 _CPU_BATCH = 32  # few enough for their maps to stay in the processor's cache
 
@@ -66,7 +67,12 @@ class Descriptor(nn.Module):
 
 
 def standardise(views: Tensor) -> Tensor:
-    """Pictures `[B, 3, H, W]` of zero mean in each colour and of unit variance."""
+    """Pictures `[B, 3, H, W]` of zero mean in each colour and of unit variance.
+
+    They are of the light's logarithm, so that a wall shows alike in sun and in shadow.
+    """
     pictures = views.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+    floor = _SHADOW_SHARE * pictures.mean(dim=(1, 2, 3), keepdim=True) + _GRAIN_LEVELS
+    pictures = (pictures + floor).log()
     pictures = pictures - pictures.mean(dim=(2, 3), keepdim=True)
-    return pictures / (pictures.square().mean(dim=(1, 2, 3), keepdim=True).sqrt() + _GRAIN_LEVELS)
+    return pictures / (pictures.square().mean(dim=(1, 2, 3), keepdim=True).sqrt() + _FLAT)

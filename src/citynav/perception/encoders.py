@@ -11,7 +11,7 @@ from citynav.perception.descriptor import Descriptor
 from citynav.perception.features import DESCRIPTOR_SIZE
 
 EncoderName = Literal["paper", "resnet18", "dinov2", "auto"]
-_PERCEPTRON_WIDTH = 512
+_PERCEPTRON_WIDTH = 2048
 
 
 class Encoder(nn.Module):

@@ -6,9 +6,9 @@ from scipy.special import ndtri
 from citynav.perception.features import BEARINGS, CityFeatures, unit
 
 _PLAIN_SHARE = 0.1  # of the days, which have no errors
-_SEVERITY = (0.5, 1.8)  # of the others; at 1, errors are as large as those of an augmented view
+_SEVERITY = (0.3, 1.5)  # of the others; at 1, errors are as large as those of an augmented view
 _TURN_DEG = 5.0
-_MOST_CONFUSION = 1.4
+_MOST_CONFUSION = 1.1
 _MOST_BIAS_SHARE = 0.5
 _SECTOR_DEG = 45.0
 

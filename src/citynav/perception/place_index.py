@@ -10,7 +10,7 @@ from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, unit
 RECALLED = 16
 RECALL_SHARPNESS = 30.0  # log-weight for a unit of similarity
 _ROUNDS, _SAMPLES_A_LIST, _CHUNK = 6, 32, 16_384
-_LISTS_SEARCHED = 12
+_LISTS_SEARCHED = 10
 _MAX_VIEWS = 2**20
 
 
