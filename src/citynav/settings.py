@@ -46,9 +46,10 @@ def _nearest(key: str, kind: type[Settings]) -> str:
     """Its last part counts on its own too, for a right name under the wrong heading."""
     key = key.lower().replace("-", "_")[:100]
 
-    def likeness(known: str) -> float:
+    def likeness(known: str) -> tuple[bool, float]:
         leaves = key.rpartition(".")[2], known.rpartition(".")[2]
-        return SequenceMatcher(None, key, known).ratio() + SequenceMatcher(None, *leaves).ratio()
+        ratio = SequenceMatcher(None, key, known).ratio() + SequenceMatcher(None, *leaves).ratio()
+        return leaves[0] == leaves[1], ratio
 
     return max(_keys(kind), key=likeness)
 

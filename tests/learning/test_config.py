@@ -73,7 +73,8 @@ def test_a_runs_config_serves_as_another_runs(prepare, tmp_path):
     [
         (
             {"config": "papr"},
-            "no such file or preset; the presets are default, gridworld, paper, robot, unguided",
+            "no such file or preset;"
+            " the presets are default, gridworld, mapped, paper, robot, unguided",
         ),
         (
             {"assignments": ["learner.discont=1"]},

@@ -22,17 +22,22 @@ def noisy(descriptor, cosine, rng):
     return unit(cosine * descriptor + (1 - cosine**2) ** 0.5 * unit(rng.standard_normal((1, 128))))
 
 
-def test_it_follows_a_dense_bayes_filter():
+def test_keeping_every_pose_it_is_a_dense_bayes_filter_and_with_few_it_follows_one():
     model, rng = Model(), np.random.default_rng(1)
     table, ahead, localiser = ring(12, poses_kept=12 * 64)
     between = unit(table + np.roll(table, -1, axis=1))
     poses = np.stack([table, between], axis=2).reshape(12, 64, 128)
     dense, node, facing = np.full((12, 64), 1 / (12 * 64)), 3, 10
+    sparse = ring(12, poses_kept=32)[2]
+    everywhere = localiser.belief
+    everywhere.node[0], everywhere.bearing_bin[0] = np.divmod(np.arange(dense.size), 64)
+    everywhere.chance[0], everywhere.elsewhere[0] = dense.ravel(), 0
     for step in range(30):
         forward, turn = step % 3 != 0, 0 if step % 3 else rng.choice([-12, -4, 4, 12])
         node, facing = ahead[node, facing] if forward else node, (facing + turn) % 64
         seen = noisy(poses[node, facing], 0.4, rng)
-        belief = localiser.update(YES & forward, NONE + turn * 360 / 64, seen, NONE + 1)
+        told = YES & forward, NONE + turn * 360 / 64, seen, NONE + 1
+        belief, rough = localiser.update(*told), sparse.update(*told)
 
         moved, slip = np.zeros_like(dense), model.slip * forward
         np.add.at(moved, (ahead if forward else np.arange(12)[:, None], np.arange(64)), dense)
@@ -45,9 +50,8 @@ def test_it_follows_a_dense_bayes_filter():
         dense *= np.exp(sharpness * (similarity - best)) + model.outlier
         dense /= dense.sum()
         assert belief.chance.sum() + belief.elsewhere[0] == pytest.approx(1)
-        if step > 3:
-            kept = dense[belief.node[0, :5], belief.bearing_bin[0, :5]]
-            np.testing.assert_allclose(belief.chance[0, :5], kept, atol=0.03)
+        np.testing.assert_allclose(belief.chance, dense[belief.node, belief.bearing_bin], atol=1e-4)
+        assert step < 8 or dense[rough.node[0, 0], rough.bearing_bin[0, 0]] > dense.max() / 2
 
 
 def test_it_finds_itself_again_when_carried_elsewhere():

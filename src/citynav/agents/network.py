@@ -89,11 +89,13 @@ class GoalPathway(nn.Module):
         self.dropout = settings.dropout
         self.heading = decoder(HEADING_BINS) if settings.heading else None
 
-    def forward(self, features: Tensor, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The LSTM's outputs `[T, B, 256]` and last state, from `state` `[B, 2, 256]`."""
+    def forward(
+        self, features: Tensor, inputs: Inputs, past: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The LSTM's outputs `[T, B, 256]` and last state, from `inputs.past()` and `state`."""
         told = [features, self.whiten(inputs.goal).to(features.dtype)]
         if self.past_size:
-            told.append(inputs.past()[..., : self.past_size].to(features.dtype))
+            told.append(past[..., : self.past_size].to(features.dtype))
         return unroll_lstm(self.lstm, torch.cat(told, -1), state, inputs.first)
 
     def bottleneck(self, hidden: Tensor, keep: Tensor | None = None) -> Tensor:
@@ -206,11 +208,11 @@ class CityNav(nn.Module):
         Dropout applies only through `keep` `[T, B, 256]`, so a learner can use its actor's mask.
         """
         local = self.pathway(pathway)
-        goal_hidden, goal_state = local(features, inputs, state[:, :2])
+        past = inputs.past().to(features.dtype)
+        goal_hidden, goal_state = local(features, inputs, past, state[:, :2])
         message = local.bottleneck(goal_hidden, keep)
         hidden, policy_state = message, torch.zeros_like(goal_state)
         if self.lstm:
-            past = inputs.past().to(features.dtype)
             joined = torch.cat(
                 [message, features, past] if self.settings.skip else [message, past], -1
             )

@@ -81,7 +81,7 @@ class Walkers:
         teacher, device = self._teacher, self._state.device
         seen = upload(walk.seen, device)
         features = self._encoder(seen.flatten(0, 1)).unflatten(0, seen.shape[:2])
-        hidden, state = self._pathway(features, walk.inputs, self._state)
+        hidden, state = self._pathway(features, walk.inputs, walk.inputs.past(), self._state)
         self._state = state.detach()
         message = self._pathway.bottleneck(hidden)
         losses = teacher.pathway_losses(hidden, message, walk.node, walk.turn_regrets)

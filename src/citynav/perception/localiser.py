@@ -160,10 +160,8 @@ def _update(
         for k in np.flatnonzero(belief.chance[agent]):
             node, facing = belief.node[agent, k], belief.bearing_bin[agent, k]
             reached = places.ahead[node, facing] if forward[agent] else node
-            chance, facing = (
-                belief.chance[agent, k] * (1 - model.carried),
-                facing + turn_bins[agent],
-            )
+            chance = belief.chance[agent, k] * (1 - model.carried)
+            facing += turn_bins[agent]
             count = add(count, reached, facing, chance * (1 - 2 * model.veer - slip))
             count = add(count, reached, facing - 1, chance * model.veer)
             count = add(count, reached, facing + 1, chance * model.veer)
@@ -173,8 +171,9 @@ def _update(
             for off in range(-1, 2):
                 count = add(count, node, facing + off, 0.0)
         poses = touched[:count]
-        spread = (belief.elsewhere[agent] * (1 - model.carried) + model.carried) / all_poses
-        chances = prior[poses] + spread
+        # A pose that was kept had no part in `elsewhere`, and would gain at every step from one.
+        even = belief.elsewhere[agent] * (1 - model.carried) / max(all_poses - kept, 1)
+        chances = np.maximum(prior[poses], even) + model.carried / all_poses
         prior[poses] = 0
 
         similarity = np.array([_similarity(places, pose, descriptor) for pose in poses])
@@ -184,11 +183,8 @@ def _update(
         sharpness = trust[agent] * min(model.sharpness * best / (1 - best**2), model.most_sharpness)
         chances *= np.exp(sharpness * (similarity - best)) + model.outlier
         # The median, since a random pose may be one of those that are already counted.
-        rest = (
-            spread
-            * (all_poses - count)
-            * (math.exp(sharpness * (np.median(usual) - best)) + model.outlier)
-        )
+        rest = (even + model.carried / all_poses) * (all_poses - count)
+        rest *= math.exp(sharpness * (np.median(usual) - best)) + model.outlier
 
         likeliest, total = np.argsort(-chances)[:kept], chances.sum() + rest
         belief.chance[agent] = 0
