@@ -15,7 +15,7 @@ def ring(nodes, **options):
     table = quantise(np.random.default_rng(0).standard_normal((1, nodes, 32, 128)))
     ahead = (np.arange(nodes)[:, None] + (np.arange(64) < 32)) % nodes
     clusters = cluster(table, np.ones((1, nodes), bool))
-    return unit(table[0]), ahead, Localiser(table, clusters, ahead, **options)
+    return table[0].astype(np.float32), ahead, Localiser(table, clusters, ahead, **options)
 
 
 def noisy(descriptor, cosine, rng):
@@ -26,7 +26,7 @@ def test_keeping_every_pose_it_is_a_dense_bayes_filter_and_with_few_it_follows_o
     model, rng = Model(), np.random.default_rng(1)
     table, ahead, localiser = ring(12, poses_kept=12 * 64)
     between = unit(table + np.roll(table, -1, axis=1))
-    poses = np.stack([table, between], axis=2).reshape(12, 64, 128)
+    poses = np.stack([unit(table), between], axis=2).reshape(12, 64, 128)
     dense, node, facing = np.full((12, 64), 1 / (12 * 64)), 3, 10
     sparse = ring(12, poses_kept=32)[2]
     everywhere = localiser.belief
@@ -58,7 +58,7 @@ def test_it_finds_itself_again_when_carried_elsewhere():
     (table, _, localiser), rng = ring(2000), np.random.default_rng(0)
     for start in (100, 1500, 700):
         for node in range(start, start + 12):
-            belief = localiser.update(YES, NONE, noisy(table[node, 5], 0.7, rng), NONE + 1)
+            belief = localiser.update(YES, NONE, noisy(unit(table[node, 5]), 0.7, rng), NONE + 1)
         assert (belief.node[0, 0], belief.bearing_bin[0, 0]) == (node, 10)
         assert belief.chance[0, 0] > 0.8
 
