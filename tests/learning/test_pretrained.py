@@ -72,14 +72,14 @@ def test_frozen_tensors_are_saved_with_the_run_and_left_out_of_updates(pretraine
 
 
 def test_features_are_computed_once_and_again_if_damaged(train, lane, monkeypatch):
-    first = train("first", "survey.walks_after_views=null")
+    first = train("first")
     path = features_file(first, lane)
     whole = path.read_bytes()
     path.write_bytes(whole[:-9])
     assert features_file(first, lane).read_bytes() == whole
     for name in ("extract_features", "fit_descriptor"):
         monkeypatch.setattr(f"citynav.learning.feature_store.{name}", None)
-    again = train("again", "survey.walks_after_views=null")
+    again = train("again")
     assert all(torch.equal(v, again.weights.tensors[k]) for k, v in first.weights.tensors.items())
 
 

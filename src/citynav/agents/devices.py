@@ -46,4 +46,6 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 def fast_maths(device: torch.device) -> torch.autocast:
     """A context in which float32 weights compute in `fast_dtype`."""
-    return torch.autocast(device.type, torch.bfloat16, fast_dtype(device) == torch.bfloat16)
+    # Threads that learn side by side would race on autocast's cache of rounded weights.
+    enabled = fast_dtype(device) == torch.bfloat16
+    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
