@@ -5,6 +5,7 @@ from pathlib import Path
 
 from citynav.agents.weights import Weights
 from citynav.city.store import City
+from citynav.city.visits import Visit
 from citynav.envs.courier import TaskSettings
 from citynav.errors import CitynavError
 from citynav.settings import Settings
@@ -18,8 +19,9 @@ class Locale(Settings):
     """The fingerprints of the other pictures of its streets that were trained on."""
 
     @classmethod
-    def of(cls, city: City, task: TaskSettings) -> "Locale":
-        return cls(folder=str(city.path), fingerprint=city.fingerprint, task=task)
+    def of(cls, city: City, task: TaskSettings, visits: Sequence[Visit] = ()) -> "Locale":
+        seen = tuple(visit.source.fingerprint for visit in visits)
+        return cls(folder=str(city.path), fingerprint=city.fingerprint, task=task, visits=seen)
 
     @property
     def name(self) -> str:

@@ -90,7 +90,7 @@ class MappedPolicy:
         self._planner = Planner(self._map.graph, self._task, agents)
         self._action, self._goal_code = np.zeros(agents, np.int64), np.full(goal.shape, np.nan)
         self._recent = np.zeros((agents, _RECENT_VIEWS, descriptors.shape[1]), np.float32)
-        self._planned_offset_deg, self._plan_age = np.zeros(agents), np.zeros(agents, np.int64)
+        self._plan_age = np.zeros(agents, np.int64)
         self._seen: list[Counter[tuple[int, int]]] = [Counter() for _ in range(agents)]
 
     def _locate(self, descriptors: np.ndarray, first: np.ndarray) -> Belief:
@@ -105,14 +105,13 @@ class MappedPolicy:
         """A plan suits the 16 bearings of one agent, so it follows the belief, when it can."""
         offset_deg, self._plan_age = belief.bearing_deg[:, 0] % BIN_DEG, self._plan_age + 1
         affordable = self._plan_age * _NODES_PLANNED_A_STEP >= len(self._map.graph)
-        for agent in np.flatnonzero(
-            is_new | affordable & (offset_deg != self._planned_offset_deg)
-        ).tolist():
+        outdated = offset_deg != self._planner.offset_deg
+        for agent in np.flatnonzero(is_new | (affordable & outdated)).tolist():
             goal_node = self._planner.goal_node[agent]
             if is_new[agent]:
                 goal_node = self._map.goal_node(self._goal_code[agent])
             self._planner.plan(agent, goal_node, offset_deg[agent])
-            self._planned_offset_deg[agent], self._plan_age[agent] = offset_deg[agent], 0
+            self._plan_age[agent] = 0
 
     def _returns(self, belief: Belief, is_new: np.ndarray) -> np.ndarray:
         """How often each agent has been at its likeliest pose before, on the way to this goal."""

@@ -58,19 +58,19 @@ class Planner:
         self.exits = street_exits(graph, task.forward)
         self._entries = _Entries.of(self.exits)
         self._actions_left = np.empty((slots, len(graph), HEADING_BINS), np.uint16)
-        self._offset_deg = np.zeros(slots)
+        self.offset_deg = np.zeros(slots)
         self.goal_node = np.full(slots, -1)
 
     def plan(self, slot: int, goal_node: int, bearing_deg: float) -> None:
         """Plan routes to a goal from everywhere, for an agent that can face `bearing_deg`."""
-        self.goal_node[slot], self._offset_deg[slot] = goal_node, bearing_deg % BIN_DEG
+        self.goal_node[slot], self.offset_deg[slot] = goal_node, bearing_deg % BIN_DEG
         near = self._graph.distances_m(self._graph.xy_m[goal_node]) <= self._goal_radius_m
-        arrivals, offset_deg = np.flatnonzero(near), self._offset_deg[slot]
+        arrivals, offset_deg = np.flatnonzero(near), self.offset_deg[slot]
         _search_backwards(self.exits, self._entries, arrivals, offset_deg, self._actions_left[slot])
 
     def actions_left(self, slot: int, node: int, bearing_deg: float) -> int:
         """The fewest actions that reach the slot's goal."""
-        facing = round((bearing_deg - self._offset_deg[slot]) / BIN_DEG) % HEADING_BINS
+        facing = round((bearing_deg - self.offset_deg[slot]) / BIN_DEG) % HEADING_BINS
         return int(self._actions_left[slot, node, facing])
 
     def follow(
@@ -95,7 +95,7 @@ class Planner:
         for a turn that faces no exit, and zero for every turn where the goal is out of reach.
         `ways` are those of agents that do not follow the links.
         """
-        facing = np.rint((bearing_deg[:, None] - self._offset_deg[slots]) / BIN_DEG)
+        facing = np.rint((bearing_deg[:, None] - self.offset_deg[slots]) / BIN_DEG)
         ends, cost = ways or ways_on(self.exits, node, bearing_deg)
         return _turn_regrets(self._actions_left, slots, facing.astype(np.int64), ends, cost)
 

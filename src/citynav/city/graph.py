@@ -9,6 +9,7 @@ import numpy as np
 
 from citynav.city.geodesy import LocalFrame
 
+SAME_PLACE_M = 0.5  # a shorter link has no meaningful direction
 _CELL_M = 100.0
 
 
@@ -55,8 +56,12 @@ class StreetGraph:
 
     @cached_property
     def cell(self) -> np.ndarray:
-        """The 100 m square that each node lies in, `[N]`, numbered from 0 with no gaps."""
-        return np.unique(self.xy_m // _CELL_M, axis=0, return_inverse=True)[1].ravel()
+        """The 100 m square that each node lies in, `[N]`."""
+        return self.cells(_CELL_M)
+
+    def cells(self, side_m: float) -> np.ndarray:
+        """The square that each node lies in, `[N]`, numbered from 0 with no gaps."""
+        return np.unique(self.xy_m // side_m, axis=0, return_inverse=True)[1].ravel()
 
     @property
     def bbox(self) -> tuple[float, float, float, float]:

@@ -9,13 +9,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from citynav.city.geodesy import EARTH_RADIUS_M
-from citynav.city.graph import StreetGraph
+from citynav.city.graph import SAME_PLACE_M, StreetGraph
 from citynav.city.store import City, open_city
 from citynav.errors import CitynavError
 
 GPS_ERROR_M, MAX_TOLERANCE_M = 8.0, 20.0
 _CANDIDATES = 8
-_SHORTEST_LINK_M = 0.5  # a shorter one has no meaningful direction
 _ACROSS_M = 4.0  # what it costs a candidate to lie on a street at right angles
 _STOREY_M = 4.0
 _TIE_M = 1e-3
@@ -126,7 +125,7 @@ def _links_m(graph: StreetGraph) -> tuple[np.ndarray, np.ndarray]:
     """The start `[L]` and the offset `[L, 2]` of each link that has a direction, both ways."""
     start, end = np.concatenate([graph.edges, graph.edges[:, ::-1]]).T
     offset_m = graph.xy_m[end] - graph.xy_m[start]
-    kept = np.linalg.norm(offset_m, axis=1) >= _SHORTEST_LINK_M
+    kept = np.linalg.norm(offset_m, axis=1) >= SAME_PLACE_M
     return start[kept], offset_m[kept]
 
 

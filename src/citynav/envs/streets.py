@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from citynav.city.geodesy import bearing_deg
-from citynav.city.graph import StreetGraph
+from citynav.city.graph import SAME_PLACE_M, StreetGraph
 from citynav.city.projection import FIELD_OF_VIEW_DEG
 from citynav.settings import Settings
 
@@ -17,7 +17,6 @@ TURN_BINS = np.array([0, -1, -3, 1, 3])  # forward, left, far left, right, far r
 ACTIONS = len(TURN_BINS)
 HEADING_BINS = 16
 BIN_DEG = 360 / HEADING_BINS
-SAME_PLACE_M = 0.5
 _REACH_HOPS, _REACH_ALTITUDE_M = 3, 2.0
 
 ForwardRule = Literal["central", "nearest"]

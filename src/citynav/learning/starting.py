@@ -67,9 +67,4 @@ def starting_point(run: Run, cities: Sequence[City]) -> Start:
 
 
 def new_locales(run: Run, cities: Sequence[City]) -> list[Locale]:
-    return [
-        Locale.of(city, run.config.task).model_copy(
-            update={"visits": tuple(each.source.fingerprint for each in run.open_visits(city))}
-        )
-        for city in cities
-    ]
+    return [Locale.of(city, run.config.task, run.open_visits(city)) for city in cities]

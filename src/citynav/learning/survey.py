@@ -20,7 +20,6 @@ from citynav.envs.courier import TaskSettings
 from citynav.envs.goals import start_nodes
 from citynav.envs.roaming import Terrain
 from citynav.envs.streets import HEADING_BINS, heading_bin, street_exits, ways_on
-from citynav.envs.world import Poses
 from citynav.learning.drill import Questions
 from citynav.learning.losses import label_loss, total_loss
 from citynav.learning.optimisers import adam, add_gradients, descend, trainable
@@ -85,8 +84,7 @@ class _Ground:
             views = partial(self._city.views, node, bearing_deg)
             ways = ways_on(exits, node, bearing_deg)
         if seen := self._seen:
-            poses = Poses(node, bearing_deg, np.ones(count, bool), np.zeros(count, bool), xy_m)
-            views = partial(seen.on_days, seen.draw_days(count), poses, views)
+            views = partial(seen.on_days, seen.draw_days(count), node, bearing_deg, xy_m, views)
         questions = self.teacher.drill.ask(node, bearing_deg, ways) if self.teacher else None
         return _Shard(self, node, bearing_deg, views, np.exp(-ways.cost.min(axis=2)), questions)
 

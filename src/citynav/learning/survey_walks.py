@@ -95,8 +95,6 @@ class Walkers:
     def _step(self) -> tuple[Poses, *tuple[np.ndarray, ...]]:
         now, last_action = self._now, self._action
         poses, told = now.poses, now.deliveries
-        if poses.xy_m is not None:
-            poses = poses._replace(xy_m=poses.xy_m.copy())
         seen, ways = self._views.of_episodes(poses, now.views), self._teacher.ways([poses])
         regrets = self._planner.follow(
             poses.node, poses.bearing_deg, poses.first, told.goal_node, ways

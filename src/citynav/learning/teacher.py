@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from citynav.agents.network import HIDDEN, GoalPathway, Outputs
 from citynav.agents.planner import Planner, action_regrets
+from citynav.city.graph import StreetGraph
 from citynav.city.store import City
 from citynav.envs.courier import TaskSettings
 from citynav.envs.roaming import Terrain
@@ -66,7 +67,7 @@ class Teacher:
             "drill": settings.drill_cost,
             "place": settings.place_cost,
         }
-        self._place = _places(city.graph.xy_m, task.goal_radius_m / 2)
+        self._place = _places(city.graph, task.goal_radius_m / 2)
         self.place_head = None
         if settings.place_cost:
             self.place_head = nn.Linear(HIDDEN, self._place.max() + 1).to(self._device)
@@ -92,7 +93,8 @@ class Teacher:
             ]
         )
         # The drill keeps alive what the survey taught about goals that nobody is now heading for.
-        drilled = [steps[count // 2], steps[-1]]
+        rows = [count // 2, count - 1]
+        drilled = [steps[row] for row in rows]
         questions = self.drill.ask(
             np.concatenate([step.poses.node for step in drilled]),
             np.concatenate([step.poses.bearing_deg for step in drilled]),
@@ -104,7 +106,7 @@ class Teacher:
             **self.pathway_losses(
                 outputs.goal_hidden[:count], outputs.message[:count], node, regrets
             ),
-            "drill": self.mark(features[[count // 2, count - 1]].flatten(0, 1), questions),
+            "drill": self.mark(features[rows].flatten(0, 1), questions),
         }
 
     def pathway_losses(
@@ -137,8 +139,8 @@ class Teacher:
         return teacher_loss(logits, torch.as_tensor(regrets, device=self._device), self._tolerance)
 
 
-def _places(xy_m: np.ndarray, side_m: float) -> np.ndarray:
+def _places(graph: StreetGraph, side_m: float) -> np.ndarray:
     """The square that each node lies in, `[N]`. In a large city the squares are larger."""
-    while (place := np.unique(xy_m // side_m, axis=0, return_inverse=True)[1]).max() >= _MAX_PLACES:
+    while (place := graph.cells(side_m)).max() >= _MAX_PLACES:
         side_m *= 1.2
-    return place.ravel()
+    return place

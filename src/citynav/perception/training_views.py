@@ -39,7 +39,7 @@ class TrainingViews:
         """A day lasts for an episode. `own` cuts the views from the city's own pictures."""
         self._day = np.resize(self._day, len(poses.first))
         self._day[poses.first] = self.draw_days(int(poses.first.sum()))
-        return self.on_days(self._day, poses, own)
+        return self.on_days(self._day, poses.node, poses.bearing_deg, poses.xy_m, own)
 
     def forked(self) -> "TrainingViews":
         """The same pictures, for other agents."""
@@ -50,11 +50,17 @@ class TrainingViews:
     def draw_days(self, count: int) -> np.ndarray:
         return self._rng.integers(_DAYS, size=count)
 
-    def on_days(self, day: np.ndarray, poses: Pose, own: Callable[[], np.ndarray]) -> np.ndarray:
-        node, bearing_deg = poses.node, poses.bearing_deg
+    def on_days(
+        self,
+        day: np.ndarray,
+        node: np.ndarray,
+        bearing_deg: np.ndarray,
+        xy_m: np.ndarray | None,
+        own: Callable[[], np.ndarray],
+    ) -> np.ndarray:
         if self._cached:
             noisy, index = self._cached
-            return index.recall(noisy.at(day, node, bearing_deg, poses.xy_m))
+            return index.recall(noisy.at(day, node, bearing_deg, xy_m))
         views = own()
         for number, visit in enumerate(self._visits, 1):
             shown = (day % (len(self._visits) + 1) == number) & visit.covered[node]

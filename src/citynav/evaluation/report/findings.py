@@ -171,9 +171,7 @@ def _to_the_middle(courier: Courier, seed: int) -> list[Trip]:
     world = WorldSettings(agents=_TRIPS, episode_steps=EPISODE_STEPS)
     world_seed = stream_seed(seed, Stream.EVALUATION)
     now = Simulation(city, world, task, world_seed, only_goal=goal, roaming=courier.roaming)
-    trips = first_trips(
-        now, lambda watch: courier.driver(watch=None if courier.is_mapped else watch), seed
-    )
+    trips = first_trips(now, lambda watch: courier.driver(watch=watch), seed)
     real = (graph.piece == graph.piece[goal]) & (
         graph.distances_m(graph.xy_m[goal]) > task.goal_radius_m
     )
