@@ -1,6 +1,9 @@
 """Real robots' messages through the sensors node's process."""
 
 import math
+import os
+import subprocess
+import sys
 from collections import defaultdict
 
 import numpy as np
@@ -11,7 +14,7 @@ from rosbags.typesys import Stores, get_typestore
 pytest.importorskip("rclpy")
 
 from geometry_msgs.msg import PointStamped
-from rclpy.serialization import deserialize_message
+from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs import msg
 from std_msgs.msg import UInt32
 
@@ -20,11 +23,34 @@ from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.landmarks import place_landmarks
 from citynav.city.store import write_city
 from citynav.ros import topics
+from citynav.ros.discovery import CLOSED
 from citynav.ros.parameters import SensorsParameters
 from citynav.ros.processes import start_node
 from citynav.ros.programs import NodeSpec
 
 HUSKY = (42.375812, -71.147395)
+CAMERA_DRIVER = """
+import sys, rclpy
+from sensor_msgs.msg import Image
+rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
+node = rclpy.create_node("camera", namespace=sys.argv[1])
+publisher = node.create_publisher(Image, "camera/image_raw", 1)
+while size := int.from_bytes(sys.stdin.buffer.read(4), "big"):
+    publisher.publish(sys.stdin.buffer.read(size))
+"""
+
+
+class RawCamera:
+    """With the profile that the manual gives a camera's driver: without, large frames get lost."""
+
+    def __init__(self, namespace):
+        command = [sys.executable, "-c", CAMERA_DRIVER, namespace]
+        self.process = subprocess.Popen(command, env=os.environ | CLOSED, stdin=subprocess.PIPE)
+
+    def publish(self, frame):
+        data = serialize_message(frame)
+        self.process.stdin.write(len(data).to_bytes(4, "big") + data)
+        self.process.stdin.flush()
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +101,8 @@ def test_real_frames_and_a_real_track_go_through(probe, namespace, yard, recorde
         return step
 
     act = probe.publisher_of(topics.ACTION, 9)
-    with probe.running([start(namespace, yard, max_age_s=0, pace="policy")]) as (process,):
-        raw = probe.connected(msg.Image, "camera/image_raw")
+    process, raw = start(namespace, yard, max_age_s=0, pace="policy"), RawCamera(namespace)
+    with probe.running([process, raw.process]):
         packed = probe.connected(msg.CompressedImage, "camera/image_raw/compressed")
         gps, imu = probe.connected(msg.NavSatFix, "gps/fix"), probe.connected(msg.Imu, "imu/data")
         for camera, suffix in ((packed, "/compressed"), (raw, "")):
@@ -104,8 +130,10 @@ def test_real_frames_and_a_real_track_go_through(probe, namespace, yard, recorde
             (msg.NavSatFix(status=msg.NavSatStatus(status=0), latitude=math.nan), "no position"),
         ]:
             repeat_until(probe, gps, bad, lambda cause=cause: probe.diagnosis("sensors", cause))
-        imu.publish(turn)
-        repeat_until(probe, gps, fix, lambda: probe.diagnosis("sensors", ""))
+        # A reading counts for five seconds, so the receiver and the compass go on, as a robot's do.
+        probe.every(0.2, lambda: (imu.publish(turn), gps.publish(fix)))
+        heard = len(positions)
+        probe.until(lambda: len(positions) > heard + 1)
         east_m, north_m, yaw_rad, *_ = look(raw, frame)["pose"][0]
         assert [east_m, north_m] == pytest.approx(xy_m)
         assert abs(math.remainder(yaw_rad - yaw_rad_of(turn.orientation), math.tau)) < 1e-6
