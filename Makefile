@@ -31,7 +31,7 @@ test: setup
 # Fails at once without a card, rather than skip every test.
 gpu: setup
 	$(BIN)/python -c 'from citynav.agents.devices import pick_device; pick_device("cuda")'
-	$(BIN)/pytest tests/learning/test_card.py tests/learning/test_learner.py tests/learning/test_team.py
+	$(BIN)/pytest tests/learning/test_gpu.py tests/learning/impala/test_learner.py tests/learning/test_distributed.py
 	$(BIN)/citynav bench --device cuda --set world.agents=1024
 
 lint: setup

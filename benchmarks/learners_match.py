@@ -10,17 +10,17 @@ import sys
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from citynav.agents.actor import Actor
+from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import pick_device
-from citynav.agents.network import CityNav, NetworkSettings
-from citynav.agents.weights import Weights
+from citynav.agents.networks.citynav import CityNav, NetworkSettings
+from citynav.agents.policies.learned import Actor
 from citynav.city.store import open_city
-from citynav.envs.courier import TaskSettings
 from citynav.envs.simulation import Simulation
+from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import WorldSettings
-from citynav.learning.learner import Learner, LearnerSettings
-from citynav.learning.team import Team
-from citynav.learning.trajectories import Collector, Step, Unroll
+from citynav.learning.distributed import Team
+from citynav.learning.impala.learner import Learner, LearnerSettings
+from citynav.learning.impala.rollouts import Collector, Step, Unroll
 
 UPDATES, UNROLL_STEPS = 3, 5
 

@@ -14,7 +14,7 @@ import plyvel
 from PIL import Image
 
 from citynav.city.sources.protos import Pano, StreetLearnGraph
-from citynav.evaluation.memory import run_measured
+from citynav.evaluation.benchmark.memory import run_measured
 
 ROW = 250
 

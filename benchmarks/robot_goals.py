@@ -22,11 +22,11 @@ from std_msgs.msg import String
 
 from citynav.city.graph import StreetGraph
 from citynav.city.store import open_city
-from citynav.envs.errands import OFF_STREET_M
-from citynav.learning.run import open_run
-from citynav.ros import topics
-from citynav.ros.nodes.base import latched
-from citynav.ros.nodes.stepping import StepNode
+from citynav.envs.tasks.waypoints import OFF_STREET_M
+from citynav.learning.runs.folder import open_run
+from citynav.ros.components.base_node import latched
+from citynav.ros.components.step_node import StepNode
+from citynav.ros.interfaces import topics
 
 NEAREST_M, FURTHEST_M = 300, 600
 MOST_ACTIONS = 300

@@ -17,12 +17,12 @@ from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 
 from citynav.city.store import open_city
-from citynav.learning.run import open_run
+from citynav.learning.runs.folder import open_run
 from citynav.robot.body import Body, BodySettings
-from citynav.ros import topics
-from citynav.ros.discovery import CLOSED
-from citynav.ros.messages import image_message
-from citynav.ros.nodes.stepping import StepNode
+from citynav.ros.bringup.dds.environment import CLOSED
+from citynav.ros.components.step_node import StepNode
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.messages import image_message
 
 PERIOD_S = 1 / 30
 WARM_UP = 30

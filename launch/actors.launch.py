@@ -2,8 +2,8 @@
 
 from launch import LaunchDescription
 
-from citynav.ros.guests import GuestOptions, guest_graph
-from citynav.ros.launching import describe
+from citynav.ros.bringup.launch_files import describe
+from citynav.ros.bringup.remote_actors import GuestOptions, guest_graph
 
 
 def generate_launch_description() -> LaunchDescription:

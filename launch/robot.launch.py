@@ -2,8 +2,8 @@
 
 from launch import LaunchDescription
 
-from citynav.ros.driving import RobotOptions, robot_graph
-from citynav.ros.launching import describe
+from citynav.ros.bringup.driving_graph import RobotOptions, robot_graph
+from citynav.ros.bringup.launch_files import describe
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -6,12 +6,12 @@ from pathlib import Path
 from launch import Action, LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, LogInfo, OpaqueFunction
 
-from citynav.learning.preparation import prepare_run
-from citynav.ros.displays import with_display
-from citynav.ros.graph import training_graph
-from citynav.ros.launching import city_folders, display_of, processes, rviz_argument
-from citynav.ros.programs import check_namespace
-from citynav.ros.shared_memory import check_shared_memory
+from citynav.learning.runs.preparation import prepare_run
+from citynav.ros.bringup.dds.shared_memory import check_shared_memory
+from citynav.ros.bringup.displays import with_display
+from citynav.ros.bringup.launch_files import city_folders, display_of, processes, rviz_argument
+from citynav.ros.bringup.programs import check_namespace
+from citynav.ros.bringup.training_graph import training_graph
 
 OPTIONS = {
     "city": "The folder of the city to train in, or several as a YAML list: [a, b].",

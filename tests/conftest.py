@@ -19,7 +19,7 @@ from citynav.city.store import open_city, write_city
 from citynav.cli.main import main
 from citynav.errors import CitynavError
 from citynav.learning.in_process import train_in_process
-from citynav.learning.preparation import prepare_run
+from citynav.learning.runs.preparation import prepare_run
 from citynav.machine import keep_large_blocks
 from citynav.perception.published import published_weights
 

@@ -11,7 +11,7 @@ import pytest
 from citynav.city.store import open_city, write_city
 from citynav.cli.main import citynav
 from citynav.learning.in_process import train_in_process
-from citynav.learning.preparation import prepare_run
+from citynav.learning.runs.preparation import prepare_run
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -87,7 +87,9 @@ def test_commands_run(page, desk, command, monkeypatch, brief_extraction):
     """Nodes are not started: a training runs in process, and a drive stops once it is planned."""
     pytest.importorskip("rclpy")
     planned, town = [], open_city(desk / "town")
-    monkeypatch.setattr("citynav.ros.processes.run_graph", lambda nodes, _: planned.append(nodes))
+    monkeypatch.setattr(
+        "citynav.ros.bringup.processes.run_graph", lambda nodes, _: planned.append(nodes)
+    )
     monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 50)
     monkeypatch.setattr("citynav.evaluation.probes._UPDATES", 10)
     place = "{},{}".format(*town.landmarks[0])

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import citynav
-from citynav.agents.checkpoints import list_checkpoints
-from citynav.agents.network import Inputs
-from citynav.agents.weights import Weights
+from citynav.agents.checkpoints.store import list_checkpoints
+from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.networks.citynav import Inputs
 from citynav.city.store import open_city
-from citynav.envs.goal_codes import goal_code
-from citynav.evaluation.curves import learning_curve
-from citynav.learning.run import open_run
+from citynav.envs.tasks.goal_codes import goal_code
+from citynav.evaluation.report.curves import learning_curve
+from citynav.learning.runs.folder import open_run
 
 FIXTURES = Path(__file__).parent / "fixtures" / "v1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())

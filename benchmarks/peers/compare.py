@@ -13,7 +13,7 @@ import sys
 from itertools import product
 from pathlib import Path
 
-from citynav.evaluation.memory import run_measured
+from citynav.evaluation.benchmark.memory import run_measured
 
 HERE = Path(__file__).parent
 PACKAGES = {"appo": "sample-factory==2.1.1", "impala": "ray[rllib]==2.61.0"}

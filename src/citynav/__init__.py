@@ -19,14 +19,14 @@ __all__ = ["CitynavError", "GridWorld", "load_agent"]
 
 gymnasium.register(
     "citynav/Courier-v0",
-    entry_point="citynav.envs.gym:CourierEnv",
-    vector_entry_point="citynav.envs.gym:CourierVectorEnv",
+    entry_point="citynav.envs.gym.courier:CourierEnv",
+    vector_entry_point="citynav.envs.gym.courier:CourierVectorEnv",
 )
-gymnasium.register("citynav/StreetLearn-v0", "citynav.envs.streetlearn.gym:StreetLearnEnv")
+gymnasium.register("citynav/StreetLearn-v0", "citynav.envs.gym.streetlearn:StreetLearnEnv")
 gymnasium.register(
     "citynav/GridWorld-v0",
-    entry_point="citynav.envs.grid.gym:GridEnv",
-    vector_entry_point="citynav.envs.grid.gym:GridVectorEnv",
+    entry_point="citynav.envs.gym.grid:GridEnv",
+    vector_entry_point="citynav.envs.gym.grid:GridVectorEnv",
 )
 
 

@@ -7,12 +7,12 @@ import safetensors
 import torch
 
 import citynav
-from citynav.agents.actor import Actor
-from citynav.agents.checkpoints import list_checkpoints, load_checkpoint, save_checkpoint
+from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint, save_checkpoint
+from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import pick_device
-from citynav.agents.weights import Weights
-from citynav.envs.courier import TaskSettings
+from citynav.agents.policies.learned import Actor
 from citynav.envs.simulation import Simulation
+from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import WorldSettings
 
 

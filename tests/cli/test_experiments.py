@@ -1,7 +1,7 @@
 import json
 
-from citynav.evaluation.experiments import TABLES, TRIALS, markdown, trials_for
-from citynav.learning.config import RunConfig, assignments_layer, config_layer, merge
+from citynav.evaluation.benchmark.tables import TABLES, TRIALS, markdown, trials_for
+from citynav.learning.runs.config import RunConfig, assignments_layer, config_layer, merge
 
 
 def test_every_trial_is_a_different_valid_run():

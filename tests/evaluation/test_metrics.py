@@ -5,13 +5,13 @@ import pytest
 import torch
 from PIL import Image
 
-from citynav.envs.courier import TaskSettings
-from citynav.evaluation.animation import animate
-from citynav.evaluation.drivers import heuristic, oracle
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.evaluation.drawing.animation import animate
 from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.metrics import measure, score
+from citynav.evaluation.policies import heuristic, oracle
 from citynav.evaluation.subjects import one_courier
-from citynav.learning.run import open_run
+from citynav.learning.runs.folder import open_run
 
 TASK = TaskSettings()
 

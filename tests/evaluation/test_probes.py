@@ -1,9 +1,9 @@
 import numpy as np
 import torch
 
-from citynav.envs.courier import TaskSettings
-from citynav.evaluation.drivers import oracle
+from citynav.envs.tasks.courier import TaskSettings
 from citynav.evaluation.episodes import play
+from citynav.evaluation.policies import oracle
 from citynav.evaluation.probes import decode
 
 

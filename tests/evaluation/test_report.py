@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from citynav.evaluation.curves import Curve, mean_and_spread
+from citynav.evaluation.report.curves import Curve, mean_and_spread
 from citynav.evaluation.subjects import Courier
 from citynav.learning.in_process import train_in_process
-from citynav.learning.preparation import prepare_run
+from citynav.learning.runs.preparation import prepare_run
 
 
 class Page(HTMLParser):

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from citynav.agents.locales import Locale, seen_fingerprints
+from citynav.agents.checkpoints.city_records import Locale, seen_fingerprints
 from citynav.city.visits import open_visit
-from citynav.envs.courier import TaskSettings
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation
+from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.evaluation import drivers
+from citynav.evaluation import policies
 from citynav.evaluation.pictures import picture_sets
 from citynav.evaluation.scorecard import score_pictures
 from citynav.perception.changes import CHANGES
@@ -55,7 +55,7 @@ def test_a_simulation_shows_the_visits_pictures(village, make_visit, roaming):
 def test_a_partial_visit_holds_the_episodes_and_is_black_elsewhere(town, make_visit, roaming):
     visit = open_visit(town, make_visit(town, "west", kept=town.graph.xy_m[:, 0] < 0))
     sets = picture_sets([visit], [], {town.fingerprint})
-    card = score_pictures(town, TASK, drivers.heuristic(town), sets, 16, 0, roaming)
+    card = score_pictures(town, TASK, policies.heuristic(town), sets, 16, 0, roaming)
     for played in (card.oracle, card.training.played, card.others[0].played):
         assert visit.covered[played.node[0]].all() and visit.covered[played.goal_node].all()
         np.testing.assert_array_equal(played.goal_node[0], card.oracle.goal_node[0])
@@ -69,7 +69,7 @@ def test_the_headline_is_the_mean_of_the_unseen_sets_alone(town, make_visit):
     """The driver is the oracle while it sees colours, and otherwise turns on the spot."""
 
     def needs_colour(agents, seed):
-        best = drivers.oracle(town, TASK)(agents, seed)
+        best = policies.oracle(town, TASK)(agents, seed)
         return lambda now: best(now) if np.ptp(now.views(), axis=-1).any() else np.ones(agents, int)
 
     visits = [open_visit(town, town.path), open_visit(town, make_visit(town, "b", paint=negative))]
@@ -93,7 +93,7 @@ def test_visits_that_share_no_streets_are_refused(town, make_visit):
     halves = [make_visit(town, "west", east_m < -30), make_visit(town, "east", east_m > 30)]
     sets = picture_sets([open_visit(town, half) for half in halves], [], ())
     with pytest.raises(CitynavError, match=r"share 0% .* one at a time"):
-        score_pictures(town, TASK, drivers.at_random, sets, 1, 0)
+        score_pictures(town, TASK, policies.at_random, sets, 1, 0)
 
 
 def test_eval_scores_each_change_beside_plain_evals_numbers(command, run):

@@ -10,18 +10,18 @@ import safetensors.torch
 import torch
 
 import citynav
-from citynav.agents.export import to_onnx
-from citynav.agents.network import Inputs
-from citynav.agents.weights import DESCRIPTOR
+from citynav.agents.checkpoints.weights import DESCRIPTOR
+from citynav.agents.networks.citynav import Inputs
+from citynav.agents.networks.export import to_onnx
 from citynav.city.store import open_city, write_city
-from citynav.envs.courier import TaskSettings
-from citynav.envs.goal_codes import goal_code
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.goal_codes import goal_code
 from citynav.errors import CitynavError
-from citynav.learning.config import config_layer
-from citynav.learning.feature_store import features_file
 from citynav.learning.in_process import train_in_process
-from citynav.learning.preparation import prepare_run
-from citynav.learning.run import open_run
+from citynav.learning.runs.config import config_layer
+from citynav.learning.runs.feature_store import features_file
+from citynav.learning.runs.folder import open_run
+from citynav.learning.runs.preparation import prepare_run
 from citynav.learning.trainer import Trainer
 from citynav.perception.features import CityFeatures
 from citynav.perception.published import published_weights
@@ -78,7 +78,7 @@ def test_features_are_computed_once_and_again_if_damaged(train, lane, monkeypatc
     path.write_bytes(whole[:-9])
     assert features_file(first, lane).read_bytes() == whole
     for name in ("extract_features", "fit_descriptor"):
-        monkeypatch.setattr(f"citynav.learning.feature_store.{name}", None)
+        monkeypatch.setattr(f"citynav.learning.runs.feature_store.{name}", None)
     again = train("again")
     assert all(torch.equal(v, again.weights.tensors[k]) for k, v in first.weights.tensors.items())
 

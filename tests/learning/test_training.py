@@ -5,14 +5,14 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from citynav.agents.actor import Actor
-from citynav.agents.checkpoints import load_checkpoint
+from citynav.agents.checkpoints.store import load_checkpoint
+from citynav.agents.policies.learned import Actor
 from citynav.errors import CitynavError
-from citynav.evaluation.drivers import heuristic, oracle, trained
 from citynav.evaluation.episodes import play
+from citynav.evaluation.policies import heuristic, oracle, trained
 from citynav.learning.in_process import World, train_in_process
-from citynav.learning.preparation import prepare_run
-from citynav.learning.run import open_run
+from citynav.learning.runs.folder import open_run
+from citynav.learning.runs.preparation import prepare_run
 from citynav.learning.trainer import Trainer
 
 CPU = torch.device("cpu")

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from citynav.city.projection import Projector
+from citynav.city.views.projection import Projector
 from citynav.robot.camera import CameraSettings, Lens, cut_view
 
 PINHOLE = CameraSettings()

@@ -38,7 +38,7 @@ def probe(namespace):
     from diagnostic_msgs.msg import DiagnosticArray
     from rclpy.executors import SingleThreadedExecutor
 
-    from citynav.ros.nodes.stepping import StepNode
+    from citynav.ros.components.step_node import StepNode
 
     class Probe(StepNode):
         def until(self, done, timeout_s=120):

@@ -5,10 +5,10 @@ from os import PathLike
 
 import numpy as np
 
-from citynav.agents.checkpoints import load_checkpoint
+from citynav.agents.checkpoints.city_records import locales_of, pathway_for
+from citynav.agents.checkpoints.store import load_checkpoint
 from citynav.agents.devices import pick_device
-from citynav.agents.locales import locales_of, pathway_for
-from citynav.agents.policies import trained_policy
+from citynav.agents.policies.trained import trained_policy
 from citynav.city.store import open_city
 from citynav.envs.grid.board import Board
 from citynav.errors import CitynavError

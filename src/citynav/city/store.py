@@ -16,8 +16,8 @@ import cv2
 import numpy as np
 
 from citynav.city.graph import StreetGraph
-from citynav.city.projection import PAPER_VIEW, Projector, ViewSettings
 from citynav.city.render.scene import Scene
+from citynav.city.views.projection import PAPER_VIEW, Projector, ViewSettings
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading, require_unused
 

@@ -32,8 +32,8 @@ def actors(display: Any, **options: object) -> None:
     Both need the same ROS_DOMAIN_ID. The actors stop after the trainer, or on Ctrl-C, and the
     training goes on without them.
     """
-    from citynav.ros.guests import GuestOptions, guest_graph
-    from citynav.ros.processes import run_graph
+    from citynav.ros.bringup.processes import run_graph
+    from citynav.ros.bringup.remote_actors import GuestOptions, guest_graph
 
     require_ros()
     nodes = guest_graph(validate(GuestOptions, options), display)

@@ -57,9 +57,9 @@ def bench(
     --set learner.reuse_features=false.
     """
     from citynav.agents.devices import fast_dtype, pick_device
-    from citynav.evaluation.memory import run_measured
-    from citynav.learning.config import assignments_layer, config_layer, merge
-    from citynav.learning.preparation import prepare_run
+    from citynav.evaluation.benchmark.memory import run_measured
+    from citynav.learning.runs.config import assignments_layer, config_layer, merge
+    from citynav.learning.runs.preparation import prepare_run
 
     chosen = pick_device(device)
     if "nodes" in parts:
@@ -82,7 +82,7 @@ def bench(
                 raise CitynavError(f"{config} has several cities: choose one with --city")
             click.echo(f"timing {part}", err=True)
             if part in _ALONE:
-                command = [sys.executable, "-P", "-m", "citynav.evaluation.speed"]
+                command = [sys.executable, "-P", "-m", "citynav.evaluation.benchmark.speed"]
                 output, peak_mb = run_measured([*command, part, folder, seconds])
                 rate = float(output)
             else:
@@ -97,7 +97,7 @@ def _trained_per_s(run: Path) -> float:
     """From the run's log, over all but its first third."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    from citynav.learning.run import LOG_FOLDER
+    from citynav.learning.runs.folder import LOG_FOLDER
 
     events = EventAccumulator(str(run / LOG_FOLDER)).Reload().Scalars("train/steps_per_second")
     events = events[:-1]  # the last is written after the final checkpoint

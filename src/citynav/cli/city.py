@@ -69,7 +69,7 @@ def info(folder: Path, as_json: bool, preview: Path | None) -> None:
         "day_kind": kind_of_day(opened.day) if opened.imagery == "rendered" else None,
     }
     if preview:
-        from citynav.evaluation.preview import draw_preview
+        from citynav.evaluation.drawing.preview import draw_preview
 
         replace_file(preview, draw_preview(opened))
     print_facts(facts | ({"credit": opened.credit} if opened.credit else {}), as_json)

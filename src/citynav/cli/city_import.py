@@ -135,7 +135,7 @@ def _cutter(
 
 
 def announce(made: "City", out: Path) -> None:
-    from citynav.envs.goals import GoalSettings, start_nodes
+    from citynav.envs.tasks.goals import GoalSettings, start_nodes
 
     graph = made.graph
     sizes = np.bincount(graph.piece)

@@ -69,7 +69,7 @@ def drive(display: Any, minutes: float | None, **options: Any) -> None:
     It goes where rviz's goal tool, --goal or --stops sends it, and otherwise to random goals.
     """
     require_ros()
-    from citynav.ros.driving import DriveOptions, drive_graph
+    from citynav.ros.bringup.driving_graph import DriveOptions, drive_graph
 
     _run(drive_graph(validate(DriveOptions, _with_stops(**options)), display), minutes)
 
@@ -92,7 +92,7 @@ def robot(display: Any, minutes: float | None, **options: Any) -> None:
     arrival by gps/fix. It avoids no obstacles: true on emergency_stop halts it.
     """
     require_ros()
-    from citynav.ros.driving import RobotOptions, robot_graph
+    from citynav.ros.bringup.driving_graph import RobotOptions, robot_graph
 
     _run(robot_graph(validate(RobotOptions, _with_stops(**options)), display), minutes)
 
@@ -104,7 +104,7 @@ def _with_stops(goals: tuple, stops: Path | None, **options: Any) -> dict[str, A
 
 
 def _run(programs: Sequence[Any], minutes: float | None) -> None:
-    from citynav.ros.processes import run_graph
+    from citynav.ros.bringup.processes import run_graph
 
     end_s = time.monotonic() + 60 * (minutes or math.inf)
     # Ctrl-Z would suspend only this process, and leave the robot driving.

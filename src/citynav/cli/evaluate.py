@@ -98,9 +98,9 @@ def _baseline(
     seed: int,
 ) -> Outcome:
     from citynav.city.store import open_city
-    from citynav.envs.courier import TaskSettings
-    from citynav.evaluation.drivers import heuristic, oracle
+    from citynav.envs.tasks.courier import TaskSettings
     from citynav.evaluation.pictures import picture_sets, visits_by_city
+    from citynav.evaluation.policies import heuristic, oracle
     from citynav.evaluation.scorecard import score_pictures
 
     if len(folders) != 1:
@@ -125,14 +125,14 @@ def _run(
     blank_views: bool,
 ) -> Outcome:
     from citynav.agents.devices import pick_device
-    from citynav.evaluation.animation import animate_grid
-    from citynav.evaluation.drivers import trained
+    from citynav.evaluation.drawing.animation import animate_grid
     from citynav.evaluation.grid import measure_grid
     from citynav.evaluation.pictures import picture_sets, visits_by_city
+    from citynav.evaluation.policies import trained
     from citynav.evaluation.probes import probe
     from citynav.evaluation.scorecard import mean_facts, score_pictures
     from citynav.evaluation.subjects import couriers
-    from citynav.learning.run import open_run
+    from citynav.learning.runs.folder import open_run
 
     run, picked = open_run(folder), pick_device(device)
     if board := run.config.gridworld:

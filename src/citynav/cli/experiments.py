@@ -56,9 +56,9 @@ def experiments(
     from citynav.city.store import open_city
     from citynav.cli.jobs import Commands
     from citynav.cli.trials import Plan, cut_regions, run_trials
-    from citynav.evaluation.experiments import TABLES, markdown, trials_for
-    from citynav.learning.config import RunConfig, config_layer, merge
-    from citynav.learning.preparation import new_config
+    from citynav.evaluation.benchmark.tables import TABLES, markdown, trials_for
+    from citynav.learning.runs.config import RunConfig, config_layer, merge
+    from citynav.learning.runs.preparation import new_config
     from citynav.machine import cores
 
     chosen = [name for name in _TABLES if name in (tables or _TABLES)]
@@ -111,7 +111,7 @@ def experiments(
 
 def _hold_to(record: Path, asked: dict[str, object]) -> None:
     """Once a folder has runs, it takes only those that can be compared with them."""
-    from citynav.learning.config import RunConfig
+    from citynav.learning.runs.config import RunConfig
 
     if not (record.parent / "runs").exists():
         record.parent.mkdir(parents=True, exist_ok=True)

@@ -24,10 +24,10 @@ def export(run_folder: Path, out: Path | None, city: Path | None) -> None:
         raise CitynavError(f"{out} already exists: choose another name")
     import torch
 
-    from citynav.agents.export import to_onnx
-    from citynav.envs.goal_codes import landmarks_xy_m
+    from citynav.agents.networks.export import to_onnx
+    from citynav.envs.tasks.goal_codes import landmarks_xy_m
     from citynav.evaluation.subjects import one_courier
-    from citynav.learning.run import open_run
+    from citynav.learning.runs.folder import open_run
 
     run, pathway, metadata = open_run(run_folder), -1, {}
     if run.weights.is_mapped:

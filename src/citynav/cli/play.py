@@ -37,7 +37,7 @@ def play(city: Path | None, config: str | None, seed: int) -> None:
     from citynav.envs.grid.simulation import GridSimulation
     from citynav.envs.simulation import Simulation
     from citynav.envs.world import WorldSettings
-    from citynav.learning.config import RunConfig, config_layer, merge
+    from citynav.learning.runs.config import RunConfig, config_layer, merge
     from citynav.settings import validate
 
     layer = config_layer(config or ("default" if city else "gridworld"))

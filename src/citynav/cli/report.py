@@ -41,7 +41,7 @@ def report(
     from citynav.evaluation.report.findings import examine_city, examine_grid
     from citynav.evaluation.report.page import render_page
     from citynav.evaluation.subjects import couriers, whereabouts
-    from citynav.learning.run import open_run
+    from citynav.learning.runs.folder import open_run
 
     picked = pick_device(device)
     runs = [open_run(folder) for folder in {f.resolve(): f for f in folders}.values()]

@@ -84,14 +84,14 @@ def train(
     citynav train --config gridworld --out grid
     """
     from citynav.learning.in_process import train_in_process
-    from citynav.learning.preparation import prepare_run
-    from citynav.learning.run import open_run
-    from citynav.learning.team_runs import learners_run
-    from citynav.ros.displays import check_display, with_display
-    from citynav.ros.graph import training_graph
-    from citynav.ros.processes import run_graph
-    from citynav.ros.programs import check_namespace
-    from citynav.ros.shared_memory import check_shared_memory
+    from citynav.learning.runs.folder import open_run
+    from citynav.learning.runs.learner_copies import learners_run
+    from citynav.learning.runs.preparation import prepare_run
+    from citynav.ros.bringup.dds.shared_memory import check_shared_memory
+    from citynav.ros.bringup.displays import check_display, with_display
+    from citynav.ros.bringup.processes import run_graph
+    from citynav.ros.bringup.programs import check_namespace
+    from citynav.ros.bringup.training_graph import training_graph
 
     if in_process and (display != "none" or accept_actors):
         option = "--accept-actors" if accept_actors else "--display"

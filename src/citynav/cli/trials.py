@@ -8,14 +8,14 @@ from pathlib import Path
 
 from citynav.city.store import open_city
 from citynav.cli.jobs import Commands
-from citynav.envs.goals import held_out_nodes
+from citynav.envs.tasks.goals import held_out_nodes
 from citynav.errors import CitynavError
-from citynav.evaluation.experiments import MANHATTAN_CENTERS, TRIALS
+from citynav.evaluation.benchmark.tables import MANHATTAN_CENTERS, TRIALS
 from citynav.evaluation.metrics import Measures
 from citynav.files import reading, replace_file
-from citynav.learning.config import assignments_layer, merge
-from citynav.learning.preparation import check_cities, new_config
-from citynav.learning.run import CONFIG_FILE, Run, open_run
+from citynav.learning.runs.config import assignments_layer, merge
+from citynav.learning.runs.folder import CONFIG_FILE, Run, open_run
+from citynav.learning.runs.preparation import check_cities, new_config
 
 
 @dataclass(frozen=True)

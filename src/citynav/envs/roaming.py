@@ -5,9 +5,9 @@ from pydantic import Field
 
 from citynav.city.corridors import Corridors
 from citynav.city.geodesy import direction
-from citynav.city.light import Light
 from citynav.city.store import City
-from citynav.city.vantage import Vantage
+from citynav.city.views.light import Light
+from citynav.city.views.view_synthesis import Vantage
 from citynav.envs.streets import BIN_DEG, FORWARD, HEADING_BINS, TURN_BINS, Ways
 from citynav.envs.world import Poses, StreetWorld, WorldSettings, check_actions
 from citynav.settings import Settings

@@ -6,12 +6,12 @@ import numpy as np
 
 from citynav.city.store import City
 from citynav.city.visits import Visit, with_pictures_of
-from citynav.envs.courier import CourierTask, Deliveries, TaskSettings
-from citynav.envs.curriculum import Curriculum
-from citynav.envs.goals import start_nodes
 from citynav.envs.roaming import RoamingSettings, RoamingWorld
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streets import ForwardRule
+from citynav.envs.tasks.courier import CourierTask, Deliveries, TaskSettings
+from citynav.envs.tasks.curriculum import Curriculum
+from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.world import Poses, StreetWorld, WorldSettings
 
 

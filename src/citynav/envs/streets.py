@@ -9,7 +9,7 @@ from numba import njit
 
 from citynav.city.geodesy import bearing_deg
 from citynav.city.graph import SAME_PLACE_M, StreetGraph
-from citynav.city.projection import FIELD_OF_VIEW_DEG
+from citynav.city.views.projection import FIELD_OF_VIEW_DEG
 from citynav.settings import Settings
 
 FORWARD = 0

@@ -7,13 +7,13 @@ import numpy as np
 from tqdm import tqdm
 
 from citynav.city.store import City
-from citynav.envs.courier import TaskSettings
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
+from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import WorldSettings
-from citynav.evaluation.drivers import DriverFactory
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet, ShownSimulation
+from citynav.evaluation.policies import DriverFactory
 
 EPISODE_STEPS = 1000
 AGENTS_AT_ONCE = 128

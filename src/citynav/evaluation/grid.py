@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from citynav.agents.grid_oracle import solvable
+from citynav.agents.policies.grid_oracle import solvable
 from citynav.envs.grid.board import Board
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.world import WorldSettings
-from citynav.evaluation.drivers import Driver, DriverFactory, grid_oracle
 from citynav.evaluation.episodes import AGENTS_AT_ONCE, evaluation_batches
 from citynav.evaluation.metrics import Measures
+from citynav.evaluation.policies import Driver, DriverFactory, grid_oracle
 
 
 class _Trips(NamedTuple):

@@ -6,12 +6,12 @@ from statistics import fmean, stdev
 
 import numpy as np
 
-from citynav.agents.planner import Planner
+from citynav.agents.policies.planner import Planner
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
-from citynav.envs.courier import TaskSettings
 from citynav.envs.roaming import RoamingSettings
-from citynav.evaluation import drivers
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.evaluation import policies
 from citynav.evaluation.episodes import Episodes, play
 
 Measures = dict[str, float | None]
@@ -20,14 +20,14 @@ Measures = dict[str, float | None]
 def score(
     city: City,
     task: TaskSettings,
-    driver: drivers.DriverFactory,
+    driver: policies.DriverFactory,
     episodes: int,
     seed: int,
     roaming: RoamingSettings | None = None,
 ) -> tuple[Measures, Episodes]:
     """Play, let the oracle play the same episodes on the nodes, and measure."""
     played = play(city, task, driver, episodes, seed, roaming)
-    best = play(city, task, drivers.oracle(city, task), episodes, seed)
+    best = play(city, task, policies.oracle(city, task), episodes, seed)
     return measure(city.graph, task, played, best), played
 
 

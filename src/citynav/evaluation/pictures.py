@@ -8,9 +8,9 @@ import numpy as np
 
 from citynav.city.store import City
 from citynav.city.visits import Visit, open_visit
-from citynav.envs.courier import TaskSettings
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation
+from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.perception.changes import BLANK, ViewChanger, expand_changes

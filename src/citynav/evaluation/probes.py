@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 from torch.nn import functional
 
-from citynav.agents.network import decoder
+from citynav.agents.networks.citynav import decoder
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.graph import StreetGraph
 from citynav.envs.streets import BIN_DEG, HEADING_BINS, heading_bin

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from citynav.city.store import City
-from citynav.envs.courier import TaskSettings
-from citynav.envs.goals import start_nodes
 from citynav.envs.roaming import RoamingSettings
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.goals import start_nodes
 from citynav.errors import CitynavError
-from citynav.evaluation import drivers
-from citynav.evaluation.animation import animate
-from citynav.evaluation.drivers import Driver, DriverFactory
+from citynav.evaluation import policies
+from citynav.evaluation.drawing.animation import animate
 from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.metrics import Measures, mean_measures, measure
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
+from citynav.evaluation.policies import Driver, DriverFactory
 
 Facts = dict[str, Any]
 _FILMED_STEPS = 300
@@ -101,7 +101,7 @@ def score_pictures(
 ) -> Scorecard:
     """The oracle plays once, and so does a driver that never `looks` at a view."""
     within = scored_nodes(city, task, sets)
-    best = play(city, task, drivers.oracle(city, task), episodes, seed, within=within)
+    best = play(city, task, policies.oracle(city, task), episodes, seed, within=within)
 
     def score_on(pictures: PictureSet, filmed: bool = True) -> Scored:
         film: list[np.ndarray] = []

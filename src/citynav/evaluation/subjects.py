@@ -6,15 +6,15 @@ from pathlib import Path
 
 import torch
 
-from citynav.agents.locales import locales_of, pathway_for, seen_fingerprints
-from citynav.agents.network import Outputs
-from citynav.agents.weights import Weights
+from citynav.agents.checkpoints.city_records import locales_of, pathway_for, seen_fingerprints
+from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.networks.citynav import Outputs
 from citynav.city.store import City, open_city
-from citynav.envs.courier import TaskSettings
 from citynav.envs.roaming import RoamingSettings
+from citynav.envs.tasks.courier import TaskSettings
 from citynav.errors import CitynavError
-from citynav.evaluation.drivers import DriverFactory, trained
-from citynav.learning.run import Run
+from citynav.evaluation.policies import DriverFactory, trained
+from citynav.learning.runs.folder import Run
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import torch
 
-from citynav.agents.actor import Actor, Views
 from citynav.agents.devices import pick_device
+from citynav.agents.policies.learned import Actor, Views
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import AnySimulation, Simulation
-from citynav.learning.card_views import CardProjector, fits_on_card
-from citynav.learning.feature_store import training_views
-from citynav.learning.locks import claimed
-from citynav.learning.run import Run
+from citynav.learning.gpu_views import CardProjector, fits_on_card
+from citynav.learning.impala.rollouts import Step
+from citynav.learning.runs.feature_store import training_views
+from citynav.learning.runs.folder import Run
+from citynav.learning.runs.locks import claimed
 from citynav.learning.trainer import Trainer
-from citynav.learning.trajectories import Step
 from citynav.perception.training_views import TrainingViews
 
 

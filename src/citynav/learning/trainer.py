@@ -9,26 +9,26 @@ from itertools import zip_longest
 import torch
 from torch import nn
 
-from citynav.agents.checkpoints import save_checkpoint
+from citynav.agents.checkpoints.store import save_checkpoint
+from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import fast_dtype
-from citynav.agents.weights import Weights
-from citynav.envs.goals import start_nodes
 from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.tasks.goals import start_nodes
 from citynav.errors import CitynavError
-from citynav.learning.feature_store import training_views
-from citynav.learning.learner import Learner
-from citynav.learning.locks import locked
-from citynav.learning.monitor import Monitor, unroll_measures
+from citynav.learning.distributed import LearnerLeftError, Team
+from citynav.learning.imitation.survey import Survey
+from citynav.learning.imitation.teacher import Teacher
+from citynav.learning.impala.learner import Learner
+from citynav.learning.impala.rollouts import HOME, Group, Step
+from citynav.learning.impala.step_checks import check_step
 from citynav.learning.optimisers import optimiser_tensors, restore_optimiser, trainable
-from citynav.learning.run import LOG_FOLDER, Run
-from citynav.learning.starting import starting_point
-from citynav.learning.step_checks import check_step
-from citynav.learning.survey import Survey
-from citynav.learning.teacher import Teacher
-from citynav.learning.team import LearnerLeftError, Team
+from citynav.learning.runs.feature_store import training_views
+from citynav.learning.runs.first_network import starting_point
+from citynav.learning.runs.folder import LOG_FOLDER, Run
+from citynav.learning.runs.locks import locked
+from citynav.learning.runs.monitor import Monitor, unroll_measures
 from citynav.learning.threads import thread_pool
-from citynav.learning.trajectories import HOME, Group, Step
 
 _CHECKPOINT_EVERY_S = 30.0
 

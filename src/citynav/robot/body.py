@@ -8,11 +8,11 @@ import shapely
 from pydantic import Field
 
 from citynav.city.geodesy import bearing_deg_from_yaw
-from citynav.city.light import tone_curves
 from citynav.city.render.renderer import Renderer
 from citynav.city.render.scene import RAISED
 from citynav.city.render.sky import SURVEY_DAY, Day
 from citynav.city.store import City
+from citynav.city.views.light import tone_curves
 from citynav.errors import CitynavError
 from citynav.robot.camera import Lens, rays
 from citynav.robot.moves import Odometry, Velocity

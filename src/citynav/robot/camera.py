@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from citynav.city.panoramas import is_two_to_one
-from citynav.city.projection import PAPER_VIEW, ViewSettings
+from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.settings import Settings
 
 _OVERSAMPLING = 4  # sampled this much finer and then averaged, so that nothing aliases

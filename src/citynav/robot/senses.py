@@ -12,10 +12,10 @@ from pydantic import Field
 
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, yaw_rad_of
 from citynav.city.graph import StreetGraph
-from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.city.sources.bag_topics import has_orientation
 from citynav.city.sources.frames import frame_rgb
-from citynav.envs.errands import OFF_STREET_M
+from citynav.city.views.projection import PAPER_VIEW, ViewSettings
+from citynav.envs.tasks.waypoints import OFF_STREET_M
 from citynav.envs.world import Poses
 from citynav.robot.camera import CameraSettings, Lens, cut_view
 

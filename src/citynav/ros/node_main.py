@@ -16,8 +16,8 @@ from rclpy.signals import SignalHandlerOptions
 
 from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.machine import exit_after, keep_large_blocks
-from citynav.ros.ports import avoiding_dead_ports
-from citynav.ros.programs import GRACE_S, TERMINATED_STATUS
+from citynav.ros.bringup.dds.ports import avoiding_dead_ports
+from citynav.ros.bringup.programs import GRACE_S, TERMINATED_STATUS
 from citynav.signals import on_stop_signals
 
 # By name, so that the world and the courier never load PyTorch.

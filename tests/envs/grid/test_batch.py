@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from citynav.envs.grid.batch import GridBatch
 from citynav.envs.grid.board import Board, Obstacle
-from citynav.evaluation.drivers import at_random, grid_oracle
 from citynav.evaluation.grid import measure_grid
+from citynav.evaluation.policies import at_random, grid_oracle
 
 MOVES = [(0, 0), (0, -1), (0, 1), (-1, 0), (1, 0)]
 obstacles = st.builds(

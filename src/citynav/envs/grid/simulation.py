@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from citynav.envs.courier import Deliveries
 from citynav.envs.grid.batch import MOVES, GridBatch, Outcome
 from citynav.envs.grid.board import Board
 from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.tasks.courier import Deliveries
 from citynav.envs.world import Poses, WorldSettings, check_actions
 
 

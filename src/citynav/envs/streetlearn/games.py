@@ -5,10 +5,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from citynav.city.store import City
-from citynav.envs.coins import Coins
-from citynav.envs.courier import CourierTask, TaskSettings
-from citynav.envs.curriculum import Curriculum
-from citynav.envs.goals import start_nodes
+from citynav.envs.tasks.coins import Coins
+from citynav.envs.tasks.courier import CourierTask, TaskSettings
+from citynav.envs.tasks.curriculum import Curriculum
+from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 

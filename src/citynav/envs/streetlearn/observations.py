@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from citynav.city.geodesy import wrap_deg
-from citynav.city.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE
 from citynav.city.sources.protos import Pano
 from citynav.city.store import City
+from citynav.city.views.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, Exits, heading_bin, street_exits
 
 _BINS, _NEIGHBOR_BINS = 32, 8

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from matplotlib.ticker import EngFormatter
 
-from citynav.evaluation.curves import Curve, mean_and_spread
 from citynav.evaluation.probes import Probed
-from citynav.evaluation.trips import Trip
+from citynav.evaluation.report.curves import Curve, mean_and_spread
+from citynav.evaluation.report.trips import Trip
 
 _STREET, _GOAL, _BLUE = "#c4c4c4", "#d62728", "#1f77b4"
 

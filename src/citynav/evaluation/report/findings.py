@@ -9,29 +9,29 @@ import networkx as nx
 import numpy as np
 import torch
 
-from citynav.agents.grid_oracle import solvable
+from citynav.agents.policies.grid_oracle import solvable
 from citynav.city.regions import middle_node
 from citynav.city.visits import Visit
-from citynav.envs.goal_codes import landmarks_xy_m
-from citynav.envs.goals import SQUARE_DEG, held_out_nodes, squares
 from citynav.envs.grid.board import Board
 from citynav.envs.grid.simulation import GridSimulation, cell_xy_m
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
+from citynav.envs.tasks.goal_codes import landmarks_xy_m
+from citynav.envs.tasks.goals import SQUARE_DEG, held_out_nodes, squares
 from citynav.envs.world import WorldSettings
-from citynav.evaluation import drivers
-from citynav.evaluation.animation import animate_grid
-from citynav.evaluation.curves import Curve, learning_curve
+from citynav.evaluation import policies
+from citynav.evaluation.drawing.animation import animate_grid
 from citynav.evaluation.episodes import AGENTS_AT_ONCE, EPISODE_STEPS, play
 from citynav.evaluation.grid import measure_grid
 from citynav.evaluation.metrics import Measures, measure, score
 from citynav.evaluation.probes import probe
 from citynav.evaluation.report import figures
+from citynav.evaluation.report.curves import Curve, learning_curve
+from citynav.evaluation.report.trips import Trip, first_trips
 from citynav.evaluation.report.unseen import PictureRow, picture_rows, report_sets
 from citynav.evaluation.scorecard import score_pictures
 from citynav.evaluation.subjects import Courier
-from citynav.evaluation.trips import Trip, first_trips
-from citynav.learning.run import Run
+from citynav.learning.runs.folder import Run
 
 _TRIPS, _ROUTES, _ANIMATED_STEPS = 100, 5, 150
 
@@ -80,7 +80,7 @@ def examine_city(
     city, task, graph = courier.city, courier.task, courier.city.graph
     sets = report_sets(visits, changes, courier.seen)
     card = score_pictures(city, task, courier.driver(), sets, episodes, seed, courier.roaming)
-    wandered = play(city, task, drivers.heuristic(city), episodes, seed, within=card.within)
+    wandered = play(city, task, policies.heuristic(city), episodes, seed, within=card.within)
     scores = {
         "agent, unseen pictures": card.headline,
         "agent, training pictures": card.training.measures,
@@ -133,10 +133,10 @@ def examine_grid(
     run: Run, board: Board, device: torch.device, episodes: int, seed: int
 ) -> Findings:
     steps = run.config.world.episode_steps
-    named = {"agent": drivers.trained(run.weights, device)}
+    named = {"agent": policies.trained(run.weights, device)}
     if solvable(board, AGENTS_AT_ONCE, steps):
-        named["oracle"] = drivers.grid_oracle(steps)
-    named["random"] = drivers.at_random
+        named["oracle"] = policies.grid_oracle(steps)
+    named["random"] = policies.at_random
     scores = {name: measure_grid(board, steps, d, episodes, seed) for name, d in named.items()}
     # In training, the look at an episode's last observation counts as a step.
     baselines = {
@@ -153,7 +153,7 @@ def examine_grid(
     def trips(on: Board, agents: int) -> list[Trip]:
         now = GridSimulation(on, WorldSettings(agents=agents, episode_steps=steps), world_seed)
         return first_trips(
-            now, lambda watch: drivers.trained(run.weights, device, watch=watch), seed
+            now, lambda watch: policies.trained(run.weights, device, watch=watch), seed
         )
 
     shown = trips(board, _ROUTES)

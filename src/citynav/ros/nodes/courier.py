@@ -3,14 +3,14 @@
 import numpy as np
 
 from citynav.city.store import open_city
-from citynav.envs.courier import CourierTask
 from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.tasks.courier import CourierTask
 from citynav.errors import CitynavError
-from citynav.ros import topics
-from citynav.ros.health import Health
-from citynav.ros.nodes.orders import OrderDesk
-from citynav.ros.nodes.stepping import StepNode
-from citynav.ros.parameters import CourierParameters
+from citynav.ros.components.goal_server import OrderDesk
+from citynav.ros.components.step_node import StepNode
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.diagnostics import Health
+from citynav.ros.interfaces.parameters import CourierParameters
 
 
 class CourierNode(StepNode):

@@ -16,11 +16,11 @@ from citynav.envs.world import check_actions
 from citynav.robot.moves import Odometry, Velocity
 from citynav.robot.pilot import NO_GOAL, Pilot
 from citynav.robot.senses import stamp_s
-from citynav.ros import topics
-from citynav.ros.health import OK, WARN, Health
-from citynav.ros.nodes.base import latched
-from citynav.ros.nodes.managed import ManagedNode
-from citynav.ros.parameters import DriverParameters
+from citynav.ros.components.base_node import latched
+from citynav.ros.components.lifecycle_node import ManagedNode
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.diagnostics import OK, WARN, Health
+from citynav.ros.interfaces.parameters import DriverParameters
 
 _PERIOD_S = 0.05
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from citynav.envs.grid.simulation import GridSimulation, cell_xy_m
-from citynav.ros import topics
-from citynav.ros.nodes.world import WorldNode
-from citynav.ros.parameters import GridWorldParameters
+from citynav.ros.components.world_node import WorldNode
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.parameters import GridWorldParameters
 
 
 class GridWorldNode(WorldNode):

@@ -8,17 +8,17 @@ from functools import partial
 import numpy as np
 import torch
 
-from citynav.agents.actor import Actor
-from citynav.agents.checkpoints import load_checkpoint
+from citynav.agents.checkpoints.store import load_checkpoint
+from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import pick_device
-from citynav.agents.policies import Policy, trained_policy
-from citynav.agents.weights import Weights
+from citynav.agents.policies.learned import Actor
+from citynav.agents.policies.trained import Policy, trained_policy
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError, parsing
-from citynav.ros import topics
-from citynav.ros.nodes.base import BEAT_S, SPIN_S, Spin
-from citynav.ros.nodes.stepping import StepNode
-from citynav.ros.parameters import PolicyParameters
+from citynav.ros.components.base_node import BEAT_S, SPIN_S, Spin
+from citynav.ros.components.step_node import StepNode
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.parameters import PolicyParameters
 
 
 class PolicyNode(StepNode):

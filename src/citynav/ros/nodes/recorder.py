@@ -17,10 +17,10 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import String
 from visualization_msgs.msg import MarkerArray
 
-from citynav.ros import topics
-from citynav.ros.nodes.base import BaseNode, Spin, latched
-from citynav.ros.parameters import RecorderParameters
-from citynav.ros.programs import check_bag
+from citynav.ros.bringup.programs import check_bag
+from citynav.ros.components.base_node import BaseNode, Spin, latched
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.parameters import RecorderParameters
 
 _LIVE = {
     "viz/agents": MarkerArray,

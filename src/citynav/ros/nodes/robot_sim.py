@@ -13,14 +13,14 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, Image, Imu, NavSatFix, NavSatStatus
 
 from citynav.city.store import open_city
-from citynav.envs.errands import Streets
 from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.tasks.waypoints import Streets
 from citynav.robot.body import Body
 from citynav.robot.moves import Velocity
-from citynav.ros.health import Health
-from citynav.ros.messages import image_message, quaternion
-from citynav.ros.nodes.base import BaseNode, Spin
-from citynav.ros.parameters import RobotSimParameters
+from citynav.ros.components.base_node import BaseNode, Spin
+from citynav.ros.interfaces.diagnostics import Health
+from citynav.ros.interfaces.messages import image_message, quaternion
+from citynav.ros.interfaces.parameters import RobotSimParameters
 
 _TICK_S = 0.1
 _TICKS_A_FIX = 10

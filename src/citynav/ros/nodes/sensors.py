@@ -11,13 +11,13 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Imu, NavSatFix
 from std_msgs.msg import UInt32
 
 from citynav.city.store import open_city
-from citynav.envs.errands import OFF_STREET_M
+from citynav.envs.tasks.waypoints import OFF_STREET_M
 from citynav.robot.senses import Senses, stamp_s
-from citynav.ros import topics
-from citynav.ros.health import ERROR, OK, WARN, Health
-from citynav.ros.nodes.base import BEAT_S
-from citynav.ros.nodes.managed import ManagedNode
-from citynav.ros.parameters import SensorsParameters
+from citynav.ros.components.base_node import BEAT_S
+from citynav.ros.components.lifecycle_node import ManagedNode
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.diagnostics import ERROR, OK, WARN, Health
+from citynav.ros.interfaces.parameters import SensorsParameters
 
 _NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 _QUIET_S = 2.0

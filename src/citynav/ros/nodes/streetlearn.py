@@ -9,17 +9,17 @@ import numpy as np
 
 from citynav.city.store import open_city
 from citynav.city.visits import open_visit
-from citynav.envs.goals import start_nodes
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import street_world
+from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.world import StreetWorld
 from citynav.errors import CitynavError
 from citynav.perception.features import CityFeatures
 from citynav.perception.training_views import TrainingViews
-from citynav.ros import topics
-from citynav.ros.nodes.base import SPIN_S
-from citynav.ros.nodes.world import WorldNode
-from citynav.ros.parameters import StreetLearnParameters
+from citynav.ros.components.base_node import SPIN_S
+from citynav.ros.components.world_node import WorldNode
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.parameters import StreetLearnParameters
 
 
 class StreetLearnNode(WorldNode):

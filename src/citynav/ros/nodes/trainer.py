@@ -10,14 +10,14 @@ from std_msgs.msg import String
 
 from citynav.agents.devices import pick_device
 from citynav.errors import CitynavError
-from citynav.learning.run import open_run
+from citynav.learning.impala.rollouts import HOME, Step
+from citynav.learning.runs.folder import open_run
 from citynav.learning.trainer import Trainer
-from citynav.learning.trajectories import HOME, Step
-from citynav.ros.health import Health
-from citynav.ros.nodes.base import SPIN_S, Spin, latched
-from citynav.ros.nodes.intake import Intake
-from citynav.ros.nodes.stepping import StepNode
-from citynav.ros.parameters import GUEST_PREFIX, INVITATION, TrainerParameters
+from citynav.ros.components.base_node import SPIN_S, Spin, latched
+from citynav.ros.components.receiver import Intake
+from citynav.ros.components.step_node import StepNode
+from citynav.ros.interfaces.diagnostics import Health
+from citynav.ros.interfaces.parameters import GUEST_PREFIX, INVITATION, TrainerParameters
 
 MAX_GUESTS = 64
 

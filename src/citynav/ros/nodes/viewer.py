@@ -14,8 +14,8 @@ from sensor_msgs.msg import Image
 
 from citynav.city.sources.frames import frame_rgb
 from citynav.errors import CitynavError
-from citynav.ros.nodes.base import BaseNode, Spin
-from citynav.ros.parameters import ViewerParameters
+from citynav.ros.components.base_node import BaseNode, Spin
+from citynav.ros.interfaces.parameters import ViewerParameters
 
 _PAGE = b"""<!doctype html><title>citynav</title><link rel="icon" href="data:,">
 <body style="margin:0;background:#222">

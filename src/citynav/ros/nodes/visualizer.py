@@ -15,17 +15,17 @@ from visualization_msgs.msg import MarkerArray
 
 from citynav.city.geodesy import yaw_rad_from_bearing
 from citynav.city.store import open_city
-from citynav.envs.goal_codes import landmarks_xy_m
+from citynav.envs.tasks.goal_codes import landmarks_xy_m
 from citynav.errors import CitynavError
-from citynav.evaluation.sketches import CitySketch, draw_board, draw_panorama
-from citynav.evaluation.watching import Watch
-from citynav.ros import topics
-from citynav.ros.health import Health
-from citynav.ros.markers import Markers
-from citynav.ros.messages import image_message, quaternion
-from citynav.ros.nodes.base import latched
-from citynav.ros.nodes.stepping import StepNode
-from citynav.ros.parameters import VisualizerParameters
+from citynav.evaluation.drawing.live_state import Watch
+from citynav.evaluation.drawing.sketches import CitySketch, draw_board, draw_panorama
+from citynav.ros.components.base_node import latched
+from citynav.ros.components.step_node import StepNode
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.diagnostics import Health
+from citynav.ros.interfaces.markers import Markers
+from citynav.ros.interfaces.messages import image_message, quaternion
+from citynav.ros.interfaces.parameters import VisualizerParameters
 
 
 class VisualizerNode(StepNode):

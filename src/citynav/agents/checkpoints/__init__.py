@@ -1,0 +1,1 @@
+"""An agent's weights, as they are sent and stored."""

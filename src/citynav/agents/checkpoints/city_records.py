@@ -1,0 +1,46 @@
+"""Which city each goal pathway of a checkpoint learned, and under what rules."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from citynav.agents.checkpoints.weights import Weights
+from citynav.city.store import City
+from citynav.city.visits import Visit
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.errors import CitynavError
+from citynav.settings import Settings
+
+
+class Locale(Settings):
+    folder: str
+    fingerprint: str
+    task: TaskSettings
+    visits: tuple[str, ...] = ()
+    """The fingerprints of the other pictures of its streets that were trained on."""
+
+    @classmethod
+    def of(cls, city: City, task: TaskSettings, visits: Sequence[Visit] = ()) -> "Locale":
+        seen = tuple(visit.source.fingerprint for visit in visits)
+        return cls(folder=str(city.path), fingerprint=city.fingerprint, task=task, visits=seen)
+
+    @property
+    def name(self) -> str:
+        return Path(self.folder).name
+
+
+def locales_of(checkpoint: Weights) -> list[Locale]:
+    return [Locale(**locale) for locale in checkpoint.facts["locales"]]
+
+
+def seen_fingerprints(locales: Sequence[Locale]) -> frozenset[str]:
+    """Of every city and visit that any pathway trained on: they all share one encoder."""
+    return frozenset(each for locale in locales for each in (locale.fingerprint, *locale.visits))
+
+
+def pathway_for(city: City, locales: Sequence[Locale], run: object) -> int:
+    """The index of the city's pathway. `run` is named if there is none."""
+    for index, locale in enumerate(locales):
+        if locale.fingerprint == city.fingerprint:
+            return index
+    names = ", ".join(locale.name for locale in locales) or "GridWorld"
+    raise CitynavError(f"{city.path} is not the city that {run} learned ({names})")

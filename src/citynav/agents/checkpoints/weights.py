@@ -1,0 +1,129 @@
+"""Networks as safetensors bytes, the same on a topic and in a checkpoint."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+from xxhash import xxh3_128_hexdigest
+
+from citynav.agents.networks.citynav import CityNav, NetworkSettings
+from citynav.city.views.projection import ViewSettings
+from citynav.envs.grid.board import Board
+from citynav.errors import CitynavError
+from citynav.perception.descriptor import Descriptor
+from citynav.perception.view_memory import ViewMemory
+
+_NETWORK = "network."
+DESCRIPTOR, _MEMORIES = "network.encoder.descriptor.", "network.encoder.memories."
+FROZEN = DESCRIPTOR, _MEMORIES
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Named tensors, a network's among them, and facts about them that fit in JSON."""
+
+    tensors: dict[str, Tensor]
+    facts: dict[str, Any]
+
+    @classmethod
+    def of(cls, network: CityNav, dtype: torch.dtype = torch.float32, **facts: Any) -> "Weights":
+        """The network with its parameters, though not its buffers, rounded to `dtype`."""
+        tensors = {name: value.detach().to(dtype) for name, value in network.named_parameters()}
+        tensors.update(network.named_buffers())
+        layout = {
+            "goal_sizes": network.goal_sizes,
+            "network": network.settings.model_dump(),
+            "board": network.board and network.board.model_dump(mode="json"),
+            "view": network.view.model_dump(),
+        }
+        return cls({_NETWORK + name: value for name, value in tensors.items()}, layout | facts)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Weights":
+        tensors = safetensors.torch.load(data)
+        # safetensors reads metadata only from files; in bytes it follows the header's length.
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        return cls(tensors, json.loads(header["__metadata__"]["citynav"]))
+
+    def to_bytes(self) -> bytes:
+        tensors = {name: value.contiguous() for name, value in self.tensors.items()}
+        return safetensors.torch.save(tensors, {"citynav": json.dumps(self.facts)})
+
+    def put(self, prefix: str, tensors: dict[str, Tensor]) -> None:
+        self.tensors.update({prefix + name: value for name, value in tensors.items()})
+
+    def under(self, prefix: str) -> dict[str, Tensor]:
+        return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
+
+    @property
+    def board(self) -> Board | None:
+        """That of a GridWorld agent."""
+        return self.facts["board"] and Board(**self.facts["board"])
+
+    @property
+    def view(self) -> ViewSettings:
+        return ViewSettings(**self.facts.get("view", {}))
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether they are the mapped agent's, which has a descriptor and maps but no network."""
+        return self.facts.get("agent") == "mapped"
+
+    def frozen_part(self) -> "Weights | None":
+        """A pretrained encoder's tensors, which no update changes, and a digest of them."""
+        tensors = {name: value for name, value in self.tensors.items() if name.startswith(FROZEN)}
+        digest = xxh3_128_hexdigest(Weights(tensors, {}).to_bytes())
+        return Weights(tensors, {"frozen_digest": digest}) if tensors else None
+
+    def without(self, frozen: "Weights") -> "Weights":
+        """The rest, marked with the digest of what is left out."""
+        tensors = {k: v for k, v in self.tensors.items() if k not in frozen.tensors}
+        return Weights(tensors, self.facts | frozen.facts)
+
+    def joined(self, frozen: "Weights") -> "Weights":
+        """Undoes `without`."""
+        facts = {key: value for key, value in self.facts.items() if key not in frozen.facts}
+        return Weights(self.tensors | frozen.tensors, facts)
+
+    def build_descriptor(self) -> Descriptor:
+        descriptor = Descriptor(self.view.shape, self.facts["network"]["encoder"])
+        descriptor.load_state_dict(self.under(DESCRIPTOR))
+        return descriptor
+
+    def build_memories(self) -> list[ViewMemory]:
+        """One for each city, under a pretrained encoder."""
+        cities = range(len(self.facts["goal_sizes"]) if self.under(_MEMORIES) else 0)
+        return [ViewMemory(**self.under(f"{_MEMORIES}{city}.")) for city in cities]
+
+    def build_network(self) -> CityNav:
+        settings = NetworkSettings(**self.facts["network"])
+        # Initialising layers draws random numbers, which are not the caller's to lose.
+        with torch.random.fork_rng(devices=[]):
+            network = CityNav(self.facts["goal_sizes"], settings, self.board, self.view)
+        network.remember(self.build_memories())
+        self.copy_into(network)
+        return network
+
+    def copy_into(self, network: CityNav) -> None:
+        """All or nothing, where PyTorch alone would copy the tensors that fit."""
+        tensors, wanted = self.under(_NETWORK), network.state_dict()
+        if "frozen_digest" in self.facts:
+            wanted = {k: v for k, v in wanted.items() if not (_NETWORK + k).startswith(FROZEN)}
+        if _shapes(tensors) != _shapes(wanted):
+            raise RuntimeError("the weights are those of another network")
+        with torch.no_grad():
+            for name, tensor in wanted.items():
+                tensor.copy_(tensors[name])
+
+    def check_finite(self) -> None:
+        for name, tensor in self.tensors.items():
+            # Several times quicker than `isfinite` on every number.
+            if not tensor.sum().isfinite():
+                raise CitynavError(f"{name} is not finite: training has diverged")
+
+
+def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}

@@ -1,0 +1,258 @@
+"""The paper's agents: an encoder, a goal pathway for each city, and a policy pathway."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple, cast
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from citynav.agents.networks.grid_encoder import GridEncoder
+from citynav.city.views.projection import PAPER_VIEW, ViewSettings
+from citynav.envs.grid.board import Board
+from citynav.envs.streets import ACTIONS, HEADING_BINS
+from citynav.perception.descriptor import Descriptor
+from citynav.perception.encoders import (
+    BlindEncoder,
+    Encoder,
+    EncoderName,
+    PretrainedEncoder,
+    build_encoder,
+)
+from citynav.perception.view_memory import ViewMemory
+from citynav.settings import Settings
+
+HIDDEN = 256
+BOTTLENECK = 64
+_PAST = ACTIONS + 1  # the last action and the last reward
+STATE_SHAPE = (4, HIDDEN)  # hidden and cell of the goal LSTM, then of the policy LSTM
+
+
+class NetworkSettings(Settings):
+    architecture: Literal["citynav", "goalnav"] = "citynav"
+    """`goalnav` has one LSTM for everything. `citynav` in several cities is MultiCityNav."""
+    encoder: EncoderName = "paper"
+    """The paper's, or a frozen pretrained one. `auto` is resnet18 where its weights can be had."""
+    goal_action: bool = False
+    """Whether the goal LSTM is told the last action too, and so can follow its own turns."""
+    skip: bool = True
+    """Whether the policy LSTM reads the encoder too, and not only the goal pathway."""
+    heading: bool = True
+    """Whether the goal LSTM has a head that learns to name the heading."""
+    vision: bool = True
+    """Without it the features are all zero."""
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    """Share of the goal LSTM's output dropped before the bottleneck, in training."""
+    normalise: bool = False
+    """Centre the pixels, layer-normalise the features and whiten the goal code."""
+
+
+class Inputs(NamedTuple):
+    """All that the agent is told besides its view. Each field leads with `[T, B]`."""
+
+    goal: Tensor  # [T, B, K]
+    last_action: Tensor
+    last_reward: Tensor
+    first: Tensor  # an episode starts: forget the state, the last action and the last reward
+
+    def past(self) -> Tensor:
+        """The last action, one-hot, and the last reward: `[T, B, 6]`."""
+        action = functional.one_hot(self.last_action, ACTIONS)
+        past = torch.cat([action, self.last_reward.clamp(-1, 1)[..., None]], -1)
+        return past * ~self.first[..., None]
+
+
+class Outputs(NamedTuple):
+    logits: Tensor  # float32 [T, B, 5]
+    value: Tensor  # float32 [T, B]
+    goal_hidden: Tensor  # [T, B, 256], which the heading head reads
+    message: Tensor  # [T, B, message_size], from the goal pathway to the policy
+    state: Tensor  # [B, 4, 256], after the last step
+
+
+class GoalPathway(nn.Module):
+    """All that is particular to one city. In GoalNav its LSTM is the policy's as well."""
+
+    code_mean: Tensor
+    code_whitening: Tensor
+
+    def __init__(self, features: int, goal_size: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        alone = settings.architecture == "goalnav"
+        self.past_size = _PAST if alone else settings.goal_action * ACTIONS
+        self.register_buffer("code_mean", torch.zeros(goal_size))
+        self.register_buffer("code_whitening", torch.eye(goal_size))
+        self.lstm = nn.LSTM(features + goal_size + self.past_size, HIDDEN)
+        self.narrowing = None if alone else nn.Linear(HIDDEN, BOTTLENECK)
+        self.dropout = settings.dropout
+        self.heading = decoder(HEADING_BINS) if settings.heading else None
+
+    def forward(
+        self, features: Tensor, inputs: Inputs, past: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The LSTM's outputs `[T, B, 256]` and last state, from `inputs.past()` and `state`."""
+        told = [features, self.whiten(inputs.goal).to(features.dtype)]
+        if self.past_size:
+            told.append(past[..., : self.past_size].to(features.dtype))
+        return unroll_lstm(self.lstm, torch.cat(told, -1), state, inputs.first)
+
+    def bottleneck(self, hidden: Tensor, keep: Tensor | None = None) -> Tensor:
+        """The message `[..., 64]` to the policy. `keep` `[..., 256]` is a dropout mask."""
+        if self.narrowing is None:
+            return hidden
+        hidden = hidden.tanh()
+        if keep is not None:
+            hidden = hidden * keep / (1 - self.dropout)
+        return self.narrowing(hidden).tanh()
+
+    def first_glance(self, features: Tensor, goals: Tensor, asked: Tensor) -> Tensor:
+        """The LSTM's first output `[B, G, 256]` for views' `features` `[B, 256]`, each with the
+        rows `asked` `[B, G]` of `goals` `[P, K]`.
+
+        From a zero state view and goal only add up in the gates, so each is multiplied once.
+        """
+        input_weight, _, input_bias, hidden_bias = self.lstm.parameters()
+        weights, biases = input_weight.chunk(4), (input_bias + hidden_bias).chunk(4)
+        goals, gates = self.whiten(goals), []
+        for gate in (0, 2, 3):  # the forget gate has nothing to forget
+            ends = [features.shape[-1], features.shape[-1] + goals.shape[-1]]
+            of_view, of_goal, _ = weights[gate].tensor_split(ends, dim=1)
+            view_term = functional.linear(features, of_view, biases[gate])
+            goal_term = functional.embedding(asked, functional.linear(goals, of_goal))
+            gates.append(goal_term.add_(view_term[:, None]))
+        admit, candidate, emit = gates
+        return emit.sigmoid_() * (admit.sigmoid_() * candidate.tanh_()).tanh_()
+
+    @torch.no_grad()
+    def start_forgetful(self) -> None:
+        """Weaken the untrained memory, so that what `first_glance` learns holds at every step."""
+        _, hidden_weight, input_bias, _ = self.lstm.parameters()
+        hidden_weight.mul_(0.1)
+        input_bias.chunk(4)[1].sub_(1)
+
+    def fit_whitening(self, codes: Tensor) -> None:
+        """Make goal codes like `codes` `[N, K]` differ: raw, they are nearly all alike."""
+        if (codes == codes[0]).all():
+            return
+        variance, axes = torch.linalg.eigh(torch.cov(codes.double().T))
+        # A partial whitening: nearby goals stay alike, and rare directions are not blown up.
+        gain = (variance.clamp(min=0) + 1e-4 * variance.max()) ** -0.35
+        gain *= (len(gain) / (variance * gain**2).sum()).sqrt()
+        self.code_mean.copy_(codes.mean(dim=0))
+        self.code_whitening.copy_(axes * gain @ axes.T)
+
+    def whiten(self, goal: Tensor) -> Tensor:
+        # In bfloat16 the differences between codes would be lost in rounding.
+        with torch.autocast(goal.device.type, enabled=False):
+            return (goal - self.code_mean) @ self.code_whitening
+
+
+class CityNav(nn.Module):
+    """With a pathway for each of `goal_sizes`. With a `board` it sees GridWorld and not views."""
+
+    def __init__(
+        self,
+        goal_sizes: Sequence[int],
+        settings: NetworkSettings,
+        board: Board | None = None,
+        view: ViewSettings = PAPER_VIEW,
+    ) -> None:
+        super().__init__()
+        self.goal_sizes, self.settings, self.board = list(goal_sizes), settings, board
+        self.view = view
+        self.encoder: Encoder = BlindEncoder((board.surroundings_size,) if board else view.shape)
+        if settings.vision:
+            self.encoder = (
+                GridEncoder(board)
+                if board
+                else build_encoder(settings.encoder, view.shape, settings.normalise)
+            )
+        features = self.encoder.out_features
+        self.pathways = nn.ModuleList(GoalPathway(features, size, settings) for size in goal_sizes)
+        self.lstm, self.message_size = None, HIDDEN
+        if settings.architecture == "citynav":
+            self.lstm = nn.LSTM(BOTTLENECK + settings.skip * features + _PAST, HIDDEN)
+            self.message_size = BOTTLENECK
+        self.policy = nn.Linear(HIDDEN, ACTIONS)
+        self.value = nn.Linear(HIDDEN, 1)
+
+    @property
+    def view_shape(self) -> tuple[int, ...]:
+        return self.encoder.view_shape
+
+    @property
+    def descriptor(self) -> Descriptor | None:
+        """The frozen part of a pretrained encoder."""
+        return self.encoder.descriptor if isinstance(self.encoder, PretrainedEncoder) else None
+
+    def remember(self, memories: Iterable[ViewMemory]) -> None:
+        """Add those of the next cities, if the encoder is one that has any."""
+        if isinstance(self.encoder, PretrainedEncoder):
+            self.encoder.memories.extend(memories)
+
+    def pathway(self, index: int) -> GoalPathway:
+        return cast(GoalPathway, self.pathways[index])
+
+    def forward(
+        self,
+        features: Tensor,
+        inputs: Inputs,
+        state: Tensor,
+        keep: Tensor | None = None,
+        pathway: int = -1,
+    ) -> Outputs:
+        """Unroll from `state` `[B, 4, 256]` over the encoder's `features` `[T, B, 256]`.
+
+        Dropout applies only through `keep` `[T, B, 256]`, so a learner can use its actor's mask.
+        """
+        local = self.pathway(pathway)
+        past = inputs.past().to(features.dtype)
+        goal_hidden, goal_state = local(features, inputs, past, state[:, :2])
+        message = local.bottleneck(goal_hidden, keep)
+        hidden, policy_state = message, torch.zeros_like(goal_state)
+        if self.lstm:
+            joined = torch.cat(
+                [message, features, past] if self.settings.skip else [message, past], -1
+            )
+            hidden, policy_state = unroll_lstm(self.lstm, joined, state[:, 2:], inputs.first)
+        return Outputs(
+            self.policy(hidden).float(),
+            self.value(hidden).float().squeeze(-1),
+            goal_hidden,
+            message,
+            torch.cat([goal_state, policy_state], 1),
+        )
+
+
+def decoder(classes: int) -> nn.Module:
+    """The paper's way to read a goal LSTM's output: for the heading, and for the probes."""
+    return nn.Sequential(nn.Linear(HIDDEN, 128), nn.ReLU(), nn.Linear(128, classes))
+
+
+def unroll_lstm(lstm: nn.LSTM, x: Tensor, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+    """Run over `x` `[T, B, F]` from `state` `[B, 2, H]`, zeroing it before each `first` `[T, B]`.
+
+    The fused kernel cannot reset, so it runs once for each stretch in which no episode starts.
+    """
+    if len(x) == 1:
+        return _step_lstm(lstm, x[0], state.to(x.dtype) * ~first[0, :, None, None])
+    starts = (first[1:].any(dim=1).nonzero()[:, 0] + 1).tolist()
+    hidden, cell = state.to(x.dtype).transpose(0, 1).contiguous().split(1)
+    outputs = []
+    for start, stop in pairwise([0, *starts, len(x)]):
+        carried = ~first[start, None, :, None]
+        output, (hidden, cell) = lstm(x[start:stop], (hidden * carried, cell * carried))
+        outputs.append(output)
+    return torch.cat(outputs), torch.stack([hidden[0], cell[0]], 1)
+
+
+def _step_lstm(lstm: nn.LSTM, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """The fused kernel repacks its weights at every call, which one step does not repay."""
+    input_weight, hidden_weight, input_bias, hidden_bias = lstm.parameters()
+    gates = functional.linear(x, input_weight, input_bias + hidden_bias)
+    admit, forget, candidate, emit = gates.addmm(state[:, 0], hidden_weight.T).chunk(4, dim=1)
+    cell = torch.addcmul(forget.sigmoid() * state[:, 1], admit.sigmoid(), candidate.tanh())
+    hidden = emit.sigmoid() * cell.tanh()
+    return hidden[None], torch.stack([hidden, cell], 1)

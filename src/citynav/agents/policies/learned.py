@@ -1,0 +1,166 @@
+"""Running a network one step at a time for a batch of agents."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.devices import fast_dtype, fast_maths, upload
+from citynav.agents.networks.citynav import HIDDEN, STATE_SHAPE, Inputs, Outputs
+from citynav.agents.policies.cuda_graph import Replayed
+from citynav.agents.policies.feature_cache import FeatureCache
+from citynav.errors import CitynavError
+from citynav.perception.encoders import PretrainedEncoder
+from citynav.perception.features import DESCRIPTOR_SIZE
+
+Views = np.ndarray | Tensor  # a tensor where they were cut on a card
+
+
+class Decision(NamedTuple):
+    """A step's actions, and what a learner needs to retrace them.
+
+    `action` and `version` are on the CPU, and the rest stay on the actor's device.
+    """
+
+    action: Tensor  # [B]
+    log_prob: Tensor  # [B], of that action
+    features: Tensor  # [B, 256], the encoder's
+    state: Tensor  # [B, 4, 256], before this step
+    keep: Tensor  # bool [B, 256], the dropout mask
+    version: Tensor  # [B], updates that the weights had had
+    descriptor: Tensor | None = None  # [B, 128], from which a pretrained encoder made the features
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Decision":
+        return cls(**safetensors.torch.load(data))
+
+    def to_bytes(self) -> bytes:
+        fields = {k: v.contiguous() for k, v in self._asdict().items() if v is not None}
+        return safetensors.torch.save(fields)
+
+
+class Actor:
+    """Samples actions, carrying each agent's recurrent state. Dropout applies if `training`."""
+
+    outputs: Outputs  # of the latest step
+
+    def __init__(
+        self, weights: Weights, device: torch.device, seed: int, training: bool, pathway: int = -1
+    ) -> None:
+        self._device, self._pathway = device, pathway
+        self._network = weights.build_network().to(device)
+        if not -len(self._network.pathways) <= pathway < len(self._network.pathways):
+            raise CitynavError(
+                f"pathway is {pathway}, of {len(self._network.pathways)} in the weights"
+            )
+        self._goal_size = self._network.goal_sizes[pathway]
+        # Rounded once, not at every step.
+        for parameter in self._network.requires_grad_(False).parameters():
+            parameter.data = parameter.data.to(fast_dtype(device))
+        self._dropout = self._network.settings.dropout if training else 0.0
+        caches = weights.facts.get("reuse_features") and device.type == "cpu" and not weights.board
+        caches = caches and not self._network.descriptor
+        self._cache = FeatureCache(self._network.encoder) if caches else None
+        self._replayed: Replayed | None = None
+        self._generator = torch.Generator(device).manual_seed(seed)
+        self._version = weights.facts["version"]
+        self._state = torch.zeros(0)
+        self._last_action = torch.zeros(0)
+
+    def load(self, weights: Weights) -> None:
+        version = int(weights.facts["version"])
+        weights.copy_into(self._network)
+        if self._cache:
+            self._cache.clear()
+        self._version = version
+
+    def warm_up(self) -> None:
+        """The first step takes far longer than the rest, so spend it on nothing."""
+        views = np.zeros((1, *self._network.view_shape), np.uint8)
+        self.act(views, np.zeros((1, self._goal_size)), np.zeros(1), np.ones(1, bool))
+
+    def check(self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray) -> None:
+        """Raise unless `act` could take them."""
+        described = self._network.descriptor and views.dtype == np.float32
+        shape = (DESCRIPTOR_SIZE,) if described else self._network.view_shape
+        check_inputs(views, goal, reward, shape, self._goal_size)
+
+    def choose(
+        self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
+    ) -> np.ndarray:
+        """Only the actions `[B]` of `act`."""
+        return self.act(views, goal, reward, first).action.numpy()
+
+    @torch.no_grad()
+    def act(
+        self, views: Views, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
+    ) -> Decision:
+        """From `views` `[B, ...]`, `goal` `[B, K]`, `reward` and `first` `[B]`.
+
+        A pretrained encoder takes the views' float descriptors in their place too.
+        """
+        agents, device = len(views), self._device
+        if len(self._state) != agents:
+            self._state = torch.zeros(agents, *STATE_SHAPE, dtype=fast_dtype(device), device=device)
+            self._last_action = torch.zeros(agents, dtype=torch.int64, device=device)
+            self._replayed = None
+        keep = torch.ones(agents, HIDDEN, dtype=torch.bool, device=device)
+        if self._dropout:
+            keep = torch.rand(keep.shape, generator=self._generator, device=device) >= self._dropout
+        arrays = views, np.asarray(goal, np.float32), np.asarray(reward, np.float32), first
+        given = *(upload(each, device) for each in arrays), self._last_action, self._state, keep
+        if device.type == "cuda" and self._replayed is None:
+            self._replayed = Replayed(self._think, given)
+        features, *rest = (self._replayed or self._think)(*given)
+        self.outputs = Outputs(*rest[: len(Outputs._fields)])
+        log_probs = self.outputs.logits[0].log_softmax(-1)
+        if log_probs.isnan().any():
+            raise CitynavError("the policy gives NaN: its input or its weights are not finite")
+        action = torch.multinomial(log_probs.exp(), 1, generator=self._generator)
+        decision = Decision(
+            action[:, 0].cpu(),
+            log_probs.gather(1, action)[:, 0],
+            features,
+            self._state,
+            keep,
+            torch.full((agents,), self._version),
+            *rest[len(Outputs._fields) :],
+        )
+        self._state, self._last_action = self.outputs.state, action[:, 0]
+        return decision
+
+    def _think(
+        self,
+        views: Tensor,
+        goal: Tensor,
+        reward: Tensor,
+        first: Tensor,
+        last_action: Tensor,
+        state: Tensor,
+        keep: Tensor,
+    ) -> Sequence[Tensor]:
+        """The features, the network's outputs, and the descriptors if there are any."""
+        inputs = Inputs(goal[None], last_action[None], reward[None], first[None])
+        with fast_maths(self._device):
+            encoder, described = self._network.encoder, []
+            if isinstance(encoder, PretrainedEncoder):
+                described = [views := encoder.describe(views, self._pathway)]
+            features = self._cache(views.numpy()) if self._cache else encoder(views)
+            mask = keep[None] if self._dropout else None
+            outputs = self._network(features[None], inputs, state, mask, self._pathway)
+            return features, *outputs, *described
+
+
+def check_inputs(
+    views: np.ndarray, goal: np.ndarray, reward: np.ndarray, shape: tuple[int, ...], goal_size: int
+) -> None:
+    """`shape` is that of one view."""
+    wanted = (len(reward), *shape), (len(reward), goal_size)
+    if (views.shape, goal.shape) != wanted:
+        raise CitynavError(f"views and goals are {(views.shape, goal.shape)}, not {wanted}")
+    if not (np.isfinite(goal).all() and np.isfinite(reward).all()):
+        raise CitynavError("a goal or a reward is not finite")

@@ -1,0 +1,136 @@
+"""The agent to beat: it keeps a belief over where it is, and plans on the street graph."""
+
+from collections import Counter
+
+import numpy as np
+import torch
+
+from citynav.agents.checkpoints.city_records import locales_of
+from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.devices import upload
+from citynav.agents.policies.learned import check_inputs
+from citynav.agents.policies.maps import CityMap
+from citynav.agents.policies.planner import Planner, action_regrets
+from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
+from citynav.errors import CitynavError
+from citynav.perception.localiser import BEARING_BIN_DEG, BEARING_BINS, Belief, Localiser
+
+_VOTERS = 32
+_BLOCKED_REGRET = 1.5
+_UNARRIVED = 0.02  # the likelihood of standing at a goal without being given the next
+_RECENT_VIEWS, _SAME_VIEW, _REPEAT_TRUST = 8, 0.97, 0.3
+_RESTLESSNESS = 0.3  # actions' worth of randomness for each return to a pose
+_NODES_PLANNED_A_STEP = 256
+
+
+class MappedPolicy:
+    """It is told what the network is told, and has no use for the reward."""
+
+    _goal_code: np.ndarray  # [B, K], of the step before
+
+    def __init__(
+        self, weights: Weights, device: torch.device, seed: int, pathway: int = -1
+    ) -> None:
+        locales = locales_of(weights)
+        if not -len(locales) <= pathway < len(locales):
+            raise CitynavError(f"pathway is {pathway}, of {len(locales)} in the weights")
+        self._map = CityMap.from_tensors(weights.under(f"maps.{pathway % len(locales)}."))
+        self._task, self._view_shape = locales[pathway].task, weights.view.shape
+        self._descriptor, self._device = weights.build_descriptor().to(device), device
+        self._rng, graph = np.random.default_rng(seed), self._map.graph
+        node, facing = np.divmod(np.arange(len(graph) * BEARING_BINS), BEARING_BINS)
+        ahead = ahead_of_each(
+            street_exits(graph, self._task.forward), node, facing * BEARING_BIN_DEG
+        )
+        self.localiser = Localiser(
+            self._map.table, self._map.clusters, ahead.reshape(len(graph), -1)
+        )
+        self._action = np.zeros(0, np.int64)
+
+    def warm_up(self) -> None:
+        """The first step takes far longer than the rest, so spend it on nothing."""
+        views, goal = np.zeros((1, *self._view_shape), np.uint8), np.zeros((1, self._goal_size))
+        self.choose(views, goal, np.zeros(1), np.ones(1, bool))
+
+    def check(self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray) -> None:
+        check_inputs(views, goal, reward, self._view_shape, self._goal_size)
+
+    @torch.no_grad()
+    def choose(
+        self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
+    ) -> np.ndarray:
+        """Actions `[B]` from `views` `[B, H, W, 3]`, `goal` `[B, K]`, `reward` and `first`."""
+        self.check(views, goal, reward)
+        return self.steer(self._descriptor(upload(views, self._device)).cpu().numpy(), goal, first)
+
+    def steer(self, descriptors: np.ndarray, goal: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """`choose`, from the views' `descriptors` `[B, 128]`."""
+        if len(first) != len(self._action):
+            self._start(descriptors, goal)
+        belief = self._locate(descriptors, first)
+        is_new = first | (goal != self._goal_code).any(axis=1)
+        self._goal_code = goal.copy()
+        self._plan(belief, is_new)
+        xy_m = self._map.graph.xy_m
+        to_goal_m = np.linalg.norm(xy_m[belief.node] - xy_m[self._planner.goal_node, None], axis=-1)
+        self.localiser.weigh(np.where(to_goal_m <= self._task.goal_radius_m, _UNARRIVED, 1.0))
+        # An agent that keeps coming back to one pose is wrong about it, and must try other things.
+        luck = self._rng.gumbel(size=(len(first), len(TURN_BINS)))
+        luck *= _RESTLESSNESS * self._returns(belief, is_new)[:, None]
+        self._action = (self._expected_regrets(belief) - luck).argmin(axis=1)
+        return self._action.copy()
+
+    @property
+    def _goal_size(self) -> int:
+        return len(self._map.code_projection)
+
+    def _start(self, descriptors: np.ndarray, goal: np.ndarray) -> None:
+        agents = len(goal)
+        self.localiser.reset(agents)
+        self._planner = Planner(self._map.graph, self._task, agents)
+        self._action, self._goal_code = np.zeros(agents, np.int64), np.full(goal.shape, np.nan)
+        self._recent = np.zeros((agents, _RECENT_VIEWS, descriptors.shape[1]), np.float32)
+        self._plan_age = np.zeros(agents, np.int64)
+        self._seen: list[Counter[tuple[int, int]]] = [Counter() for _ in range(agents)]
+
+    def _locate(self, descriptors: np.ndarray, first: np.ndarray) -> Belief:
+        self.localiser.forget(first)
+        self._recent[first] = 0
+        repeats = (self._recent @ descriptors[..., None]).max(axis=(1, 2)) > _SAME_VIEW
+        self._recent = np.concatenate([self._recent[:, 1:], descriptors[:, None]], axis=1)
+        moved = self._action == FORWARD, TURN_BINS[self._action] * BIN_DEG
+        return self.localiser.update(*moved, descriptors, np.where(repeats, _REPEAT_TRUST, 1.0))
+
+    def _plan(self, belief: Belief, is_new: np.ndarray) -> None:
+        """A plan suits the 16 bearings of one agent, so it follows the belief, when it can."""
+        offset_deg, self._plan_age = belief.bearing_deg[:, 0] % BIN_DEG, self._plan_age + 1
+        affordable = self._plan_age * _NODES_PLANNED_A_STEP >= len(self._map.graph)
+        outdated = offset_deg != self._planner.offset_deg
+        for agent in np.flatnonzero(is_new | (affordable & outdated)).tolist():
+            goal_node = self._planner.goal_node[agent]
+            if is_new[agent]:
+                goal_node = self._map.goal_node(self._goal_code[agent])
+            self._planner.plan(agent, goal_node, offset_deg[agent])
+            self._plan_age[agent] = 0
+
+    def _returns(self, belief: Belief, is_new: np.ndarray) -> np.ndarray:
+        """How often each agent has been at its likeliest pose before, on the way to this goal."""
+        sectors = (belief.bearing_deg[:, 0] // BIN_DEG).astype(int).tolist()
+        returns = np.zeros(len(is_new))
+        for agent, pose in enumerate(zip(belief.node[:, 0].tolist(), sectors, strict=True)):
+            if is_new[agent]:
+                self._seen[agent].clear()
+            returns[agent] = self._seen[agent][pose]
+            self._seen[agent][pose] += 1
+        return returns.clip(max=4)
+
+    def _expected_regrets(self, belief: Belief) -> np.ndarray:
+        """Actions lost by each action, `[B, 5]`, averaged over the likeliest poses."""
+        node, bearing_deg = belief.node[:, :_VOTERS], belief.bearing_deg[:, :_VOTERS]
+        slots = np.arange(len(node)).repeat(_VOTERS)[:, None]
+        regrets = action_regrets(
+            self._planner.turn_regrets(slots, node.ravel(), bearing_deg.ravel())
+        )
+        regrets = np.nan_to_num(regrets, posinf=_BLOCKED_REGRET).reshape(*node.shape, -1)
+        chance = belief.chance[:, :_VOTERS, None]
+        return (chance * regrets).sum(axis=1) / chance.sum(axis=1)

@@ -1,0 +1,71 @@
+"""All that the mapped agent knows of one city, as it is kept in a checkpoint."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from citynav.city.graph import StreetGraph
+from citynav.city.store import City
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.goal_codes import goal_code
+from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, CityFeatures
+
+_SKETCH_SIZE, _CHUNK_NODES = 8, 4096
+_GRAPH_FIELDS = ("lat_deg", "lng_deg", "heading_deg", "edges", "altitude_m")
+
+
+@dataclass(frozen=True, eq=False)
+class CityMap:
+    graph: StreetGraph
+    table: np.ndarray  # int8 [L, N, 32, 128], the descriptors of each visit
+    clusters: tuple[np.ndarray, np.ndarray, np.ndarray]  # as `place_index.cluster` gives them
+    code_projection: np.ndarray  # [K, 8]; a random one keeps the nodes' goal codes apart
+    code_sketches: np.ndarray  # [N, 8]
+
+    @classmethod
+    def of(cls, city: City, task: TaskSettings, features: CityFeatures) -> "CityMap":
+        code, nodes = goal_code(city, task), np.arange(len(city.graph))
+        projection = np.random.default_rng(0).standard_normal((code.size, _SKETCH_SIZE))
+        chunks = np.array_split(nodes, -(-len(nodes) // _CHUNK_NODES))
+        sketches = np.concatenate([code.of(chunk) @ projection for chunk in chunks])
+        clusters = features.centroids, features.start, features.rows
+        return cls(city.graph, features.table, clusters, projection, sketches)
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> "CityMap":
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        ids = np.arange(len(arrays["lat_deg"])).astype(str)
+        graph = StreetGraph(ids, **{name: arrays[name] for name in _GRAPH_FIELDS if name in arrays})
+        clusters = arrays["centroids"], arrays["start"], arrays["rows"]
+        found = cls(
+            graph, arrays["table"], clusters, arrays["code_projection"], arrays["code_sketches"]
+        )
+        found._check()
+        return found
+
+    def tensors(self) -> dict[str, Tensor]:
+        arrays = {name: getattr(self.graph, name) for name in _GRAPH_FIELDS}
+        arrays |= dict(zip(("centroids", "start", "rows"), self.clusters, strict=True))
+        arrays |= {
+            name: getattr(self, name) for name in ("table", "code_projection", "code_sketches")
+        }
+        return {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
+
+    def goal_node(self, code: np.ndarray) -> int:
+        """The node that a goal `code` `[K]` describes."""
+        return int(abs(self.code_sketches - code @ self.code_projection).sum(axis=1).argmin())
+
+    def _check(self) -> None:
+        """Compiled code follows these numbers without looking."""
+        nodes, (centroids, start, rows) = len(self.graph), self.clusters
+        shapes = self.table.shape[1:], centroids.shape, self.code_sketches.shape
+        wanted = (
+            (nodes, BEARINGS, DESCRIPTOR_SIZE),
+            (len(start) - 1, DESCRIPTOR_SIZE),
+            (nodes, self.code_projection.shape[1]),
+        )
+        counted = (self.graph.edges, nodes), (start, len(rows) + 1), (rows, self.table[..., 0].size)
+        if shapes != wanted or any(((each < 0) | (each >= end)).any() for each, end in counted):
+            raise ValueError("the parts of its map do not fit together")

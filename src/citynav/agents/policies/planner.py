@@ -1,0 +1,190 @@
+"""Fewest-action routes, turns included. The oracle follows them and the teacher teaches them.
+
+Turns are multiples of 22.5 degrees and moving keeps the bearing, so an agent only ever faces
+the 16 bearings that its first one allows. A plan is a search over nodes and those 16.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from citynav.city.graph import StreetGraph
+from citynav.envs.streets import (
+    BIN_DEG,
+    FORWARD,
+    HEADING_BINS,
+    TURN_BINS,
+    Exits,
+    Ways,
+    ahead,
+    street_exits,
+    ways_on,
+)
+from citynav.envs.tasks.courier import TaskSettings
+
+_UNREACHABLE = np.iinfo(np.uint16).max
+_BINS = np.arange(HEADING_BINS)
+_TURNS = tuple((TURN_BINS[TURN_BINS != 0] % HEADING_BINS).tolist())
+_EVERY_FACING = 2**HEADING_BINS - 1
+# Actions needed to turn clockwise by 0 to 15 bins.
+_TURNS_TO = np.array([0, 1, 2, 1, 2, 3, 2, 3, 4, 3, 2, 3, 2, 1, 2, 1])
+# [action, bins]: actions wasted by beginning a turn of that many bins with that action.
+_WASTE = (1 + _TURNS_TO[(_BINS - TURN_BINS[:, None]) % HEADING_BINS] - _TURNS_TO).astype(np.float32)
+_WASTE[FORWARD] = np.where(_BINS == 0, 0, np.inf)
+
+
+class _Entries(NamedTuple):
+    """Node n's ways in are rows `start[n]` to `start[n + 1]`."""
+
+    start: np.ndarray
+    node: np.ndarray  # where each comes from
+    exit_row: np.ndarray  # its row among the exits
+
+    @classmethod
+    def of(cls, exits: Exits) -> "_Entries":
+        order, nodes = np.argsort(exits.node, kind="stable"), np.arange(len(exits.start))
+        start = np.searchsorted(exits.node[order], nodes)
+        leaving = nodes[:-1].repeat(np.diff(exits.start))
+        return cls(*(array.astype(np.uint32) for array in (start, leaving[order], order)))
+
+
+class Planner:
+    """Holds one plan in each of its slots: 32 bytes a node and slot."""
+
+    def __init__(self, graph: StreetGraph, task: TaskSettings, slots: int) -> None:
+        self._graph = graph
+        self._goal_radius_m = task.goal_radius_m
+        self.exits = street_exits(graph, task.forward)
+        self._entries = _Entries.of(self.exits)
+        self._actions_left = np.empty((slots, len(graph), HEADING_BINS), np.uint16)
+        self.offset_deg = np.zeros(slots)
+        self.goal_node = np.full(slots, -1)
+
+    def plan(self, slot: int, goal_node: int, bearing_deg: float) -> None:
+        """Plan routes to a goal from everywhere, for an agent that can face `bearing_deg`."""
+        self.goal_node[slot], self.offset_deg[slot] = goal_node, bearing_deg % BIN_DEG
+        near = self._graph.distances_m(self._graph.xy_m[goal_node]) <= self._goal_radius_m
+        arrivals, offset_deg = np.flatnonzero(near), self.offset_deg[slot]
+        _search_backwards(self.exits, self._entries, arrivals, offset_deg, self._actions_left[slot])
+
+    def actions_left(self, slot: int, node: int, bearing_deg: float) -> int:
+        """The fewest actions that reach the slot's goal."""
+        facing = round((bearing_deg - self.offset_deg[slot]) / BIN_DEG) % HEADING_BINS
+        return int(self._actions_left[slot, node, facing])
+
+    def follow(
+        self,
+        node: np.ndarray,
+        bearing_deg: np.ndarray,
+        first: np.ndarray,
+        goal_node: np.ndarray,
+        ways: Ways | None = None,
+    ) -> np.ndarray:
+        """`turn_regrets` `[B, 16]` for one agent in each slot, planning again where needed."""
+        for slot in np.flatnonzero(first | (goal_node != self.goal_node)).tolist():
+            self.plan(slot, goal_node[slot], bearing_deg[slot])
+        return self.turn_regrets(np.arange(len(node))[:, None], node, bearing_deg, ways)[:, 0]
+
+    def turn_regrets(
+        self, slots: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray, ways: Ways | None = None
+    ) -> np.ndarray:
+        """Actions lost by turning 0 to 15 bins clockwise and moving on, float32 `[B, G, 16]`.
+
+        Each of B poses is judged against the G plans in `slots` `[B, G]`. The regret is infinite
+        for a turn that faces no exit, and zero for every turn where the goal is out of reach.
+        `ways` are those of agents that do not follow the links.
+        """
+        facing = np.rint((bearing_deg[:, None] - self.offset_deg[slots]) / BIN_DEG)
+        ends, cost = ways or ways_on(self.exits, node, bearing_deg)
+        return _turn_regrets(self._actions_left, slots, facing.astype(np.int64), ends, cost)
+
+
+def action_regrets(turn_regrets: np.ndarray) -> np.ndarray:
+    """Actions lost by taking each action, `[..., 5]`, from turn regrets `[..., 16]`."""
+    return (turn_regrets[..., None, :] + _WASTE).min(axis=-1)
+
+
+@njit(cache=True, nogil=True)
+def _search_backwards(
+    exits: Exits,
+    entries: _Entries,
+    arrival_nodes: np.ndarray,
+    offset_deg: float,
+    actions_left: np.ndarray,
+) -> None:
+    """Breadth first from the arrival nodes, filling `actions_left` `[N, 16]`.
+
+    A node's facings are the bits of one number, and are searched together.
+    """
+    nodes, takes = len(actions_left), _facings_that_take(exits, offset_deg)
+    reached, fresh = np.zeros(nodes, np.uint16), np.zeros(nodes, np.uint16)
+    fringe, facings = np.empty(nodes, np.uint32), np.empty(nodes, np.uint16)
+    waiting, count = np.empty(nodes + 1, np.uint32), len(arrival_nodes)
+    waiting[:count] = arrival_nodes
+    reached[arrival_nodes] = fresh[arrival_nodes] = _EVERY_FACING
+    actions_left[:] = _UNREACHABLE
+
+    def reach(node: int, bits: int, count: int) -> int:
+        bits &= ~reached[node]
+        waiting[count] = node
+        count += (bits != 0) & (fresh[node] == 0)
+        reached[node] |= bits
+        fresh[node] |= bits
+        return count
+
+    for cost in range(_UNREACHABLE):
+        size, count = count, 0
+        if not size:
+            break
+        for i in range(size):
+            fringe[i], facings[i], fresh[waiting[i]] = waiting[i], fresh[waiting[i]], 0
+        for i in range(size):
+            node, bits, turned = fringe[i], np.int64(facings[i]), 0
+            for facing in range(HEADING_BINS):
+                unless = np.uint16(0) if bits & 1 << facing else np.uint16(_UNREACHABLE)
+                actions_left[node, facing] &= np.uint16(cost) | unless
+            for turn in _TURNS:
+                turned |= bits << turn | bits >> HEADING_BINS - turn
+            count = reach(node, turned & _EVERY_FACING, count)
+            for row in range(entries.start[node], entries.start[node + 1]):
+                count = reach(entries.node[row], bits & takes[entries.exit_row[row]], count)
+
+
+@njit(cache=True, nogil=True)
+def _facings_that_take(exits: Exits, offset_deg: float) -> np.ndarray:
+    """For each exit, a bit for each facing with which forward goes that way."""
+    takes = np.zeros(len(exits.node), np.uint16)
+    for node in range(len(exits.start) - 1):
+        for row in range(exits.start[node], exits.start[node + 1]):
+            nearest = int((exits.bearing_deg[row] - offset_deg) / BIN_DEG + HEADING_BINS + 0.5)
+            for facing in range(nearest - 1, nearest + 2):  # all that can have it in view
+                facing &= HEADING_BINS - 1
+                taken = ahead(exits, node, offset_deg + facing * BIN_DEG) == exits.node[row]
+                takes[row] |= taken << facing
+    return takes
+
+
+@njit(cache=True, nogil=True)
+def _turn_regrets(
+    actions_left: np.ndarray,
+    slots: np.ndarray,
+    facing: np.ndarray,
+    ends: np.ndarray,
+    cost: np.ndarray,
+) -> np.ndarray:
+    regrets = np.full((*slots.shape, HEADING_BINS), np.inf, np.float32)
+    for i in range(len(slots)):
+        for g in range(slots.shape[1]):
+            least = np.inf
+            for turn in range(HEADING_BINS):
+                faced = (facing[i, g] + turn) % HEADING_BINS
+                for e in range(ends.shape[2]):
+                    left = actions_left[slots[i, g], ends[i, turn, e], faced]
+                    if left != _UNREACHABLE:
+                        actions = _TURNS_TO[turn] + cost[i, turn, e] + left
+                        regrets[i, g, turn] = min(regrets[i, g, turn], actions)
+                least = min(least, regrets[i, g, turn])
+            for turn in range(HEADING_BINS):
+                regrets[i, g, turn] = regrets[i, g, turn] - least if least < np.inf else 0
+    return regrets

@@ -1,0 +1,47 @@
+"""GridWorld under Gymnasium's contracts."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from citynav.envs.grid.board import Board
+from citynav.envs.grid.drawing import draw_board
+from citynav.envs.grid.simulation import GridSimulation
+from citynav.envs.gym.bases import BatchEnv, OneOfBatch
+from citynav.envs.world import WorldSettings
+from citynav.settings import validate
+
+
+class GridVectorEnv(BatchEnv):
+    """`num_envs` boards. `board` takes the fields of `Board`."""
+
+    metadata = BatchEnv.metadata | {"render_modes": ["ansi"]}
+    simulation: GridSimulation
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        episode_steps: int = 50,
+        render_mode: str | None = None,
+        **board: Any,
+    ) -> None:
+        layout = validate(Board, board)
+        world = validate(WorldSettings, {"agents": num_envs, "episode_steps": episode_steps})
+        space = spaces.Box(*layout.state_range, (layout.state_size,), np.int64)
+        super().__init__(GridSimulation(layout, world, seed=0), space, render_mode)
+
+    def _observation(self) -> np.ndarray:
+        return self.simulation.batch.states()
+
+    def _frames(self) -> list[str]:
+        return [draw_board(self.simulation.batch, row) for row in range(self.num_envs)]
+
+
+class GridEnv(OneOfBatch):
+    """One board. Takes the vector environment's arguments, but for `num_envs`."""
+
+    metadata = OneOfBatch.metadata | {"render_modes": ["ansi"]}
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(GridVectorEnv(1, **options))

@@ -1,0 +1,1 @@
+"""Tasks: the goals and rewards of agents that a world moves."""

@@ -1,0 +1,1 @@
+"""Timings, and the paper's experiments."""

@@ -1,0 +1,1 @@
+"""Pictures of cities and of agents in them."""

@@ -1,0 +1,57 @@
+"""Animations: a courier's view beside the map, or GridWorld's board."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from citynav.city.store import City
+from citynav.envs.grid.board import Board
+from citynav.envs.grid.simulation import GridSimulation, cell_xy_m
+from citynav.envs.world import WorldSettings
+from citynav.evaluation.drawing.sketches import CitySketch, draw_board
+from citynav.evaluation.episodes import Episodes
+from citynav.evaluation.policies import DriverFactory
+
+_FRAME_MS, _GRID_FRAME_MS = 80, 300
+
+
+def animate(
+    city: City,
+    goal_radius_m: float,
+    episodes: Episodes,
+    steps: int = 300,
+    film: Sequence[np.ndarray] = (),
+) -> bytes:
+    """A GIF of the start of the first episode, with the views of `film` or else the city's."""
+    node, bearing_deg, goal_node, goal_reward = (field[: steps + 1, 0] for field in episodes)
+    sketch, trip_start, frames = CitySketch(city, goal_radius_m), 0, []
+    route_m, goal_m = city.graph.xy_m[node], city.graph.xy_m[goal_node]
+    for t, view in enumerate(film[: len(node)] or city.views(node, bearing_deg)):
+        if goal_reward[t]:
+            sketch.keep(route_m[trip_start : t + 1])
+            trip_start = t
+        caption = f"step {t}   deliveries {np.count_nonzero(goal_reward[: t + 1])}"
+        trip_m = route_m[trip_start : t + 1]
+        frames.append(sketch.draw(view, trip_m, bearing_deg[t], goal_m[t], caption))
+    return _gif(frames, _FRAME_MS)
+
+
+def animate_grid(
+    board: Board, episode_steps: int, make_driver: DriverFactory, seed: int, steps: int = 80
+) -> bytes:
+    """A GIF of one episode after another."""
+    now = GridSimulation(board, WorldSettings(episode_steps=episode_steps), seed)
+    drive, xy_m, frames = make_driver(1, seed), cell_xy_m(board), []
+    for _ in range(steps):
+        agent_m, goal_m = xy_m[now.poses.node[0]], xy_m[now.deliveries.goal_node[0]]
+        frames.append(draw_board(board, agent_m, goal_m, now.obstacles()))
+        now.step(drive(now))
+    return _gif(frames, _GRID_FRAME_MS)
+
+
+def _gif(frames: list[np.ndarray], frame_ms: int) -> bytes:
+    gif, (first, *rest) = io.BytesIO(), map(Image.fromarray, frames)
+    first.save(gif, "GIF", save_all=True, append_images=rest, duration=frame_ms, loop=0)
+    return gif.getvalue()

@@ -1,0 +1,146 @@
+"""The teacher: losses made from the oracle's advice. Not in the paper."""
+
+from collections import defaultdict
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from citynav.agents.networks.citynav import HIDDEN, GoalPathway, Outputs
+from citynav.agents.policies.planner import Planner, action_regrets
+from citynav.city.graph import StreetGraph
+from citynav.city.store import City
+from citynav.envs.roaming import Terrain
+from citynav.envs.streets import Ways
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.world import Poses
+from citynav.learning.imitation.drill import Drill, Questions
+from citynav.learning.impala.losses import label_loss, teacher_loss
+from citynav.learning.impala.rollouts import Unroll
+from citynav.settings import Settings
+
+_MAX_PLACES = 512
+
+
+class TeacherSettings(Settings):
+    action_cost: float = Field(default=1.0, ge=0)
+    """Weight of giving probability to the oracle's best actions."""
+    direction_cost: float = Field(default=0.3, ge=0)
+    """Weight of naming the best way to leave the node, from the goal pathway's message."""
+    drill_cost: float = Field(default=5.0, ge=0)
+    """Weight of naming it for other goals too, from two of an unroll's steps."""
+    place_cost: float = Field(default=0.0, ge=0)
+    """Weight of naming the agent's place from the goal LSTM, which teaches it to add up views."""
+    drill_goals: int = Field(default=8, ge=1, le=64)
+    """Goals that the drill asks about at each view, here and in the survey."""
+    tolerance: float = Field(default=0.5, gt=0)
+    """A choice that wastes this many actions counts as 1/e of a best one."""
+
+
+class Teacher:
+    """For one city. `head` reads a direction from the pathway's message; no acting agent uses it.
+
+    Cities share the head, so that their pathways come to speak one language to the policy.
+    """
+
+    def __init__(
+        self,
+        pathway: GoalPathway,
+        head: nn.Module,
+        city: City,
+        task: TaskSettings,
+        agents: int,
+        settings: TeacherSettings,
+        seed: int,
+        terrain: Terrain | None = None,
+    ) -> None:
+        self._terrain, self._xy_m = terrain, city.graph.xy_m
+        self._pathway, self._device = pathway, pathway.code_mean.device
+        self._planners: dict[str, Planner] = defaultdict(lambda: Planner(city.graph, task, agents))
+        self._tolerance = settings.tolerance
+        self.drill = Drill(city, task, settings.drill_goals, seed)
+        self.head = head
+        self.costs = {
+            "teacher": settings.action_cost,
+            "direction": settings.direction_cost,
+            "drill": settings.drill_cost,
+            "place": settings.place_cost,
+        }
+        self._place = _places(city.graph, task.goal_radius_m / 2)
+        self.place_head = None
+        if settings.place_cost:
+            self.place_head = nn.Linear(HIDDEN, self._place.max() + 1).to(self._device)
+
+    @property
+    def heads(self) -> list[nn.Module]:
+        return [self.head, self.place_head] if self.place_head else [self.head]
+
+    def forget(self, group: str) -> None:
+        """Free the plans of a group of actors that has left."""
+        self._planners.pop(group, None)
+
+    def losses(self, unroll: Unroll, outputs: Outputs, features: Tensor) -> dict[str, Tensor]:
+        """For the unroll's T actions, given the `outputs` and `features` of its T + 1 steps."""
+        steps, planner = unroll.steps[:-1], self._planners[unroll.group]
+        count = len(steps)
+        regrets = np.stack(
+            [
+                planner.follow(
+                    pose.node, pose.bearing_deg, pose.first, task.goal_node, self.ways([pose])
+                )
+                for _, pose, task, _ in steps
+            ]
+        )
+        # The drill keeps alive what the survey taught about goals that nobody is now heading for.
+        rows = [count // 2, count - 1]
+        drilled = [steps[row] for row in rows]
+        questions = self.drill.ask(
+            np.concatenate([step.poses.node for step in drilled]),
+            np.concatenate([step.poses.bearing_deg for step in drilled]),
+            self.ways([step.poses for step in drilled]),
+        )
+        node = np.stack([step.poses.node for step in steps])
+        return {
+            "teacher": self._loss(outputs.logits[:count], action_regrets(regrets)),
+            **self.pathway_losses(
+                outputs.goal_hidden[:count], outputs.message[:count], node, regrets
+            ),
+            "drill": self.mark(features[rows].flatten(0, 1), questions),
+        }
+
+    def pathway_losses(
+        self, hidden: Tensor, message: Tensor, node: np.ndarray, turn_regrets: np.ndarray
+    ) -> dict[str, Tensor]:
+        """Each `[T, B]`, from the goal LSTM's output and its message at each step."""
+        losses = {"direction": self._loss(self.head(message), turn_regrets)}
+        if self.place_head:
+            place = torch.as_tensor(self._place[node], device=self._device)
+            losses["place"] = label_loss(self.place_head(hidden), place)
+        return losses
+
+    def mark(self, features: Tensor, questions: Questions) -> Tensor:
+        """The loss `[B]` of answering the drill from single views' `features` `[B, 256]`."""
+        goals = torch.as_tensor(questions.goal_code, device=self._device)
+        asked = torch.as_tensor(questions.asked, device=self._device)
+        message = self._pathway.bottleneck(self._pathway.first_glance(features, goals, asked))
+        return self._loss(self.head(message), questions.turn_regrets).mean(dim=1)
+
+    def ways(self, poses: list[Poses]) -> Ways | None:
+        """Those of agents that roam."""
+        if self._terrain is None:
+            return None
+        return self._terrain.ways(
+            np.concatenate([each.places_m(self._xy_m) for each in poses]),
+            np.concatenate([each.bearing_deg for each in poses]),
+        )
+
+    def _loss(self, logits: Tensor, regrets: np.ndarray) -> Tensor:
+        return teacher_loss(logits, torch.as_tensor(regrets, device=self._device), self._tolerance)
+
+
+def _places(graph: StreetGraph, side_m: float) -> np.ndarray:
+    """The square that each node lies in, `[N]`. In a large city the squares are larger."""
+    while (place := graph.cells(side_m)).max() >= _MAX_PLACES:
+        side_m *= 1.2
+    return place

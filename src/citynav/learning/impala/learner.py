@@ -1,0 +1,148 @@
+"""One gradient step on one unroll."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from citynav.agents.devices import fast_dtype, fast_maths, upload
+from citynav.agents.networks.citynav import CityNav, Outputs
+from citynav.envs.streets import heading_bin
+from citynav.learning.imitation.teacher import Teacher
+from citynav.learning.impala.encoding import Encoding
+from citynav.learning.impala.losses import impala_losses, label_loss, total_loss
+from citynav.learning.impala.rollouts import Unroll
+from citynav.learning.optimisers import TensorFlowRMSProp, adam, descend, trainable
+from citynav.learning.threads import thread_pool
+from citynav.settings import Settings
+
+
+class LearnerSettings(Settings):
+    unroll_steps: int = Field(default=50, ge=1, le=1000)
+    """Actions of each agent in one update."""
+    max_lag: int = Field(default=1, ge=1, le=16)
+    """Most updates by which the acting weights may trail the learner's; the policy waits."""
+    reuse_features: bool = True
+    """On the CPU, encode a view that repeats under the same weights only once. No sum changes."""
+    optimiser: Literal["rmsprop", "adam"] = "rmsprop"
+    """`rmsprop` is TensorFlow's, with decay 0.99 and epsilon 0.1."""
+    learning_rate: float = Field(default=0.001, gt=0)
+    """At the start; it falls linearly to zero."""
+    anneal_steps: int | None = Field(default=None, ge=1)
+    """Agent steps at which the learning rate reaches zero; null means at the end of the run."""
+    discount: float = Field(default=0.99, ge=0, le=1)
+    """For each step."""
+    clip_rewards: bool = True
+    """To between -1 and 1, in the loss."""
+    policy_cost: float = Field(default=1.0, ge=0)
+    """Weight of V-trace's policy gradient."""
+    value_cost: float = Field(default=0.5, ge=0)
+    """Weight of half the squared error against V-trace's targets."""
+    entropy_cost: float = Field(default=0.004, ge=0)
+    """Weight of the bonus for the policy's entropy."""
+    heading_cost: float = Field(default=1.0, ge=0)
+    """Weight of naming the agent's heading from the goal LSTM."""
+
+
+class Learner:
+    """IMPALA, with the losses of `teachers` added if there are any: one for each city.
+
+    Steps without views leave the encoder as it is, and use the features that the actor saw.
+    A pretrained encoder's perceptron learns from the actor's descriptors.
+    """
+
+    def __init__(
+        self,
+        network: CityNav,
+        settings: LearnerSettings,
+        device: torch.device,
+        teachers: Sequence[Teacher] = (),
+    ) -> None:
+        self._network, self._settings, self._device = network, settings, device
+        self._teachers, self._pool = teachers, thread_pool()
+        self._costs = {
+            "policy": settings.policy_cost,
+            "value": settings.value_cost,
+            "entropy": -settings.entropy_cost,
+            "heading": settings.heading_cost,
+            **(teachers[0].costs if teachers else {}),
+        }
+        parameters = trainable(network, *(head for teacher in teachers for head in teacher.heads))
+        self.optimiser: torch.optim.Optimizer = (
+            adam(parameters)
+            if settings.optimiser == "adam"
+            else TensorFlowRMSProp(parameters, settings.learning_rate)
+        )
+
+    def update(self, unrolls: Sequence[Unroll], progress: float) -> dict[str, float]:
+        """Learn at the rate for `progress`, from 0 to 1. Returns each loss term for one step."""
+        means: dict[str, float] = defaultdict(float)
+        steps = sum(unroll.agent_steps for unroll in unrolls)
+        for unroll in unrolls:
+            encoding = None
+            if unroll.views and self._device.type == "cpu":
+                views = [np.asarray(each) for each in unroll.views]
+                encoding = Encoding(
+                    self._network.encoder, views, self._pool, self._settings.reuse_features
+                )
+            with fast_maths(self._device):
+                losses = self.losses(unroll, encoding)
+            total_loss(losses, self._costs).backward()
+            if encoding:
+                encoding.backward()
+            for name, loss in losses.items():
+                means[name] += loss.sum().item() / steps
+        descend(self.optimiser, self._settings.learning_rate * (1 - progress))
+        return means
+
+    def losses(self, unroll: Unroll, encoding: Encoding | None = None) -> dict[str, Tensor]:
+        device, pathway = self._device, unroll.pathway
+        features = self._features(unroll, encoding)
+        outputs = self._unroll(unroll, features)
+        losses = impala_losses(
+            outputs.logits[:-1],
+            outputs.value * ~unroll.stack("deliveries", "terminal").to(device),
+            action=unroll.stack("decision", "action")[:-1].to(device),
+            actor_log_prob=unroll.stack("decision", "log_prob")[:-1].to(device),
+            reward=unroll.stack("deliveries", "reward")[1:].to(device),
+            valid=~unroll.stack("poses", "first")[1:].to(device),
+            discount=self._settings.discount,
+            clip_rewards=self._settings.clip_rewards,
+        )
+        if head := self._network.pathway(pathway).heading:
+            heading = heading_bin(unroll.stack("poses", "bearing_deg")[:-1].numpy())
+            label = torch.as_tensor(heading, device=device)
+            losses["heading"] = label_loss(head(outputs.goal_hidden[:-1]), label)
+        if self._teachers:
+            drilled = features if self._network.descriptor else features.detach()
+            losses |= self._teachers[pathway].losses(unroll, outputs, drilled)
+        return losses
+
+    def replay(self, unroll: Unroll, encoding: Encoding | None = None) -> Outputs:
+        """What the network now makes of the unroll's T + 1 steps."""
+        return self._unroll(unroll, self._features(unroll, encoding))
+
+    def _features(self, unroll: Unroll, encoding: Encoding | None) -> Tensor:
+        """`[T + 1, B, 256]`."""
+        device, encoder = self._device, self._network.encoder
+        if encoding:
+            return encoding.features
+        if self._network.descriptor:
+            return encoder(unroll.stack("decision", "descriptor").to(device))
+        if views := unroll.views:
+            features = encoder(torch.cat([upload(each, device) for each in views]))
+            return features.unflatten(0, (len(views), -1))
+        return unroll.stack("decision", "features").to(device, fast_dtype(device))
+
+    def _unroll(self, unroll: Unroll, features: Tensor) -> Outputs:
+        device, network = self._device, self._network
+        keep = unroll.stack("decision", "keep").to(device) if network.settings.dropout else None
+        inputs = unroll.inputs(device)
+        # Nothing bootstraps from a new episode's value, and a reset there would split the kernel.
+        inputs.first[-1] = False
+        state = unroll.steps[0].decision.state.to(device)
+        return network(features, inputs, state, keep, unroll.pathway)

@@ -1,0 +1,214 @@
+"""A run's settings, and how presets, files and options combine into them."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import Field, model_validator
+
+from citynav.agents.devices import DeviceName
+from citynav.agents.networks.citynav import NetworkSettings
+from citynav.city.views.projection import PAPER_VIEW, ViewSettings
+from citynav.envs.grid.board import Board
+from citynav.envs.roaming import RoamingSettings
+from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.curriculum import Curriculum
+from citynav.envs.world import WorldSettings
+from citynav.errors import CitynavError
+from citynav.files import reading
+from citynav.learning.imitation.survey import SurveySettings
+from citynav.learning.imitation.teacher import TeacherSettings
+from citynav.learning.impala.learner import LearnerSettings
+from citynav.settings import CONFIG_FOLDER, Settings
+
+MAX_BATCH_STEPS = 65_536
+MAX_CITIES = 16
+MAX_VISITS = 16
+MAX_GRID_INPUTS = 16_384
+
+Layer = dict[str, Any]
+
+
+class RunConfig(Settings):
+    format_version: Literal[1] = 1
+    """Of a run's folder."""
+    agent: Literal["learned", "mapped"] = "learned"
+    """The paper's network, or a belief over places and a planner, which need no training."""
+    cities: tuple[str, ...] = ()
+    """The folders of the cities to train in. Each gets a goal pathway and `world.agents`."""
+    visits: tuple[str, ...] = Field(default=(), max_length=MAX_VISITS)
+    """The folders of other imports of the same streets, whose pictures are learned too."""
+    transfer_from: str | None = Field(default=None, min_length=1)
+    """A run whose network is taken and frozen, so that only the new cities' pathways learn."""
+    gridworld: Board | None = None
+    """A board to train on, in place of cities."""
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    """Decides the first weights, the starts, the goals and the sampled actions."""
+    minutes: float | None = Field(default=None, gt=0)
+    """How long to train, the survey included."""
+    steps: int | None = Field(default=None, ge=1)
+    """How many agent steps to train on, in place of `minutes`."""
+    device: DeviceName = "auto"
+    """Of the policy and the trainer; auto means CUDA when there is a card."""
+    encoder_weights: str | None = Field(default=None, min_length=1)
+    """A folder with the pretrained encoder's model.safetensors; null means Hugging Face."""
+    view: ViewSettings = PAPER_VIEW
+    world: WorldSettings = WorldSettings()
+    task: TaskSettings = TaskSettings()
+    curriculum: Curriculum | None = None
+    roaming: RoamingSettings | None = None
+    network: NetworkSettings = NetworkSettings()
+    learner: LearnerSettings = LearnerSettings()
+    survey: SurveySettings | None = None
+    teacher: TeacherSettings | None = None
+
+    @property
+    def worlds(self) -> int:
+        return len(self.cities) or 1
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether the agent sees through a frozen descriptor, whose features are cached."""
+        return self.network.encoder != "paper" and self.network.vision and not self.gridworld
+
+    @property
+    def batch_steps(self) -> int:
+        return self.worlds * self.world.agents * self.learner.unroll_steps
+
+    def world_seed(self, world: int) -> int:
+        """The seed of one world's nodes."""
+        return stream_seed(self.seed, Stream.WORLD, world) if world else self.seed
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.minutes is None) == (self.steps is None):
+            raise ValueError("give either --minutes or --steps")
+        if self.agent == "mapped":
+            self._check_mapped()
+        if self.gridworld:
+            self._check_grid(self.gridworld)
+        elif not 1 <= len(self.cities) <= MAX_CITIES:
+            raise ValueError(f"give a --city to train in, or up to {MAX_CITIES} of them")
+        if self.network.architecture == "goalnav" and len(self.cities) > 1:
+            raise ValueError("goalnav has no pathway for each city: give it one --city")
+        if self.network.architecture == "goalnav" and not self.network.skip:
+            raise ValueError("goalnav has no skip connection to remove: leave network.skip true")
+        if self.task.goals != "training":
+            raise ValueError("a run trains on task.goals=training; `eval --goals` chooses others")
+        if (self.steps or 0) > (self.learner.anneal_steps or math.inf):
+            raise ValueError("steps is past learner.anneal_steps, after which nothing is learned")
+        if self.batch_steps > MAX_BATCH_STEPS:
+            raise ValueError(
+                "world.agents times learner.unroll_steps, over all cities, is"
+                f" {self.batch_steps:,}, more than the {MAX_BATCH_STEPS:,} allowed"
+            )
+        return self
+
+    def _check_mapped(self) -> None:
+        for name in ("gridworld", "transfer_from", "roaming", "survey", "teacher"):
+            if getattr(self, name):
+                raise ValueError(f"the mapped agent takes no {name}: see the preset mapped")
+        if not self.is_pretrained:
+            raise ValueError(
+                "the mapped agent needs network.encoder=resnet18 or dinov2, and vision"
+            )
+        if self.task.goal_code in ("binned", "none"):
+            raise ValueError(
+                "the mapped agent needs its goal's node: use task.goal_code=landmarks or scalars"
+            )
+
+    def _check_grid(self, board: Board) -> None:
+        if self.network.encoder not in ("paper", "auto") or self.view != PAPER_VIEW:
+            raise ValueError(
+                "gridworld has no pictures: leave network.encoder and view as they are"
+            )
+        for name in (
+            "cities",
+            "visits",
+            "transfer_from",
+            "survey",
+            "teacher",
+            "curriculum",
+            "roaming",
+        ):
+            if getattr(self, name):
+                raise ValueError(f"gridworld takes no {name}: start from the preset gridworld")
+        if self.task != TaskSettings():
+            raise ValueError("task is the courier's: GridWorld's rules are under gridworld")
+        if board.goal and board.goal_method == "random":
+            raise ValueError("gridworld.goal needs gridworld.goal_method=right_bottom, not random")
+        if any(board.start) and board.start_method == "random":
+            raise ValueError("gridworld.start needs gridworld.start_method=left_top, not random")
+        if board.surroundings_size * len(board.surroundings_values) > MAX_GRID_INPUTS:
+            raise ValueError(
+                f"gridworld's state is too large to learn: {board.surroundings_size:,} numbers of"
+                f" {len(board.surroundings_values)} values, where the product may be"
+                f" {MAX_GRID_INPUTS:,}"
+            )
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in CONFIG_FOLDER.glob("*.yaml"))
+
+
+def config_layer(preset_or_file: str, pretrained: bool = False) -> Layer:
+    """A preset, or a YAML file on top of the preset that it names (`default` if none).
+
+    What a preset lists under `if_pretrained` applies only to a `pretrained` encoder.
+    """
+    if preset_or_file in preset_names():
+        layer = read_yaml(CONFIG_FOLDER / f"{preset_or_file}.yaml")
+        extra = layer.pop("if_pretrained", {})
+        layer = merge(layer, extra) if pretrained else layer
+        under = config_layer(layer.pop("preset"), pretrained) if "preset" in layer else {}
+        return merge(under, layer)
+    known = f"the presets are {', '.join(preset_names())}"
+    if not Path(preset_or_file).exists():
+        raise CitynavError(f"--config {preset_or_file}: no such file or preset; {known}")
+    layer = read_yaml(Path(preset_or_file))
+    preset = layer.pop("preset", "default")
+    if preset not in preset_names():
+        raise CitynavError(f"{preset_or_file}: preset {preset} is unknown; {known}")
+    if "format_version" in layer:
+        # A run's config.yaml names no encoder if it was stored when there was only one.
+        layer = merge({"network": {"encoder": "paper"}}, layer)
+    return merge(config_layer(preset, pretrained), layer)
+
+
+def assignments_layer(assignments: Iterable[str]) -> Layer:
+    """From texts such as `learner.discount=0.9`, whose values are YAML."""
+    layer: Layer = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        try:
+            value = yaml.safe_load(text)
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            raise CitynavError(f"--set {assignment}: the value is not valid YAML") from error
+        if not equals or not key or not text:
+            raise CitynavError(f"--set {assignment}: expected KEY=VALUE")
+        for part in reversed(key.strip().split(".")):
+            value = {part: value}
+        layer = merge(layer, value)
+    return layer
+
+
+def merge(under: Layer, over: Layer) -> Layer:
+    """`over` wins key by key. Its minutes or steps replace either of `under`'s."""
+    merged = dict(under)
+    if over.get("minutes") is not None or over.get("steps") is not None:
+        merged = {key: value for key, value in under.items() if key not in ("minutes", "steps")}
+    for key, value in over.items():
+        nested = isinstance(value, dict) and isinstance(under.get(key), dict)
+        merged[key] = merge(under[key], value) if nested else value
+    return merged
+
+
+def read_yaml(path: Path) -> Layer:
+    with reading(path), path.open("rb") as file:
+        layer = yaml.safe_load(file) or {}
+    if not isinstance(layer, dict):
+        raise CitynavError(f"{path} holds no settings: expected lines of `key: value`")
+    return layer

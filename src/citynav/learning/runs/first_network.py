@@ -1,0 +1,70 @@
+"""The network that a run starts from: a new one, or another run's with new pathways."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from citynav.agents.checkpoints.city_records import Locale, locales_of
+from citynav.agents.networks.citynav import CityNav
+from citynav.city.store import City
+from citynav.envs.streets import HEADING_BINS
+from citynav.envs.tasks.goal_codes import goal_code
+from citynav.envs.tasks.goals import goal_nodes
+from citynav.learning.runs.feature_store import features_file, new_descriptor
+from citynav.learning.runs.folder import Run, open_run
+from citynav.perception.features import CityFeatures
+from citynav.perception.view_memory import ViewMemory
+
+_GRID_GOAL_SIZE = 2
+_GRID_GOAL_REACH = 56.0  # what an offset of a board's whole side is amplified to
+
+
+class Start(NamedTuple):
+    network: CityNav
+    locales: list[Locale]
+    teacher_head: nn.Module
+
+
+def starting_point(run: Run, cities: Sequence[City]) -> Start:
+    """What is inherited is frozen. A resumed run holds it already, and needs its source no more."""
+    config = run.config
+    source, old_locales, old_sizes = None, [], []
+    if config.transfer_from:
+        source = run.checkpoint or open_run(config.transfer_from).weights
+        old = slice(-len(cities) if run.checkpoint else None)
+        old_locales, old_sizes = locales_of(source)[old], source.facts["goal_sizes"][old]
+    codes = [goal_code(city, config.task) for city in cities]
+    sizes = [code.size for code in codes] or [_GRID_GOAL_SIZE]
+    network = CityNav(old_sizes + sizes, config.network, config.gridworld, config.view)
+    head = nn.Linear(network.message_size, HEADING_BINS)
+    for index, (city, code) in enumerate(zip(cities, codes, strict=True), len(old_sizes)):
+        if config.network.normalise:
+            goals = np.flatnonzero(goal_nodes(city.graph, config.task))
+            network.pathway(index).fit_whitening(torch.as_tensor(code.of(goals)))
+        if config.teacher:
+            network.pathway(index).start_forgetful()
+    if board := config.gridworld:
+        # Two numbers beside 256 features would go unheard until the agent had learned to stand.
+        network.pathway(0).code_whitening.mul_(_GRID_GOAL_REACH / max(board.width, board.height))
+    if descriptor := network.descriptor:
+        stored = run.checkpoint or source
+        known = stored.build_descriptor() if stored else new_descriptor(config, cities)
+        descriptor.load_state_dict(known.state_dict())
+        network.remember(stored.build_memories() if stored else [])
+        for city in [] if run.checkpoint else cities:
+            features = CityFeatures.read(features_file(run, city, descriptor))
+            network.remember([ViewMemory(*map(torch.tensor, features.indexed))])
+    if source:
+        network.load_state_dict(source.build_network().state_dict(), strict=False)
+        network.requires_grad_(False).pathways[len(old_sizes) :].requires_grad_(True)
+        if taught := source.under("heads.teacher."):
+            head.load_state_dict(taught)
+        head.requires_grad_(False)
+    return Start(network, old_locales + new_locales(run, cities), head)
+
+
+def new_locales(run: Run, cities: Sequence[City]) -> list[Locale]:
+    return [Locale.of(city, run.config.task, run.open_visits(city)) for city in cities]

@@ -1,0 +1,146 @@
+"""A run's folder, as it is read."""
+
+import json
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from os import PathLike
+from pathlib import Path
+
+import yaml
+
+from citynav.agents.checkpoints.city_records import Locale, locales_of
+from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint
+from citynav.agents.checkpoints.weights import Weights
+from citynav.city.store import City, open_city
+from citynav.city.visits import Visit, match_nodes, open_visit
+from citynav.errors import CitynavError
+from citynav.files import check_format, reading, replace_file
+from citynav.learning.runs.config import RunConfig, read_yaml
+from citynav.learning.runs.progress import Progress
+from citynav.settings import validate
+
+FORMAT_VERSION = 1
+CONFIG_FILE = "config.yaml"
+LOG_FOLDER = "tensorboard"
+_MOVED_DEPTH = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    config: RunConfig
+    checkpoint: Weights | None  # the newest when the folder was opened
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(**self.checkpoint.facts["progress"]) if self.checkpoint else Progress()
+
+    @property
+    def weights(self) -> Weights:
+        """The checkpoint, for those who cannot do without one."""
+        if self.checkpoint is None:
+            raise CitynavError(f"{self.folder} has no checkpoint yet")
+        return self.checkpoint
+
+    @property
+    def locales(self) -> list[Locale]:
+        """One for each goal pathway. Those that this run trains come last."""
+        return locales_of(self.weights)
+
+    def summary(self, progress: Progress | None = None) -> str:
+        """As JSON, what another host must know to take part."""
+        return json.dumps(
+            {
+                "format_version": FORMAT_VERSION,
+                "host": socket.gethostname(),
+                "config": self.config.model_dump(mode="json"),
+                "fingerprints": self._fingerprints,
+                "world_steps": (progress or self.progress).world_steps(self.config),
+            }
+        )
+
+    @cached_property
+    def _fingerprints(self) -> list[str]:
+        return [city.fingerprint for city in self.open_cities()]
+
+    def open_city(self, folder: Path) -> City:
+        if self.checkpoint and not folder.exists() and str(folder) in self.config.cities:
+            raise CitynavError(f"{folder}: no such folder; give its new place with --city")
+        return open_city(folder, self.config.view)
+
+    def open_visits(self, city: City) -> list[Visit]:
+        """Those of one of the run's cities. Each of several cities takes the ones that cover it."""
+        if self.config.worlds == 1:
+            return [open_visit(city, folder) for folder in self.config.visits]
+        sources = (open_city(folder, city.view) for folder in self.config.visits)
+        visits = (Visit(source, match_nodes(city.graph, source.graph)) for source in sources)
+        return [visit for visit in visits if visit.covered.any()]
+
+    def open_cities(self) -> list[City]:
+        """The cities that the run trains in."""
+        cities = [self.open_city(Path(folder)) for folder in self.config.cities]
+        known = self.locales[-len(cities) :] if self.checkpoint and cities else []
+        for city, locale in zip(cities, known, strict=False):
+            if city.fingerprint != locale.fingerprint:
+                raise CitynavError(
+                    f"{city.path} is not the city that {self.folder} learned ({locale.name})"
+                )
+        return cities
+
+
+def write_config(folder: Path, config: RunConfig) -> None:
+    text = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
+    replace_file(folder / CONFIG_FILE, text.encode())
+
+
+def check_same_cities(folders: Sequence[str], fingerprints: Sequence[str]) -> list[str]:
+    """This host's copies of another's cities, as absolute paths in the other's order."""
+    if len(folders) != len(fingerprints):
+        raise CitynavError(
+            f"the run has {len(fingerprints)} cities, and --city gives {len(folders)}"
+        )
+    found = {}
+    for city in map(open_city, folders):
+        if city.fingerprint not in fingerprints or city.fingerprint in found:
+            raise CitynavError(f"{city.path} is not a city of the run, or is given twice")
+        found[city.fingerprint] = str(city.path.resolve())
+    return [found[fingerprint] for fingerprint in fingerprints]
+
+
+def open_run(folder: str | PathLike[str]) -> Run:
+    folder = Path(folder)
+    if not (folder / CONFIG_FILE).is_file():
+        cause = f"it has no {CONFIG_FILE}" if folder.exists() else "no such folder"
+        raise CitynavError(f"{folder} is not a run: {cause}")
+    with reading(folder / CONFIG_FILE) as path:
+        values = read_yaml(path)
+        check_format(path, values["format_version"], FORMAT_VERSION)
+        try:
+            config = validate(RunConfig, values)
+        except CitynavError as error:
+            raise CitynavError(f"{path}: {error}") from error
+    if not list_checkpoints(folder):
+        return Run(folder, config, None)
+    checkpoint = load_checkpoint(folder)
+    known = locales_of(checkpoint)[-config.worlds :]
+    if len(known) == len(config.cities):
+        pairs = zip(config.cities, known, strict=True)
+        cities = tuple(_find_city(Path(old), each.fingerprint, folder) for old, each in pairs)
+        config = config.model_copy(update={"cities": cities})
+    return Run(folder, config, checkpoint)
+
+
+def _find_city(old: Path, fingerprint: str, run: Path) -> str:
+    """A city that is gone may have moved along with the run, and so still lie near it."""
+    if not old.exists():
+        near = [run.resolve(), *run.resolve().parents[:_MOVED_DEPTH]]
+        for home, depth in product(near, range(1, _MOVED_DEPTH + 1)):
+            place = home.joinpath(*old.parts[-depth:])
+            with suppress(CitynavError, OSError):
+                if open_city(place).fingerprint == fingerprint:
+                    return str(place)
+    return str(old)

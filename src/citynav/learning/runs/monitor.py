@@ -1,0 +1,101 @@
+"""Telling people how training goes: TensorBoard, and a progress bar or lines in a log."""
+
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from citynav.learning.impala.rollouts import Unroll
+from citynav.learning.runs.progress import Progress
+
+_WRITE_EVERY_S = 2.0
+_PRINT_EVERY_S = 30.0
+
+
+def unroll_measures(unrolls: Sequence[Unroll], version: int) -> dict[str, float]:
+    """Of the batch that the weights of that `version` learn from."""
+    lag = version - np.stack([u.stack("decision", "version")[:-1].numpy() for u in unrolls])
+    earned = defaultdict(list)
+    for unroll in unrolls:
+        reward = unroll.stack("deliveries", "goal_reward")[1:]
+        earned[unroll.pathway].append(1000 * reward.mean().item())
+    means = [fmean(each) for each in earned.values()]
+    measures = {
+        "train/goal_reward": fmean(means),
+        "train/policy_lag": float(lag.mean()),
+        "train/policy_lag_max": float(lag.max()),
+        "train/groups": len(unrolls) / len(means),
+    }
+    if len(means) > 1:
+        measures |= {f"city_{world}/goal_reward": each for world, each in enumerate(means)}
+    return measures
+
+
+class Monitor:
+    """Averages each measure between writes; a count or a `..._max` keeps its largest value."""
+
+    def __init__(self, folder: Path, progress: Progress, done: float, quiet: bool) -> None:
+        self._quiet = quiet
+        self._writer = SummaryWriter(str(folder), flush_secs=10)
+        self._progress = progress
+        self._values: dict[str, list[float]] = defaultdict(list)
+        self._written_s = self._printed_s = time.monotonic()
+        self._written_steps = progress.steps
+        self._summary = ""
+        self._bar = tqdm(
+            total=1.0,
+            initial=done,
+            bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
+            smoothing=0,
+            disable=quiet or None,
+        )
+
+    def record(self, measures: dict[str, float], done: float) -> None:
+        """Note one update's measures, and the share of the run that is `done`."""
+        for name, value in measures.items():
+            self._values[name].append(value)
+        now_s = time.monotonic()
+        if now_s - self._written_s >= _WRITE_EVERY_S:
+            self.write()
+            self._bar.set_postfix_str(self._summary, refresh=False)
+            self._bar.update(min(done, 1.0) - self._bar.n)
+        if self._bar.disable and not self._quiet and now_s - self._printed_s >= _PRINT_EVERY_S:
+            self._printed_s = now_s
+            print(f"{min(done, 1.0):4.0%} {self._summary}", file=sys.stderr, flush=True)
+
+    def write(self) -> None:
+        progress, now_s = self._progress, time.monotonic()
+        values = {
+            name: max(values)
+            if name.endswith("_max") or name.startswith("faults/")
+            else fmean(values)
+            for name, values in self._values.items()
+        }
+        if any(name.startswith("survey/") for name in values):
+            self._summary = (
+                f"survey: {progress.survey_views:,} views, loss {sum(values.values()):.2f}"
+            )
+        elif values:
+            rate = (progress.steps - self._written_steps) / (now_s - self._written_s)
+            values["train/steps_per_second"] = rate
+            self._summary = (
+                f"{progress.steps:,} steps, {rate:,.0f}/s,"
+                f" goal reward {values['train/goal_reward']:.0f} per 1000 steps"
+            )
+        for name, value in values.items():
+            at = progress.survey_views if name.startswith("survey/") else progress.steps
+            self._writer.add_scalar(name, value, at)
+        self._values.clear()
+        self._written_s, self._written_steps = now_s, progress.steps
+
+    def close(self, done: float) -> None:
+        self.write()
+        self._writer.close()
+        self._bar.update(min(done, 1.0) - self._bar.n)
+        self._bar.close()

@@ -1,0 +1,217 @@
+"""From what a user asks for to a run's folder: a new run, a resumed one, or a transfer."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from scipy.spatial import KDTree
+
+from citynav.agents.checkpoints.store import save_checkpoint
+from citynav.agents.devices import pick_device
+from citynav.city.store import City, open_city
+from citynav.envs.tasks.goal_codes import goal_code, landmarks_xy_m
+from citynav.envs.tasks.goals import start_nodes
+from citynav.errors import CitynavError
+from citynav.files import draft_of, require_unused
+from citynav.learning.runs.config import (
+    Layer,
+    RunConfig,
+    assignments_layer,
+    config_layer,
+    merge,
+)
+from citynav.learning.runs.feature_store import features_file
+from citynav.learning.runs.first_checkpoint import first_checkpoint
+from citynav.learning.runs.folder import CONFIG_FILE, Run, open_run, write_config
+from citynav.learning.runs.locks import LOCK_FILES, claimed, locked
+from citynav.perception.published import published_weights
+from citynav.settings import validate
+
+_MAY_CHANGE_ON_RESUME = {
+    "cities",
+    "visits",
+    "encoder_weights",
+    "transfer_from",
+    "minutes",
+    "steps",
+    "device",
+}
+_NEAR_LANDMARK_M = 500.0
+
+
+def prepare_run(
+    out: Path,
+    config: str | None = None,
+    assignments: Sequence[str] = (),
+    resume: bool = False,
+    **options: object,
+) -> Run:
+    """Check everything that can be checked, and only then write the resolved config into `out`.
+
+    `options` are top-level settings; those that are None or empty were not given.
+    """
+    given = {key: value for key, value in options.items() if value not in (None, ())}
+    asked = merge(assignments_layer(assignments), given)
+    if resume:
+        run = _resumed(open_run(out), config, asked)
+    else:
+        _require_new(out)
+        run = Run(out, new_config(config, asked), None)
+    cities = run.open_cities()
+    check_cities(run, cities)
+    pick_device(run.config.device)
+    places: Layer = {"cities": tuple(str(city.path.resolve()) for city in cities)}
+    if run.config.transfer_from:
+        places["transfer_from"] = str(Path(run.config.transfer_from).resolve())
+    places["visits"] = tuple(str(Path(folder).resolve()) for folder in run.config.visits)
+    resolved = run.config.model_copy(update=places)
+    first = None
+    if resolved.is_pretrained and run.checkpoint is None:
+        first = first_checkpoint(Run(out, resolved, None), cities)
+        resolved = _with_time_to_learn(resolved, first.facts["progress"]["seconds"] / 60)
+    elif resolved.is_pretrained:
+        for city in cities:  # the cache may have been cleared
+            features_file(run, city)
+    out.mkdir(parents=True, exist_ok=True)
+    with claimed(out), locked(out):
+        # Again, since another command may have written meanwhile.
+        if not resume:
+            _require_new(out)
+        write_config(out, resolved)
+        if first:
+            save_checkpoint(out, first)
+        return open_run(out)
+
+
+def _with_time_to_learn(config: RunConfig, feature_minutes: float) -> RunConfig:
+    """Features count towards the minutes, but never take more than half of them."""
+    if config.agent == "mapped" or not config.minutes or feature_minutes <= config.minutes / 2:
+        return config
+    minutes = feature_minutes + config.minutes / 2
+    logging.getLogger(__name__).warning(
+        f"features took {feature_minutes:.1f} minutes, so the run will last {minutes:.1f};"
+        " they are kept for later runs"
+    )
+    return config.model_copy(update={"minutes": minutes})
+
+
+def _require_new(out: Path) -> None:
+    left_by_a_kill = (*LOCK_FILES, draft_of(out / CONFIG_FILE).name)
+    require_unused(out, "choose another --out, or add --resume", left_by_a_kill)
+
+
+def new_config(config: str | None, asked: Layer) -> RunConfig:
+    """A transfer takes its source's network, and without a `config` all else but its landmarks."""
+    layer = config_layer(config or "default")
+    source_folder = merge(layer, asked).get("transfer_from")
+    if not isinstance(source_folder, str):
+        encoder = _settled_encoder(validate(RunConfig, merge(layer, asked)))
+        layer = merge(config_layer(config or "default", encoder != "paper"), asked)
+        return validate(RunConfig, merge(layer, {"network": {"encoder": encoder}}))
+    source = open_run(source_folder).config
+    if source.gridworld or source.agent == "mapped" or source.network.architecture == "goalnav":
+        raise CitynavError(f"{source_folder} has no city's pathway to transfer beside")
+    inherited = source.model_dump(
+        mode="json", exclude={"cities": True, "visits": True, "device": True, "task": {"landmarks"}}
+    )
+    layer = config_layer(config or "default", source.is_pretrained)
+    layer = layer | {key: inherited[key] for key in ("network", "view")} if config else inherited
+    new = validate(RunConfig, merge(layer, asked))
+    for key in ("network", "view"):
+        if getattr(new, key) != getattr(source, key):
+            raise CitynavError(f"a transfer cannot change {key}: it is that of {source_folder}")
+    if new.teacher and not source.teacher:
+        raise CitynavError(f"a transfer cannot add a teacher: {source_folder} learned without one")
+    return new
+
+
+def _settled_encoder(config: RunConfig) -> str:
+    """Never `auto`, so that the stored run says what it has."""
+    if config.network.encoder != "auto":
+        return config.network.encoder
+    if config.is_pretrained and not config.encoder_weights and config.agent == "learned":
+        try:
+            published_weights("resnet18")
+        except CitynavError as error:
+            logging.getLogger(__name__).warning(f"{error}: training the paper's encoder instead")
+            return "paper"
+    return "resnet18" if config.is_pretrained else "paper"
+
+
+def _check_visits(run: Run, cities: list[City]) -> None:
+    """Says how much each covers."""
+    unused = {open_city(folder).fingerprint: folder for folder in run.config.visits}
+    if len(unused.keys() - {city.fingerprint for city in cities}) < len(run.config.visits):
+        raise CitynavError("a --visit is given twice, or has the pictures of --city")
+    for index, city in enumerate(cities, -len(cities)):
+        visits = run.open_visits(city)
+        found = {visit.source.fingerprint for visit in visits}
+        if run.checkpoint and found != set(run.locales[index].visits):
+            raise CitynavError(f"--resume cannot change visits: see {run.folder / CONFIG_FILE}")
+        for visit in visits:
+            unused.pop(visit.source.fingerprint, None)
+            print(
+                f"{visit.source.path} covers {visit.coverage:.0%} of {city.path}", file=sys.stderr
+            )
+    if unused:
+        raise CitynavError(f"{min(unused.values())} covers none of the run's cities")
+
+
+def check_cities(run: Run, cities: list[City]) -> None:
+    config = run.config
+    _check_visits(run, cities)
+    source = config.transfer_from if run.checkpoint is None else None
+    taken = (
+        {old.fingerprint: f"learned by {source}" for old in open_run(source).locales}
+        if source
+        else {}
+    )
+    for city in cities:
+        if city.fingerprint in taken:
+            raise CitynavError(f"{city.path} is already {taken[city.fingerprint]}")
+        taken[city.fingerprint] = f"given as {city.path}"
+        start_nodes(city, config.task)
+        if config.task.held_out != "none":
+            start_nodes(city, config.task.model_copy(update={"goals": "held_out"}))
+        goal_code(city, config.task)
+        if config.task.landmarks and config.task.goal_code == "landmarks":
+            gap_m = KDTree(city.graph.xy_m).query(landmarks_xy_m(city, config.task))[0].min()
+            if gap_m > _NEAR_LANDMARK_M:
+                logging.getLogger(__name__).warning(
+                    f"the nearest of task.landmarks is {gap_m:,.0f} m outside {city.path},"
+                    " so its goals will be hard to tell apart"
+                )
+
+
+def _resumed(run: Run, config: str | None, asked: Layer) -> Run:
+    """Minutes asked for come on top of those spent; steps are the new total."""
+    saved, progress = run.config.model_dump(mode="json"), run.progress
+    if run.config.agent == "mapped" and run.checkpoint:
+        raise CitynavError(f"{run.folder} holds a finished map, which --resume cannot add to")
+    repeated = config_layer(config, run.config.is_pretrained) if config else {}
+    ignored = _MAY_CHANGE_ON_RESUME | ({"network", "view"} if run.config.transfer_from else set())
+    repeated = {key: value for key, value in repeated.items() if key not in ignored}
+    new = validate(RunConfig, merge(merge(saved, repeated), asked))
+    if new.network.encoder == "auto":
+        settled = new.network.model_copy(update={"encoder": run.config.network.encoder})
+        new = new.model_copy(update={"network": settled})
+    changed = [
+        key
+        for key, value in new.model_dump(mode="json", exclude=_MAY_CHANGE_ON_RESUME).items()
+        if value != saved[key]
+    ]
+    if len(new.cities) != len(run.config.cities):
+        changed.append("the number of cities")
+    if bool(new.transfer_from) != bool(run.config.transfer_from):
+        changed.append("transfer_from")
+    if changed:
+        raise CitynavError(f"--resume cannot change {changed[0]}: see {run.folder / CONFIG_FILE}")
+    if new.minutes and asked.get("minutes"):
+        new = new.model_copy(update={"minutes": new.minutes + progress.seconds / 60})
+    if progress.finished(new):
+        raise CitynavError(
+            f"{run.folder} has finished its {progress.steps:,} steps:"
+            " to go on, give --minutes or a larger --steps"
+        )
+    return Run(run.folder, new, run.checkpoint)

@@ -1,0 +1,1 @@
+"""Setting Fast DDS up: who hears whom, its ports and its shared memory."""

@@ -1,0 +1,73 @@
+"""Running a graph's nodes as child processes, where there is no `ros2 launch`."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from citynav.errors import EXPLAINED_STATUS
+from citynav.machine import tied
+from citynav.ros.bringup.programs import GRACE_S, Program
+from citynav.ros.bringup.supervisor import Supervisor
+
+
+def run_graph(nodes: Sequence[Program], interrupted: Callable[[], bool]) -> None:
+    """Run until `interrupted`, or an essential node ends for good. Its failure is raised."""
+    processes: dict[str, subprocess.Popen] = {}
+    with Supervisor(nodes) as supervisor:
+        print(f"topics are under {nodes[0].namespace}", file=sys.stderr)
+        try:
+            for node in nodes:
+                processes[node.label] = start_node(node)
+            _watch(list(nodes), processes, supervisor, interrupted)
+        finally:
+            _stop(list(processes.values()))
+    for node in nodes:
+        status = processes[node.label].returncode
+        if node.essential and status == EXPLAINED_STATUS:
+            raise SystemExit(1)
+        if node.essential:
+            supervisor.check_end(node, status)
+
+
+def start_node(node: Program) -> subprocess.Popen:
+    """In a session of its own, so that only we signal it."""
+    return subprocess.Popen(
+        tied(node.command),
+        env={**os.environ, **node.environment},
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
+def _watch(
+    nodes: list[Program],
+    processes: dict[str, subprocess.Popen],
+    supervisor: Supervisor,
+    interrupted: Callable[[], bool],
+) -> None:
+    while not interrupted():
+        for node in [each for each in nodes if processes[each.label].poll() is not None]:
+            if supervisor.restarts(node, processes[node.label].returncode):
+                processes[node.label] = start_node(node)
+            elif node.essential:
+                return
+            else:
+                nodes.remove(node)
+        time.sleep(0.05)
+    with suppress(OSError):  # the terminal may be what went away
+        print("\nstopping the nodes", file=sys.stderr)
+
+
+def _stop(processes: list[subprocess.Popen]) -> None:
+    for process in processes:
+        process.terminate()
+    deadline_s = time.monotonic() + GRACE_S
+    for process in processes:
+        try:
+            process.wait(max(deadline_s - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()

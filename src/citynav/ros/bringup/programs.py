@@ -1,0 +1,115 @@
+"""The processes of a graph: their commands and environments, and checks before they start."""
+
+import hashlib
+import json
+import os
+import re
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Protocol
+
+from citynav.errors import CitynavError
+from citynav.ros.bringup.dds.environment import CLOSED
+from citynav.ros.interfaces.parameters import NodeParameters, to_parameter
+
+GRACE_S = 60  # for a node that is told to stop to finish its update and save
+TERMINATED_STATUS = 143  # of a node that stopped for SIGTERM and then hung, as shells write it
+
+
+class Program(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def namespace(self) -> str: ...
+
+    @property
+    def command(self) -> list[str]: ...
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """Added to the launcher's own."""
+
+    @property
+    def essential(self) -> bool:
+        """Whether its end ends the others."""
+
+    @property
+    def restartable(self) -> bool:
+        """Whether it is started again if it crashes or is killed."""
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    name: str
+    namespace: str
+    parameters: NodeParameters
+    prefix: str = ""  # of its world, where there are several
+    environment: Mapping[str, str] = field(default_factory=lambda: CLOSED)
+    essential: bool = True
+    restartable: bool = False
+    remaps: tuple[str, ...] = ()
+    use_sim_time: bool = False
+
+    def beside(self, name: str, given: NodeParameters, essential: bool = True) -> "NodeSpec":
+        """Another node in the same world."""
+        return replace(self, name=name, parameters=given, essential=essential, use_sim_time=False)
+
+    @property
+    def label(self) -> str:
+        return self.prefix + self.name
+
+    @property
+    def command(self) -> list[str]:
+        root = PurePosixPath(self.namespace)
+        command = [sys.executable, "-P", "-m", "citynav.ros.node_main", self.name]
+        command += ["--ros-args", "-r", f"__ns:={root / self.prefix}"]
+        for shared in ("weights", "restart"):
+            command += ["-r", f"{shared}:={root / shared}"]
+        for remap in self.remaps:
+            command += ["-r", remap]
+        if self.use_sim_time:
+            command += ["-p", "use_sim_time:=true"]
+        for name, value in self.parameters:
+            text = json.dumps(to_parameter(value), ensure_ascii=False)
+            command += ["-p", f"{name}:={text}"]
+        return command
+
+
+def claim_topics(programs: Sequence[Program]) -> ExitStack:
+    """Keep a second graph on this machine off these topics, until closed or the process ends.
+
+    Its steps would end the first graph.
+    """
+    domain = os.environ.get("ROS_DOMAIN_ID") or "0"
+    advice = {f"namespace {programs[0].namespace}": "another namespace"}
+    if any(program.label == "robot_sim" for program in programs):
+        advice["/clock"] = "another ROS_DOMAIN_ID"
+    with ExitStack() as claims:
+        for name, remedy in advice.items():
+            claim = claims.enter_context(socket.socket(socket.AF_UNIX))
+            try:
+                claim.bind("\0citynav-" + hashlib.sha256(f"{domain} {name}".encode()).hexdigest())
+            except OSError as error:
+                raise CitynavError(
+                    f"another citynav graph has {name} in domain {domain}: stop it or use {remedy}"
+                ) from error
+        return claims.pop_all()
+
+
+def check_bag(out: Path) -> Path:
+    if out.exists():
+        raise CitynavError(f"{out} already exists: record to another name")
+    return out
+
+
+def check_namespace(namespace: str) -> str:
+    """The namespace with its leading slash."""
+    namespace = "/" + namespace.strip("/")
+    if not re.fullmatch(r"/|(/[A-Za-z_][A-Za-z0-9_]*)+", namespace):
+        raise CitynavError(f"namespace {namespace} is not a ROS name: use letters, digits, _ and /")
+    return namespace

@@ -1,0 +1,99 @@
+"""The graph of a group of actors that joins a running trainer, from its host or another."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+from ipaddress import IPv4Address
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import Field
+
+from citynav.agents.devices import DeviceName, pick_device
+from citynav.errors import CitynavError
+from citynav.files import check_format
+from citynav.learning.runs.config import RunConfig
+from citynav.learning.runs.folder import FORMAT_VERSION, check_same_cities
+from citynav.machine import tied
+from citynav.ros.bringup.dds.environment import CLOSED, open_environment
+from citynav.ros.bringup.displays import Display, with_display
+from citynav.ros.bringup.programs import Program, check_namespace
+from citynav.ros.bringup.training_graph import actor_nodes
+from citynav.ros.interfaces.parameters import GUEST_PREFIX
+from citynav.settings import Settings, validate
+
+
+class GuestOptions(Settings):
+    trainer: str = Field(min_length=1)
+    """The name or IPv4 address of the host on which a trainer accepts actors."""
+    city: tuple[str, ...] = ()
+    """This host's copies of the run's cities, unless they lie where the trainer's do."""
+    namespace: str | None = None
+    """The trainer's, if its host has several that accept actors."""
+    device: DeviceName = "auto"
+    """Of the policies: auto, cpu or cuda."""
+    wait_s: float = Field(default=60.0, gt=0, le=86_400)
+    """How long to look for the trainer, at first and once it has gone."""
+
+
+def guest_graph(options: GuestOptions, display: Display) -> list[Program]:
+    """The trainer is asked for the run's settings. The group's name and seed are random."""
+    pick_device(options.device)
+    try:
+        address = socket.gethostbyname(options.trainer)
+    except (OSError, UnicodeError) as error:
+        raise CitynavError(f"host {options.trainer} is unknown") from error
+    namespace, told = _invitation(address, options)
+    check_format(Path(namespace), told["format_version"], FORMAT_VERSION)
+    print(f"joining the trainer on the host named {told['host']}", file=sys.stderr)
+    cities = check_same_cities(options.city or told["config"]["cities"], told["fingerprints"])
+    own = {"cities": cities, "visits": (), "device": options.device, "seed": secrets.randbits(63)}
+    config = validate(RunConfig, told["config"] | own)
+    group = str(PurePosixPath(namespace, GUEST_PREFIX + secrets.token_hex(4)))
+    # Small packets would slow views down even on their way to the policy beside them.
+    keeps_views = bool(config.survey or config.transfer_from or config.is_pretrained)
+    is_far, nodes = not IPv4Address(address).is_loopback, []
+    for node in actor_nodes(config, group, told["world_steps"], guest=True):
+        small_packets = not (node.name == "streetlearn" and keeps_views)
+        environment = open_environment(address, small_packets) if is_far else CLOSED
+        given = node.parameters
+        if node.name == "policy":
+            given = given.model_copy(update={"wait_s": options.wait_s})
+        nodes.append(replace(node, parameters=given, environment=environment))
+    return with_display(nodes, display)
+
+
+def _invitation(address: str, options: GuestOptions) -> tuple[str, dict[str, Any]]:
+    """Asked by a child, since DDS takes its settings from a process's environment."""
+    namespace = check_namespace(options.namespace) if options.namespace else ""
+    answer = subprocess.run(
+        tied(
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "citynav.ros.bringup.trainer_discovery",
+                options.wait_s,
+                namespace,
+            ]
+        ),
+        env=os.environ | open_environment(address),
+        stdout=subprocess.PIPE,
+    )
+    if answer.returncode:
+        raise CitynavError(f"looking for the trainer failed with status {answer.returncode}")
+    # Fast DDS writes its warnings to standard output.
+    found = json.loads(next(x for x in answer.stdout.splitlines() if x.startswith(b"{")))
+    if not found:
+        raise CitynavError(
+            f"no trainer on {options.trainer} has answered in {options.wait_s:g} s: it needs"
+            " --accept-actors, the same ROS_DOMAIN_ID and, if one is given, the same namespace"
+        )
+    if len(found) > 1:
+        raise CitynavError(f"choose a trainer with --namespace: {', '.join(sorted(found))}")
+    [(namespace, text)] = found.items()
+    return namespace, json.loads(text)

@@ -1,0 +1,49 @@
+"""Prints the invitations of trainers that accept actors, as JSON, by namespace.
+
+`python -m citynav.ros.bringup.trainer_discovery WAIT_S NAMESPACE` takes "" for any namespace.
+"""
+
+import json
+import sys
+import time
+from functools import partial
+from pathlib import PurePosixPath
+
+import rclpy
+from std_msgs.msg import String
+
+from citynav.ros.bringup.dds.ports import avoiding_dead_ports
+from citynav.ros.components.base_node import SPIN_S, latched
+from citynav.ros.interfaces.parameters import INVITATION
+from citynav.signals import deferred_interrupts
+
+_OTHERS_S = 1.5  # for a second trainer to be heard, once one has been
+
+
+def main(wait_s: float, namespace: str) -> None:
+    rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
+    with avoiding_dead_ports():
+        node = rclpy.create_node("enquiry")
+    deadline_s = time.monotonic() + wait_s
+    asked: set[str] = set()
+    found: dict[str, str] = {}
+
+    def hear(space: str, message: String) -> None:
+        nonlocal deadline_s
+        found[space] = message.data
+        deadline_s = min(deadline_s, time.monotonic() + (0 if namespace else _OTHERS_S))
+
+    with deferred_interrupts() as interrupted:
+        while time.monotonic() < deadline_s and not interrupted():
+            for name, _ in node.get_topic_names_and_types():
+                space, topic = str(PurePosixPath(name).parent), PurePosixPath(name).name
+                if topic == INVITATION and namespace in ("", space) and space not in asked:
+                    asked.add(space)
+                    node.create_subscription(String, name, partial(hear, space), latched(1))
+            rclpy.spin_once(node, timeout_sec=SPIN_S)
+    rclpy.shutdown()
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]), sys.argv[2])

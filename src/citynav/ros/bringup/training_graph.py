@@ -1,0 +1,111 @@
+"""The training graph, described once for the launch file and the command line."""
+
+import os
+import zlib
+from collections.abc import Sequence
+
+from citynav.envs.tasks.goals import GoalSettings
+from citynav.learning.distributed import team_size
+from citynav.learning.runs.config import Layer, RunConfig
+from citynav.learning.runs.feature_store import features_file
+from citynav.learning.runs.folder import Run
+from citynav.machine import cores
+from citynav.ros.bringup.dds.environment import CLOSED, open_environment
+from citynav.ros.bringup.programs import NodeSpec
+from citynav.ros.interfaces import parameters
+from citynav.settings import validate
+
+
+def training_graph(
+    run: Run, namespace: str | None = None, accept_actors: bool = False
+) -> list[NodeSpec]:
+    """A trainer, and a world and a policy for each city.
+
+    Their default namespace is the run's own, so no other run hears them.
+    """
+    config, folder = run.config, str(run.folder.resolve())
+    if namespace is None:
+        namespace = f"/citynav/run_{zlib.crc32(os.fsencode(folder)):08x}"
+    trainer = parameters.TrainerParameters(
+        run=folder,
+        queue_depth=_queue_depth(config),
+        device=config.device,
+        threads=max(1, cores() // 2),
+        accept_actors=accept_actors,
+    )
+    environment = open_environment() if accept_actors else CLOSED
+    # Learners meet only at their start, so torchrun must restart them together.
+    is_alone = team_size() == 1
+    return [
+        *actor_nodes(config, namespace, run.progress.world_steps(config), pictures=_pictures(run)),
+        NodeSpec("trainer", namespace, trainer, environment=environment, restartable=is_alone),
+    ]
+
+
+def actor_nodes(
+    config: RunConfig,
+    namespace: str,
+    start_step: int,
+    guest: bool = False,
+    pictures: Sequence[Layer] = (),
+) -> list[NodeSpec]:
+    """One group of actors: a world and a policy for each city.
+
+    `pictures` are further parameters for each city's world.
+    """
+    return [
+        NodeSpec(name, namespace, given, prefix, restartable=True)
+        for world, prefix in enumerate(parameters.world_prefixes(config.worlds))
+        for name, given in _world_nodes(
+            config, world, start_step, guest, pictures[world] if pictures else {}
+        ).items()
+    ]
+
+
+def _pictures(run: Run) -> list[Layer]:
+    if run.config.is_pretrained:
+        return [{"features": str(features_file(run, city))} for city in run.open_cities()]
+    return [
+        {"visits": [str(visit.source.path) for visit in run.open_visits(city)]}
+        for city in run.open_cities()
+    ]
+
+
+def _queue_depth(config: RunConfig) -> int:
+    """The policy is never more steps ahead of the trainer than this."""
+    return (config.learner.max_lag + 1) * config.learner.unroll_steps + 2
+
+
+def _world_nodes(
+    config: RunConfig, world: int, start_step: int, guest: bool, pictures: Layer
+) -> dict[str, parameters.NodeParameters]:
+    seeded = {
+        "queue_depth": _queue_depth(config),
+        "seed": config.world_seed(world),
+        "start_step": start_step,
+    }
+    acting = {
+        "device": config.device,
+        "threads": max(1, cores() // ((2 if guest else 3) * config.worlds)),
+        "guest": guest,
+        "features": "features" in pictures,
+        "pathway": world - config.worlds,
+    }
+    policy = validate(parameters.PolicyParameters, seeded | acting)
+    if config.gridworld:
+        on_board = seeded | dict(config.world, board=config.gridworld)
+        return {"gridworld": validate(parameters.GridWorldParameters, on_board), "policy": policy}
+    in_city = seeded | {"city": config.cities[world]}
+    goals = config.task.model_dump(include={*GoalSettings.model_fields, "forward"})
+    task = dict(config.task) | dict(config.curriculum or {})
+    return {
+        "streetlearn": validate(
+            parameters.StreetLearnParameters,
+            in_city
+            | dict(config.world, roaming=config.roaming, view=config.view)
+            | goals
+            | pictures,
+        ),
+        "courier": validate(parameters.CourierParameters, in_city | task),
+        "policy": policy,
+    }

@@ -1,0 +1,1 @@
+"""The base classes and parts that the nodes are built from."""

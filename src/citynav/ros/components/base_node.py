@@ -1,0 +1,90 @@
+"""What the nodes have in common: declared parameters, timers and health."""
+
+from collections.abc import Callable
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.clock import Clock, ClockType
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.timer import Timer
+from std_msgs.msg import String
+
+from citynav.ros.interfaces.diagnostics import Health, diagnostics_message
+from citynav.ros.interfaces.parameters import from_parameter, to_parameter
+from citynav.settings import SettingsT, validate
+
+Spin = Callable[[float], None]  # handles one event, waiting at most so many seconds for it
+SPIN_S = 0.1
+BEAT_S = 0.1
+
+
+class BaseNode(Node):
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__(name, **options)
+        self._wall = Clock(clock_type=ClockType.STEADY_TIME)
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 1)
+        self.every(1.0, self._report)
+
+    def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
+        while not interrupted():
+            spin(SPIN_S)
+
+    def health(self) -> Health:
+        return Health("running")
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
+        """A timer on the wall's clock, which goes on when a simulated one stands still."""
+        return self.create_timer(period_s, callback, clock=self._wall)
+
+    def now_s(self) -> float:
+        return self.get_clock().now().nanoseconds / 1e9
+
+    def heart(self) -> Callable[[str], None]:
+        """A function that tells the driver that something is alive."""
+        publisher = self.create_publisher(String, "heartbeat", 10)
+        return lambda name: publisher.publish(String(data=name))
+
+    def paced(self, step_s: float, callback: Callable[[], None]) -> Callable[[], None]:
+        """A function that has `callback` called, no sooner than `step_s` after the last time."""
+        if not step_s:
+            return callback
+        waiting = False
+
+        def ask() -> None:
+            nonlocal waiting
+            waiting = True
+
+        def tick() -> None:
+            nonlocal waiting
+            if waiting:
+                waiting = False
+                callback()
+
+        self.every(step_s, tick)
+        return ask
+
+    def declare(self, kind: type[SettingsT]) -> SettingsT:
+        """Declare each field of `kind` as a read-only parameter, and return their values."""
+        values = {}
+        for name, field in kind.model_fields.items():
+            # Dynamic typing lets `radius:=100` stand for 100.0; `validate` checks the types.
+            descriptor = ParameterDescriptor(
+                description=field.description, read_only=True, dynamic_typing=True
+            )
+            default = "" if field.is_required() else field.default
+            value = self.declare_parameter(name, to_parameter(default), descriptor).value
+            values[name] = from_parameter(name, value, default)
+        return validate(kind, values)
+
+    def _report(self) -> None:
+        if self._diagnostics.get_subscription_count():
+            message = diagnostics_message(self.get_fully_qualified_name(), self.health())
+            message.header.stamp = self.get_clock().now().to_msg()
+            self._diagnostics.publish(message)
+
+
+def latched(depth: int) -> QoSProfile:
+    """Kept for late subscribers, so that the nodes may start in any order."""
+    return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)

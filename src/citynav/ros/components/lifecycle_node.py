@@ -1,0 +1,65 @@
+"""The base of the nodes that touch a robot, which its operator can switch on and off."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rclpy.lifecycle import LifecycleNodeMixin, LifecycleState, TransitionCallbackReturn
+
+from citynav.ros.components.base_node import Spin
+from citynav.ros.components.step_node import StepNode
+from citynav.ros.interfaces.diagnostics import OK
+
+
+class ManagedNode(LifecycleNodeMixin, StepNode):
+    strict = True
+    autostart: bool
+
+    def __init__(self, name: str) -> None:
+        StepNode.__init__(self, name)
+        LifecycleNodeMixin.__init__(self)
+        self._said = ""
+        service = self._service_change_state
+        service.callback = partial(self._change_if_possible, service.callback)
+
+    def switch(self, active: bool) -> None:
+        raise NotImplementedError
+
+    def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
+        if self.autostart:
+            self.trigger_configure()
+            self.trigger_activate()
+        self.every(5.0, self._log_trouble)
+        try:
+            super().run(spin, interrupted)
+        finally:
+            self.switch(False)
+
+    def destroy_node(self) -> None:
+        """rclpy forgets the state machine, which would keep the process in DDS until it dies."""
+        super().destroy_node()
+        self._state_machine.destroy_when_not_in_use()
+
+    def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self.switch(True)
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self.switch(False)
+        return TransitionCallbackReturn.SUCCESS
+
+    on_shutdown = on_deactivate
+
+    def _change_if_possible(self, change: Callable[..., Any], request: Any, response: Any) -> Any:
+        """rclpy raises on the id of a transition that is not available, which ends the node."""
+        ids = [number for number, *_ in self._state_machine.available_transitions]
+        is_safe = request.transition.label or request.transition.id in ids
+        return change(request, response) if is_safe else response
+
+    def _log_trouble(self) -> None:
+        """For those who do not watch `/diagnostics`. Numbers that change are no news."""
+        health = self.health()
+        gist = "".join(filter(str.isalpha, health.message)) if health.level != OK else ""
+        if gist and gist != self._said:
+            self.get_logger().warning(health.message)
+        self._said = gist

@@ -1,0 +1,136 @@
+"""The trainer's topics for one group of actors: its steps in, and its weights out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from citynav.agents.policies.learned import Decision
+from citynav.envs.tasks.courier import Deliveries
+from citynav.errors import CitynavError, parsing
+from citynav.learning.impala.rollouts import HOME, Step
+from citynav.learning.trainer import Trainer
+from citynav.ros.components.base_node import latched
+from citynav.ros.components.step_node import StepNode
+from citynav.ros.components.watchdog import Referee
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.parameters import TrainerParameters, world_prefixes
+
+_HEARD = (
+    topics.POSE,
+    topics.GOAL,
+    topics.REWARD,
+    topics.DESTINATION,
+    topics.ACTION,
+    topics.DECISION,
+)
+
+
+class Intake:
+    """Calls `on_step` with the next step of each world, once that has passed every check."""
+
+    def __init__(
+        self,
+        node: StepNode,
+        trainer: Trainer,
+        group: str,
+        given: TrainerParameters,
+        on_step: Callable[[list[Step]], None],
+    ) -> None:
+        self._node, self._trainer, self._group, self._on_step = node, trainer, group, on_step
+        self._malformed, self._counted = False, 0
+        root = group and f"{group}/"
+        self._prefixes = [root + prefix for prefix in world_prefixes(trainer.config.worlds)]
+        heard = [*_HEARD, topics.OBSERVATION] if trainer.needs_views else _HEARD
+        named = [replace(t, name=prefix + t.name) for prefix in self._prefixes for t in heard]
+        self._referee = Referee((topic.name for topic in named), given.patience_s)
+        self._subscriptions = [
+            node.create_subscription(
+                topic.kind, topic.name, partial(self._receive, topic), latched(given.queue_depth)
+            )
+            for topic in named
+        ]
+        self._publishers = {
+            topic: node.create_publisher(topic.kind, root + topic.name, latched(1))
+            for topic in (
+                topics.WEIGHTS,
+                topics.RESTART,
+                *[topics.FROZEN_WEIGHTS] * bool(trainer.frozen),
+            )
+        }
+        if trainer.frozen:
+            self._send(topics.FROZEN_WEIGHTS, 0, np.frombuffer(trainer.frozen.to_bytes(), np.uint8))
+
+    def send_weights(self) -> None:
+        weights = self._trainer.weights(self._group)
+        weights.facts["first_step"] = self._referee.steps.first_step
+        weights.facts["act_until_step"] = self._referee.allow(weights.facts["act_until_step"])
+        data = np.frombuffer(weights.to_bytes(), np.uint8)
+        self._send(topics.WEIGHTS, weights.facts["version"], data)
+
+    def note_unroll(self) -> None:
+        self._referee.note_unroll()
+
+    def supervise(self, waited_s: float) -> None:
+        """Open a new round after a foul. Raises if the group is past help."""
+        referee, trainer = self._referee, self._trainer
+        referee.wait(waited_s)
+        trainer.faults["dropped_messages"] += referee.dropped - self._counted
+        self._counted = referee.dropped
+        if not (foul := referee.foul):
+            return
+        if self._malformed and self._group != HOME:
+            raise CitynavError(foul)
+        first_step = referee.open_round()
+        self._node.get_logger().warning(f"{foul}: new episodes start at step {first_step}")
+        trainer.faults["restarts"] += 1
+        trainer.admit(self._group)
+        self.send_weights()
+        start_step = trainer.progress.world_steps(trainer.config)
+        self._send(topics.RESTART, first_step, np.array([start_step]))
+
+    def close(self) -> None:
+        for publisher in self._publishers.values():
+            self._node.destroy_publisher(publisher)
+        for subscription in self._subscriptions:
+            self._node.destroy_subscription(subscription)
+
+    def _send(self, topic: topics.Topic, step: int, values: np.ndarray) -> None:
+        self._publishers[topic].publish(topic.message(step, values))
+
+    def _receive(self, topic: topics.Topic, message: object) -> None:
+        referee = self._referee
+        try:
+            inputs = referee.hear(topic.name, *topic.read(message))
+        except CitynavError as error:
+            referee.dropped += 1
+            self._node.warn_of_drop(error)
+            return
+        if inputs is None:
+            return
+        try:
+            with parsing(f"step {referee.steps.step - 1}"):
+                steps = [_step(inputs, prefix) for prefix in self._prefixes]
+                self._trainer.check(steps)
+                opens = referee.steps.step - 1 == referee.steps.first_step
+                if opens and not all(step.poses.first.all() for step in steps):
+                    raise ValueError("it opens a round in the middle of an episode")
+        except CitynavError as error:
+            self._malformed = True
+            referee.call_foul(str(error))
+            return
+        self._on_step(steps)
+
+
+def _step(inputs: dict[str, np.ndarray], prefix: str) -> Step:
+    reward, goal_reward, first, terminal, *_ = inputs[prefix + "reward"].T
+    goal_node = topics.node_numbers(inputs[prefix + "destination"][:, 2])
+    poses = topics.read_poses(inputs[prefix + "pose"])
+    decision = Decision.from_bytes(inputs[prefix + "decision"].tobytes())
+    if not np.array_equal(inputs[prefix + "action"], decision.action):
+        raise ValueError("the world was sent other actions than those decided")
+    if not np.array_equal(first > 0, poses.first):
+        raise ValueError("pose and reward disagree on whose episodes start")
+    deliveries = Deliveries(goal_node, inputs[prefix + "goal"], reward, goal_reward, terminal > 0)
+    return Step(inputs.get(prefix + "observation"), poses, deliveries, decision)

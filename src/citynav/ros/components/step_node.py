@@ -1,0 +1,151 @@
+"""The base of the nodes whose messages are numbered steps."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from rclpy.publisher import Publisher
+
+from citynav.envs.tasks.courier import Deliveries
+from citynav.errors import CitynavError
+from citynav.ros.components.base_node import BaseNode, latched
+from citynav.ros.components.step_join import StepJoin, stall_text
+from citynav.ros.interfaces.diagnostics import WARN, Health
+from citynav.ros.interfaces.topics import DESTINATION, GOAL, RESTART, REWARD, Topic
+
+_STALL_REPORTS = 30  # one a second
+
+
+class StepPublisher(NamedTuple):
+    """Call it with a step and its values."""
+
+    topic: Topic
+    publisher: Publisher
+
+    def __call__(self, step: int, values: np.ndarray) -> None:
+        self.publisher.publish(self.topic.message(step, values))
+
+    @property
+    def is_heard(self) -> bool:
+        return self.publisher.get_subscription_count() > 0
+
+
+class StepNode(BaseNode):
+    strict = False
+    """Whether a bad message ends the node. If not it is dropped, and a trainer mends any gap."""
+
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__(name, **options)
+        self._join: StepJoin | None = None
+        self._dropped = self._reported_step = self._idle_reports = 0
+
+    def health(self) -> Health:
+        if self._join is None:
+            return super().health()
+        facts = {"step": self._join.step, "dropped_messages": self._dropped}
+        if self._idle_reports < _STALL_REPORTS:
+            return Health("running", facts)
+        return Health(stall_text(self._join.step, self.awaited(), self._idle_reports), facts, WARN)
+
+    def awaited(self) -> list[str]:
+        """The topics without which it cannot go on."""
+        return self._join.missing if self._join else []
+
+    def publisher_of(self, topic: Topic, depth: int) -> StepPublisher:
+        return StepPublisher(topic, self.create_publisher(topic.kind, topic.name, latched(depth)))
+
+    def optional_publisher_of(self, topic: Topic) -> Callable[[int, Callable[[], Any]], None]:
+        """Like `publisher_of`, but the values are worked out only if someone listens."""
+        publisher = self.create_publisher(topic.kind, topic.name, 10)
+
+        def publish(step: int, values: Callable[[], Any]) -> None:
+            if publisher.get_subscription_count():
+                publisher.publish(topic.message(step, values()))
+
+        return publish
+
+    def deliveries_publisher(
+        self, xy_m: np.ndarray, depth: int
+    ) -> Callable[[int, Deliveries, np.ndarray], None]:
+        """A function that publishes a step's deliveries and `first`, given the nodes' places."""
+        goal, reward, destination = (
+            self.publisher_of(t, depth) for t in (GOAL, REWARD, DESTINATION)
+        )
+
+        xy_m = np.vstack([xy_m, [np.nan, np.nan]])  # node -1 is nowhere
+
+        def publish(step: int, now: Deliveries, first: np.ndarray) -> None:
+            goal(step, now.goal_code)
+            reward(step, np.column_stack([now.reward, now.goal_reward, first, now.terminal]))
+            destination(step, np.column_stack([xy_m[now.goal_node], now.goal_node]))
+
+        return publish
+
+    @contextmanager
+    def dropping(self) -> Iterator[None]:
+        """Around the reading of a message that may be bad."""
+        try:
+            yield
+        except CitynavError as error:
+            if self.strict:
+                raise
+            self._dropped += 1
+            self.warn_of_drop(error)
+
+    def warn_of_drop(self, error: CitynavError) -> None:
+        self.get_logger().warning(f"dropped: {error}", throttle_duration_sec=10.0)
+
+    def listen(self, topic: Topic, depth: int, receive: Callable[[int, np.ndarray], None]) -> None:
+        def on_message(message: Any) -> None:
+            read = None
+            with self.dropping():
+                read = topic.read(message)
+            if read:
+                receive(*read)
+
+        self.create_subscription(topic.kind, topic.name, on_message, latched(depth))
+
+    def join(
+        self,
+        topics: Sequence[Topic],
+        depth: int,
+        on_ready: Callable[[], None],
+        check: Callable[[np.ndarray], None] = lambda _: None,
+    ) -> StepJoin:
+        """Subscribe to `topics`, calling `on_ready` whenever a step has come on all of them."""
+        join = self._join = StepJoin((topic.name for topic in topics), rounds=not self.strict)
+
+        def receive(name: str, step: int, values: np.ndarray) -> None:
+            with self.dropping():
+                check(values)
+                join.add(name, step, values)
+            if join.ready:
+                on_ready()
+
+        for topic in topics:
+            self.listen(topic, depth, partial(receive, topic.name))
+        return join
+
+    def follow_restarts(self, join: StepJoin, restart: Callable[[int], None]) -> None:
+        """When the trainer opens a round, `restart` gets the agent steps trained on so far."""
+
+        def receive(first_step: int, start_step: np.ndarray) -> None:
+            join.restart(first_step)
+            restart(max(int(start_step[0]), 0))
+
+        self.listen(RESTART, 1, receive)
+
+    def _count_idleness(self, join: StepJoin) -> None:
+        """Nobody moves during a survey, and a courier then waits at step 1."""
+        is_idle = 1 < join.step == self._reported_step and self.awaited() and not self.strict
+        self._idle_reports = self._idle_reports + 1 if is_idle else 0
+        self._reported_step = join.step
+        if self._idle_reports == _STALL_REPORTS:
+            self.get_logger().warning(self.health().message)
+
+    def _report(self) -> None:
+        if self._join:
+            self._count_idleness(self._join)
+        super()._report()

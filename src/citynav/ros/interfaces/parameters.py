@@ -1,0 +1,179 @@
+"""The nodes' parameters. Free of rclpy, so that a launcher can use them too."""
+
+import json
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field
+from pydantic_core import to_jsonable_python
+
+from citynav.city.views.projection import PAPER_VIEW, ViewSettings
+from citynav.envs.grid.board import Board
+from citynav.envs.roaming import RoamingSettings
+from citynav.envs.streets import MotionSettings
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.curriculum import Curriculum
+from citynav.envs.tasks.goal_codes import CodeSettings, Place
+from citynav.envs.tasks.goals import GoalSettings
+from citynav.envs.tasks.waypoints import Stops
+from citynav.envs.world import WorldSettings
+from citynav.errors import CitynavError
+from citynav.robot.body import BodySettings
+from citynav.robot.pilot import PilotSettings
+from citynav.robot.senses import SenseSettings
+from citynav.settings import Settings
+
+GUEST_PREFIX = "actors_"  # of the namespace, under a trainer's, of a group that joins it
+INVITATION = "invitation"
+
+
+def to_parameter(value: Any) -> bool | int | float | str:
+    """ROS parameters do not nest, so lists and groups of settings travel as YAML text."""
+    return value if isinstance(value, int | float | str) else json.dumps(to_jsonable_python(value))
+
+
+def from_parameter(name: str, value: Any, default: Any) -> Any:
+    if not (isinstance(value, str) and isinstance(default, tuple | Settings | None)):
+        return value
+    try:
+        return yaml.safe_load(value)
+    except yaml.YAMLError as error:
+        raise CitynavError(f"{name} is not valid YAML") from error
+
+
+def world_prefixes(worlds: int) -> list[str]:
+    """What each world's topics start with, under the trainer's namespace."""
+    return [f"city_{world}/" for world in range(worlds)] if worlds > 1 else [""]
+
+
+class NodeParameters(Settings):
+    queue_depth: int = Field(default=128, ge=1)
+    """Steps that a topic keeps for a subscriber that is busy or starts late."""
+
+
+class _Seeded(NodeParameters):
+    seed: int = Field(default=0, ge=0)
+    """The run's seed."""
+    start_step: int = Field(default=0, ge=0)
+    """Agent steps that a resumed run has already trained on."""
+
+
+class _InCity(_Seeded):
+    city: str = Field(min_length=1)
+    """The city's folder."""
+
+
+class _Computing(NodeParameters):
+    device: str = "auto"
+    """auto, cpu or cuda; auto means CUDA when there is a card."""
+    threads: int = Field(default=1, ge=1)
+    """CPU threads for the network while agents move."""
+
+
+class WorldParameters(_Seeded, WorldSettings):
+    step_s: float = Field(default=0.0, ge=0, le=3600)
+    """The least time between steps, so that a person can follow them."""
+
+
+class _OnMap(NodeParameters):
+    frame: str = Field(default="map", min_length=1)
+    """The name of the city's frame: metres east and north of its middle."""
+
+
+class _Managed(NodeParameters):
+    autostart: bool = True
+    """Whether it configures and activates itself, or waits for a lifecycle manager."""
+
+
+class _Commanding(NodeParameters):
+    stamped: bool = False
+    """Whether `cmd_vel` is TwistStamped, as after Jazzy, and not Twist."""
+
+
+class StreetLearnParameters(_InCity, WorldParameters, GoalSettings, MotionSettings):
+    """It knows of goals so that nobody starts in a piece of the city that is too small for them."""
+
+    roaming: RoamingSettings | None = None
+    """In YAML, with the keys of the setting `roaming`; null keeps agents on the nodes."""
+    view: ViewSettings = PAPER_VIEW
+    """In YAML, with the keys of the setting `view`."""
+    visits: tuple[str, ...] = ()
+    """A YAML list of the folders of other visits. Each episode shows one, or the city's own."""
+    features: str = ""
+    """A file of the city's cached features, which are then published in place of the views."""
+
+
+class CourierParameters(_InCity, _OnMap, TaskSettings, Curriculum):
+    errands: Literal["off", "wait", "wander"] = "off"
+    """Unless off, one agent takes orders; with none it waits, or goes to random goals."""
+    stops: Stops = ()
+    """The first orders: a CSV file of latitudes and longitudes, or a YAML list of such pairs."""
+
+
+class GridWorldParameters(WorldParameters):
+    board: Board = Board()
+    """In YAML, with the keys of the setting `gridworld`."""
+
+
+class PolicyParameters(_Seeded, _Computing):
+    pathway: int = -1
+    """Which city's goal pathway acts, counted from 0, or back from the last."""
+    run: str = ""
+    """A trained run's folder, whose agent acts in place of the one on `weights`."""
+    features: bool = False
+    """Whether it hears descriptors on `features`, in place of views on `observation`."""
+    guest: bool = False
+    """Whether it has joined a trainer that was running, and so ends once that stops serving it."""
+    wait_s: float = Field(default=60.0, gt=0)
+    """How long a guest waits for its trainer, at first and once that has gone."""
+
+
+class TrainerParameters(_Computing):
+    run: str = Field(min_length=1)
+    """The run's folder, which holds its config.yaml."""
+    patience_s: float = Field(default=120.0, gt=0)
+    """How long to wait for a step before giving up and naming the silent topics."""
+    accept_actors: bool = False
+    """Whether to learn from groups of actors that join while it runs."""
+
+
+class SensorsParameters(_OnMap, _Managed, SenseSettings):
+    city: str = Field(min_length=1)
+    """The city's folder."""
+    pace: Literal["camera", "policy", "driver"] = "camera"
+    """A frame becomes a step always, once the last has its action, or once the driver is ready."""
+
+
+class DriverParameters(_Managed, _Commanding, PilotSettings):
+    base_frame: str = "base_link"
+    """Of a TwistStamped."""
+
+
+class RobotSimParameters(_InCity, _Commanding, BodySettings):
+    start: Place | None = None
+    """[LAT, LNG], of which the nearest node is taken; by default a random node."""
+    speedup: float = Field(default=1.0, ge=0.5, le=1e4)
+    """How much faster than real time `/clock` may run."""
+    camera_hz: float = Field(default=5.0, gt=0, le=10)
+    """Frames to a simulated second."""
+
+
+class VisualizerParameters(_OnMap, CodeSettings):
+    city: str = ""
+    """The city's folder, unless there is a board."""
+    board: Board | None = None
+    """GridWorld's, in YAML."""
+    goal_radius_m: float = Field(default=100.0, ge=1)
+    """Of the ring around a goal."""
+    rate_hz: float = Field(default=10.0, gt=0, le=60)
+    """The most drawings a second."""
+
+
+class ViewerParameters(NodeParameters):
+    port: int = Field(default=0, ge=0, le=65535)
+    """Of the page on 127.0.0.1; 0 takes any that is free."""
+
+
+class RecorderParameters(NodeParameters):
+    out: str = Field(min_length=1)
+    """A new bag: one file if its name ends in .mcap, and otherwise a folder."""

@@ -1,0 +1,70 @@
+import networkx as nx
+import numpy as np
+import pytest
+
+from citynav.agents.policies.baselines import Heuristic, Oracle
+from citynav.agents.policies.planner import Planner, action_regrets
+from citynav.envs.simulation import Simulation
+from citynav.envs.streets import TURN_BINS, ahead, street_exits
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.world import Poses, WorldSettings
+
+
+@pytest.mark.parametrize(("goal", "offset_deg"), [(0, 0.0), (77, 9.9), (150, 22.0)])
+@pytest.mark.parametrize("forward", ["central", "nearest"])
+def test_plans_match_a_plain_search_over_poses(town, goal, offset_deg, forward):
+    graph, exits = town.graph, street_exits(town.graph, forward)
+    poses = [(node, facing) for node in range(len(graph)) for facing in range(16)]
+    after = {
+        (node, facing): [
+            (ahead(exits, node, offset_deg + 22.5 * facing), facing),
+            *((node, (facing + turn) % 16) for turn in TURN_BINS[1:]),
+        ]
+        for node, facing in poses
+    }
+    arrived = [pose for pose in poses if graph.distances_m(graph.xy_m[goal])[pose[0]] <= 100]
+    fewest = nx.multi_source_dijkstra_path_length(nx.DiGraph(after).reverse(), arrived)
+
+    planner = Planner(graph, TaskSettings(forward=forward), slots=1)
+    planner.plan(0, goal, offset_deg + 45)
+    poses = [pose for pose in poses if fewest[pose]]
+    node, facing = np.array(poses).T
+    bearing_deg = offset_deg + 22.5 * facing
+    regrets = action_regrets(planner.turn_regrets(np.zeros((len(node), 1), int), node, bearing_deg))
+    for pose, deg, regret in zip(poses, bearing_deg, regrets[:, 0], strict=True):
+        assert planner.actions_left(0, pose[0], deg) == fewest[pose]
+        wasted = [np.inf if to == pose else 1 + fewest[to] - fewest[pose] for to in after[pose]]
+        assert regret.tolist() == wasted
+
+
+def test_a_goal_out_of_reach_makes_every_action_as_good(make_graph):
+    planner = Planner(make_graph([(0, 0), (10, 0), (500, 0)], [(0, 1)]), TaskSettings(), slots=1)
+    regrets = planner.follow(np.array([0]), np.array([90.0]), np.array([True]), np.array([2]))
+    assert action_regrets(regrets).tolist() == [[0] * 5]
+
+
+def test_the_oracle_arrives_exactly_when_planned(town):
+    now = Simulation(town, WorldSettings(agents=20), TaskSettings(), seed=0)
+    oracle, planner = (
+        Oracle(town.graph, TaskSettings(), 20),
+        Planner(town.graph, TaskSettings(), 20),
+    )
+    planner.follow(*now.poses[:3], now.deliveries.goal_node)
+    planned = [
+        planner.actions_left(i, now.poses.node[i], now.poses.bearing_deg[i]) for i in range(20)
+    ]
+    paid = []
+    for _ in range(max(planned)):
+        now.step(oracle.act(now.poses, now.deliveries.goal_node))
+        paid.append(now.deliveries.goal_reward > 0)
+    assert (np.argmax(paid, axis=0) + 1).tolist() == planned
+
+
+def test_the_heuristic_turns_when_blocked_and_mostly_at_junctions(make_graph):
+    graph = make_graph([(0, 0), (0, 10), (0, 20), (10, 10)], [(0, 1), (1, 2), (1, 3)])
+    heuristic = Heuristic(graph, seed=0)
+
+    def turning(node):
+        return (heuristic.act(Poses(np.full(4000, node), np.zeros(4000), None, None)) != 0).mean()
+
+    assert (turning(0), turning(1), turning(2)) == (0, pytest.approx(0.95, abs=0.015), 1)

@@ -1,0 +1,146 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.devices import fast_maths
+from citynav.agents.networks.citynav import CityNav, NetworkSettings
+from citynav.agents.policies.learned import Actor
+from citynav.envs.simulation import Simulation
+from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.world import WorldSettings
+from citynav.learning.impala.learner import Learner, LearnerSettings
+from citynav.learning.impala.rollouts import Collector, Step
+
+needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
+
+
+def unrolls(town, network, device, with_views):
+    now = Simulation(
+        town, WorldSettings(agents=6, episode_steps=8, stagger_steps=1), TaskSettings(), 0
+    )
+    actor, collector = (
+        Actor(Weights.of(network, version=0, reuse_features=True), device, 0, True),
+        Collector(5),
+    )
+    for _ in range(16):
+        views, poses, deliveries = now.views(), now.poses, now.deliveries
+        decision = actor.act(views, deliveries.goal_code, deliveries.reward, poses.first)
+        if unroll := collector.add(
+            Step(views if with_views else None, poses, deliveries, decision)
+        ):
+            yield unroll
+        now.step(decision.action.numpy())
+
+
+@pytest.mark.parametrize("with_views", [True, False])
+@pytest.mark.parametrize(
+    ("device", "bf16"),
+    [("cpu", False), ("cpu", True), pytest.param("cuda", True, marks=needs_card)],
+)
+def test_with_no_lag_the_learner_retraces_the_actor(town, monkeypatch, with_views, device, bf16):
+    """Across unrolls, resets and dropout. Large weights make any slip in those show."""
+    if not bf16:
+        monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    device = torch.device(device)
+    torch.manual_seed(0)
+    network = CityNav([len(town.landmarks)], NetworkSettings(dropout=0.5)).to(device)
+    for parameter in network.parameters():
+        parameter.data *= 3
+    learner = Learner(network, LearnerSettings(unroll_steps=5), device)
+    collected = list(unrolls(town, network, device, with_views))
+    assert len(collected) == 3
+    for unroll in collected:
+        with fast_maths(device):
+            log_probs = learner.replay(unroll).logits.log_softmax(-1).cpu()
+        retraced = log_probs.gather(-1, unroll.stack("decision", "action")[..., None])[:-1, :, 0]
+        expected = unroll.stack("decision", "log_prob")[:-1].cpu()
+        assert_close(retraced, expected, rtol=0, atol=0.03 if bf16 else 1e-5)
+
+
+@pytest.mark.parametrize("with_views", [True, False])
+def test_the_encoder_trains_only_on_views(town, with_views):
+    network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
+    before = {name: value.clone() for name, value in network.named_parameters()}
+    unroll = next(unrolls(town, network, device, with_views))
+    Learner(network, LearnerSettings(unroll_steps=5), device).update([unroll], progress=0.0)
+    for name, value in network.named_parameters():
+        assert torch.equal(value, before[name]) == (name.startswith("encoder") and not with_views)
+
+
+@pytest.mark.parametrize("reuse", [True, False])
+def test_chunks_of_views_give_the_plain_update(town, monkeypatch, reuse):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    monkeypatch.setattr("citynav.learning.impala.encoding._CHUNK_VIEWS", 7)
+    network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
+    unroll, plain = next(unrolls(town, network, device, True)), copy.deepcopy(network)
+    assert len(np.unique(np.concatenate(unroll.views), axis=0)) in range(8, 36)
+    learner = Learner(
+        network,
+        LearnerSettings(unroll_steps=5, entropy_cost=0, value_cost=1, reuse_features=reuse),
+        device,
+    )
+    monkeypatch.setattr(learner.optimiser, "zero_grad", lambda: None)
+    learner.update([unroll], progress=0.0)
+    losses = Learner(plain, LearnerSettings(unroll_steps=5), device).losses(unroll)
+    sum(losses[name].sum() for name in ("policy", "value", "heading")).backward()
+    for fast, slow in zip(network.parameters(), plain.parameters(), strict=True):
+        assert_close(fast.grad, slow.grad, rtol=1e-4, atol=1e-6)
+
+
+def test_new_weights_empty_the_actors_cache(town):
+    old, new = (
+        Weights.of(CityNav([3], NetworkSettings()), version=0, reuse_features=True)
+        for _ in range(2)
+    )
+    used, fresh = (Actor(each, torch.device("cpu"), 0, training=True) for each in (old, new))
+    told = town.views(np.arange(2), np.zeros(2)), np.zeros((2, 3)), np.zeros(2), np.ones(2, bool)
+    used.act(*told)
+    used.load(new)
+    assert torch.equal(used.act(*told).features, fresh.act(*told).features)
+
+
+def test_rewards_alone_teach_the_action_that_pays(town):
+    """Plain IMPALA with the paper's optimiser, paid one step after each sharp right turn."""
+    torch.manual_seed(0)
+    network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
+    settings = LearnerSettings(unroll_steps=5, discount=0.5, heading_cost=0, learning_rate=0.005)
+    learner, collector = Learner(network, settings, device), Collector(5)
+    actor = Actor(Weights.of(network, version=0), device, 0, training=True)
+    now = Simulation(town, WorldSettings(agents=16), TaskSettings(), 0)
+    paid = [np.zeros(16, np.float32)]
+    for _ in range(250):
+        deliveries = now.deliveries._replace(reward=paid[-1])
+        decision = actor.act(now.views(), deliveries.goal_code, deliveries.reward, now.poses.first)
+        if unroll := collector.add(Step(None, now.poses, deliveries, decision)):
+            learner.update([unroll], progress=0.0)
+            actor.load(Weights.of(network, version=0))
+        now.step(decision.action.numpy())
+        paid.append((decision.action == 4).float().numpy())
+    assert np.mean(paid[1:6]) < 0.35
+    assert np.mean(paid[-20:]) > 0.9
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_only_a_truncated_episode_bootstraps(town, terminal):
+    network, device = (
+        CityNav([len(town.landmarks)], NetworkSettings(dropout=0)),
+        torch.device("cpu"),
+    )
+    network.value.weight.data.zero_()
+    network.value.bias.data.fill_(10)
+    now = Simulation(town, WorldSettings(episode_steps=1), TaskSettings(), 0)
+    actor, collector = Actor(Weights.of(network, version=0), device, 0, True), Collector(1)
+    for _ in range(2):
+        told = now.deliveries._replace(
+            reward=np.ones(1, np.float32), terminal=now.poses.last & terminal
+        )
+        decision = actor.act(now.views(), told.goal_code, told.reward, now.poses.first)
+        unroll = collector.add(Step(now.views(), now.poses, told, decision))
+        now.step(decision.action.numpy())
+    losses = Learner(network, LearnerSettings(unroll_steps=1, discount=0.5), device).losses(unroll)
+    target = 1 if terminal else 1 + 0.5 * 10
+    assert losses["value"].item() == pytest.approx(0.5 * (target - 10) ** 2, rel=0.02)

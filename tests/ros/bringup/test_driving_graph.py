@@ -1,0 +1,210 @@
+"""`citynav drive`, `citynav robot` and their launch files, with every node a real process."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+
+import numpy as np
+import psutil
+import pytest
+import yaml
+from rosbags.highlevel import AnyReader
+
+pytest.importorskip("rclpy")
+
+from geometry_msgs.msg import PoseStamped, Twist
+from nav_msgs.msg import Path
+from sensor_msgs.msg import Image, NavSatFix, NavSatStatus
+from std_msgs.msg import String
+from visualization_msgs.msg import Marker, MarkerArray
+
+from citynav.errors import CitynavError
+from citynav.ros.bringup.driving_graph import DriveOptions, RobotOptions, drive_graph, robot_graph
+from citynav.ros.bringup.programs import claim_topics
+from citynav.ros.components.base_node import latched
+from citynav.ros.interfaces import topics
+from citynav.settings import CONFIG_FOLDER
+
+KINDS = {"MarkerArray": MarkerArray, "Path": Path, "Image": Image}
+
+
+def command(*arguments, **streams):
+    words = [sys.executable, "-m", "citynav.cli", *map(str, arguments)]
+    return subprocess.Popen(words, text=True, **streams)
+
+
+def rviz_config(name):
+    return yaml.safe_load((CONFIG_FOLDER / name).read_text())["Visualization Manager"]
+
+
+def as_rviz_would(probe, config):
+    """Subscribes to each display's topic, by its type and durability."""
+    heard = {}
+    for display in config["Displays"]:
+        topic, kind = display["Topic"], KINDS[display["Class"].partition("/")[2]]
+        qos = latched(1) if topic["Durability Policy"] == "Transient Local" else 1
+        heard[topic["Value"]] = probe.collect(kind, topic["Value"], qos)
+    probe.until(lambda: all(heard.values()))
+    assert heard["viz/route"][0].header.frame_id == config["Global Options"]["Fixed Frame"]
+    return heard
+
+
+def drawn(markers):
+    return {m.ns: m.points for m in markers.markers if m.action == Marker.ADD}
+
+
+def news(statuses):
+    return [json.loads(status.data) for status in statuses]
+
+
+def test_drive_feeds_rviz_takes_its_goals_and_records(probe, namespace, town, robot_run, tmp_path):
+    bag, config = tmp_path / "drive.mcap", rviz_config("city.rviz")
+    options = ["--namespace", namespace, "--record", bag, "--display", "none"]
+    with probe.running([command("drive", robot_run, *options)]):
+        heard = as_rviz_would(probe, config)
+        assert len(drawn(heard["viz/map"][0])["streets"]) == 2 * len(town.graph.edges)
+        assert drawn(heard["viz/map"][0])["landmarks"]
+        probe.until(lambda: len(drawn(heard["viz/agents"][-1])) == 5)
+
+        (agent,) = drawn(heard["viz/agents"][-1])["agents"]
+        far_m = town.graph.xy_m[town.graph.distances_m(np.array([agent.x, agent.y])).argmax()]
+        click = PoseStamped()
+        click.header.frame_id = "map"
+        click.pose.position.x, click.pose.position.y = far_m
+        probe.connected(PoseStamped, config["Tools"][-1]["Topic"]["Value"]).publish(click)
+
+        def goal_m():
+            return [[point.x, point.y] for point in drawn(heard["viz/agents"][-1])["goal"]]
+
+        probe.until(lambda: np.allclose(goal_m(), far_m))
+
+        # The map and the goal are drawn before the policy, the slowest to start, has acted.
+        probe.diagnosis("recorder", "running")
+        actions = probe.collect(topics.ACTION.kind, topics.ACTION.name)
+        probe.until(lambda: len(actions) > 3)
+    with AnyReader([bag]) as reader:
+        last = {c.topic: reader.deserialize(data, c.msgtype) for c, _, data in reader.messages()}
+    assert {f"/{name}" for name in heard} | {"/action", "/goal_status"} <= last.keys()
+    assert len(last["/viz/view"].data) == 84 * 84 * 3
+
+
+def test_gridworld_is_shown_to_rviz_and_a_browser(probe, namespace, board_run):
+    options = ["--namespace", namespace, "--display", "browser"]
+    with probe.running([command("drive", board_run, *options, stderr=subprocess.PIPE)]) as (cli,):
+        address = next(
+            found[1] for line in cli.stderr if (found := re.match("watch at (.+)", line))
+        )
+        heard = as_rviz_would(probe, rviz_config("gridworld.rviz"))
+        probe.until(lambda: len(drawn(heard["viz/agents"][-1]).get("obstacles", ())) == 3)
+        with urllib.request.urlopen(f"{address}live", timeout=60) as stream:
+            assert b"image/jpeg" in (start := stream.read(200)) and b"JFIF" in start
+
+
+def test_an_unwatched_visualizer_listens_to_nothing(probe, namespace, board_run):
+    with probe.running([command("drive", board_run, "--namespace", namespace, "--display=none")]):
+        probe.diagnosis("visualizer", "nobody is watching")
+        subscribed = probe.subscriptions_of("visualizer")
+        assert not subscribed()
+        subscription = probe.create_subscription(Path, "viz/route", lambda _: None, 1)
+        probe.until(subscribed)
+        probe.destroy_subscription(subscription)
+        probe.until(lambda: not subscribed())
+
+
+def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, town, robot_run):
+    graph = town.graph
+    far = graph.distances_m(graph.xy_m[0]).argmax()
+    options = ["--simulate", "--speedup", 20, "--namespace", namespace]
+    options += ["--set", f"robot_sim.start=[{graph.lat_deg[0]},{graph.lng_deg[0]}]"]
+    commands = probe.collect(Twist, "cmd_vel")
+    statuses = probe.collect(String, "goal_status", latched(9))
+    poses = []
+    probe.listen(topics.POSE, 9, lambda _, rows: poses.append(rows[0, :2]))
+    with probe.running([command("robot", robot_run, *options)]) as (cli,):
+        orders = probe.connected(NavSatFix, "goal_fix")
+        orders.publish(NavSatFix(latitude=51.5, longitude=-0.1))
+        probe.until(lambda: statuses and len(poses) > 3)
+        assert "outside the trained city" in news(statuses)[0]["reason"]
+        assert commands and all(each == Twist() for each in commands)
+        heard = probe.subscriptions_of("policy")
+        probe.until(lambda: len(heard()) >= 3)
+        assert heard() == {"observation", "goal", "reward"}
+
+        orders.publish(NavSatFix(latitude=graph.lat_deg[far], longitude=graph.lng_deg[far]))
+        probe.until(lambda: np.linalg.norm(poses[-1] - graph.xy_m[0]) > 9)
+        assert max(each.linear.x for each in commands) == 1
+
+        orders.publish(NavSatFix(latitude=graph.lat_deg[0], longitude=graph.lng_deg[0]))
+        probe.until(lambda: news(statuses)[-1]["state"] == "arrived")
+        probe.diagnosis("driver", "no goal")
+        probe.until(lambda: commands[-1] == Twist())
+
+        orders.publish(NavSatFix(status=NavSatStatus(status=NavSatStatus.STATUS_NO_FIX)))
+        probe.until(lambda: "had no fix" in news(statuses)[-1]["reason"])
+        cli.send_signal(signal.SIGTSTP)
+        assert cli.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"stops": [(51.5, -0.1)]}, "outside the trained city"),
+        ({"set": ["drivr.step_m=1"]}, "no such node"),
+        ({"set": ["driver.max_speed_m_s=-1"]}, "max_speed_m_s"),
+        ({"set": ["courier.landmark_alpha_per_m=0.1"]}, "its own goal code"),
+        ({"set": ["driver=1"]}, "NAME=VALUE"),
+        ({"remap": ["cmd_vel=wheels"]}, "FROM:=TO"),
+        ({"record": "."}, "already exists"),
+    ],
+)
+def test_bad_options_are_refused_before_a_node_starts(robot_run, options, cause):
+    with pytest.raises(CitynavError, match=cause):
+        robot_graph(RobotOptions(run=robot_run, **options), "none")
+
+
+def test_a_second_graph_may_not_take_the_same_topics_or_clock(robot_run, namespace):
+    def graph(suffix, simulate=False):
+        options = RobotOptions(run=robot_run, namespace=namespace + suffix, simulate=simulate)
+        return robot_graph(options, "none")
+
+    with claim_topics(graph("", simulate=True)), claim_topics(graph("_b")):
+        with pytest.raises(CitynavError, match=f"has namespace {namespace} in"):
+            claim_topics(graph(""))
+        with pytest.raises(CitynavError, match="has /clock in"):
+            claim_topics(graph("_c", simulate=True))
+    claim_topics(graph("_c", simulate=True)).close()
+
+
+def test_the_simulated_robot_takes_the_drivers_kind_of_command(robot_run):
+    options = RobotOptions(run=robot_run, simulate=True, set=["driver.stamped=true"])
+    assert {n.label: n for n in robot_graph(options, "none")}["robot_sim"].parameters.stamped
+
+
+def test_a_robot_joins_the_root_namespace_and_a_simulated_one_does_not(robot_run):
+    for simulate, namespace in ((False, "/"), (True, "/sim")):
+        nodes = robot_graph(RobotOptions(run=robot_run, simulate=simulate), "none")
+        assert {node.namespace for node in nodes} == {namespace}
+        assert not any("ROS_DOMAIN_ID" in node.environment for node in nodes)
+
+
+@pytest.mark.launch
+@pytest.mark.parametrize("name", ["drive", "robot"])
+def test_ros2_launch_starts_the_same_nodes(probe, namespace, robot_run, request, name):
+    words = ["ros2", "launch", request.config.rootpath / "launch" / f"{name}.launch.py"]
+    words += [f"run:={robot_run}", f"namespace:={namespace}", "rviz:=true"]
+    if name == "robot":
+        words.append("simulate:=true")
+        graph = robot_graph(RobotOptions(run=robot_run, namespace=namespace, simulate=True), "auto")
+    else:
+        graph = drive_graph(DriveOptions(run=robot_run, namespace=namespace), "auto")
+    with probe.running([subprocess.Popen(words, start_new_session=True)]) as (process,):
+        as_rviz_would(probe, rviz_config("city.rviz"))
+        nodes = psutil.Process(process.pid).children()
+        assert sorted(n.cmdline()[1:] for n in nodes) == sorted(p.command[1:] for p in graph)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 0
+    assert not any(node.is_running() for node in nodes)

@@ -1,0 +1,60 @@
+"""Cached features, frozen weights and the mapped agent, on real processes."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+pytest.importorskip("rclpy")
+
+from citynav.agents.checkpoints.weights import Weights
+from citynav.learning.runs.preparation import prepare_run
+from citynav.ros.bringup.processes import start_node
+from citynav.ros.bringup.training_graph import training_graph
+from citynav.ros.interfaces import topics
+
+
+def test_training_runs_on_features_and_sends_frozen_tensors_once(
+    probe, namespace, town, pretrained, tmp_path
+):
+    settings = [*pretrained, "survey.share=0.0001"]
+    run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=10)
+    heard = {topic: [] for topic in (topics.WEIGHTS, topics.FROZEN_WEIGHTS, topics.FEATURES)}
+    for topic, values in heard.items():
+        probe.listen(topic, 1, lambda _, each, values=values: values.append(each))
+    guest = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
+    nodes = training_graph(run, namespace, accept_actors=True)
+    with probe.running([*map(start_node, nodes)]) as processes:
+        probe.until(lambda: len(heard[topics.WEIGHTS]) > 3)
+        assert probe.subscriptions_of("policy")() == {"features", "goal", "reward", "weights"}
+        assert not {"observation", "features"} & probe.subscriptions_of("trainer")()
+        views = []
+        probe.listen(topics.OBSERVATION, 1, lambda step, each: views.append((step, each.shape)))
+        probe.until(lambda: views and views[-1][0] > 0)
+
+        # A guest has no cached features, so it runs the frozen encoder that it is sent.
+        processes.append(subprocess.Popen(guest))
+        probe.until(lambda: probe.diagnosis("trainer", "training")["guests"] == "1")
+        [name] = [
+            n
+            for n, _ in probe.get_topic_names_and_types()
+            if n.endswith("/weights") and n.startswith(f"{namespace}/actors_")
+        ]
+        served = probe.collect(topics.WEIGHTS.kind, name)
+        probe.until(lambda: len(served) > 3)
+    [frozen], update = heard[topics.FROZEN_WEIGHTS], heard[topics.WEIGHTS][-1]
+    frozen, update = (Weights.from_bytes(each.tobytes()) for each in (frozen, update))
+    assert not update.frozen_part() and update.joined(frozen).build_network().encoder.memories
+    assert heard[topics.FEATURES][-1].shape == (8, 128) and views[-1][1] == (8, 84, 84, 3)
+
+
+def test_the_mapped_agent_drives_in_the_policy_node(probe, namespace, mapped_run):
+    options = [mapped_run, "--namespace", namespace, "--display", "none", "--pace", "200"]
+    rewards = []
+    probe.listen(topics.REWARD, 128, lambda _, rows: rewards.append(rows[0, 1]))
+    with probe.running(
+        [subprocess.Popen([sys.executable, "-m", "citynav.cli", "drive", *options])]
+    ):
+        probe.until(lambda: len(rewards) >= 250)
+    assert np.count_nonzero(rewards[:250]) >= 3
