@@ -28,7 +28,7 @@ run: demo/town demo/town-at-night
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-# Fails at once without a card, rather than skip every test.
+# Fails at once without a GPU, rather than skip every test.
 gpu: setup
 	$(BIN)/python -c 'from citynav.agents.devices import pick_device; pick_device("cuda")'
 	$(BIN)/pytest tests/learning/test_gpu.py tests/learning/impala/test_learner.py tests/learning/test_distributed.py

@@ -18,7 +18,7 @@ from citynav.city.store import open_city
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import WorldSettings
-from citynav.learning.distributed import Team
+from citynav.learning.distributed import ProcessGroup
 from citynav.learning.impala.learner import Learner, LearnerSettings
 from citynav.learning.impala.rollouts import Collector, Step, Unroll
 
@@ -28,10 +28,10 @@ UPDATES, UNROLL_STEPS = 3, 5
 def unroll(now: Simulation, actor: Actor) -> Unroll:
     collector = Collector(UNROLL_STEPS)
     while True:
-        views, poses, told = now.views(), now.poses, now.deliveries
-        decision = actor.act(views, told.goal_code, told.reward, poses.first)
-        now.step(decision.action.numpy())
-        if whole := collector.add(Step(views, poses, told, decision)):
+        views, poses, told = now.views(), now.poses, now.task_step
+        policy_output = actor.act(views, told.goal_code, told.reward, poses.first)
+        now.step(policy_output.action.numpy())
+        if whole := collector.add(Step(views, poses, told, policy_output)):
             return whole
 
 
@@ -41,22 +41,22 @@ def flat(network: CityNav) -> torch.Tensor:
 
 def main(folder: str, device_name: str = "cpu") -> None:
     city, device = open_city(folder), pick_device(device_name)
-    team, settings = Team(device), LearnerSettings(unroll_steps=UNROLL_STEPS)
-    torch.manual_seed(team.rank)
+    learners, settings = ProcessGroup(device), LearnerSettings(unroll_steps=UNROLL_STEPS)
+    torch.manual_seed(learners.rank)
     shared = CityNav([len(city.landmarks)], NetworkSettings()).to(device)
-    with team.meeting("match"):
-        team.follow_first(shared.state_dict().values())
+    with learners.joined("match"):
+        learners.broadcast(shared.state_dict().values())
         lone, start = copy.deepcopy(shared), flat(shared)
         member, single = Learner(shared, settings, device), Learner(lone, settings, device)
-        team.pool_gradients(member.optimiser)
+        learners.sum_gradients(member.optimiser)
         actor = Actor(Weights.of(lone, version=0), device, 0, training=True)
         now = Simulation(city, WorldSettings(agents=8), TaskSettings(), 0)
         for _ in range(UPDATES):
-            batch = [unroll(now, actor) for _ in range(team.size)]
-            member.update([batch[team.rank]], 0.0)
+            batch = [unroll(now, actor) for _ in range(learners.size)]
+            member.update([batch[learners.rank]], 0.0)
             single.update(batch, 0.0)
     moved, apart = (float((flat(lone) - other).abs().max()) for other in (start, flat(shared)))
-    print(json.dumps({"learner": team.rank, "moved": moved, "apart": apart}))
+    print(json.dumps({"learner": learners.rank, "moved": moved, "apart": apart}))
 
 
 if __name__ == "__main__":

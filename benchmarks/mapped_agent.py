@@ -32,7 +32,7 @@ def measure(folder: str, visit_folder: str | None) -> str:
         for _ in range(STEPS_BETWEEN):
             views, start_s = torch.from_numpy(now.views()), time.perf_counter()
             described, seen_s = descriptor(views).numpy(), time.perf_counter()
-            actions = policy.steer(described, now.deliveries.goal_code, np.zeros(AGENTS, bool))
+            actions = policy.steer(described, now.task_step.goal_code, np.zeros(AGENTS, bool))
             steering_s += time.perf_counter() - seen_s
             seeing_s += seen_s - start_s
             error_m = xy_m[policy.localiser.belief.node[:, 0]] - xy_m[now.poses.node]

@@ -3,8 +3,8 @@
 from launch import LaunchDescription
 
 from citynav.ros.bringup.launch_files import describe
-from citynav.ros.bringup.remote_actors import GuestOptions, guest_graph
+from citynav.ros.bringup.remote_actors import RemoteActorOptions, remote_actor_graph
 
 
 def generate_launch_description() -> LaunchDescription:
-    return describe(GuestOptions, guest_graph, rviz=False)
+    return describe(RemoteActorOptions, remote_actor_graph, rviz=False)

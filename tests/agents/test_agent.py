@@ -23,11 +23,11 @@ def test_a_loaded_agent_delivers_through_gymnasium(town, trained_run):
     )
     observation, _ = env.reset(seed=0)
     agent.reset()
-    reward, deliveries = 0.0, 0
+    reward, task_step = 0.0, 0
     for _ in range(1000):
         observation, reward, _, _, info = env.step(agent.act(observation, reward))
-        deliveries += info["goal_reward"] > 0
-    assert deliveries >= 8
+        task_step += info["goal_reward"] > 0
+    assert task_step >= 8
 
 
 def test_a_goal_from_another_city_is_refused(trained_run):
@@ -48,9 +48,9 @@ def test_a_first_step_forgets_the_episode_before(town, trained_run):
 def test_checkpoints_are_plain_safetensors_and_the_newest_three_stay(trained_run, tmp_path):
     weights = load_checkpoint(trained_run)
     for version in range(5):
-        save_checkpoint(tmp_path, Weights(weights.tensors, weights.facts | {"version": version}))
+        save_checkpoint(tmp_path, Weights(weights.tensors, weights.metadata | {"version": version}))
     paths = list_checkpoints(tmp_path)
-    assert [load_checkpoint(path).facts["version"] for path in paths] == [2, 3, 4]
+    assert [load_checkpoint(path).metadata["version"] for path in paths] == [2, 3, 4]
     with safetensors.safe_open(paths[-1], "pt") as file:
         name = "network.encoder.conv1.weight"
         assert torch.equal(file.get_tensor(name), weights.tensors[name])
@@ -63,7 +63,7 @@ def test_a_damaged_checkpoint_is_named(trained_run, tmp_path):
         citynav.load_agent(tmp_path / "run")
 
 
-def test_auto_means_cuda_when_there_is_a_card(monkeypatch):
+def test_auto_means_cuda_when_there_is_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert [pick_device(name).type for name in ("auto", "cpu", "cuda")] == ["cuda", "cpu", "cuda"]
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
@@ -87,7 +87,7 @@ def test_a_lone_agent_thinks_as_one_of_a_batch(town, trained_run):
     weights = load_checkpoint(trained_run)
     lone, batch = (Actor(weights, torch.device("cpu"), 0, training=False) for _ in range(2))
     now = Simulation(town, WorldSettings(agents=2), TaskSettings(), seed=0)
-    told = now.views(), now.deliveries.goal_code, now.deliveries.reward, now.poses.first
+    told = now.views(), now.task_step.goal_code, now.task_step.reward, now.poses.first
     lone.act(*(each[:1] for each in told))
     batch.act(*told)
     torch.testing.assert_close(lone.outputs.state, batch.outputs.state[:1], atol=0.02, rtol=0.02)

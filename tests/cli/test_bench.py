@@ -6,9 +6,11 @@ from citynav.learning.runs.preparation import prepare_run
 
 def test_bench_prints_a_rate_and_memory(citynav, town):
     options = ["--city", town.path, "--part", "simulator", "--seconds", 0.1, "--json"]
-    facts = json.loads(citynav("bench", *options).stdout)
-    assert facts["simulator"]["steps_per_second"] > 0 and facts["simulator"]["peak_memory_mb"] > 50
-    assert facts["config"] == "paper" and "learner" not in facts
+    summary = json.loads(citynav("bench", *options).stdout)
+    assert (
+        summary["simulator"]["steps_per_second"] > 0 and summary["simulator"]["peak_memory_mb"] > 50
+    )
+    assert summary["config"] == "paper" and "learner" not in summary
 
 
 def test_the_learner_is_timed_on_whole_updates(town, tmp_path, small, monkeypatch):

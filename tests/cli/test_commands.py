@@ -25,9 +25,9 @@ def source(tmp_path):
 
 def test_import_then_look(command, source, tmp_path):
     assert command("city import source city --center -33,151 --depth 4")[0] == 0
-    facts = json.loads(command("city info city --json")[1])
-    assert (facts["nodes"], facts["edges"], facts["imagery"]) == (5, 4, "rendered")
-    assert facts["bbox"] == pytest.approx([-33, 151, -32.9996, 151])
+    summary = json.loads(command("city info city --json")[1])
+    assert (summary["nodes"], summary["edges"], summary["imagery"]) == (5, 4, "rendered")
+    assert summary["bbox"] == pytest.approx([-33, 151, -32.9996, 151])
     rows = list(csv.reader(command("city nodes city")[1].splitlines()))
     assert rows[:2] == [["id", "lat", "lng", "heading_deg"], ["-a", "-33.0", "151.0", "90.0"]]
     assert rows[2][0] == "'=1+1"
@@ -43,8 +43,8 @@ def test_another_day_has_the_same_streets_and_buildings(command, source, tmp_pat
     for name in ("graph.npz", "scene.npz"):
         assert (tmp_path / "first" / name).read_bytes() == (tmp_path / "later" / name).read_bytes()
     assert open_city("first").fingerprint != open_city("later").fingerprint
-    facts = json.loads(command("city info later --json")[1])
-    assert (facts["day"], facts["day_kind"]) == (7, "dusk")
+    summary = json.loads(command("city info later --json")[1])
+    assert (summary["day"], summary["day_kind"]) == (7, "dusk")
     status, _, errors = command(f"city {make.format('never')} --day -1")
     assert status and "--day" in errors and not (tmp_path / "never").exists()
 

@@ -36,11 +36,11 @@ def test_the_teachers_actions_arrive(town):
     now, terrain = roaming(town), terrain_of(town)
     planner, arrivals = Planner(town.graph, TaskSettings(), 16), np.zeros(16)
     for _ in range(200):
-        poses, goals = now.poses, now.deliveries.goal_node
+        poses, goals = now.poses, now.task_step.goal_node
         ways = terrain.ways(poses.xy_m, poses.bearing_deg)
         regrets = planner.follow(poses.node, poses.bearing_deg, poses.first, goals, ways)
         now.step(action_regrets(regrets).argmin(axis=1))
-        arrivals += now.deliveries.goal_reward > 0
+        arrivals += now.task_step.goal_reward > 0
     assert arrivals.min() >= 2
 
 

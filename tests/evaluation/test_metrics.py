@@ -10,7 +10,7 @@ from citynav.evaluation.drawing.animation import animate
 from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.metrics import measure, score
 from citynav.evaluation.policies import heuristic, oracle
-from citynav.evaluation.subjects import one_courier
+from citynav.evaluation.subjects import one_trained_agent
 from citynav.learning.runs.folder import open_run
 
 TASK = TaskSettings()
@@ -27,7 +27,7 @@ def test_the_oracle_is_perfect(town, best):
     assert (found["oracle_ratio"], found["fail_rate"], found["spl"]) == (1, 0, 1)
 
 
-def test_every_driver_gets_the_same_starts_and_first_goals(town, best):
+def test_every_policy_gets_the_same_starts_and_first_goals(town, best):
     wandering = play(town, TASK, heuristic(town), 6, seed=0)
     for ours, theirs in zip(wandering, best, strict=True):
         np.testing.assert_array_equal(ours[0], theirs[0])
@@ -41,7 +41,7 @@ def test_a_robots_agent_is_scored_off_the_nodes_against_the_usual_oracle(town, b
         aside_m.append(np.linalg.norm(now.poses.xy_m - town.graph.xy_m[now.poses.node], axis=1))
         return np.zeros(6, int)
 
-    roaming = one_courier(open_run(robot_run), torch.device("cpu"), None).roaming
+    roaming = one_trained_agent(open_run(robot_run), torch.device("cpu"), None).roaming
     found, played = score(town, TASK, lambda *_: ahead, 6, 0, roaming)
     assert np.median(aside_m) > 2
     assert found["oracle_goal_reward"] == best.goal_reward.sum(axis=0).mean()

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from citynav.evaluation.report.curves import Curve, mean_and_spread
-from citynav.evaluation.subjects import Courier
+from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.in_process import train_in_process
 from citynav.learning.runs.preparation import prepare_run
 
@@ -64,9 +64,12 @@ def test_each_visit_and_change_has_a_row_and_a_strip(command, town, robot_run, m
     visit = make_visit(town, "<b id=x>west", kept=town.graph.xy_m[:, 0] < 50)
     options = f"{robot_run} --visit '{visit}' --visit {town.path} --change grey --episodes 2"
     assert command(f"report {options} --out page.html")[0] == 0
-    page, facts = Page(visit.parent / "page.html"), json.loads(command(f"eval {options} --json")[1])
-    assert f"{facts['oracle_ratio']:.2f} of the oracle's reward on unseen pictures" in page.text
-    assert f"{visit}covers {facts['coverage']:.1%} of the city" in page.text
+    page, summary = (
+        Page(visit.parent / "page.html"),
+        json.loads(command(f"eval {options} --json")[1]),
+    )
+    assert f"{summary['oracle_ratio']:.2f} of the oracle's reward on unseen pictures" in page.text
+    assert f"{visit}covers {summary['coverage']:.1%} of the city" in page.text
     assert f"{town.path}not unseen" in page.text
     own, other, grey = (
         np.array(page.pictures[f"Views: {name}"])
@@ -78,7 +81,7 @@ def test_each_visit_and_change_has_a_row_and_a_strip(command, town, robot_run, m
 def test_a_mapped_agent_has_no_probes_value_or_curve(
     command, robot_run, tmp_path, monkeypatch, hurried
 ):
-    monkeypatch.setattr(Courier, "is_mapped", True)
+    monkeypatch.setattr(TrainedAgent, "is_mapped", True)
     twin = shutil.copytree(robot_run, tmp_path / "twin")
     assert command(f"report {robot_run} {twin} --episodes 1 --out page.html")[0] == 0
     page = Page(tmp_path / "page.html")

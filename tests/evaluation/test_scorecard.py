@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from citynav.agents.checkpoints.city_records import Locale, seen_fingerprints
+from citynav.agents.checkpoints.city_records import CityRecord, seen_fingerprints
 from citynav.city.visits import open_visit
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation
@@ -55,18 +55,18 @@ def test_a_simulation_shows_the_visits_pictures(village, make_visit, roaming):
 def test_a_partial_visit_holds_the_episodes_and_is_black_elsewhere(town, make_visit, roaming):
     visit = open_visit(town, make_visit(town, "west", kept=town.graph.xy_m[:, 0] < 0))
     sets = picture_sets([visit], [], {town.fingerprint})
-    card = score_pictures(town, TASK, policies.heuristic(town), sets, 16, 0, roaming)
-    for played in (card.oracle, card.training.played, card.others[0].played):
+    scorecard = score_pictures(town, TASK, policies.heuristic(town), sets, 16, 0, roaming)
+    for played in (scorecard.oracle, scorecard.training.played, scorecard.others[0].played):
         assert visit.covered[played.node[0]].all() and visit.covered[played.goal_node].all()
-        np.testing.assert_array_equal(played.goal_node[0], card.oracle.goal_node[0])
-    assert card.facts()["coverage"] == visit.coverage < 1
+        np.testing.assert_array_equal(played.goal_node[0], scorecard.oracle.goal_node[0])
+    assert scorecard.summary()["coverage"] == visit.coverage < 1
     now = Simulation(town, WorldSettings(agents=32), TASK, 0, roaming=roaming, visit=visit)
     far = town.graph.xy_m[now.poses.node, 0] > 40
     assert far.any() and not now.views()[far].any()
 
 
 def test_the_headline_is_the_mean_of_the_unseen_sets_alone(town, make_visit):
-    """The driver is the oracle while it sees colours, and otherwise turns on the spot."""
+    """The policy is the oracle while it sees colours, and otherwise turns on the spot."""
 
     def needs_colour(agents, seed):
         best = policies.oracle(town, TASK)(agents, seed)
@@ -74,17 +74,17 @@ def test_the_headline_is_the_mean_of_the_unseen_sets_alone(town, make_visit):
 
     visits = [open_visit(town, town.path), open_visit(town, make_visit(town, "b", paint=negative))]
     sets = picture_sets(visits, ["grey", "blank"], {town.fingerprint})
-    facts = score_pictures(town, TASK, needs_colour, sets, 4, 0).facts()
-    assert (facts["unseen_sets"], facts["oracle_ratio"]) == (3, pytest.approx(1 / 3))
-    assert facts["training_pictures"]["oracle_ratio"] == 1
-    assert [visit["unseen"] for visit in facts["visits"].values()] == [False, True]
-    assert [each["oracle_ratio"] for each in facts["changes"].values()] == [0, 0]
+    summary = score_pictures(town, TASK, needs_colour, sets, 4, 0).summary()
+    assert (summary["unseen_sets"], summary["oracle_ratio"]) == (3, pytest.approx(1 / 3))
+    assert summary["training_pictures"]["oracle_ratio"] == 1
+    assert [visit["unseen"] for visit in summary["visits"].values()] == [False, True]
+    assert [each["oracle_ratio"] for each in summary["changes"].values()] == [0, 0]
 
 
 def test_a_visit_that_was_trained_on_is_not_unseen(town, make_visit):
-    visit, locale = open_visit(town, make_visit(town, "again")), Locale.of(town, TASK)
-    trained = locale.model_copy(update={"visits": (visit.source.fingerprint,)})
-    for known, unseen in ((locale, True), (trained, False)):
+    visit, record = open_visit(town, make_visit(town, "again")), CityRecord.of(town, TASK)
+    trained = record.model_copy(update={"visits": (visit.source.fingerprint,)})
+    for known, unseen in ((record, True), (trained, False)):
         assert picture_sets([visit], [], seen_fingerprints([known]))[0].unseen == unseen
 
 

@@ -12,14 +12,14 @@ from citynav.learning.in_process import train_in_process
 from citynav.learning.runs.folder import check_same_cities, open_run
 from citynav.learning.runs.preparation import prepare_run
 
-needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
 
 def two_learners(*command):
     """With the environment that torchrun gives them. Returns each one's output."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    team = {
+    learners = {
         "WORLD_SIZE": "2",
         "LOCAL_WORLD_SIZE": "2",
         "MASTER_ADDR": "127.0.0.1",
@@ -28,7 +28,9 @@ def two_learners(*command):
     learners = [
         subprocess.Popen(
             [sys.executable, *map(str, command)],
-            env=os.environ | team | {"RANK": rank, "LOCAL_RANK": rank, "GLOO_SOCKET_IFNAME": "lo"},
+            env=os.environ
+            | learners
+            | {"RANK": rank, "LOCAL_RANK": rank, "GLOO_SOCKET_IFNAME": "lo"},
             stdout=subprocess.PIPE,
         )
         for rank in "01"
@@ -42,7 +44,7 @@ def two_learners(*command):
     return outputs
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_card)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_two_learners_match_one_on_the_same_batch(town, request, device):
     script = request.config.rootpath / "benchmarks" / "learners_match.py"
     for output in two_learners(script, town.path, device):

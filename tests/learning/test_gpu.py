@@ -1,4 +1,4 @@
-"""The CUDA path against the CPU's. What can run without a card does."""
+"""The CUDA path against the CPU's. What can run without a GPU does."""
 
 import numpy as np
 import pytest
@@ -8,27 +8,27 @@ from torch.testing import assert_close
 from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.networks.citynav import CityNav, NetworkSettings
 from citynav.agents.policies.learned import Actor
-from citynav.learning.gpu_views import CardProjector
+from citynav.learning.gpu_views import GpuProjector
 from citynav.learning.impala.learner import Learner
 from citynav.learning.impala.rollouts import Collector
 from citynav.learning.in_process import World
 from citynav.learning.runs.folder import open_run
 from citynav.learning.runs.preparation import prepare_run
 
-needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 
 
-@pytest.mark.parametrize("device", [CPU, pytest.param(CUDA, marks=needs_card)])
+@pytest.mark.parametrize("device", [CPU, pytest.param(CUDA, marks=needs_gpu)])
 def test_views_cut_by_pytorch_are_the_citys(town, device):
     rng = np.random.default_rng(0)
     poses = rng.integers(len(town.graph), size=64), rng.uniform(-360, 720, 64)
-    views = CardProjector(town, device).views(*poses)
+    views = GpuProjector(town, device).views(*poses)
     assert views.is_contiguous() and views.dtype == torch.uint8
     assert np.abs(views.cpu().numpy().astype(int) - town.views(*poses)).max() <= 2
 
 
-@needs_card
+@needs_gpu
 def test_the_replayed_policy_follows_the_cpus_through_new_weights_and_sizes(town):
     rng = np.random.default_rng(0)
     first, second = (Weights.of(CityNav([7], NetworkSettings()), version=0) for _ in range(2))
@@ -38,24 +38,24 @@ def test_the_replayed_policy_follows_the_cpus_through_new_weights_and_sizes(town
         told = rng.random((agents, 7)), rng.random(agents), rng.random(agents) < 0.2
         for actor in actors:
             actor.load(first if step < 3 else second)
-        on_cpu, on_card = (actor.act(views, *told) for actor in actors)
+        on_cpu, on_gpu = (actor.act(views, *told) for actor in actors)
         # The goal LSTM's state does not depend on the actions, which the two sample differently.
         assert_close(
-            on_card.state[:, :2].cpu().float(), on_cpu.state[:, :2].float(), rtol=0, atol=0.01
+            on_gpu.state[:, :2].cpu().float(), on_cpu.state[:, :2].float(), rtol=0, atol=0.01
         )
-        assert_close(on_card.features.cpu().float(), on_cpu.features.float(), rtol=0, atol=0.01)
+        assert_close(on_gpu.features.cpu().float(), on_cpu.features.float(), rtol=0, atol=0.01)
 
 
-@needs_card
-def test_descriptors_on_the_card_are_the_cpus(town, mapped_run):
+@needs_gpu
+def test_descriptors_on_the_gpu_are_the_cpus(town, mapped_run):
     descriptor = open_run(mapped_run).weights.build_descriptor()
     views = torch.from_numpy(town.views(np.arange(64), np.arange(64) * 7.0))
     on_cpu = descriptor(views)
     assert (descriptor.to(CUDA)(views.to(CUDA)).cpu() * on_cpu).sum(dim=1).min() > 0.9
 
 
-@needs_card
-def test_an_update_on_the_card_is_the_cpus(town, tmp_path, small):
+@needs_gpu
+def test_an_update_on_the_gpu_is_the_cpus(town, tmp_path, small):
     run = prepare_run(tmp_path, "paper", small[:2], cities=[str(town.path)])
     weights = Weights.of(CityNav([len(town.landmarks)], run.config.network), version=0)
     world, actor, collector = World(run, 0, CPU), Actor(weights, CPU, 0, True), Collector(5)
@@ -68,10 +68,10 @@ def test_an_update_on_the_card_is_the_cpus(town, tmp_path, small):
     assert (moves[0] - moves[1]).norm() < 0.1 * moves[0].norm()
 
 
-@needs_card
+@needs_gpu
 @pytest.mark.parametrize("preset", ["default", "paper"])
 @pytest.mark.parametrize("mode", [["--in-process"], []])
-def test_a_run_on_the_card_goes_on_on_the_cpu(citynav, town, tmp_path, small, preset, mode):
+def test_a_run_on_the_gpu_goes_on_on_the_cpu(citynav, town, tmp_path, small, preset, mode):
     options = ["--city", town.path, "--config", preset, *(f"--set={s}" for s in small[:2]), *mode]
     citynav("train", "--out", tmp_path, "--steps", 400, "--device", "cuda", *options)
     citynav("train", "--out", tmp_path, "--steps", 480, "--device", "cpu", "--resume", *mode)

@@ -57,17 +57,17 @@ def test_the_default_preset_learns_streets_that_it_knows_by_night(
 ):
     monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 250)
     options = f"--visit {night.path} --change blank --episodes 8 --json"
-    facts = json.loads(command(f"eval {pretrained_run} {options}")[1])
+    metadata = json.loads(command(f"eval {pretrained_run} {options}")[1])
     assert open_run(pretrained_run).config.network.encoder == "resnet18"
-    assert facts["oracle_ratio"] > 0.2 and facts["changes"]["blank"]["oracle_ratio"] < 0.08
+    assert metadata["oracle_ratio"] > 0.2 and metadata["changes"]["blank"]["oracle_ratio"] < 0.08
 
 
 def test_frozen_tensors_are_saved_with_the_run_and_left_out_of_updates(pretrained_run, offline):
     run = open_run(pretrained_run)
     trainer = Trainer(run, torch.device("cpu"))
     assert run.weights.under(DESCRIPTOR) and trainer.weights().frozen_part() is None
-    assert trainer.frozen.facts == run.weights.frozen_part().facts
-    view, goal = np.zeros((84, 84, 3), np.uint8), np.ones(run.weights.facts["goal_sizes"][0])
+    assert trainer.frozen.metadata == run.weights.frozen_part().metadata
+    view, goal = np.zeros((84, 84, 3), np.uint8), np.ones(run.weights.metadata["goal_sizes"][0])
     assert citynav.load_agent(pretrained_run).act({"view": view, "goal": goal}) in range(5)
 
 
@@ -136,7 +136,7 @@ def test_visits_are_learned_recorded_and_kept_on_resuming(train, lane, make_visi
     visit = make_visit(lane, "inverted", paint=lambda panorama: 255 - panorama)
     run = train("run", config="robot", visits=[str(visit)])
     assert "covers 100%" in capsys.readouterr().err
-    assert run.locales[0].visits == (open_city(visit).fingerprint,)
+    assert run.city_records[0].visits == (open_city(visit).fingerprint,)
     features = CityFeatures.read(features_file(run, lane))
     assert features.visits == 2 and len(features.table) == 6
     assert (features.table[0] != features.table[1]).mean() > 0.5

@@ -35,8 +35,8 @@ def same(a, b):
 def test_an_agent_learns_to_deliver_and_needs_its_eyes(town, trained_run):
     run = open_run(trained_run)
 
-    def reward(driver):
-        return play(town, run.config.task, driver, 8, seed=0).goal_reward.sum()
+    def reward(policy):
+        return play(town, run.config.task, policy, 8, seed=0).goal_reward.sum()
 
     agent = reward(trained(run.checkpoint, CPU))
     assert agent > 0.5 * reward(oracle(town, run.config.task))
@@ -118,12 +118,12 @@ def test_every_variant_trains_its_policy(town, tmp_path, preset, settings):
     assert after.isfinite().all() and not torch.equal(after.bfloat16(), before.bfloat16())
 
 
-def test_guests_add_their_unrolls_and_hold_nobody_up(town, tmp_path, small):
+def test_remote_actors_add_their_unrolls_and_hold_nobody_up(town, tmp_path, small):
     run = prepare_run(tmp_path, None, [*small, "survey=null"], cities=[str(town.path)], steps=999)
     trainer = Trainer(run, CPU)
-    trainer.admit("guest")
+    trainer.admit("remote")
     sources = {
-        g: (World(run, 0, CPU), Actor(trainer.weights(), CPU, 0, True)) for g in ("", "guest")
+        g: (World(run, 0, CPU), Actor(trainer.weights(), CPU, 0, True)) for g in ("", "remote")
     }
 
     def feed(group, steps):
@@ -132,10 +132,12 @@ def test_guests_add_their_unrolls_and_hold_nobody_up(town, tmp_path, small):
 
     with trainer.session():
         assert feed("", 6) == [""] and trainer.progress.steps == 40
-        assert feed("guest", 11) == [] and trainer.weights("guest").facts["act_until_step"] == 10
-        assert feed("", 5) == ["", "guest"] and trainer.progress.steps == 120
-        assert trainer.weights("guest").facts["act_until_step"] == 15
-        trainer.dismiss("guest")
+        assert (
+            feed("remote", 11) == [] and trainer.weights("remote").metadata["act_until_step"] == 10
+        )
+        assert feed("", 5) == ["", "remote"] and trainer.progress.steps == 120
+        assert trainer.weights("remote").metadata["act_until_step"] == 15
+        trainer.dismiss("remote")
         assert feed("", 5) == [""] and trainer.progress.steps == 160
     assert trainer.progress.world_steps(run.config) == 120
 
@@ -144,14 +146,14 @@ def test_guests_add_their_unrolls_and_hold_nobody_up(town, tmp_path, small):
     ("part", "field", "spoil"),
     [
         ("poses", "node", lambda node: node + 200),
-        ("deliveries", "goal_node", lambda node: 0 * node - 1),
-        ("deliveries", "goal_code", lambda code: code[:, 1:]),
-        ("deliveries", "reward", lambda reward: reward + float("nan")),
+        ("task_step", "goal_node", lambda node: 0 * node - 1),
+        ("task_step", "goal_code", lambda code: code[:, 1:]),
+        ("task_step", "reward", lambda reward: reward + float("nan")),
         ("decision", "action", lambda action: action.float()),
         ("decision", "state", lambda state: state[1:]),
     ],
 )
-def test_a_guests_step_is_checked(town, tmp_path, small, part, field, spoil):
+def test_a_remote_groups_step_is_checked(town, tmp_path, small, part, field, spoil):
     run = prepare_run(tmp_path, "paper", small[:2], cities=[str(town.path)])
     trainer = Trainer(run, CPU)
     step = World(run, 0, CPU).step(Actor(trainer.weights(), CPU, 0, True), True)

@@ -65,7 +65,7 @@ def probe(namespace):
             return lambda: {topic.split("/")[-1] for topic, _ in found()}
 
         def diagnosis(self, name, text):
-            """Waits for a node to say `text` on /diagnostics, and returns its facts."""
+            """Waits for a node to say `text` on /diagnostics, and returns its metadata."""
             found = []
 
             def hear(message):

@@ -5,7 +5,7 @@ from os import PathLike
 
 import numpy as np
 
-from citynav.agents.checkpoints.city_records import locales_of, pathway_for
+from citynav.agents.checkpoints.city_records import city_records_of, pathway_for
 from citynav.agents.checkpoints.store import load_checkpoint
 from citynav.agents.devices import pick_device
 from citynav.agents.policies.trained import trained_policy
@@ -23,8 +23,10 @@ class Agent:
         self, run: str | PathLike[str], city: str | PathLike[str] | None, device: str, seed: int
     ) -> None:
         weights = load_checkpoint(run)
-        pathway = -1 if city is None else pathway_for(open_city(city), locales_of(weights), run)
-        self._goal_shape = (weights.facts["goal_sizes"][pathway],)
+        pathway = (
+            -1 if city is None else pathway_for(open_city(city), city_records_of(weights), run)
+        )
+        self._goal_shape = (weights.metadata["goal_sizes"][pathway],)
         self._board, self._view_shape = weights.board, weights.view.shape
         self._policy = trained_policy(weights, pick_device(device), seed, pathway)
         self._first = True

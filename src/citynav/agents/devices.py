@@ -13,7 +13,7 @@ DeviceName = Literal["auto", "cpu", "cuda"]
 
 
 def pick_device(name: str) -> torch.device:
-    """`auto` means CUDA when there is a card. Under torchrun each learner takes its own."""
+    """`auto` means CUDA when there is a GPU. Under torchrun each learner takes its own."""
     if name not in ("auto", "cpu", "cuda"):
         raise CitynavError(f"device {name!r} is unknown: use auto, cpu or cuda")
     if name == "cuda" and not torch.cuda.is_available():
@@ -22,13 +22,13 @@ def pick_device(name: str) -> torch.device:
         return torch.device("cpu")
     if "LOCAL_RANK" not in os.environ:
         return torch.device("cuda")
-    card = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    torch.cuda.set_device(card)
-    return card
+    gpu = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    torch.cuda.set_device(gpu)
+    return gpu
 
 
 def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """To a card they go through pinned memory, and the processor does not wait for the copy."""
+    """To a GPU they go through pinned memory, and the processor does not wait for the copy."""
     tensor = torch.as_tensor(values)
     if device.type == "cuda" and not tensor.is_cuda:
         return tensor.pin_memory().to(device, non_blocking=True)
@@ -44,7 +44,7 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def fast_maths(device: torch.device) -> torch.autocast:
+def autocast(device: torch.device) -> torch.autocast:
     """A context in which float32 weights compute in `fast_dtype`."""
     # Threads that learn side by side would race on autocast's cache of rounded weights.
     enabled = fast_dtype(device) == torch.bfloat16

@@ -72,7 +72,7 @@ def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> C
     with reading(folder / _MANIFEST) as path:
         manifest = json.loads(path.read_bytes())
         check_format(path, manifest["format_version"], FORMAT_VERSION)
-        facts = manifest["imagery"], manifest["fingerprint"], manifest.get("credit", "")
+        metadata = manifest["imagery"], manifest["fingerprint"], manifest.get("credit", "")
         if type(day := manifest.get("day", 0)) is not int or day < 0:
             raise ValueError("its day is not a whole number from 0 up")
     with _stored_arrays(folder / _GRAPH) as arrays:
@@ -89,7 +89,7 @@ def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> C
         too_small = min(height, width) < 2
         if too_small or (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8):
             raise ValueError(f"it does not hold {len(graph)} RGB panoramas")
-    return City(folder, graph, landmarks, panoramas, *facts, day, view)
+    return City(folder, graph, landmarks, panoramas, *metadata, day, view)
 
 
 def write_city(

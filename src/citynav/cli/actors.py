@@ -33,9 +33,9 @@ def actors(display: Any, **options: object) -> None:
     training goes on without them.
     """
     from citynav.ros.bringup.processes import run_graph
-    from citynav.ros.bringup.remote_actors import GuestOptions, guest_graph
+    from citynav.ros.bringup.remote_actors import RemoteActorOptions, remote_actor_graph
 
     require_ros()
-    nodes = guest_graph(validate(GuestOptions, options), display)
+    nodes = remote_actor_graph(validate(RemoteActorOptions, options), display)
     with deferred_interrupts() as interrupted:
         run_graph(nodes, interrupted)

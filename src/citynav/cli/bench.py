@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from citynav.cli.options import device_option, finite, json_option, print_facts, require_ros
+from citynav.cli.options import device_option, finite, json_option, print_summary, require_ros
 from citynav.errors import CitynavError
 from citynav.machine import cores
 
@@ -68,8 +68,8 @@ def bench(
     layer = merge(config_layer(config), assignments_layer(assignments))
     if layer.get("survey") is not None:
         assignments += ("survey.share=1.0e-6",)
-    facts: dict[str, object] = {"config": config, "cores": cores(), "device": chosen.type}
-    facts["precision"] = str(fast_dtype(chosen)).removeprefix("torch.")
+    summary: dict[str, object] = {"config": config, "cores": cores(), "device": chosen.type}
+    summary["precision"] = str(fast_dtype(chosen)).removeprefix("torch.")
     with tempfile.TemporaryDirectory(prefix="citynav-bench-") as scratch:
         if not (city or layer.get("gridworld")):
             city = f"{scratch}/town"
@@ -89,8 +89,8 @@ def bench(
                 mode = ["--in-process"] if part == "in_process" else []
                 _, peak_mb = run_measured([*_CITYNAV, "train", "--out", folder, "--resume", *mode])
                 rate = _trained_per_s(folder)
-            facts[part] = {"steps_per_second": round(rate), "peak_memory_mb": round(peak_mb)}
-    print_facts(facts, as_json)
+            summary[part] = {"steps_per_second": round(rate), "peak_memory_mb": round(peak_mb)}
+    print_summary(summary, as_json)
 
 
 def _trained_per_s(run: Path) -> float:

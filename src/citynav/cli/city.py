@@ -9,7 +9,7 @@ import click
 import numpy as np
 
 from citynav.cli.city_import import announce, day_option, import_
-from citynav.cli.options import PATH, SEED, finite, json_option, print_facts
+from citynav.cli.options import PATH, SEED, finite, json_option, print_summary
 from citynav.errors import CitynavError
 from citynav.files import replace_file, require_unused
 
@@ -58,7 +58,7 @@ def info(folder: Path, as_json: bool, preview: Path | None) -> None:
 
     opened = open_city(folder)
     graph = opened.graph
-    facts = {
+    summary = {
         "nodes": len(graph),
         "edges": len(graph.edges),
         "pieces": int(graph.piece.max()) + 1,
@@ -72,7 +72,7 @@ def info(folder: Path, as_json: bool, preview: Path | None) -> None:
         from citynav.evaluation.drawing.preview import draw_preview
 
         replace_file(preview, draw_preview(opened))
-    print_facts(facts | ({"credit": opened.credit} if opened.credit else {}), as_json)
+    print_summary(summary | ({"credit": opened.credit} if opened.credit else {}), as_json)
 
 
 @city.command()

@@ -12,14 +12,14 @@ from citynav.cli.options import (
     episodes_option,
     evaluation_seed_option,
     json_option,
-    print_facts,
+    print_summary,
 )
 from citynav.cli.pictures import change_option, print_scores, refuse_pictures, visit_option
 from citynav.errors import CitynavError
 from citynav.files import replace_file
 
-Facts = dict[str, Any]
-Outcome = tuple[Facts, Callable[[], bytes]]  # the measures, and what draws the animation
+Summary = dict[str, Any]
+Outcome = tuple[Summary, Callable[[], bytes]]  # the measures, and what draws the animation
 
 
 @click.command("eval", short_help="Score a run, or a baseline, against the oracle.")
@@ -72,17 +72,17 @@ def evaluate(
     if of_runs["blank_views"] and (visits or changes):
         raise CitynavError("beside --visit or --change, give --change blank for --blank-views")
     if subject not in ("oracle", "heuristic"):
-        facts, draw = _run(subject, cities, visits, changes, episodes, seed, **of_runs)
+        summary, draw = _run(subject, cities, visits, changes, episodes, seed, **of_runs)
     elif of_runs["goals"] != "all" or of_runs["probes"]:
         raise CitynavError(f"--goals and --probes are for a trained run, not the {subject}")
     else:
-        facts, draw = _baseline(subject, cities, visits, changes, episodes, seed)
-    facts |= {"episodes": episodes}
+        summary, draw = _baseline(subject, cities, visits, changes, episodes, seed)
+    summary |= {"episodes": episodes}
     if as_json or not (visits or changes):
-        print_facts(facts, as_json)
+        print_summary(summary, as_json)
     else:
-        print_scores(facts)
-    if facts.get("unseen_sets") == 0:
+        print_scores(summary)
+    if summary.get("unseen_sets") == 0:
         click.echo("none of these pictures count as unseen, so neither does the score", err=True)
     if animation:
         replace_file(animation, draw())
@@ -107,9 +107,9 @@ def _baseline(
         raise CitynavError(f"the {name} needs a --city, and takes only one")
     city, task = open_city(folders[0]), TaskSettings()
     sets = picture_sets(visits_by_city([city], visits)[0], changes, {city.fingerprint})
-    driver = oracle(city, task) if name == "oracle" else heuristic(city)
-    card = score_pictures(city, task, driver, sets, episodes, seed, looks=False)
-    return card.facts(), lambda: card.animate(city, task.goal_radius_m)
+    policy = oracle(city, task) if name == "oracle" else heuristic(city)
+    scorecard = score_pictures(city, task, policy, sets, episodes, seed, looks=False)
+    return scorecard.summary(), lambda: scorecard.animate(city, task.goal_radius_m)
 
 
 def _run(
@@ -130,8 +130,8 @@ def _run(
     from citynav.evaluation.pictures import picture_sets, visits_by_city
     from citynav.evaluation.policies import trained
     from citynav.evaluation.probes import probe
-    from citynav.evaluation.scorecard import mean_facts, score_pictures
-    from citynav.evaluation.subjects import couriers
+    from citynav.evaluation.scorecard import mean_summary, score_pictures
+    from citynav.evaluation.subjects import trained_agents
     from citynav.learning.runs.folder import open_run
 
     run, picked = open_run(folder), pick_device(device)
@@ -141,25 +141,25 @@ def _run(
                 f"{folder} learned GridWorld: it takes no --city, --goals or --probes"
             )
         refuse_pictures(folder, visits, changes)
-        driver, steps = trained(run.weights, picked, blank_views), run.config.world.episode_steps
-        facts: Facts = measure_grid(board, steps, driver, episodes, seed)
-        return facts, lambda: animate_grid(board, steps, driver, seed)
-    agents, by_city = couriers(run, picked, cities), {}
+        policy, steps = trained(run.weights, picked, blank_views), run.config.world.episode_steps
+        summary: Summary = measure_grid(board, steps, policy, episodes, seed)
+        return summary, lambda: animate_grid(board, steps, policy, seed)
+    agents, by_city = trained_agents(run, picked, cities), {}
     if probes and agents[0].is_mapped:
         raise CitynavError(f"{folder} is a mapped agent: it has no goal LSTM for --probes")
-    for courier, own in zip(agents, visits_by_city([a.city for a in agents], visits), strict=True):
+    for agent, own in zip(agents, visits_by_city([a.city for a in agents], visits), strict=True):
         if visits and not own:
-            click.echo(f"{courier.city.path} is left out: no visit covers it", err=True)
+            click.echo(f"{agent.city.path} is left out: no visit covers it", err=True)
             continue
-        tested = courier.with_goals(goals.replace("-", "_"))
-        driver, sets = tested.driver(blank_views), picture_sets(own, changes, tested.seen)
-        card = score_pictures(
-            tested.city, tested.task, driver, sets, episodes, seed, tested.roaming
+        tested = agent.with_goals(goals.replace("-", "_"))
+        policy, sets = tested.policy(blank_views), picture_sets(own, changes, tested.seen)
+        scorecard = score_pictures(
+            tested.city, tested.task, policy, sets, episodes, seed, tested.roaming
         )
-        facts = by_city[str(tested.city.path)] = card.facts()
+        summary = by_city[str(tested.city.path)] = scorecard.summary()
         if probes:
-            facts.get("training_pictures", facts).update(probe(tested, seed).errors)
-    facts = mean_facts(list(by_city.values()))
+            summary.get("training_pictures", summary).update(probe(tested, seed).errors)
+    summary = mean_summary(list(by_city.values()))
     if len(by_city) > 1:
-        facts = facts | {"cities": by_city}
-    return facts, lambda: card.animate(tested.city, tested.task.goal_radius_m)
+        summary = summary | {"cities": by_city}
+    return summary, lambda: scorecard.animate(tested.city, tested.task.goal_radius_m)

@@ -26,14 +26,14 @@ def export(run_folder: Path, out: Path | None, city: Path | None) -> None:
 
     from citynav.agents.networks.export import to_onnx
     from citynav.envs.tasks.goal_codes import landmarks_xy_m
-    from citynav.evaluation.subjects import one_courier
+    from citynav.evaluation.subjects import one_trained_agent
     from citynav.learning.runs.folder import open_run
 
     run, pathway, metadata = open_run(run_folder), -1, {}
     if run.weights.is_mapped:
         raise CitynavError(f"{run_folder} holds the mapped agent, which is no network to export")
     if city or not run.weights.board:
-        agent = one_courier(run, torch.device("cpu"), city)
+        agent = one_trained_agent(run, torch.device("cpu"), city)
         task, pathway = agent.task, agent.pathway
         metadata = task.model_dump(include={"goal_code", "landmark_alpha_per_m", "goal_radius_m"})
         metadata["field_of_view_deg"] = run.config.view.field_of_view_deg

@@ -16,7 +16,7 @@ SEED = click.IntRange(0, 2**63 - 1)
 DEVICE = click.Choice(["auto", "cpu", "cuda"])
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 device_option = click.option(
-    "--device", type=DEVICE, default="auto", help="auto means CUDA when there is a card."
+    "--device", type=DEVICE, default="auto", help="auto means CUDA when there is a GPU."
 )
 episodes_option = click.option(
     "--episodes",
@@ -65,16 +65,16 @@ def finite(_ctx: click.Context, _param: click.Parameter, value: float | None) ->
     return value
 
 
-def print_facts(facts: Mapping[str, object], as_json: bool) -> None:
+def print_summary(summary: Mapping[str, object], as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps(facts))
+        click.echo(json.dumps(summary))
         return
-    click.echo("\n".join(_lines(facts)))
+    click.echo("\n".join(_lines(summary)))
 
 
-def _lines(facts: Mapping[str, object], indent: str = "") -> Iterator[str]:
-    width = max(map(len, facts))
-    for name, value in facts.items():
+def _lines(summary: Mapping[str, object], indent: str = "") -> Iterator[str]:
+    width = max(map(len, summary))
+    for name, value in summary.items():
         if isinstance(value, Mapping):
             yield indent + name
             yield from _lines(value, indent + "  ")

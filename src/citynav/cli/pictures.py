@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from citynav.cli.options import PATH, print_facts
+from citynav.cli.options import PATH, print_summary
 from citynav.errors import CitynavError
 
 _DIGITS = {"oracle_ratio": 3, "goal_reward": 1, "fail_rate": 3, "half_trip_steps": 1, "spl": 3}
@@ -37,13 +37,13 @@ def refuse_pictures(run: object, visits: tuple[Path, ...], changes: tuple[str, .
         )
 
 
-def print_scores(facts: Mapping[str, Any]) -> None:
+def print_scores(summary: Mapping[str, Any]) -> None:
     """The headline's measures, and then a row for each set of pictures."""
-    training = facts["training_pictures"]
-    print_facts({name: v for name, v in facts.items() if not isinstance(v, Mapping)}, False)
-    if probes := {name: value for name, value in training.items() if name not in facts}:
-        print_facts({"training_pictures": probes}, False)
-    for title, scores in {"pictures": facts, **facts.get("cities", {})}.items():
+    training = summary["training_pictures"]
+    print_summary({name: v for name, v in summary.items() if not isinstance(v, Mapping)}, False)
+    if probes := {name: value for name, value in training.items() if name not in summary}:
+        print_summary({"training_pictures": probes}, False)
+    for title, scores in {"pictures": summary, **summary.get("cities", {})}.items():
         rows = list(_rows(scores))
         width = max(len(title), *(len(label) for label, _, _ in rows))
         click.echo(f"\n{title:{width}}  {'  '.join(name.rjust(5) for name in _DIGITS)}")
@@ -52,20 +52,20 @@ def print_scores(facts: Mapping[str, Any]) -> None:
             click.echo(f"{label:{width}}  {'  '.join(cells)}  {remark}".rstrip())
 
 
-def _rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any], str]]:
-    if facts["unseen_sets"]:
-        yield "unseen, mean", facts, ""
-    yield "training pictures", facts["training_pictures"], ""
-    for folder, visit in facts["visits"].items():
+def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any], str]]:
+    if summary["unseen_sets"]:
+        yield "unseen, mean", summary, ""
+    yield "training pictures", summary["training_pictures"], ""
+    for folder, visit in summary["visits"].items():
         remark = f"covers {visit['coverage']:.1%} of the city"
         if visit["coverage"] < 1:
             remark += f"; {visit['uncovered_steps']:.1%} of the steps had no picture"
         yield folder, visit, remark if visit["unseen"] else f"not unseen: trained on; {remark}"
         yield from ((f"  + {name}", each, "") for name, each in visit["changes"].items())
-    for name, measures in facts["changes"].items():
+    for name, measures in summary["changes"].items():
         if name == "blank":
             yield name, measures, "a control: not in the mean"
-        elif not facts["visits"]:
+        elif not summary["visits"]:
             yield name, measures, ""
 
 

@@ -71,7 +71,7 @@ def _loop(now: "AnySimulation", draw: Callable[[], str], keys: str, help_text: s
     """`keys` has one for each action, in the actions' order."""
     steps, total = 0, 0.0
     while True:
-        news = "  arrived!" if now.deliveries.goal_reward[0] else ""
+        news = "  arrived!" if now.task_step.goal_reward[0] else ""
         news += "  episode over: move to start again" if now.poses.last[0] else ""
         screen = f"{draw()}\nstep {steps}  reward {total:.1f}{news}\n{help_text}"
         click.clear()
@@ -82,7 +82,7 @@ def _loop(now: "AnySimulation", draw: Callable[[], str], keys: str, help_text: s
                 return
             if key in keys:
                 now.step(np.array([keys.index(key)]))
-                steps, total = steps + 1, total + now.deliveries.reward[0]
+                steps, total = steps + 1, total + now.task_step.reward[0]
                 if now.poses.first[0]:
                     steps, total = 0, 0.0
 
@@ -103,7 +103,7 @@ def _draw_street(now: "Simulation") -> str:
         for upper, lower in zip(pixels[::2], pixels[1::2], strict=True)
     ]
     xy_m = now.city.graph.xy_m
-    offset_m = xy_m[now.deliveries.goal_node[0]] - xy_m[now.poses.node[0]]
+    offset_m = xy_m[now.task_step.goal_node[0]] - xy_m[now.poses.node[0]]
     turn_deg = wrap_deg(bearing_deg(offset_m) - now.poses.bearing_deg[0])
     side = "right" if turn_deg > 0 else "left"
     hint = f"goal {np.hypot(*offset_m):.0f} m away, {abs(turn_deg):.0f} degrees to the {side}"

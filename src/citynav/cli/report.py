@@ -40,7 +40,7 @@ def report(
     from citynav.evaluation.pictures import visits_by_city
     from citynav.evaluation.report.findings import examine_city, examine_grid
     from citynav.evaluation.report.page import render_page
-    from citynav.evaluation.subjects import couriers, whereabouts
+    from citynav.evaluation.subjects import city_folders_of, trained_agents
     from citynav.learning.runs.folder import open_run
 
     picked = pick_device(device)
@@ -51,16 +51,16 @@ def report(
     for run in runs:
         if run.config.gridworld:
             refuse_pictures(run.folder, visits, changes)
-    agents = [couriers(run, picked, whereabouts(run, moved)) for run in runs]
-    cities = [courier.city for in_cities in agents for courier in in_cities]
+    agents = [trained_agents(run, picked, city_folders_of(run, moved)) for run in runs]
+    cities = [agent.city for in_cities in agents for agent in in_cities]
     visits_of = dict(zip(cities, visits_by_city(cities, visits), strict=True))
     findings = []
     for run, in_cities in zip(
         tqdm(runs, unit=" runs", leave=False, disable=None), agents, strict=True
     ):
         findings += [
-            examine_city(run, courier, episodes, seed, visits_of[courier.city], changes)
-            for courier in in_cities
+            examine_city(run, agent, episodes, seed, visits_of[agent.city], changes)
+            for agent in in_cities
         ]
         if board := run.config.gridworld:
             findings.append(examine_grid(run, board, picked, episodes, seed))

@@ -45,7 +45,7 @@ from citynav.signals import deferred_interrupts
 @click.option("--minutes", type=float, help="How long to train (20 for the default preset).")
 @click.option("--steps", type=int, help="How many agent steps to train on, in place of minutes.")
 @click.option("--seed", type=SEED, help="The run's seed (0).")
-@click.option("--device", type=DEVICE, help="auto, the default, means CUDA when there is a card.")
+@click.option("--device", type=DEVICE, help="auto, the default, means CUDA when there is a GPU.")
 @click.option("--namespace", help="Of the nodes; by default one that is the run's own.")
 @click.option(
     "--in-process", is_flag=True, help="One loop and no ROS; repeats exactly with --steps."

@@ -7,7 +7,7 @@ from citynav.city.corridors import Corridors
 from citynav.city.geodesy import direction
 from citynav.city.store import City
 from citynav.city.views.light import Light
-from citynav.city.views.view_synthesis import Vantage
+from citynav.city.views.view_synthesis import ViewSynthesiser
 from citynav.envs.streets import BIN_DEG, FORWARD, HEADING_BINS, TURN_BINS, Ways
 from citynav.envs.world import Poses, StreetWorld, WorldSettings, check_actions
 from citynav.settings import Settings
@@ -39,7 +39,7 @@ class Terrain:
         self.settings, self._xy_m = settings, city.graph.xy_m
         self._wall_m = settings.street_width_m / 2
         self.corridors = Corridors(city.graph, nodes)
-        self._vantage = Vantage(city, self.corridors)
+        self._synthesiser = ViewSynthesiser(city, self.corridors)
 
     def scatter(self, node: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Places `[B, 2]` in the streets around nodes `[B]`."""
@@ -72,7 +72,7 @@ class Terrain:
     def views(
         self, xy_m: np.ndarray, bearing_deg: np.ndarray, walls_m: np.ndarray, light: Light
     ) -> np.ndarray:
-        return self._vantage.views(xy_m, bearing_deg, walls_m, light)
+        return self._synthesiser.views(xy_m, bearing_deg, walls_m, light)
 
 
 class RoamingWorld(StreetWorld):

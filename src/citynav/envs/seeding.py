@@ -14,7 +14,7 @@ class Stream(IntEnum):
     EVALUATION = 5
     DRILL = 6
     COINS = 7
-    TEAM = 8
+    LEARNERS = 8
     DAYS = 9
 
 

@@ -9,17 +9,17 @@ from citynav.city.visits import Visit, with_pictures_of
 from citynav.envs.roaming import RoamingSettings, RoamingWorld
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streets import ForwardRule
-from citynav.envs.tasks.courier import CourierTask, Deliveries, TaskSettings
+from citynav.envs.tasks.courier import CourierTask, TaskSettings, TaskStep
 from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.world import Poses, StreetWorld, WorldSettings
 
 
 class AnySimulation(Protocol):
-    """A city or GridWorld. `poses` and `deliveries` describe the present step."""
+    """A city or GridWorld. `poses` and `task_step` describe the present step."""
 
     poses: Poses
-    deliveries: Deliveries
+    task_step: TaskStep
 
     def reset(self, seed: int) -> None: ...
 
@@ -46,7 +46,7 @@ class Simulation:
     """`visit` replaces the city's pictures. `within`, bool `[N]`, limits starts and goals."""
 
     poses: Poses
-    deliveries: Deliveries
+    task_step: TaskStep
 
     def __init__(
         self,
@@ -88,4 +88,4 @@ class Simulation:
         return self._world.views(self.city)
 
     def _judge(self, poses: Poses) -> None:
-        self.poses, self.deliveries = poses, self._task.step(poses)
+        self.poses, self.task_step = poses, self._task.step(poses)

@@ -13,7 +13,7 @@ from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet, ShownSimulation
-from citynav.evaluation.policies import DriverFactory
+from citynav.evaluation.policies import PolicyFactory
 
 EPISODE_STEPS = 1000
 AGENTS_AT_ONCE = 128
@@ -29,7 +29,7 @@ class Episodes(NamedTuple):
 
 
 def evaluation_batches(episodes: int, seed: int) -> Iterator[tuple[int, int, int]]:
-    """The agents, the world's seed and the driver's seed of each batch of episodes."""
+    """The agents, the world's seed and the policy's seed of each batch of episodes."""
     for done in range(0, episodes, AGENTS_AT_ONCE):
         world_seed = stream_seed(seed, Stream.EVALUATION, done)
         yield (
@@ -42,27 +42,27 @@ def evaluation_batches(episodes: int, seed: int) -> Iterator[tuple[int, int, int
 def play(
     city: City,
     task: TaskSettings,
-    make_driver: DriverFactory,
+    make_policy: PolicyFactory,
     episodes: int,
     seed: int,
     roaming: RoamingSettings | None = None,
     pictures: PictureSet = TRAINING_PICTURES,
     within: np.ndarray | None = None,
 ) -> Episodes:
-    """One seed gives every driver the same starts and goals, which no run trains on.
+    """One seed gives every policy the same starts and goals, which no run trains on.
 
     They lie `within` some nodes, bool `[N]`, or else anywhere.
     """
     batches = []
     bar = tqdm(total=episodes * EPISODE_STEPS, unit=" steps", leave=False, disable=None)
     with bar:
-        for agents, world_seed, driver_seed in evaluation_batches(episodes, seed):
+        for agents, world_seed, policy_seed in evaluation_batches(episodes, seed):
             world = WorldSettings(agents=agents, episode_steps=EPISODE_STEPS)
             simulation = ShownSimulation(city, world, task, world_seed, roaming, pictures, within)
-            drive = make_driver(agents, driver_seed)
+            choose = make_policy(agents, policy_seed)
             steps = [_snapshot(simulation)]
             for _ in range(EPISODE_STEPS):
-                simulation.step(drive(simulation))
+                simulation.step(choose(simulation))
                 steps.append(_snapshot(simulation))
                 bar.update(agents)
             batches.append([np.stack(field) for field in zip(*steps, strict=True)])
@@ -70,5 +70,5 @@ def play(
 
 
 def _snapshot(now: Simulation) -> tuple[np.ndarray, ...]:
-    poses, deliveries = now.poses, now.deliveries
-    return poses.node, poses.bearing_deg, deliveries.goal_node, deliveries.goal_reward
+    poses, task_step = now.poses, now.task_step
+    return poses.node, poses.bearing_deg, task_step.goal_node, task_step.goal_reward

@@ -10,7 +10,7 @@ from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.episodes import AGENTS_AT_ONCE, evaluation_batches
 from citynav.evaluation.metrics import Measures
-from citynav.evaluation.policies import Driver, DriverFactory, grid_oracle
+from citynav.evaluation.policies import BatchPolicy, PolicyFactory, grid_oracle
 
 
 class _Trips(NamedTuple):
@@ -24,10 +24,10 @@ class _Trips(NamedTuple):
 
 
 def measure_grid(
-    board: Board, episode_steps: int, make_driver: DriverFactory, episodes: int, seed: int
+    board: Board, episode_steps: int, make_policy: PolicyFactory, episodes: int, seed: int
 ) -> Measures:
     """The city's measures, `return` and `steps`. The oracle's are None if it has no solution."""
-    trips = _play(board, episode_steps, make_driver, episodes, seed)
+    trips = _play(board, episode_steps, make_policy, episodes, seed)
     best = None
     if solvable(board, min(episodes, AGENTS_AT_ONCE), episode_steps):
         best = _play(board, episode_steps, grid_oracle(episode_steps), episodes, seed)
@@ -48,17 +48,17 @@ def measure_grid(
 
 
 def _play(
-    board: Board, episode_steps: int, make_driver: DriverFactory, episodes: int, seed: int
+    board: Board, episode_steps: int, make_policy: PolicyFactory, episodes: int, seed: int
 ) -> _Trips:
     batches = []
-    for agents, world_seed, driver_seed in evaluation_batches(episodes, seed):
+    for agents, world_seed, policy_seed in evaluation_batches(episodes, seed):
         world = WorldSettings(agents=agents, episode_steps=episode_steps)
         now = GridSimulation(board, world, world_seed)
-        batches.append(_first_trips(now, make_driver(agents, driver_seed)))
+        batches.append(_first_trips(now, make_policy(agents, policy_seed)))
     return _Trips(*np.hstack(batches))
 
 
-def _first_trips(now: GridSimulation, drive: Driver) -> np.ndarray:
+def _first_trips(now: GridSimulation, choose: BatchPolicy) -> np.ndarray:
     def moves_left() -> np.ndarray:
         return np.abs(now.batch.goal_xy - now.batch.agent_xy).sum(axis=1)
 
@@ -66,10 +66,10 @@ def _first_trips(now: GridSimulation, drive: Driver) -> np.ndarray:
     reward, arrived, steps, half_trip_steps = np.zeros((4, len(distance)))
     going = np.ones(len(distance), bool)
     while going.any():
-        now.step(drive(now))
+        now.step(choose(now))
         steps += going
-        reward += going * now.deliveries.reward
-        arrived += going & now.deliveries.terminal
+        reward += going * now.task_step.reward
+        arrived += going & now.task_step.terminal
         half_way = going & (half_trip_steps == 0) & (moves_left() <= distance / 2)
         half_trip_steps[half_way] = steps[half_way]
         going &= ~now.poses.last

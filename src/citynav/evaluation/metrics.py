@@ -20,13 +20,13 @@ Measures = dict[str, float | None]
 def score(
     city: City,
     task: TaskSettings,
-    driver: policies.DriverFactory,
+    policy: policies.PolicyFactory,
     episodes: int,
     seed: int,
     roaming: RoamingSettings | None = None,
 ) -> tuple[Measures, Episodes]:
     """Play, let the oracle play the same episodes on the nodes, and measure."""
-    played = play(city, task, driver, episodes, seed, roaming)
+    played = play(city, task, policy, episodes, seed, roaming)
     best = play(city, task, policies.oracle(city, task), episodes, seed)
     return measure(city.graph, task, played, best), played
 

@@ -18,45 +18,45 @@ from citynav.envs.simulation import AnySimulation
 from citynav.envs.streets import ACTIONS
 from citynav.envs.tasks.courier import TaskSettings
 
-Driver = Callable[[Any], np.ndarray]
+BatchPolicy = Callable[[Any], np.ndarray]
 """Chooses the actions `[B]` for a simulation's present step."""
-DriverFactory = Callable[[int, int], Driver]
-"""Makes a driver for a number of agents, with a seed."""
+PolicyFactory = Callable[[int, int], BatchPolicy]
+"""Makes a policy for a number of agents, with a seed."""
 
 
-def oracle(city: City, task: TaskSettings) -> DriverFactory:
-    def make(agents: int, _seed: int) -> Driver:
-        driver = Oracle(city.graph, task, agents)
-        return lambda now: driver.act(now.poses, now.deliveries.goal_node)
-
-    return make
-
-
-def heuristic(city: City) -> DriverFactory:
-    def make(_agents: int, seed: int) -> Driver:
-        driver = Heuristic(city.graph, seed)
-        return lambda now: driver.act(now.poses)
+def oracle(city: City, task: TaskSettings) -> PolicyFactory:
+    def make(agents: int, _seed: int) -> BatchPolicy:
+        policy = Oracle(city.graph, task, agents)
+        return lambda now: policy.act(now.poses, now.task_step.goal_node)
 
     return make
 
 
-def grid_oracle(episode_steps: int) -> DriverFactory:
+def heuristic(city: City) -> PolicyFactory:
+    def make(_agents: int, seed: int) -> BatchPolicy:
+        policy = Heuristic(city.graph, seed)
+        return lambda now: policy.act(now.poses)
+
+    return make
+
+
+def grid_oracle(episode_steps: int) -> PolicyFactory:
     """Plays each board's first episode."""
 
-    def make(agents: int, _seed: int) -> Driver:
+    def make(agents: int, _seed: int) -> BatchPolicy:
         tables: list[np.ndarray] = []
 
-        def drive(now: GridSimulation) -> np.ndarray:
+        def choose(now: GridSimulation) -> np.ndarray:
             if not tables:
                 tables.extend(best_actions(now.batch.board, now.batch.goal_xy, episode_steps))
             return tables.pop(0)[np.arange(agents), *now.batch.agent_xy.T]
 
-        return drive
+        return choose
 
     return make
 
 
-def at_random(agents: int, seed: int) -> Driver:
+def at_random(agents: int, seed: int) -> BatchPolicy:
     rng = np.random.default_rng(seed)
     return lambda _now: rng.integers(ACTIONS, size=agents)
 
@@ -67,20 +67,20 @@ def trained(
     blank_views: bool = False,
     pathway: int = -1,
     watch: Callable[[Outputs], object] | None = None,
-) -> DriverFactory:
+) -> PolicyFactory:
     """`watch` is shown the network's outputs at every step."""
 
-    def make(_agents: int, seed: int) -> Driver:
+    def make(_agents: int, seed: int) -> BatchPolicy:
         policy = trained_policy(weights, device, seed, pathway)
 
-        def drive(now: AnySimulation) -> np.ndarray:
+        def choose(now: AnySimulation) -> np.ndarray:
             views = np.zeros_like(now.views()) if blank_views else now.views()
-            goal, reward = now.deliveries.goal_code, now.deliveries.reward
+            goal, reward = now.task_step.goal_code, now.task_step.reward
             actions = policy.choose(views, goal, reward, now.poses.first)
             if watch and isinstance(policy, Actor):
                 watch(policy.outputs)
             return actions
 
-        return drive
+        return choose
 
     return make

@@ -14,7 +14,7 @@ from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.graph import StreetGraph
 from citynav.envs.streets import BIN_DEG, HEADING_BINS, heading_bin
 from citynav.evaluation.episodes import Episodes, play
-from citynav.evaluation.subjects import Courier
+from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.optimisers import adam, descend
 
 _EPISODES, _TESTED_EPISODES = 64, 16
@@ -29,12 +29,12 @@ class Probed(NamedTuple):
     decoded_goal_xy_m: np.ndarray
 
 
-def probe(courier: Courier, seed: int) -> Probed:
+def probe(agent: TrainedAgent, seed: int) -> Probed:
     """Fit to 48 episodes and test on 16 others."""
     hidden: list[Tensor] = []
-    driver = courier.driver(watch=lambda outputs: hidden.append(outputs.goal_hidden[0].cpu()))
-    episodes = play(courier.city, courier.task, driver, _EPISODES, seed, courier.roaming)
-    return decode(courier.city.graph, episodes, torch.stack(hidden).float(), seed)
+    policy = agent.policy(watch=lambda outputs: hidden.append(outputs.goal_hidden[0].cpu()))
+    episodes = play(agent.city, agent.task, policy, _EPISODES, seed, agent.roaming)
+    return decode(agent.city.graph, episodes, torch.stack(hidden).float(), seed)
 
 
 def decode(graph: StreetGraph, episodes: Episodes, hidden: Tensor, seed: int) -> Probed:

@@ -16,9 +16,9 @@ from citynav.evaluation.drawing.animation import animate
 from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.metrics import Measures, mean_measures, measure
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
-from citynav.evaluation.policies import Driver, DriverFactory
+from citynav.evaluation.policies import BatchPolicy, PolicyFactory
 
-Facts = dict[str, Any]
+Summary = dict[str, Any]
 _FILMED_STEPS = 300
 
 
@@ -66,7 +66,7 @@ class Scorecard:
             city = replace(city, credit=f"{city.credit} {visit.source.credit}".strip())
         return animate(city, goal_radius_m, shown.played, steps, shown.film)
 
-    def facts(self) -> Facts:
+    def summary(self) -> Summary:
         """As `eval --json` prints them."""
         if not self.others:
             return dict(self.training.measures)
@@ -92,20 +92,20 @@ class Scorecard:
 def score_pictures(
     city: City,
     task: TaskSettings,
-    driver: DriverFactory,
+    policy: PolicyFactory,
     sets: Sequence[PictureSet],
     episodes: int,
     seed: int,
     roaming: RoamingSettings | None = None,
     looks: bool = True,
 ) -> Scorecard:
-    """The oracle plays once, and so does a driver that never `looks` at a view."""
+    """The oracle plays once, and so does a policy that never `looks` at a view."""
     within = scored_nodes(city, task, sets)
     best = play(city, task, policies.oracle(city, task), episodes, seed, within=within)
 
     def score_on(pictures: PictureSet, filmed: bool = True) -> Scored:
         film: list[np.ndarray] = []
-        make = _filmed(driver, film) if filmed else driver
+        make = _filmed(policy, film) if filmed else policy
         played = play(city, task, make, episodes, seed, roaming, pictures, within)
         return Scored(pictures, measure(city.graph, task, played, best), played, film)
 
@@ -136,13 +136,13 @@ def scored_nodes(city: City, task: TaskSettings, sets: Sequence[PictureSet]) -> 
     return within
 
 
-def mean_facts(several: Sequence[Facts]) -> Facts:
+def mean_summary(several: Sequence[Summary]) -> Summary:
     """The mean over cities. A visit, or any other key, counts in the cities that have it."""
-    merged: Facts = {}
-    for key in dict.fromkeys(key for facts in several for key in facts):
-        values = [facts[key] for facts in several if key in facts]
+    merged: Summary = {}
+    for key in dict.fromkeys(key for summary in several for key in summary):
+        values = [summary[key] for summary in several if key in summary]
         if isinstance(values[0], dict):
-            merged[key] = mean_facts(values)
+            merged[key] = mean_summary(values)
         elif key in ("unseen", "unseen_sets"):
             merged[key] = all(values) if key == "unseen" else sum(values)
         else:
@@ -159,15 +159,15 @@ def _by_change(several: Sequence[Scored]) -> dict[str, Measures]:
     return {name: _mean([e for e in several if e.pictures.change == name]) for name in names}
 
 
-def _filmed(make_driver: DriverFactory, film: list[np.ndarray]) -> DriverFactory:
-    def make(agents: int, seed: int) -> Driver:
-        drive = make_driver(agents, seed)
+def _filmed(make_policy: PolicyFactory, film: list[np.ndarray]) -> PolicyFactory:
+    def make(agents: int, seed: int) -> BatchPolicy:
+        choose = make_policy(agents, seed)
 
-        def drive_and_film(now: Any) -> np.ndarray:
+        def choose_and_film(now: Any) -> np.ndarray:
             if len(film) <= _FILMED_STEPS:
                 film.append(now.views()[0].copy())
-            return drive(now)
+            return choose(now)
 
-        return drive if film else drive_and_film
+        return choose if film else choose_and_film
 
     return make

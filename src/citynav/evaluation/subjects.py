@@ -6,19 +6,19 @@ from pathlib import Path
 
 import torch
 
-from citynav.agents.checkpoints.city_records import locales_of, pathway_for, seen_fingerprints
+from citynav.agents.checkpoints.city_records import city_records_of, pathway_for, seen_fingerprints
 from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.networks.citynav import Outputs
 from citynav.city.store import City, open_city
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.tasks.courier import TaskSettings
 from citynav.errors import CitynavError
-from citynav.evaluation.policies import DriverFactory, trained
+from citynav.evaluation.policies import PolicyFactory, trained
 from citynav.learning.runs.folder import Run
 
 
 @dataclass(frozen=True)
-class Courier:
+class TrainedAgent:
     weights: Weights
     device: torch.device
     pathway: int
@@ -34,41 +34,43 @@ class Courier:
     @property
     def seen(self) -> frozenset[str]:
         """The fingerprints of the cities and visits that it trained on."""
-        return seen_fingerprints(locales_of(self.weights))
+        return seen_fingerprints(city_records_of(self.weights))
 
-    def driver(
+    def policy(
         self, blank_views: bool = False, watch: Callable[[Outputs], object] | None = None
-    ) -> DriverFactory:
+    ) -> PolicyFactory:
         return trained(self.weights, self.device, blank_views, self.pathway, watch)
 
-    def with_goals(self, goals: str) -> "Courier":
+    def with_goals(self, goals: str) -> "TrainedAgent":
         if self.task.held_out == "none" and goals != "all":
             raise CitynavError(f"{self.city.path} was learned without task.held_out")
         return replace(self, task=self.task.model_copy(update={"goals": goals}))
 
 
-def couriers(run: Run, device: torch.device, folders: tuple[Path, ...] = ()) -> list[Courier]:
+def trained_agents(
+    run: Run, device: torch.device, folders: tuple[Path, ...] = ()
+) -> list[TrainedAgent]:
     """The run's agent in the cities of `folders`, or else in each city that the run trained in."""
-    found, locales = [], run.locales
+    found, city_records = [], run.city_records
     for folder in folders or map(Path, run.config.cities):
         city = run.open_city(folder)
-        pathway = pathway_for(city, locales, run.folder)
-        courier = Courier(
-            run.weights, device, pathway, city, locales[pathway].task, run.config.roaming
+        pathway = pathway_for(city, city_records, run.folder)
+        agent = TrainedAgent(
+            run.weights, device, pathway, city, city_records[pathway].task, run.config.roaming
         )
-        found.append(courier.with_goals("all"))
+        found.append(agent.with_goals("all"))
     return found
 
 
-def one_courier(run: Run, device: torch.device, folder: Path | None) -> Courier:
-    *others, courier = couriers(run, device, (folder,) if folder else ())
+def one_trained_agent(run: Run, device: torch.device, folder: Path | None) -> TrainedAgent:
+    *others, agent = trained_agents(run, device, (folder,) if folder else ())
     if others:
         raise CitynavError(f"{run.folder} trained in several cities: choose one with --city")
-    return courier
+    return agent
 
 
-def whereabouts(run: Run, moved: tuple[Path, ...]) -> tuple[Path, ...]:
+def city_folders_of(run: Run, moved: tuple[Path, ...]) -> tuple[Path, ...]:
     """The folders of the cities that the run trained in, looking first among `moved`."""
     by_fingerprint = {open_city(folder).fingerprint: folder for folder in moved}
-    pairs = zip(run.locales[-run.config.worlds :], run.config.cities, strict=True)
+    pairs = zip(run.city_records[-run.config.worlds :], run.config.cities, strict=True)
     return tuple(by_fingerprint.get(known.fingerprint, Path(folder)) for known, folder in pairs)

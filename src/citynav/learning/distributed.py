@@ -17,21 +17,21 @@ class LearnerLeftError(CitynavError):
     """The model is still as it was after the last update."""
 
 
-def team_size() -> int:
+def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
-class Team:
+class ProcessGroup:
     """This process's place among the learners. Alone, every exchange leaves things as they are."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._cards: Any = None  # the NCCL group, if there is one
-        self.size = team_size()
+        self._nccl: Any = None  # the NCCL group, if there is one
+        self.size = world_size()
         self.rank = int(os.environ.get("RANK", 0)) if self.size > 1 else 0
 
     @contextmanager
-    def meeting(self, purpose: str) -> Iterator[None]:
+    def joined(self, purpose: str) -> Iterator[None]:
         """Exchanges happen within one. Every learner must come, for the same `purpose`."""
         if self.size == 1:
             yield
@@ -40,7 +40,7 @@ class Team:
             store, _, _ = next(distributed.rendezvous("env://"))
         except ValueError as error:
             raise CitynavError(f"WORLD_SIZE is set, but not by torchrun: {error}") from error
-        # torchrun's store outlives each meeting, and each attempt.
+        # torchrun's store outlives each process group, and each attempt.
         prefix = f"citynav/{purpose}/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
         store = distributed.PrefixStore(prefix, store)
         with _exchanging():
@@ -49,20 +49,20 @@ class Team:
             )
         try:
             self._parted = False
-            # NCCL needs a card each, and does not notice a lost peer: it only takes gradients.
+            # NCCL needs a GPU each, and does not notice a lost peer: it only takes gradients.
             local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-            has_card = self._device.type == "cuda" and local <= torch.cuda.device_count()
-            if self.total(has_card) == [self.size]:
-                self._cards = distributed.new_group(backend="nccl")
+            has_gpu = self._device.type == "cuda" and local <= torch.cuda.device_count()
+            if self.total(has_gpu) == [self.size]:
+                self._nccl = distributed.new_group(backend="nccl")
             yield
             if not self._parted:
                 with suppress(LearnerLeftError):
                     self.total(1)  # the others count leavers before each step
         finally:
-            self._cards = None
+            self._nccl = None
             distributed.destroy_process_group()
 
-    def follow_first(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite them with the first learner's."""
         for tensor in tensors if self.size > 1 else ():
             dense = tensor.detach().cpu().contiguous()
@@ -70,12 +70,12 @@ class Team:
                 distributed.broadcast(dense, 0)
             tensor.detach().copy_(dense)
 
-    def bytes_of_first(self, data: bytes) -> bytes:
+    def broadcast_bytes(self, data: bytes) -> bytes:
         length = torch.tensor([len(data)])
-        self.follow_first([length])
+        self.broadcast([length])
         buffer = np.zeros(int(length), np.uint8)
         buffer[: len(data)] = np.frombuffer(data, np.uint8)[: len(buffer)]
-        self.follow_first([torch.from_numpy(buffer)] if len(buffer) else [])
+        self.broadcast([torch.from_numpy(buffer)] if len(buffer) else [])
         return buffer.tobytes()
 
     def total(self, *numbers: float) -> list[float]:
@@ -86,24 +86,24 @@ class Team:
                 distributed.all_reduce(summed)
         return summed.tolist()
 
-    def pool_gradients(self, optimiser: torch.optim.Optimizer) -> None:
+    def sum_gradients(self, optimiser: torch.optim.Optimizer) -> None:
         """Have each step apply the sum of all learners' gradients.
 
         Losses add up over a batch, so that is one learner's step on all their batches together.
         """
         if self.size > 1:
             parameters = optimiser.param_groups[0]["params"]
-            optimiser.register_step_pre_hook(lambda *_: self._sum_gradients(parameters))
+            optimiser.register_step_pre_hook(lambda *_: self._all_reduce_gradients(parameters))
 
-    def _sum_gradients(self, parameters: list[Tensor]) -> None:
+    def _all_reduce_gradients(self, parameters: list[Tensor]) -> None:
         if self.total(0) != [0]:
             self._parted = True
             raise LearnerLeftError("another learner has stopped")
         gradients = [each.grad for each in parameters if each.grad is not None]
         flat = torch.cat([gradient.flatten() for gradient in gradients])
-        flat = flat if self._cards else flat.cpu()
+        flat = flat if self._nccl else flat.cpu()
         with _exchanging():
-            distributed.all_reduce(flat, group=self._cards)
+            distributed.all_reduce(flat, group=self._nccl)
         for gradient, part in zip(
             gradients, flat.split([g.numel() for g in gradients]), strict=True
         ):

@@ -1,4 +1,4 @@
-"""Views cut on the graphics card, from panoramas that stay there."""
+"""Views cut on the GPU, from panoramas that stay there."""
 
 import numpy as np
 import torch
@@ -11,12 +11,12 @@ from citynav.city.views.projection import Sampling
 _UPLOAD_NODES = 256
 
 
-def fits_on_card(city: City, device: torch.device) -> bool:
+def fits_on_gpu(city: City, device: torch.device) -> bool:
     """With as much again left for the networks."""
     return device.type == "cuda" and 2 * city.panoramas.nbytes < torch.cuda.mem_get_info(device)[0]
 
 
-class CardProjector:
+class GpuProjector:
     """`City.views` in PyTorch, to within rounding."""
 
     def __init__(self, city: City, device: torch.device) -> None:

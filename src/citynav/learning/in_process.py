@@ -10,7 +10,7 @@ from citynav.agents.policies.learned import Actor, Views
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import AnySimulation, Simulation
-from citynav.learning.gpu_views import CardProjector, fits_on_card
+from citynav.learning.gpu_views import GpuProjector, fits_on_gpu
 from citynav.learning.impala.rollouts import Step
 from citynav.learning.runs.feature_store import training_views
 from citynav.learning.runs.folder import Run
@@ -20,7 +20,7 @@ from citynav.perception.training_views import TrainingViews
 
 
 class World:
-    """One of a run's worlds. Its views are cut on the card, if there is one that has room."""
+    """One of a run's worlds. Its views are cut on the GPU, if there is one that has room."""
 
     def __init__(self, run: Run, index: int, device: torch.device) -> None:
         config, self._projector = run.config, None
@@ -38,8 +38,8 @@ class World:
             descriptor = run.weights.build_descriptor() if config.is_pretrained else None
             days_seed = stream_seed(seed, Stream.DAYS, start_step)
             self._seen = training_views(run, city, descriptor, days_seed)
-        elif fits_on_card(city, device) and not config.roaming:
-            self._projector = CardProjector(city, device)
+        elif fits_on_gpu(city, device) and not config.roaming:
+            self._projector = GpuProjector(city, device)
 
     def views(self) -> Views:
         poses, projector = self.now.poses, self._projector
@@ -48,10 +48,10 @@ class World:
         return projector.views(poses.node, poses.bearing_deg) if projector else self.now.views()
 
     def step(self, actor: Actor, with_views: bool) -> Step:
-        views, poses, deliveries = self.views(), self.now.poses, self.now.deliveries
-        decision = actor.act(views, deliveries.goal_code, deliveries.reward, poses.first)
-        self.now.step(decision.action.numpy())
-        return Step(views if with_views else None, poses, deliveries, decision)
+        views, poses, task_step = self.views(), self.now.poses, self.now.task_step
+        policy_output = actor.act(views, task_step.goal_code, task_step.reward, poses.first)
+        self.now.step(policy_output.action.numpy())
+        return Step(views if with_views else None, poses, task_step, policy_output)
 
 
 def train_in_process(run: Run, interrupted: Callable[[], bool] = lambda: False) -> None:

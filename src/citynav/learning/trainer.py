@@ -16,7 +16,7 @@ from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.tasks.goals import start_nodes
 from citynav.errors import CitynavError
-from citynav.learning.distributed import LearnerLeftError, Team
+from citynav.learning.distributed import LearnerLeftError, ProcessGroup
 from citynav.learning.imitation.survey import Survey
 from citynav.learning.imitation.teacher import Teacher
 from citynav.learning.impala.learner import Learner
@@ -43,11 +43,11 @@ class Trainer:
             raise CitynavError(f"{run.folder} holds the mapped agent, which has nothing to train")
         self.progress = run.progress
         self.faults = {"dropped_messages": 0, "restarts": 0}  # counted by whoever brings the steps
-        self._team = Team(device)
+        self._process_group = ProcessGroup(device)
         self.cities = cities = run.open_cities()
         torch.manual_seed(stream_seed(config.seed, Stream.LEARNER))
         with self._fitting_checkpoint():
-            network, self._locales, head = starting_point(run, cities)
+            network, self._city_records, head = starting_point(run, cities)
         self.frozen = Weights.of(network).frozen_part()
         seed = stream_seed(config.seed, Stream.DAYS, self.progress.survey_views)
         surveyed = cities if self.progress.of_survey(config) < 1 else []
@@ -81,7 +81,7 @@ class Trainer:
             self._heads["survey"] = self._survey.head
             self._optimisers["survey"] = self._survey.optimiser
         for optimiser in self._optimisers.values():
-            self._team.pool_gradients(optimiser)
+            self._process_group.sum_gradients(optimiser)
         self._groups: dict[str, Group] = {}
         self.admit(HOME)
         if run.checkpoint:
@@ -101,12 +101,12 @@ class Trainer:
     @contextmanager
     def session(self, interrupted: Callable[[], bool] = lambda: False) -> Iterator[None]:
         """Hold the run's folder, and save at the end. After an error the last save stands."""
-        with locked(self._run.folder), self._team.meeting("training"):
+        with locked(self._run.folder), self._process_group.joined("training"):
             for module in (self._network, self._heads):
-                self._team.follow_first(module.state_dict().values())
+                self._process_group.broadcast(module.state_dict().values())
             self._started_s = time.monotonic() - self.progress.seconds
             done = self.progress.of_run(self.config)
-            folder, quiet = self._run.folder / LOG_FOLDER, self._team.rank > 0
+            folder, quiet = self._run.folder / LOG_FOLDER, self._process_group.rank > 0
             self._monitor = Monitor(folder, self.progress, done, quiet)
             self._saved_s, self._saved = time.monotonic(), replace(self.progress)
             try:
@@ -199,8 +199,8 @@ class Trainer:
 
     def _advance(self, count: int) -> int:
         """All learners' `count`. They go by the first one's clock, and so stop together."""
-        seconds = 0 if self._team.rank else time.monotonic() - self._started_s
-        total, self.progress.seconds = self._team.total(count, seconds)
+        seconds = 0 if self._process_group.rank else time.monotonic() - self._started_s
+        total, self.progress.seconds = self._process_group.total(count, seconds)
         return int(total)
 
     def _record(self, measures: dict[str, float]) -> None:
@@ -212,7 +212,7 @@ class Trainer:
             self._network,
             version=self.progress.updates,
             progress=asdict(self.progress),
-            locales=[locale.model_dump(mode="json") for locale in self._locales],
+            locales=[record.model_dump(mode="json") for record in self._city_records],
         )
         checkpoint.put("heads.", self._heads.state_dict())
         for name, optimiser in self._optimisers.items():

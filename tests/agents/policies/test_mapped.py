@@ -23,9 +23,9 @@ def short_episodes(monkeypatch):
 
 def test_it_arrives_by_night_and_not_with_blank_views(command, mapped_run, night, short_episodes):
     options = f"--visit {night.path} --change blank --episodes 6 --json"
-    facts = json.loads(command(f"eval {mapped_run} {options}")[1])
-    assert facts["training_pictures"]["oracle_ratio"] > 0.9 and facts["oracle_ratio"] > 0.85
-    assert facts["changes"]["blank"]["oracle_ratio"] < 0.15
+    metadata = json.loads(command(f"eval {mapped_run} {options}")[1])
+    assert metadata["training_pictures"]["oracle_ratio"] > 0.9 and metadata["oracle_ratio"] > 0.85
+    assert metadata["changes"]["blank"]["oracle_ratio"] < 0.15
 
 
 def test_it_knows_each_goal_by_its_code(mapped_run, town):
@@ -40,16 +40,16 @@ def test_carried_elsewhere_without_being_told_it_goes_on_as_the_oracle_would(map
     oracle = Oracle(town.graph, TaskSettings(), 8)
 
     def mapped():
-        told = now.deliveries
+        told = now.task_step
         return policy.choose(now.views(), told.goal_code, told.reward, np.zeros(8, bool))
 
-    for drive in (mapped, lambda: oracle.act(now.poses, now.deliveries.goal_node)):
+    for drive in (mapped, lambda: oracle.act(now.poses, now.task_step.goal_node)):
         earned.append(0)
         for seed in range(3):
             now.reset(seed)
             for _ in range(120):
                 now.step(drive())
-                earned[-1] += now.deliveries.goal_reward.sum()
+                earned[-1] += now.task_step.goal_reward.sum()
     assert earned[0] > 0.8 * earned[1] > 0
 
 

@@ -49,14 +49,14 @@ def test_the_oracle_arrives_exactly_when_planned(town):
         Oracle(town.graph, TaskSettings(), 20),
         Planner(town.graph, TaskSettings(), 20),
     )
-    planner.follow(*now.poses[:3], now.deliveries.goal_node)
+    planner.follow(*now.poses[:3], now.task_step.goal_node)
     planned = [
         planner.actions_left(i, now.poses.node[i], now.poses.bearing_deg[i]) for i in range(20)
     ]
     paid = []
     for _ in range(max(planned)):
-        now.step(oracle.act(now.poses, now.deliveries.goal_node))
-        paid.append(now.deliveries.goal_reward > 0)
+        now.step(oracle.act(now.poses, now.task_step.goal_node))
+        paid.append(now.task_step.goal_reward > 0)
     assert (np.argmax(paid, axis=0) + 1).tolist() == planned
 
 

@@ -44,11 +44,11 @@ def test_random_walks_are_paid_as_the_paper_says(town):
                     reward = worth * np.clip((200 - distance_m) / 100, 0, 1)
                 goal_reward = worth * (distance_m <= 100)
                 seen[node] = distance_m
-            assert now.deliveries.reward[agent] == pytest.approx(reward, abs=1e-4)
-            assert now.deliveries.goal_reward[agent] == goal_reward
+            assert now.task_step.reward[agent] == pytest.approx(reward, abs=1e-4)
+            assert now.task_step.goal_reward[agent] == goal_reward
             if now.poses.first[agent] or goal_reward:
                 arrivals += goal_reward > 0
-                goal = now.deliveries.goal_node[agent]
+                goal = now.task_step.goal_node[agent]
                 distance_m = math.dist(graph.xy_m[node], graph.xy_m[goal])
                 assert distance_m > 100
                 trips[agent] = (
@@ -56,7 +56,7 @@ def test_random_walks_are_paid_as_the_paper_says(town):
                     nx.shortest_path_length(streets, node, goal),
                     {node: distance_m},
                 )
-            assert now.deliveries.goal_node[agent] == trips[agent][0]
+            assert now.task_step.goal_node[agent] == trips[agent][0]
         now.step(rng.choice(5, 16, p=[0.8, 0.05, 0.05, 0.05, 0.05]))
     assert arrivals > 5
 

@@ -79,7 +79,7 @@ def test_neither_the_task_nor_the_drill_strays_from_its_goals(lattice, goals, ex
         held_out_nodes(lattice.graph, "medium"),
     )
     now = Simulation(lattice, WorldSettings(agents=200), task, 0)
-    assert set(held[now.deliveries.goal_node]) == expected
+    assert set(held[now.task_step.goal_node]) == expected
     assert set(held[now.poses.node]) == {False, True}
     questions = Drill(lattice, task, 8, 0).ask(now.poses.node[:30], now.poses.bearing_deg[:30])
     asked = questions.goal_code[questions.asked]

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from citynav.agents.checkpoints.weights import Weights
-from citynav.agents.devices import fast_maths
+from citynav.agents.devices import autocast
 from citynav.agents.networks.citynav import CityNav, NetworkSettings
 from citynav.agents.policies.learned import Actor
 from citynav.envs.simulation import Simulation
@@ -15,7 +15,7 @@ from citynav.envs.world import WorldSettings
 from citynav.learning.impala.learner import Learner, LearnerSettings
 from citynav.learning.impala.rollouts import Collector, Step
 
-needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
 
 def unrolls(town, network, device, with_views):
@@ -27,19 +27,19 @@ def unrolls(town, network, device, with_views):
         Collector(5),
     )
     for _ in range(16):
-        views, poses, deliveries = now.views(), now.poses, now.deliveries
-        decision = actor.act(views, deliveries.goal_code, deliveries.reward, poses.first)
+        views, poses, task_step = now.views(), now.poses, now.task_step
+        policy_output = actor.act(views, task_step.goal_code, task_step.reward, poses.first)
         if unroll := collector.add(
-            Step(views if with_views else None, poses, deliveries, decision)
+            Step(views if with_views else None, poses, task_step, policy_output)
         ):
             yield unroll
-        now.step(decision.action.numpy())
+        now.step(policy_output.action.numpy())
 
 
 @pytest.mark.parametrize("with_views", [True, False])
 @pytest.mark.parametrize(
     ("device", "bf16"),
-    [("cpu", False), ("cpu", True), pytest.param("cuda", True, marks=needs_card)],
+    [("cpu", False), ("cpu", True), pytest.param("cuda", True, marks=needs_gpu)],
 )
 def test_with_no_lag_the_learner_retraces_the_actor(town, monkeypatch, with_views, device, bf16):
     """Across unrolls, resets and dropout. Large weights make any slip in those show."""
@@ -54,10 +54,12 @@ def test_with_no_lag_the_learner_retraces_the_actor(town, monkeypatch, with_view
     collected = list(unrolls(town, network, device, with_views))
     assert len(collected) == 3
     for unroll in collected:
-        with fast_maths(device):
+        with autocast(device):
             log_probs = learner.replay(unroll).logits.log_softmax(-1).cpu()
-        retraced = log_probs.gather(-1, unroll.stack("decision", "action")[..., None])[:-1, :, 0]
-        expected = unroll.stack("decision", "log_prob")[:-1].cpu()
+        retraced = log_probs.gather(-1, unroll.stack("policy_output", "action")[..., None])[
+            :-1, :, 0
+        ]
+        expected = unroll.stack("policy_output", "log_prob")[:-1].cpu()
         assert_close(retraced, expected, rtol=0, atol=0.03 if bf16 else 1e-5)
 
 
@@ -113,13 +115,15 @@ def test_rewards_alone_teach_the_action_that_pays(town):
     now = Simulation(town, WorldSettings(agents=16), TaskSettings(), 0)
     paid = [np.zeros(16, np.float32)]
     for _ in range(250):
-        deliveries = now.deliveries._replace(reward=paid[-1])
-        decision = actor.act(now.views(), deliveries.goal_code, deliveries.reward, now.poses.first)
-        if unroll := collector.add(Step(None, now.poses, deliveries, decision)):
+        task_step = now.task_step._replace(reward=paid[-1])
+        policy_output = actor.act(
+            now.views(), task_step.goal_code, task_step.reward, now.poses.first
+        )
+        if unroll := collector.add(Step(None, now.poses, task_step, policy_output)):
             learner.update([unroll], progress=0.0)
             actor.load(Weights.of(network, version=0))
-        now.step(decision.action.numpy())
-        paid.append((decision.action == 4).float().numpy())
+        now.step(policy_output.action.numpy())
+        paid.append((policy_output.action == 4).float().numpy())
     assert np.mean(paid[1:6]) < 0.35
     assert np.mean(paid[-20:]) > 0.9
 
@@ -135,12 +139,12 @@ def test_only_a_truncated_episode_bootstraps(town, terminal):
     now = Simulation(town, WorldSettings(episode_steps=1), TaskSettings(), 0)
     actor, collector = Actor(Weights.of(network, version=0), device, 0, True), Collector(1)
     for _ in range(2):
-        told = now.deliveries._replace(
+        told = now.task_step._replace(
             reward=np.ones(1, np.float32), terminal=now.poses.last & terminal
         )
-        decision = actor.act(now.views(), told.goal_code, told.reward, now.poses.first)
-        unroll = collector.add(Step(now.views(), now.poses, told, decision))
-        now.step(decision.action.numpy())
+        policy_output = actor.act(now.views(), told.goal_code, told.reward, now.poses.first)
+        unroll = collector.add(Step(now.views(), now.poses, told, policy_output))
+        now.step(policy_output.action.numpy())
     losses = Learner(network, LearnerSettings(unroll_steps=1, discount=0.5), device).losses(unroll)
     target = 1 if terminal else 1 + 0.5 * 10
     assert losses["value"].item() == pytest.approx(0.5 * (target - 10) ** 2, rel=0.02)

@@ -13,7 +13,7 @@ import torch
 from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint
 from citynav.agents.policies.learned import Actor
 from citynav.errors import CitynavError
-from citynav.evaluation.subjects import couriers
+from citynav.evaluation.subjects import trained_agents
 from citynav.files import draft_of
 from citynav.learning import trainer as trainer_module
 from citynav.learning.in_process import World, train_in_process
@@ -144,7 +144,7 @@ def test_a_run_knows_its_city_after_both_have_moved(town, village, small, tmp_pa
     train_in_process(prepare_run(tmp_path / "old/runs/a", None, small, cities=[str(city)], steps=1))
     home = (tmp_path / "old").rename(tmp_path / "new")
     shutil.copytree(village.path, home / "runs/town")
-    assert couriers(open_run(home / "runs/a"), CPU)[0].city.path == home / "cities/town"
+    assert trained_agents(open_run(home / "runs/a"), CPU)[0].city.path == home / "cities/town"
 
     apart = (home / "cities/town").rename(tmp_path / "elsewhere")
     for cities, cause in [
@@ -152,8 +152,8 @@ def test_a_run_knows_its_city_after_both_have_moved(town, village, small, tmp_pa
         ((village.path,), r"village is not the city that .* learned \(town\)"),
     ]:
         with pytest.raises(CitynavError, match=cause):
-            couriers(open_run(home / "runs/a"), CPU, cities)
+            trained_agents(open_run(home / "runs/a"), CPU, cities)
         with pytest.raises(CitynavError, match=cause):
             prepare_run(home / "runs/a", resume=True, steps=80, cities=tuple(map(str, cities)))
     train_in_process(prepare_run(home / "runs/a", resume=True, steps=80, cities=[str(apart)]))
-    assert couriers(open_run(home / "runs/a"), CPU)[0].city.path == apart
+    assert trained_agents(open_run(home / "runs/a"), CPU)[0].city.path == apart

@@ -42,7 +42,10 @@ def test_a_transfer_trains_only_the_new_pathway_and_outlives_its_source(
     assert all(torch.equal(value, new[name]) for name, value in old.items())
     assert all(name.startswith("pathways.1.") for name in new.keys() - old.keys())
     assert not torch.equal(*(each["pathways.1.lstm.weight_hh_l0"] for each in (halfway, new)))
-    assert [locale.task.goal_code for locale in open_run(out).locales] == ["landmarks", "scalars"]
+    assert [record.task.goal_code for record in open_run(out).city_records] == [
+        "landmarks",
+        "scalars",
+    ]
     assert actions_in(out, town) == actions_in(trained_run, town)
 
 

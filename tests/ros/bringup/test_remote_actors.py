@@ -16,7 +16,7 @@ from citynav.errors import CitynavError
 from citynav.learning.runs.folder import open_run
 from citynav.learning.runs.preparation import prepare_run
 from citynav.ros.bringup.processes import start_node
-from citynav.ros.bringup.remote_actors import GuestOptions, guest_graph
+from citynav.ros.bringup.remote_actors import RemoteActorOptions, remote_actor_graph
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.components.base_node import latched
 from citynav.ros.interfaces import topics
@@ -25,7 +25,7 @@ from citynav.ros.interfaces import topics
 @pytest.mark.parametrize(
     "launcher", ["command", pytest.param("ros2_launch", marks=pytest.mark.launch)]
 )
-def test_guests_join_and_leave_and_a_bad_one_is_dismissed(
+def test_remote_actors_join_and_leave_and_a_bad_one_is_dismissed(
     probe, namespace, tmp_path, request, launcher
 ):
     run = prepare_run(tmp_path, "gridworld", ["world.agents=4"], minutes=10)
@@ -38,14 +38,14 @@ def test_guests_join_and_leave_and_a_bad_one_is_dismissed(
     with probe.running([*map(start_node, home)]) as processes:
         probe.diagnosis("trainer", "")
         processes.append(subprocess.Popen(join))
-        *_, trainer, guest = processes
+        *_, trainer, remote = processes
 
-        def facts():
+        def values():
             return probe.diagnosis("trainer", "training")
 
-        probe.until(lambda: facts()["guests"] == "1")
+        probe.until(lambda: values()["guests"] == "1")
         bad = rclpy.create_node("policy", namespace=f"{namespace}/actors_bad")
-        probe.until(lambda: facts()["guests"] == "2")
+        probe.until(lambda: values()["guests"] == "2")
         rows = {topics.POSE: 6, topics.GOAL: 2, topics.REWARD: 4, topics.DESTINATION: 3}
         messages = {topic: np.zeros((4, columns)) for topic, columns in rows.items()}
         messages[topics.OBSERVATION] = np.zeros((4, 9), np.int16)
@@ -55,7 +55,7 @@ def test_guests_join_and_leave_and_a_bad_one_is_dismissed(
             bad.create_publisher(topic.kind, topic.name, latched(1)).publish(
                 topic.message(0, values)
             )
-        probe.until(lambda: facts()["guests"] == "1")
+        probe.until(lambda: values()["guests"] == "1")
         bad.destroy_node()
 
         [weights] = [
@@ -66,11 +66,13 @@ def test_guests_join_and_leave_and_a_bad_one_is_dismissed(
         served = probe.collect(topics.WEIGHTS.kind, weights, latched(1))
         probe.until(lambda: len(served) > 3)
         trainer.send_signal(signal.SIGINT)
-        assert trainer.wait(60) == guest.wait(60) == 0
+        assert trainer.wait(60) == remote.wait(60) == 0
     progress = open_run(tmp_path).progress
     assert progress.steps > progress.updates * run.config.batch_steps
 
 
-def test_a_guest_without_a_trainer_says_what_it_needs(namespace):
+def test_a_remote_group_without_a_trainer_says_what_it_needs(namespace):
     with pytest.raises(CitynavError, match=r"no trainer on 127.0.0.1 .* --accept-actors"):
-        guest_graph(GuestOptions(trainer="127.0.0.1", namespace=namespace, wait_s=0.2), "none")
+        remote_actor_graph(
+            RemoteActorOptions(trainer="127.0.0.1", namespace=namespace, wait_s=0.2), "none"
+        )

@@ -54,7 +54,7 @@ def training(command, probe):
 
 
 def reward_rows(now):
-    told = now.deliveries
+    told = now.task_step
     return np.column_stack([told.reward, told.goal_reward, now.poses.first, told.terminal])
 
 
@@ -84,7 +84,7 @@ def test_the_world_and_the_courier_publish_what_the_simulation_holds(
             got = heard.pop()
             np.testing.assert_array_equal(got["observation"], now.views())
             np.testing.assert_array_equal(got["pose"], topics.pose_rows(town.graph.xy_m, now.poses))
-            np.testing.assert_array_equal(got["goal"], now.deliveries.goal_code)
+            np.testing.assert_array_equal(got["goal"], now.task_step.goal_code)
             np.testing.assert_array_equal(got["reward"], reward_rows(now))
             send_action(step, actions)
             now.step(actions)
@@ -109,7 +109,7 @@ def test_gridworld_publishes_on_the_citys_topics(tmp_path, probe, namespace):
             )
             np.testing.assert_array_equal(got["pose"][:, :2], now.batch.agent_xy * (1, -1))
             np.testing.assert_array_equal(got["reward"], reward_rows(now))
-            arrivals += now.deliveries.terminal.sum()
+            arrivals += now.task_step.terminal.sum()
             send_action(step, actions)
             now.step(actions)
     assert arrivals > 0
@@ -126,7 +126,7 @@ def test_two_cities_train_jointly_under_one_trainer(citynav, town, village, tmp_
     citynav("train", "--out", tmp_path, "--steps", 800, "--set=task.goal_code=binned", *options)
     run = open_run(tmp_path)
     assert (run.progress.steps, run.progress.updates) == (800, 10)
-    assert len(set(run.checkpoint.facts["goal_sizes"])) == 2
+    assert len(set(run.checkpoint.metadata["goal_sizes"])) == 2
     log = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert {"city_0/goal_reward", "city_1/goal_reward"} < set(log.Tags()["scalars"])
     assert max(event.value for event in log.Scalars("train/policy_lag_max")) == 1
@@ -139,7 +139,7 @@ def test_four_processes_train_with_bounded_lag(citynav, town, tmp_path):
     options = ["--config", "paper", "--steps", 1200, *(f"--set={s}" for s in settings)]
     citynav("train", "--city", town.path, "--out", out, *options)
     assert open_run(out).progress.steps == 1200
-    assert load_checkpoint(out).facts["version"] == 30
+    assert load_checkpoint(out).metadata["version"] == 30
     lags = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("train/policy_lag_max")
     assert 1 <= max(event.value for event in lags) <= 2
 

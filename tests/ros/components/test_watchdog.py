@@ -5,34 +5,34 @@ from hypothesis import strategies as st
 
 from citynav.errors import CitynavError
 from citynav.ros.components.step_join import StepJoin
-from citynav.ros.components.watchdog import MAX_BARREN_ROUNDS, Referee
+from citynav.ros.components.watchdog import MAX_BARREN_ROUNDS, Watchdog
 
 FATES = ["sent"] * 12 + ["lost", "repeated", "late", "replayed"]
 
 
 def started(patience_s=120):
-    referee = Referee(["pose", "goal"], patience_s)
-    referee.allow(50)
-    return referee
+    watchdog = Watchdog(["pose", "goal"], patience_s)
+    watchdog.allow(50)
+    return watchdog
 
 
 @settings(max_examples=300)
 @given(st.lists(st.tuples(st.sampled_from(FATES), st.sampled_from(FATES)), max_size=40))
 def test_whatever_befalls_the_messages_steps_come_whole_and_unbroken(fates):
     """A message holds its step, and the life of the node that sent it."""
-    referee, rounds, delayed, step = started(), {0: []}, [], 0
+    watchdog, rounds, delayed, step = started(), {0: []}, [], 0
     lives = {"pose": 0, "goal": 0}
 
     def deliver(topic, step, life):
-        if got := referee.hear(topic, step, np.array([step, life])):
-            rounds[referee.steps.first_step].append([*got["pose"], *got["goal"]])
+        if got := watchdog.hear(topic, step, np.array([step, life])):
+            rounds[watchdog.steps.first_step].append([*got["pose"], *got["goal"]])
 
     for pair in fates:
         overdue, delayed = delayed, []
         for topic, fate in zip(("pose", "goal"), pair, strict=True):
             if fate == "replayed":
                 lives[topic] += 1
-                for again in range(referee.steps.first_step, step):
+                for again in range(watchdog.steps.first_step, step):
                     deliver(topic, again, lives[topic])
             for _ in range({"lost": 0, "late": 0, "repeated": 2}.get(fate, 1)):
                 deliver(topic, step, lives[topic])
@@ -40,10 +40,10 @@ def test_whatever_befalls_the_messages_steps_come_whole_and_unbroken(fates):
         for message in overdue:
             deliver(*message)
         step += 1
-        if referee.foul:
-            referee.note_unroll()
-            step = referee.open_round()
-            referee.allow(50)
+        if watchdog.fault:
+            watchdog.note_unroll()
+            step = watchdog.open_round()
+            watchdog.allow(50)
             rounds[step] = []
     for first_step, taken in rounds.items():
         rows = np.reshape(taken, (-1, 4))
@@ -55,56 +55,56 @@ def test_whatever_befalls_the_messages_steps_come_whole_and_unbroken(fates):
         assert len(set(rows[:, 1])) <= 1 and len(set(rows[:, 3])) <= 1
     if {fate for pair in fates for fate in pair} <= {"sent", "repeated"}:
         assert len(rounds[0]) == len(fates)
-        assert referee.dropped == sum(pair.count("repeated") for pair in fates)
+        assert watchdog.dropped == sum(pair.count("repeated") for pair in fates)
 
 
 def test_a_node_that_replays_the_round_ends_it():
-    referee = started()
+    watchdog = started()
     for step in range(3):
         for topic in ("pose", "goal"):
-            referee.hear(topic, step, np.array([step]))
-    referee.hear("goal", 0, np.array([0]))
-    assert referee.foul == "topic goal brought step 0, but step 3 was due"
-    assert [referee.hear(topic, 3, np.array([3])) for topic in ("pose", "goal")] == [None, None]
-    assert referee.dropped == 3
+            watchdog.hear(topic, step, np.array([step]))
+    watchdog.hear("goal", 0, np.array([0]))
+    assert watchdog.fault == "topic goal brought step 0, but step 3 was due"
+    assert [watchdog.hear(topic, 3, np.array([3])) for topic in ("pose", "goal")] == [None, None]
+    assert watchdog.dropped == 3
 
 
 def test_a_new_round_lies_past_what_a_restarted_trainer_hears_but_not_past_a_stray():
-    referee = started()
-    referee.hear("pose", 4321, np.zeros(1))
-    referee.hear("pose", 2**31 - 1, np.zeros(1))
-    referee.wait(2)
-    assert referee.foul == "the actors are already at step 4321" and referee.open_round() == 5000
+    watchdog = started()
+    watchdog.hear("pose", 4321, np.zeros(1))
+    watchdog.hear("pose", 2**31 - 1, np.zeros(1))
+    watchdog.wait(2)
+    assert watchdog.fault == "the actors are already at step 4321" and watchdog.open_round() == 5000
 
 
 def test_a_stall_names_its_topic_waits_ever_longer_and_at_last_ends_the_run():
-    referee, fouls = started(patience_s=60), []
-    referee.dropped = 1
+    watchdog, faults = started(patience_s=60), []
+    watchdog.dropped = 1
     with pytest.raises(CitynavError, match="has not come on goal for 60 s"):
         for _ in range(100):
-            referee.hear("pose", referee.steps.step, np.zeros(1))
-            referee.wait(1)
-            if referee.foul:
-                fouls.append(referee.foul.partition(" on ")[2])
-                referee.open_round()
-                referee.allow(50)
-    assert fouls == ["goal for 5 s", "goal for 10 s", "goal for 20 s"]
+            watchdog.hear("pose", watchdog.steps.step, np.zeros(1))
+            watchdog.wait(1)
+            if watchdog.fault:
+                faults.append(watchdog.fault.partition(" on ")[2])
+                watchdog.open_round()
+                watchdog.allow(50)
+    assert faults == ["goal for 5 s", "goal for 10 s", "goal for 20 s"]
 
 
 def test_actors_that_wait_for_weights_are_not_stalled():
-    referee = Referee(["pose"], patience_s=1)
-    referee.allow(1)
-    referee.hear("pose", 0, np.zeros(1))
-    referee.wait(1000)
-    assert not referee.foul
+    watchdog = Watchdog(["pose"], patience_s=1)
+    watchdog.allow(1)
+    watchdog.hear("pose", 0, np.zeros(1))
+    watchdog.wait(1000)
+    assert not watchdog.fault
 
 
 def test_rounds_that_keep_failing_end_the_run_with_their_cause():
-    referee = started()
+    watchdog = started()
     with pytest.raises(CitynavError, match="gave no unroll: reward is not finite"):
         for _ in range(MAX_BARREN_ROUNDS + 1):
-            referee.call_foul("reward is not finite")
-            referee.open_round()
+            watchdog.report_fault("reward is not finite")
+            watchdog.open_round()
 
 
 def test_a_rounds_first_step_may_come_before_its_order():

@@ -23,7 +23,7 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
     heard = {topic: [] for topic in (topics.WEIGHTS, topics.FROZEN_WEIGHTS, topics.FEATURES)}
     for topic, values in heard.items():
         probe.listen(topic, 1, lambda _, each, values=values: values.append(each))
-    guest = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
+    remote = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
     nodes = training_graph(run, namespace, accept_actors=True)
     with probe.running([*map(start_node, nodes)]) as processes:
         probe.until(lambda: len(heard[topics.WEIGHTS]) > 3)
@@ -33,8 +33,8 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
         probe.listen(topics.OBSERVATION, 1, lambda step, each: views.append((step, each.shape)))
         probe.until(lambda: views and views[-1][0] > 0)
 
-        # A guest has no cached features, so it runs the frozen encoder that it is sent.
-        processes.append(subprocess.Popen(guest))
+        # A remote group has no cached features, so it runs the frozen encoder that it is sent.
+        processes.append(subprocess.Popen(remote))
         probe.until(lambda: probe.diagnosis("trainer", "training")["guests"] == "1")
         [name] = [
             n

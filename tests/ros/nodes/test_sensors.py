@@ -160,7 +160,7 @@ def test_stale_frames_are_skipped_with_a_diagnostic(probe, namespace, yard):
     frame = msg.Image(height=4, width=4, step=4, encoding="mono8", data=bytes(16))
     with probe.running([start(namespace, yard, max_age_s=100)]):
         camera = probe.connected(msg.Image, "camera/image_raw")
-        facts = repeat_until(probe, camera, frame, lambda: probe.diagnosis("sensors", "s old"))
-        assert int(facts["camera skipped"]) > 0 and not steps.ready
+        values = repeat_until(probe, camera, frame, lambda: probe.diagnosis("sensors", "s old"))
+        assert int(values["camera skipped"]) > 0 and not steps.ready
         frame.header.stamp = probe.get_clock().now().to_msg()
         repeat_until(probe, camera, frame, lambda: probe.until(lambda: steps.ready))

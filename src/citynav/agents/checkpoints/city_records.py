@@ -11,7 +11,7 @@ from citynav.errors import CitynavError
 from citynav.settings import Settings
 
 
-class Locale(Settings):
+class CityRecord(Settings):
     folder: str
     fingerprint: str
     task: TaskSettings
@@ -19,7 +19,7 @@ class Locale(Settings):
     """The fingerprints of the other pictures of its streets that were trained on."""
 
     @classmethod
-    def of(cls, city: City, task: TaskSettings, visits: Sequence[Visit] = ()) -> "Locale":
+    def of(cls, city: City, task: TaskSettings, visits: Sequence[Visit] = ()) -> "CityRecord":
         seen = tuple(visit.source.fingerprint for visit in visits)
         return cls(folder=str(city.path), fingerprint=city.fingerprint, task=task, visits=seen)
 
@@ -28,19 +28,21 @@ class Locale(Settings):
         return Path(self.folder).name
 
 
-def locales_of(checkpoint: Weights) -> list[Locale]:
-    return [Locale(**locale) for locale in checkpoint.facts["locales"]]
+def city_records_of(checkpoint: Weights) -> list[CityRecord]:
+    return [CityRecord(**record) for record in checkpoint.metadata["locales"]]
 
 
-def seen_fingerprints(locales: Sequence[Locale]) -> frozenset[str]:
+def seen_fingerprints(city_records: Sequence[CityRecord]) -> frozenset[str]:
     """Of every city and visit that any pathway trained on: they all share one encoder."""
-    return frozenset(each for locale in locales for each in (locale.fingerprint, *locale.visits))
+    return frozenset(
+        each for record in city_records for each in (record.fingerprint, *record.visits)
+    )
 
 
-def pathway_for(city: City, locales: Sequence[Locale], run: object) -> int:
+def pathway_for(city: City, city_records: Sequence[CityRecord], run: object) -> int:
     """The index of the city's pathway. `run` is named if there is none."""
-    for index, locale in enumerate(locales):
-        if locale.fingerprint == city.fingerprint:
+    for index, record in enumerate(city_records):
+        if record.fingerprint == city.fingerprint:
             return index
-    names = ", ".join(locale.name for locale in locales) or "GridWorld"
+    names = ", ".join(record.name for record in city_records) or "GridWorld"
     raise CitynavError(f"{city.path} is not the city that {run} learned ({names})")

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from citynav.agents.checkpoints.city_records import locales_of
+from citynav.agents.checkpoints.city_records import city_records_of
 from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.policies.trained import check_layout
 from citynav.errors import CitynavError
@@ -23,7 +23,7 @@ def save_checkpoint(run: Path, weights: Weights) -> None:
     earlier = list_checkpoints(run)
     path = run / "checkpoints" / f"{int(earlier[-1].stem) + 1 if earlier else 1:08}.safetensors"
     path.parent.mkdir(exist_ok=True)
-    versioned = Weights(weights.tensors, weights.facts | {"format_version": FORMAT_VERSION})
+    versioned = Weights(weights.tensors, weights.metadata | {"format_version": FORMAT_VERSION})
     replace_file(path, versioned.to_bytes())
     for old in [*earlier, path][:-_KEPT]:
         old.unlink()
@@ -39,7 +39,7 @@ def load_checkpoint(run: str | os.PathLike[str]) -> Weights:
     advice = "; delete it to use the one before" if len(paths) > 1 else ""
     with reading(paths[-1], advice) as path:
         weights = Weights.from_bytes(path.read_bytes())
-        check_format(path, weights.facts["format_version"], FORMAT_VERSION)
+        check_format(path, weights.metadata["format_version"], FORMAT_VERSION)
         check_layout(weights)
-        locales_of(weights)
+        city_records_of(weights)
     return weights

@@ -23,13 +23,13 @@ FROZEN = DESCRIPTOR, _MEMORIES
 
 @dataclass(frozen=True)
 class Weights:
-    """Named tensors, a network's among them, and facts about them that fit in JSON."""
+    """Named tensors, a network's among them, and metadata about them that fit in JSON."""
 
     tensors: dict[str, Tensor]
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
 
     @classmethod
-    def of(cls, network: CityNav, dtype: torch.dtype = torch.float32, **facts: Any) -> "Weights":
+    def of(cls, network: CityNav, dtype: torch.dtype = torch.float32, **metadata: Any) -> "Weights":
         """The network with its parameters, though not its buffers, rounded to `dtype`."""
         tensors = {name: value.detach().to(dtype) for name, value in network.named_parameters()}
         tensors.update(network.named_buffers())
@@ -39,7 +39,7 @@ class Weights:
             "board": network.board and network.board.model_dump(mode="json"),
             "view": network.view.model_dump(),
         }
-        return cls({_NETWORK + name: value for name, value in tensors.items()}, layout | facts)
+        return cls({_NETWORK + name: value for name, value in tensors.items()}, layout | metadata)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Weights":
@@ -50,7 +50,7 @@ class Weights:
 
     def to_bytes(self) -> bytes:
         tensors = {name: value.contiguous() for name, value in self.tensors.items()}
-        return safetensors.torch.save(tensors, {"citynav": json.dumps(self.facts)})
+        return safetensors.torch.save(tensors, {"citynav": json.dumps(self.metadata)})
 
     def put(self, prefix: str, tensors: dict[str, Tensor]) -> None:
         self.tensors.update({prefix + name: value for name, value in tensors.items()})
@@ -61,16 +61,16 @@ class Weights:
     @property
     def board(self) -> Board | None:
         """That of a GridWorld agent."""
-        return self.facts["board"] and Board(**self.facts["board"])
+        return self.metadata["board"] and Board(**self.metadata["board"])
 
     @property
     def view(self) -> ViewSettings:
-        return ViewSettings(**self.facts.get("view", {}))
+        return ViewSettings(**self.metadata.get("view", {}))
 
     @property
     def is_mapped(self) -> bool:
         """Whether they are the mapped agent's, which has a descriptor and maps but no network."""
-        return self.facts.get("agent") == "mapped"
+        return self.metadata.get("agent") == "mapped"
 
     def frozen_part(self) -> "Weights | None":
         """A pretrained encoder's tensors, which no update changes, and a digest of them."""
@@ -81,28 +81,30 @@ class Weights:
     def without(self, frozen: "Weights") -> "Weights":
         """The rest, marked with the digest of what is left out."""
         tensors = {k: v for k, v in self.tensors.items() if k not in frozen.tensors}
-        return Weights(tensors, self.facts | frozen.facts)
+        return Weights(tensors, self.metadata | frozen.metadata)
 
     def joined(self, frozen: "Weights") -> "Weights":
         """Undoes `without`."""
-        facts = {key: value for key, value in self.facts.items() if key not in frozen.facts}
-        return Weights(self.tensors | frozen.tensors, facts)
+        metadata = {
+            key: value for key, value in self.metadata.items() if key not in frozen.metadata
+        }
+        return Weights(self.tensors | frozen.tensors, metadata)
 
     def build_descriptor(self) -> Descriptor:
-        descriptor = Descriptor(self.view.shape, self.facts["network"]["encoder"])
+        descriptor = Descriptor(self.view.shape, self.metadata["network"]["encoder"])
         descriptor.load_state_dict(self.under(DESCRIPTOR))
         return descriptor
 
     def build_memories(self) -> list[ViewMemory]:
         """One for each city, under a pretrained encoder."""
-        cities = range(len(self.facts["goal_sizes"]) if self.under(_MEMORIES) else 0)
+        cities = range(len(self.metadata["goal_sizes"]) if self.under(_MEMORIES) else 0)
         return [ViewMemory(**self.under(f"{_MEMORIES}{city}.")) for city in cities]
 
     def build_network(self) -> CityNav:
-        settings = NetworkSettings(**self.facts["network"])
+        settings = NetworkSettings(**self.metadata["network"])
         # Initialising layers draws random numbers, which are not the caller's to lose.
         with torch.random.fork_rng(devices=[]):
-            network = CityNav(self.facts["goal_sizes"], settings, self.board, self.view)
+            network = CityNav(self.metadata["goal_sizes"], settings, self.board, self.view)
         network.remember(self.build_memories())
         self.copy_into(network)
         return network
@@ -110,7 +112,7 @@ class Weights:
     def copy_into(self, network: CityNav) -> None:
         """All or nothing, where PyTorch alone would copy the tensors that fit."""
         tensors, wanted = self.under(_NETWORK), network.state_dict()
-        if "frozen_digest" in self.facts:
+        if "frozen_digest" in self.metadata:
             wanted = {k: v for k, v in wanted.items() if not (_NETWORK + k).startswith(FROZEN)}
         if _shapes(tensors) != _shapes(wanted):
             raise RuntimeError("the weights are those of another network")

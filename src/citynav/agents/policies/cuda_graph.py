@@ -8,7 +8,7 @@ from torch import Tensor
 _WARM_UP_CALLS = 3
 
 
-class Replayed:
+class CudaGraph:
     """`function` for tensors shaped like `examples`. It must not branch on their values.
 
     It sees changes that are made in place to the weights that it reads.

@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from citynav.agents.checkpoints.weights import Weights
-from citynav.agents.devices import fast_dtype, fast_maths, upload
+from citynav.agents.devices import autocast, fast_dtype, upload
 from citynav.agents.networks.citynav import HIDDEN, STATE_SHAPE, Inputs, Outputs
-from citynav.agents.policies.cuda_graph import Replayed
+from citynav.agents.policies.cuda_graph import CudaGraph
 from citynav.agents.policies.feature_cache import FeatureCache
 from citynav.errors import CitynavError
 from citynav.perception.encoders import PretrainedEncoder
 from citynav.perception.features import DESCRIPTOR_SIZE
 
-Views = np.ndarray | Tensor  # a tensor where they were cut on a card
+Views = np.ndarray | Tensor  # a tensor where they were cut on a GPU
 
 
-class Decision(NamedTuple):
+class PolicyOutput(NamedTuple):
     """A step's actions, and what a learner needs to retrace them.
 
     `action` and `version` are on the CPU, and the rest stay on the actor's device.
@@ -35,7 +35,7 @@ class Decision(NamedTuple):
     descriptor: Tensor | None = None  # [B, 128], from which a pretrained encoder made the features
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Decision":
+    def from_bytes(cls, data: bytes) -> "PolicyOutput":
         return cls(**safetensors.torch.load(data))
 
     def to_bytes(self) -> bytes:
@@ -62,17 +62,19 @@ class Actor:
         for parameter in self._network.requires_grad_(False).parameters():
             parameter.data = parameter.data.to(fast_dtype(device))
         self._dropout = self._network.settings.dropout if training else 0.0
-        caches = weights.facts.get("reuse_features") and device.type == "cpu" and not weights.board
+        caches = (
+            weights.metadata.get("reuse_features") and device.type == "cpu" and not weights.board
+        )
         caches = caches and not self._network.descriptor
         self._cache = FeatureCache(self._network.encoder) if caches else None
-        self._replayed: Replayed | None = None
+        self._cuda_graph: CudaGraph | None = None
         self._generator = torch.Generator(device).manual_seed(seed)
-        self._version = weights.facts["version"]
+        self._version = weights.metadata["version"]
         self._state = torch.zeros(0)
         self._last_action = torch.zeros(0)
 
     def load(self, weights: Weights) -> None:
-        version = int(weights.facts["version"])
+        version = int(weights.metadata["version"])
         weights.copy_into(self._network)
         if self._cache:
             self._cache.clear()
@@ -98,7 +100,7 @@ class Actor:
     @torch.no_grad()
     def act(
         self, views: Views, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
-    ) -> Decision:
+    ) -> PolicyOutput:
         """From `views` `[B, ...]`, `goal` `[B, K]`, `reward` and `first` `[B]`.
 
         A pretrained encoder takes the views' float descriptors in their place too.
@@ -107,21 +109,21 @@ class Actor:
         if len(self._state) != agents:
             self._state = torch.zeros(agents, *STATE_SHAPE, dtype=fast_dtype(device), device=device)
             self._last_action = torch.zeros(agents, dtype=torch.int64, device=device)
-            self._replayed = None
+            self._cuda_graph = None
         keep = torch.ones(agents, HIDDEN, dtype=torch.bool, device=device)
         if self._dropout:
             keep = torch.rand(keep.shape, generator=self._generator, device=device) >= self._dropout
         arrays = views, np.asarray(goal, np.float32), np.asarray(reward, np.float32), first
         given = *(upload(each, device) for each in arrays), self._last_action, self._state, keep
-        if device.type == "cuda" and self._replayed is None:
-            self._replayed = Replayed(self._think, given)
-        features, *rest = (self._replayed or self._think)(*given)
+        if device.type == "cuda" and self._cuda_graph is None:
+            self._cuda_graph = CudaGraph(self._forward, given)
+        features, *rest = (self._cuda_graph or self._forward)(*given)
         self.outputs = Outputs(*rest[: len(Outputs._fields)])
         log_probs = self.outputs.logits[0].log_softmax(-1)
         if log_probs.isnan().any():
             raise CitynavError("the policy gives NaN: its input or its weights are not finite")
         action = torch.multinomial(log_probs.exp(), 1, generator=self._generator)
-        decision = Decision(
+        policy_output = PolicyOutput(
             action[:, 0].cpu(),
             log_probs.gather(1, action)[:, 0],
             features,
@@ -131,9 +133,9 @@ class Actor:
             *rest[len(Outputs._fields) :],
         )
         self._state, self._last_action = self.outputs.state, action[:, 0]
-        return decision
+        return policy_output
 
-    def _think(
+    def _forward(
         self,
         views: Tensor,
         goal: Tensor,
@@ -145,7 +147,7 @@ class Actor:
     ) -> Sequence[Tensor]:
         """The features, the network's outputs, and the descriptors if there are any."""
         inputs = Inputs(goal[None], last_action[None], reward[None], first[None])
-        with fast_maths(self._device):
+        with autocast(self._device):
             encoder, described = self._network.encoder, []
             if isinstance(encoder, PretrainedEncoder):
                 described = [views := encoder.describe(views, self._pathway)]

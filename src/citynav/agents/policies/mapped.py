@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import torch
 
-from citynav.agents.checkpoints.city_records import locales_of
+from citynav.agents.checkpoints.city_records import city_records_of
 from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import upload
 from citynav.agents.policies.learned import check_inputs
@@ -31,11 +31,11 @@ class MappedPolicy:
     def __init__(
         self, weights: Weights, device: torch.device, seed: int, pathway: int = -1
     ) -> None:
-        locales = locales_of(weights)
-        if not -len(locales) <= pathway < len(locales):
-            raise CitynavError(f"pathway is {pathway}, of {len(locales)} in the weights")
-        self._map = CityMap.from_tensors(weights.under(f"maps.{pathway % len(locales)}."))
-        self._task, self._view_shape = locales[pathway].task, weights.view.shape
+        city_records = city_records_of(weights)
+        if not -len(city_records) <= pathway < len(city_records):
+            raise CitynavError(f"pathway is {pathway}, of {len(city_records)} in the weights")
+        self._map = CityMap.from_tensors(weights.under(f"maps.{pathway % len(city_records)}."))
+        self._task, self._view_shape = city_records[pathway].task, weights.view.shape
         self._descriptor, self._device = weights.build_descriptor().to(device), device
         self._rng, graph = np.random.default_rng(seed), self._map.graph
         node, facing = np.divmod(np.arange(len(graph) * BEARING_BINS), BEARING_BINS)

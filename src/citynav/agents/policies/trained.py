@@ -30,10 +30,10 @@ def trained_policy(weights: Weights, device: torch.device, seed: int, pathway: i
 
 
 def check_layout(weights: Weights) -> None:
-    """Raise unless the tensors are those that the facts describe."""
+    """Raise unless the tensors are those that the metadata describe."""
     if not weights.is_mapped:
         weights.build_network()
         return
     weights.build_descriptor()
-    for index in range(len(weights.facts["locales"])):
+    for index in range(len(weights.metadata["locales"])):
         CityMap.from_tensors(weights.under(f"maps.{index}."))

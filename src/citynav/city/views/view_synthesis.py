@@ -22,7 +22,7 @@ _COLUMNS_A_RAY = 4
 _SKY_BLUE, _SKY_EDGE = 185, 48
 
 
-class Vantage:
+class ViewSynthesiser:
     def __init__(self, city: City, corridors: Corridors) -> None:
         self._graph, self._corridors, self._view = city.graph, corridors, city.view
         self._columns = np.ascontiguousarray(city.panoramas.swapaxes(1, 2))

@@ -5,7 +5,7 @@ import numpy as np
 from citynav.envs.grid.batch import MOVES, GridBatch, Outcome
 from citynav.envs.grid.board import Board
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.courier import Deliveries
+from citynav.envs.tasks.courier import TaskStep
 from citynav.envs.world import Poses, WorldSettings, check_actions
 
 
@@ -16,7 +16,7 @@ class GridSimulation:
     """
 
     poses: Poses
-    deliveries: Deliveries
+    task_step: TaskStep
 
     def __init__(self, board: Board, world: WorldSettings, seed: int, start_step: int = 0) -> None:
         self._world, self._start_step = world, start_step
@@ -49,7 +49,7 @@ class GridSimulation:
         arrived = outcome.arrived & ~first
         last = arrived | (self._steps >= self._world.episode_steps)
         self.poses = Poses(batch.agent_xy @ (1, board.width), np.zeros(len(first)), first, last)
-        self.deliveries = Deliveries(
+        self.task_step = TaskStep(
             goal_node=batch.goal_xy @ (1, board.width),
             goal_code=((batch.goal_xy - batch.agent_xy) * board.goal_included_in_state).astype(
                 np.float32

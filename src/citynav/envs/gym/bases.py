@@ -46,8 +46,8 @@ class BatchEnv(VectorEnv, ABC):
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Arrays]:
         self.simulation.step(np.asarray(actions))
-        deliveries = self.simulation.deliveries
-        reward, terminated = deliveries.reward.astype(np.float64), deliveries.terminal.copy()
+        task_step = self.simulation.task_step
+        reward, terminated = task_step.reward.astype(np.float64), task_step.terminal.copy()
         truncated = self.simulation.poses.last & ~terminated
         return self._observation(), reward, terminated, truncated, self._info()
 
@@ -60,12 +60,12 @@ class BatchEnv(VectorEnv, ABC):
     @abstractmethod
     def _frames(self) -> Iterable[Any]: ...
 
-    def _facts(self) -> Arrays:
-        return {"goal_reward": self.simulation.deliveries.goal_reward.astype(np.float64)}
+    def _info_values(self) -> Arrays:
+        return {"goal_reward": self.simulation.task_step.goal_reward.astype(np.float64)}
 
     def _info(self) -> Arrays:
-        facts = self._facts()
-        return facts | {f"_{key}": np.ones(self.num_envs, bool) for key in facts}
+        values = self._info_values()
+        return values | {f"_{key}": np.ones(self.num_envs, bool) for key in values}
 
 
 class OneOfBatch(gymnasium.Env):

@@ -39,20 +39,20 @@ class CourierVectorEnv(BatchEnv):
         simulation = Simulation(open_city(city, view), world, validate(TaskSettings, task), seed=0)
         space = spaces.Dict(
             view=spaces.Box(0, 255, view.shape, np.uint8),
-            goal=spaces.Box(0, 1, simulation.deliveries.goal_code.shape[1:]),
+            goal=spaces.Box(0, 1, simulation.task_step.goal_code.shape[1:]),
         )
         super().__init__(simulation, space, render_mode)
 
     def _observation(self) -> Arrays:
-        return {"view": self.simulation.views(), "goal": self.simulation.deliveries.goal_code}
+        return {"view": self.simulation.views(), "goal": self.simulation.task_step.goal_code}
 
     def _frames(self) -> np.ndarray:
         return self.simulation.views()
 
-    def _facts(self) -> Arrays:
+    def _info_values(self) -> Arrays:
         graph, poses = self.simulation.city.graph, self.simulation.poses
-        goal_node = self.simulation.deliveries.goal_node
-        return super()._facts() | {
+        goal_node = self.simulation.task_step.goal_node
+        return super()._info_values() | {
             "lat": graph.lat_deg[poses.node],
             "lng": graph.lng_deg[poses.node],
             "bearing_deg": poses.bearing_deg.copy(),

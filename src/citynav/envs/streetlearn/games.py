@@ -58,12 +58,12 @@ class CourierGame:
         self._successes = 0
 
     def step(self, poses: Poses) -> Turn:
-        deliveries = self._task.step(poses)
-        goal_node, goal_reward = int(deliveries.goal_node[0]), float(deliveries.goal_reward[0])
+        task_step = self._task.step(poses)
+        goal_node, goal_reward = int(task_step.goal_node[0]), float(task_step.goal_reward[0])
         self._successes += goal_reward > 0
         info = {
             "current_goal_id": str(self._ids[goal_node]),
             "goal_reward": goal_reward,
             "num_successes": self._successes,
         }
-        return Turn(float(deliveries.reward[0]), False, goal_node, info)
+        return Turn(float(task_step.reward[0]), False, goal_node, info)

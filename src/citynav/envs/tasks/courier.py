@@ -26,7 +26,7 @@ class TaskSettings(CodeSettings, GoalSettings, MotionSettings):
     """For picking up a coin."""
 
 
-class Deliveries(NamedTuple):
+class TaskStep(NamedTuple):
     """What the task says about one step. After an arrival the goal is already the next one."""
 
     goal_node: np.ndarray  # [B]
@@ -76,7 +76,7 @@ class CourierTask:
         coins_seed = stream_seed(seed, Stream.COINS)
         self._coins = Coins(len(self._graph), agents, share, coins_seed) if share else None
 
-    def step(self, poses: Poses) -> Deliveries:
+    def step(self, poses: Poses) -> TaskStep:
         """Pay for reaching `poses`, then give a goal to each agent that has arrived or is new."""
         radius_m, early_m = self._settings.goal_radius_m, self._settings.early_reward_radius_m
         xy_m = self._graph.xy_m
@@ -98,7 +98,7 @@ class CourierTask:
             self._goal_code[needy] = self._code.of(self._goal[needy])
         self._steps += len(poses.node)
         never = np.zeros_like(arrived)
-        return Deliveries(self._goal.copy(), self._goal_code.copy(), reward, goal_reward, never)
+        return TaskStep(self._goal.copy(), self._goal_code.copy(), reward, goal_reward, never)
 
     def _assign_goal(self, agent: int, node: int) -> None:
         distance_m = self._graph.distances_m(self._graph.xy_m[node])

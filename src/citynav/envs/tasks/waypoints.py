@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 from citynav.city.geodesy import on_earth
 from citynav.city.landmarks import read_landmarks
 from citynav.city.store import City
-from citynav.envs.tasks.courier import CourierTask, Deliveries, TaskSettings
+from citynav.envs.tasks.courier import CourierTask, TaskSettings, TaskStep
 from citynav.envs.tasks.goal_codes import Place
 from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.world import Poses
@@ -33,7 +33,7 @@ def _read_stops(given: Any) -> Any:
 Stops = Annotated[tuple[Place, ...], BeforeValidator(_read_stops)]
 
 
-class News(NamedTuple):
+class GoalStatus(NamedTuple):
     state: Literal["accepted", "refused", "arrived", "cancelled"]
     place: tuple[float, float] | None  # as it was ordered
     reason: str = ""
@@ -62,11 +62,16 @@ class Streets:
         return node
 
 
-class Errands:
+class WaypointQueue:
     """A trip runs from one order to its arrival. With `wander` the agent never lacks a goal."""
 
     def __init__(
-        self, city: City, task: TaskSettings, wander: bool, seed: int, tell: Callable[[News], None]
+        self,
+        city: City,
+        task: TaskSettings,
+        wander: bool,
+        seed: int,
+        tell: Callable[[GoalStatus], None],
     ) -> None:
         self._graph, self._streets = city.graph, Streets(city, start_nodes(city, task))
         self._task, self._radius_m = CourierTask(city, task, 1, seed), task.goal_radius_m
@@ -91,7 +96,7 @@ class Errands:
     def cancel(self) -> None:
         if self.trip:
             self._goal, self._stops = -1, deque()
-            self._tell(News("cancelled", self._place))
+            self._tell(GoalStatus("cancelled", self._place))
 
     def locate(self, xy_m: np.ndarray) -> None:
         """Learn where the agent is, also between steps."""
@@ -99,7 +104,7 @@ class Errands:
             self._xy_m = xy_m
             self._settle()
 
-    def step(self, poses: Poses) -> tuple[Deliveries, np.ndarray]:
+    def step(self, poses: Poses) -> tuple[TaskStep, np.ndarray]:
         """Also `first`, which is true as each trip starts. With no goal, its node is -1."""
         self._xy_m = poses.places_m(self._graph.xy_m)[0]
         self._settle()
@@ -109,20 +114,20 @@ class Errands:
         self._stepped_trip, self._earned = self.trip, 0.0
         if now is None:
             code = np.zeros((1, self._task.goal_size), np.float32)
-            return Deliveries(np.array([-1]), code, earned, earned, np.zeros(1, bool)), first
+            return TaskStep(np.array([-1]), code, earned, earned, np.zeros(1, bool)), first
         return now._replace(reward=now.reward + earned, goal_reward=earned), first
 
     def _settle(self) -> None:
         while self.trip:
             if self._is_there():
                 self._earned += float(self._task.step(self._standing(first=False)).goal_reward[0])
-                news = News("arrived", self._place)
+                status = GoalStatus("arrived", self._place)
             elif self._is_cut_off(self._goal):  # it was accepted before the first fix
-                news = News("refused", self._place, _NO_WAY)
+                status = GoalStatus("refused", self._place, _NO_WAY)
             else:
                 break
             self._goal = -1
-            self._tell(news)
+            self._tell(status)
             self._begin_next(self._stops)
         if self._wander and not self.trip and self._node >= 0:
             self._begin(None)
@@ -143,7 +148,7 @@ class Errands:
                 if self._is_cut_off(goal):
                     raise CitynavError(_NO_WAY)
             except CitynavError as error:
-                self._tell(News("refused", place if on_earth(*place) else None, str(error)))
+                self._tell(GoalStatus("refused", place if on_earth(*place) else None, str(error)))
             else:
                 self._begin(goal, place)
                 return True
@@ -154,7 +159,7 @@ class Errands:
         node = self._goal = int(self._task.step(self._standing(first=True)).goal_node[0])
         self._place = place or (float(self._graph.lat_deg[node]), float(self._graph.lng_deg[node]))
         self._trips += 1
-        self._tell(News("accepted", self._place))
+        self._tell(GoalStatus("accepted", self._place))
 
     @property
     def _node(self) -> int:

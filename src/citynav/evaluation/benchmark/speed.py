@@ -44,10 +44,10 @@ def inference(run: Run, seconds: float) -> float:
     def lap() -> float:
         total_s = _timed(lambda: actor.load(weights))
         for _ in range(config.learner.unroll_steps):
-            views, told, start_s = world.views(), now.deliveries, time.perf_counter()
-            decision = actor.act(views, told.goal_code, told.reward, now.poses.first)
+            views, told, start_s = world.views(), now.task_step, time.perf_counter()
+            policy_output = actor.act(views, told.goal_code, told.reward, now.poses.first)
             total_s += time.perf_counter() - start_s
-            now.step(decision.action.numpy())
+            now.step(policy_output.action.numpy())
         return total_s
 
     return config.batch_steps / _mean_s(lap, seconds)

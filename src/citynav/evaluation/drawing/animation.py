@@ -12,7 +12,7 @@ from citynav.envs.grid.simulation import GridSimulation, cell_xy_m
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.drawing.sketches import CitySketch, draw_board
 from citynav.evaluation.episodes import Episodes
-from citynav.evaluation.policies import DriverFactory
+from citynav.evaluation.policies import PolicyFactory
 
 _FRAME_MS, _GRID_FRAME_MS = 80, 300
 
@@ -39,15 +39,15 @@ def animate(
 
 
 def animate_grid(
-    board: Board, episode_steps: int, make_driver: DriverFactory, seed: int, steps: int = 80
+    board: Board, episode_steps: int, make_policy: PolicyFactory, seed: int, steps: int = 80
 ) -> bytes:
     """A GIF of one episode after another."""
     now = GridSimulation(board, WorldSettings(episode_steps=episode_steps), seed)
-    drive, xy_m, frames = make_driver(1, seed), cell_xy_m(board), []
+    choose, xy_m, frames = make_policy(1, seed), cell_xy_m(board), []
     for _ in range(steps):
-        agent_m, goal_m = xy_m[now.poses.node[0]], xy_m[now.deliveries.goal_node[0]]
+        agent_m, goal_m = xy_m[now.poses.node[0]], xy_m[now.task_step.goal_node[0]]
         frames.append(draw_board(board, agent_m, goal_m, now.obstacles()))
-        now.step(drive(now))
+        now.step(choose(now))
     return _gif(frames, _GRID_FRAME_MS)
 
 

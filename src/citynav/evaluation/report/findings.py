@@ -30,7 +30,7 @@ from citynav.evaluation.report.curves import Curve, learning_curve
 from citynav.evaluation.report.trips import Trip, first_trips
 from citynav.evaluation.report.unseen import PictureRow, picture_rows, report_sets
 from citynav.evaluation.scorecard import score_pictures
-from citynav.evaluation.subjects import Courier
+from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.runs.folder import Run
 
 _TRIPS, _ROUTES, _ANIMATED_STEPS = 100, 5, 150
@@ -71,55 +71,55 @@ class Findings:
 
 def examine_city(
     run: Run,
-    courier: Courier,
+    agent: TrainedAgent,
     episodes: int,
     seed: int,
     visits: Sequence[Visit] = (),
     changes: Sequence[str] = (),
 ) -> Findings:
-    city, task, graph = courier.city, courier.task, courier.city.graph
-    sets = report_sets(visits, changes, courier.seen)
-    card = score_pictures(city, task, courier.driver(), sets, episodes, seed, courier.roaming)
-    wandered = play(city, task, policies.heuristic(city), episodes, seed, within=card.within)
+    city, task, graph = agent.city, agent.task, agent.city.graph
+    sets = report_sets(visits, changes, agent.seen)
+    scorecard = score_pictures(city, task, agent.policy(), sets, episodes, seed, agent.roaming)
+    wandered = play(city, task, policies.heuristic(city), episodes, seed, within=scorecard.within)
     scores = {
-        "agent, unseen pictures": card.headline,
-        "agent, training pictures": card.training.measures,
-        "oracle": measure(graph, task, card.oracle, card.oracle),
-        "heuristic": measure(graph, task, wandered, card.oracle),
+        "agent, unseen pictures": scorecard.headline,
+        "agent, training pictures": scorecard.training.measures,
+        "oracle": measure(graph, task, scorecard.oracle, scorecard.oracle),
+        "heuristic": measure(graph, task, wandered, scorecard.oracle),
     }
-    world = courier.pathway - len(run.locales) + run.config.worlds
+    world = agent.pathway - len(run.city_records) + run.config.worlds
     sources = [city, *(visit.source for visit in visits)]
     found = Findings(
         run,
         city.path.name,
         city.fingerprint,
-        None if courier.is_mapped else learning_curve(run, world),
+        None if agent.is_mapped else learning_curve(run, world),
         {name: scores[name]["goal_reward"] or 0.0 for name in ("oracle", "heuristic")},
         scores,
         rendered=any(each.imagery == "rendered" for each in sources),
         credit=" ".join(dict.fromkeys(each.credit for each in sources if each.credit)),
-        mapped=courier.is_mapped,
-        picture_rows=picture_rows(city, task, card, seed),
-        coverage=card.coverage,
+        mapped=agent.is_mapped,
+        picture_rows=picture_rows(city, task, scorecard, seed),
+        coverage=scorecard.coverage,
     )
-    played = card.headline_sets[0].played
+    played = scorecard.headline_sets[0].played
     streets = figures.Streets(graph.xy_m, graph.edges, "m", task.goal_radius_m)
     ends = pairwise([0, *np.flatnonzero(played.goal_reward[:, 0]), EPISODE_STEPS])
     routes = [(played.node[a : b + 1, 0], played.goal_node[a, 0]) for a, b in ends][:_ROUTES]
-    gif = card.animate(city, task.goal_radius_m, _ANIMATED_STEPS)
-    shown = f" on unseen pictures ({card.headline_sets[0].pictures.name})"
-    trips = _to_the_middle(courier, seed)
+    gif = scorecard.animate(city, task.goal_radius_m, _ANIMATED_STEPS)
+    shown = f" on unseen pictures ({scorecard.headline_sets[0].pictures.name})"
+    trips = _to_the_middle(agent, seed)
     found.pictures += _common_pictures(found, streets, routes, trips, gif, shown)
     if task.held_out != "none":
         for goals in ("training", "held_out"):
-            tested = courier.with_goals(goals)
+            tested = agent.with_goals(goals)
             name = f"agent, training pictures, {goals.replace('_', '-')} goals"
             scores[name] = score(
-                city, tested.task, tested.driver(), episodes, seed, tested.roaming
+                city, tested.task, tested.policy(), episodes, seed, tested.roaming
             )[0]
-        found.pictures.append(_held_out_picture(courier, streets))
-    if not courier.is_mapped:
-        probed = probe(courier, seed)
+        found.pictures.append(_held_out_picture(agent, streets))
+    if not agent.is_mapped:
+        probed = probe(agent, seed)
         found.probes = probed.errors
         caption = (
             "Where decoders of the goal LSTM put the agent and its goals, in a new episode"
@@ -165,13 +165,13 @@ def examine_grid(
     return found
 
 
-def _to_the_middle(courier: Courier, seed: int) -> list[Trip]:
-    city, task, graph = courier.city, courier.task, courier.city.graph
+def _to_the_middle(agent: TrainedAgent, seed: int) -> list[Trip]:
+    city, task, graph = agent.city, agent.task, agent.city.graph
     goal = middle_node(graph)
     world = WorldSettings(agents=_TRIPS, episode_steps=EPISODE_STEPS)
     world_seed = stream_seed(seed, Stream.EVALUATION)
-    now = Simulation(city, world, task, world_seed, only_goal=goal, roaming=courier.roaming)
-    trips = first_trips(now, lambda watch: courier.driver(watch=watch), seed)
+    now = Simulation(city, world, task, world_seed, only_goal=goal, roaming=agent.roaming)
+    trips = first_trips(now, lambda watch: agent.policy(watch=watch), seed)
     real = (graph.piece == graph.piece[goal]) & (
         graph.distances_m(graph.xy_m[goal]) > task.goal_radius_m
     )
@@ -210,14 +210,12 @@ def _curve_picture(curve: Curve, baselines: dict[str, float]) -> Picture:
     )
 
 
-def _held_out_picture(courier: Courier, streets: figures.Streets) -> Picture:
-    graph, task = courier.city.graph, courier.task
+def _held_out_picture(agent: TrainedAgent, streets: figures.Streets) -> Picture:
+    graph, task = agent.city.graph, agent.task
     nodes = held_out_nodes(graph, task.held_out)
     south_west = np.unique(squares(graph, task.held_out)[nodes], axis=0)
     corners_deg = np.stack([south_west, south_west + 1], axis=1) * SQUARE_DEG[task.held_out]
     corners_m = graph.frame.to_xy_m(corners_deg[..., 0], corners_deg[..., 1])
-    marks = (
-        landmarks_xy_m(courier.city, task) if task.goal_code == "landmarks" else np.zeros((0, 2))
-    )
+    marks = landmarks_xy_m(agent.city, task) if task.goal_code == "landmarks" else np.zeros((0, 2))
     caption = f"The {task.held_out} grid holds out {nodes.mean():.0%} of the nodes."
     return Picture("Held-out squares", caption, figures.held_out(streets, corners_m, nodes, marks))

@@ -52,7 +52,7 @@ def _comparisons(findings: Sequence[Findings]) -> list[_Comparison]:
     for found in findings:
         config = found.run.config
         method = config.model_copy(update={"transfer_from": config.transfer_from and "a run"})
-        key = f"{len(found.run.locales)} {method.model_dump_json(exclude=_NOT_THE_METHOD)}"
+        key = f"{len(found.run.city_records)} {method.model_dump_json(exclude=_NOT_THE_METHOD)}"
         worlds[found.world_key][key].append(found)
     comparisons = []
     for methods in worlds.values():

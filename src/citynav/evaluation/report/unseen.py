@@ -37,12 +37,14 @@ def report_sets(
     return [PictureSet(change=MIXED, unseen=True), *sets]
 
 
-def picture_rows(city: City, task: TaskSettings, card: Scorecard, seed: int) -> list[PictureRow]:
+def picture_rows(
+    city: City, task: TaskSettings, scorecard: Scorecard, seed: int
+) -> list[PictureRow]:
     """The training pictures' first."""
     rows = []
-    for scored in (card.training, *card.others):
+    for scored in (scorecard.training, *scorecard.others):
         pictures, world = scored.pictures, WorldSettings(agents=_SAMPLES)
-        views = ShownSimulation(city, world, task, seed, None, pictures, card.within).views()
+        views = ShownSimulation(city, world, task, seed, None, pictures, scorecard.within).views()
         strip = io.BytesIO()
         Image.fromarray(np.hstack(list(views))).save(strip, "PNG")
         remark = _remark(scored)

@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from citynav.agents.devices import fast_maths, upload
+from citynav.agents.devices import autocast, upload
 from citynav.agents.networks.citynav import CityNav
 from citynav.city.store import City
 from citynav.city.views.projection import FIELD_OF_VIEW_DEG
@@ -187,7 +187,7 @@ class Survey:
     def _learn(
         self, shard: _Shard | Walk
     ) -> tuple[dict[str, np.ndarray], tuple[Tensor | None, ...]]:
-        with fast_maths(self._device):
+        with autocast(self._device):
             losses = shard.walkers.losses(shard) if isinstance(shard, Walk) else self._losses(shard)
         total = total_loss(losses, _WALK_COSTS if isinstance(shard, Walk) else _COSTS)
         gradients = torch.autograd.grad(total, self._parameters, allow_unused=True)

@@ -94,7 +94,7 @@ class Walkers:
 
     def _step(self) -> tuple[Poses, *tuple[np.ndarray, ...]]:
         now, last_action = self._now, self._action
-        poses, told = now.poses, now.deliveries
+        poses, told = now.poses, now.task_step
         seen, ways = self._views.of_episodes(poses, now.views), self._teacher.ways([poses])
         regrets = self._planner.follow(
             poses.node, poses.bearing_deg, poses.first, told.goal_node, ways

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from citynav.agents.devices import fast_maths
+from citynav.agents.devices import autocast
 from citynav.agents.policies.feature_cache import ViewIndex, encode
 from citynav.learning.optimisers import add_gradients, trainable
 
@@ -44,7 +44,7 @@ class Encoding:
         add_gradients(self._parameters, parts)
 
     def _forward(self, views: list[np.ndarray]) -> Tensor:
-        with fast_maths(torch.device("cpu")):
+        with autocast(torch.device("cpu")):
             return encode(self._encoder, views)
 
     def _backward(self, features: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:

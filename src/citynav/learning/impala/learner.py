@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from citynav.agents.devices import fast_dtype, fast_maths, upload
+from citynav.agents.devices import autocast, fast_dtype, upload
 from citynav.agents.networks.citynav import CityNav, Outputs
 from citynav.envs.streets import heading_bin
 from citynav.learning.imitation.teacher import Teacher
@@ -89,7 +89,7 @@ class Learner:
                 encoding = Encoding(
                     self._network.encoder, views, self._pool, self._settings.reuse_features
                 )
-            with fast_maths(self._device):
+            with autocast(self._device):
                 losses = self.losses(unroll, encoding)
             total_loss(losses, self._costs).backward()
             if encoding:
@@ -105,10 +105,10 @@ class Learner:
         outputs = self._unroll(unroll, features)
         losses = impala_losses(
             outputs.logits[:-1],
-            outputs.value * ~unroll.stack("deliveries", "terminal").to(device),
-            action=unroll.stack("decision", "action")[:-1].to(device),
-            actor_log_prob=unroll.stack("decision", "log_prob")[:-1].to(device),
-            reward=unroll.stack("deliveries", "reward")[1:].to(device),
+            outputs.value * ~unroll.stack("task_step", "terminal").to(device),
+            action=unroll.stack("policy_output", "action")[:-1].to(device),
+            actor_log_prob=unroll.stack("policy_output", "log_prob")[:-1].to(device),
+            reward=unroll.stack("task_step", "reward")[1:].to(device),
             valid=~unroll.stack("poses", "first")[1:].to(device),
             discount=self._settings.discount,
             clip_rewards=self._settings.clip_rewards,
@@ -132,17 +132,19 @@ class Learner:
         if encoding:
             return encoding.features
         if self._network.descriptor:
-            return encoder(unroll.stack("decision", "descriptor").to(device))
+            return encoder(unroll.stack("policy_output", "descriptor").to(device))
         if views := unroll.views:
             features = encoder(torch.cat([upload(each, device) for each in views]))
             return features.unflatten(0, (len(views), -1))
-        return unroll.stack("decision", "features").to(device, fast_dtype(device))
+        return unroll.stack("policy_output", "features").to(device, fast_dtype(device))
 
     def _unroll(self, unroll: Unroll, features: Tensor) -> Outputs:
         device, network = self._device, self._network
-        keep = unroll.stack("decision", "keep").to(device) if network.settings.dropout else None
+        keep = (
+            unroll.stack("policy_output", "keep").to(device) if network.settings.dropout else None
+        )
         inputs = unroll.inputs(device)
         # Nothing bootstraps from a new episode's value, and a reset there would split the kernel.
         inputs.first[-1] = False
-        state = unroll.steps[0].decision.state.to(device)
+        state = unroll.steps[0].policy_output.state.to(device)
         return network(features, inputs, state, keep, unroll.pathway)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from citynav.agents.networks.citynav import Inputs
-from citynav.agents.policies.learned import Decision, Views
-from citynav.envs.tasks.courier import Deliveries
+from citynav.agents.policies.learned import PolicyOutput, Views
+from citynav.envs.tasks.courier import TaskStep
 from citynav.envs.world import Poses
 
 HOME = ""  # the group of actors that starts and stops with its trainer
@@ -20,8 +20,8 @@ class Step(NamedTuple):
 
     views: Views | None  # None where the learner reuses the actor's features
     poses: Poses
-    deliveries: Deliveries
-    decision: Decision
+    task_step: TaskStep
+    policy_output: PolicyOutput
 
 
 class Unroll:
@@ -41,15 +41,15 @@ class Unroll:
         return [step.views for step in self.steps if step.views is not None]
 
     def stack(self, part: str, field: str) -> Tensor:
-        """One field of the steps' `poses`, `deliveries` or `decision`, `[T + 1, B, ...]`."""
+        """One field of the steps' `poses`, `task_step` or `policy_output`, `[T + 1, B, ...]`."""
         return torch.stack([torch.as_tensor(getattr(getattr(s, part), field)) for s in self.steps])
 
     def inputs(self, device: torch.device) -> Inputs:
-        action = self.stack("decision", "action")
+        action = self.stack("policy_output", "action")
         return Inputs(
-            goal=self.stack("deliveries", "goal_code").to(device),
+            goal=self.stack("task_step", "goal_code").to(device),
             last_action=torch.cat([self._action_before[None], action[:-1]]).to(device),
-            last_reward=self.stack("deliveries", "reward").to(device),
+            last_reward=self.stack("task_step", "reward").to(device),
             first=self.stack("poses", "first").to(device),
         )
 
@@ -64,12 +64,12 @@ class Collector:
 
     def add(self, step: Step) -> Unroll | None:
         if self._action_before is None:
-            self._action_before = torch.zeros_like(step.decision.action)
+            self._action_before = torch.zeros_like(step.policy_output.action)
         self._steps.append(step)
         if len(self._steps) <= self._length:
             return None
         unroll = Unroll(self._steps, self._action_before, *self._source)
-        self._steps, self._action_before = [step], self._steps[-2].decision.action
+        self._steps, self._action_before = [step], self._steps[-2].policy_output.action
         return unroll
 
 

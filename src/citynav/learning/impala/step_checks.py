@@ -15,7 +15,7 @@ def check_step(step: Step, agents: int, network: CityNav, goal_size: int, nodes:
     shapes = {"goal_code": (goal_size,), "xy_m": (2,), "views": network.view_shape}
     shapes |= {"features": (network.encoder.out_features,), "state": STATE_SHAPE, "keep": (HIDDEN,)}
     shapes["descriptor"] = (DESCRIPTOR_SIZE,)
-    if (step.decision.descriptor is None) != (network.descriptor is None):
+    if (step.policy_output.descriptor is None) != (network.descriptor is None):
         raise CitynavError("the decision is that of another encoder")
     counts = {"node": nodes, "goal_node": nodes, "action": ACTIONS}
     types = {
@@ -24,7 +24,7 @@ def check_step(step: Step, agents: int, network: CityNav, goal_size: int, nodes:
         "keep": torch.bool,
         "descriptor": torch.float32,
     }
-    fields = step.poses._asdict() | step.deliveries._asdict() | step.decision._asdict()
+    fields = step.poses._asdict() | step.task_step._asdict() | step.policy_output._asdict()
     for name, given in (fields | {"views": step.views}).items():
         if given is None:
             continue

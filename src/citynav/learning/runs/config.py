@@ -52,7 +52,7 @@ class RunConfig(Settings):
     steps: int | None = Field(default=None, ge=1)
     """How many agent steps to train on, in place of `minutes`."""
     device: DeviceName = "auto"
-    """Of the policy and the trainer; auto means CUDA when there is a card."""
+    """Of the policy and the trainer; auto means CUDA when there is a GPU."""
     encoder_weights: str | None = Field(default=None, min_length=1)
     """A folder with the pretrained encoder's model.safetensors; null means Hugging Face."""
     view: ViewSettings = PAPER_VIEW

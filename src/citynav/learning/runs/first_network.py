@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from citynav.agents.checkpoints.city_records import Locale, locales_of
+from citynav.agents.checkpoints.city_records import CityRecord, city_records_of
 from citynav.agents.networks.citynav import CityNav
 from citynav.city.store import City
 from citynav.envs.streets import HEADING_BINS
@@ -24,18 +24,18 @@ _GRID_GOAL_REACH = 56.0  # what an offset of a board's whole side is amplified t
 
 class Start(NamedTuple):
     network: CityNav
-    locales: list[Locale]
+    city_records: list[CityRecord]
     teacher_head: nn.Module
 
 
 def starting_point(run: Run, cities: Sequence[City]) -> Start:
     """What is inherited is frozen. A resumed run holds it already, and needs its source no more."""
     config = run.config
-    source, old_locales, old_sizes = None, [], []
+    source, old_records, old_sizes = None, [], []
     if config.transfer_from:
         source = run.checkpoint or open_run(config.transfer_from).weights
         old = slice(-len(cities) if run.checkpoint else None)
-        old_locales, old_sizes = locales_of(source)[old], source.facts["goal_sizes"][old]
+        old_records, old_sizes = city_records_of(source)[old], source.metadata["goal_sizes"][old]
     codes = [goal_code(city, config.task) for city in cities]
     sizes = [code.size for code in codes] or [_GRID_GOAL_SIZE]
     network = CityNav(old_sizes + sizes, config.network, config.gridworld, config.view)
@@ -63,8 +63,8 @@ def starting_point(run: Run, cities: Sequence[City]) -> Start:
         if taught := source.under("heads.teacher."):
             head.load_state_dict(taught)
         head.requires_grad_(False)
-    return Start(network, old_locales + new_locales(run, cities), head)
+    return Start(network, old_records + new_city_records(run, cities), head)
 
 
-def new_locales(run: Run, cities: Sequence[City]) -> list[Locale]:
-    return [Locale.of(city, run.config.task, run.open_visits(city)) for city in cities]
+def new_city_records(run: Run, cities: Sequence[City]) -> list[CityRecord]:
+    return [CityRecord.of(city, run.config.task, run.open_visits(city)) for city in cities]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from citynav.agents.checkpoints.city_records import Locale, locales_of
+from citynav.agents.checkpoints.city_records import CityRecord, city_records_of
 from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint
 from citynav.agents.checkpoints.weights import Weights
 from citynav.city.store import City, open_city
@@ -37,7 +37,7 @@ class Run:
 
     @property
     def progress(self) -> Progress:
-        return Progress(**self.checkpoint.facts["progress"]) if self.checkpoint else Progress()
+        return Progress(**self.checkpoint.metadata["progress"]) if self.checkpoint else Progress()
 
     @property
     def weights(self) -> Weights:
@@ -47,9 +47,9 @@ class Run:
         return self.checkpoint
 
     @property
-    def locales(self) -> list[Locale]:
+    def city_records(self) -> list[CityRecord]:
         """One for each goal pathway. Those that this run trains come last."""
-        return locales_of(self.weights)
+        return city_records_of(self.weights)
 
     def summary(self, progress: Progress | None = None) -> str:
         """As JSON, what another host must know to take part."""
@@ -83,11 +83,11 @@ class Run:
     def open_cities(self) -> list[City]:
         """The cities that the run trains in."""
         cities = [self.open_city(Path(folder)) for folder in self.config.cities]
-        known = self.locales[-len(cities) :] if self.checkpoint and cities else []
-        for city, locale in zip(cities, known, strict=False):
-            if city.fingerprint != locale.fingerprint:
+        known = self.city_records[-len(cities) :] if self.checkpoint and cities else []
+        for city, record in zip(cities, known, strict=False):
+            if city.fingerprint != record.fingerprint:
                 raise CitynavError(
-                    f"{city.path} is not the city that {self.folder} learned ({locale.name})"
+                    f"{city.path} is not the city that {self.folder} learned ({record.name})"
                 )
         return cities
 
@@ -126,7 +126,7 @@ def open_run(folder: str | PathLike[str]) -> Run:
     if not list_checkpoints(folder):
         return Run(folder, config, None)
     checkpoint = load_checkpoint(folder)
-    known = locales_of(checkpoint)[-config.worlds :]
+    known = city_records_of(checkpoint)[-config.worlds :]
     if len(known) == len(config.cities):
         pairs = zip(config.cities, known, strict=True)
         cities = tuple(_find_city(Path(old), each.fingerprint, folder) for old, each in pairs)

@@ -1,4 +1,4 @@
-"""A run for each of a team's learners. Only the first one's is kept."""
+"""A run for each of several learners. Only the first one's is kept."""
 
 import json
 import tempfile
@@ -12,7 +12,7 @@ from citynav.agents.checkpoints.store import save_checkpoint
 from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import pick_device
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.learning.distributed import Team
+from citynav.learning.distributed import ProcessGroup
 from citynav.learning.runs.config import Layer, RunConfig
 from citynav.learning.runs.folder import Run, check_same_cities, open_run, write_config
 from citynav.learning.runs.preparation import check_cities
@@ -25,25 +25,25 @@ def learners_run(prepare: Callable[[], Run], cities: tuple[str, ...]) -> Iterato
 
     `cities`, if given, are where this host keeps them.
     """
-    team = Team(torch.device("cpu"))
-    if team.size == 1:
+    learners = ProcessGroup(torch.device("cpu"))
+    if learners.size == 1:
         yield prepare()
         return
     with tempfile.TemporaryDirectory(prefix="citynav-learner-") as scratch:
-        with team.meeting("run"):
-            run = prepare() if team.rank == 0 else None
-            told = json.loads(team.bytes_of_first(run.summary().encode() if run else b""))
-            saved = team.bytes_of_first(
+        with learners.joined("run"):
+            run = prepare() if learners.rank == 0 else None
+            told = json.loads(learners.broadcast_bytes(run.summary().encode() if run else b""))
+            saved = learners.broadcast_bytes(
                 run.checkpoint.to_bytes() if run and run.checkpoint else b""
             )
-            run = run or _copy(Path(scratch), told, saved, team.rank, cities)
-            team.total(0)  # so that nobody starts unless all can
+            run = run or _copy(Path(scratch), told, saved, learners.rank, cities)
+            learners.total(0)  # so that nobody starts unless all can
         yield run
 
 
 def _copy(folder: Path, told: Layer, saved: bytes, rank: int, cities: tuple[str, ...]) -> Run:
     own = {
-        "seed": stream_seed(told["config"]["seed"], Stream.TEAM, rank),
+        "seed": stream_seed(told["config"]["seed"], Stream.LEARNERS, rank),
         "cities": check_same_cities(cities or told["config"]["cities"], told["fingerprints"]),
     }
     write_config(folder, validate(RunConfig, told["config"] | own))

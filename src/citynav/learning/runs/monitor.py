@@ -20,10 +20,10 @@ _PRINT_EVERY_S = 30.0
 
 def unroll_measures(unrolls: Sequence[Unroll], version: int) -> dict[str, float]:
     """Of the batch that the weights of that `version` learn from."""
-    lag = version - np.stack([u.stack("decision", "version")[:-1].numpy() for u in unrolls])
+    lag = version - np.stack([u.stack("policy_output", "version")[:-1].numpy() for u in unrolls])
     earned = defaultdict(list)
     for unroll in unrolls:
-        reward = unroll.stack("deliveries", "goal_reward")[1:]
+        reward = unroll.stack("task_step", "goal_reward")[1:]
         earned[unroll.pathway].append(1000 * reward.mean().item())
     means = [fmean(each) for each in earned.values()]
     measures = {

@@ -69,7 +69,7 @@ def prepare_run(
     first = None
     if resolved.is_pretrained and run.checkpoint is None:
         first = first_checkpoint(Run(out, resolved, None), cities)
-        resolved = _with_time_to_learn(resolved, first.facts["progress"]["seconds"] / 60)
+        resolved = _with_time_to_learn(resolved, first.metadata["progress"]["seconds"] / 60)
     elif resolved.is_pretrained:
         for city in cities:  # the cache may have been cleared
             features_file(run, city)
@@ -147,7 +147,7 @@ def _check_visits(run: Run, cities: list[City]) -> None:
     for index, city in enumerate(cities, -len(cities)):
         visits = run.open_visits(city)
         found = {visit.source.fingerprint for visit in visits}
-        if run.checkpoint and found != set(run.locales[index].visits):
+        if run.checkpoint and found != set(run.city_records[index].visits):
             raise CitynavError(f"--resume cannot change visits: see {run.folder / CONFIG_FILE}")
         for visit in visits:
             unused.pop(visit.source.fingerprint, None)
@@ -163,7 +163,7 @@ def check_cities(run: Run, cities: list[City]) -> None:
     _check_visits(run, cities)
     source = config.transfer_from if run.checkpoint is None else None
     taken = (
-        {old.fingerprint: f"learned by {source}" for old in open_run(source).locales}
+        {old.fingerprint: f"learned by {source}" for old in open_run(source).city_records}
         if source
         else {}
     )

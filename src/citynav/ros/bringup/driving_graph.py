@@ -15,7 +15,7 @@ from citynav.envs.tasks.goal_codes import CodeSettings
 from citynav.envs.tasks.goals import GoalSettings, start_nodes
 from citynav.envs.tasks.waypoints import Stops, Streets
 from citynav.errors import CitynavError
-from citynav.evaluation.subjects import Courier, one_courier
+from citynav.evaluation.subjects import TrainedAgent, one_trained_agent
 from citynav.learning.runs.config import assignments_layer
 from citynav.learning.runs.folder import Run, open_run
 from citynav.ros.bringup.dds.environment import robot_environment
@@ -28,7 +28,7 @@ _FOREVER_STEPS = 10**9
 _TOPIC = r"/?[A-Za-z][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*"
 
 
-class _Outing(Settings):
+class _DrivingOptions(Settings):
     run: Path
     """A trained run's folder."""
     city: Path | None = None
@@ -47,14 +47,14 @@ class _Outing(Settings):
     """Of the policy: auto, cpu or cuda."""
 
 
-class DriveOptions(_Outing):
+class DriveOptions(_DrivingOptions):
     pace: float = Field(default=5.0, ge=0.01, le=1000)
     """Steps a second."""
     namespace: str | None = None
     """Of the nodes; by default one of their own."""
 
 
-class RobotOptions(_Outing):
+class RobotOptions(_DrivingOptions):
     simulate: bool = False
     """Start a simulated robot too."""
     speedup: float = Field(default=1.0, ge=0.5, le=1e4)
@@ -86,7 +86,7 @@ def drive_graph(options: DriveOptions, display: Display) -> list[Program]:
         world |= {"city": _folder(agent), "episode_steps": _FOREVER_STEPS}
         world |= {"roaming": run.config.roaming, "view": run.config.view}
         nodes = {"streetlearn": validate(parameters.StreetLearnParameters, world)}
-        nodes |= _minds(agent, options, "wander")
+        nodes |= _courier_and_policy(agent, options, "wander")
     namespace = check_namespace(options.namespace or f"/citynav/drive_{os.getpid()}")
     specs = [NodeSpec(name, namespace, given) for name, given in nodes.items()]
     return _completed(specs, options, display)
@@ -106,7 +106,7 @@ def robot_graph(options: RobotOptions, display: Display) -> list[Program]:
             city=_folder(agent), pace=pace, view=run.config.view
         )
     }
-    nodes |= _minds(agent, options, "wait")
+    nodes |= _courier_and_policy(agent, options, "wait")
     if not options.dry_run:
         nodes["driver"] = parameters.DriverParameters(step_m=roaming.step_m if roaming else STEP_M)
     if options.simulate:
@@ -140,19 +140,21 @@ def robot_graph(options: RobotOptions, display: Display) -> list[Program]:
     return programs
 
 
-def _agent(run: Run, options: _Outing) -> Courier:
-    agent = one_courier(run, pick_device(options.device), options.city)
+def _agent(run: Run, options: _DrivingOptions) -> TrainedAgent:
+    agent = one_trained_agent(run, pick_device(options.device), options.city)
     streets = Streets(agent.city, start_nodes(agent.city, agent.task))
     for place in options.stops:
         streets.node_at(*place)
     return agent
 
 
-def _folder(agent: Courier) -> str:
+def _folder(agent: TrainedAgent) -> str:
     return str(agent.city.path.resolve())
 
 
-def _minds(agent: Courier, options: _Outing, errands: str) -> dict[str, Any]:
+def _courier_and_policy(
+    agent: TrainedAgent, options: _DrivingOptions, errands: str
+) -> dict[str, Any]:
     orders = {
         "city": _folder(agent),
         "seed": options.seed,
@@ -163,13 +165,13 @@ def _minds(agent: Courier, options: _Outing, errands: str) -> dict[str, Any]:
     return {"courier": courier, "policy": _policy(options, agent.pathway)}
 
 
-def _policy(options: _Outing, pathway: int) -> Any:
+def _policy(options: _DrivingOptions, pathway: int) -> Any:
     return parameters.PolicyParameters(
         run=str(options.run.resolve()), pathway=pathway, device=options.device, seed=options.seed
     )
 
 
-def _completed(nodes: list[NodeSpec], options: _Outing, display: Display) -> list[Program]:
+def _completed(nodes: list[NodeSpec], options: _DrivingOptions, display: Display) -> list[Program]:
     """With the user's changes, a visualizer, a screen and a recorder."""
     for remap in options.remap:
         if not re.fullmatch(f"{_TOPIC}:={_TOPIC}", remap):
@@ -189,7 +191,7 @@ def _completed(nodes: list[NodeSpec], options: _Outing, display: Display) -> lis
     return programs
 
 
-def _changes(options: _Outing, nodes: list[NodeSpec]) -> dict[str, Any]:
+def _changes(options: _DrivingOptions, nodes: list[NodeSpec]) -> dict[str, Any]:
     """The parameters to change, by node."""
     changes = assignments_layer(options.set)
     for name, change in changes.items():

@@ -23,11 +23,11 @@ from citynav.ros.bringup.dds.environment import CLOSED, open_environment
 from citynav.ros.bringup.displays import Display, with_display
 from citynav.ros.bringup.programs import Program, check_namespace
 from citynav.ros.bringup.training_graph import actor_nodes
-from citynav.ros.interfaces.parameters import GUEST_PREFIX
+from citynav.ros.interfaces.parameters import REMOTE_PREFIX
 from citynav.settings import Settings, validate
 
 
-class GuestOptions(Settings):
+class RemoteActorOptions(Settings):
     trainer: str = Field(min_length=1)
     """The name or IPv4 address of the host on which a trainer accepts actors."""
     city: tuple[str, ...] = ()
@@ -40,24 +40,24 @@ class GuestOptions(Settings):
     """How long to look for the trainer, at first and once it has gone."""
 
 
-def guest_graph(options: GuestOptions, display: Display) -> list[Program]:
+def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Program]:
     """The trainer is asked for the run's settings. The group's name and seed are random."""
     pick_device(options.device)
     try:
         address = socket.gethostbyname(options.trainer)
     except (OSError, UnicodeError) as error:
         raise CitynavError(f"host {options.trainer} is unknown") from error
-    namespace, told = _invitation(address, options)
+    namespace, told = _announcement(address, options)
     check_format(Path(namespace), told["format_version"], FORMAT_VERSION)
     print(f"joining the trainer on the host named {told['host']}", file=sys.stderr)
     cities = check_same_cities(options.city or told["config"]["cities"], told["fingerprints"])
     own = {"cities": cities, "visits": (), "device": options.device, "seed": secrets.randbits(63)}
     config = validate(RunConfig, told["config"] | own)
-    group = str(PurePosixPath(namespace, GUEST_PREFIX + secrets.token_hex(4)))
+    group = str(PurePosixPath(namespace, REMOTE_PREFIX + secrets.token_hex(4)))
     # Small packets would slow views down even on their way to the policy beside them.
     keeps_views = bool(config.survey or config.transfer_from or config.is_pretrained)
     is_far, nodes = not IPv4Address(address).is_loopback, []
-    for node in actor_nodes(config, group, told["world_steps"], guest=True):
+    for node in actor_nodes(config, group, told["world_steps"], remote=True):
         small_packets = not (node.name == "streetlearn" and keeps_views)
         environment = open_environment(address, small_packets) if is_far else CLOSED
         given = node.parameters
@@ -67,7 +67,7 @@ def guest_graph(options: GuestOptions, display: Display) -> list[Program]:
     return with_display(nodes, display)
 
 
-def _invitation(address: str, options: GuestOptions) -> tuple[str, dict[str, Any]]:
+def _announcement(address: str, options: RemoteActorOptions) -> tuple[str, dict[str, Any]]:
     """Asked by a child, since DDS takes its settings from a process's environment."""
     namespace = check_namespace(options.namespace) if options.namespace else ""
     answer = subprocess.run(

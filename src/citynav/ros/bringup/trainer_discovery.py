@@ -1,4 +1,4 @@
-"""Prints the invitations of trainers that accept actors, as JSON, by namespace.
+"""Prints the announcements of trainers that accept actors, as JSON, by namespace.
 
 `python -m citynav.ros.bringup.trainer_discovery WAIT_S NAMESPACE` takes "" for any namespace.
 """
@@ -14,7 +14,7 @@ from std_msgs.msg import String
 
 from citynav.ros.bringup.dds.ports import avoiding_dead_ports
 from citynav.ros.components.base_node import SPIN_S, latched
-from citynav.ros.interfaces.parameters import INVITATION
+from citynav.ros.interfaces.parameters import ANNOUNCEMENT
 from citynav.signals import deferred_interrupts
 
 _OTHERS_S = 1.5  # for a second trainer to be heard, once one has been
@@ -23,7 +23,7 @@ _OTHERS_S = 1.5  # for a second trainer to be heard, once one has been
 def main(wait_s: float, namespace: str) -> None:
     rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
     with avoiding_dead_ports():
-        node = rclpy.create_node("enquiry")
+        node = rclpy.create_node("trainer_discovery")
     deadline_s = time.monotonic() + wait_s
     asked: set[str] = set()
     found: dict[str, str] = {}
@@ -37,7 +37,7 @@ def main(wait_s: float, namespace: str) -> None:
         while time.monotonic() < deadline_s and not interrupted():
             for name, _ in node.get_topic_names_and_types():
                 space, topic = str(PurePosixPath(name).parent), PurePosixPath(name).name
-                if topic == INVITATION and namespace in ("", space) and space not in asked:
+                if topic == ANNOUNCEMENT and namespace in ("", space) and space not in asked:
                     asked.add(space)
                     node.create_subscription(String, name, partial(hear, space), latched(1))
             rclpy.spin_once(node, timeout_sec=SPIN_S)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 
 from citynav.envs.tasks.goals import GoalSettings
-from citynav.learning.distributed import team_size
+from citynav.learning.distributed import world_size
 from citynav.learning.runs.config import Layer, RunConfig
 from citynav.learning.runs.feature_store import features_file
 from citynav.learning.runs.folder import Run
@@ -35,7 +35,7 @@ def training_graph(
     )
     environment = open_environment() if accept_actors else CLOSED
     # Learners meet only at their start, so torchrun must restart them together.
-    is_alone = team_size() == 1
+    is_alone = world_size() == 1
     return [
         *actor_nodes(config, namespace, run.progress.world_steps(config), pictures=_pictures(run)),
         NodeSpec("trainer", namespace, trainer, environment=environment, restartable=is_alone),
@@ -46,7 +46,7 @@ def actor_nodes(
     config: RunConfig,
     namespace: str,
     start_step: int,
-    guest: bool = False,
+    remote: bool = False,
     pictures: Sequence[Layer] = (),
 ) -> list[NodeSpec]:
     """One group of actors: a world and a policy for each city.
@@ -57,7 +57,7 @@ def actor_nodes(
         NodeSpec(name, namespace, given, prefix, restartable=True)
         for world, prefix in enumerate(parameters.world_prefixes(config.worlds))
         for name, given in _world_nodes(
-            config, world, start_step, guest, pictures[world] if pictures else {}
+            config, world, start_step, remote, pictures[world] if pictures else {}
         ).items()
     ]
 
@@ -77,7 +77,7 @@ def _queue_depth(config: RunConfig) -> int:
 
 
 def _world_nodes(
-    config: RunConfig, world: int, start_step: int, guest: bool, pictures: Layer
+    config: RunConfig, world: int, start_step: int, remote: bool, pictures: Layer
 ) -> dict[str, parameters.NodeParameters]:
     seeded = {
         "queue_depth": _queue_depth(config),
@@ -86,8 +86,8 @@ def _world_nodes(
     }
     acting = {
         "device": config.device,
-        "threads": max(1, cores() // ((2 if guest else 3) * config.worlds)),
-        "guest": guest,
+        "threads": max(1, cores() // ((2 if remote else 3) * config.worlds)),
+        "guest": remote,
         "features": "features" in pictures,
         "pathway": world - config.worlds,
     }

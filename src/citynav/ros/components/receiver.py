@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from citynav.agents.policies.learned import Decision
-from citynav.envs.tasks.courier import Deliveries
+from citynav.agents.policies.learned import PolicyOutput
+from citynav.envs.tasks.courier import TaskStep
 from citynav.errors import CitynavError, parsing
 from citynav.learning.impala.rollouts import HOME, Step
 from citynav.learning.trainer import Trainer
 from citynav.ros.components.base_node import latched
 from citynav.ros.components.step_node import StepNode
-from citynav.ros.components.watchdog import Referee
+from citynav.ros.components.watchdog import Watchdog
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.parameters import TrainerParameters, world_prefixes
 
@@ -27,7 +27,7 @@ _HEARD = (
 )
 
 
-class Intake:
+class Receiver:
     """Calls `on_step` with the next step of each world, once that has passed every check."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Intake:
         self._prefixes = [root + prefix for prefix in world_prefixes(trainer.config.worlds)]
         heard = [*_HEARD, topics.OBSERVATION] if trainer.needs_views else _HEARD
         named = [replace(t, name=prefix + t.name) for prefix in self._prefixes for t in heard]
-        self._referee = Referee((topic.name for topic in named), given.patience_s)
+        self._watchdog = Watchdog((topic.name for topic in named), given.patience_s)
         self._subscriptions = [
             node.create_subscription(
                 topic.kind, topic.name, partial(self._receive, topic), latched(given.queue_depth)
@@ -64,26 +64,28 @@ class Intake:
 
     def send_weights(self) -> None:
         weights = self._trainer.weights(self._group)
-        weights.facts["first_step"] = self._referee.steps.first_step
-        weights.facts["act_until_step"] = self._referee.allow(weights.facts["act_until_step"])
+        weights.metadata["first_step"] = self._watchdog.steps.first_step
+        weights.metadata["act_until_step"] = self._watchdog.allow(
+            weights.metadata["act_until_step"]
+        )
         data = np.frombuffer(weights.to_bytes(), np.uint8)
-        self._send(topics.WEIGHTS, weights.facts["version"], data)
+        self._send(topics.WEIGHTS, weights.metadata["version"], data)
 
     def note_unroll(self) -> None:
-        self._referee.note_unroll()
+        self._watchdog.note_unroll()
 
     def supervise(self, waited_s: float) -> None:
-        """Open a new round after a foul. Raises if the group is past help."""
-        referee, trainer = self._referee, self._trainer
-        referee.wait(waited_s)
-        trainer.faults["dropped_messages"] += referee.dropped - self._counted
-        self._counted = referee.dropped
-        if not (foul := referee.foul):
+        """Open a new round after a fault. Raises if the group is past help."""
+        watchdog, trainer = self._watchdog, self._trainer
+        watchdog.wait(waited_s)
+        trainer.faults["dropped_messages"] += watchdog.dropped - self._counted
+        self._counted = watchdog.dropped
+        if not (fault := watchdog.fault):
             return
         if self._malformed and self._group != HOME:
-            raise CitynavError(foul)
-        first_step = referee.open_round()
-        self._node.get_logger().warning(f"{foul}: new episodes start at step {first_step}")
+            raise CitynavError(fault)
+        first_step = watchdog.open_round()
+        self._node.get_logger().warning(f"{fault}: new episodes start at step {first_step}")
         trainer.faults["restarts"] += 1
         trainer.admit(self._group)
         self.send_weights()
@@ -100,25 +102,25 @@ class Intake:
         self._publishers[topic].publish(topic.message(step, values))
 
     def _receive(self, topic: topics.Topic, message: object) -> None:
-        referee = self._referee
+        watchdog = self._watchdog
         try:
-            inputs = referee.hear(topic.name, *topic.read(message))
+            inputs = watchdog.hear(topic.name, *topic.read(message))
         except CitynavError as error:
-            referee.dropped += 1
+            watchdog.dropped += 1
             self._node.warn_of_drop(error)
             return
         if inputs is None:
             return
         try:
-            with parsing(f"step {referee.steps.step - 1}"):
+            with parsing(f"step {watchdog.steps.step - 1}"):
                 steps = [_step(inputs, prefix) for prefix in self._prefixes]
                 self._trainer.check(steps)
-                opens = referee.steps.step - 1 == referee.steps.first_step
+                opens = watchdog.steps.step - 1 == watchdog.steps.first_step
                 if opens and not all(step.poses.first.all() for step in steps):
                     raise ValueError("it opens a round in the middle of an episode")
         except CitynavError as error:
             self._malformed = True
-            referee.call_foul(str(error))
+            watchdog.report_fault(str(error))
             return
         self._on_step(steps)
 
@@ -127,10 +129,10 @@ def _step(inputs: dict[str, np.ndarray], prefix: str) -> Step:
     reward, goal_reward, first, terminal, *_ = inputs[prefix + "reward"].T
     goal_node = topics.node_numbers(inputs[prefix + "destination"][:, 2])
     poses = topics.read_poses(inputs[prefix + "pose"])
-    decision = Decision.from_bytes(inputs[prefix + "decision"].tobytes())
-    if not np.array_equal(inputs[prefix + "action"], decision.action):
+    policy_output = PolicyOutput.from_bytes(inputs[prefix + "decision"].tobytes())
+    if not np.array_equal(inputs[prefix + "action"], policy_output.action):
         raise ValueError("the world was sent other actions than those decided")
     if not np.array_equal(first > 0, poses.first):
         raise ValueError("pose and reward disagree on whose episodes start")
-    deliveries = Deliveries(goal_node, inputs[prefix + "goal"], reward, goal_reward, terminal > 0)
-    return Step(inputs.get(prefix + "observation"), poses, deliveries, decision)
+    task_step = TaskStep(goal_node, inputs[prefix + "goal"], reward, goal_reward, terminal > 0)
+    return Step(inputs.get(prefix + "observation"), poses, task_step, policy_output)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from rclpy.publisher import Publisher
 
-from citynav.envs.tasks.courier import Deliveries
+from citynav.envs.tasks.courier import TaskStep
 from citynav.errors import CitynavError
 from citynav.ros.components.base_node import BaseNode, latched
 from citynav.ros.components.step_join import StepJoin, stall_text
@@ -44,10 +44,10 @@ class StepNode(BaseNode):
     def health(self) -> Health:
         if self._join is None:
             return super().health()
-        facts = {"step": self._join.step, "dropped_messages": self._dropped}
+        values = {"step": self._join.step, "dropped_messages": self._dropped}
         if self._idle_reports < _STALL_REPORTS:
-            return Health("running", facts)
-        return Health(stall_text(self._join.step, self.awaited(), self._idle_reports), facts, WARN)
+            return Health("running", values)
+        return Health(stall_text(self._join.step, self.awaited(), self._idle_reports), values, WARN)
 
     def awaited(self) -> list[str]:
         """The topics without which it cannot go on."""
@@ -66,17 +66,17 @@ class StepNode(BaseNode):
 
         return publish
 
-    def deliveries_publisher(
+    def task_publisher(
         self, xy_m: np.ndarray, depth: int
-    ) -> Callable[[int, Deliveries, np.ndarray], None]:
-        """A function that publishes a step's deliveries and `first`, given the nodes' places."""
+    ) -> Callable[[int, TaskStep, np.ndarray], None]:
+        """A function that publishes a task's step and `first`, given the nodes' places."""
         goal, reward, destination = (
             self.publisher_of(t, depth) for t in (GOAL, REWARD, DESTINATION)
         )
 
         xy_m = np.vstack([xy_m, [np.nan, np.nan]])  # node -1 is nowhere
 
-        def publish(step: int, now: Deliveries, first: np.ndarray) -> None:
+        def publish(step: int, now: TaskStep, first: np.ndarray) -> None:
             goal(step, now.goal_code)
             reward(step, np.column_stack([now.reward, now.goal_reward, first, now.terminal]))
             destination(step, np.column_stack([xy_m[now.goal_node], now.goal_node]))

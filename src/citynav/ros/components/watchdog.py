@@ -18,12 +18,12 @@ _BACKLOG_S = 1.0  # for a restarted trainer to hear what the topics have kept
 _CREDIBLE_STEP = 2**30  # so that no stray message drives the count past an image's stamp
 
 
-class Referee:
-    """Once there is a `foul`, nothing more is accepted until `open_round`."""
+class Watchdog:
+    """Once there is a `fault`, nothing more is accepted until `open_round`."""
 
     def __init__(self, topics: Iterable[str], patience_s: float) -> None:
         self.steps, self._patience_s = StepJoin(topics), patience_s
-        self.foul = ""
+        self.fault = ""
         self.dropped = 0
         self._act_until_step = self._highest_step = self._barren_rounds = 0
         self._latest: dict[str, np.ndarray] = {}
@@ -41,13 +41,13 @@ class Referee:
         is_echo = step == self.steps.due(topic) - 1 and np.array_equal(
             values, self._latest.get(topic, ())
         )
-        if self.foul or is_echo or not self.steps.first_step <= step <= self._act_until_step:
+        if self.fault or is_echo or not self.steps.first_step <= step <= self._act_until_step:
             self.dropped += 1
             return None
         try:
             self.steps.add(topic, step, values)
         except CitynavError as error:
-            self.call_foul(str(error))
+            self.report_fault(str(error))
             return None
         self._latest[topic] = values
         if not self.steps.ready:
@@ -55,15 +55,15 @@ class Referee:
         self._round_quiet_s = self._quiet_s = 0.0
         return self.steps.pop()
 
-    def call_foul(self, reason: str) -> None:
+    def report_fault(self, reason: str) -> None:
         self.dropped += 1
-        self.foul = reason
+        self.fault = reason
 
     def note_unroll(self) -> None:
         self._barren_rounds = 0
 
     def wait(self, seconds: float) -> None:
-        """Time has passed. A stall is a foul, and one past the patience is raised."""
+        """Time has passed. A stall is a fault, and one past the patience is raised."""
         if self.steps.step >= self._act_until_step:
             return
         self._round_quiet_s += seconds
@@ -72,18 +72,18 @@ class Referee:
         if self._quiet_s > self._patience_s:
             raise CitynavError(stall_text(step, missing, self._patience_s))
         if not step and self._highest_step > self._act_until_step and self._quiet_s > _BACKLOG_S:
-            self.foul = f"the actors are already at step {self._highest_step}"
+            self.fault = f"the actors are already at step {self._highest_step}"
         # Doubling lets even a very slow graph finish an unroll.
         limit_s = _STALL_S * 2**self._barren_rounds if step or self.dropped else _START_S
-        if self._round_quiet_s > limit_s and not self.foul:
-            self.foul = stall_text(step, missing, limit_s)
+        if self._round_quiet_s > limit_s and not self.fault:
+            self.fault = stall_text(step, missing, limit_s)
 
     def open_round(self) -> int:
         """Returns its first step, which lies past every message that is still on its way."""
         self._barren_rounds += 1
         if self._barren_rounds > MAX_BARREN_ROUNDS:
-            raise CitynavError(f"{MAX_BARREN_ROUNDS} restarts gave no unroll: {self.foul}")
+            raise CitynavError(f"{MAX_BARREN_ROUNDS} restarts gave no unroll: {self.fault}")
         passed = max(self._act_until_step, self._highest_step)
         self.steps.restart((passed // ROUND_STEPS + 1) * ROUND_STEPS)
-        self.foul, self._round_quiet_s = "", 0.0
+        self.fault, self._round_quiet_s = "", 0.0
         return self.steps.first_step

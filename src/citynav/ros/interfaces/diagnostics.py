@@ -10,7 +10,7 @@ OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.E
 
 class Health(NamedTuple):
     message: str
-    facts: Mapping[str, object] = {}
+    values: Mapping[str, object] = {}
     level: bytes = OK
 
 
@@ -20,6 +20,6 @@ def diagnostics_message(node_name: str, health: Health) -> DiagnosticArray:
         name=f"citynav: {node_name}",
         message=health.message,
         hardware_id="none",
-        values=[KeyValue(key=key, value=str(value)) for key, value in health.facts.items()],
+        values=[KeyValue(key=key, value=str(value)) for key, value in health.values.items()],
     )
     return DiagnosticArray(status=[status])

@@ -23,8 +23,8 @@ from citynav.robot.pilot import PilotSettings
 from citynav.robot.senses import SenseSettings
 from citynav.settings import Settings
 
-GUEST_PREFIX = "actors_"  # of the namespace, under a trainer's, of a group that joins it
-INVITATION = "invitation"
+REMOTE_PREFIX = "actors_"  # of the namespace, under a trainer's, of a group that joins it
+ANNOUNCEMENT = "invitation"
 
 
 def to_parameter(value: Any) -> bool | int | float | str:
@@ -65,7 +65,7 @@ class _InCity(_Seeded):
 
 class _Computing(NodeParameters):
     device: str = "auto"
-    """auto, cpu or cuda; auto means CUDA when there is a card."""
+    """auto, cpu or cuda; auto means CUDA when there is a GPU."""
     threads: int = Field(default=1, ge=1)
     """CPU threads for the network while agents move."""
 
@@ -125,7 +125,7 @@ class PolicyParameters(_Seeded, _Computing):
     guest: bool = False
     """Whether it has joined a trainer that was running, and so ends once that stops serving it."""
     wait_s: float = Field(default=60.0, gt=0)
-    """How long a guest waits for its trainer, at first and once that has gone."""
+    """How long a remote actor waits for its trainer, at first and once that has gone."""
 
 
 class TrainerParameters(_Computing):

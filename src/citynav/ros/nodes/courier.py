@@ -6,7 +6,7 @@ from citynav.city.store import open_city
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.tasks.courier import CourierTask
 from citynav.errors import CitynavError
-from citynav.ros.components.goal_server import OrderDesk
+from citynav.ros.components.goal_server import GoalServer
 from citynav.ros.components.step_node import StepNode
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.diagnostics import Health
@@ -20,20 +20,20 @@ class CourierNode(StepNode):
         self.strict, self._start_step = given.errands != "off", given.start_step
         self._city = open_city(given.city)
         self._task: CourierTask | None = None
-        self._send_deliveries = self.deliveries_publisher(self._city.graph.xy_m, given.queue_depth)
-        self._desk = None if given.errands == "off" else OrderDesk(self, self._city, given)
-        if given.stops and not self._desk:
+        self._send_task_step = self.task_publisher(self._city.graph.xy_m, given.queue_depth)
+        self._goal_server = None if given.errands == "off" else GoalServer(self, self._city, given)
+        if given.stops and not self._goal_server:
             raise CitynavError("stops need errands to be wait or wander")
         self._poses = self.join([topics.POSE], given.queue_depth, self._judge, self._check)
-        if not self._desk:
+        if not self._goal_server:
             self.follow_restarts(self._poses, self._restart)
 
     def health(self) -> Health:
-        return self._desk.health() if self._desk else super().health()
+        return self._goal_server.health() if self._goal_server else super().health()
 
     def _check(self, rows: np.ndarray) -> None:
         """A robot's pose may be unknown, and a simulated one may not."""
-        if self._desk:
+        if self._goal_server:
             return
         node, nodes = topics.read_poses(rows).node, len(self._city.graph)
         if not (np.isfinite(rows).all() and 0 <= node.min() <= node.max() < nodes):
@@ -48,11 +48,11 @@ class CourierNode(StepNode):
 
     def _judge(self) -> None:
         step, poses = self._poses.step, topics.read_poses(self._poses.pop()["pose"])
-        if self._desk:
-            self._send_deliveries(step, *self._desk.step(poses))
+        if self._goal_server:
+            self._send_task_step(step, *self._goal_server.step(poses))
             return
         if self._task is None:
             given, start_step = self._given, self._start_step
             seed = stream_seed(given.seed, Stream.GOALS, start_step)
             self._task = CourierTask(self._city, given, len(poses.node), seed, given, start_step)
-        self._send_deliveries(step, self._task.step(poses), poses.first)
+        self._send_task_step(step, self._task.step(poses), poses.first)

@@ -55,12 +55,12 @@ class DriverNode(ManagedNode):
 
     def health(self) -> Health:
         pilot = self._pilot
-        facts = {"step": self._actions.step, "control": "odom" if pilot.odometry else "timed"}
+        values = {"step": self._actions.step, "control": "odom" if pilot.odometry else "timed"}
         if hindrance := pilot.hindrance:
-            return Health(f"stopped: {hindrance}", facts, OK if hindrance == NO_GOAL else WARN)
+            return Health(f"stopped: {hindrance}", values, OK if hindrance == NO_GOAL else WARN)
         if pilot.stalls:
-            return Health("odom showed too little motion to finish the last move", facts, WARN)
-        return Health("driving", facts)
+            return Health("odom showed too little motion to finish the last move", values, WARN)
+        return Health("driving", values)
 
     def _take(self) -> None:
         actions = self._actions.pop()["action"]

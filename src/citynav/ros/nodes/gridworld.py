@@ -14,7 +14,7 @@ class GridWorldNode(WorldNode):
         given = self.declare(GridWorldParameters)
         self._xy_m = cell_xy_m(given.board)
         self._now = GridSimulation(given.board, given, given.seed, given.start_step)
-        self._send_deliveries = self.deliveries_publisher(self._xy_m, given.queue_depth)
+        self._send_task_step = self.task_publisher(self._xy_m, given.queue_depth)
         self._send_obstacles = self.optional_publisher_of(topics.OBSTACLES)
         self.start(given)
 
@@ -27,6 +27,6 @@ class GridWorldNode(WorldNode):
     def publish(self, step: int) -> None:
         now = self._now
         self._send_views(step, now.views())
-        self._send_deliveries(step, now.deliveries, now.poses.first)
+        self._send_task_step(step, now.task_step, now.poses.first)
         self._send_obstacles(step, now.obstacles)
         self._send_pose(step, topics.pose_rows(self._xy_m, now.poses))

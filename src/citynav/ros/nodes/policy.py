@@ -35,7 +35,7 @@ class PolicyNode(StepNode):
         self._waiting: Weights | None = None  # for their frozen part
         self._act_until_step = math.inf
         self._send_action = self.publisher_of(topics.ACTION, given.queue_depth)
-        self._send_decision = self.publisher_of(topics.DECISION, given.queue_depth)
+        self._send_output = self.publisher_of(topics.DECISION, given.queue_depth)
         self._send_value = self.optional_publisher_of(topics.VALUE)
         if given.run:
             weights = load_checkpoint(given.run)
@@ -86,14 +86,14 @@ class PolicyNode(StepNode):
         self._act()
 
     def _load(self, weights: Weights) -> None:
-        first_step = int(weights.facts.get("first_step", 0))
-        act_until_step = int(weights.facts["act_until_step"])
-        digest = weights.facts.get("frozen_digest")
+        first_step = int(weights.metadata.get("first_step", 0))
+        act_until_step = int(weights.metadata["act_until_step"])
+        digest = weights.metadata.get("frozen_digest")
         if isinstance(self._actor, Actor) and digest == self._digest:
             self._actor.load(weights)
         else:
             if digest and not self._given.features:
-                if not self._frozen or self._frozen.facts.get("frozen_digest") != digest:
+                if not self._frozen or self._frozen.metadata.get("frozen_digest") != digest:
                     self._waiting = weights
                     return
                 weights = weights.joined(self._frozen)
@@ -113,9 +113,9 @@ class PolicyNode(StepNode):
         actor.check(*told)
         if not isinstance(actor, Actor):  # only a network has a decision and a value to show
             return self._send_action(step, actor.choose(*told, first > 0))
-        decision = actor.act(*told, first > 0)
-        self._send_action(step, decision.action.numpy())
-        self._send_decision(step, np.frombuffer(decision.to_bytes(), np.uint8))
+        policy_output = actor.act(*told, first > 0)
+        self._send_action(step, policy_output.action.numpy())
+        self._send_output(step, np.frombuffer(policy_output.to_bytes(), np.uint8))
         self._send_value(step, lambda: actor.outputs.value[0].numpy(force=True))
 
 

@@ -56,13 +56,13 @@ class SensorsNode(ManagedNode):
         self._inputs = [self.create_subscription(*each, _NEWEST) for each in inputs if active]
 
     def health(self) -> Health:
-        facts = {"step": self._step, **self._senses.counts}
+        values = {"step": self._step, **self._senses.counts}
         if not self._inputs:
-            return Health("not active", facts, WARN)
+            return Health("not active", values, WARN)
         complaints = self._senses.complaints()
         if not self._senses.has("camera", _QUIET_S):
-            return Health("; ".join([f"no picture on {self._image}", *complaints]), facts, ERROR)
-        return Health("; ".join(complaints) or "running", facts, WARN if complaints else OK)
+            return Health("; ".join([f"no picture on {self._image}", *complaints]), values, ERROR)
+        return Health("; ".join(complaints) or "running", values, WARN if complaints else OK)
 
     def _hear_ready(self, ready: UInt32) -> None:
         if self._asked_step < 0:

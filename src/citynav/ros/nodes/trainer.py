@@ -14,12 +14,12 @@ from citynav.learning.impala.rollouts import HOME, Step
 from citynav.learning.runs.folder import open_run
 from citynav.learning.trainer import Trainer
 from citynav.ros.components.base_node import SPIN_S, Spin, latched
-from citynav.ros.components.receiver import Intake
+from citynav.ros.components.receiver import Receiver
 from citynav.ros.components.step_node import StepNode
 from citynav.ros.interfaces.diagnostics import Health
-from citynav.ros.interfaces.parameters import GUEST_PREFIX, INVITATION, TrainerParameters
+from citynav.ros.interfaces.parameters import ANNOUNCEMENT, REMOTE_PREFIX, TrainerParameters
 
-MAX_GUESTS = 64
+MAX_REMOTE_GROUPS = 64
 
 
 class TrainerNode(StepNode):
@@ -29,12 +29,12 @@ class TrainerNode(StepNode):
         torch.set_num_threads(given.threads)
         self._run = open_run(given.run)
         self._trainer = Trainer(self._run, pick_device(given.device))
-        self._intakes = {HOME: self._intake(HOME)}
+        self._receivers = {HOME: self._receiver(HOME)}
         self._barred: set[str] = set()
         self._driving = False
         if given.accept_actors:
-            self._invitation = self.create_publisher(String, INVITATION, latched(1))
-            self.every(1.0, self._take_roll)
+            self._announcement = self.create_publisher(String, ANNOUNCEMENT, latched(1))
+            self.every(1.0, self._discover_actors)
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
         def between_batches() -> bool:
@@ -44,8 +44,8 @@ class TrainerNode(StepNode):
         with self._trainer.session(interrupted):
             self._trainer.survey(between_batches)
             self._driving = True
-            for intake in self._intakes.values():
-                intake.send_weights()
+            for receiver in self._receivers.values():
+                receiver.send_weights()
             while not (interrupted() or self._trainer.finished):
                 before_s = time.monotonic()
                 spin(SPIN_S)
@@ -54,22 +54,22 @@ class TrainerNode(StepNode):
 
     def health(self) -> Health:
         progress = self._trainer.progress
-        facts = {"survey_views": progress.survey_views, "steps": progress.steps}
-        facts |= {"guests": len(self._intakes) - 1, **self._trainer.faults}
-        return Health("training" if progress.steps else "starting", facts)
+        values = {"survey_views": progress.survey_views, "steps": progress.steps}
+        values |= {"guests": len(self._receivers) - 1, **self._trainer.faults}
+        return Health("training" if progress.steps else "starting", values)
 
-    def _intake(self, group: str) -> Intake:
-        return Intake(self, self._trainer, group, self._given, partial(self._learn, group))
+    def _receiver(self, group: str) -> Receiver:
+        return Receiver(self, self._trainer, group, self._given, partial(self._learn, group))
 
     def _learn(self, group: str, steps: list[Step]) -> None:
         for owed in self._trainer.add(steps, group):
-            self._intakes[owed].note_unroll()
-            self._intakes[owed].send_weights()
+            self._receivers[owed].note_unroll()
+            self._receivers[owed].send_weights()
 
     def _supervise(self, waited_s: float) -> None:
-        for group, intake in list(self._intakes.items()):
+        for group, receiver in list(self._receivers.items()):
             try:
-                intake.supervise(waited_s)
+                receiver.supervise(waited_s)
             except CitynavError as error:
                 if group == HOME:
                     self._trainer.save()
@@ -78,23 +78,23 @@ class TrainerNode(StepNode):
         self._trainer.save_if_due()
 
     def _dismiss(self, group: str, why: str) -> None:
-        self._intakes.pop(group).close()
+        self._receivers.pop(group).close()
         self._trainer.dismiss(group)
         self._barred.add(group)
         self.get_logger().info(f"{group} {why}")
 
-    def _take_roll(self) -> None:
+    def _discover_actors(self) -> None:
         """Admit the groups whose nodes have appeared, and dismiss those that have gone."""
-        self._invitation.publish(String(data=self._run.summary(self._trainer.progress)))
-        pattern = re.compile(rf"{self.get_namespace().rstrip('/')}/({GUEST_PREFIX}\w+)")
+        self._announcement.publish(String(data=self._run.summary(self._trainer.progress)))
+        pattern = re.compile(rf"{self.get_namespace().rstrip('/')}/({REMOTE_PREFIX}\w+)")
         spaces = (space for _, space in self.get_node_names_and_namespaces())
         present = {found[1] for found in map(pattern.match, spaces) if found}
-        for group in self._intakes.keys() - {HOME} - present:
+        for group in self._receivers.keys() - {HOME} - present:
             self._dismiss(group, "has left")
-        room = MAX_GUESTS + 1 - len(self._intakes)
-        for group in sorted(present - self._intakes.keys() - self._barred)[:room]:
+        room = MAX_REMOTE_GROUPS + 1 - len(self._receivers)
+        for group in sorted(present - self._receivers.keys() - self._barred)[:room]:
             self._trainer.admit(group)
-            self._intakes[group] = self._intake(group)
+            self._receivers[group] = self._receiver(group)
             self.get_logger().info(f"{group} has joined")
             if self._driving:
-                self._intakes[group].send_weights()
+                self._receivers[group].send_weights()
