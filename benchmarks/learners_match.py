@@ -1,4 +1,4 @@
-"""Check that several learners make the same updates as one that has all their unrolls.
+"""Check that several learners make the same updates as one that has all their rollouts.
 
 Usage: torchrun --nproc-per-node 2 benchmarks/learners_match.py CITY [DEVICE]
 """
@@ -20,18 +20,18 @@ from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.learning.distributed import ProcessGroup
 from citynav.learning.impala.learner import Learner, LearnerSettings
-from citynav.learning.impala.rollouts import Collector, Step, Unroll
+from citynav.learning.impala.rollouts import Rollout, RolloutBuffer, step_of
 
 UPDATES, UNROLL_STEPS = 3, 5
 
 
-def unroll(now: Simulation, actor: Actor) -> Unroll:
-    collector = Collector(UNROLL_STEPS)
+def rollout(now: Simulation, actor: Actor) -> Rollout:
+    buffer = RolloutBuffer(UNROLL_STEPS)
     while True:
         views, poses, told = now.views(), now.poses, now.task_step
         policy_output = actor.act(views, told.goal_code, told.reward, poses.first)
         now.step(policy_output.action.numpy())
-        if whole := collector.add(Step(views, poses, told, policy_output)):
+        if whole := buffer.add(step_of(views, poses, told, policy_output)):
             return whole
 
 
@@ -52,7 +52,7 @@ def main(folder: str, device_name: str = "cpu") -> None:
         actor = Actor(Weights.of(lone, version=0), device, 0, training=True)
         now = Simulation(city, WorldSettings(agents=8), TaskSettings(), 0)
         for _ in range(UPDATES):
-            batch = [unroll(now, actor) for _ in range(learners.size)]
+            batch = [rollout(now, actor) for _ in range(learners.size)]
             member.update([batch[learners.rank]], 0.0)
             single.update(batch, 0.0)
     moved, apart = (float((flat(lone) - other).abs().max()) for other in (start, flat(shared)))

@@ -10,7 +10,7 @@ from citynav.agents.networks.citynav import CityNav, NetworkSettings
 from citynav.agents.policies.learned import Actor
 from citynav.learning.gpu_views import GpuProjector
 from citynav.learning.impala.learner import Learner
-from citynav.learning.impala.rollouts import Collector
+from citynav.learning.impala.rollouts import RolloutBuffer
 from citynav.learning.in_process import World
 from citynav.learning.runs.folder import open_run
 from citynav.learning.runs.preparation import prepare_run
@@ -58,11 +58,11 @@ def test_descriptors_on_the_gpu_are_the_cpus(town, mapped_run):
 def test_an_update_on_the_gpu_is_the_cpus(town, tmp_path, small):
     run = prepare_run(tmp_path, "paper", small[:2], cities=[str(town.path)])
     weights = Weights.of(CityNav([len(town.landmarks)], run.config.network), version=0)
-    world, actor, collector = World(run, 0, CPU), Actor(weights, CPU, 0, True), Collector(5)
-    unroll, moves = [collector.add(world.step(actor, True)) for _ in range(6)][-1], []
+    world, actor, buffer = World(run, 0, CPU), Actor(weights, CPU, 0, True), RolloutBuffer(5)
+    rollout, moves = [buffer.add(world.step(actor, True)) for _ in range(6)][-1], []
     for device in (CPU, CUDA):
         network = weights.build_network().to(device)
-        Learner(network, run.config.learner, device).update([unroll], 0.0)
+        Learner(network, run.config.learner, device).update([rollout], 0.0)
         pairs = zip(network.parameters(), weights.build_network().parameters(), strict=True)
         moves.append(torch.cat([(after.cpu() - before).flatten() for after, before in pairs]))
     assert (moves[0] - moves[1]).norm() < 0.1 * moves[0].norm()

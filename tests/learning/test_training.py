@@ -143,22 +143,21 @@ def test_remote_actors_add_their_unrolls_and_hold_nobody_up(town, tmp_path, smal
 
 
 @pytest.mark.parametrize(
-    ("part", "field", "spoil"),
+    ("field", "spoil"),
     [
-        ("poses", "node", lambda node: node + 200),
-        ("task_step", "goal_node", lambda node: 0 * node - 1),
-        ("task_step", "goal_code", lambda code: code[:, 1:]),
-        ("task_step", "reward", lambda reward: reward + float("nan")),
-        ("decision", "action", lambda action: action.float()),
-        ("decision", "state", lambda state: state[1:]),
+        ("node", lambda node: node + 200),
+        ("goal_node", lambda node: 0 * node - 1),
+        ("goal_code", lambda code: code[:, 1:]),
+        ("reward", lambda reward: reward + float("nan")),
+        ("action", lambda action: action.float()),
+        ("state", lambda state: state[1:]),
+        ("views", lambda views: views[:, 1:]),
     ],
 )
-def test_a_remote_groups_step_is_checked(town, tmp_path, small, part, field, spoil):
+def test_a_remote_groups_step_is_checked(town, tmp_path, small, field, spoil):
     run = prepare_run(tmp_path, "paper", small[:2], cities=[str(town.path)])
     trainer = Trainer(run, CPU)
     step = World(run, 0, CPU).step(Actor(trainer.weights(), CPU, 0, True), True)
     trainer.check([step])
-    record = getattr(step, part)
-    spoilt = record._replace(**{field: spoil(getattr(record, field))})
     with pytest.raises(CitynavError, match=f"^{field} is"):
-        trainer.check([step._replace(**{part: spoilt})])
+        trainer.check([step | {field: spoil(step[field])}])

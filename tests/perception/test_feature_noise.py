@@ -60,7 +60,7 @@ def test_an_episode_shows_one_visit_and_the_city_where_that_has_no_picture(town,
     views, first = TrainingViews([visit], None, 0), np.ones(500, bool)
 
     def is_white(first):
-        poses = Poses(NODE, BEARING_DEG, first, ~first)
+        poses = Poses(NODE, BEARING_DEG, first, ~first, None)
         seen = views.of_episodes(poses, lambda: town.views(NODE, BEARING_DEG))
         return (seen == 255).all(axis=(1, 2, 3))
 

@@ -39,11 +39,7 @@ class Poses(NamedTuple):
     bearing_deg: np.ndarray
     first: np.ndarray  # the agent has just been placed
     last: np.ndarray  # the episode's time is up: the next action is ignored
-    xy_m: np.ndarray | None = None  # [B, 2], where agents need not stand on their nodes
-
-    def places_m(self, node_xy_m: np.ndarray) -> np.ndarray:
-        """East and north `[B, 2]`, given those of the nodes `[N, 2]`."""
-        return node_xy_m[self.node] if self.xy_m is None else self.xy_m
+    xy_m: np.ndarray  # [B, 2], metres east and north; agents that roam stand off their nodes
 
 
 def check_actions(actions: np.ndarray, agents: int) -> None:
@@ -64,7 +60,7 @@ class StreetWorld:
         forward: ForwardRule = "central",
     ) -> None:
         self._exits = street_exits(graph, forward)
-        self._settings = settings
+        self._settings, self._node_xy_m = settings, graph.xy_m
         self._start_nodes = start_nodes
         self.reset(seed)
 
@@ -94,5 +90,5 @@ class StreetWorld:
         for agent in np.flatnonzero(first):
             node[agent] = self._rngs[agent].choice(self._start_nodes)
             bearing_deg[agent] = self._rngs[agent].uniform(0, 360)
-        self.poses = Poses(node, bearing_deg, first, self._steps_left == 0)
+        self.poses = Poses(node, bearing_deg, first, self._steps_left == 0, self._node_xy_m[node])
         return self.poses

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as distributed
 from torch import Tensor
@@ -71,12 +70,12 @@ class ProcessGroup:
             tensor.detach().copy_(dense)
 
     def broadcast_bytes(self, data: bytes) -> bytes:
+        """The first learner's. `broadcast_object_list` would unpickle what another host sent."""
         length = torch.tensor([len(data)])
         self.broadcast([length])
-        buffer = np.zeros(int(length), np.uint8)
-        buffer[: len(data)] = np.frombuffer(data, np.uint8)[: len(buffer)]
-        self.broadcast([torch.from_numpy(buffer)] if len(buffer) else [])
-        return buffer.tobytes()
+        buffer = torch.frombuffer(bytearray(data).ljust(int(length) + 1), dtype=torch.uint8)
+        self.broadcast([buffer])
+        return buffer[:-1].numpy().tobytes()
 
     def total(self, *numbers: float) -> list[float]:
         """Each summed over the learners."""

@@ -11,7 +11,7 @@ from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import AnySimulation, Simulation
 from citynav.learning.gpu_views import GpuProjector, fits_on_gpu
-from citynav.learning.impala.rollouts import Step
+from citynav.learning.impala.rollouts import Step, step_of
 from citynav.learning.runs.feature_store import training_views
 from citynav.learning.runs.folder import Run
 from citynav.learning.runs.locks import claimed
@@ -51,7 +51,7 @@ class World:
         views, poses, task_step = self.views(), self.now.poses, self.now.task_step
         policy_output = actor.act(views, task_step.goal_code, task_step.reward, poses.first)
         self.now.step(policy_output.action.numpy())
-        return Step(views if with_views else None, poses, task_step, policy_output)
+        return step_of(views if with_views else None, poses, task_step, policy_output)
 
 
 def train_in_process(run: Run, interrupted: Callable[[], bool] = lambda: False) -> None:

@@ -14,20 +14,21 @@ from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import fast_dtype
 from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.streets import ACTIONS
 from citynav.envs.tasks.goals import start_nodes
 from citynav.errors import CitynavError
 from citynav.learning.distributed import LearnerLeftError, ProcessGroup
 from citynav.learning.imitation.survey import Survey
 from citynav.learning.imitation.teacher import Teacher
+from citynav.learning.impala.groups import HOME, Group
 from citynav.learning.impala.learner import Learner
-from citynav.learning.impala.rollouts import HOME, Group, Step
-from citynav.learning.impala.step_checks import check_step
+from citynav.learning.impala.rollouts import Step, check_step
 from citynav.learning.optimisers import optimiser_tensors, restore_optimiser, trainable
 from citynav.learning.runs.feature_store import training_views
 from citynav.learning.runs.first_network import starting_point
 from citynav.learning.runs.folder import LOG_FOLDER, Run
 from citynav.learning.runs.locks import locked
-from citynav.learning.runs.monitor import Monitor, unroll_measures
+from citynav.learning.runs.monitor import Monitor, rollout_measures
 from citynav.learning.threads import thread_pool
 
 _CHECKPOINT_EVERY_S = 30.0
@@ -147,26 +148,34 @@ class Trainer:
         """Raise unless they could be this run's, one for each world."""
         config, board = self.config, self.config.gridworld
         sizes = [board.width * board.height] if board else [len(c.graph) for c in self.cities]
-        goal_sizes = self._network.goal_sizes[-config.worlds :]
+        network, agents = self._network, config.world.agents
+        goal_sizes = network.goal_sizes[-config.worlds :]
         for step, goal_size, nodes in zip(steps, goal_sizes, sizes, strict=True):
-            check_step(step, config.world.agents, self._network, goal_size, nodes)
+            if ("descriptor" in step) != bool(network.descriptor):
+                raise CitynavError("the decision is that of another encoder")
+            if "views" in step and step["views"].shape != (agents, *network.view_shape):
+                raise CitynavError(f"views is {step['views'].shape}, for {network.view_shape} each")
+            ranges = {"node": range(nodes), "goal_node": range(nodes), "action": range(ACTIONS)}
+            check_step(
+                step, agents, {"goal": goal_size, "features": network.encoder.out_features}, ranges
+            )
 
     def add(self, steps: Sequence[Step], group: str = HOME) -> list[str]:
         """Take the next step of each of a group's worlds. Returns the groups owed new weights.
 
-        The home group sets the pace. Each update takes its unroll, and the oldest of every other
+        The home group sets the pace. Each update takes its rollout, and the oldest of every other
         group that has one waiting, so that a slow or silent group holds nobody up.
         """
         self._groups[group].add(steps)
         if not self._groups[HOME].waiting:
             return []
         ready = [name for name, each in self._groups.items() if each.waiting]
-        unrolls = [unroll for name in ready for unroll in self._groups[name].take()]
+        rollouts = [each for name in ready for each in self._groups[name].take()]
         progress = self.progress
-        measures = unroll_measures(unrolls, progress.updates)
-        losses = self._learner.update(unrolls, progress.of_schedule(self.config))
+        measures = rollout_measures(rollouts, progress.updates)
+        losses = self._learner.update(rollouts, progress.of_schedule(self.config))
         progress.updates += 1
-        progress.steps += self._advance(sum(unroll.agent_steps for unroll in unrolls))
+        progress.steps += self._advance(sum(each.agent_steps for each in rollouts))
         measures |= {f"faults/{name}": count for name, count in self.faults.items()}
         self._record(measures | {f"loss/{name}": loss for name, loss in losses.items()})
         return ready

@@ -65,6 +65,8 @@ def test_the_heuristic_turns_when_blocked_and_mostly_at_junctions(make_graph):
     heuristic = Heuristic(graph, seed=0)
 
     def turning(node):
-        return (heuristic.act(Poses(np.full(4000, node), np.zeros(4000), None, None)) != 0).mean()
+        return (
+            heuristic.act(Poses(np.full(4000, node), np.zeros(4000), None, None, None)) != 0
+        ).mean()
 
     assert (turning(0), turning(1), turning(2)) == (0, pytest.approx(0.95, abs=0.015), 1)

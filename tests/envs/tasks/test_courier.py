@@ -13,18 +13,22 @@ from citynav.envs.world import Poses, WorldSettings
 from citynav.errors import CitynavError
 
 
-def at(nodes, first=False):
+def at(city, nodes, first=False):
     nodes = np.atleast_1d(nodes)
     return Poses(
-        nodes, np.zeros(len(nodes)), np.full(len(nodes), first), np.zeros(len(nodes), bool)
+        nodes,
+        np.zeros(len(nodes)),
+        np.full(len(nodes), first),
+        np.zeros(len(nodes), bool),
+        city.graph.xy_m[nodes],
     )
 
 
 def test_a_walk_pays_early_rewards_once_and_then_the_hop_count(make_city):
     city = make_city([(0, 0), (200, 0), (250, 0), (280, 0), (310, 0), (400, 0)])
     tasks = (CourierTask(city, TaskSettings(), 1, seed) for seed in range(99))
-    task = next(task for task in tasks if task.step(at(0, first=True)).goal_node == 5)
-    walk = [task.step(at(node)) for node in (1, 2, 2, 1, 2, 3, 4)]
+    task = next(task for task in tasks if task.step(at(city, 0, first=True)).goal_node == 5)
+    walk = [task.step(at(city, node)) for node in (1, 2, 2, 1, 2, 3, 4)]
     np.testing.assert_allclose([s.reward[0] for s in walk], [0, 2.5, 0, 0, 0, 4, 5], atol=1e-4)
     assert [s.goal_reward[0] for s in walk] == [0, 0, 0, 0, 0, 0, 5]
     assert walk[-1].goal_node[0] in (0, 1)
@@ -74,8 +78,8 @@ def test_a_coin_pays_once_an_episode_and_is_no_goal_reward(make_city):
     settings = TaskSettings(coin_share=0.25, coin_reward=2, early_reward_radius_m=0)
     task, finds = CourierTask(city, settings, 1, 0, only_goal=40), []
     for _ in range(2):
-        task.step(at(0, first=True))
-        walk = [task.step(at(node)) for node in [*range(40), *range(40)]]
+        task.step(at(city, 0, first=True))
+        walk = [task.step(at(city, node)) for node in [*range(40), *range(40)]]
         rewards = np.array([step.reward[0] for step in walk])
         assert set(rewards) == {0, 2} and 8 <= np.count_nonzero(rewards) <= 10
         assert not rewards[40:].any() and not any(step.goal_reward for step in walk)
@@ -93,7 +97,7 @@ def test_goals_follow_the_curriculum_in_agent_steps(make_city):
     city = make_city([(10 * i, 0) for i in range(201)])
     curriculum = Curriculum(phase1_steps=800, phase2_steps=800)
     task = CourierTask(city, TaskSettings(), 400, 0, curriculum, start_step=400)
-    farthest = [task.step(at([0] * 400, first=True)).goal_node.max() for _ in range(4)]
+    farthest = [task.step(at(city, [0] * 400, first=True)).goal_node.max() for _ in range(4)]
     np.testing.assert_allclose(farthest, [50, 50, 125, 200], atol=2)
 
 
@@ -102,7 +106,7 @@ def test_goals_and_starts_keep_to_pieces_that_can_be_played(make_city):
     city = make_city(xy_m, [(0, 1), (2, 3), (4, 5)])
     assert start_nodes(city, TaskSettings()).tolist() == [0, 1, 2, 3]
     task = CourierTask(city, TaskSettings(), 4, 0, Curriculum(start_range_m=1, phase1_steps=9))
-    assert task.step(at([0, 1, 2, 3], first=True)).goal_node.tolist() == [1, 0, 3, 2]
+    assert task.step(at(city, [0, 1, 2, 3], first=True)).goal_node.tolist() == [1, 0, 3, 2]
 
 
 def test_a_city_too_small_says_what_to_change(make_city):

@@ -13,26 +13,26 @@ from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.learning.impala.learner import Learner, LearnerSettings
-from citynav.learning.impala.rollouts import Collector, Step
+from citynav.learning.impala.rollouts import RolloutBuffer, step_of
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
 
-def unrolls(town, network, device, with_views):
+def rollouts(town, network, device, with_views):
     now = Simulation(
         town, WorldSettings(agents=6, episode_steps=8, stagger_steps=1), TaskSettings(), 0
     )
-    actor, collector = (
+    actor, buffer = (
         Actor(Weights.of(network, version=0, reuse_features=True), device, 0, True),
-        Collector(5),
+        RolloutBuffer(5),
     )
     for _ in range(16):
         views, poses, task_step = now.views(), now.poses, now.task_step
         policy_output = actor.act(views, task_step.goal_code, task_step.reward, poses.first)
-        if unroll := collector.add(
-            Step(views if with_views else None, poses, task_step, policy_output)
+        if rollout := buffer.add(
+            step_of(views if with_views else None, poses, task_step, policy_output)
         ):
-            yield unroll
+            yield rollout
         now.step(policy_output.action.numpy())
 
 
@@ -42,7 +42,7 @@ def unrolls(town, network, device, with_views):
     [("cpu", False), ("cpu", True), pytest.param("cuda", True, marks=needs_gpu)],
 )
 def test_with_no_lag_the_learner_retraces_the_actor(town, monkeypatch, with_views, device, bf16):
-    """Across unrolls, resets and dropout. Large weights make any slip in those show."""
+    """Across rollouts, resets and dropout. Large weights make any slip in those show."""
     if not bf16:
         monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     device = torch.device(device)
@@ -51,15 +51,13 @@ def test_with_no_lag_the_learner_retraces_the_actor(town, monkeypatch, with_view
     for parameter in network.parameters():
         parameter.data *= 3
     learner = Learner(network, LearnerSettings(unroll_steps=5), device)
-    collected = list(unrolls(town, network, device, with_views))
+    collected = list(rollouts(town, network, device, with_views))
     assert len(collected) == 3
-    for unroll in collected:
+    for rollout in collected:
         with autocast(device):
-            log_probs = learner.replay(unroll).logits.log_softmax(-1).cpu()
-        retraced = log_probs.gather(-1, unroll.stack("policy_output", "action")[..., None])[
-            :-1, :, 0
-        ]
-        expected = unroll.stack("policy_output", "log_prob")[:-1].cpu()
+            log_probs = learner.forward(rollout.to(device)).logits.log_softmax(-1).cpu()
+        retraced = log_probs.gather(-1, rollout.action[..., None])[:-1, :, 0]
+        expected = rollout.log_prob[:-1].cpu()
         assert_close(retraced, expected, rtol=0, atol=0.03 if bf16 else 1e-5)
 
 
@@ -67,8 +65,8 @@ def test_with_no_lag_the_learner_retraces_the_actor(town, monkeypatch, with_view
 def test_the_encoder_trains_only_on_views(town, with_views):
     network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
     before = {name: value.clone() for name, value in network.named_parameters()}
-    unroll = next(unrolls(town, network, device, with_views))
-    Learner(network, LearnerSettings(unroll_steps=5), device).update([unroll], progress=0.0)
+    rollout = next(rollouts(town, network, device, with_views))
+    Learner(network, LearnerSettings(unroll_steps=5), device).update([rollout], progress=0.0)
     for name, value in network.named_parameters():
         assert torch.equal(value, before[name]) == (name.startswith("encoder") and not with_views)
 
@@ -78,16 +76,16 @@ def test_chunks_of_views_give_the_plain_update(town, monkeypatch, reuse):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     monkeypatch.setattr("citynav.learning.impala.encoding._CHUNK_VIEWS", 7)
     network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
-    unroll, plain = next(unrolls(town, network, device, True)), copy.deepcopy(network)
-    assert len(np.unique(np.concatenate(unroll.views), axis=0)) in range(8, 36)
+    rollout, plain = next(rollouts(town, network, device, True)), copy.deepcopy(network)
+    assert len(np.unique(np.concatenate(rollout.views), axis=0)) in range(8, 36)
     learner = Learner(
         network,
         LearnerSettings(unroll_steps=5, entropy_cost=0, value_cost=1, reuse_features=reuse),
         device,
     )
     monkeypatch.setattr(learner.optimiser, "zero_grad", lambda: None)
-    learner.update([unroll], progress=0.0)
-    losses = Learner(plain, LearnerSettings(unroll_steps=5), device).losses(unroll)
+    learner.update([rollout], progress=0.0)
+    losses = Learner(plain, LearnerSettings(unroll_steps=5), device).losses(rollout)
     sum(losses[name].sum() for name in ("policy", "value", "heading")).backward()
     for fast, slow in zip(network.parameters(), plain.parameters(), strict=True):
         assert_close(fast.grad, slow.grad, rtol=1e-4, atol=1e-6)
@@ -110,7 +108,7 @@ def test_rewards_alone_teach_the_action_that_pays(town):
     torch.manual_seed(0)
     network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
     settings = LearnerSettings(unroll_steps=5, discount=0.5, heading_cost=0, learning_rate=0.005)
-    learner, collector = Learner(network, settings, device), Collector(5)
+    learner, buffer = Learner(network, settings, device), RolloutBuffer(5)
     actor = Actor(Weights.of(network, version=0), device, 0, training=True)
     now = Simulation(town, WorldSettings(agents=16), TaskSettings(), 0)
     paid = [np.zeros(16, np.float32)]
@@ -119,8 +117,8 @@ def test_rewards_alone_teach_the_action_that_pays(town):
         policy_output = actor.act(
             now.views(), task_step.goal_code, task_step.reward, now.poses.first
         )
-        if unroll := collector.add(Step(None, now.poses, task_step, policy_output)):
-            learner.update([unroll], progress=0.0)
+        if rollout := buffer.add(step_of(None, now.poses, task_step, policy_output)):
+            learner.update([rollout], progress=0.0)
             actor.load(Weights.of(network, version=0))
         now.step(policy_output.action.numpy())
         paid.append((policy_output.action == 4).float().numpy())
@@ -137,14 +135,14 @@ def test_only_a_truncated_episode_bootstraps(town, terminal):
     network.value.weight.data.zero_()
     network.value.bias.data.fill_(10)
     now = Simulation(town, WorldSettings(episode_steps=1), TaskSettings(), 0)
-    actor, collector = Actor(Weights.of(network, version=0), device, 0, True), Collector(1)
+    actor, buffer = Actor(Weights.of(network, version=0), device, 0, True), RolloutBuffer(1)
     for _ in range(2):
         told = now.task_step._replace(
             reward=np.ones(1, np.float32), terminal=now.poses.last & terminal
         )
         policy_output = actor.act(now.views(), told.goal_code, told.reward, now.poses.first)
-        unroll = collector.add(Step(now.views(), now.poses, told, policy_output))
+        rollout = buffer.add(step_of(now.views(), now.poses, told, policy_output))
         now.step(policy_output.action.numpy())
-    losses = Learner(network, LearnerSettings(unroll_steps=1, discount=0.5), device).losses(unroll)
+    losses = Learner(network, LearnerSettings(unroll_steps=1, discount=0.5), device).losses(rollout)
     target = 1 if terminal else 1 + 0.5 * 10
     assert losses["value"].item() == pytest.approx(0.5 * (target - 10) ** 2, rel=0.02)

@@ -83,7 +83,7 @@ def test_the_world_and_the_courier_publish_what_the_simulation_holds(
             probe.until(lambda: heard.ready)
             got = heard.pop()
             np.testing.assert_array_equal(got["observation"], now.views())
-            np.testing.assert_array_equal(got["pose"], topics.pose_rows(town.graph.xy_m, now.poses))
+            np.testing.assert_array_equal(got["pose"], topics.pose_rows(now.poses))
             np.testing.assert_array_equal(got["goal"], now.task_step.goal_code)
             np.testing.assert_array_equal(got["reward"], reward_rows(now))
             send_action(step, actions)

@@ -35,8 +35,9 @@ def test_values_and_their_step_survive_the_wire(step, agents):
 
 
 def test_poses_are_east_north_and_yaw(make_graph):
-    poses = Poses(np.array([1]), np.array([30.0]), np.array([True]), np.array([False]))
-    rows = topics.pose_rows(make_graph([(0, 0), (20, 60)]).xy_m, poses)
+    xy_m = make_graph([(0, 0), (20, 60)]).xy_m[[1]]
+    poses = Poses(np.array([1]), np.array([30.0]), np.array([True]), np.array([False]), xy_m)
+    rows = topics.pose_rows(poses)
     np.testing.assert_allclose(rows, [[10, 30, np.radians(60), 1, 1, 0]], atol=1e-6)
     *fields, xy_m = topics.read_poses(rows)
     np.testing.assert_allclose(fields, poses[:4])

@@ -65,11 +65,14 @@ class Inputs(NamedTuple):
 
 
 class Outputs(NamedTuple):
+    """What the network makes of T steps of B agents."""
+
     logits: Tensor  # float32 [T, B, 5]
     value: Tensor  # float32 [T, B]
     goal_hidden: Tensor  # [T, B, 256], which the heading head reads
     message: Tensor  # [T, B, message_size], from the goal pathway to the policy
     state: Tensor  # [B, 4, 256], after the last step
+    features: Tensor  # [T, B, F], the encoder's
 
 
 class GoalPathway(nn.Module):
@@ -223,6 +226,7 @@ class CityNav(nn.Module):
             goal_hidden,
             message,
             torch.cat([goal_state, policy_state], 1),
+            features,
         )
 
 

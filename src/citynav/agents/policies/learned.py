@@ -117,7 +117,7 @@ class Actor:
         given = *(upload(each, device) for each in arrays), self._last_action, self._state, keep
         if device.type == "cuda" and self._cuda_graph is None:
             self._cuda_graph = CudaGraph(self._forward, given)
-        features, *rest = (self._cuda_graph or self._forward)(*given)
+        rest = (self._cuda_graph or self._forward)(*given)
         self.outputs = Outputs(*rest[: len(Outputs._fields)])
         log_probs = self.outputs.logits[0].log_softmax(-1)
         if log_probs.isnan().any():
@@ -126,7 +126,7 @@ class Actor:
         policy_output = PolicyOutput(
             action[:, 0].cpu(),
             log_probs.gather(1, action)[:, 0],
-            features,
+            self.outputs.features[0],
             self._state,
             keep,
             torch.full((agents,), self._version),
@@ -145,7 +145,7 @@ class Actor:
         state: Tensor,
         keep: Tensor,
     ) -> Sequence[Tensor]:
-        """The features, the network's outputs, and the descriptors if there are any."""
+        """The network's outputs, and the descriptors if there are any."""
         inputs = Inputs(goal[None], last_action[None], reward[None], first[None])
         with autocast(self._device):
             encoder, described = self._network.encoder, []
@@ -154,7 +154,7 @@ class Actor:
             features = self._cache(views.numpy()) if self._cache else encoder(views)
             mask = keep[None] if self._dropout else None
             outputs = self._network(features[None], inputs, state, mask, self._pathway)
-            return features, *outputs, *described
+            return *outputs, *described
 
 
 def check_inputs(

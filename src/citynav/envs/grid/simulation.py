@@ -48,7 +48,8 @@ class GridSimulation:
         self._steps = np.where(first, 0, self._steps + 1)
         arrived = outcome.arrived & ~first
         last = arrived | (self._steps >= self._world.episode_steps)
-        self.poses = Poses(batch.agent_xy @ (1, board.width), np.zeros(len(first)), first, last)
+        node, xy_m = batch.agent_xy @ (1, board.width), (batch.agent_xy * (1, -1)).astype(float)
+        self.poses = Poses(node, np.zeros(len(first)), first, last, xy_m)
         self.task_step = TaskStep(
             goal_node=batch.goal_xy @ (1, board.width),
             goal_code=((batch.goal_xy - batch.agent_xy) * board.goal_included_in_state).astype(

@@ -80,7 +80,7 @@ class CourierTask:
         """Pay for reaching `poses`, then give a goal to each agent that has arrived or is new."""
         radius_m, early_m = self._settings.goal_radius_m, self._settings.early_reward_radius_m
         xy_m = self._graph.xy_m
-        distance_m = np.linalg.norm(poses.places_m(xy_m) - xy_m[self._goal], axis=1)
+        distance_m = np.linalg.norm(poses.xy_m - xy_m[self._goal], axis=1)
         arrived = ~poses.first & (distance_m <= radius_m)
         goal_reward = self._worth * arrived
         # Paying only for a new closest approach also pays each node at most once.

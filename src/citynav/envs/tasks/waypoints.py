@@ -106,7 +106,7 @@ class WaypointQueue:
 
     def step(self, poses: Poses) -> tuple[TaskStep, np.ndarray]:
         """Also `first`, which is true as each trip starts. With no goal, its node is -1."""
-        self._xy_m = poses.places_m(self._graph.xy_m)[0]
+        self._xy_m = poses.xy_m[0]
         self._settle()
         first = poses.first | (not self.trip or self.trip != self._stepped_trip)
         now = self._task.step(self._standing(first=False)) if self.trip else None

@@ -44,7 +44,7 @@ class Watch:
     @property
     def places_m(self) -> np.ndarray:
         """Of every agent, `[B, 2]`."""
-        return np.asarray(self.poses.xy_m)
+        return self.poses.xy_m
 
     @property
     def route_m(self) -> np.ndarray:

@@ -14,10 +14,9 @@ from citynav.city.store import City
 from citynav.envs.roaming import Terrain
 from citynav.envs.streets import Ways
 from citynav.envs.tasks.courier import TaskSettings
-from citynav.envs.world import Poses
 from citynav.learning.imitation.drill import Drill, Questions
 from citynav.learning.impala.losses import label_loss, teacher_loss
-from citynav.learning.impala.rollouts import Unroll
+from citynav.learning.impala.rollouts import Rollout
 from citynav.settings import Settings
 
 _MAX_PLACES = 512
@@ -55,7 +54,7 @@ class Teacher:
         seed: int,
         terrain: Terrain | None = None,
     ) -> None:
-        self._terrain, self._xy_m = terrain, city.graph.xy_m
+        self._terrain = terrain
         self._pathway, self._device = pathway, pathway.code_mean.device
         self._planners: dict[str, Planner] = defaultdict(lambda: Planner(city.graph, task, agents))
         self._tolerance = settings.tolerance
@@ -80,27 +79,28 @@ class Teacher:
         """Free the plans of a group of actors that has left."""
         self._planners.pop(group, None)
 
-    def losses(self, unroll: Unroll, outputs: Outputs, features: Tensor) -> dict[str, Tensor]:
-        """For the unroll's T actions, given the `outputs` and `features` of its T + 1 steps."""
-        steps, planner = unroll.steps[:-1], self._planners[unroll.group]
-        count = len(steps)
+    def losses(self, rollout: Rollout, outputs: Outputs, features: Tensor) -> dict[str, Tensor]:
+        """For the rollout's T actions, given the `outputs` and `features` of its T + 1 steps."""
+        planner, count = self._planners[rollout.group], len(rollout.node) - 1
+        told = rollout.node, rollout.bearing_deg, rollout.first, rollout.goal_node, rollout.xy_m
+        node, bearing_deg, first, goal_node, xy_m = (each[:count].numpy() for each in told)
         regrets = np.stack(
             [
                 planner.follow(
-                    pose.node, pose.bearing_deg, pose.first, task.goal_node, self.ways([pose])
+                    node[t],
+                    bearing_deg[t],
+                    first[t],
+                    goal_node[t],
+                    self.ways(xy_m[t], bearing_deg[t]),
                 )
-                for _, pose, task, _ in steps
+                for t in range(count)
             ]
         )
         # The drill keeps alive what the survey taught about goals that nobody is now heading for.
         rows = [count // 2, count - 1]
-        drilled = [steps[row] for row in rows]
-        questions = self.drill.ask(
-            np.concatenate([step.poses.node for step in drilled]),
-            np.concatenate([step.poses.bearing_deg for step in drilled]),
-            self.ways([step.poses for step in drilled]),
-        )
-        node = np.stack([step.poses.node for step in steps])
+        drilled_deg = bearing_deg[rows].ravel()
+        ways = self.ways(xy_m[rows].reshape(-1, 2), drilled_deg)
+        questions = self.drill.ask(node[rows].ravel(), drilled_deg, ways)
         return {
             "teacher": self._loss(outputs.logits[:count], action_regrets(regrets)),
             **self.pathway_losses(
@@ -126,14 +126,9 @@ class Teacher:
         message = self._pathway.bottleneck(self._pathway.first_glance(features, goals, asked))
         return self._loss(self.head(message), questions.turn_regrets).mean(dim=1)
 
-    def ways(self, poses: list[Poses]) -> Ways | None:
-        """Those of agents that roam."""
-        if self._terrain is None:
-            return None
-        return self._terrain.ways(
-            np.concatenate([each.places_m(self._xy_m) for each in poses]),
-            np.concatenate([each.bearing_deg for each in poses]),
-        )
+    def ways(self, xy_m: np.ndarray, bearing_deg: np.ndarray) -> Ways | None:
+        """Those of agents that roam, from their places `[B, 2]` and bearings `[B]`."""
+        return self._terrain.ways(xy_m, bearing_deg) if self._terrain else None
 
     def _loss(self, logits: Tensor, regrets: np.ndarray) -> Tensor:
         return teacher_loss(logits, torch.as_tensor(regrets, device=self._device), self._tolerance)

@@ -72,7 +72,7 @@ class Walkers:
             upload(each, self._state.device) for each in (goal, last_action, last_reward, first)
         )
         questions = self._teacher.drill.ask(
-            node[-1], bearing_deg[-1], self._teacher.ways([poses[-1]])
+            node[-1], bearing_deg[-1], self._teacher.ways(poses[-1].xy_m, bearing_deg[-1])
         )
         return Walk(self, seen, Inputs(*told), node, bearing_deg, regrets, questions)
 
@@ -95,7 +95,8 @@ class Walkers:
     def _step(self) -> tuple[Poses, *tuple[np.ndarray, ...]]:
         now, last_action = self._now, self._action
         poses, told = now.poses, now.task_step
-        seen, ways = self._views.of_episodes(poses, now.views), self._teacher.ways([poses])
+        seen = self._views.of_episodes(poses, now.views)
+        ways = self._teacher.ways(poses.xy_m, poses.bearing_deg)
         regrets = self._planner.follow(
             poses.node, poses.bearing_deg, poses.first, told.goal_node, ways
         )

@@ -1,4 +1,4 @@
-"""One gradient step on one unroll."""
+"""One gradient step on a batch of rollouts."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from citynav.envs.streets import heading_bin
 from citynav.learning.imitation.teacher import Teacher
 from citynav.learning.impala.encoding import Encoding
 from citynav.learning.impala.losses import impala_losses, label_loss, total_loss
-from citynav.learning.impala.rollouts import Unroll
+from citynav.learning.impala.rollouts import Rollout
 from citynav.learning.optimisers import TensorFlowRMSProp, adam, descend, trainable
 from citynav.learning.threads import thread_pool
 from citynav.settings import Settings
@@ -78,19 +78,19 @@ class Learner:
             else TensorFlowRMSProp(parameters, settings.learning_rate)
         )
 
-    def update(self, unrolls: Sequence[Unroll], progress: float) -> dict[str, float]:
+    def update(self, rollouts: Sequence[Rollout], progress: float) -> dict[str, float]:
         """Learn at the rate for `progress`, from 0 to 1. Returns each loss term for one step."""
         means: dict[str, float] = defaultdict(float)
-        steps = sum(unroll.agent_steps for unroll in unrolls)
-        for unroll in unrolls:
+        steps = sum(rollout.agent_steps for rollout in rollouts)
+        for rollout in rollouts:
             encoding = None
-            if unroll.views and self._device.type == "cpu":
-                views = [np.asarray(each) for each in unroll.views]
+            if rollout.views and self._device.type == "cpu":
+                views = [np.asarray(each) for each in rollout.views]
                 encoding = Encoding(
                     self._network.encoder, views, self._pool, self._settings.reuse_features
                 )
             with autocast(self._device):
-                losses = self.losses(unroll, encoding)
+                losses = self.losses(rollout, encoding)
             total_loss(losses, self._costs).backward()
             if encoding:
                 encoding.backward()
@@ -99,52 +99,42 @@ class Learner:
         descend(self.optimiser, self._settings.learning_rate * (1 - progress))
         return means
 
-    def losses(self, unroll: Unroll, encoding: Encoding | None = None) -> dict[str, Tensor]:
-        device, pathway = self._device, unroll.pathway
-        features = self._features(unroll, encoding)
-        outputs = self._unroll(unroll, features)
+    def losses(self, rollout: Rollout, encoding: Encoding | None = None) -> dict[str, Tensor]:
+        batch = rollout.to(self._device)
+        outputs = self.forward(batch, encoding)
         losses = impala_losses(
             outputs.logits[:-1],
-            outputs.value * ~unroll.stack("task_step", "terminal").to(device),
-            action=unroll.stack("policy_output", "action")[:-1].to(device),
-            actor_log_prob=unroll.stack("policy_output", "log_prob")[:-1].to(device),
-            reward=unroll.stack("task_step", "reward")[1:].to(device),
-            valid=~unroll.stack("poses", "first")[1:].to(device),
+            outputs.value * ~batch.terminal,
+            action=batch.action[:-1],
+            actor_log_prob=batch.log_prob[:-1],
+            reward=batch.reward[1:],
+            valid=~batch.first[1:],
             discount=self._settings.discount,
             clip_rewards=self._settings.clip_rewards,
         )
-        if head := self._network.pathway(pathway).heading:
-            heading = heading_bin(unroll.stack("poses", "bearing_deg")[:-1].numpy())
-            label = torch.as_tensor(heading, device=device)
-            losses["heading"] = label_loss(head(outputs.goal_hidden[:-1]), label)
+        if head := self._network.pathway(batch.pathway).heading:
+            heading = upload(heading_bin(rollout.bearing_deg[:-1].numpy()), self._device)
+            losses["heading"] = label_loss(head(outputs.goal_hidden[:-1]), heading)
         if self._teachers:
-            drilled = features if self._network.descriptor else features.detach()
-            losses |= self._teachers[pathway].losses(unroll, outputs, drilled)
+            drilled = outputs.features if self._network.descriptor else outputs.features.detach()
+            losses |= self._teachers[batch.pathway].losses(rollout, outputs, drilled)
         return losses
 
-    def replay(self, unroll: Unroll, encoding: Encoding | None = None) -> Outputs:
-        """What the network now makes of the unroll's T + 1 steps."""
-        return self._unroll(unroll, self._features(unroll, encoding))
-
-    def _features(self, unroll: Unroll, encoding: Encoding | None) -> Tensor:
-        """`[T + 1, B, 256]`."""
-        device, encoder = self._device, self._network.encoder
-        if encoding:
-            return encoding.features
-        if self._network.descriptor:
-            return encoder(unroll.stack("policy_output", "descriptor").to(device))
-        if views := unroll.views:
-            features = encoder(torch.cat([upload(each, device) for each in views]))
-            return features.unflatten(0, (len(views), -1))
-        return unroll.stack("policy_output", "features").to(device, fast_dtype(device))
-
-    def _unroll(self, unroll: Unroll, features: Tensor) -> Outputs:
-        device, network = self._device, self._network
-        keep = (
-            unroll.stack("policy_output", "keep").to(device) if network.settings.dropout else None
-        )
-        inputs = unroll.inputs(device)
+    def forward(self, batch: Rollout, encoding: Encoding | None = None) -> Outputs:
+        """What the network now makes of the T + 1 steps of a rollout that is on its device."""
+        network, first = self._network, batch.first.clone()
         # Nothing bootstraps from a new episode's value, and a reset there would split the kernel.
-        inputs.first[-1] = False
-        state = unroll.steps[0].policy_output.state.to(device)
-        return network(features, inputs, state, keep, unroll.pathway)
+        first[-1] = False
+        features = encoding.features if encoding else self._features(batch)
+        keep = batch.keep if network.settings.dropout else None
+        inputs = batch.inputs()._replace(first=first)
+        return network(features, inputs, batch.state, keep, batch.pathway)
+
+    def _features(self, batch: Rollout) -> Tensor:
+        """`[T + 1, B, 256]`."""
+        if self._network.descriptor:
+            return self._network.encoder(batch.descriptor)
+        if batch.views:
+            views = torch.cat([upload(each, self._device) for each in batch.views])
+            return self._network.encoder(views).unflatten(0, batch.action.shape)
+        return batch.features.to(fast_dtype(self._device))

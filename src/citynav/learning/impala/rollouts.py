@@ -1,93 +1,132 @@
-"""Steps of a batch of agents, and the unrolls that they are gathered into."""
+"""The rollout: what is kept of each step for the learner, and the buffer that gathers it."""
 
-from collections import deque
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import torch
 from torch import Tensor
 
-from citynav.agents.networks.citynav import Inputs
+from citynav.agents.networks.citynav import HIDDEN, STATE_SHAPE, Inputs
 from citynav.agents.policies.learned import PolicyOutput, Views
 from citynav.envs.tasks.courier import TaskStep
 from citynav.envs.world import Poses
+from citynav.errors import CitynavError
+from citynav.perception.features import DESCRIPTOR_SIZE
 
-HOME = ""  # the group of actors that starts and stops with its trainer
-
-
-class Step(NamedTuple):
-    """One observation of B agents, the reward that came with it, and what they did about it."""
-
-    views: Views | None  # None where the learner reuses the actor's features
-    poses: Poses
-    task_step: TaskStep
-    policy_output: PolicyOutput
+Step = dict[str, Any]
+"""One step of B agents, under the names of a rollout's fields. Each leads with `[B]`."""
 
 
-class Unroll:
-    """T + 1 steps. The last only gives a value to bootstrap from, and opens the next unroll."""
+class Column(NamedTuple):
+    """What one agent's row of a field holds."""
 
-    def __init__(self, steps: list[Step], action_before: Tensor, pathway: int, group: str) -> None:
-        self.steps, self.pathway, self.group = steps, pathway, group
-        self._action_before = action_before
+    dtype: torch.dtype | None  # None is the actor's precision
+    shape: tuple[int | str, ...] = ()  # a name stands for a size of the run's
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """T + 1 steps of B agents. Each tensor leads with `[T + 1, B]`, except `state`.
+
+    Row t holds an observation, the reward that came with it, and the action that answered it.
+    The last row only gives a value to bootstrap from, and is also the next rollout's first.
+    """
+
+    pathway: int  # of the city, counted back from the network's last
+    group: str  # of the actors that drove it
+    views: list[Views]  # one batch a step, not copied; empty where the encoder needs none
+
+    # From the world. The policy is told none of these but `first`.
+    node: Annotated[Tensor, Column(torch.int64)]
+    xy_m: Annotated[Tensor, Column(torch.float64, (2,))]
+    bearing_deg: Annotated[Tensor, Column(torch.float64)]
+    first: Annotated[Tensor, Column(torch.bool)]
+    # From the task.
+    goal_node: Annotated[Tensor, Column(torch.int64)]
+    goal_code: Annotated[Tensor, Column(torch.float32, ("goal",))]
+    reward: Annotated[Tensor, Column(torch.float32)]
+    goal_reward: Annotated[Tensor, Column(torch.float32)]
+    terminal: Annotated[Tensor, Column(torch.bool)]
+    # From the policy.
+    action: Annotated[Tensor, Column(torch.int64)]
+    last_action: Annotated[Tensor, Column(torch.int64)]
+    log_prob: Annotated[Tensor, Column(torch.float32)]
+    version: Annotated[Tensor, Column(torch.int64)]
+    features: Annotated[Tensor, Column(None, ("features",))]
+    keep: Annotated[Tensor, Column(torch.bool, (HIDDEN,))]
+    state: Annotated[Tensor, Column(None, STATE_SHAPE)]  # [B, 4, 256], before the first row
+    descriptor: Annotated[Tensor | None, Column(torch.float32, (DESCRIPTOR_SIZE,))] = None
 
     @property
     def agent_steps(self) -> int:
-        return (len(self.steps) - 1) * len(self._action_before)
+        return self.action[:-1].numel()
 
-    @property
-    def views(self) -> list[Views]:
-        """Of each step, or of none."""
-        return [step.views for step in self.steps if step.views is not None]
+    def to(self, device: torch.device) -> "Rollout":
+        moved: dict[str, Any] = {
+            name: each.to(device) for name, each in vars(self).items() if torch.is_tensor(each)
+        }
+        return replace(self, **moved)
 
-    def stack(self, part: str, field: str) -> Tensor:
-        """One field of the steps' `poses`, `task_step` or `policy_output`, `[T + 1, B, ...]`."""
-        return torch.stack([torch.as_tensor(getattr(getattr(s, part), field)) for s in self.steps])
-
-    def inputs(self, device: torch.device) -> Inputs:
-        action = self.stack("policy_output", "action")
-        return Inputs(
-            goal=self.stack("task_step", "goal_code").to(device),
-            last_action=torch.cat([self._action_before[None], action[:-1]]).to(device),
-            last_reward=self.stack("task_step", "reward").to(device),
-            first=self.stack("poses", "first").to(device),
-        )
+    def inputs(self) -> Inputs:
+        return Inputs(self.goal_code, self.last_action, self.reward, self.first)
 
 
-class Collector:
-    """Cuts consecutive steps, from the first of an episode on, into unrolls of `length` actions."""
+_COLUMNS: dict[str, Column] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Rollout, include_extras=True).items()
+    if hasattr(hint, "__metadata__")
+}
 
-    def __init__(self, length: int, pathway: int = -1, group: str = HOME) -> None:
+
+def step_of(views: Views | None, poses: Poses, task: TaskStep, policy: PolicyOutput) -> Step:
+    """`views` is None where the learner reuses the actor's features."""
+    given = poses._asdict() | task._asdict() | policy._asdict()
+    step = {name: torch.as_tensor(given[name]) for name in _COLUMNS if given.get(name) is not None}
+    return step if views is None else step | {"views": views}
+
+
+def check_step(
+    step: Step, agents: int, sizes: Mapping[str, int], ranges: Mapping[str, range]
+) -> None:
+    """Whether a step from another process fits the columns, and its numbers their `ranges`."""
+    for name in (name for name in _COLUMNS if name in step):
+        values, column = step[name], _COLUMNS[name]
+        shape = (agents, *(sizes[size] if isinstance(size, str) else size for size in column.shape))
+        if values.shape != shape or values.dtype != (column.dtype or values.dtype):
+            raise CitynavError(f"{name} is {values.dtype} {tuple(values.shape)}, for {shape}")
+        if values.is_floating_point() and not values.sum().isfinite():
+            raise CitynavError(f"{name} is not finite")
+        if (span := ranges.get(name)) and not span[0] <= values.min() <= values.max() <= span[-1]:
+            raise CitynavError(f"{name} is not from {span[0]} to {span[-1]}")
+
+
+class RolloutBuffer:
+    """Cuts consecutive steps, from an episode's first on, into rollouts of `length` actions."""
+
+    def __init__(self, length: int, pathway: int = -1, group: str = "") -> None:
         self._length, self._source = length, (pathway, group)
-        self._steps: list[Step] = []
-        self._action_before: Tensor | None = None
+        self._last_action, self._row = torch.tensor(0), 0
 
-    def add(self, step: Step) -> Unroll | None:
-        if self._action_before is None:
-            self._action_before = torch.zeros_like(step.policy_output.action)
-        self._steps.append(step)
-        if len(self._steps) <= self._length:
+    def add(self, step: Step) -> Rollout | None:
+        """Copies the step into its row. Returns the rollout that this fills, if it does."""
+        step = step | {"last_action": self._last_action.expand(step["action"].shape)}
+        self._last_action = step["action"]
+        self._write(step)
+        if self._row <= self._length:
             return None
-        unroll = Unroll(self._steps, self._action_before, *self._source)
-        self._steps, self._action_before = [step], self._steps[-2].policy_output.action
-        return unroll
+        full, self._row = self._rollout, 0
+        self._write(step)
+        return full
 
-
-class Group:
-    """The unrolls of one group of actors: a world and a policy for each of the run's cities."""
-
-    def __init__(self, name: str, worlds: int, length: int) -> None:
-        self._collectors = [Collector(length, pathway, name) for pathway in range(-worlds, 0)]
-        self.waiting: deque[list[Unroll]] = deque()
-        self.taken = 0
-
-    def add(self, steps: Sequence[Step]) -> None:
-        """The next step of every world."""
-        added = [each.add(step) for each, step in zip(self._collectors, steps, strict=True)]
-        if unrolls := [unroll for unroll in added if unroll]:
-            self.waiting.append(unrolls)
-
-    def take(self) -> list[Unroll]:
-        """The oldest unroll of each world."""
-        self.taken += 1
-        return self.waiting.popleft()
+    def _write(self, step: Step) -> None:
+        names = [name for name in _COLUMNS if name in step and name != "state"]
+        if self._row == 0:
+            rows = self._length + 1
+            empty = {name: step[name].new_empty(rows, *step[name].shape) for name in names}
+            self._rollout = Rollout(*self._source, [], state=step["state"], **empty)
+        for name in names:
+            getattr(self._rollout, name)[self._row] = step[name]
+        if "views" in step:
+            self._rollout.views.append(step["views"])
+        self._row += 1

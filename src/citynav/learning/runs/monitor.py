@@ -11,26 +11,25 @@ import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from citynav.learning.impala.rollouts import Unroll
+from citynav.learning.impala.rollouts import Rollout
 from citynav.learning.runs.progress import Progress
 
 _WRITE_EVERY_S = 2.0
 _PRINT_EVERY_S = 30.0
 
 
-def unroll_measures(unrolls: Sequence[Unroll], version: int) -> dict[str, float]:
+def rollout_measures(rollouts: Sequence[Rollout], version: int) -> dict[str, float]:
     """Of the batch that the weights of that `version` learn from."""
-    lag = version - np.stack([u.stack("policy_output", "version")[:-1].numpy() for u in unrolls])
+    lag = version - np.stack([each.version[:-1].numpy() for each in rollouts])
     earned = defaultdict(list)
-    for unroll in unrolls:
-        reward = unroll.stack("task_step", "goal_reward")[1:]
-        earned[unroll.pathway].append(1000 * reward.mean().item())
+    for rollout in rollouts:
+        earned[rollout.pathway].append(1000 * rollout.goal_reward[1:].mean().item())
     means = [fmean(each) for each in earned.values()]
     measures = {
         "train/goal_reward": fmean(means),
         "train/policy_lag": float(lag.mean()),
         "train/policy_lag_max": float(lag.max()),
-        "train/groups": len(unrolls) / len(means),
+        "train/groups": len(rollouts) / len(means),
     }
     if len(means) > 1:
         measures |= {f"city_{world}/goal_reward": each for world, each in enumerate(means)}

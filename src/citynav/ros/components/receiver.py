@@ -9,7 +9,8 @@ import numpy as np
 from citynav.agents.policies.learned import PolicyOutput
 from citynav.envs.tasks.courier import TaskStep
 from citynav.errors import CitynavError, parsing
-from citynav.learning.impala.rollouts import HOME, Step
+from citynav.learning.impala.groups import HOME
+from citynav.learning.impala.rollouts import Step, step_of
 from citynav.learning.trainer import Trainer
 from citynav.ros.components.base_node import latched
 from citynav.ros.components.step_node import StepNode
@@ -116,7 +117,7 @@ class Receiver:
                 steps = [_step(inputs, prefix) for prefix in self._prefixes]
                 self._trainer.check(steps)
                 opens = watchdog.steps.step - 1 == watchdog.steps.first_step
-                if opens and not all(step.poses.first.all() for step in steps):
+                if opens and not all(step["first"].all() for step in steps):
                     raise ValueError("it opens a round in the middle of an episode")
         except CitynavError as error:
             self._malformed = True
@@ -135,4 +136,4 @@ def _step(inputs: dict[str, np.ndarray], prefix: str) -> Step:
     if not np.array_equal(first > 0, poses.first):
         raise ValueError("pose and reward disagree on whose episodes start")
     task_step = TaskStep(goal_node, inputs[prefix + "goal"], reward, goal_reward, terminal > 0)
-    return Step(inputs.get(prefix + "observation"), poses, task_step, policy_output)
+    return step_of(inputs.get(prefix + "observation"), poses, task_step, policy_output)

@@ -62,10 +62,9 @@ FROZEN_WEIGHTS = Topic("frozen_weights", UInt8MultiArray, ("safetensors",), max_
 RESTART = Topic("restart", Int64MultiArray, ("start_step",))
 
 
-def pose_rows(xy_m: np.ndarray, poses: Poses) -> np.ndarray:
-    """`xy_m` `[N, 2]` is where each node is."""
+def pose_rows(poses: Poses) -> np.ndarray:
     yaw_rad = yaw_rad_from_bearing(poses.bearing_deg)
-    return np.column_stack([poses.places_m(xy_m), yaw_rad, poses.node, poses.first, poses.last])
+    return np.column_stack([poses.xy_m, yaw_rad, poses.node, poses.first, poses.last])
 
 
 def read_poses(rows: np.ndarray) -> Poses:

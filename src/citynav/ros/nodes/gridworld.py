@@ -29,4 +29,4 @@ class GridWorldNode(WorldNode):
         self._send_views(step, now.views())
         self._send_task_step(step, now.task_step, now.poses.first)
         self._send_obstacles(step, now.obstacles)
-        self._send_pose(step, topics.pose_rows(self._xy_m, now.poses))
+        self._send_pose(step, topics.pose_rows(now.poses))

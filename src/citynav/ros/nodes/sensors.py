@@ -85,7 +85,7 @@ class SensorsNode(ManagedNode):
             return
         if is_step:
             poses = self._senses.poses(first=self._step == 0)
-            self._send_pose(self._step, topics.pose_rows(self._graph.xy_m, poses))
+            self._send_pose(self._step, topics.pose_rows(poses))
             self._send_views(self._step, view[None])
             self._step += 1
         self._beat("camera")

@@ -55,7 +55,7 @@ class StreetLearnNode(WorldNode):
 
     def publish(self, step: int) -> None:
         # The pose goes first, so that the courier works while the views are cut.
-        self._send_pose(step, topics.pose_rows(self._city.graph.xy_m, self._world.poses))
+        self._send_pose(step, topics.pose_rows(self._world.poses))
         own = partial(self._world.views, self._city)
         seen = self._seen.of_episodes(self._world.poses, own)
         if not self._send_features:
