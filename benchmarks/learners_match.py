@@ -16,11 +16,12 @@ from citynav.agents.networks.citynav import CityNav, NetworkSettings
 from citynav.agents.policies.learned import Actor
 from citynav.city.store import open_city
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.learning.distributed import ProcessGroup
-from citynav.learning.impala.learner import Learner, LearnerSettings
+from citynav.learning.impala.learner import Learner
 from citynav.learning.impala.rollouts import Rollout, RolloutBuffer, step_of
+from citynav.learning.impala.settings import LearnerSettings
 
 UPDATES, UNROLL_STEPS = 3, 5
 

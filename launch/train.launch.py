@@ -6,12 +6,14 @@ from pathlib import Path
 from launch import Action, LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, LogInfo, OpaqueFunction
 
+from citynav.learning.runs.config import asked_layer, named_classes
 from citynav.learning.runs.preparation import prepare_run
 from citynav.ros.bringup.dds.shared_memory import check_shared_memory
 from citynav.ros.bringup.displays import with_display
 from citynav.ros.bringup.launch_files import city_folders, display_of, processes, rviz_argument
 from citynav.ros.bringup.programs import check_namespace
 from citynav.ros.bringup.training_graph import training_graph
+from citynav.user_classes import trusting
 
 OPTIONS = {
     "city": "The folder of the city to train in, or several as a YAML list: [a, b].",
@@ -19,6 +21,7 @@ OPTIONS = {
     "transfer_from": "A run whose network is frozen, so that only the new city's pathway learns.",
     "config": "A preset (default, mapped, robot, paper, unguided, gridworld) or a YAML file.",
     "set": "Settings to change, as KEY=VALUE with spaces between them.",
+    "trust": "Classes of your own that a stored run names, as MODULE:CLASS with spaces between.",
     "minutes": "How long to train.",
     "steps": "How many agent steps to train on, in place of minutes.",
     "seed": "The run's seed.",
@@ -37,6 +40,13 @@ def expanded(path: str | None) -> str | None:
 
 def start_nodes(context: LaunchContext) -> list[Action]:
     given = {name: value for name, value in context.launch_configurations.items() if value}
+    config, assignments = expanded(given.get("config")), shlex.split(given.get("set", ""))
+    named = named_classes(config, asked_layer(assignments))
+    with trusting([*shlex.split(given.get("trust", "")), *named]):
+        return trusted_nodes(context, given)
+
+
+def trusted_nodes(context: LaunchContext, given: dict[str, str]) -> list[Action]:
     namespace = check_namespace(given["namespace"]) if "namespace" in given else None
     check_shared_memory()
     run = prepare_run(

@@ -4,8 +4,8 @@ The public Python interface is what this module exports, and the Gymnasium envir
 importing it registers. The subpackages are internal.
 """
 
-from os import PathLike
-from typing import TYPE_CHECKING
+import pkgutil
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
@@ -14,8 +14,52 @@ from citynav.errors import CitynavError
 
 if TYPE_CHECKING:
     from citynav.agents.agent import Agent
+    from citynav.agents.networks.citynav import Outputs
+    from citynav.api import evaluate, load_agent, oracle, train
+    from citynav.city.generating import generate_city
+    from citynav.city.importing import import_city
+    from citynav.city.store import City, open_city
+    from citynav.envs.tasks.courier import CourierTask
+    from citynav.envs.tasks.task import Task, TaskStep
+    from citynav.envs.world import Poses
+    from citynav.evaluation.user_policies import Policy
+    from citynav.learning.impala.rollouts import Rollout
 
-__all__ = ["CitynavError", "GridWorld", "load_agent"]
+__all__ = [
+    "Agent",
+    "City",
+    "CitynavError",
+    "CourierTask",
+    "GridWorld",
+    "Outputs",
+    "Policy",
+    "Poses",
+    "Rollout",
+    "Task",
+    "TaskStep",
+    "evaluate",
+    "generate_city",
+    "import_city",
+    "load_agent",
+    "open_city",
+    "oracle",
+    "train",
+]
+
+# Imported at first use, so that help comes at once and the simulator's nodes never load PyTorch.
+_MODULES = {
+    "agents.agent": ["Agent"],
+    "agents.networks.citynav": ["Outputs"],
+    "api": ["evaluate", "load_agent", "oracle", "train"],
+    "city.generating": ["generate_city"],
+    "city.importing": ["import_city"],
+    "city.store": ["City", "open_city"],
+    "envs.tasks.courier": ["CourierTask"],
+    "envs.tasks.task": ["Task", "TaskStep"],
+    "envs.world": ["Poses"],
+    "evaluation.user_policies": ["Policy"],
+    "learning.impala.rollouts": ["Rollout"],
+}
 
 gymnasium.register(
     "citynav/Courier-v0",
@@ -30,18 +74,14 @@ gymnasium.register(
 )
 
 
-def load_agent(
-    run: str | PathLike[str],
-    *,
-    city: str | PathLike[str] | None = None,
-    device: str = "cpu",
-    seed: int = 0,
-) -> "Agent":
-    """The newest agent in a run's folder. `seed` decides how its actions are sampled.
+def __dir__() -> list[str]:
+    return __all__
 
-    Of several cities that it knows, it drives in the folder `city`, or else in the last.
-    """
-    # Imported here so that the simulator and its nodes never load PyTorch.
-    from citynav.agents.agent import Agent
 
-    return Agent(run, city, device, seed)
+if not TYPE_CHECKING:  # or a type checker would let every misspelt name pass
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names:
+                return pkgutil.resolve_name(f"citynav.{module}:{name}")
+        raise AttributeError(f"module 'citynav' has no attribute {name!r}")

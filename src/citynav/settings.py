@@ -1,6 +1,7 @@
 """The base of every group of settings."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
 from inspect import isclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from citynav.errors import CitynavError
 
 CONFIG_FOLDER = Path(__file__).parent / "config"
+_NEAR = 0.8
 
 
 class Settings(BaseModel):
@@ -24,8 +26,13 @@ class Settings(BaseModel):
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
-def validate(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
-    """Settings from users' values, or one line about the first that is wrong."""
+def validate(
+    kind: type[SettingsT], values: Mapping[str, Any], also: Iterable[str] = ()
+) -> SettingsT:
+    """Settings from users' values, or one line about the first that is wrong.
+
+    `also` are the caller's other options, which a misspelt key may have meant.
+    """
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -33,7 +40,7 @@ def validate(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
         key = ".".join(map(str, fault["loc"]))
         if fault["type"] == "extra_forbidden":
             raise CitynavError(
-                f"{key} is not a setting; the nearest is {_nearest(key, kind)}"
+                f"{key} is not a setting{nearest(key, [*_keys(kind), *also])}"
             ) from error
         if fault["type"] == "value_error":
             raise CitynavError(str(fault["ctx"]["error"])) from error
@@ -42,16 +49,23 @@ def validate(kind: type[SettingsT], values: Mapping[str, Any]) -> SettingsT:
         raise CitynavError(f"{key} is {fault['input']!r}: {fault['msg'].lower()}") from error
 
 
-def _nearest(key: str, kind: type[Settings]) -> str:
-    """Its last part counts on its own too, for a right name under the wrong heading."""
+def nearest(key: str, known: Iterable[str]) -> str:
+    """The end of a message, naming the known key that is near this one, if any is.
+
+    A key is near if it is spelt almost alike, or has all the words of the other. Its last part
+    counts on its own too, for a right name under the wrong heading.
+    """
     key = key.lower().replace("-", "_")[:100]
 
-    def likeness(known: str) -> tuple[bool, float]:
-        leaves = key.rpartition(".")[2], known.rpartition(".")[2]
-        ratio = SequenceMatcher(None, key, known).ratio() + SequenceMatcher(None, *leaves).ratio()
-        return leaves[0] == leaves[1], ratio
+    def likeness(other: str) -> tuple[float, float]:
+        leaves = key.rpartition(".")[2], other.rpartition(".")[2]
+        spelling = SequenceMatcher(None, *leaves).ratio()
+        ours, theirs = (set(leaf.split("_")) for leaf in leaves)
+        wording = ours <= set(re.split("[._]", other)) or (theirs <= ours and len(theirs) > 1)
+        return max(spelling, _NEAR * wording), SequenceMatcher(None, key, other).ratio()
 
-    return max(_keys(kind), key=likeness)
+    best = max(known, key=likeness, default="")
+    return f"; the nearest is {best}" if likeness(best)[0] >= _NEAR else ""
 
 
 def _keys(kind: type[Settings]) -> Iterator[str]:

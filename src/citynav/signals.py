@@ -1,6 +1,7 @@
 """Stopping tidily on Ctrl-C, a kill or a closed terminal."""
 
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 
 @contextmanager
 def on_stop_signals(handler: Callable[[int, Any], object], *others: int) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # which alone gets signals
+        yield
+        return
     numbers = [signal.SIGINT, signal.SIGTERM, *others]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         numbers.append(signal.SIGHUP)

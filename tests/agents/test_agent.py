@@ -12,7 +12,7 @@ from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import pick_device
 from citynav.agents.policies.learned import Actor
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
 
 

@@ -8,7 +8,7 @@ from citynav.city.views.light import Light
 from citynav.city.views.projection import Projector
 from citynav.envs.roaming import RoamingSettings, Terrain
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
 
 

@@ -14,8 +14,8 @@ from citynav.agents.checkpoints.weights import DESCRIPTOR
 from citynav.agents.networks.citynav import Inputs
 from citynav.agents.networks.export import to_onnx
 from citynav.city.store import open_city, write_city
-from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.tasks.goal_codes import goal_code
+from citynav.envs.tasks.task import TaskSettings
 from citynav.errors import CitynavError
 from citynav.learning.in_process import train_in_process
 from citynav.learning.runs.config import config_layer

@@ -2,73 +2,147 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
 
 from citynav.agents.checkpoints.city_records import city_records_of, pathway_for
 from citynav.agents.checkpoints.store import load_checkpoint
+from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import pick_device
+from citynav.agents.networks.citynav import CityNav
+from citynav.agents.policies.learned import Actor
 from citynav.agents.policies.trained import trained_policy
 from citynav.city.store import open_city
 from citynav.envs.grid.board import Board
 from citynav.errors import CitynavError
+from citynav.user_classes import trusted
 
 Observation = Mapping[str, np.ndarray] | Sequence[int] | np.ndarray
 
 
 class Agent:
-    """One agent. It remembers the episode so far, and its own last action."""
+    """One agent, or one for each row of a batch. It remembers each episode and its last action."""
 
     def __init__(
         self, run: str | PathLike[str], city: str | PathLike[str] | None, device: str, seed: int
     ) -> None:
-        weights = load_checkpoint(run)
+        weights = self._weights = load_checkpoint(run)
+        self._run, self._trusted = Path(run).absolute(), trusted()
+        self._city = None if city is None else Path(city).absolute()
         pathway = (
             -1 if city is None else pathway_for(open_city(city), city_records_of(weights), run)
         )
         self._goal_shape = (weights.metadata["goal_sizes"][pathway],)
         self._board, self._view_shape = weights.board, weights.view.shape
         self._policy = trained_policy(weights, pick_device(device), seed, pathway)
-        self._first = True
+        self._module: CityNav | None = None
+        self._first, self._is_batch = np.ones(0, bool), False
 
-    def reset(self) -> None:
-        """Call before each episode."""
-        self._first = True
-
-    def act(self, observation: Observation, reward: float = 0.0) -> int:
-        """The action for a courier's observation or a GridWorld state, and the reward with it."""
-        if self._board:
-            view, goal = _split_state(self._board, np.asarray(observation))
+    def reset(self, mask: ArrayLike | None = None) -> None:
+        """Call before each episode. In a batch, `mask` `[B]` marks the only agents that start."""
+        if mask is None or not len(self._first):
+            self._first[:] = True
         else:
-            view, goal = self._split_observation(observation)
-        action = self._policy.choose(
-            view[None], goal[None], np.array([reward]), np.array([self._first])
-        )
-        self._first = False
-        return int(action[0])
+            self._first = self._first | _for_each("mask", mask, len(self._first), bool)
 
-    def _split_observation(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-        if not isinstance(observation, Mapping):
+    def act(
+        self, observation: Observation, reward: ArrayLike = 0.0, done: ArrayLike = False
+    ) -> Any:
+        """The action for an observation and the reward that came with it; for a batch, `[B]`.
+
+        `done` says that this observation ends an episode, so that the next starts another. That
+        is how a vector environment resets by itself: pass it `terminated | truncated`.
+        """
+        if self._board:
+            views, goals, is_batch = _split_states(self._board, np.asarray(observation))
+        else:
+            views, goals, is_batch = self._split_observations(observation)
+        agents = len(views)
+        rewards, ended = (
+            _for_each("reward", reward, agents, float),
+            _for_each("done", done, agents, bool),
+        )
+        if not (np.isfinite(rewards).all() and np.isfinite(goals).all()):
+            raise CitynavError("a goal or a reward is not finite: the policy would give NaN")
+        first = self._first if len(self._first) == agents else np.ones(agents, bool)
+        actions = self._policy.choose(views, goals, rewards, first)
+        self._first, self._is_batch = ended, is_batch
+        return actions.copy() if is_batch else int(actions[0])
+
+    @property
+    def logits(self) -> np.ndarray:
+        """Of the five actions at the latest `act`: `[5]`, or `[B, 5]` for a batch."""
+        return self._latest(self._acted().outputs.logits)
+
+    @property
+    def value(self) -> Any:
+        """The estimate of the return at the latest `act`: a number, or `[B]` for a batch."""
+        value = self._latest(self._acted().outputs.value)
+        return value if self._is_batch else float(value)
+
+    @property
+    def module(self) -> nn.Module:
+        """The network, in float32. Hooks on it and changes to it apply from the next `act`."""
+        if self._module is None:
+            self._module = self._actor().unrounded(self._weights)
+        return self._module
+
+    def _present_weights(self) -> Weights:
+        """With whatever has been done to `module`."""
+        if self._module is None:
+            return self._weights
+        return Weights(Weights.of(self._module).tensors, self._weights.metadata)
+
+    def _actor(self) -> Actor:
+        if not isinstance(self._policy, Actor):
+            raise CitynavError("the mapped agent has no network, and so no logits and no value")
+        return self._policy
+
+    def _acted(self) -> Actor:
+        actor = self._actor()
+        if not len(self._first):
+            raise CitynavError("there are no logits and no value before the first act")
+        return actor
+
+    def _latest(self, output: Tensor) -> np.ndarray:
+        values = output[0].numpy(force=True).copy()
+        return values if self._is_batch else values[0]
+
+    def _split_observations(self, observation: Observation) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Views `[B, H, W, 3]`, goals `[B, K]`, and whether they came as a batch."""
+        if not isinstance(observation, Mapping) or {"view", "goal"} - observation.keys():
             raise CitynavError("this agent learned a city: it takes a mapping of view and goal")
         view, goal = np.array(observation["view"]), np.array(observation["goal"])
-        if view.shape != self._view_shape or view.dtype != np.uint8:
+        batch = view.shape[:1] if view.ndim == 4 and len(view) else ()
+        if view.shape != batch + self._view_shape or view.dtype != np.uint8:
             raise CitynavError(
-                f"the view is {view.dtype} {view.shape}, not uint8 {self._view_shape}"
+                f"the view is {view.dtype} {view.shape}, not uint8 {batch + self._view_shape}"
             )
-        if goal.shape != self._goal_shape:
+        if goal.shape != (wanted := batch + self._goal_shape):
             raise CitynavError(
-                f"the goal has shape {goal.shape}, not {self._goal_shape}: is it from another city?"
+                f"the goal has shape {goal.shape}, not {wanted}: is it from another city?"
             )
-        return view, goal
+        return (view, goal, True) if batch else (view[None], goal[None], False)
 
 
-def _split_state(board: Board, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The surroundings, and the goal's offset."""
-    if state.shape != (board.state_size,):
+def _for_each(name: str, given: ArrayLike, agents: int, dtype: type) -> np.ndarray:
+    if np.shape(given) not in ((), (agents,)):
+        raise CitynavError(f"{name} has shape {np.shape(given)}, for a batch of {agents}")
+    return np.broadcast_to(given, agents).astype(dtype)
+
+
+def _split_states(board: Board, state: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The surroundings `[B, S]`, the goal's offset `[B, 2]`, and whether they came as a batch."""
+    if state.shape[-1:] != (board.state_size,) or state.ndim > 2 or not state.size:
         raise CitynavError(
             f"this agent learned GridWorld states of {board.state_size} numbers, not {state.shape}"
         )
+    states, is_batch = np.atleast_2d(state), state.ndim == 2
     if not board.goal_included_in_state:
-        return state, np.zeros(2)
+        return states, np.zeros((len(states), 2)), is_batch
     columns = [-2, -1] if board.state_mode == "relative" else [2, 3]
-    return np.delete(state, columns), state[columns]
+    return np.delete(states, columns, axis=1), states[:, columns], is_batch

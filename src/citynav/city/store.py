@@ -44,6 +44,20 @@ class City:
     day: int = 0  # on which the panoramas were rendered; 0 for photographs
     view: ViewSettings = PAPER_VIEW  # how `views` are cut; not stored with the city
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy maps the stored panoramas again, and does not carry them."""
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        stored = getattr(self.panoramas, "filename", None)
+        return state | {"panoramas": Path(stored)} if stored else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(stored := state["panoramas"], Path):
+            found = open_city(stored.parent)
+            if found.fingerprint != state["fingerprint"]:
+                raise CitynavError(f"{stored.parent} is no longer the city that was copied")
+            state = state | {"panoramas": found.panoramas}
+        vars(self).update(state)
+
     @cached_property
     def _projector(self) -> Projector:
         return Projector(self.panoramas, self.graph.heading_deg, self.view)

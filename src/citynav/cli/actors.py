@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from citynav.cli.options import device_option, display_option, require_ros
+from citynav.cli.options import device_option, display_option, trust_option
+from citynav.ros import require_ros
 from citynav.settings import validate
 from citynav.signals import deferred_interrupts
 
@@ -26,6 +27,7 @@ from citynav.signals import deferred_interrupts
 )
 @device_option
 @display_option("none")
+@trust_option
 def actors(display: Any, **options: object) -> None:
     """Add worlds and policies to the `citynav train --accept-actors` that runs on HOST.
 

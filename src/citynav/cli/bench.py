@@ -1,20 +1,13 @@
 """`citynav bench`."""
 
-import sys
-import tempfile
-from importlib.util import find_spec
-from pathlib import Path
+from typing import Any
 
 import click
 
-from citynav.cli.options import device_option, finite, json_option, print_summary, require_ros
-from citynav.errors import CitynavError
-from citynav.machine import cores
+from citynav.cli.options import device_option, finite, json_option, print_summary, trust_option
+from citynav.ros import require_ros
 
-_ALONE = ("simulator", "inference", "learner")
-_WHOLE = ("in_process", "nodes")
-_TOWN_NODES = 1000
-_CITYNAV = (sys.executable, "-P", "-m", "citynav.cli")
+_PARTS = ("simulator", "inference", "learner", "in_process", "nodes")
 
 
 @click.command(short_help="Measure speed and memory on this machine.")
@@ -27,7 +20,7 @@ _CITYNAV = (sys.executable, "-P", "-m", "citynav.cli")
     "--part",
     "parts",
     multiple=True,
-    type=click.Choice([*_ALONE, *_WHOLE]),
+    type=click.Choice(_PARTS),
     help="Time only these. By default all, and the nodes if there is rclpy.",
 )
 @click.option(
@@ -39,15 +32,8 @@ _CITYNAV = (sys.executable, "-P", "-m", "citynav.cli")
 )
 @device_option
 @json_option
-def bench(
-    city: str | None,
-    config: str,
-    assignments: tuple[str, ...],
-    parts: tuple[str, ...],
-    seconds: float,
-    device: str,
-    as_json: bool,
-) -> None:
+@trust_option
+def bench(as_json: bool, **options: Any) -> None:
     """Measure agent steps a second, and peak memory, in about three minutes.
 
     The simulator, inference and the learner are each timed alone on one core. Then whole
@@ -56,52 +42,8 @@ def bench(
     The agent is untrained, so half its views repeat. A good one's hardly do: to time that,
     --set learner.reuse_features=false.
     """
-    from citynav.agents.devices import fast_dtype, pick_device
-    from citynav.evaluation.benchmark.memory import run_measured
-    from citynav.learning.runs.config import assignments_layer, config_layer, merge
-    from citynav.learning.runs.preparation import prepare_run
+    from citynav.evaluation.benchmark.bench import run_bench
 
-    chosen = pick_device(device)
-    if "nodes" in parts:
+    if "nodes" in options["parts"]:
         require_ros()
-    parts = parts or tuple(p for p in _ALONE + _WHOLE if p != "nodes" or find_spec("rclpy"))
-    layer = merge(config_layer(config), assignments_layer(assignments))
-    if layer.get("survey") is not None:
-        assignments += ("survey.share=1.0e-6",)
-    summary: dict[str, object] = {"config": config, "cores": cores(), "device": chosen.type}
-    summary["precision"] = str(fast_dtype(chosen)).removeprefix("torch.")
-    with tempfile.TemporaryDirectory(prefix="citynav-bench-") as scratch:
-        if not (city or layer.get("gridworld")):
-            city = f"{scratch}/town"
-            run_measured([*_CITYNAV, "city", "generate", city, "--nodes", _TOWN_NODES])
-        for part in dict.fromkeys(parts):
-            folder, minutes = Path(scratch, part), 4 * seconds / 60
-            options = {"cities": (city,) if city else (), "minutes": minutes, "device": device}
-            run = prepare_run(folder, config, assignments, False, **options)
-            if run.config.worlds > 1:
-                raise CitynavError(f"{config} has several cities: choose one with --city")
-            click.echo(f"timing {part}", err=True)
-            if part in _ALONE:
-                command = [sys.executable, "-P", "-m", "citynav.evaluation.benchmark.speed"]
-                output, peak_mb = run_measured([*command, part, folder, seconds])
-                rate = float(output)
-            else:
-                mode = ["--in-process"] if part == "in_process" else []
-                _, peak_mb = run_measured([*_CITYNAV, "train", "--out", folder, "--resume", *mode])
-                rate = _trained_per_s(folder)
-            summary[part] = {"steps_per_second": round(rate), "peak_memory_mb": round(peak_mb)}
-    print_summary(summary, as_json)
-
-
-def _trained_per_s(run: Path) -> float:
-    """From the run's log, over all but its first third."""
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    from citynav.learning.runs.folder import LOG_FOLDER
-
-    events = EventAccumulator(str(run / LOG_FOLDER)).Reload().Scalars("train/steps_per_second")
-    events = events[:-1]  # the last is written after the final checkpoint
-    if len(events) < 3:
-        raise CitynavError("too few updates were made to time them: raise --seconds")
-    first, last = events[len(events) // 3], events[-1]
-    return (last.step - first.step) / (last.wall_time - first.wall_time)
+    print_summary(run_bench(**options), as_json)

@@ -16,9 +16,10 @@ from citynav.cli.options import (
     device_option,
     display_option,
     finite,
-    require_ros,
+    trust_option,
 )
 from citynav.errors import CitynavError
+from citynav.ros import require_ros
 from citynav.settings import validate
 from citynav.signals import deferred_interrupts
 
@@ -63,6 +64,7 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--pace", type=float, default=5.0, help="Steps a second.")
 @click.option("--namespace", help="Of the nodes; by default one of their own.")
 @display_option("auto")
+@trust_option
 def drive(display: Any, minutes: float | None, **options: Any) -> None:
     """Watch the agent of RUN in its city or on its board.
 
@@ -85,6 +87,7 @@ def drive(display: Any, minutes: float | None, **options: Any) -> None:
 )
 @click.option("--namespace", help="Of the nodes; by default the root, or /sim with --simulate.")
 @display_option("none")
+@trust_option
 def robot(display: Any, minutes: float | None, **options: Any) -> None:
     """Let the agent of RUN drive a robot, from camera/image_raw to cmd_vel.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from citynav.cli.options import PATH
+from citynav.cli.options import PATH, trust_option
 from citynav.errors import CitynavError
 from citynav.files import replace_file
 
@@ -16,6 +16,7 @@ from citynav.files import replace_file
 @click.argument("run_folder", metavar="RUN", type=PATH)
 @click.option("--out", type=PATH, help="A new file; by default RUN/agent.onnx, which is replaced.")
 @click.option("--city", type=PATH, help="The city, if it has moved or the run knows several.")
+@trust_option
 def export(run_folder: Path, out: Path | None, city: Path | None) -> None:
     """Write one step of RUN's agent as ONNX, with its recurrent state as input and output."""
     if not find_spec("onnxscript"):

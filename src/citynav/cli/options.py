@@ -3,13 +3,13 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
-from importlib.util import find_spec
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
-from citynav.errors import CitynavError
+from citynav.user_classes import trusting
 
 PATH = click.Path(path_type=Path)
 SEED = click.IntRange(0, 2**63 - 1)
@@ -38,9 +38,25 @@ def display_option(default: str) -> Callable[[Any], Any]:
     )
 
 
-def require_ros(advice: str = "") -> None:
-    if find_spec("rclpy") is None:
-        raise CitynavError(f"rclpy is missing: install the extra `ros` or source ROS 2{advice}")
+def trust_option(command: Callable[..., None]) -> Callable[..., None]:
+    """`--trust`, which holds while the command runs. So do the classes named in its settings."""
+
+    @wraps(command)
+    def trusted_command(trust: tuple[str, ...], **options: Any) -> None:
+        names = list(trust)
+        if options.get("config") or options.get("assignments"):
+            from citynav.learning.runs.config import asked_layer, named_classes
+
+            names += named_classes(options["config"], asked_layer(options.get("assignments", ())))
+        with trusting(names):
+            command(**options)
+
+    return click.option(
+        "--trust",
+        multiple=True,
+        metavar="MODULE:CLASS",
+        help="Allow this class, which a stored run names, to be imported and run.",
+    )(trusted_command)
 
 
 class Coordinates(click.ParamType):

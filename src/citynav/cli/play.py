@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
-from citynav.cli.options import PATH, SEED
+from citynav.cli.options import PATH, SEED, trust_option
 from citynav.errors import CitynavError
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ _GRID_KEYS, _GRID_HELP = " wsad", "w/a/s/d or arrows move, space waits, q quit"
 @click.option("--city", type=PATH, help="Drive in this city, and not on GridWorld.")
 @click.option("--config", metavar="PRESET_OR_YAML", help="For its board or its task's settings.")
 @click.option("--seed", type=SEED, default=0, help="Decides the starts and the goals.")
+@trust_option
 def play(city: Path | None, config: str | None, seed: int) -> None:
     """Drive GridWorld, or a city, from the keyboard in this terminal."""
     from citynav.city.store import open_city

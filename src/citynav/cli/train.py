@@ -6,9 +6,7 @@ from typing import Any
 
 import click
 
-from citynav.cli.options import DEVICE, PATH, SEED, display_option, require_ros
-from citynav.errors import CitynavError
-from citynav.signals import deferred_interrupts
+from citynav.cli.options import DEVICE, PATH, SEED, display_option, trust_option
 
 
 @click.command(short_help="Train an agent, in cities or on GridWorld.")
@@ -61,6 +59,7 @@ from citynav.signals import deferred_interrupts
     help="Also learn from `citynav actors`, on any host that can reach this one.",
 )
 @display_option("none")
+@trust_option
 def train(
     out: Path,
     config: str | None,
@@ -83,39 +82,17 @@ def train(
     citynav train --out run --resume --minutes 10
     citynav train --config gridworld --out grid
     """
-    from citynav.learning.in_process import train_in_process
-    from citynav.learning.runs.folder import open_run
-    from citynav.learning.runs.learner_copies import learners_run
     from citynav.learning.runs.preparation import prepare_run
-    from citynav.ros.bringup.dds.shared_memory import check_shared_memory
-    from citynav.ros.bringup.displays import check_display, with_display
-    from citynav.ros.bringup.processes import run_graph
-    from citynav.ros.bringup.programs import check_namespace
-    from citynav.ros.bringup.training_graph import training_graph
+    from citynav.ros.bringup.training import run_training
 
-    if in_process and (display != "none" or accept_actors):
-        option = "--accept-actors" if accept_actors else "--display"
-        raise CitynavError(f"{option} needs the nodes, so it cannot go with --in-process")
-    display = check_display(display)
-    namespace = check_namespace(namespace) if namespace else None
-    if not in_process:
-        require_ros(", or use --in-process")
-        check_shared_memory()
     prepare = partial(prepare_run, out, config, assignments, resume, **options)
-    with learners_run(prepare, options["cities"]) as run, deferred_interrupts() as interrupted:
-        if run.config.agent == "mapped":
-            click.echo(f"{out}: mapped in {run.progress.seconds / 60:.1f} minutes", err=True)
-            return
-        if in_process:
-            train_in_process(run, interrupted)
-        else:
-            # Only the first learner has the folder `out`, and the namespace that was asked for.
-            nodes = training_graph(run, namespace if run.folder == out else None, accept_actors)
-            run_graph(with_display(nodes, display), interrupted)
-        if run.folder != out:
-            return
-    run = open_run(out)
+    how = in_process, namespace, accept_actors, display
+    if (run := run_training(out, prepare, options["cities"], *how)) is None:
+        return
     progress = run.progress
+    if run.config.agent == "mapped":
+        click.echo(f"{out}: mapped in {progress.seconds / 60:.1f} minutes", err=True)
+        return
     spent = f"{progress.steps:,} steps and {progress.seconds / 60:.1f} minutes"
     if not progress.finished(run.config):
         state = f"saved after {spent}" if run.checkpoint else "stopped before training began"

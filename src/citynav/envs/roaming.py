@@ -1,5 +1,8 @@
 """Moving as a robot does: straight ahead and imprecisely, with no rails from node to node."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 from pydantic import Field
 
@@ -9,7 +12,15 @@ from citynav.city.store import City
 from citynav.city.views.light import Light
 from citynav.city.views.view_synthesis import ViewSynthesiser
 from citynav.envs.streets import BIN_DEG, FORWARD, HEADING_BINS, TURN_BINS, Ways
-from citynav.envs.world import Poses, StreetWorld, WorldSettings, check_actions
+from citynav.envs.world import (
+    ANYWHERE,
+    EVERYONE,
+    Placements,
+    Poses,
+    StreetWorld,
+    WorldSettings,
+    check_actions,
+)
 from citynav.settings import Settings
 
 STEP_M = 10.0
@@ -39,7 +50,15 @@ class Terrain:
         self.settings, self._xy_m = settings, city.graph.xy_m
         self._wall_m = settings.street_width_m / 2
         self.corridors = Corridors(city.graph, nodes)
-        self._synthesiser = ViewSynthesiser(city, self.corridors)
+        self._city = city
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the synthesiser, which holds every panorama."""
+        return {name: value for name, value in vars(self).items() if name != "_synthesiser"}
+
+    @cached_property
+    def _synthesiser(self) -> ViewSynthesiser:
+        return ViewSynthesiser(self._city, self.corridors)
 
     def scatter(self, node: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Places `[B, 2]` in the streets around nodes `[B]`."""
@@ -107,12 +126,24 @@ class RoamingWorld(StreetWorld):
         node = self._terrain.corridors.footing(self._xy_m).node.astype(np.int64)
         return self._arrive(node, poses.bearing_deg + turn_deg)
 
-    def views(self, city: City) -> np.ndarray:
-        return self._terrain.views(self._xy_m, self.poses.bearing_deg, self._walls_m, self._light)
+    def views(self, city: City, agents: slice = EVERYONE) -> np.ndarray:
+        xy_m, bearing_deg = self._xy_m[agents], self.poses.bearing_deg[agents]
+        light = Light(*(field[agents] for field in self._light))
+        return self._terrain.views(xy_m, bearing_deg, self._walls_m[agents], light)
 
-    def _place(self, node: np.ndarray, bearing_deg: np.ndarray, first: np.ndarray) -> Poses:
-        poses = super()._place(node, bearing_deg, first)
+    def ways(self) -> Ways:
+        return self._terrain.ways(self._xy_m, self.poses.bearing_deg)
+
+    def _place(
+        self,
+        node: np.ndarray,
+        bearing_deg: np.ndarray,
+        first: np.ndarray,
+        placed: Placements = ANYWHERE,
+    ) -> Poses:
+        poses = super()._place(node, bearing_deg, first, placed)
         if first.any():
+            self._xy_m = self._xy_m.copy()
             self._xy_m[first] = self._terrain.scatter(poses.node[first], self._rng)
             drawn = self._terrain.light(int(first.sum()), self._rng)
             for field, new in zip(self._light, drawn, strict=True):

@@ -1,6 +1,6 @@
-"""The world and the task together, as the `streetlearn` and `courier` nodes run them."""
+"""A world and a task together. The `streetlearn` and `courier` nodes run one half each."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -8,11 +8,12 @@ from citynav.city.store import City
 from citynav.city.visits import Visit, with_pictures_of
 from citynav.envs.roaming import RoamingSettings, RoamingWorld
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.streets import ForwardRule
-from citynav.envs.tasks.courier import CourierTask, TaskSettings, TaskStep
+from citynav.envs.streets import Ways
 from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.goals import start_nodes
-from citynav.envs.world import Poses, StreetWorld, WorldSettings
+from citynav.envs.tasks.runner import TaskRunner
+from citynav.envs.tasks.task import StartSettings, TaskSettings, TaskStep
+from citynav.envs.world import ANYWHERE, EVERYONE, Placements, Poses, StreetWorld, WorldSettings
 
 
 class AnySimulation(Protocol):
@@ -23,23 +24,31 @@ class AnySimulation(Protocol):
 
     def reset(self, seed: int) -> None: ...
 
+    def restart(self, which: np.ndarray, seed: int | None, placed: Placements = ANYWHERE) -> None:
+        """Start the episodes of the agents marked in `which` `[B]` now, and leave the others."""
+
     def step(self, actions: np.ndarray) -> None: ...
 
     def views(self) -> np.ndarray: ...
+
+    def observation(self, agents: slice = EVERYONE) -> Any:
+        """As a Gymnasium vector environment gives it."""
 
 
 def street_world(
     city: City,
     settings: WorldSettings,
-    starts: np.ndarray,
-    seed: int,
-    forward: ForwardRule,
+    task: StartSettings,
     roaming: RoamingSettings | None,
-    streets: np.ndarray | None = None,
+    seed: int,
+    within: np.ndarray | None = None,
 ) -> StreetWorld:
+    """Agents start where the task has goals for them, and `within` some nodes, bool `[N]`."""
+    streets = start_nodes(city, task)
+    starts = streets if within is None else start_nodes(city, task, within)
     if roaming:
         return RoamingWorld(city, settings, starts, seed, roaming, streets)
-    return StreetWorld(city.graph, settings, starts, seed, forward)
+    return StreetWorld(city.graph, settings, starts, seed, task.forward)
 
 
 class Simulation:
@@ -61,15 +70,12 @@ class Simulation:
         visit: Visit | None = None,
         within: np.ndarray | None = None,
     ) -> None:
-        self.city = city
-        self._start_step = start_step
+        self.city, self.task_settings, self._start_step = city, task, start_step
         # Views from between nodes are made of whole panoramas, which must lie at the city's nodes.
         shown = with_pictures_of(visit, city) if visit and roaming else city
         self._visit = None if roaming else visit
-        streets = start_nodes(city, task)
-        starts = streets if within is None else start_nodes(city, task, within)
-        self._world = street_world(shown, world, starts, seed, task.forward, roaming, streets)
-        self._task = CourierTask(
+        self._world = street_world(shown, world, task, roaming, seed, within)
+        self._task = TaskRunner(
             city, task, world.agents, seed, curriculum, start_step, only_goal, within
         )
         self.reset(seed)
@@ -78,14 +84,28 @@ class Simulation:
         self._task.reseed(stream_seed(seed, Stream.GOALS, self._start_step))
         self._judge(self._world.reset(stream_seed(seed, Stream.WORLD, self._start_step)))
 
+    def restart(self, which: np.ndarray, seed: int | None, placed: Placements = ANYWHERE) -> None:
+        if seed is not None:
+            self._task.reseed(stream_seed(seed, Stream.GOALS, self._start_step), which)
+            seed = stream_seed(seed, Stream.WORLD, self._start_step)
+        self._task.order(placed.goal_node)
+        self._judge(self._world.restart(which, seed, placed))
+
     def step(self, actions: np.ndarray) -> None:
         self._judge(self._world.step(actions))
 
-    def views(self) -> np.ndarray:
+    def views(self, agents: slice = EVERYONE) -> np.ndarray:
         """RGB uint8 `[B, H, W, 3]`."""
         if self._visit:
-            return self._visit.views(self.poses.node, self.poses.bearing_deg)
-        return self._world.views(self.city)
+            return self._visit.views(self.poses.node[agents], self.poses.bearing_deg[agents])
+        return self._world.views(self.city, agents)
+
+    def observation(self, agents: slice = EVERYONE) -> dict[str, np.ndarray]:
+        return {"view": self.views(agents), "goal": self.task_step.goal_code[agents].copy()}
+
+    def ways(self) -> Ways | None:
+        return self._world.ways()
 
     def _judge(self, poses: Poses) -> None:
-        self.poses, self.task_step = poses, self._task.step(poses)
+        self.task_step = self._task.step(poses)
+        self.poses = self._world.end_episodes(self.task_step.terminal)

@@ -1,5 +1,6 @@
 """A batch of agents moving through a city's streets."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from citynav.envs.streets import (
     FORWARD,
     TURN_BINS,
     ForwardRule,
+    Ways,
     ahead_of_each,
     street_exits,
 )
@@ -21,6 +23,7 @@ from citynav.errors import CitynavError
 from citynav.settings import Settings
 
 MAX_AGENTS = 1024
+EVERYONE = slice(None)
 
 
 class WorldSettings(Settings):
@@ -33,13 +36,24 @@ class WorldSettings(Settings):
 
 
 class Poses(NamedTuple):
-    """Each field leads with `[B]`."""
+    """Where B agents stand. Each field leads with `[B]`."""
 
     node: np.ndarray
     bearing_deg: np.ndarray
     first: np.ndarray  # the agent has just been placed
     last: np.ndarray  # the episode's time is up: the next action is ignored
     xy_m: np.ndarray  # [B, 2], metres east and north; agents that roam stand off their nodes
+
+
+class Placements(NamedTuple):
+    """What is given, by agent, of the episodes that start. The rest is drawn."""
+
+    node: Mapping[int, int] = {}
+    bearing_deg: Mapping[int, float] = {}
+    goal_node: Mapping[int, int] = {}
+
+
+ANYWHERE = Placements()
 
 
 def check_actions(actions: np.ndarray, agents: int) -> None:
@@ -50,6 +64,8 @@ def check_actions(actions: np.ndarray, agents: int) -> None:
 
 class StreetWorld:
     """Agents start at one of `start_nodes`, facing any way."""
+
+    poses: Poses
 
     def __init__(
         self,
@@ -77,18 +93,48 @@ class StreetWorld:
         node = np.where(actions == FORWARD, ahead_of_each(self._exits, node, bearing_deg), node)
         return self._arrive(node, bearing_deg + TURN_BINS[actions] * BIN_DEG)
 
-    def views(self, city: City) -> np.ndarray:
+    def end_episodes(self, which: np.ndarray) -> Poses:
+        """The next action of the agents marked in `which` `[B]` starts a new episode."""
+        self.poses = self.poses._replace(last=self.poses.last | which)
+        return self.poses
+
+    def restart(self, which: np.ndarray, seed: int | None, placed: Placements) -> Poses:
+        """Start the episodes of the agents marked in `which` `[B]` now, and leave the others."""
+        if seed is not None:
+            fresh = agent_generators(seed, len(which))
+            self._rngs = [
+                new if mark else old
+                for mark, new, old in zip(which, fresh, self._rngs, strict=True)
+            ]
+        node, bearing_deg, _, last, _ = self.poses
+        self._steps_left = np.where(which, self._settings.episode_steps, self._steps_left)
+        self._place(node.copy(), bearing_deg.copy(), which, placed)
+        return self.end_episodes(last & ~which)
+
+    def views(self, city: City, agents: slice = EVERYONE) -> np.ndarray:
         """RGB uint8 `[B, S, S, 3]`."""
-        return city.views(self.poses.node, self.poses.bearing_deg)
+        return city.views(self.poses.node[agents], self.poses.bearing_deg[agents])
+
+    def ways(self) -> Ways | None:
+        """Where each turn and a step would lead, for agents that do not follow the links."""
+        return None
 
     def _arrive(self, node: np.ndarray, bearing_deg: np.ndarray) -> Poses:
         ended = self.poses.last
         self._steps_left = np.where(ended, self._settings.episode_steps, self._steps_left - 1)
         return self._place(node, bearing_deg % 360, ended)
 
-    def _place(self, node: np.ndarray, bearing_deg: np.ndarray, first: np.ndarray) -> Poses:
-        for agent in np.flatnonzero(first):
+    def _place(
+        self,
+        node: np.ndarray,
+        bearing_deg: np.ndarray,
+        first: np.ndarray,
+        placed: Placements = ANYWHERE,
+    ) -> Poses:
+        for agent in np.flatnonzero(first).tolist():
             node[agent] = self._rngs[agent].choice(self._start_nodes)
             bearing_deg[agent] = self._rngs[agent].uniform(0, 360)
+            node[agent] = placed.node.get(agent, node[agent])
+            bearing_deg[agent] = placed.bearing_deg.get(agent, bearing_deg[agent])
         self.poses = Poses(node, bearing_deg, first, self._steps_left == 0, self._node_xy_m[node])
         return self.poses

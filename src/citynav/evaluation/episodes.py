@@ -4,19 +4,21 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from citynav.city.store import City
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet, ShownSimulation
 from citynav.evaluation.policies import PolicyFactory
+from citynav.evaluation.user_policies import turns
+from citynav.progress import progress_bar
 
 EPISODE_STEPS = 1000
 AGENTS_AT_ONCE = 128
+FILMED_STEPS = 300
 
 
 class Episodes(NamedTuple):
@@ -48,27 +50,33 @@ def play(
     roaming: RoamingSettings | None = None,
     pictures: PictureSet = TRAINING_PICTURES,
     within: np.ndarray | None = None,
+    film: list[np.ndarray] | None = None,
 ) -> Episodes:
     """One seed gives every policy the same starts and goals, which no run trains on.
 
-    They lie `within` some nodes, bool `[N]`, or else anywhere.
+    They lie `within` some nodes, bool `[N]`, or else anywhere. `film` is filled with the views
+    that open the first episode.
     """
-    batches = []
-    bar = tqdm(total=episodes * EPISODE_STEPS, unit=" steps", leave=False, disable=None)
-    with bar:
+    batches: list[list[np.ndarray]] = []
+    with progress_bar(total=episodes * EPISODE_STEPS, unit=" steps", leave=False) as bar:
         for agents, world_seed, policy_seed in evaluation_batches(episodes, seed):
             world = WorldSettings(agents=agents, episode_steps=EPISODE_STEPS)
-            simulation = ShownSimulation(city, world, task, world_seed, roaming, pictures, within)
-            choose = make_policy(agents, policy_seed)
-            steps = [_snapshot(simulation)]
-            for _ in range(EPISODE_STEPS):
-                simulation.step(choose(simulation))
-                steps.append(_snapshot(simulation))
-                bar.update(agents)
-            batches.append([np.stack(field) for field in zip(*steps, strict=True)])
+            now = ShownSimulation(city, world, task, world_seed, roaming, pictures, within)
+            for make, shown in turns(make_policy, agents):
+                now.reset(world_seed)
+                choose, steps = make(agents, policy_seed), [_snapshot(now, shown)]
+                for step in range(EPISODE_STEPS):
+                    if film is not None and not batches and step <= FILMED_STEPS:
+                        film.append(now.views(shown)[0].copy())
+                    now.step(choose(now))
+                    steps.append(_snapshot(now, shown))
+                    bar.update(len(steps[-1][0]))
+                batches.append([np.stack(field) for field in zip(*steps, strict=True)])
     return Episodes(*(np.hstack(field) for field in zip(*batches, strict=True)))
 
 
-def _snapshot(now: Simulation) -> tuple[np.ndarray, ...]:
-    poses, task_step = now.poses, now.task_step
-    return poses.node, poses.bearing_deg, task_step.goal_node, task_step.goal_reward
+def _snapshot(now: Simulation, agents: slice) -> list[np.ndarray]:
+    poses, told = now.poses, now.task_step
+    return [
+        each[agents] for each in (poses.node, poses.bearing_deg, told.goal_node, told.goal_reward)
+    ]

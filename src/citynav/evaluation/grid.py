@@ -11,6 +11,7 @@ from citynav.envs.world import WorldSettings
 from citynav.evaluation.episodes import AGENTS_AT_ONCE, evaluation_batches
 from citynav.evaluation.metrics import Measures
 from citynav.evaluation.policies import BatchPolicy, PolicyFactory, grid_oracle
+from citynav.evaluation.user_policies import turns
 
 
 class _Trips(NamedTuple):
@@ -53,19 +54,20 @@ def _play(
     batches = []
     for agents, world_seed, policy_seed in evaluation_batches(episodes, seed):
         world = WorldSettings(agents=agents, episode_steps=episode_steps)
-        now = GridSimulation(board, world, world_seed)
-        batches.append(_first_trips(now, make_policy(agents, policy_seed)))
+        for make, shown in turns(make_policy, agents):
+            now = GridSimulation(board, world, world_seed)
+            batches.append(_first_trips(now, make(agents, policy_seed), shown))
     return _Trips(*np.hstack(batches))
 
 
-def _first_trips(now: GridSimulation, choose: BatchPolicy) -> np.ndarray:
+def _first_trips(now: GridSimulation, choose: BatchPolicy, shown: slice) -> np.ndarray:
     def moves_left() -> np.ndarray:
         return np.abs(now.batch.goal_xy - now.batch.agent_xy).sum(axis=1)
 
     distance = moves_left()
     reward, arrived, steps, half_trip_steps = np.zeros((4, len(distance)))
     going = np.ones(len(distance), bool)
-    while going.any():
+    while going[shown].any():
         now.step(choose(now))
         steps += going
         reward += going * now.task_step.reward
@@ -73,4 +75,4 @@ def _first_trips(now: GridSimulation, choose: BatchPolicy) -> np.ndarray:
         half_way = going & (half_trip_steps == 0) & (moves_left() <= distance / 2)
         half_trip_steps[half_way] = steps[half_way]
         going &= ~now.poses.last
-    return np.stack([reward, arrived, steps, distance, half_trip_steps])
+    return np.stack([reward, arrived, steps, distance, half_trip_steps])[:, shown]

@@ -10,7 +10,7 @@ from citynav.agents.policies.planner import Planner
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
 from citynav.envs.roaming import RoamingSettings
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import NO_GOAL, TaskSettings
 from citynav.evaluation import policies
 from citynav.evaluation.episodes import Episodes, play
 
@@ -39,6 +39,19 @@ def measure(
     An episode's end cuts its last trip short whoever drives, so only the goals given in its
     first half count towards `fail_rate`, `half_trip_steps` and `spl`.
     """
+    reward, best = (float(each.goal_reward.sum(axis=0).mean()) for each in (episodes, oracle))
+    oracle_reward = best if (oracle.goal_node != NO_GOAL).any() else None
+    measures = {
+        "goal_reward": reward,
+        "oracle_goal_reward": oracle_reward,
+        "oracle_ratio": reward / oracle_reward if oracle_reward else None,
+    }
+    if task.kind != "courier":  # whose rewards need not mean arrivals
+        return measures | dict.fromkeys(["fail_rate", "half_trip_steps", "spl"])
+    return measures | _trip_measures(graph, task, episodes)
+
+
+def _trip_measures(graph: StreetGraph, task: TaskSettings, episodes: Episodes) -> Measures:
     planner = Planner(graph, task, slots=1)
     failed, efficiency, half_trip_steps = [], [], []
     for node, bearing_deg, goal_node, goal_reward in zip(*(f.T for f in episodes), strict=True):
@@ -55,11 +68,7 @@ def measure(
             half_way = distance_m <= max(distance_m[0] / 2, task.goal_radius_m)
             if half_way.any():
                 half_trip_steps.append(half_way.argmax())
-    reward, oracle_reward = (float(e.goal_reward.sum(axis=0).mean()) for e in (episodes, oracle))
     return {
-        "goal_reward": reward,
-        "oracle_goal_reward": oracle_reward,
-        "oracle_ratio": reward / oracle_reward if oracle_reward else None,
         "fail_rate": float(np.mean(failed)),
         "half_trip_steps": float(np.mean(half_trip_steps)) if half_trip_steps else None,
         "spl": float(np.mean(efficiency)),

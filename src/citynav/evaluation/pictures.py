@@ -10,8 +10,8 @@ from citynav.city.store import City
 from citynav.city.visits import Visit, open_visit
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.courier import TaskSettings
-from citynav.envs.world import WorldSettings
+from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.world import EVERYONE, WorldSettings
 from citynav.errors import CitynavError
 from citynav.perception.changes import BLANK, ViewChanger, expand_changes
 
@@ -92,9 +92,10 @@ class ShownSimulation(Simulation):
         super().step(actions)
         self._views = None
 
-    def views(self) -> np.ndarray:
+    def views(self, agents: slice = EVERYONE) -> np.ndarray:
+        """Ask for the same `agents` throughout an episode."""
         if self._views is None:
-            self._views = super().views()
+            self._views, poses = super().views(agents), self.poses
             if self._changer:
-                self._views = self._changer(self._views, self.poses.bearing_deg, self.poses.first)
+                self._views = self._changer(self._views, poses.bearing_deg, poses.first, agents)
         return self._views

@@ -16,7 +16,7 @@ from citynav.city.store import City
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.simulation import AnySimulation
 from citynav.envs.streets import ACTIONS
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 
 BatchPolicy = Callable[[Any], np.ndarray]
 """Chooses the actions `[B]` for a simulation's present step."""

@@ -8,18 +8,17 @@ import numpy as np
 
 from citynav.city.store import City
 from citynav.envs.roaming import RoamingSettings
-from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.tasks.task import TaskSettings
 from citynav.errors import CitynavError
 from citynav.evaluation import policies
 from citynav.evaluation.drawing.animation import animate
-from citynav.evaluation.episodes import Episodes, play
+from citynav.evaluation.episodes import FILMED_STEPS, Episodes, play
 from citynav.evaluation.metrics import Measures, mean_measures, measure
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
-from citynav.evaluation.policies import BatchPolicy, PolicyFactory
+from citynav.evaluation.policies import PolicyFactory
 
 Summary = dict[str, Any]
-_FILMED_STEPS = 300
 
 
 class Scored(NamedTuple):
@@ -59,7 +58,7 @@ class Scorecard:
     def headline(self) -> Measures:
         return _mean(self.headline_sets)
 
-    def animate(self, city: City, goal_radius_m: float, steps: int = _FILMED_STEPS) -> bytes:
+    def animate(self, city: City, goal_radius_m: float, steps: int = FILMED_STEPS) -> bytes:
         """A GIF of the first episode on the first of the headline's sets."""
         shown = self.headline_sets[0]
         if (visit := shown.pictures.visit) and visit.source.credit not in city.credit:
@@ -105,8 +104,9 @@ def score_pictures(
 
     def score_on(pictures: PictureSet, filmed: bool = True) -> Scored:
         film: list[np.ndarray] = []
-        make = _filmed(policy, film) if filmed else policy
-        played = play(city, task, make, episodes, seed, roaming, pictures, within)
+        played = play(
+            city, task, policy, episodes, seed, roaming, pictures, within, film if filmed else None
+        )
         return Scored(pictures, measure(city.graph, task, played, best), played, film)
 
     if looks:
@@ -157,17 +157,3 @@ def _mean(several: Sequence[Scored]) -> Measures:
 def _by_change(several: Sequence[Scored]) -> dict[str, Measures]:
     names = dict.fromkeys(each.pictures.change for each in several if each.pictures.change)
     return {name: _mean([e for e in several if e.pictures.change == name]) for name in names}
-
-
-def _filmed(make_policy: PolicyFactory, film: list[np.ndarray]) -> PolicyFactory:
-    def make(agents: int, seed: int) -> BatchPolicy:
-        choose = make_policy(agents, seed)
-
-        def choose_and_film(now: Any) -> np.ndarray:
-            if len(film) <= _FILMED_STEPS:
-                film.append(now.views()[0].copy())
-            return choose(now)
-
-        return choose if film else choose_and_film
-
-    return make

@@ -11,7 +11,7 @@ from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.networks.citynav import Outputs
 from citynav.city.store import City, open_city
 from citynav.envs.roaming import RoamingSettings
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 from citynav.errors import CitynavError
 from citynav.evaluation.policies import PolicyFactory, trained
 from citynav.learning.runs.folder import Run

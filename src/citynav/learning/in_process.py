@@ -15,7 +15,7 @@ from citynav.learning.impala.rollouts import Step, step_of
 from citynav.learning.runs.feature_store import training_views
 from citynav.learning.runs.folder import Run
 from citynav.learning.runs.locks import claimed
-from citynav.learning.trainer import Trainer
+from citynav.learning.trainer import Callback, Trainer
 from citynav.perception.training_views import TrainingViews
 
 
@@ -54,14 +54,16 @@ class World:
         return step_of(views if with_views else None, poses, task_step, policy_output)
 
 
-def train_in_process(run: Run, interrupted: Callable[[], bool] = lambda: False) -> None:
+def train_in_process(
+    run: Run, interrupted: Callable[[], bool] = lambda: False, on_update: Callback | None = None
+) -> None:
     with claimed(run.folder):
-        _train(run, interrupted)
+        _train(run, interrupted, on_update)
 
 
-def _train(run: Run, interrupted: Callable[[], bool]) -> None:
+def _train(run: Run, interrupted: Callable[[], bool], on_update: Callback | None) -> None:
     device = pick_device(run.config.device)
-    trainer = Trainer(run, device)
+    trainer = Trainer(run, device, on_update)
     worlds = [World(run, index, device) for index in range(run.config.worlds)]
     with trainer.session(interrupted):
         trainer.survey(interrupted)

@@ -16,6 +16,7 @@ from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streets import ACTIONS
 from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.tasks.task import NO_GOAL
 from citynav.errors import CitynavError
 from citynav.learning.distributed import LearnerLeftError, ProcessGroup
 from citynav.learning.imitation.survey import Survey
@@ -33,12 +34,15 @@ from citynav.learning.threads import thread_pool
 
 _CHECKPOINT_EVERY_S = 30.0
 
+Callback = Callable[[dict[str, float]], object]
+"""Is given the run's progress and the measures of each update."""
+
 
 class Trainer:
     """Within `session()`: call `survey`, then `add` steps until `finished`."""
 
-    def __init__(self, run: Run, device: torch.device) -> None:
-        self._run, self._device = run, device
+    def __init__(self, run: Run, device: torch.device, on_update: Callback | None = None) -> None:
+        self._run, self._device, self._on_update = run, device, on_update
         config = self.config = run.config
         if config.agent == "mapped":
             raise CitynavError(f"{run.folder} holds the mapped agent, which has nothing to train")
@@ -73,6 +77,8 @@ class Trainer:
                 if place_head := teachers[-1].place_head:
                     self._heads[f"place{world}"] = place_head
         self._learner = Learner(network, config.learner, device, teachers)
+        if self._learner.extra_loss:
+            self._heads["extra_loss"] = self._learner.extra_loss
         self._optimisers = {"learner": self._learner.optimiser}
         if config.survey:
             seed = stream_seed(config.seed, Stream.SURVEY, done)
@@ -155,7 +161,8 @@ class Trainer:
                 raise CitynavError("the decision is that of another encoder")
             if "views" in step and step["views"].shape != (agents, *network.view_shape):
                 raise CitynavError(f"views is {step['views'].shape}, for {network.view_shape} each")
-            ranges = {"node": range(nodes), "goal_node": range(nodes), "action": range(ACTIONS)}
+            goals = range(0 if config.task.kind == "courier" else NO_GOAL, nodes)
+            ranges = {"node": range(nodes), "goal_node": goals, "action": range(ACTIONS)}
             check_step(
                 step, agents, {"goal": goal_size, "features": network.encoder.out_features}, ranges
             )
@@ -213,14 +220,19 @@ class Trainer:
         return int(total)
 
     def _record(self, measures: dict[str, float]) -> None:
-        self._monitor.record(measures, self.progress.of_run(self.config))
+        progress, done = self.progress, self.progress.of_run(self.config)
+        self._monitor.record(measures, done)
         self.save_if_due()
+        if self._on_update:
+            counts = {name: getattr(progress, name) for name in ("steps", "updates", "seconds")}
+            self._on_update(counts | {"done": min(done, 1.0)} | measures)
 
     def save(self) -> None:
         checkpoint = Weights.of(
             self._network,
             version=self.progress.updates,
             progress=asdict(self.progress),
+            extra_loss=self.config.learner.extra_loss,
             locales=[record.model_dump(mode="json") for record in self._city_records],
         )
         checkpoint.put("heads.", self._heads.state_dict())

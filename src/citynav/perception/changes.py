@@ -16,6 +16,7 @@ from citynav.errors import CitynavError
 
 MIXED, ALL, BLANK = "mixed", "all", "blank"
 
+_ALL = slice(None)
 _NOISE_FRAMES = 64
 _SKY_MIN_BLUE, _SKY_MAX_WARMTH, _SKY_MAX_EDGE, _SKY_MIN_TINT = 180, 60, 14, 15
 _SKIES = [  # RGB of the sky and of its clouds, and the gains of the light that falls from it
@@ -209,14 +210,20 @@ class ViewChanger:
         self._changes: dict[int, Change] = {}
         self._deck: list[str] = []
 
-    def __call__(self, views: np.ndarray, bearing_deg: np.ndarray, first: np.ndarray) -> np.ndarray:
-        """Once a step, of RGB uint8 `[B, H, W, 3]`. `first` `[B]` marks episodes' first views."""
+    def __call__(
+        self, views: np.ndarray, bearing_deg: np.ndarray, first: np.ndarray, agents: slice = _ALL
+    ) -> np.ndarray:
+        """Once a step, of the RGB uint8 views `[A, H, W, 3]` of those `agents`.
+
+        `bearing_deg` `[B]` and `first` `[B]`, which marks episodes' first views, are everyone's.
+        """
         lens = Lens(views.shape[1], views.shape[2], self._field_of_view_deg)
         changed = np.empty(views.shape, np.uint8)
         for agent, rng in enumerate(self._agent_rngs):
             if first[agent] or agent not in self._changes:
                 self._changes[agent] = _DRAW[self._next_name()](rng, lens)
-            changed[agent] = self._changes[agent](views[agent], float(bearing_deg[agent]))
+        for row, agent in enumerate(range(len(first))[agents]):
+            changed[row] = self._changes[agent](views[row], float(bearing_deg[agent]))
         return changed
 
     def _next_name(self) -> str:

@@ -1,6 +1,6 @@
 """From what an agent sees to the features that its pathways read."""
 
-from typing import Literal
+from numbers import Integral
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +9,10 @@ from torch.nn import functional
 from citynav.errors import CitynavError
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.features import DESCRIPTOR_SIZE
+from citynav.user_classes import blaming, load_class
 
-EncoderName = Literal["paper", "resnet18", "dinov2", "auto"]
+PRETRAINED = ("resnet18", "dinov2", "auto")
+MAX_FEATURES = 65_536
 _PERCEPTRON_WIDTH = 2048
 
 
@@ -24,11 +26,12 @@ class Encoder(nn.Module):
         self.view_shape = view_shape
 
 
-def build_encoder(name: EncoderName, view_shape: tuple[int, ...], normalise: bool) -> Encoder:
-    """`normalise` is for the paper's: the others always do."""
+def build_encoder(name: str, view_shape: tuple[int, ...], normalise: bool) -> Encoder:
+    """`normalise` is for the paper's: the pretrained ones always do."""
     if name == "paper":
         return PaperEncoder(view_shape, normalise)
-    return PretrainedEncoder(view_shape, name)
+    kind = PretrainedEncoder if name in PRETRAINED else UserEncoder
+    return kind(view_shape, name)
 
 
 class PaperEncoder(Encoder):
@@ -90,6 +93,33 @@ class PretrainedEncoder(Encoder):
         unit_variance = self.describe(seen) * DESCRIPTOR_SIZE**0.5
         hidden = self.hidden(unit_variance.to(working_dtype(seen))).relu()
         return _layer_norm(self.linear(hidden)).relu()
+
+
+class UserEncoder(Encoder):
+    """Holds a user's `module`, and holds it to the interface."""
+
+    def __init__(self, view_shape: tuple[int, ...], name: str) -> None:
+        super().__init__(view_shape)
+        kind, self._name = load_class(name, nn.Module), name
+        with blaming(name, "cannot be built from the view's shape"):
+            self.module = kind(view_shape)
+        size = getattr(self.module, "out_features", None)
+        if not isinstance(size, Integral) or not 1 <= int(size) <= MAX_FEATURES:
+            raise CitynavError(
+                f"{name} needs out_features, a whole number from 1 to {MAX_FEATURES:,}"
+            )
+        self.out_features = int(size)
+        # This also gives lazy layers their weights.
+        with torch.no_grad():
+            self.eval()(torch.zeros(2, *view_shape, dtype=torch.uint8))
+        self.train()
+
+    def forward(self, views: Tensor) -> Tensor:
+        with blaming(self._name, f"failed on uint8 views {tuple(views.shape)}"):
+            features = self.module(views)
+            if features.shape != (wanted := (len(views), self.out_features)):
+                raise CitynavError(f"{self._name} gave {tuple(features.shape)}, not {wanted}")
+        return features.to(working_dtype(views))
 
 
 class BlindEncoder(Encoder):

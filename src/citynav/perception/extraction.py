@@ -9,7 +9,6 @@ import safetensors.torch
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
-from tqdm import tqdm
 
 from citynav.city.parallel import in_threads
 from citynav.city.store import City
@@ -20,6 +19,7 @@ from citynav.perception.augmentation import augment
 from citynav.perception.descriptor import Descriptor, standardise
 from citynav.perception.features import BEARINGS, CityFeatures, quantise, unit
 from citynav.perception.place_index import cluster
+from citynav.progress import progress_bar
 
 Views = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """RGB uint8 `[B, H, W, 3]` at nodes `[B]` and bearings `[B]`."""
@@ -126,7 +126,7 @@ def _in_batches(jobs: Sequence[Callable], doing: str) -> list:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        return list(tqdm(in_threads(jobs), doing, len(jobs), unit=" batches", disable=None))
+        return list(progress_bar(in_threads(jobs), doing, len(jobs), unit=" batches"))
     finally:
         torch.set_num_threads(threads)
 

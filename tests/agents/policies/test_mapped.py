@@ -10,8 +10,8 @@ from citynav.agents.policies.baselines import Oracle
 from citynav.agents.policies.mapped import MappedPolicy
 from citynav.agents.policies.maps import CityMap
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.tasks.goal_codes import goal_code
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.learning.runs.folder import open_run
 

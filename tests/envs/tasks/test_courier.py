@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.courier import CourierTask, TaskSettings
+from citynav.envs.tasks.courier import CourierTask
 from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.goal_codes import CodeSettings, goal_code
 from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import Poses, WorldSettings
 from citynav.errors import CitynavError
 

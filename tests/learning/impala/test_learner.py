@@ -10,10 +10,11 @@ from citynav.agents.devices import autocast
 from citynav.agents.networks.citynav import CityNav, NetworkSettings
 from citynav.agents.policies.learned import Actor
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
-from citynav.learning.impala.learner import Learner, LearnerSettings
+from citynav.learning.impala.learner import Learner
 from citynav.learning.impala.rollouts import RolloutBuffer, step_of
+from citynav.learning.impala.settings import LearnerSettings
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from citynav.agents.checkpoints.weights import Weights
 from citynav.city.store import City
 from citynav.city.visits import Visit
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 from citynav.errors import CitynavError
 from citynav.settings import Settings
 

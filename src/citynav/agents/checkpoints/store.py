@@ -8,6 +8,7 @@ from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.policies.trained import check_layout
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading, replace_file
+from citynav.user_classes import require_trusted
 
 FORMAT_VERSION = 1
 _KEPT = 3
@@ -40,6 +41,7 @@ def load_checkpoint(run: str | os.PathLike[str]) -> Weights:
     with reading(paths[-1], advice) as path:
         weights = Weights.from_bytes(path.read_bytes())
         check_format(path, weights.metadata["format_version"], FORMAT_VERSION)
+        require_trusted(weights.class_names, run)
         check_layout(weights)
         city_records_of(weights)
     return weights

@@ -6,7 +6,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from xxhash import xxh3_128_hexdigest
 
 from citynav.agents.networks.citynav import CityNav, NetworkSettings
@@ -14,6 +14,7 @@ from citynav.city.views.projection import ViewSettings
 from citynav.envs.grid.board import Board
 from citynav.errors import CitynavError
 from citynav.perception.descriptor import Descriptor
+from citynav.perception.encoders import UserEncoder
 from citynav.perception.view_memory import ViewMemory
 
 _NETWORK = "network."
@@ -31,8 +32,12 @@ class Weights:
     @classmethod
     def of(cls, network: CityNav, dtype: torch.dtype = torch.float32, **metadata: Any) -> "Weights":
         """The network with its parameters, though not its buffers, rounded to `dtype`."""
-        tensors = {name: value.detach().to(dtype) for name, value in network.named_parameters()}
-        tensors.update(network.named_buffers())
+        tensors = {
+            name: value.detach().to(dtype) if isinstance(value, nn.Parameter) else value
+            for name, value in network.state_dict(keep_vars=True).items()
+        }
+        if isinstance(network.encoder, UserEncoder):  # whose layers may share their weights
+            tensors |= {k: v.clone() for k, v in tensors.items() if k.startswith("encoder.")}
         layout = {
             "goal_sizes": network.goal_sizes,
             "network": network.settings.model_dump(),
@@ -71,6 +76,12 @@ class Weights:
     def is_mapped(self) -> bool:
         """Whether they are the mapped agent's, which has a descriptor and maps but no network."""
         return self.metadata.get("agent") == "mapped"
+
+    @property
+    def class_names(self) -> list[object]:
+        """Those of its encoder, its tasks and its extra loss, whether built in or a user's."""
+        tasks = [each["task"].get("kind") for each in self.metadata.get("locales", [])]
+        return [self.metadata["network"].get("encoder"), self.metadata.get("extra_loss"), *tasks]
 
     def frozen_part(self) -> "Weights | None":
         """A pretrained encoder's tensors, which no update changes, and a digest of them."""

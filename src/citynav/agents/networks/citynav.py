@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -15,14 +15,15 @@ from citynav.envs.grid.board import Board
 from citynav.envs.streets import ACTIONS, HEADING_BINS
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.encoders import (
+    PRETRAINED,
     BlindEncoder,
     Encoder,
-    EncoderName,
     PretrainedEncoder,
     build_encoder,
 )
 from citynav.perception.view_memory import ViewMemory
 from citynav.settings import Settings
+from citynav.user_classes import checked_name
 
 HIDDEN = 256
 BOTTLENECK = 64
@@ -33,8 +34,8 @@ STATE_SHAPE = (4, HIDDEN)  # hidden and cell of the goal LSTM, then of the polic
 class NetworkSettings(Settings):
     architecture: Literal["citynav", "goalnav"] = "citynav"
     """`goalnav` has one LSTM for everything. `citynav` in several cities is MultiCityNav."""
-    encoder: EncoderName = "paper"
-    """The paper's, or a frozen pretrained one. `auto` is resnet18 where its weights can be had."""
+    encoder: str = "paper"
+    """paper, resnet18, dinov2 or your own MODULE:CLASS; auto is resnet18 where it can be had."""
     goal_action: bool = False
     """Whether the goal LSTM is told the last action too, and so can follow its own turns."""
     skip: bool = True
@@ -47,6 +48,11 @@ class NetworkSettings(Settings):
     """Share of the goal LSTM's output dropped before the bottleneck, in training."""
     normalise: bool = False
     """Centre the pixels, layer-normalise the features and whiten the goal code."""
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _named(cls, given: Any) -> Any:
+        return checked_name("network.encoder", given, "paper", *PRETRAINED)
 
 
 class Inputs(NamedTuple):

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import autocast, fast_dtype, upload
-from citynav.agents.networks.citynav import HIDDEN, STATE_SHAPE, Inputs, Outputs
+from citynav.agents.networks.citynav import HIDDEN, STATE_SHAPE, CityNav, Inputs, Outputs
 from citynav.agents.policies.cuda_graph import CudaGraph
 from citynav.agents.policies.feature_cache import FeatureCache
 from citynav.errors import CitynavError
-from citynav.perception.encoders import PretrainedEncoder
+from citynav.perception.encoders import PretrainedEncoder, UserEncoder
 from citynav.perception.features import DESCRIPTOR_SIZE
 
 Views = np.ndarray | Tensor  # a tensor where they were cut on a GPU
@@ -58,8 +58,10 @@ class Actor:
                 f"pathway is {pathway}, of {len(self._network.pathways)} in the weights"
             )
         self._goal_size = self._network.goal_sizes[pathway]
-        # Rounded once, not at every step.
-        for parameter in self._network.requires_grad_(False).parameters():
+        encoder = self._network.requires_grad_(False).encoder.eval()
+        # Rounded once, not at every step. A user's layers may need float32, so autocast has those.
+        kept = set(encoder.parameters()) if isinstance(encoder, UserEncoder) else set()
+        for parameter in set(self._network.parameters()) - kept:
             parameter.data = parameter.data.to(fast_dtype(device))
         self._dropout = self._network.settings.dropout if training else 0.0
         caches = (
@@ -79,6 +81,12 @@ class Actor:
         if self._cache:
             self._cache.clear()
         self._version = version
+
+    def unrounded(self, weights: Weights) -> CityNav:
+        """The network that acts, from now on with the float32 `weights` and with gradients."""
+        weights.copy_into(self._network.float())
+        self._cuda_graph = None
+        return self._network.requires_grad_(True)
 
     def warm_up(self) -> None:
         """The first step takes far longer than the rest, so spend it on nothing."""

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
-from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.tasks.goal_codes import goal_code
+from citynav.envs.tasks.task import TaskSettings
 from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, CityFeatures
 
 _SKETCH_SIZE, _CHUNK_NODES = 8, 4096

@@ -21,7 +21,7 @@ from citynav.envs.streets import (
     street_exits,
     ways_on,
 )
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import NO_GOAL, TaskSettings
 
 _UNREACHABLE = np.iinfo(np.uint16).max
 _BINS = np.arange(HEADING_BINS)
@@ -65,7 +65,7 @@ class Planner:
         """Plan routes to a goal from everywhere, for an agent that can face `bearing_deg`."""
         self.goal_node[slot], self.offset_deg[slot] = goal_node, bearing_deg % BIN_DEG
         near = self._graph.distances_m(self._graph.xy_m[goal_node]) <= self._goal_radius_m
-        arrivals, offset_deg = np.flatnonzero(near), self.offset_deg[slot]
+        arrivals, offset_deg = np.flatnonzero(near & (goal_node != NO_GOAL)), self.offset_deg[slot]
         _search_backwards(self.exits, self._entries, arrivals, offset_deg, self._actions_left[slot])
 
     def actions_left(self, slot: int, node: int, bearing_deg: float) -> int:

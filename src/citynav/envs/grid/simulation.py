@@ -5,8 +5,8 @@ import numpy as np
 from citynav.envs.grid.batch import MOVES, GridBatch, Outcome
 from citynav.envs.grid.board import Board
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.courier import TaskStep
-from citynav.envs.world import Poses, WorldSettings, check_actions
+from citynav.envs.tasks.task import TaskStep
+from citynav.envs.world import ANYWHERE, EVERYONE, Placements, Poses, WorldSettings, check_actions
 
 
 class GridSimulation:
@@ -19,23 +19,35 @@ class GridSimulation:
     task_step: TaskStep
 
     def __init__(self, board: Board, world: WorldSettings, seed: int, start_step: int = 0) -> None:
-        self._world, self._start_step = world, start_step
+        self.world, self._start_step = world, start_step
         self.batch = GridBatch(board, world.agents, np.random.default_rng(seed))
         self.reset(seed)
 
     def reset(self, seed: int) -> None:
-        agents = self._world.agents
+        agents = self.world.agents
         self.batch.rng = np.random.default_rng(stream_seed(seed, Stream.WORLD, self._start_step))
-        self._steps = np.zeros(agents, np.int64)
+        self.steps = np.zeros(agents, np.int64)
         self._settle(Outcome(np.zeros(agents), np.zeros(agents, bool)), np.ones(agents, bool))
 
+    def restart(self, which: np.ndarray, seed: int | None, placed: Placements = ANYWHERE) -> None:
+        """A board's starts and goals are its own settings, so nothing can be `placed`."""
+        if seed is not None:
+            self.batch.rng = np.random.default_rng(
+                stream_seed(seed, Stream.WORLD, self._start_step)
+            )
+        self.steps = self.steps - 1  # no time passes on the other boards
+        self._settle(Outcome(np.zeros(len(which)), self.task_step.terminal), which)
+
     def step(self, actions: np.ndarray) -> None:
-        check_actions(actions, self._world.agents)
+        check_actions(actions, self.world.agents)
         self._settle(self.batch.step(actions, self.batch.board.rewards), self.poses.last)
 
     def views(self) -> np.ndarray:
         """The states without the goal's offset, int16 `[B, S]`."""
         return self.batch.surroundings().astype(np.int16)
+
+    def observation(self, agents: slice = EVERYONE) -> np.ndarray:
+        return self.batch.states()[agents]
 
     def obstacles(self) -> np.ndarray:
         """East, north and yaw `[O, 3]` of those on the first agent's board."""
@@ -45,9 +57,9 @@ class GridSimulation:
     def _settle(self, outcome: Outcome, first: np.ndarray) -> None:
         batch, board = self.batch, self.batch.board
         batch.reset(first)
-        self._steps = np.where(first, 0, self._steps + 1)
+        self.steps = np.where(first, 0, self.steps + 1)
         arrived = outcome.arrived & ~first
-        last = arrived | (self._steps >= self._world.episode_steps)
+        last = arrived | (self.steps >= self.world.episode_steps)
         node, xy_m = batch.agent_xy @ (1, board.width), (batch.agent_xy * (1, -1)).astype(float)
         self.poses = Poses(node, np.zeros(len(first)), first, last, xy_m)
         self.task_step = TaskStep(

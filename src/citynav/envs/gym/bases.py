@@ -1,8 +1,8 @@
 """Gymnasium's vector and single contracts over a simulation of either world."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -11,7 +11,9 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from citynav.envs.simulation import AnySimulation
 from citynav.envs.streets import ACTIONS
+from citynav.envs.world import ANYWHERE, Placements
 from citynav.errors import CitynavError
+from citynav.settings import nearest
 
 Arrays = dict[str, np.ndarray]
 
@@ -23,8 +25,26 @@ def check_render_mode(render_mode: str | None, metadata: dict[str, Any]) -> str 
     return render_mode
 
 
+def check_options(options: Mapping[str, Any] | None, known: Iterable[str]) -> Mapping[str, Any]:
+    """Those of `reset`."""
+    known, options = list(known), {} if options is None else options
+    if not isinstance(options, Mapping):
+        raise CitynavError(f"options is {options!r}, not a dict")
+    for name in options.keys() - known:
+        advice = nearest(str(name), known) or f"; it takes {', '.join(known) or 'none'}"
+        raise CitynavError(f"{name} is not an option of reset{advice}")
+    return options
+
+
+def episode_length(episode_steps: int | None, max_episode_steps: int | None, default: int) -> int:
+    """`make_vec` hands Gymnasium's limit on, and the shorter of the two counts, as in `make`."""
+    given = [steps for steps in (episode_steps, max_episode_steps) if steps is not None]
+    return min(given, default=default)
+
+
 class BatchEnv(VectorEnv, ABC):
     metadata: dict[str, Any] = {"render_fps": 10, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    placing: ClassVar[tuple[str, ...]] = ()  # the options of `reset` that `_placements` reads
 
     def __init__(
         self, simulation: AnySimulation, space: gymnasium.Space, render_mode: str | None
@@ -40,22 +60,33 @@ class BatchEnv(VectorEnv, ABC):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, Arrays]:
+        """With the option `reset_mask`, bool `[num_envs]`, only those agents start again."""
+        given = check_options(options, ["reset_mask", *self.placing])
+        which = np.asarray(given.get("reset_mask", np.ones(self.num_envs, bool)))
+        if which.dtype != bool or which.shape != (self.num_envs,):
+            raise CitynavError(f"reset_mask must be {self.num_envs} booleans, not {which}")
         super().reset(seed=seed)
-        self.simulation.reset(int(self.np_random.integers(2**63)))
-        return self._observation(), self._info()
+        drawn = int(self.np_random.integers(2**63))
+        placed = self._placements(given, which)
+        if which.all():
+            self.simulation.reset(drawn)
+        if any(placed) or not which.all():
+            self.simulation.restart(which, None if seed is None else drawn, placed)
+        return self.simulation.observation(), self._info(which)
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Arrays]:
         self.simulation.step(np.asarray(actions))
         task_step = self.simulation.task_step
         reward, terminated = task_step.reward.astype(np.float64), task_step.terminal.copy()
         truncated = self.simulation.poses.last & ~terminated
-        return self._observation(), reward, terminated, truncated, self._info()
+        info = self._info(np.ones(self.num_envs, bool))
+        return self.simulation.observation(), reward, terminated, truncated, info
 
     def render(self) -> tuple[Any, ...] | None:
         return tuple(self._frames()) if self.render_mode else None
 
-    @abstractmethod
-    def _observation(self) -> Any: ...
+    def _placements(self, options: Mapping[str, Any], which: np.ndarray) -> Placements:
+        return ANYWHERE
 
     @abstractmethod
     def _frames(self) -> Iterable[Any]: ...
@@ -63,9 +94,9 @@ class BatchEnv(VectorEnv, ABC):
     def _info_values(self) -> Arrays:
         return {"goal_reward": self.simulation.task_step.goal_reward.astype(np.float64)}
 
-    def _info(self) -> Arrays:
+    def _info(self, which: np.ndarray) -> Arrays:
         values = self._info_values()
-        return values | {f"_{key}": np.ones(self.num_envs, bool) for key in values}
+        return values | {f"_{key}": which.copy() for key in values}
 
 
 class OneOfBatch(gymnasium.Env):
@@ -82,9 +113,16 @@ class OneOfBatch(gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, float]]:
+        check_options(options, self._batch.placing)
         super().reset(seed=seed)
-        self._batch.np_random, self._running = self.np_random, True
-        return self._only(*self._batch.reset())
+        self._batch.np_random = self.np_random
+        observations, infos = self._batch.reset(options=options)
+        self._running = True
+        return self._only(observations, infos)
+
+    @property
+    def simulation(self) -> AnySimulation:
+        return self._batch.simulation
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, float]]:
         if not self._running:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from citynav.envs.grid.board import Board
 from citynav.envs.grid.drawing import draw_board
 from citynav.envs.grid.simulation import GridSimulation
-from citynav.envs.gym.bases import BatchEnv, OneOfBatch
+from citynav.envs.gym.bases import BatchEnv, OneOfBatch, episode_length
 from citynav.envs.world import WorldSettings
 from citynav.settings import validate
 
@@ -22,17 +22,17 @@ class GridVectorEnv(BatchEnv):
     def __init__(
         self,
         num_envs: int = 1,
-        episode_steps: int = 50,
+        episode_steps: int | None = None,
         render_mode: str | None = None,
+        *,
+        max_episode_steps: int | None = None,
         **board: Any,
     ) -> None:
-        layout = validate(Board, board)
+        layout = validate(Board, board, ["episode_steps", "render_mode"])
+        episode_steps = episode_length(episode_steps, max_episode_steps, 50)
         world = validate(WorldSettings, {"agents": num_envs, "episode_steps": episode_steps})
         space = spaces.Box(*layout.state_range, (layout.state_size,), np.int64)
         super().__init__(GridSimulation(layout, world, seed=0), space, render_mode)
-
-    def _observation(self) -> np.ndarray:
-        return self.simulation.batch.states()
 
     def _frames(self) -> list[str]:
         return [draw_board(self.simulation.batch, row) for row in range(self.num_envs)]

@@ -13,8 +13,8 @@ from citynav.envs.gym.bases import Arrays, check_render_mode
 from citynav.envs.streetlearn.games import CoinGame, CourierGame, Game, Turn
 from citynav.envs.streetlearn.observations import SPACES, Moment, Observer
 from citynav.envs.streets import ACTIONS, FORWARD
-from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.tasks.curriculum import Curriculum
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import Poses, StreetWorld, WorldSettings
 from citynav.errors import CitynavError
 from citynav.settings import validate

@@ -6,9 +6,10 @@ import numpy as np
 
 from citynav.city.store import City
 from citynav.envs.tasks.coins import Coins
-from citynav.envs.tasks.courier import CourierTask, TaskSettings
 from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.tasks.runner import TaskRunner
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 
@@ -50,7 +51,7 @@ class CoinGame:
 class CourierGame:
     def __init__(self, city: City, task: TaskSettings, curriculum: Curriculum) -> None:
         self._ids = city.graph.ids
-        self._task = CourierTask(city, task, 1, 0, curriculum)
+        self._task = TaskRunner(city, task, 1, 0, curriculum)
         self.start_nodes = start_nodes(city, task)
 
     def reseed(self, seed: int) -> None:

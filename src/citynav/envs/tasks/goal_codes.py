@@ -1,6 +1,7 @@
 """How a goal is described to the agent."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -56,21 +57,28 @@ def goal_code(city: City, settings: CodeSettings) -> GoalCode:
     north_east_m = (xy_m - xy_m.min(axis=0))[:, ::-1]
     if settings.goal_code == "scalars":
         scalars = (north_east_m / north_east_m.max(axis=0).clip(min=1)).astype(np.float32)
-        return GoalCode(2, lambda nodes: scalars[nodes])
+        return GoalCode(2, partial(np.take, scalars, axis=0))
     if settings.goal_code == "binned":
         bins = (north_east_m // _BIN_M).astype(np.int64)
         bins[:, 1] += bins[:, 0].max() + 1
         one_hot = np.eye(bins.max() + 1, dtype=np.float32)
-        return GoalCode(len(one_hot), lambda nodes: one_hot[bins[nodes]].sum(axis=1))
+        return GoalCode(len(one_hot), partial(_two_hot, one_hot, bins))
     if settings.goal_code == "none":
-        return GoalCode(1, lambda nodes: np.zeros((len(nodes), 1), np.float32))
+        return GoalCode(1, partial(np.take, np.zeros((len(xy_m), 1), np.float32), axis=0))
     landmark_xy_m = landmarks_xy_m(city, settings)
 
-    def of(nodes: np.ndarray) -> np.ndarray:
-        distances_m = cdist(xy_m[nodes], landmark_xy_m)
-        return softmax(-settings.landmark_alpha_per_m * distances_m, axis=1).astype(np.float32)
+    shares = partial(_landmark_shares, xy_m, landmark_xy_m, settings.landmark_alpha_per_m)
+    return GoalCode(len(landmark_xy_m), shares)
 
-    return GoalCode(len(landmark_xy_m), of)
+
+def _two_hot(one_hot: np.ndarray, bins: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    return one_hot[bins[nodes]].sum(axis=1)
+
+
+def _landmark_shares(
+    xy_m: np.ndarray, landmark_xy_m: np.ndarray, alpha_per_m: float, nodes: np.ndarray
+) -> np.ndarray:
+    return softmax(-alpha_per_m * cdist(xy_m[nodes], landmark_xy_m), axis=1).astype(np.float32)
 
 
 def landmarks_xy_m(city: City, settings: CodeSettings) -> np.ndarray:

@@ -11,9 +11,10 @@ from pydantic import BeforeValidator
 from citynav.city.geodesy import on_earth
 from citynav.city.landmarks import read_landmarks
 from citynav.city.store import City
-from citynav.envs.tasks.courier import CourierTask, TaskSettings, TaskStep
 from citynav.envs.tasks.goal_codes import Place
 from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.tasks.runner import TaskRunner
+from citynav.envs.tasks.task import TaskSettings, TaskStep
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 
@@ -74,11 +75,11 @@ class WaypointQueue:
         tell: Callable[[GoalStatus], None],
     ) -> None:
         self._graph, self._streets = city.graph, Streets(city, start_nodes(city, task))
-        self._task, self._radius_m = CourierTask(city, task, 1, seed), task.goal_radius_m
+        self._task, self._radius_m = TaskRunner(city, task, 1, seed), task.goal_radius_m
         self._wander, self._tell = wander, tell
         self._stops: deque[tuple[float, float]] = deque()
         self._xy_m = np.full(2, np.nan)
-        self._goal, self._place = -1, (0.0, 0.0)
+        self._goal, self._place, self._is_ordered = -1, (0.0, 0.0), False
         self._trips, self._stepped_trip, self._earned = 0, 0, 0.0
 
     @property
@@ -113,7 +114,7 @@ class WaypointQueue:
         earned = np.array([self._earned], np.float32)
         self._stepped_trip, self._earned = self.trip, 0.0
         if now is None:
-            code = np.zeros((1, self._task.goal_size), np.float32)
+            code = np.zeros((1, self._task.goal_code.size), np.float32)
             return TaskStep(np.array([-1]), code, earned, earned, np.zeros(1, bool)), first
         return now._replace(reward=now.reward + earned, goal_reward=earned), first
 
@@ -155,7 +156,8 @@ class WaypointQueue:
         return False
 
     def _begin(self, goal: int | None, place: tuple[float, float] | None = None) -> None:
-        self._task.only_goal, self._goal = goal, goal or 0
+        self._is_ordered, self._goal = goal is not None, goal or 0
+        self._task.order({} if goal is None else {0: goal})
         node = self._goal = int(self._task.step(self._standing(first=True)).goal_node[0])
         self._place = place or (float(self._graph.lat_deg[node]), float(self._graph.lng_deg[node]))
         self._trips += 1
@@ -168,7 +170,7 @@ class WaypointQueue:
 
     def _standing(self, first: bool) -> Poses:
         """A trip that starts from an unknown place counts as starting at its goal: it pays nil."""
-        node, piece, is_ordered = self._node, self._graph.piece, self._task.only_goal is not None
-        if node < 0 or (is_ordered and piece[node] != piece[self._goal]):
+        node, piece = self._node, self._graph.piece
+        if node < 0 or (self._is_ordered and piece[node] != piece[self._goal]):
             node = self._goal
         return Poses(*map(np.array, ([node], [0.0], [first], [False], [self._xy_m])))

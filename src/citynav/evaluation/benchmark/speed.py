@@ -1,6 +1,6 @@
 """Agent steps a second of a run's parts.
 
-`python -m citynav.evaluation.benchmark.speed PART RUN SECONDS` prints one.
+`python -m citynav.evaluation.benchmark.speed PART RUN SECONDS [TRUSTED...]` prints one.
 """
 
 import sys
@@ -17,6 +17,7 @@ from citynav.learning.in_process import World
 from citynav.learning.runs.folder import Run, open_run
 from citynav.learning.trainer import Trainer
 from citynav.machine import keep_large_blocks, use_one_core
+from citynav.user_classes import trusting
 
 _WARM_UP_SHARE = 0.25
 
@@ -91,4 +92,5 @@ if __name__ == "__main__":
     keep_large_blocks()
     use_one_core()
     torch.set_num_threads(1)
-    print(PARTS[sys.argv[1]](open_run(sys.argv[2]), float(sys.argv[3])))
+    with trusting(sys.argv[4:]):
+        print(PARTS[sys.argv[1]](open_run(sys.argv[2]), float(sys.argv[3])))

@@ -7,10 +7,10 @@ from citynav.evaluation.metrics import Measures, summarise
 
 # The first is the target. The paper's other regions lie outside the public Manhattan graph.
 MANHATTAN_CENTERS = {
-    "nyu": "40.731342,-73.996903",
-    "midtown": "40.756889,-73.986147",
-    "chelsea": "40.746500,-74.001400",
-    "kips-bay": "40.742300,-73.980100",
+    "nyu": (40.731342, -73.996903),
+    "midtown": (40.756889, -73.986147),
+    "chelsea": (40.746500, -74.001400),
+    "kips-bay": (40.742300, -73.980100),
 }
 
 

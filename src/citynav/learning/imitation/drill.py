@@ -8,9 +8,9 @@ from numba import njit
 from citynav.agents.policies.planner import Planner
 from citynav.city.store import City
 from citynav.envs.streets import Ways
-from citynav.envs.tasks.courier import TaskSettings
-from citynav.envs.tasks.goal_codes import goal_code
 from citynav.envs.tasks.goals import goal_nodes, start_nodes
+from citynav.envs.tasks.runner import TaskRunner
+from citynav.envs.tasks.task import TaskSettings
 
 _PLANS = 256
 _PLANNED_NODES = 4096  # for each set of questions, so that a larger city costs no more
@@ -31,7 +31,7 @@ class Drill:
         self._rng = np.random.default_rng(seed)
         nodes = start_nodes(city, task)
         self._nodes = nodes[goal_nodes(city.graph, task)[nodes]]
-        self._code = goal_code(city, task)
+        self._code = TaskRunner(city, task).goal_code
         self._planner = Planner(city.graph, task, _PLANS)
         self._codes = np.empty((_PLANS, self._code.size), np.float32)
         for slot in range(_PLANS):

@@ -18,8 +18,8 @@ from citynav.city.store import City
 from citynav.city.views.projection import FIELD_OF_VIEW_DEG
 from citynav.envs.roaming import Terrain
 from citynav.envs.streets import HEADING_BINS, heading_bin, street_exits, ways_on
-from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.tasks.task import TaskSettings
 from citynav.learning.imitation.drill import Questions
 from citynav.learning.imitation.teacher import Teacher
 from citynav.learning.imitation.walks import Walk, Walkers

@@ -13,7 +13,7 @@ from citynav.city.graph import StreetGraph
 from citynav.city.store import City
 from citynav.envs.roaming import Terrain
 from citynav.envs.streets import Ways
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 from citynav.learning.imitation.drill import Drill, Questions
 from citynav.learning.impala.losses import label_loss, teacher_loss
 from citynav.learning.impala.rollouts import Rollout

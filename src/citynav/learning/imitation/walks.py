@@ -16,7 +16,7 @@ from citynav.city.store import City
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation
 from citynav.envs.streets import ACTIONS, heading_bin
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import Poses, WorldSettings
 from citynav.learning.imitation.drill import Questions
 from citynav.learning.imitation.teacher import Teacher

@@ -48,4 +48,5 @@ class Encoding:
             return encode(self._encoder, views)
 
     def _backward(self, features: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
-        return torch.autograd.grad(features, self._parameters, gradient.to(features.dtype))
+        gradient = gradient.to(features.dtype)
+        return torch.autograd.grad(features, self._parameters, gradient, allow_unused=True)

@@ -2,11 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from citynav.agents.devices import autocast, fast_dtype, upload
@@ -14,38 +12,12 @@ from citynav.agents.networks.citynav import CityNav, Outputs
 from citynav.envs.streets import heading_bin
 from citynav.learning.imitation.teacher import Teacher
 from citynav.learning.impala.encoding import Encoding
+from citynav.learning.impala.extra_loss import ExtraLoss
 from citynav.learning.impala.losses import impala_losses, label_loss, total_loss
 from citynav.learning.impala.rollouts import Rollout
+from citynav.learning.impala.settings import LearnerSettings
 from citynav.learning.optimisers import TensorFlowRMSProp, adam, descend, trainable
 from citynav.learning.threads import thread_pool
-from citynav.settings import Settings
-
-
-class LearnerSettings(Settings):
-    unroll_steps: int = Field(default=50, ge=1, le=1000)
-    """Actions of each agent in one update."""
-    max_lag: int = Field(default=1, ge=1, le=16)
-    """Most updates by which the acting weights may trail the learner's; the policy waits."""
-    reuse_features: bool = True
-    """On the CPU, encode a view that repeats under the same weights only once. No sum changes."""
-    optimiser: Literal["rmsprop", "adam"] = "rmsprop"
-    """`rmsprop` is TensorFlow's, with decay 0.99 and epsilon 0.1."""
-    learning_rate: float = Field(default=0.001, gt=0)
-    """At the start; it falls linearly to zero."""
-    anneal_steps: int | None = Field(default=None, ge=1)
-    """Agent steps at which the learning rate reaches zero; null means at the end of the run."""
-    discount: float = Field(default=0.99, ge=0, le=1)
-    """For each step."""
-    clip_rewards: bool = True
-    """To between -1 and 1, in the loss."""
-    policy_cost: float = Field(default=1.0, ge=0)
-    """Weight of V-trace's policy gradient."""
-    value_cost: float = Field(default=0.5, ge=0)
-    """Weight of half the squared error against V-trace's targets."""
-    entropy_cost: float = Field(default=0.004, ge=0)
-    """Weight of the bonus for the policy's entropy."""
-    heading_cost: float = Field(default=1.0, ge=0)
-    """Weight of naming the agent's heading from the goal LSTM."""
 
 
 class Learner:
@@ -71,7 +43,9 @@ class Learner:
             "heading": settings.heading_cost,
             **(teachers[0].costs if teachers else {}),
         }
-        parameters = trainable(network, *(head for teacher in teachers for head in teacher.heads))
+        heads = [head for teacher in teachers for head in teacher.heads]
+        self.extra_loss = ExtraLoss(settings.extra_loss).to(device) if settings.extra_loss else None
+        parameters = trainable(network, *heads, *filter(None, [self.extra_loss]))
         self.optimiser: torch.optim.Optimizer = (
             adam(parameters)
             if settings.optimiser == "adam"
@@ -91,7 +65,8 @@ class Learner:
                 )
             with autocast(self._device):
                 losses = self.losses(rollout, encoding)
-            total_loss(losses, self._costs).backward()
+            costs = dict.fromkeys(losses, self._settings.extra_cost) | self._costs
+            total_loss(losses, costs).backward()
             if encoding:
                 encoding.backward()
             for name, loss in losses.items():
@@ -118,6 +93,8 @@ class Learner:
         if self._teachers:
             drilled = outputs.features if self._network.descriptor else outputs.features.detach()
             losses |= self._teachers[batch.pathway].losses(rollout, outputs, drilled)
+        if self.extra_loss:
+            losses |= self.extra_loss(batch, outputs)
         return losses
 
     def forward(self, batch: Rollout, encoding: Encoding | None = None) -> Outputs:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from citynav.agents.networks.citynav import HIDDEN, STATE_SHAPE, Inputs
 from citynav.agents.policies.learned import PolicyOutput, Views
-from citynav.envs.tasks.courier import TaskStep
+from citynav.envs.tasks.task import TaskStep
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 from citynav.perception.features import DESCRIPTOR_SIZE

@@ -1,7 +1,7 @@
 """A run's settings, and how presets, files and options combine into them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,15 +14,17 @@ from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.grid.board import Board
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.tasks.curriculum import Curriculum
+from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.files import reading
 from citynav.learning.imitation.survey import SurveySettings
 from citynav.learning.imitation.teacher import TeacherSettings
-from citynav.learning.impala.learner import LearnerSettings
+from citynav.learning.impala.settings import LearnerSettings
+from citynav.perception.encoders import PRETRAINED
 from citynav.settings import CONFIG_FOLDER, Settings
+from citynav.user_classes import is_class_name, name_of
 
 MAX_BATCH_STEPS = 65_536
 MAX_CITIES = 16
@@ -72,7 +74,13 @@ class RunConfig(Settings):
     @property
     def is_pretrained(self) -> bool:
         """Whether the agent sees through a frozen descriptor, whose features are cached."""
-        return self.network.encoder != "paper" and self.network.vision and not self.gridworld
+        return self.network.encoder in PRETRAINED and self.network.vision and not self.gridworld
+
+    @property
+    def user_classes(self) -> tuple[str, ...]:
+        """The names of the classes of the user's own that it needs."""
+        names = self.network.encoder, self.learner.extra_loss, self.task.kind
+        return tuple(str(name) for name in names if is_class_name(name))
 
     @property
     def batch_steps(self) -> int:
@@ -111,6 +119,8 @@ class RunConfig(Settings):
         for name in ("gridworld", "transfer_from", "roaming", "survey", "teacher"):
             if getattr(self, name):
                 raise ValueError(f"the mapped agent takes no {name}: see the preset mapped")
+        if self.task.kind != "courier" or self.learner.extra_loss:
+            raise ValueError("the mapped agent takes no task.kind and no learner.extra_loss")
         if not self.is_pretrained:
             raise ValueError(
                 "the mapped agent needs network.encoder=resnet18 or dinov2, and vision"
@@ -176,6 +186,37 @@ def config_layer(preset_or_file: str, pretrained: bool = False) -> Layer:
         # A run's config.yaml names no encoder if it was stored when there was only one.
         layer = merge({"network": {"encoder": "paper"}}, layer)
     return merge(config_layer(preset, pretrained), layer)
+
+
+def named_classes(config: str | None, asked: Layer) -> list[str]:
+    """The user's classes that they have named themselves, and so trust.
+
+    A stored run's config.yaml is somebody else's word, even when it is given as the `config`.
+    """
+    layer = config_layer(config) if config else {}
+    names = []
+    for each in (asked, {} if "format_version" in layer else layer):
+        for group, key in (("network", "encoder"), ("learner", "extra_loss"), ("task", "kind")):
+            given = each[group].get(key) if isinstance(each.get(group), dict) else None
+            names.append(name_of(given))
+    return [name for name in names if is_class_name(name)]
+
+
+def asked_layer(assignments: Sequence[str] | Mapping[str, Any]) -> Layer:
+    if isinstance(assignments, Mapping):
+        return settings_layer(assignments)
+    return assignments_layer(assignments)
+
+
+def settings_layer(settings: Mapping[str, Any]) -> Layer:
+    """From keys such as `learner.discount`, nested mappings, or both."""
+    layer: Layer = {}
+    for key, value in settings.items():
+        value = settings_layer(value) if isinstance(value, Mapping) else value
+        for part in reversed(str(key).strip().split(".")):
+            value = {part: value}
+        layer = merge(layer, value)
+    return layer
 
 
 def assignments_layer(assignments: Iterable[str]) -> Layer:

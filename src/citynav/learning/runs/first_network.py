@@ -11,8 +11,8 @@ from citynav.agents.checkpoints.city_records import CityRecord, city_records_of
 from citynav.agents.networks.citynav import CityNav
 from citynav.city.store import City
 from citynav.envs.streets import HEADING_BINS
-from citynav.envs.tasks.goal_codes import goal_code
 from citynav.envs.tasks.goals import goal_nodes
+from citynav.envs.tasks.runner import TaskRunner
 from citynav.learning.runs.feature_store import features_file, new_descriptor
 from citynav.learning.runs.folder import Run, open_run
 from citynav.perception.features import CityFeatures
@@ -36,7 +36,7 @@ def starting_point(run: Run, cities: Sequence[City]) -> Start:
         source = run.checkpoint or open_run(config.transfer_from).weights
         old = slice(-len(cities) if run.checkpoint else None)
         old_records, old_sizes = city_records_of(source)[old], source.metadata["goal_sizes"][old]
-    codes = [goal_code(city, config.task) for city in cities]
+    codes = [TaskRunner(city, config.task).goal_code for city in cities]
     sizes = [code.size for code in codes] or [_GRID_GOAL_SIZE]
     network = CityNav(old_sizes + sizes, config.network, config.gridworld, config.view)
     head = nn.Linear(network.message_size, HEADING_BINS)

@@ -22,6 +22,7 @@ from citynav.files import check_format, reading, replace_file
 from citynav.learning.runs.config import RunConfig, read_yaml
 from citynav.learning.runs.progress import Progress
 from citynav.settings import validate
+from citynav.user_classes import require_trusted
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.yaml"
@@ -123,6 +124,7 @@ def open_run(folder: str | PathLike[str]) -> Run:
             config = validate(RunConfig, values)
         except CitynavError as error:
             raise CitynavError(f"{path}: {error}") from error
+    require_trusted(config.user_classes, folder)
     if not list_checkpoints(folder):
         return Run(folder, config, None)
     checkpoint = load_checkpoint(folder)

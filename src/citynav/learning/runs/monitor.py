@@ -9,10 +9,10 @@ from statistics import fmean
 
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
 
 from citynav.learning.impala.rollouts import Rollout
 from citynav.learning.runs.progress import Progress
+from citynav.progress import progress_bar
 
 _WRITE_EVERY_S = 2.0
 _PRINT_EVERY_S = 30.0
@@ -47,12 +47,12 @@ class Monitor:
         self._written_s = self._printed_s = time.monotonic()
         self._written_steps = progress.steps
         self._summary = ""
-        self._bar = tqdm(
+        self._bar = progress_bar(
             total=1.0,
             initial=done,
             bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
             smoothing=0,
-            disable=quiet or None,
+            **({"disable": True} if quiet else {}),
         )
 
     def record(self, measures: dict[str, float], done: float) -> None:

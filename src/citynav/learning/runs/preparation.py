@@ -5,19 +5,24 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+import torch
 from scipy.spatial import KDTree
 
 from citynav.agents.checkpoints.store import save_checkpoint
 from citynav.agents.devices import pick_device
 from citynav.city.store import City, open_city
+from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.goal_codes import goal_code, landmarks_xy_m
 from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.files import draft_of, require_unused
+from citynav.learning.impala.extra_loss import ExtraLoss
 from citynav.learning.runs.config import (
     Layer,
     RunConfig,
-    assignments_layer,
+    asked_layer,
     config_layer,
     merge,
 )
@@ -25,8 +30,10 @@ from citynav.learning.runs.feature_store import features_file
 from citynav.learning.runs.first_checkpoint import first_checkpoint
 from citynav.learning.runs.folder import CONFIG_FILE, Run, open_run, write_config
 from citynav.learning.runs.locks import LOCK_FILES, claimed, locked
+from citynav.perception.encoders import PRETRAINED, UserEncoder
 from citynav.perception.published import published_weights
 from citynav.settings import validate
+from citynav.user_classes import is_class_name, require_trusted
 
 _MAY_CHANGE_ON_RESUME = {
     "cities",
@@ -43,23 +50,26 @@ _NEAR_LANDMARK_M = 500.0
 def prepare_run(
     out: Path,
     config: str | None = None,
-    assignments: Sequence[str] = (),
+    assignments: Sequence[str] | Layer = (),
     resume: bool = False,
     **options: object,
 ) -> Run:
     """Check everything that can be checked, and only then write the resolved config into `out`.
 
-    `options` are top-level settings; those that are None or empty were not given.
+    `assignments` are texts of KEY=VALUE, or settings by key. `options` are top-level settings;
+    those that are None or empty were not given.
     """
     given = {key: value for key, value in options.items() if value not in (None, ())}
-    asked = merge(assignments_layer(assignments), given)
+    asked = merge(asked_layer(assignments), given)
     if resume:
         run = _resumed(open_run(out), config, asked)
     else:
         _require_new(out)
         run = Run(out, new_config(config, asked), None)
+    require_trusted(run.config.user_classes, config or "the run")
     cities = run.open_cities()
     check_cities(run, cities)
+    _check_user_classes(run.config)
     pick_device(run.config.device)
     places: Layer = {"cities": tuple(str(city.path.resolve()) for city in cities)}
     if run.config.transfer_from:
@@ -82,6 +92,15 @@ def prepare_run(
         if first:
             save_checkpoint(out, first)
         return open_run(out)
+
+
+def _check_user_classes(config: RunConfig) -> None:
+    """Build each once, so that one that is wrong leaves no run behind."""
+    with torch.random.fork_rng(devices=[]):
+        if is_class_name(config.network.encoder):
+            UserEncoder(config.view.shape, config.network.encoder)
+        if config.learner.extra_loss:
+            ExtraLoss(config.learner.extra_loss)
 
 
 def _with_time_to_learn(config: RunConfig, feature_minutes: float) -> RunConfig:
@@ -107,7 +126,7 @@ def new_config(config: str | None, asked: Layer) -> RunConfig:
     source_folder = merge(layer, asked).get("transfer_from")
     if not isinstance(source_folder, str):
         encoder = _settled_encoder(validate(RunConfig, merge(layer, asked)))
-        layer = merge(config_layer(config or "default", encoder != "paper"), asked)
+        layer = merge(config_layer(config or "default", encoder in PRETRAINED), asked)
         return validate(RunConfig, merge(layer, {"network": {"encoder": encoder}}))
     source = open_run(source_folder).config
     if source.gridworld or source.agent == "mapped" or source.network.architecture == "goalnav":
@@ -174,7 +193,11 @@ def check_cities(run: Run, cities: list[City]) -> None:
         start_nodes(city, config.task)
         if config.task.held_out != "none":
             start_nodes(city, config.task.model_copy(update={"goals": "held_out"}))
-        goal_code(city, config.task)
+        if config.task.kind == "courier":
+            goal_code(city, config.task)
+        else:
+            trial = Simulation(city, WorldSettings(agents=2), config.task, seed=0)
+            trial.step(np.zeros(2, np.int64))
         if config.task.landmarks and config.task.goal_code == "landmarks":
             gap_m = KDTree(city.graph.xy_m).query(landmarks_xy_m(city, config.task))[0].min()
             if gap_m > _NEAR_LANDMARK_M:

@@ -11,8 +11,10 @@ from pydantic import Field
 
 from citynav.agents.devices import DeviceName, pick_device
 from citynav.envs.roaming import STEP_M
+from citynav.envs.tasks.courier import CourierTask
 from citynav.envs.tasks.goal_codes import CodeSettings
-from citynav.envs.tasks.goals import GoalSettings, start_nodes
+from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.tasks.runner import task_class
 from citynav.envs.tasks.waypoints import Stops, Streets
 from citynav.errors import CitynavError
 from citynav.evaluation.subjects import TrainedAgent, one_trained_agent
@@ -21,8 +23,10 @@ from citynav.learning.runs.folder import Run, open_run
 from citynav.ros.bringup.dds.environment import robot_environment
 from citynav.ros.bringup.displays import Display, screens, visualizer
 from citynav.ros.bringup.programs import NodeSpec, Program, check_bag, check_namespace
+from citynav.ros.bringup.training_graph import world_rules
 from citynav.ros.interfaces import parameters
 from citynav.settings import Settings, validate
+from citynav.user_classes import trusted
 
 _FOREVER_STEPS = 10**9
 _TOPIC = r"/?[A-Za-z][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*"
@@ -45,6 +49,8 @@ class _DrivingOptions(Settings):
     """Of the start, the random goals and the sampled actions."""
     device: DeviceName = "auto"
     """Of the policy: auto, cpu or cuda."""
+    trust: tuple[str, ...] = ()
+    """The classes of your own that the run names and that may be imported, as MODULE:CLASS."""
 
 
 class DriveOptions(_DrivingOptions):
@@ -82,11 +88,11 @@ def drive_graph(options: DriveOptions, display: Display) -> list[Program]:
         nodes["policy"] = _policy(options, -1)
     else:
         agent = _agent(run, options)
-        world |= agent.task.model_dump(include={*GoalSettings.model_fields, "forward"})
+        world |= world_rules(agent.task)
         world |= {"city": _folder(agent), "episode_steps": _FOREVER_STEPS}
         world |= {"roaming": run.config.roaming, "view": run.config.view}
         nodes = {"streetlearn": validate(parameters.StreetLearnParameters, world)}
-        nodes |= _courier_and_policy(agent, options, "wander")
+        nodes |= _courier_and_policy(agent, options, "wander" if _takes_orders(agent) else "off")
     namespace = check_namespace(options.namespace or f"/citynav/drive_{os.getpid()}")
     specs = [NodeSpec(name, namespace, given) for name, given in nodes.items()]
     return _completed(specs, options, display)
@@ -100,6 +106,8 @@ def robot_graph(options: RobotOptions, display: Display) -> list[Program]:
     if options.speedup != 1 and not options.simulate:
         raise CitynavError("speedup is for a simulated robot")
     agent, roaming = _agent(run, options), run.config.roaming
+    if not _takes_orders(agent):
+        raise CitynavError(f"{run.folder} learned {agent.task.kind}, and a robot needs a courier")
     pace: Any = "policy" if options.dry_run else "driver"
     nodes: dict[str, Any] = {
         "sensors": parameters.SensorsParameters(
@@ -142,10 +150,17 @@ def robot_graph(options: RobotOptions, display: Display) -> list[Program]:
 
 def _agent(run: Run, options: _DrivingOptions) -> TrainedAgent:
     agent = one_trained_agent(run, pick_device(options.device), options.city)
+    if options.stops and not _takes_orders(agent):
+        raise CitynavError(f"{run.folder} learned {agent.task.kind}, which takes no goals from you")
     streets = Streets(agent.city, start_nodes(agent.city, agent.task))
     for place in options.stops:
         streets.node_at(*place)
     return agent
+
+
+def _takes_orders(agent: TrainedAgent) -> bool:
+    kind = task_class(agent.task)
+    return issubclass(kind, CourierTask) and not kind.ends_episodes
 
 
 def _folder(agent: TrainedAgent) -> str:
@@ -177,6 +192,7 @@ def _completed(nodes: list[NodeSpec], options: _DrivingOptions, display: Display
         if not re.fullmatch(f"{_TOPIC}:={_TOPIC}", remap):
             raise CitynavError(f"--remap {remap}: expected FROM:=TO, with two topics' names")
     changes = _changes(options, nodes)
+    nodes = [node.trusting(trusted()) for node in nodes]
     nodes = [replace(_changed(node, changes), remaps=options.remap) for node in nodes]
     shown = _changed(visualizer(nodes), changes)
     extras = screens(shown, display)

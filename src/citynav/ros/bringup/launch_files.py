@@ -17,6 +17,7 @@ from citynav.ros.bringup.displays import Display
 from citynav.ros.bringup.programs import GRACE_S, Program
 from citynav.ros.bringup.supervisor import Supervisor
 from citynav.settings import SettingsT, validate
+from citynav.user_classes import trusting
 
 
 def rviz_argument(default: bool) -> DeclareLaunchArgument:
@@ -71,7 +72,8 @@ def describe(
         given = {name: _value(name, text) for name, text in texts.items() if text}
         if "city" in given and kind.model_fields["city"].default == ():
             given["city"] = city_folders(texts["city"])
-        return processes(graph(validate(kind, given), display_of(context)))
+        with trusting(given.get("trust", ())):
+            return processes(graph(validate(kind, given), display_of(context)))
 
     arguments = [
         DeclareLaunchArgument(
@@ -91,6 +93,6 @@ def city_folders(text: str) -> tuple[str, ...]:
 
 
 def _value(name: str, text: str) -> Any:
-    if name in ("set", "remap"):
+    if name in ("set", "remap", "trust"):
         return shlex.split(text)
     return Path(text).expanduser() if name in ("run", "city", "record") else text

@@ -15,6 +15,7 @@ from typing import Protocol
 from citynav.errors import CitynavError
 from citynav.ros.bringup.dds.environment import CLOSED
 from citynav.ros.interfaces.parameters import NodeParameters, to_parameter
+from citynav.user_classes import search_environment
 
 GRACE_S = 60  # for a node that is told to stop to finish its update and save
 TERMINATED_STATUS = 143  # of a node that stopped for SIGTERM and then hung, as shells write it
@@ -58,6 +59,14 @@ class NodeSpec:
     def beside(self, name: str, given: NodeParameters, essential: bool = True) -> "NodeSpec":
         """Another node in the same world."""
         return replace(self, name=name, parameters=given, essential=essential, use_sim_time=False)
+
+    def trusting(self, names: Sequence[str]) -> "NodeSpec":
+        """The same, able to import those classes of the user's if it is a node that needs any."""
+        if not names or "trust" not in type(self.parameters).model_fields:
+            return self
+        given = self.parameters.model_copy(update={"trust": tuple(names)})
+        environment = {**self.environment, **search_environment(names)}
+        return replace(self, parameters=given, environment=environment)
 
     @property
     def label(self) -> str:

@@ -25,6 +25,7 @@ from citynav.ros.bringup.programs import Program, check_namespace
 from citynav.ros.bringup.training_graph import actor_nodes
 from citynav.ros.interfaces.parameters import REMOTE_PREFIX
 from citynav.settings import Settings, validate
+from citynav.user_classes import require_trusted, trusted
 
 
 class RemoteActorOptions(Settings):
@@ -38,6 +39,8 @@ class RemoteActorOptions(Settings):
     """Of the policies: auto, cpu or cuda."""
     wait_s: float = Field(default=60.0, gt=0, le=86_400)
     """How long to look for the trainer, at first and once it has gone."""
+    trust: tuple[str, ...] = ()
+    """The classes of your own that the run names and that may be imported, as MODULE:CLASS."""
 
 
 def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Program]:
@@ -53,6 +56,8 @@ def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Pr
     cities = check_same_cities(options.city or told["config"]["cities"], told["fingerprints"])
     own = {"cities": cities, "visits": (), "device": options.device, "seed": secrets.randbits(63)}
     config = validate(RunConfig, told["config"] | own)
+    require_trusted(config.user_classes, f"the trainer on {options.trainer}")
+
     group = str(PurePosixPath(namespace, REMOTE_PREFIX + secrets.token_hex(4)))
     # Small packets would slow views down even on their way to the policy beside them.
     keeps_views = bool(config.survey or config.transfer_from or config.is_pretrained)
@@ -63,7 +68,7 @@ def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Pr
         given = node.parameters
         if node.name == "policy":
             given = given.model_copy(update={"wait_s": options.wait_s})
-        nodes.append(replace(node, parameters=given, environment=environment))
+        nodes.append(replace(node, parameters=given, environment=environment).trusting(trusted()))
     return with_display(nodes, display)
 
 

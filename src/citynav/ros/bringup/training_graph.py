@@ -4,7 +4,8 @@ import os
 import zlib
 from collections.abc import Sequence
 
-from citynav.envs.tasks.goals import GoalSettings
+from citynav.envs.tasks.runner import task_class
+from citynav.envs.tasks.task import StartSettings, TaskSettings
 from citynav.learning.distributed import world_size
 from citynav.learning.runs.config import Layer, RunConfig
 from citynav.learning.runs.feature_store import features_file
@@ -14,6 +15,7 @@ from citynav.ros.bringup.dds.environment import CLOSED, open_environment
 from citynav.ros.bringup.programs import NodeSpec
 from citynav.ros.interfaces import parameters
 from citynav.settings import validate
+from citynav.user_classes import trusted
 
 
 def training_graph(
@@ -36,10 +38,11 @@ def training_graph(
     environment = open_environment() if accept_actors else CLOSED
     # Learners meet only at their start, so torchrun must restart them together.
     is_alone = world_size() == 1
-    return [
+    nodes = [
         *actor_nodes(config, namespace, run.progress.world_steps(config), pictures=_pictures(run)),
         NodeSpec("trainer", namespace, trainer, environment=environment, restartable=is_alone),
     ]
+    return [node.trusting(trusted()) for node in nodes]
 
 
 def actor_nodes(
@@ -60,6 +63,12 @@ def actor_nodes(
             config, world, start_step, remote, pictures[world] if pictures else {}
         ).items()
     ]
+
+
+def world_rules(task: TaskSettings) -> Layer:
+    """The parameters by which the `streetlearn` node keeps in step with the task."""
+    rules = task.model_dump(include={*StartSettings.model_fields})
+    return rules | {"task_ends_episodes": task_class(task).ends_episodes}
 
 
 def _pictures(run: Run) -> list[Layer]:
@@ -96,14 +105,13 @@ def _world_nodes(
         on_board = seeded | dict(config.world, board=config.gridworld)
         return {"gridworld": validate(parameters.GridWorldParameters, on_board), "policy": policy}
     in_city = seeded | {"city": config.cities[world]}
-    goals = config.task.model_dump(include={*GoalSettings.model_fields, "forward"})
     task = dict(config.task) | dict(config.curriculum or {})
     return {
         "streetlearn": validate(
             parameters.StreetLearnParameters,
             in_city
             | dict(config.world, roaming=config.roaming, view=config.view)
-            | goals
+            | world_rules(config.task)
             | pictures,
         ),
         "courier": validate(parameters.CourierParameters, in_city | task),

@@ -1,6 +1,7 @@
 """What the nodes have in common: declared parameters, timers and health."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
@@ -14,6 +15,7 @@ from std_msgs.msg import String
 from citynav.ros.interfaces.diagnostics import Health, diagnostics_message
 from citynav.ros.interfaces.parameters import from_parameter, to_parameter
 from citynav.settings import SettingsT, validate
+from citynav.user_classes import trusting
 
 Spin = Callable[[float], None]  # handles one event, waiting at most so many seconds for it
 SPIN_S = 0.1
@@ -23,6 +25,7 @@ BEAT_S = 0.1
 class BaseNode(Node):
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__(name, **options)
+        self._trust = ExitStack()  # for as long as the node lives
         self._wall = Clock(clock_type=ClockType.STEADY_TIME)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 1)
         self.every(1.0, self._report)
@@ -76,7 +79,9 @@ class BaseNode(Node):
             default = "" if field.is_required() else field.default
             value = self.declare_parameter(name, to_parameter(default), descriptor).value
             values[name] = from_parameter(name, value, default)
-        return validate(kind, values)
+        given = validate(kind, values)
+        self._trust.enter_context(trusting(getattr(given, "trust", ())))
+        return given
 
     def _report(self) -> None:
         if self._diagnostics.get_subscription_count():

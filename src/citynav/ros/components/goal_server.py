@@ -12,7 +12,7 @@ from std_msgs.msg import Empty, String, UInt32
 
 from citynav.city.store import City
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.courier import TaskStep
+from citynav.envs.tasks.task import TaskStep
 from citynav.envs.tasks.waypoints import GoalStatus, WaypointQueue
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from citynav.agents.policies.learned import PolicyOutput
-from citynav.envs.tasks.courier import TaskStep
+from citynav.envs.tasks.task import TaskStep
 from citynav.errors import CitynavError, parsing
 from citynav.learning.impala.groups import HOME
 from citynav.learning.impala.rollouts import Step, step_of

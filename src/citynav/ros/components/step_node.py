@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from rclpy.publisher import Publisher
 
-from citynav.envs.tasks.courier import TaskStep
+from citynav.envs.tasks.task import TaskStep
 from citynav.errors import CitynavError
 from citynav.ros.components.base_node import BaseNode, latched
 from citynav.ros.components.step_join import StepJoin, stall_text
@@ -114,12 +114,16 @@ class StepNode(BaseNode):
         on_ready: Callable[[], None],
         check: Callable[[np.ndarray], None] = lambda _: None,
     ) -> StepJoin:
-        """Subscribe to `topics`, calling `on_ready` whenever a step has come on all of them."""
+        """Subscribe to `topics`, calling `on_ready` whenever a step has come on all of them.
+
+        `check` is for the values of the first.
+        """
         join = self._join = StepJoin((topic.name for topic in topics), rounds=not self.strict)
 
         def receive(name: str, step: int, values: np.ndarray) -> None:
             with self.dropping():
-                check(values)
+                if name == topics[0].name:
+                    check(values)
                 join.add(name, step, values)
             if join.ready:
                 on_ready()

@@ -10,11 +10,9 @@ from pydantic_core import to_jsonable_python
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.grid.board import Board
 from citynav.envs.roaming import RoamingSettings
-from citynav.envs.streets import MotionSettings
-from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.goal_codes import CodeSettings, Place
-from citynav.envs.tasks.goals import GoalSettings
+from citynav.envs.tasks.task import StartSettings, TaskSettings
 from citynav.envs.tasks.waypoints import Stops
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
@@ -63,6 +61,11 @@ class _InCity(_Seeded):
     """The city's folder."""
 
 
+class _Trusting(NodeParameters):
+    trust: tuple[str, ...] = ()
+    """A YAML list of the classes of your own, as MODULE:CLASS, that it may import."""
+
+
 class _Computing(NodeParameters):
     device: str = "auto"
     """auto, cpu or cuda; auto means CUDA when there is a GPU."""
@@ -90,7 +93,7 @@ class _Commanding(NodeParameters):
     """Whether `cmd_vel` is TwistStamped, as after Jazzy, and not Twist."""
 
 
-class StreetLearnParameters(_InCity, WorldParameters, GoalSettings, MotionSettings):
+class StreetLearnParameters(_InCity, WorldParameters, StartSettings):
     """It knows of goals so that nobody starts in a piece of the city that is too small for them."""
 
     roaming: RoamingSettings | None = None
@@ -101,9 +104,11 @@ class StreetLearnParameters(_InCity, WorldParameters, GoalSettings, MotionSettin
     """A YAML list of the folders of other visits. Each episode shows one, or the city's own."""
     features: str = ""
     """A file of the city's cached features, which are then published in place of the views."""
+    task_ends_episodes: bool = False
+    """Whether it hears `reward` too, and starts a new episode after one that is terminal."""
 
 
-class CourierParameters(_InCity, _OnMap, TaskSettings, Curriculum):
+class CourierParameters(_InCity, _Trusting, _OnMap, TaskSettings, Curriculum):
     errands: Literal["off", "wait", "wander"] = "off"
     """Unless off, one agent takes orders; with none it waits, or goes to random goals."""
     stops: Stops = ()
@@ -115,7 +120,7 @@ class GridWorldParameters(WorldParameters):
     """In YAML, with the keys of the setting `gridworld`."""
 
 
-class PolicyParameters(_Seeded, _Computing):
+class PolicyParameters(_Seeded, _Trusting, _Computing):
     pathway: int = -1
     """Which city's goal pathway acts, counted from 0, or back from the last."""
     run: str = ""
@@ -128,7 +133,7 @@ class PolicyParameters(_Seeded, _Computing):
     """How long a remote actor waits for its trainer, at first and once that has gone."""
 
 
-class TrainerParameters(_Computing):
+class TrainerParameters(_Trusting, _Computing):
     run: str = Field(min_length=1)
     """The run's folder, which holds its config.yaml."""
     patience_s: float = Field(default=120.0, gt=0)

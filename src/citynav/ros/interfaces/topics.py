@@ -15,7 +15,7 @@ from std_msgs.msg import (
 
 from citynav.city.geodesy import bearing_deg_from_yaw, yaw_rad_from_bearing
 from citynav.envs.world import MAX_AGENTS, Poses
-from citynav.errors import parsing
+from citynav.errors import CitynavError, parsing
 from citynav.ros.interfaces.messages import array_message, read_array, read_views, views_message
 
 
@@ -71,6 +71,13 @@ def read_poses(rows: np.ndarray) -> Poses:
     _, _, yaw_rad, node, first, last, *_ = rows.T
     bearing_deg = bearing_deg_from_yaw(yaw_rad)
     return Poses(node_numbers(node), bearing_deg, first > 0, last > 0, rows[:, :2])
+
+
+def read_terminal(rewards: np.ndarray, agents: int) -> np.ndarray:
+    """Bool `[B]`, from the rows of `reward`."""
+    if len(rewards) != agents:
+        raise CitynavError(f"reward has {len(rewards)} agents, and action {agents}")
+    return rewards[:, 3] > 0
 
 
 def node_numbers(column: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from citynav.city.store import open_city
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.courier import CourierTask
+from citynav.envs.tasks.runner import TaskRunner, task_class
 from citynav.errors import CitynavError
 from citynav.ros.components.goal_server import GoalServer
 from citynav.ros.components.step_node import StepNode
@@ -18,8 +18,9 @@ class CourierNode(StepNode):
         super().__init__("courier")
         given = self._given = self.declare(CourierParameters)
         self.strict, self._start_step = given.errands != "off", given.start_step
+        task_class(given)  # to refuse now one that cannot be had
         self._city = open_city(given.city)
-        self._task: CourierTask | None = None
+        self._task: TaskRunner | None = None
         self._send_task_step = self.task_publisher(self._city.graph.xy_m, given.queue_depth)
         self._goal_server = None if given.errands == "off" else GoalServer(self, self._city, given)
         if given.stops and not self._goal_server:
@@ -54,5 +55,5 @@ class CourierNode(StepNode):
         if self._task is None:
             given, start_step = self._given, self._start_step
             seed = stream_seed(given.seed, Stream.GOALS, start_step)
-            self._task = CourierTask(self._city, given, len(poses.node), seed, given, start_step)
+            self._task = TaskRunner(self._city, given, len(poses.node), seed, given, start_step)
         self._send_task_step(step, self._task.step(poses), poses.first)

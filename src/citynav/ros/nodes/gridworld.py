@@ -12,17 +12,16 @@ class GridWorldNode(WorldNode):
     def __init__(self) -> None:
         super().__init__("gridworld")
         given = self.declare(GridWorldParameters)
-        self._xy_m = cell_xy_m(given.board)
         self._now = GridSimulation(given.board, given, given.seed, given.start_step)
-        self._send_task_step = self.task_publisher(self._xy_m, given.queue_depth)
+        self._send_task_step = self.task_publisher(cell_xy_m(given.board), given.queue_depth)
         self._send_obstacles = self.optional_publisher_of(topics.OBSTACLES)
         self.start(given)
 
     def reset(self, seed: int) -> None:
         self._now.reset(seed)
 
-    def step(self, actions: np.ndarray) -> None:
-        self._now.step(actions)
+    def step(self, inputs: dict[str, np.ndarray]) -> None:
+        self._now.step(inputs["action"])
 
     def publish(self, step: int) -> None:
         now = self._now

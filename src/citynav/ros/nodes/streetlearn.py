@@ -11,7 +11,6 @@ from citynav.city.store import open_city
 from citynav.city.visits import open_visit
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import street_world
-from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.world import StreetWorld
 from citynav.errors import CitynavError
 from citynav.perception.features import CityFeatures
@@ -27,14 +26,8 @@ class StreetLearnNode(WorldNode):
         super().__init__("streetlearn")
         given = self.declare(StreetLearnParameters)
         self._city = open_city(given.city, given.view)
-        self._world = street_world(
-            self._city,
-            given,
-            start_nodes(self._city, given),
-            stream_seed(given.seed, Stream.WORLD, given.start_step),
-            given.forward,
-            given.roaming,
-        )
+        seed = stream_seed(given.seed, Stream.WORLD, given.start_step)
+        self._world = street_world(self._city, given, given, given.roaming, seed)
         features = CityFeatures.read(Path(given.features)) if given.features else None
         if features and features.covered.shape[1] != len(self._city.graph):
             raise CitynavError(f"{given.features} holds the features of another city")
@@ -45,13 +38,15 @@ class StreetLearnNode(WorldNode):
         self._uncut: deque[tuple[int, StreetWorld]] = deque(maxlen=given.queue_depth)
         if features:
             self.every(SPIN_S, self._send_views_if_heard)
-        self.start(given)
+        self.start(given, [topics.REWARD] if given.task_ends_episodes else [])
 
     def reset(self, seed: int) -> None:
         self._world.reset(seed)
 
-    def step(self, actions: np.ndarray) -> None:
-        self._world.step(actions)
+    def step(self, inputs: dict[str, np.ndarray]) -> None:
+        if (rewards := inputs.get(topics.REWARD.name)) is not None:
+            self._world.end_episodes(topics.read_terminal(rewards, len(inputs["action"])))
+        self._world.step(inputs["action"])
 
     def publish(self, step: int) -> None:
         # The pose goes first, so that the courier works while the views are cut.

@@ -1,4 +1,4 @@
-"""Running several citynav commands at once."""
+"""Running several Python processes at once, each with its share of the cores."""
 
 import os
 import subprocess
@@ -8,35 +8,36 @@ from concurrent.futures import ThreadPoolExecutor
 
 from citynav.errors import CitynavError, command_error
 from citynav.machine import cores, tied
+from citynav.user_classes import search_environment, trusted
 
 
-class Commands(ThreadPoolExecutor):
-    """Threads that `run` commands. Leaving the context early stops them, and trainings save."""
+class Jobs(ThreadPoolExecutor):
+    """Threads that `run` modules. Leaving the context early stops them, and trainings save."""
 
     def __init__(self, jobs: int) -> None:
         super().__init__(jobs)
         threads = str(max(1, cores() // jobs))
         self._environment = os.environ | {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
+        self._environment |= search_environment(trusted())
         self._started: list[subprocess.Popen] = []
         self._lock, self._stopping = threading.Lock(), False
 
-    def run(self, *arguments: object) -> str:
-        """The command's standard output. If it fails, its last line is raised."""
+    def run(self, module: str, *arguments: object) -> None:
+        """If it fails, its last line is raised."""
         with self._lock:
             if self._stopping:
                 raise CitynavError("stopped")
             process = subprocess.Popen(
-                tied([sys.executable, "-P", "-m", "citynav.cli", *arguments]),
+                tied([sys.executable, "-P", "-m", module, *arguments]),
                 env=self._environment,
-                stdout=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 text=True,
             )
             self._started.append(process)
-        output, complaints = process.communicate()
+        _, complaints = process.communicate()
         if process.returncode:
-            raise command_error(arguments[0], process.returncode, complaints)
-        return output
+            raise command_error(module, process.returncode, complaints)
 
     def __exit__(self, *_: object) -> None:
         with self._lock:

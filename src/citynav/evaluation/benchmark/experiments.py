@@ -1,0 +1,113 @@
+"""Repeating the paper's experiments in a folder, and going on with one that was begun."""
+
+import json
+from pathlib import Path
+
+from citynav.city.importing import import_city
+from citynav.city.sources.nodes_links import read_graph
+from citynav.city.store import open_city
+from citynav.errors import CitynavError
+from citynav.evaluation.benchmark.jobs import Jobs
+from citynav.evaluation.benchmark.tables import MANHATTAN_CENTERS, TABLES, markdown, trials_for
+from citynav.evaluation.benchmark.trials import Plan, run_trials
+from citynav.files import reading, replace_file, require_unused
+from citynav.learning.runs.config import RunConfig, config_layer, merge
+from citynav.learning.runs.preparation import new_config
+from citynav.machine import cores
+from citynav.settings import validate
+from citynav.user_classes import trusted
+
+
+def run_experiments(
+    out: Path,
+    source: Path | None,
+    nodes: int,
+    cities: tuple[Path, ...],
+    tables: tuple[str, ...],
+    config: str,
+    steps: int,
+    seeds: int,
+    jobs: int | None,
+    episodes: int,
+    device: str,
+) -> str:
+    """Takes the command's options. Returns the tables, which it also writes to results.md."""
+    chosen = [name for name in TABLES if name in (tables or TABLES)]
+    if bool(source) == bool(cities):
+        raise CitynavError("give either --source or --city")
+    if len(cities) == 1 and "transfer" in chosen:
+        raise CitynavError(
+            "the transfer table needs a second --city; or choose others with --table"
+        )
+    if source:
+        read_graph(source)
+    asked: dict[str, object] = {"cities": ["any"], "steps": steps}
+    # They are the paper's experiments, so they take its encoder unless the config names another.
+    named = validate(RunConfig, merge(config_layer(config), asked)).network.encoder
+    encoder = "paper" if named == "auto" else named
+    settings = new_config(config, asked | {"network": {"encoder": encoder}})
+    record = out / "experiments.json"
+    if not record.exists():
+        require_unused(out)
+    if source and not record.exists():
+        out.mkdir(parents=True, exist_ok=True)
+        replace_file(record, b"{}")
+    folders = _cut_regions(source, nodes, out) if source else list(cities)
+    plan = Plan(
+        out=out,
+        cities=folders,
+        config=config,
+        encoder=encoder,
+        steps=steps,
+        episodes=episodes,
+        device=device,
+        trust=trusted(),
+    )
+    plan.check(trials_for(chosen))
+    asked = {
+        "cities": [open_city(folder).fingerprint for folder in folders],
+        "steps": steps,
+        "episodes": episodes,
+        "config": settings.model_dump(mode="json"),
+    }
+    _hold_to(record, asked)
+    chosen = [
+        name
+        for name, table in TABLES.items()
+        if name in chosen or all(plan.is_scored(trial, seeds) for trial in table.rows)
+    ]
+    with Jobs(jobs or cores()) as pool:
+        results = run_trials(pool, plan, trials_for(chosen), seeds)
+
+    method = (
+        f"Config `{config}`, {steps:,} steps for each city, seeds {list(range(seeds))},"
+        f" {episodes} episodes in the first of {len(folders)} cities."
+    )
+    text = f"# The paper's experiments\n\n{method}\n\n{markdown(chosen, results)}"
+    replace_file(out / "results.md", text.encode())
+    replace_file(out / "results.json", json.dumps(results, indent=2).encode())
+    return text
+
+
+def _hold_to(record: Path, asked: dict[str, object]) -> None:
+    """Once a folder has runs, it takes only those that can be compared with them."""
+    if not (record.parent / "runs").exists():
+        record.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(record, json.dumps(asked, indent=2).encode())
+    with reading(record):
+        before = json.loads(record.read_bytes())
+        # Settings that have been added since take their defaults.
+        before["config"] = RunConfig(**before["config"]).model_dump(mode="json")
+        changed = [key for key, value in asked.items() if before[key] != value]
+    if changed:
+        raise CitynavError(
+            f"{record.parent} was begun with other {changed[0]}: choose another folder"
+        )
+
+
+def _cut_regions(source: Path, nodes: int, out: Path) -> list[Path]:
+    folders = [(out / f"{name}-{nodes}").absolute() for name in MANHATTAN_CENTERS]
+    for folder, center in zip(folders, MANHATTAN_CENTERS.values(), strict=True):
+        if not folder.exists():
+            import_city(source, folder, center=center, max_nodes=nodes)
+    return folders

@@ -1,0 +1,150 @@
+"""The experiments' runs. Each is trained and scored in a process of its own.
+
+`python -m citynav.evaluation.benchmark.trials PLAN_AS_JSON TRIAL SEED` is that process.
+"""
+
+import json
+import sys
+from concurrent.futures import Future, as_completed
+from pathlib import Path
+from typing import Any
+
+from citynav.city.store import open_city
+from citynav.envs.tasks.goals import held_out_nodes
+from citynav.errors import CitynavError
+from citynav.evaluation.benchmark.jobs import Jobs
+from citynav.evaluation.benchmark.tables import TRIALS
+from citynav.evaluation.metrics import Measures
+from citynav.evaluation.scoring import ScoringOptions, score_run
+from citynav.files import reading, replace_file
+from citynav.learning.in_process import train_in_process
+from citynav.learning.runs.config import assignments_layer, merge
+from citynav.learning.runs.folder import CONFIG_FILE, Run, open_run
+from citynav.learning.runs.preparation import check_cities, new_config, prepare_run
+from citynav.machine import keep_large_blocks
+from citynav.settings import Settings, validate
+from citynav.signals import deferred_interrupts
+from citynav.user_classes import trusting
+
+
+class Plan(Settings):
+    out: Path
+    cities: list[Path]
+    config: str
+    encoder: str
+    steps: int
+    episodes: int
+    device: str
+    trust: list[str]
+
+    def folder(self, trial: str, seed: int) -> Path:
+        return (self.out / "runs" / f"{trial}-seed{seed}").absolute()
+
+    def cities_of(self, name: str) -> list[Path]:
+        trial = TRIALS[name]
+        return self.cities[:1] * trial.in_target + self.cities[1:] * trial.in_others
+
+    def settings_of(self, name: str) -> list[str]:
+        return [f"network.encoder={self.encoder}", *TRIALS[name].settings]
+
+    def check(self, trials: list[str]) -> None:
+        """Refuse now what a run would refuse an hour later."""
+        for name in trials:
+            asked = {"cities": list(map(str, self.cities_of(name))), "steps": self.steps}
+            try:
+                config = new_config(
+                    self.config, merge(assignments_layer(self.settings_of(name)), asked)
+                )
+                run = Run(self.out, config, None)
+                check_cities(run, run.open_cities())
+            except CitynavError as error:
+                raise CitynavError(f"{name}: {error}") from error
+
+    def is_scored(self, name: str, seeds: int) -> bool:
+        return all((self.folder(name, seed) / "scores.json").exists() for seed in range(seeds))
+
+
+def run_trials(jobs: Jobs, plan: Plan, trials: list[str], seeds: int) -> dict[str, list[Measures]]:
+    """Each trial's measures in the target city, seed by seed. What was done before is kept."""
+    futures: dict[tuple[str, int], Future[Measures]] = {}
+    for trial in trials:
+        for seed in range(seeds):
+            source = futures.get((TRIALS[trial].source or "", seed))
+            futures[trial, seed] = jobs.submit(_trial, jobs, plan, trial, seed, source)
+    names = {future: plan.folder(*key).name for key, future in futures.items()}
+    for done, future in enumerate(as_completed(names), 1):
+        try:
+            future.result()
+        except CitynavError as error:
+            raise CitynavError(f"{names[future]}: {error}") from error
+        print(f"{done} of {len(names)}: {names[future]}", file=sys.stderr, flush=True)
+    results = {trial: [futures[trial, seed].result() for seed in range(seeds)] for trial in trials}
+    return {trial: measures for trial, measures in results.items() if measures[0]}
+
+
+def _trial(
+    jobs: Jobs, plan: Plan, name: str, seed: int, source: Future[Measures] | None
+) -> Measures:
+    """Empty for a trial that leaves the target city to a transfer."""
+    if source:
+        source.result()
+    folder, in_target = plan.folder(name, seed), TRIALS[name].in_target
+    if not ((folder / "scores.json").exists() if in_target else _is_trained(folder)):
+        jobs.run(__name__, plan.model_dump_json(), name, seed)
+    if not in_target:
+        return {}
+    with reading(folder / "scores.json") as path:
+        return json.loads(path.read_bytes())
+
+
+def _is_trained(folder: Path) -> bool:
+    return (folder / CONFIG_FILE).exists() and (run := open_run(folder)).progress.finished(
+        run.config
+    )
+
+
+def _train(plan: Plan, name: str, seed: int) -> None:
+    folder, trial, cities = plan.folder(name, seed), TRIALS[name], plan.cities_of(name)
+    given: dict[str, Any] = {"cities": tuple(map(str, cities)), "device": plan.device}
+    if (folder / CONFIG_FILE).exists():
+        run = prepare_run(folder, resume=True, **given)
+    else:
+        given |= {"steps": plan.steps * len(cities), "seed": seed}
+        given |= {"transfer_from": trial.source and str(plan.folder(trial.source, seed))}
+        run = prepare_run(folder, plan.config, plan.settings_of(name), **given)
+    with deferred_interrupts() as interrupted:
+        train_in_process(run, interrupted)
+    if not _is_trained(folder):
+        raise CitynavError("stopped")
+
+
+def _score(plan: Plan, folder: Path) -> Measures:
+    run, target = open_run(folder), plan.cities[0]
+
+    def on_goals(goals: str) -> Measures:
+        given = {"cities": [target], "episodes": plan.episodes, "device": plan.device}
+        return score_run(run, validate(ScoringOptions, given | {"goals": goals})).summary
+
+    if (grid := run.config.task.held_out) == "none":
+        return on_goals("all")
+    return on_goals("held_out") | {
+        "train_reward": on_goals("training")["goal_reward"],
+        "share_held_out": held_out_nodes(open_city(target).graph, grid).mean(),
+    }
+
+
+def _main(plan: Plan, name: str, seed: int) -> None:
+    folder = plan.folder(name, seed)
+    with trusting(plan.trust):
+        if not _is_trained(folder):
+            _train(plan, name, seed)
+        if TRIALS[name].in_target:
+            replace_file(folder / "scores.json", json.dumps(_score(plan, folder)).encode())
+
+
+if __name__ == "__main__":
+    keep_large_blocks()
+    try:
+        _main(Plan.model_validate_json(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+    except (CitynavError, OSError) as error:
+        sys.exit(str(error))
