@@ -11,6 +11,7 @@ pytest.importorskip("rclpy")
 from geometry_msgs.msg import Quaternion
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Imu, NavSatFix, NavSatStatus
 
+from citynav.city.views.projection import ViewSettings
 from citynav.robot.senses import Senses, SenseSettings
 
 RGB = np.dstack([*np.meshgrid(np.arange(0, 256, 4), np.arange(0, 240, 5)), np.full((48, 64), 60)])
@@ -132,3 +133,16 @@ def test_a_large_jpeg_gives_the_view_of_its_full_size_pixels(senses, size):
     whole = cv2.imdecode(np.frombuffer(frame.data, np.uint8), cv2.IMREAD_COLOR)
     expected = senses.see(image(whole, "bgr8"), 0.0)
     assert abs(senses.see(frame, 0.0).astype(int) - expected).mean() < 4
+
+
+def test_a_large_view_keeps_a_jpegs_detail_and_a_wide_one_is_named(town):
+    stripes = np.zeros((1344, 2688, 3), np.uint8)
+    stripes[:, np.arange(2688) % 8 < 4] = 255
+    stripes = np.roll(stripes, 2, axis=1)  # which a quarter of the size would turn grey
+    frame = CompressedImage(format="jpeg", data=cv2.imencode(".jpg", stripes)[1].tobytes())
+    assert (
+        Senses(town.graph, SenseSettings(view=ViewSettings(size_px=224))).see(frame, 0).std() > 60
+    )
+    senses = Senses(town.graph, SenseSettings(view=ViewSettings(field_of_view_deg=100)))
+    senses.see(image(RGB, "rgb8"), 0)
+    assert "of the 100-degree view" in senses.complaints()[0]

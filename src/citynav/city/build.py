@@ -1,6 +1,6 @@
 """Making a city from a street graph, with its photographs or with rendered panoramas."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -8,50 +8,63 @@ import numpy as np
 
 from citynav.city.graph import StreetGraph
 from citynav.city.landmarks import place_landmarks
-from citynav.city.panoramas import PANORAMA_HEIGHT, PANORAMA_WIDTH
 from citynav.city.parallel import in_parallel
 from citynav.city.render.buildings import invent_scene
 from citynav.city.render.days import street_renderer, tunnel_renderer
 from citynav.city.render.footprints import tunnel_scene
 from citynav.city.render.scene import Scene
+from citynav.city.sources.source import Picture
 from citynav.city.store import City, Origin, write_city
+from citynav.city.views.sizes import DEFAULT_BAND, Band
 from citynav.errors import CitynavError
 
 MAX_NODES = 500_000
 MAX_EXTENT_M = 100_000.0
-_SHAPE = (PANORAMA_HEIGHT, PANORAMA_WIDTH, 3)
 
 
 def build_invented_city(
-    folder: Path, graph: StreetGraph, seed: int = 0, water: np.ndarray | None = None, day: int = 0
+    folder: Path,
+    graph: StreetGraph,
+    seed: int = 0,
+    water: np.ndarray | None = None,
+    day: int = 0,
+    band: Band = DEFAULT_BAND,
 ) -> City:
     """Invent buildings around `graph`, render a panorama at every node and store it all."""
     check_size(graph)
-    return build_rendered_city(folder, graph, invent_scene(graph, seed, water), Origin(), day)
+    return build_rendered_city(folder, graph, invent_scene(graph, seed, water), Origin(), day, band)
 
 
 def build_rendered_city(
-    folder: Path, graph: StreetGraph, scene: Scene, origin: Origin, day: int = 0
+    folder: Path,
+    graph: StreetGraph,
+    scene: Scene,
+    origin: Origin,
+    day: int = 0,
+    band: Band = DEFAULT_BAND,
 ) -> City:
     check_day(day)
     above = street_renderer(scene, graph.xy_m[~graph.underground], day)
     below = tunnel_renderer(tunnel_scene(graph), day) if graph.underground.any() else above
     jobs = (
-        partial((below if underground else above).panorama, xy_m, heading_deg)
+        partial((below if underground else above).panorama, xy_m, heading_deg, *band)
         for xy_m, heading_deg, underground in zip(
             graph.xy_m, graph.heading_deg, graph.underground, strict=True
         )
     )
     panoramas = in_parallel(jobs, len(graph), "rendering")
-    return write_city(folder, graph, place_landmarks(graph), panoramas, _SHAPE, scene, origin, day)
+    return write_city(
+        folder, graph, place_landmarks(graph), panoramas, band.shape, scene, origin, day
+    )
 
 
 def build_photo_city(
-    folder: Path, graph: StreetGraph, jobs: Iterable[Callable[[], np.ndarray]], origin: Origin
+    folder: Path, graph: StreetGraph, pictures: Iterable[Picture], origin: Origin, band: Band
 ) -> City:
-    """Each of the `jobs` gives a node's panorama."""
+    """Each of the `pictures` is a node's."""
+    jobs = (partial(picture, band) for picture in pictures)
     panoramas = in_parallel(jobs, len(graph), "converting")
-    return write_city(folder, graph, place_landmarks(graph), panoramas, _SHAPE, None, origin)
+    return write_city(folder, graph, place_landmarks(graph), panoramas, band.shape, None, origin)
 
 
 def check_day(day: int) -> None:

@@ -10,12 +10,10 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from citynav.city.views.sizes import DEFAULT_BAND, Band
 from citynav.errors import CitynavError
 
-PANORAMA_WIDTH = 512
-PANORAMA_HEIGHT = 96  # the band within 33.75 degrees of the horizon: all that a level view shows
 MAX_PICTURE_PIXELS = 178_000_000
-_SPHERE_HEIGHT = PANORAMA_WIDTH // 2
 
 # Pillow warns from 89 megapixels, which phones' spheres exceed. It refuses twice that.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
@@ -33,9 +31,9 @@ class Cover(NamedTuple):
     width: float = 1.0
     height: float = 1.0
 
-    @property
-    def size_px(self) -> tuple[int, int]:
-        width, height = self.width * PANORAMA_WIDTH, self.height * _SPHERE_HEIGHT
+    def size_px(self, band: Band) -> tuple[int, int]:
+        """The picture's width and height at that band's resolution."""
+        width, height = self.width * band.width_px, self.height * (band.width_px // 2)
         return max(1, round(width)), max(1, round(height))
 
 
@@ -70,24 +68,27 @@ def open_picture(file: Path | IO[bytes], unreadable: str = "") -> Iterator[Image
         raise PictureError(unreadable or "damaged pictures") from error
 
 
-def decode_band(file: Path | IO[bytes], cover: Cover = WHOLE) -> np.ndarray:
+def decode_band(
+    file: Path | IO[bytes], cover: Cover = WHOLE, band: Band = DEFAULT_BAND
+) -> np.ndarray:
     with open_picture(file) as picture:
-        return picture_band(picture, cover)
+        return picture_band(picture, cover, band)
 
 
-def picture_band(picture: Image.Image, cover: Cover) -> np.ndarray:
+def picture_band(picture: Image.Image, cover: Cover, band: Band) -> np.ndarray:
     """`to_band` of an open picture. A large JPEG is decoded at a fraction of its size."""
-    picture.draft("RGB", cover.size_px)
-    return to_band(np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), cover)
+    picture.draft("RGB", cover.size_px(band))
+    return to_band(np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), cover, band)
 
 
-def to_band(rgb: np.ndarray, cover: Cover = WHOLE) -> np.ndarray:
-    """RGB uint8 `[96, 512, 3]` of a picture `[H, W, 3]`; black where it does not reach."""
-    width, height = cover.size_px
+def to_band(rgb: np.ndarray, cover: Cover, band: Band) -> np.ndarray:
+    """RGB uint8 of `band.shape`, from a picture `[H, W, 3]`; black where it does not reach."""
+    width, height = cover.size_px(band)
     method = cv2.INTER_AREA if rgb.shape[1] > width else cv2.INTER_LINEAR
     small = cv2.resize(rgb, (width, height), interpolation=method)
-    top = round(cover.top * _SPHERE_HEIGHT) - (_SPHERE_HEIGHT - PANORAMA_HEIGHT) // 2
-    seen = small[max(-top, 0) : max(PANORAMA_HEIGHT - top, 0)]
-    band = np.zeros((PANORAMA_HEIGHT, PANORAMA_WIDTH, 3), np.uint8)
-    band[max(top, 0) :][: len(seen), :width] = seen
-    return np.roll(band, round(cover.left * PANORAMA_WIDTH), axis=1)
+    sphere_height = band.width_px // 2
+    top = round(cover.top * sphere_height) - (sphere_height - band.height_px) // 2
+    seen = small[max(-top, 0) : max(band.height_px - top, 0)]
+    panorama = np.zeros(band.shape, np.uint8)
+    panorama[max(top, 0) :][: len(seen), :width] = seen
+    return np.roll(panorama, round(cover.left * band.width_px), axis=1)

@@ -1,12 +1,51 @@
 """Cutting a region out of a street graph."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 import networkx as nx
 import numpy as np
 
 from citynav.city.graph import StreetGraph
+from citynav.city.named_regions import REGIONS
 from citynav.errors import CitynavError
 
 MAX_CENTER_DISTANCE_M = 500.0
+
+
+def region_cutter(
+    source: Path,
+    region: str | None,
+    center: tuple[float, ...] | None,
+    depth: int | None,
+    max_nodes: int | None,
+    bbox: tuple[float, ...] | None,
+) -> Callable[[StreetGraph], StreetGraph]:
+    """Checks the options at once, before the source is read."""
+    if region:
+        if center or bbox:
+            raise CitynavError("--region takes the place of --center and --bbox")
+        _, center, paper_depth, bbox = REGIONS[region]
+        depth = paper_depth if depth is None else depth
+    by_hops = depth is not None or max_nodes is not None
+    if center is not None and not by_hops:
+        raise CitynavError("--center needs --depth or --max-nodes")
+    if bbox is not None and bbox[0] > bbox[2]:
+        raise CitynavError("--bbox has its south above its north: the order is S,W,N,E")
+
+    def cut(graph: StreetGraph) -> StreetGraph:
+        try:
+            graph = graph if bbox is None else cut_box(graph, bbox)
+            if not by_hops:
+                return graph
+            start = middle_node(graph) if center is None else nearest_node(graph, center)
+            return cut_around(graph, start, depth, max_nodes)
+        except CitynavError as error:
+            if region:
+                raise CitynavError(f"{source} does not cover --region {region}: {error}") from error
+            raise
+
+    return cut
 
 
 def cut_box(graph: StreetGraph, bbox: tuple[float, ...]) -> StreetGraph:

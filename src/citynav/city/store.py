@@ -34,6 +34,12 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class City:
+    """A street graph with a panorama at each node, stored in the folder `path`.
+
+    `open_city`, `import_city` and `generate_city` give one. It can be passed wherever a city's
+    folder is taken.
+    """
+
     path: Path
     graph: StreetGraph
     landmarks: np.ndarray  # [K, 2] latitude and longitude
@@ -43,6 +49,15 @@ class City:
     credit: str  # owed to the source's makers, wherever the city is shown
     day: int = 0  # on which the panoramas were rendered; 0 for photographs
     view: ViewSettings = PAPER_VIEW  # how `views` are cut; not stored with the city
+
+    def __repr__(self) -> str:
+        count, height, width, _ = self.panoramas.shape
+        day = f", day {self.day}" if self.day else ""
+        pictures = f"{self.imagery} panoramas of {width}x{height}{day}"
+        return f"<City {str(self.path)!r}: {count:,} nodes, {pictures}>"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     @cached_property
     def _projector(self) -> Projector:
@@ -65,6 +80,7 @@ def is_city(folder: Path) -> bool:
 
 
 def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> City:
+    """The city in `folder`, whose `views` are cut as `view` says. No panorama is read yet."""
     folder = Path(folder)
     if not (folder / _MANIFEST).is_file():
         cause = f"it has no {_MANIFEST}" if folder.exists() else "no such folder"

@@ -4,16 +4,38 @@ import csv
 import re
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
 
-from citynav.cli.city_import import announce, day_option, import_
+from citynav.city.views.sizes import FIELD_OF_VIEW_DEG, VIEW_SIZE, Band
+from citynav.cli.city_import import (
+    FIELD_DEG,
+    VIEW_PX,
+    announce,
+    day_option,
+    import_,
+    view_field_option,
+    view_size_option,
+)
 from citynav.cli.options import PATH, SEED, finite, json_option, print_summary
 from citynav.errors import CitynavError
-from citynav.files import replace_file, require_unused
+from citynav.files import replace_file
+
+if TYPE_CHECKING:
+    from citynav.city.store import City
 
 city_argument = click.argument("folder", metavar="CITY", type=PATH)
+field_option = click.option(
+    "--field",
+    "field_deg",
+    metavar="DEG",
+    type=FIELD_DEG,
+    default=FIELD_OF_VIEW_DEG,
+    callback=finite,
+    help="Degrees across a view.",
+)
 
 
 def _png(_ctx: click.Context, _param: click.Parameter, path: Path | None) -> Path | None:
@@ -32,14 +54,13 @@ def city() -> None:
 @click.option("--nodes", type=click.IntRange(100, 100_000), default=1000, help="About 10 m apart.")
 @click.option("--seed", type=SEED, default=0, help="Decides the streets and the buildings.")
 @day_option
-def generate(out: Path, nodes: int, seed: int, day: int) -> None:
+@view_size_option
+@view_field_option
+def generate(out: Path, **options: Any) -> None:
     """Invent an irregular town with a river, in the new folder OUT."""
-    from citynav.city.build import build_invented_city
-    from citynav.city.sources.town import generate_town
+    from citynav.city.generating import generate_city
 
-    require_unused(out)
-    graph, river = generate_town(nodes, seed)
-    announce(build_invented_city(out, graph, seed, river, day), out)
+    announce(generate_city(out, **options), out)
 
 
 @city.command()
@@ -48,16 +69,17 @@ def generate(out: Path, nodes: int, seed: int, day: int) -> None:
 @click.option(
     "--preview", type=PATH, callback=_png, help="Also draw the map and some views into this PNG."
 )
-def info(folder: Path, as_json: bool, preview: Path | None) -> None:
+@field_option
+def info(folder: Path, as_json: bool, preview: Path | None, field_deg: float) -> None:
     """Print a city's size, box, kind of pictures and day.
 
-    The box is south, west, north and east, in degrees.
+    The box is south, west, north and east, in degrees. panorama_px is a width and a height, and
+    sharpest_view_px the largest view of --field degrees that needs no enlarging.
     """
     from citynav.city.render.days import kind_of_day
-    from citynav.city.store import open_city
 
-    opened = open_city(folder)
-    graph = opened.graph
+    opened = _open_for_view(folder, VIEW_SIZE, field_deg)
+    graph, band = opened.graph, Band.of(opened.panoramas)
     summary = {
         "nodes": len(graph),
         "edges": len(graph.edges),
@@ -65,6 +87,9 @@ def info(folder: Path, as_json: bool, preview: Path | None) -> None:
         "landmarks": len(opened.landmarks),
         "bbox": list(graph.bbox),
         "imagery": opened.imagery,
+        "panorama_px": list(band),
+        "sharpest_view_px": band.sharpest_view_px(field_deg),
+        "widest_field_deg": band.height_deg,
         "day": opened.day,
         "day_kind": kind_of_day(opened.day) if opened.imagery == "rendered" else None,
     }
@@ -95,18 +120,31 @@ def nodes(folder: Path) -> None:
     "--bearing", required=True, type=float, callback=finite, help="Degrees clockwise from north."
 )
 @click.option("--out", required=True, type=PATH, callback=_png, help="The PNG file to write.")
-def view(folder: Path, node: str, bearing: float, out: Path) -> None:
-    """Save the 84x84 view that an agent has at a node."""
+@click.option(
+    "--size", "size_px", metavar="PX", type=VIEW_PX, default=VIEW_SIZE, help="The view's side."
+)
+@field_option
+def view(
+    folder: Path, node: str, bearing: float, out: Path, size_px: int, field_deg: float
+) -> None:
+    """Save the view that an agent has at a node."""
     import cv2
 
-    from citynav.city.store import open_city
-
-    opened = open_city(folder)
+    opened = _open_for_view(folder, size_px, field_deg)
     rows = [row for row, name in enumerate(opened.graph.ids) if node in (name, _as_text(name))]
     if not rows:
         raise CitynavError(f"--node {node}: {folder} has no such node")
     rgb = opened.views(np.array(rows[:1]), np.array([bearing]))[0]
     replace_file(out, cv2.imencode(".png", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes())
+
+
+def _open_for_view(folder: Path, size_px: int, field_deg: float) -> "City":
+    from citynav.city.store import open_city
+    from citynav.city.views.projection import ViewSettings
+
+    opened = open_city(folder, ViewSettings(size_px=size_px, field_of_view_deg=field_deg))
+    Band.of(opened.panoramas).require_field(field_deg, folder)
+    return opened
 
 
 def _as_text(node_id: str) -> str:

@@ -1,6 +1,5 @@
 """`citynav city import`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,12 +7,22 @@ import click
 import numpy as np
 
 from citynav.city.named_regions import REGIONS
+from citynav.city.views.sizes import (
+    FIELD_OF_VIEW_DEG,
+    MAX_FIELD_DEG,
+    MAX_VIEW_PX,
+    MIN_FIELD_DEG,
+    MIN_VIEW_PX,
+    VIEW_SIZE,
+)
 from citynav.cli.options import PATH, Coordinates, finite
 from citynav.errors import CitynavError
 
 if TYPE_CHECKING:
-    from citynav.city.graph import StreetGraph
     from citynav.city.store import City
+
+VIEW_PX = click.IntRange(MIN_VIEW_PX, MAX_VIEW_PX)
+FIELD_DEG = click.FloatRange(MIN_FIELD_DEG, MAX_FIELD_DEG)
 
 day_option = click.option(
     "--day",
@@ -21,6 +30,23 @@ day_option = click.option(
     default=0,
     help="Render the same streets on another day: 1 is sunny, 2 overcast, 3 dusk, 4 night, 5 sunny"
     " again, and so on, each with its own parked vehicles and people.",
+)
+view_size_option = click.option(
+    "--view-size",
+    "view_size_px",
+    metavar="PX",
+    type=VIEW_PX,
+    default=VIEW_SIZE,
+    help="Store panoramas fine enough for views of this side. 224 takes seven times the disk.",
+)
+view_field_option = click.option(
+    "--view-field",
+    "view_field_deg",
+    metavar="DEG",
+    type=FIELD_DEG,
+    default=FIELD_OF_VIEW_DEG,
+    callback=finite,
+    help="The field of those views. More than 67.5 stores taller panoramas.",
 )
 
 
@@ -64,18 +90,9 @@ day_option = click.option(
 )
 @click.option("--topic", multiple=True, help="Of a bag's cameras, fixes or IMUs, the one to use.")
 @day_option
-def import_(
-    source: Path,
-    out: Path,
-    region: str | None,
-    center: tuple[float, ...] | None,
-    depth: int | None,
-    max_nodes: int | None,
-    bbox: tuple[float, ...] | None,
-    buildings: Path | None,
-    day: int,
-    **how: Any,
-) -> None:
+@view_size_option
+@view_field_option
+def import_(source: Path, out: Path, region: str | None, **options: Any) -> None:
     """Make the city OUT from SOURCE, whose files are never changed.
 
     \b
@@ -89,49 +106,10 @@ def import_(
     Where there are no pictures, panoramas are rendered. Every node is kept unless a region is cut.
     """
     from citynav.city.importing import import_city
-    from citynav.city.sources.source import Reading
 
-    cut = _cutter(source, region, center, depth, max_nodes, bbox)
-    announce(import_city(source, out, Reading(**how), cut, buildings, day), out)
+    announce(import_city(source, out, region=region, **options), out)
     if region:
         click.echo(f"the paper's {region} has {REGIONS[region].paper_nodes:,} nodes", err=True)
-
-
-def _cutter(
-    source: Path,
-    region: str | None,
-    center: tuple[float, ...] | None,
-    depth: int | None,
-    max_nodes: int | None,
-    bbox: tuple[float, ...] | None,
-) -> Callable[["StreetGraph"], "StreetGraph"]:
-    """Checks the options at once, before the source is read."""
-    from citynav.city.regions import cut_around, cut_box, middle_node, nearest_node
-
-    if region:
-        if center or bbox:
-            raise CitynavError("--region takes the place of --center and --bbox")
-        _, center, paper_depth, bbox = REGIONS[region]
-        depth = paper_depth if depth is None else depth
-    by_hops = depth is not None or max_nodes is not None
-    if center is not None and not by_hops:
-        raise CitynavError("--center needs --depth or --max-nodes")
-    if bbox is not None and bbox[0] > bbox[2]:
-        raise CitynavError("--bbox has its south above its north: the order is S,W,N,E")
-
-    def cut(graph: "StreetGraph") -> "StreetGraph":
-        try:
-            graph = graph if bbox is None else cut_box(graph, bbox)
-            if not by_hops:
-                return graph
-            start = middle_node(graph) if center is None else nearest_node(graph, center)
-            return cut_around(graph, start, depth, max_nodes)
-        except CitynavError as error:
-            if region:
-                raise CitynavError(f"{source} does not cover --region {region}: {error}") from error
-            raise
-
-    return cut
 
 
 def announce(made: "City", out: Path) -> None:

@@ -9,7 +9,6 @@ from numba import njit
 
 from citynav.city.geodesy import bearing_deg
 from citynav.city.graph import SAME_PLACE_M, StreetGraph
-from citynav.city.views.projection import FIELD_OF_VIEW_DEG
 from citynav.settings import Settings
 
 FORWARD = 0
@@ -17,6 +16,7 @@ TURN_BINS = np.array([0, -1, -3, 1, 3])  # forward, left, far left, right, far r
 ACTIONS = len(TURN_BINS)
 HEADING_BINS = 16
 BIN_DEG = 360 / HEADING_BINS
+FORWARD_CONE_DEG = 60.0  # forward takes a link within this, whatever the camera's field is
 _REACH_HOPS, _REACH_ALTITUDE_M = 3, 2.0
 
 ForwardRule = Literal["central", "nearest"]
@@ -24,7 +24,7 @@ ForwardRule = Literal["central", "nearest"]
 
 class MotionSettings(Settings):
     forward: ForwardRule = "central"
-    """To the most central link in view, as in the paper, or StreetLearn's nearest node."""
+    """To the most central link ahead, as in the paper, or StreetLearn's nearest node."""
 
 
 class Exits(NamedTuple):
@@ -89,8 +89,8 @@ def heading_bin(bearing_deg: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, forceinline=True)
 def ahead(exits: Exits, node: int, bearing_deg: float) -> int:
-    """Where forward leads: along the most central exit in view, or the nearest, or else nowhere."""
-    best, best_deg = node, FIELD_OF_VIEW_DEG / 2
+    """Where forward leads: along the cone's most central exit, or its nearest, or nowhere."""
+    best, best_deg = node, FORWARD_CONE_DEG / 2
     for row in range(exits.start[node], exits.start[node + 1]):
         off_deg = exits.bearing_deg[row] - bearing_deg
         off_deg = abs(off_deg - 360 * np.rint(off_deg / 360))

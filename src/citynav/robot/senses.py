@@ -20,7 +20,7 @@ from citynav.envs.world import Poses
 from citynav.robot.camera import CameraSettings, Lens, cut_view
 
 _KEPT_S = 5.0  # for which a reading, or a complaint, counts
-_ENOUGH_WIDTH_PX = 640  # even of a whole sphere, the view spans more pixels than it keeps
+_LEAST_WIDTH_PX = 640  # to which a large JPEG is reduced as it is decoded
 _GOOD_COVERAGE, _LEAST_COVERAGE = 0.95, 0.25
 
 
@@ -42,6 +42,9 @@ class Senses:
 
     def __init__(self, graph: StreetGraph, settings: SenseSettings) -> None:
         self._graph, self._settings = graph, settings
+        # Even of a whole sphere, the view must span as many pixels as it keeps.
+        around_px = math.ceil(settings.view.size_px * 360 / settings.view.field_of_view_deg)
+        self._enough_width_px = max(around_px, _LEAST_WIDTH_PX)
         self._lens: Lens | None = None
         self._coverage, self._bearing_deg = 1.0, math.nan
         self._xy_m = np.full(2, math.nan)
@@ -59,7 +62,7 @@ class Senses:
         """The view `[S, S, 3]`, unless the frame is refused."""
         with self._reading("camera"):
             self._check_age(frame, now_s)
-            rgb = frame_rgb(frame, _ENOUGH_WIDTH_PX)
+            rgb = frame_rgb(frame, self._enough_width_px)
             view, self._coverage = cut_view(rgb, self._settings, self._lens, self._settings.view)
             if self._coverage < _LEAST_COVERAGE:
                 raise ValueError("it shows too little of the view")
@@ -106,7 +109,8 @@ class Senses:
             if time.monotonic() - when_s < _KEPT_S
         ]
         if self._coverage < _GOOD_COVERAGE:
-            found.append(f"the camera covers only {self._coverage:.0%} of the 60-degree view")
+            view = f"{self._settings.view.field_of_view_deg:g}-degree view"
+            found.append(f"the camera covers only {self._coverage:.0%} of the {view}")
         if not self.has("gps"):
             found.append("no fix, so no arrival can be seen")
         elif self.away_m > OFF_STREET_M:

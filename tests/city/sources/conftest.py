@@ -13,7 +13,6 @@ from scipy.spatial import KDTree
 from citynav.city.geodesy import bearing_deg
 from citynav.city.importing import import_city
 from citynav.city.render.renderer import Renderer
-from citynav.city.sources.source import Reading
 from citynav.errors import CitynavError
 
 
@@ -26,9 +25,9 @@ class Frame(NamedTuple):
 
 @pytest.fixture
 def imported(tmp_path_factory):
-    def run(source, buildings=None, day=0, **how):
+    def run(source, **options):
         out = tmp_path_factory.mktemp("imported") / "city"
-        return import_city(source, out, Reading(**how), buildings=buildings, day=day)
+        return import_city(source, out, **options)
 
     return run
 

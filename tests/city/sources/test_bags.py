@@ -213,3 +213,13 @@ def test_encodings_give_one_colour(encoding, tile):
     rows = np.tile(np.uint8(tile), (16 // len(tile), 32 if "a8" in encoding else 16))
     frame = SimpleNamespace(encoding=encoding, width=32, height=16, step=rows.shape[1], data=rows)
     assert frame_band(frame)[48, 256].tolist() == pytest.approx([200, 100, 50], abs=3)
+
+
+def test_frames_are_stored_for_a_large_wide_view(tmp_path, sphere, imported, dot_in_view):
+    bag = Bag(tmp_path, "MCAP")
+    for second in range(3):
+        bag.picture(second, sphere(12, 8), "/round")
+        bag.fix(second, 1.0, second * 1e-4)
+    city = imported(bag.save(), topic="/round", view_size_px=224, view_field_deg=90)
+    assert city.panoramas.shape == (3, 224, 896, 3)
+    assert dot_in_view(city, 1, 90) == pytest.approx([12, 8], abs=0.6)

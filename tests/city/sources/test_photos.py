@@ -9,7 +9,6 @@ from PIL.ExifTags import GPS, IFD, Base
 
 from citynav.city.importing import import_city
 from citynav.city.panoramas import decode_band
-from citynav.city.sources.source import Reading
 from citynav.errors import CitynavError
 
 
@@ -151,12 +150,12 @@ def test_photographs_have_no_other_day(short_walk, imported):
 
 
 def test_a_city_among_the_photographs_is_no_part_of_the_next(short_walk, caplog):
-    first = import_city(short_walk, short_walk / "cities" / "first", Reading())
+    first = import_city(short_walk, short_walk / "cities" / "first")
     save(first.path / "preview.jpg", np.full((64, 128, 3), 9, np.uint8), (48, 7.001), 90)
-    second = import_city(short_walk, short_walk / "second", Reading())
+    second = import_city(short_walk, short_walk / "second")
     assert second.fingerprint == first.fingerprint and "skipped" not in caplog.text
     with pytest.raises(CitynavError, match="already exists"):
-        import_city(short_walk, short_walk, Reading())
+        import_city(short_walk, short_walk)
 
 
 def test_linked_folders_are_read_once(tmp_path, sphere, imported):
@@ -186,3 +185,13 @@ def test_the_gopro_pictures_show_one_scene_at_one_bearing(real_data, imported):
         assert (
             np.argmin([abs(np.roll(there, turn, axis=0) - here).mean() for turn in range(4)]) == 0
         )
+
+
+def test_fine_detail_survives_in_a_city_for_large_views(tmp_path, imported):
+    stripes = np.zeros((1344, 2688, 3), np.uint8)
+    stripes[:, np.arange(2688) % 8 < 4] = 255
+    for n in range(2):
+        save(tmp_path / f"{n}.jpg", stripes, (48, 7 + n * 1.4e-4), 90, n)
+    fine = imported(tmp_path, view_size_px=224).panoramas
+    assert fine.shape == (2, 252, 1344, 3)
+    assert fine.std() > 120 and imported(tmp_path).panoramas.std() < 60

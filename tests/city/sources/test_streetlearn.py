@@ -184,3 +184,14 @@ def test_the_later_folder_beside_its_tables(tmp_path, pictures, imported, check,
         file.unlink()
     with pytest.raises(CitynavError, match="holds no picture"):
         imported(folder)
+
+
+def test_both_forms_are_stored_for_a_large_wide_view(leveldb, tmp_path, pictures, imported, check):
+    folder = write_pictures(tmp_path / "jpegs", pictures)
+    rows = [f"{IDS[r]},{HEADINGS_DEG[r]},{place(r)[0]},{place(r)[1]}\n" for r in range(3)]
+    (folder / "nodes.txt").write_text("".join(rows))
+    (folder / "links.txt").write_text(f"{IDS[0]},0,{IDS[1]}\n{IDS[1]},0,{IDS[2]}\n")
+    for source in (leveldb, folder):
+        city = imported(source, view_size_px=224, view_field_deg=90)
+        assert city.panoramas.shape == (3, 224, 896, 3)
+        check(city)

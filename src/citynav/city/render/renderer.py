@@ -9,7 +9,6 @@ from numba import njit
 from scipy.spatial import KDTree
 
 from citynav.city.geodesy import direction
-from citynav.city.panoramas import PANORAMA_HEIGHT, PANORAMA_WIDTH
 from citynav.city.render import props, shading
 from citynav.city.render.scene import (
     HEIGHT_M,
@@ -21,6 +20,7 @@ from citynav.city.render.scene import (
     points_along,
 )
 from citynav.city.render.sky import SUNNY_SKY, SURVEY_DAY, Day, Palette, sky_map
+from citynav.city.views.sizes import DEFAULT_BAND
 
 CAMERA_HEIGHT_M = 2.5
 _WALL_RANGE_M = 350.0
@@ -93,8 +93,8 @@ class Renderer:
         self,
         xy_m: np.ndarray,
         heading_deg: float,
-        width: int = PANORAMA_WIDTH,
-        height: int = PANORAMA_HEIGHT,
+        width: int = DEFAULT_BAND.width_px,
+        height: int = DEFAULT_BAND.height_px,
         columns: int | None = None,
     ) -> np.ndarray:
         """RGB uint8 `[height, width, 3]` from `xy_m`, its middle facing `heading_deg`.

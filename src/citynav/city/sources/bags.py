@@ -1,7 +1,7 @@
 """A ROS 1 or ROS 2 bag of a drive with a panoramic camera."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from citynav.city.sources.bag_topics import (
 )
 from citynav.city.sources.frames import frame_band
 from citynav.city.sources.shots import source_of_shots
-from citynav.city.sources.source import Reading, Skipped, Source
+from citynav.city.sources.source import Picture, Reading, Skipped, Source
 from citynav.city.sources.walks import Shot, glitches, link_shots
 from citynav.errors import CitynavError
 from citynav.files import reading
@@ -47,7 +47,7 @@ def open_bag(path: Path, how: Reading) -> Iterator[Source]:
             topics = choose_topics(path, bag, how.topic, with_imu=how.heading != "travel")
             shots = _shots(path, bag, topics, skipped)
 
-        def pictures(names: Sequence[str]) -> Iterator[Callable[[], np.ndarray]]:
+        def pictures(names: Sequence[str]) -> Iterator[Picture]:
             wanted = set(names)
             with reading(path):
                 for number, (connection, _, raw) in enumerate(raw_messages(bag, topics.camera)):

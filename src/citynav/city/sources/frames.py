@@ -18,6 +18,7 @@ from citynav.city.panoramas import (
     picture_band,
     to_band,
 )
+from citynav.city.views.sizes import DEFAULT_BAND, Band
 
 MAX_SIDE_PX = 16_384
 # Bytes to a pixel, and the conversion to RGB.
@@ -52,13 +53,13 @@ def frame_size(message: Any) -> tuple[int, int]:
     return message.width, message.height
 
 
-def frame_band(message: Any) -> np.ndarray:
+def frame_band(message: Any, band: Band = DEFAULT_BAND) -> np.ndarray:
     """The stored band of a frame that goes all the way round, with the horizon in its middle."""
     if _is_raw(message):
         rgb = _raw_rgb(message)
-        return to_band(rgb, _cover(message.width, message.height))
+        return to_band(rgb, _cover(message.width, message.height), band)
     with _opened(message) as picture:
-        return picture_band(picture, _cover(*picture.size))
+        return picture_band(picture, _cover(*picture.size), band)
 
 
 def frame_rgb(message: Any, enough_width_px: int = MAX_SIDE_PX) -> np.ndarray:

@@ -16,7 +16,8 @@ from citynav.city.geodesy import on_earth
 from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.panoramas import PictureError, decode_band
 from citynav.city.sources.protos import Pano, StreetLearnGraph
-from citynav.city.sources.source import MAX_UNCUT_NODES, Skipped, Source
+from citynav.city.sources.source import MAX_UNCUT_NODES, Picture, Skipped, Source
+from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import reading
 
@@ -34,7 +35,7 @@ def open_leveldb(folder: Path) -> Iterator[Source]:
             with reading(folder):
                 return database.get(key.encode(), verify_checksums=True, fill_cache=False)
 
-        def pictures(ids: Sequence[str]) -> Iterator[Callable[[], np.ndarray]]:
+        def pictures(ids: Sequence[str]) -> Iterator[Picture]:
             return (partial(_band, folder, node_id, fetch(node_id)) for node_id in ids)
 
         with closing(database):
@@ -105,9 +106,9 @@ def _graph(folder: Path, fetch: _Fetch, skipped: Skipped) -> StreetGraph:
     return StreetGraph(np.array(list(nodes)), lat_deg, lng_deg, heading_deg, edges, altitude_m)
 
 
-def _band(folder: Path, node_id: str, record: bytes | None) -> np.ndarray:
+def _band(folder: Path, node_id: str, record: bytes | None, band: Band) -> np.ndarray:
     try:
-        return decode_band(io.BytesIO(Pano.FromString(record).compressed_image))
+        return decode_band(io.BytesIO(Pano.FromString(record).compressed_image), band=band)
     except PictureError as error:
         raise CitynavError(
             f"{folder}: the picture of node {node_id} cannot be used ({error})"

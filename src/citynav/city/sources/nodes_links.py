@@ -5,7 +5,7 @@ Touchdown and StreetLearn's 2019 release have `nodes.txt` and `links.txt`; its l
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import numpy as np
 from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.panoramas import PictureError, decode_band
 from citynav.city.sources.link_cuts import ends_inside_an_id, lost_rows
-from citynav.city.sources.source import Skipped, Source
+from citynav.city.sources.source import Picture, Skipped, Source
 from citynav.city.sources.tables import (
     LATITUDE,
     LONGITUDE,
@@ -22,6 +22,7 @@ from citynav.city.sources.tables import (
     lacks_last_line_break,
     read_table,
 )
+from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 
 _NODES_NAME = re.compile(r"nodes\.txt|[^.].*_metadata_nodes\.tsv", re.IGNORECASE)
@@ -81,7 +82,7 @@ def read_tables(path: Path) -> Source:
         if node_id not in files:
             skipped["nodes with no picture"].append(node_id)
 
-    def pictures(ids: Sequence[str]) -> Iterator[Callable[[], np.ndarray]]:
+    def pictures(ids: Sequence[str]) -> Iterator[Picture]:
         return (partial(_band, files[node_id]) for node_id in ids)
 
     pictured = (row for row, node_id in enumerate(graph.ids) if node_id in files)
@@ -141,9 +142,9 @@ def _picture_files(path: Path, ids: set[str]) -> dict[str, Path]:
     return files
 
 
-def _band(path: Path) -> np.ndarray:
+def _band(path: Path, band: Band) -> np.ndarray:
     try:
-        return decode_band(path)
+        return decode_band(path, band=band)
     except PictureError as error:
         raise CitynavError(f"{path} cannot be used ({error})") from error
 

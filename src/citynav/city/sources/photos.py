@@ -5,17 +5,15 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from citynav.city.panoramas import PictureError, decode_band
 from citynav.city.parallel import in_parallel
 from citynav.city.sources.photo_tags import Tags, read_tags
 from citynav.city.sources.shots import source_of_shots
-from citynav.city.sources.source import Reading, Skipped, Source
+from citynav.city.sources.source import Picture, Reading, Skipped, Source
 from citynav.city.sources.walks import Shot
 from citynav.city.store import is_city
 from citynav.errors import CitynavError
@@ -35,7 +33,7 @@ def read_photos(folder: Path, how: Reading) -> Source:
         else:
             skipped[tags].append(name)
 
-    def pictures(names: Sequence[str]) -> Iterator[Callable[[], np.ndarray]]:
+    def pictures(names: Sequence[str]) -> Iterator[Picture]:
         return (partial(decode_band, files[name], tagged[name].cover) for name in names)
 
     return source_of_shots(folder, list(_shots(tagged, how)), pictures, how, skipped)

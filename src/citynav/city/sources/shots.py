@@ -13,8 +13,9 @@ from citynav.city.geodesy import LocalFrame
 from citynav.city.graph import StreetGraph
 from citynav.city.panoramas import PictureError
 from citynav.city.parallel import in_parallel
-from citynav.city.sources.source import Pictures, Reading, Skipped, Source
+from citynav.city.sources.source import Picture, Pictures, Reading, Skipped, Source
 from citynav.city.sources.walks import Shot, directionless, glitches, link_shots
+from citynav.city.views.sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 
 _STRAY_M = 50_000.0
@@ -75,8 +76,9 @@ def _faulty(names: list[str], pictures: Pictures, skipped: Skipped) -> set[str]:
     return faulty
 
 
-def _fault(job: Callable[[], np.ndarray]) -> str | None:
+def _fault(job: Picture) -> str | None:
+    """Judged at one size, so that a city keeps the same nodes whatever view it is made for."""
     try:
-        return None if job().any() else "nothing to see near the horizon"
+        return None if job(DEFAULT_BAND).any() else "nothing to see near the horizon"
     except PictureError as error:
         return str(error)

@@ -8,9 +8,13 @@ from typing import Literal
 import numpy as np
 
 from citynav.city.graph import StreetGraph
+from citynav.city.views.sizes import Band
 
-Pictures = Callable[[Sequence[str]], Iterator[Callable[[], np.ndarray]]]
-"""For nodes' ids, in the graph's order: jobs, for any thread, that give their stored bands."""
+Picture = Callable[[Band], np.ndarray]
+"""A job, for any thread, that gives a node's panorama at that size."""
+Pictures = Callable[[Sequence[str]], Iterator[Picture]]
+"""For nodes' ids, in the graph's order."""
+Heading = Literal["auto", "recorded", "travel"]
 
 MAX_UNCUT_NODES = 2_000_000
 _NAMED = 10
@@ -44,7 +48,7 @@ class Reading:
     """How to read a source. Each field is an option of `city import`."""
 
     spacing: float = 10.0  # metres between nodes
-    heading: Literal["auto", "recorded", "travel"] = "auto"
+    heading: Heading = "auto"
     heading_offset: float = 0.0  # degrees
     topic: tuple[str, ...] = ()
     footpaths: bool = False

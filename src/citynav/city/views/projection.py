@@ -7,18 +7,23 @@ from numba import njit
 from pydantic import Field
 
 from citynav.city.views.simd import RUN_PIXELS, blend_with_next, prefetch
+from citynav.city.views.sizes import (
+    FIELD_OF_VIEW_DEG,
+    MAX_FIELD_DEG,
+    MAX_VIEW_PX,
+    MIN_FIELD_DEG,
+    MIN_VIEW_PX,
+    VIEW_SIZE,
+    Band,
+)
 from citynav.settings import Settings
-
-VIEW_SIZE = 84
-FIELD_OF_VIEW_DEG = 60.0
-MIN_VIEW_PX, MAX_VIEW_PX = 32, 224
 
 
 class ViewSettings(Settings):
     size_px: int = Field(default=VIEW_SIZE, ge=MIN_VIEW_PX, le=MAX_VIEW_PX)
     """The side of the square picture that the agent sees."""
-    field_of_view_deg: float = Field(default=FIELD_OF_VIEW_DEG, ge=20, le=67.5)
-    """Across that picture. A city's panoramas are 67.5 degrees high."""
+    field_of_view_deg: float = Field(default=FIELD_OF_VIEW_DEG, ge=MIN_FIELD_DEG, le=MAX_FIELD_DEG)
+    """Across that picture. More than 67.5 takes a city that was made with `--view-field`."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -42,6 +47,7 @@ class Sampling(NamedTuple):
 
     @classmethod
     def of(cls, height: int, width: int, view: ViewSettings) -> "Sampling":
+        Band(width, height).require_field(view.field_of_view_deg)
         px_per_deg, offsets = width / 360, view.offsets
         down_deg = np.degrees(np.arctan(offsets[:, None] / np.hypot(1, offsets)))
         return cls(
@@ -61,7 +67,12 @@ class Projector:
     def __init__(
         self, panoramas: np.ndarray, heading_deg: np.ndarray, view: ViewSettings = PAPER_VIEW
     ) -> None:
-        count, height, width, _ = panoramas.shape
+        count, height, width, channels = panoramas.shape
+        # The compiled loop checks no address, so all that it relies on is checked here.
+        if (count, channels, panoramas.dtype) != (len(heading_deg), 3, np.uint8):
+            raise ValueError("there must be one uint8 RGB panorama for each heading")
+        if min(height, width) < 2:
+            raise ValueError("a panorama must be at least 2 pixels a side")
         self._columns = np.ascontiguousarray(panoramas.swapaxes(1, 2)).reshape(count, width, -1)
         self._heading_deg, self._shape = heading_deg, view.shape
         self._px_per_deg = width / 360
@@ -75,14 +86,15 @@ class Projector:
 
     def views(self, nodes: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
         """RGB uint8 `[B, S, S, 3]` from `nodes` `[B]` towards `bearing_deg` `[B]`."""
-        if (nodes < 0).any():
+        if nodes.dtype == bool or (nodes < 0).any():
             raise IndexError("nodes count from 0")
         shift = (bearing_deg - self._heading_deg[nodes]) % 360 * self._px_per_deg
         if not np.isfinite(shift).all():
             raise ValueError("bearings must be finite")
         blended = np.empty(len(self._ahead) * self._columns.shape[2] + 2, np.uint8)
         stretch = self._upper_byte, self._lower_weight, blended
-        views = _project(self._columns, nodes.astype(np.int64), shift, self._ahead, *stretch)
+        views = np.empty((len(nodes), len(self._lower_weight)), np.uint8)
+        _project(self._columns, nodes.astype(np.int64), shift, self._ahead, *stretch, views)
         return np.ascontiguousarray(views[:, : 3 * len(self._ahead) ** 2]).reshape(-1, *self._shape)
 
 
@@ -95,12 +107,15 @@ def _project(
     upper_byte: np.ndarray,
     lower_weight: np.ndarray,
     blended: np.ndarray,
-) -> np.ndarray:
-    """`blended` is scratch, for a view's columns at the panorama's height and 2 bytes more."""
+    views: np.ndarray,
+) -> None:
+    """Fills `views` `[B, 3 * P]`, where P is a view's pixels, rounded up to whole runs.
+
+    `blended` is scratch, for a view's columns at the panorama's height and 2 bytes more.
+    """
     u64 = np.uint64  # unsigned indices need no test for being negative, and so are vectorised
     width, column_bytes, flat = panoramas.shape[1], u64(panoramas.shape[2]), panoramas.ravel()
     pixels = len(upper_byte)
-    views = np.empty((len(nodes), 3 * pixels), np.uint8)
     for i in range(len(nodes)):
         for j in range(len(ahead)):
             column = int(shift[i] + ahead[j])
@@ -122,4 +137,3 @@ def _project(
                 lower_weight.ctypes.data + u64(6 * pixel),
                 views.ctypes.data + u64(3 * (i * pixels + pixel)),
             )
-    return views

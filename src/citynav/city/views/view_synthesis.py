@@ -15,6 +15,7 @@ from citynav.city.render.renderer import CAMERA_HEIGHT_M
 from citynav.city.render.shading import distance_m
 from citynav.city.store import City
 from citynav.city.views.light import Light, other_skies
+from citynav.city.views.sizes import Band
 
 _RANGE_M = 45.0
 _BEHIND_M = 2.0  # a panorama lacks the ground at its own feet, so one further back serves better
@@ -24,6 +25,7 @@ _SKY_BLUE, _SKY_EDGE = 185, 48
 
 class ViewSynthesiser:
     def __init__(self, city: City, corridors: Corridors) -> None:
+        Band.of(city.panoramas).require_field(city.view.field_of_view_deg, city.path)
         self._graph, self._corridors, self._view = city.graph, corridors, city.view
         self._columns = np.ascontiguousarray(city.panoramas.swapaxes(1, 2))
         self._start, self._rows = corridors.around(city.graph.xy_m, _RANGE_M)
@@ -84,7 +86,7 @@ def _wall_ranges(
 
 @njit(cache=True, fastmath=True, forceinline=True, error_model="numpy")
 def _angle(y: float, x: float) -> float:
-    """`atan2` to a twentieth of a panorama's pixel, in a form that vectorises."""
+    """`atan2` to 0.04 degrees, in a form that vectorises."""
     t = min(abs(x), abs(y)) / max(abs(x), abs(y), 1e-9)
     angle = t * (0.995354 + t * t * (-0.288679 + 0.079331 * t * t))
     angle = math.pi / 2 - angle if abs(y) > abs(x) else angle
@@ -121,7 +123,8 @@ def _warp(
     _, width, height, _ = panoramas.shape
     _, sky_width, sky_height, _ = skies.shape
     px_per_rad = width / (2 * math.pi)
-    sky_rows = (np.arctan(slopes.clip(0, 1)) / (math.pi / 2) * (sky_height - 1)).astype(np.uint64)
+    up_rad = np.arctan(np.maximum(slopes, 0))
+    sky_rows = (up_rad / (math.pi / 2) * (sky_height - 1)).astype(np.uint64)
     side = len(slopes)
     across, down = np.empty(side), np.empty(side)
     for i in range(len(node)):

@@ -5,7 +5,6 @@ import numpy as np
 
 from citynav.city.render.scene import WATER_HALF_WIDTH_M
 from citynav.city.store import City
-from citynav.city.views.projection import FIELD_OF_VIEW_DEG
 from citynav.envs.grid.board import Board
 
 _SIDE_PX, _MARGIN_PX = 336, 22
@@ -22,6 +21,7 @@ class CitySketch:
         xy_m = city.graph.xy_m
         self._px_per_m = (_SIDE_PX - 2 * _MARGIN_PX) / np.ptp(xy_m, axis=0).max()
         self._radius_px = round(goal_radius_m * self._px_per_m)
+        self._field_deg = city.view.field_of_view_deg
         self._map = np.full((_SIDE_PX, _SIDE_PX, 3), PAPER, np.uint8)
         if (scene := city.scene()) is not None:
             width_px = max(1, round(2 * WATER_HALF_WIDTH_M * self._px_per_m))
@@ -49,7 +49,7 @@ class CitySketch:
             cv2.circle(chart, goal, 4, GOAL, -1, cv2.LINE_AA)
         if len(route_m):
             self._lines(chart, route_m[None], ROUTE, 2)
-            here, half_deg = self._pixels(route_m[-1]).tolist(), FIELD_OF_VIEW_DEG / 2
+            here, half_deg = self._pixels(route_m[-1]).tolist(), self._field_deg / 2
             if np.isfinite(bearing_deg):
                 cv2.ellipse(chart, here, (18, 18), bearing_deg - 90, -half_deg, half_deg, CONE, -1)
             cv2.circle(chart, here, 4, ROUTE, -1, cv2.LINE_AA)
@@ -92,8 +92,9 @@ def draw_panorama(city: City, node: int, bearing_deg: float) -> np.ndarray:
     turn_deg = np.nan_to_num(bearing_deg) - city.graph.heading_deg[node]
     image = np.roll(panorama, -round(turn_deg * width / 360), axis=1).copy()
     if np.isfinite(bearing_deg):
-        half = round(FIELD_OF_VIEW_DEG / 720 * width)
-        cv2.rectangle(image, (width // 2 - half, 0), (width // 2 + half, height - 1), CONE, 1)
+        half = round(city.view.field_of_view_deg / 720 * width)
+        top, bottom = max(height // 2 - half, 0), min(height // 2 + half, height - 1)
+        cv2.rectangle(image, (width // 2 - half, top), (width // 2 + half, bottom), CONE, 1)
     return image
 
 

@@ -15,9 +15,8 @@ from torch.nn import functional
 from citynav.agents.devices import autocast, upload
 from citynav.agents.networks.citynav import CityNav
 from citynav.city.store import City
-from citynav.city.views.projection import FIELD_OF_VIEW_DEG
 from citynav.envs.roaming import Terrain
-from citynav.envs.streets import HEADING_BINS, heading_bin, street_exits, ways_on
+from citynav.envs.streets import FORWARD_CONE_DEG, HEADING_BINS, heading_bin, street_exits, ways_on
 from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.tasks.goals import start_nodes
 from citynav.learning.imitation.drill import Questions
@@ -72,7 +71,7 @@ class _Ground:
         chance = self._difficulty[self._nodes] + 0.3 * self._difficulty[self._nodes].mean() + 1e-3
         node = rng.choice(self._nodes, count, p=chance / chance.sum())
         street_deg = exits.bearing_deg[rng.integers(exits.start[node], exits.start[node + 1])]
-        spread_deg = np.where(rng.random(count) < _ALONG_STREET_SHARE, FIELD_OF_VIEW_DEG, 360)
+        spread_deg = np.where(rng.random(count) < _ALONG_STREET_SHARE, FORWARD_CONE_DEG, 360)
         bearing_deg = (street_deg + spread_deg * (rng.random(count) - 0.5)) % 360
         xy_m = None
         if terrain := self._terrain:
