@@ -25,7 +25,6 @@ Views = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """RGB uint8 `[B, H, W, 3]` at nodes `[B]` and bearings `[B]`."""
 
 _BATCH = 128
-_PIXELS_AT_ONCE = _BATCH * 84 * 84  # on each core; a batch of 224-pixel views would take a gigabyte
 _FIT_VIEWS, _ERROR_VIEWS = 6144, 8192
 _COMPASS_ERROR_DEG = 4.0
 _LOOKALIKES, _NODES_COMPARED = 8, 128
@@ -119,8 +118,7 @@ def _changed_views(city: City, seed: int) -> tuple[np.ndarray, np.ndarray, np.nd
 
 @torch.no_grad()
 def _run(network: Callable[[Tensor], Tensor], views: np.ndarray, device: torch.device) -> Tensor:
-    parts = torch.from_numpy(views).split(_PIXELS_AT_ONCE // (views.shape[1] * views.shape[2]))
-    return torch.cat([network(part.to(device)).cpu() for part in parts])
+    return network(torch.from_numpy(views).to(device)).cpu()
 
 
 def _in_batches(jobs: Sequence[Callable], doing: str) -> list:

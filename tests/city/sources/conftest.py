@@ -25,9 +25,9 @@ class Frame(NamedTuple):
 
 @pytest.fixture
 def imported(tmp_path_factory):
-    def run(source, **options):
+    def run(source, buildings=None, **options):
         out = tmp_path_factory.mktemp("imported") / "city"
-        return import_city(source, out, **options)
+        return import_city(source, out, buildings=buildings, **options)
 
     return run
 
