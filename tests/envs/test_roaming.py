@@ -1,11 +1,11 @@
 import numpy as np
 import shapely
 
-from citynav.agents.policies.planner import Planner, action_regrets
 from citynav.city.geodesy import direction
 from citynav.city.render.renderer import Renderer
 from citynav.city.views.light import Light
 from citynav.city.views.projection import Projector
+from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.roaming import RoamingSettings, Terrain
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.courier import TaskSettings

@@ -6,9 +6,9 @@ from statistics import fmean, stdev
 
 import numpy as np
 
-from citynav.agents.policies.planner import Planner
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
+from citynav.envs.planner import Planner
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.tasks.courier import TaskSettings
 from citynav.evaluation import policies

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from citynav.agents.policies.planner import Planner, action_regrets
 from citynav.city.graph import StreetGraph
+from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.streets import ACTIONS, FORWARD, ahead_of_each, street_exits
 from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import Poses

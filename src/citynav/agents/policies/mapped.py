@@ -10,7 +10,7 @@ from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import upload
 from citynav.agents.policies.learned import check_inputs
 from citynav.agents.policies.maps import CityMap
-from citynav.agents.policies.planner import Planner, action_regrets
+from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
 from citynav.errors import CitynavError
 from citynav.perception.localiser import BEARING_BIN_DEG, BEARING_BINS, Belief, Localiser

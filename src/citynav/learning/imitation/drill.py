@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from citynav.agents.policies.planner import Planner
 from citynav.city.store import City
+from citynav.envs.planner import Planner
 from citynav.envs.streets import Ways
 from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.tasks.goal_codes import goal_code

@@ -8,9 +8,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from citynav.agents.networks.citynav import HIDDEN, GoalPathway, Outputs
-from citynav.agents.policies.planner import Planner, action_regrets
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
+from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.roaming import Terrain
 from citynav.envs.streets import Ways
 from citynav.envs.tasks.courier import TaskSettings

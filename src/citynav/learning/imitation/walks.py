@@ -11,8 +11,8 @@ from torch import Tensor
 
 from citynav.agents.devices import upload
 from citynav.agents.networks.citynav import HIDDEN, CityNav, Inputs
-from citynav.agents.policies.planner import Planner, action_regrets
 from citynav.city.store import City
+from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation
 from citynav.envs.streets import ACTIONS, heading_bin

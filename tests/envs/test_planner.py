@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from citynav.agents.policies.baselines import Heuristic, Oracle
-from citynav.agents.policies.planner import Planner, action_regrets
+from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.simulation import Simulation
 from citynav.envs.streets import TURN_BINS, ahead, street_exits
 from citynav.envs.tasks.courier import TaskSettings
