@@ -24,6 +24,7 @@ class StreetGraph:
     edges: np.ndarray  # int32 [E, 2], each link once
     altitude_m: np.ndarray | None = None  # float64 [N], where the source tells it
     in_tunnel: np.ndarray | None = None  # bool [N], likewise
+    street_name: np.ndarray | None = None  # object [E], likewise; "" for a link that has none
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -84,15 +85,23 @@ class StreetGraph:
         new_row = np.full(len(self), -1, np.int32)
         new_row[kept] = np.arange(len(kept))
         edges = new_row[self.edges]
+        inside = (edges >= 0).all(axis=1)
         return StreetGraph(
             self.ids[kept],
             self.lat_deg[kept],
             self.lng_deg[kept],
             self.heading_deg[kept],
-            edges[(edges >= 0).all(axis=1)],
+            edges[inside],
             None if self.altitude_m is None else self.altitude_m[kept],
             None if self.in_tunnel is None else self.in_tunnel[kept],
+            None if self.street_name is None else self.street_name[inside],
         )
+
+
+def street_names(names: Iterable[str]) -> np.ndarray | None:
+    """A graph's `street_name`, from each link's."""
+    array = np.array(list(names), object)
+    return array if any(array) else None
 
 
 def undirected_edges(links: Iterable[tuple[int, int]]) -> np.ndarray:

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -23,6 +23,7 @@ from citynav.files import check_format, reading, require_unused
 
 FORMAT_VERSION = 1
 _MANIFEST, _GRAPH, _PANORAMAS, _SCENE = "city.json", "graph.npz", "panoramas.npy", "scene.npz"
+_STREET_NAMES = "street_names.json"
 
 
 class Origin(NamedTuple):
@@ -83,6 +84,8 @@ def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> C
             raise ValueError("a node lacks a position or a heading")
         if ((graph.edges < 0) | (graph.edges >= len(graph))).any():
             raise ValueError("a link names a node that is not there")
+    if (folder / _STREET_NAMES).exists():
+        graph = replace(graph, street_name=_read_street_names(folder / _STREET_NAMES, graph))
     with reading(folder / _PANORAMAS) as path:
         panoramas = np.lib.format.open_memmap(path, "r").swapaxes(1, 2)
         count, height, width, channels = panoramas.shape
@@ -113,6 +116,9 @@ def write_city(
         draft = Path(scratch, "city")
         draft.mkdir()
         arrays: dict[str, Any] = dict(_arrays(graph), landmarks=landmarks)
+        # Names stay out of the graph's file, and so out of the fingerprint.
+        if (street_name := arrays.pop("street_name", None)) is not None:
+            _write_street_names(draft / _STREET_NAMES, street_name)
         np.savez(draft / _GRAPH, **arrays)
         if scene is not None:
             np.savez(draft / _SCENE, **_arrays(scene))
@@ -145,6 +151,24 @@ def _stored_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
 def _arrays(record: StreetGraph | Scene) -> dict[str, Any]:
     arrays = {field.name: getattr(record, field.name) for field in fields(record)}
     return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _read_street_names(path: Path, graph: StreetGraph) -> np.ndarray:
+    street_name = np.full(len(graph.edges), "", object)
+    with reading(path):
+        for name, links in json.loads(path.read_bytes()).items():
+            if not all(type(link) is int and 0 <= link < len(street_name) for link in links):
+                raise ValueError(f"{name!r} names a link that is not there")
+            street_name[links] = name
+    return street_name
+
+
+def _write_street_names(path: Path, street_name: np.ndarray) -> None:
+    links: dict[str, list[int]] = {}
+    for link, name in enumerate(street_name):
+        if name:
+            links.setdefault(name, []).append(link)
+    path.write_text(json.dumps(links) + "\n")
 
 
 def _write_panoramas(path: Path, panoramas: Iterable[np.ndarray], shape: tuple[int, ...]) -> None:

@@ -228,3 +228,14 @@ def test_real_streets_keep_clear_of_real_walls(real_data, imported):
     city = imported(real_data / "osm" / "london_st_georges.osm")
     views = city.views(np.arange(len(city.graph)), city.graph.heading_deg)
     assert len(city.graph) > 200 and np.median(views.std(axis=(1, 2, 3))) > 30
+
+
+def test_each_link_takes_its_ways_name_and_no_node_moves(osm):
+    lines = [[(0, 0), (42, 0)], [(42, 0), (100, 0)], [(100, 0), (100, 30)]]
+    plain = read_streets(osm([(line, STREET) for line in lines]), Reading()).graph
+    tags = [STREET | {"name": "Elm"}, STREET | {"name": "Oak"}, STREET]
+    graph = read_streets(osm(list(zip(lines, tags, strict=True))), Reading()).graph
+    x_m, y_m = FRAME.to_xy_m(graph.lat_deg, graph.lng_deg)[graph.edges].mean(axis=1).T
+    expected = np.where(y_m > 1, "", np.where(x_m < 42, "Elm", "Oak"))
+    assert graph.street_name.tolist() == expected.tolist() and plain.street_name is None
+    assert graph.ids.tolist() == plain.ids.tolist() and (graph.xy_m == plain.xy_m).all()

@@ -184,3 +184,8 @@ def test_the_later_folder_beside_its_tables(tmp_path, pictures, imported, check,
         file.unlink()
     with pytest.raises(CitynavError, match="holds no picture"):
         imported(folder)
+
+
+def test_a_leveldbs_street_names_are_kept(leveldb):
+    with open_leveldb(leveldb) as source:
+        assert source.graph.street_name.tolist() == ["Pancras Road"] * 2

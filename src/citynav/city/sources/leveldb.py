@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from citynav.city.geodesy import on_earth
-from citynav.city.graph import StreetGraph, undirected_edges
+from citynav.city.graph import StreetGraph, street_names, undirected_edges
 from citynav.city.panoramas import PictureError, decode_band
 from citynav.city.sources.protos import Pano, StreetLearnGraph
 from citynav.city.sources.source import MAX_UNCUT_NODES, Skipped, Source
@@ -76,7 +77,7 @@ def _graph(folder: Path, fetch: _Fetch, skipped: Skipped) -> StreetGraph:
     known = {pano.id: pano for pano in listed.pano}
     if len(known) > MAX_UNCUT_NODES:
         raise CitynavError(f"{folder} has more than the {MAX_UNCUT_NODES:,} nodes allowed")
-    nodes = {}
+    nodes, names = {}, []
     for node_id in tqdm(sorted(known), "reading", unit=" pictures", disable=None):
         if (data := fetch(node_id)) is None:
             raise CitynavError(
@@ -92,6 +93,7 @@ def _graph(folder: Path, fetch: _Fetch, skipped: Skipped) -> StreetGraph:
         else:
             # As upstream: the position is the graph's, and the heading the picture's own.
             nodes[node_id] = (pano.coords.lat, pano.coords.lng, record.heading_deg % 360, pano.alt)
+            names.append((record.street_name or pano.street_name).decode(errors="replace"))
     if not nodes:
         raise CitynavError("; ".join([f"{folder} holds no usable panorama", *skipped.lines()]))
     links = [(each.id, to) for each in listed.connection for to in each.neighbor]
@@ -102,7 +104,10 @@ def _graph(folder: Path, fetch: _Fetch, skipped: Skipped) -> StreetGraph:
     row = {node_id: index for index, node_id in enumerate(nodes)}
     edges = undirected_edges((row[a], row[b]) for a, b in links if a in row and b in row)
     lat_deg, lng_deg, heading_deg, altitude_m = np.array(list(nodes.values())).T.copy()
-    return StreetGraph(np.array(list(nodes)), lat_deg, lng_deg, heading_deg, edges, altitude_m)
+    graph = StreetGraph(np.array(list(nodes)), lat_deg, lng_deg, heading_deg, edges, altitude_m)
+    # A junction bears the name of only one of its streets, so a link takes its other end's.
+    ends = (min(link, key=lambda node: graph.degree[node]) for link in edges.tolist())
+    return replace(graph, street_name=street_names(names[end] for end in ends))
 
 
 def _band(folder: Path, node_id: str, record: bytes | None) -> np.ndarray:

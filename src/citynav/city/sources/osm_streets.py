@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from citynav.city.geodesy import LocalFrame, bearing_deg
-from citynav.city.graph import StreetGraph, undirected_edges
+from citynav.city.graph import StreetGraph, street_names, undirected_edges
 from citynav.city.sources.osm_file import OsmFile
 from citynav.city.sources.source import MAX_UNCUT_NODES, Reading, Skipped, Source
 from citynav.errors import CitynavError
@@ -35,7 +35,7 @@ def read_streets(path: Path, how: Reading) -> Source:
 
 
 def _ways(path: Path, footpaths: bool, skipped: Skipped) -> nx.Graph:
-    """OpenStreetMap's own nodes with their `place`, and links that say if they are a `tunnel`."""
+    """OpenStreetMap's own nodes with their `place`, and links with `tunnel` and `name`."""
     file, ways = OsmFile(path), nx.Graph()
     for way in file.ways("reading streets"):
         if not _is_street(way.tags, footpaths):
@@ -46,7 +46,8 @@ def _ways(path: Path, footpaths: bool, skipped: Skipped) -> nx.Graph:
         for (a, a_place), (b, b_place) in pairwise(nodes):
             if a_place and b_place and a != b:
                 ways.add_nodes_from([(a, {"place": a_place}), (b, {"place": b_place})])
-                ways.add_edge(a, b, tunnel=way.tags.get("tunnel") == "yes")
+                name = way.tags.get("name") or ways.get_edge_data(a, b, {}).get("name", "")
+                ways.add_edge(a, b, tunnel=way.tags.get("tunnel") == "yes", name=name)
         _check_count(path, len(ways))
     return ways
 
@@ -66,7 +67,7 @@ def _resampled(path: Path, ways: nx.Graph, spacing_m: float) -> StreetGraph:
     frame = LocalFrame.around(lat_deg, lng_deg)
     xy_m = dict(zip(ways, frame.to_xy_m(lat_deg, lng_deg), strict=True))
     rows: dict[str, int] = {}
-    links: list[tuple[int, int]] = []
+    names: dict[tuple[int, int], str] = {}  # by link, the lower row first
     poses, in_the_open = [], set()
     for chain in _chains(ways):
         line_m = np.array([xy_m[node] for node in chain])
@@ -82,16 +83,20 @@ def _resampled(path: Path, ways: nx.Graph, spacing_m: float) -> StreetGraph:
             if node_id not in rows:
                 rows[node_id] = len(rows)
                 poses.append((*point_m, heading_deg))
-        links += pairwise(rows[node_id] for node_id in ids)
+        # A name may change between two nodes: a link takes the one at its middle.
+        parts = np.searchsorted(along_m[1:-1], (stops_m[:-1] + stops_m[1:]) / 2)
+        for (a, b), part in zip(pairwise(rows[node_id] for node_id in ids), parts, strict=True):
+            names[min(a, b), max(a, b)] = ways.edges[chain[part], chain[part + 1]]["name"]
         if not ways.edges[chain[:2]]["tunnel"]:
             in_the_open.update(ids)
-    table = np.array(poses)
+    table, edges = np.array(poses), undirected_edges(names)
     return StreetGraph(
         np.array(list(rows)),
         *frame.to_lat_lng(table[:, :2]),
         heading_deg=table[:, 2].copy(),
-        edges=undirected_edges(links),
+        edges=edges,
         in_tunnel=np.array([node_id not in in_the_open for node_id in rows]),
+        street_name=street_names(names[a, b] for a, b in edges.tolist()),
     )
 
 

@@ -9,6 +9,7 @@ _MESSAGES = {
     "LatLng": {1: "double lat", 2: "double lng"},
     "Pano": {
         1: "string id",
+        3: "bytes street_name",  # a string, read as bytes so that a bad one costs no import
         9: "LatLng coords",
         10: "double alt",
         13: "double heading_deg",
