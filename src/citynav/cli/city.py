@@ -1,14 +1,15 @@
 """`citynav city`: making cities and looking into them."""
 
 import csv
-import re
 import sys
 from pathlib import Path
 
 import click
 import numpy as np
 
+from citynav.city.sources.tables import as_text
 from citynav.cli.city_import import announce, day_option, import_
+from citynav.cli.city_routes import routes
 from citynav.cli.options import PATH, SEED, finite, json_option, print_summary
 from citynav.errors import CitynavError
 from citynav.files import replace_file, require_unused
@@ -22,7 +23,7 @@ def _png(_ctx: click.Context, _param: click.Parameter, path: Path | None) -> Pat
     return path
 
 
-@click.group(commands=[import_])
+@click.group(commands=[import_, routes])
 def city() -> None:
     """Make cities and look into them."""
 
@@ -84,7 +85,7 @@ def nodes(folder: Path) -> None:
     graph = open_city(folder).graph
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["id", "lat", "lng", "heading_deg"])
-    ids = map(_as_text, graph.ids)
+    ids = map(as_text, graph.ids)
     writer.writerows(zip(ids, graph.lat_deg, graph.lng_deg, graph.heading_deg, strict=True))
 
 
@@ -102,14 +103,8 @@ def view(folder: Path, node: str, bearing: float, out: Path) -> None:
     from citynav.city.store import open_city
 
     opened = open_city(folder)
-    rows = [row for row, name in enumerate(opened.graph.ids) if node in (name, _as_text(name))]
+    rows = [row for row, name in enumerate(opened.graph.ids) if node in (name, as_text(name))]
     if not rows:
         raise CitynavError(f"--node {node}: {folder} has no such node")
     rgb = opened.views(np.array(rows[:1]), np.array([bearing]))[0]
     replace_file(out, cv2.imencode(".png", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes())
-
-
-def _as_text(node_id: str) -> str:
-    """Quote an id that a spreadsheet would run. Plain ids, Street View's `-abc_1` too, stay."""
-    harmless = not node_id.startswith(("=", "+", "-", "@")) or re.fullmatch(r"-[\w-]*", node_id)
-    return node_id if harmless else f"'{node_id}"

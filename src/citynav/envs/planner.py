@@ -23,7 +23,8 @@ from citynav.envs.streets import (
 )
 from citynav.envs.tasks.courier import TaskSettings
 
-_UNREACHABLE = np.iinfo(np.uint16).max
+UNREACHABLE = np.iinfo(np.uint16).max
+NO_NODES = np.zeros(0, np.int64)
 _BINS = np.arange(HEADING_BINS)
 _TURNS = tuple((TURN_BINS[TURN_BINS != 0] % HEADING_BINS).tolist())
 _EVERY_FACING = 2**HEADING_BINS - 1
@@ -63,10 +64,17 @@ class Planner:
 
     def plan(self, slot: int, goal_node: int, bearing_deg: float) -> None:
         """Plan routes to a goal from everywhere, for an agent that can face `bearing_deg`."""
-        self.goal_node[slot], self.offset_deg[slot] = goal_node, bearing_deg % BIN_DEG
         near = self._graph.distances_m(self._graph.xy_m[goal_node]) <= self._goal_radius_m
-        arrivals, offset_deg = np.flatnonzero(near), self.offset_deg[slot]
-        _search_backwards(self.exits, self._entries, arrivals, offset_deg, self._actions_left[slot])
+        self.plan_to_any(slot, np.flatnonzero(near), bearing_deg)
+        self.goal_node[slot] = goal_node
+
+    def plan_to_any(
+        self, slot: int, arrivals: np.ndarray, bearing_deg: float, avoided: np.ndarray = NO_NODES
+    ) -> None:
+        """Likewise to the nearest of the nodes `arrivals`, by routes that enter none `avoided`."""
+        self.goal_node[slot], self.offset_deg[slot] = -1, bearing_deg % BIN_DEG
+        offset_deg, actions_left = self.offset_deg[slot], self._actions_left[slot]
+        _search_backwards(self.exits, self._entries, arrivals, avoided, offset_deg, actions_left)
 
     def actions_left(self, slot: int, node: int, bearing_deg: float) -> int:
         """The fewest actions that reach the slot's goal."""
@@ -110,6 +118,7 @@ def _search_backwards(
     exits: Exits,
     entries: _Entries,
     arrival_nodes: np.ndarray,
+    avoided_nodes: np.ndarray,
     offset_deg: float,
     actions_left: np.ndarray,
 ) -> None:
@@ -123,7 +132,8 @@ def _search_backwards(
     waiting, count = np.empty(nodes + 1, np.uint32), len(arrival_nodes)
     waiting[:count] = arrival_nodes
     reached[arrival_nodes] = fresh[arrival_nodes] = _EVERY_FACING
-    actions_left[:] = _UNREACHABLE
+    reached[avoided_nodes] = _EVERY_FACING
+    actions_left[:] = UNREACHABLE
 
     def reach(node: int, bits: int, count: int) -> int:
         bits &= ~reached[node]
@@ -133,7 +143,7 @@ def _search_backwards(
         fresh[node] |= bits
         return count
 
-    for cost in range(_UNREACHABLE):
+    for cost in range(UNREACHABLE):
         size, count = count, 0
         if not size:
             break
@@ -142,7 +152,7 @@ def _search_backwards(
         for i in range(size):
             node, bits, turned = fringe[i], np.int64(facings[i]), 0
             for facing in range(HEADING_BINS):
-                unless = np.uint16(0) if bits & 1 << facing else np.uint16(_UNREACHABLE)
+                unless = np.uint16(0) if bits & 1 << facing else np.uint16(UNREACHABLE)
                 actions_left[node, facing] &= np.uint16(cost) | unless
             for turn in _TURNS:
                 turned |= bits << turn | bits >> HEADING_BINS - turn
@@ -181,7 +191,7 @@ def _turn_regrets(
                 faced = (facing[i, g] + turn) % HEADING_BINS
                 for e in range(ends.shape[2]):
                     left = actions_left[slots[i, g], ends[i, turn, e], faced]
-                    if left != _UNREACHABLE:
+                    if left != UNREACHABLE:
                         actions = _TURNS_TO[turn] + cost[i, turn, e] + left
                         regrets[i, g, turn] = min(regrets[i, g, turn], actions)
                 least = min(least, regrets[i, g, turn])

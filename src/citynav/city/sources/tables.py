@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 class Column:
     names: tuple[str, ...]  # what a header may call it, in lower case with no punctuation
     limit: float | None = None  # a number's largest magnitude; None for text
+    prose: bool = False  # text that may begin with a quotation mark of its own
 
 
 LATITUDE = Column(("lat", "latitude", "latdeg", "coordslat"), 90)
@@ -36,7 +38,7 @@ LONGITUDE = Column(("lng", "lon", "long", "longitude", "lngdeg", "coordslng"), 1
 def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, list]]:
     """Line number and values of each row. Columns come in the given order, or a header's."""
     order, width = list(range(len(columns))), len(columns)
-    rows = _rows(path, len(columns))
+    rows = _rows(path, len(columns), any(column.prose for column in columns))
     headers = (
         i for i, (_, cells) in enumerate(rows[:_SAMPLE_LINES]) if _header_order(cells, columns)
     )
@@ -64,6 +66,12 @@ def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, lis
         logging.getLogger(__name__).warning("%s, line %d: skipped as a title", path, line)
 
 
+def as_text(node_id: str) -> str:
+    """Quote an id that a spreadsheet would run. Plain ids, Street View's `-abc_1` too, stay."""
+    harmless = not node_id.startswith(("=", "+", "-", "@")) or re.fullmatch(r"-[\w-]*", node_id)
+    return node_id if harmless else f"'{node_id}"
+
+
 def lacks_last_line_break(path: Path) -> bool:
     with reading(path), path.open("rb") as file:
         file.seek(-1, os.SEEK_END)
@@ -82,7 +90,7 @@ def _check_last_number(path: Path, cells: list[tuple[int, str]]) -> None:
         )
 
 
-def _rows(path: Path, width: int) -> list[tuple[int, list[str]]]:
+def _rows(path: Path, width: int, prose: bool) -> list[tuple[int, list[str]]]:
     with reading(path):
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise CitynavError(f"{path} is larger than the {MAX_TABLE_BYTES / 1e6:.0f} MB allowed")
@@ -91,18 +99,29 @@ def _rows(path: Path, width: int) -> list[tuple[int, list[str]]]:
                 lines = file.readlines()
         except UnicodeDecodeError as error:
             raise CitynavError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+        split, sample = _split_prose if prose else _split, lines[:_SAMPLE_LINES]
+        separators = _SEPARATORS.strip(" ") if prose else _SEPARATORS
         # csv.Sniffer is misled by titles and decimal commas; the known width is not.
-        separator = max(_SEPARATORS, key=lambda s: _whole_rows(lines[:_SAMPLE_LINES], s, width))
-        return list(_split(lines, separator))
+        separator = max(separators, key=lambda s: _whole_rows(split(sample, s), width))
+        return list(split(lines, separator))
 
 
-def _whole_rows(lines: list[str], separator: str, width: int) -> int:
-    rows = (cells for _, cells in _split(lines, separator))
-    return sum(len(cells) >= width and not cells[0].endswith((",", ";")) for cells in rows)
+def _whole_rows(rows: Iterator[tuple[int, list[str]]], width: int) -> int:
+    return sum(len(cells) >= width and not cells[0].endswith((",", ";")) for _, cells in rows)
 
 
-def _split(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _split_prose(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each line is a row. Quotes that do not enclose whole cells are part of the text."""
+    for number, line in enumerate(lines, 1):
+        try:
+            rows = list(_split([line.rstrip()], separator, strict=True))
+        except csv.Error:
+            rows = list(_split([line], separator, quoting=csv.QUOTE_NONE))
+        yield from ((number, cells) for _, cells in rows)
+
+
+def _split(lines: list[str], separator: str, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect)
     for row in reader:
         cells = [cell.strip() for cell in row]
         while cells and not cells[-1]:

@@ -1,7 +1,8 @@
-"""The observations. Each is a method of its own name, with its space in `SPACES`."""
+"""The observations. Each is a method of its own name, with its space in `spaces_of`."""
 
 from functools import cached_property
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -9,12 +10,15 @@ from gymnasium import Space, spaces
 
 from citynav.city.geodesy import wrap_deg
 from citynav.city.sources.protos import Pano
-from citynav.city.store import City
-from citynav.city.views.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE
+from citynav.city.store import City, open_city
+from citynav.city.views.projection import VIEW_SIZE, ViewSettings
+from citynav.envs.streetlearn.games import Guidance
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, Exits, heading_bin, street_exits
+from citynav.errors import CitynavError
 
 _BINS, _NEIGHBOR_BINS = 32, 8
 _STREET, _OBSERVER, _GOAL = (255, 255, 255), (128, 128, 255), (255, 0, 0)
+_WAYPOINT = (0, 179, 179)
 
 
 def _box(low: float, high: float, shape: tuple[int, ...], dtype: type) -> Space:
@@ -45,20 +49,40 @@ SPACES: dict[str, Space] = {
 }
 
 
+def spaces_of(view: ViewSettings, thumbnails: int) -> dict[str, Space]:
+    """`SPACES` for views of any size, and with `thumbnails` those of an instruction game too."""
+    views = {
+        "view_image": _box(0, 255, (3, view.size_px, view.size_px), np.uint8),
+        "view_image_hwc": _box(0, 255, view.shape, np.uint8),
+    }
+    guidance = {
+        "thumbnails": _box(0, 255, (thumbnails, *view.shape), np.uint8),
+        "instructions": _BYTES,
+        "ground_truth_direction": _box(-180, 180, (), np.float32),
+    }
+    return SPACES | views | (guidance if thumbnails else {})
+
+
 class Moment(NamedTuple):
     node: int
     bearing_deg: float
     goal_node: int | None
     action: int  # that led here
     earlier_reward: float  # of the step before that
+    guidance: Guidance = Guidance()
 
 
 class Observer:
-    def __init__(self, city: City) -> None:
-        self._city, self._graph = city, city.graph
+    def __init__(self, city: City, thumbnails: int = 0) -> None:
+        self._city, self._graph, self._thumbnails = city, city.graph, thumbnails
+        self._folder = city.path.resolve()
         north_east_m = city.graph.xy_m[:, ::-1]
         span_m = np.maximum(np.ptp(north_east_m, axis=0), 1e-9)
         self._scaled = (north_east_m - north_east_m.min(axis=0)) / span_m
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy maps the panoramas again, which may be gigabytes."""
+        return _reopened, (self._folder, self._city.fingerprint, self._city.view, self._thumbnails)
 
     def view_image_hwc(self, now: Moment) -> np.ndarray:
         return self._city.views(np.array([now.node]), np.array([now.bearing_deg]))[0]
@@ -68,7 +92,9 @@ class Observer:
 
     def graph_image_hwc(self, now: Moment) -> np.ndarray:
         streets, node_px = self._map
-        image, half_deg = streets.copy(), FIELD_OF_VIEW_DEG / 2
+        image, half_deg = streets.copy(), self._city.view.field_of_view_deg / 2
+        for node in now.guidance.waypoints:
+            cv2.circle(image, node_px[node].tolist(), 1, _WAYPOINT, -1)
         if now.goal_node is not None:
             cv2.circle(image, node_px[now.goal_node].tolist(), 2, _GOAL, -1)
         here = node_px[now.node].tolist()
@@ -117,6 +143,18 @@ class Observer:
     def prev_reward(self, now: Moment) -> np.ndarray:
         return np.array(now.earlier_reward, np.float32)
 
+    def thumbnails(self, now: Moment) -> np.ndarray:
+        images = np.zeros((self._thumbnails, *self._city.view.shape), np.uint8)
+        nodes, bearing_deg = map(np.array, zip(*now.guidance.thumbnails, strict=True))
+        images[: len(nodes)] = self._city.views(nodes, bearing_deg)
+        return images
+
+    def instructions(self, now: Moment) -> np.ndarray:
+        return np.frombuffer("|".join(now.guidance.texts).encode(), np.uint8).copy()
+
+    def ground_truth_direction(self, now: Moment) -> np.ndarray:
+        return np.array(now.guidance.turn_deg, np.float32)
+
     @cached_property
     def _candidates(self) -> Exits:
         return street_exits(self._graph, "nearest")
@@ -140,6 +178,13 @@ class Observer:
             heading_deg=graph.heading_deg[node],
         )
         return np.frombuffer(pano.SerializeToString(), np.uint8).copy()
+
+
+def _reopened(folder: Path, fingerprint: str, view: ViewSettings, thumbnails: int) -> Observer:
+    city = open_city(folder, view)
+    if city.fingerprint != fingerprint:
+        raise CitynavError(f"{folder} is no longer the city that this environment was made in")
+    return Observer(city, thumbnails)
 
 
 def _label(scaled: np.ndarray) -> np.ndarray:

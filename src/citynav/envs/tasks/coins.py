@@ -22,6 +22,10 @@ class Coins:
         self._lying[under] = False
         return found
 
+    def nodes(self, agent: int) -> np.ndarray:
+        """Where those that an agent has still to find lie."""
+        return np.flatnonzero(self._lying[agent])
+
     def left(self) -> np.ndarray:
         """How many each agent has still to find, `[B]`."""
         return self._lying.sum(axis=1)

@@ -18,5 +18,11 @@ class Curriculum(Settings):
     def goal_range_m(self, steps: int, city_span_m: float) -> float:
         if steps >= self.phase1_steps + self.phase2_steps:
             return math.inf
-        grown = max(steps - self.phase1_steps, 0) / max(self.phase2_steps, 1)
-        return self.start_range_m + grown * max(city_span_m - self.start_range_m, 0)
+        extra_m = max(city_span_m - self.start_range_m, 0)
+        return self.start_range_m + self.share_grown(steps) * extra_m
+
+    def share_grown(self, steps: int) -> float:
+        """From 0 in phase 1 to 1 at the end of phase 2."""
+        if steps >= self.phase1_steps + self.phase2_steps:
+            return 1.0
+        return max(steps - self.phase1_steps, 0) / max(self.phase2_steps, 1)

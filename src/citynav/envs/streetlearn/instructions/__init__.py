@@ -1,0 +1,1 @@
+"""The instruction games: routes, their directions, their files, and the rules."""

@@ -1,0 +1,37 @@
+"""Shortest paths in metres along a city's links."""
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from scipy.sparse.csgraph import dijkstra
+
+from citynav.city.graph import StreetGraph
+from citynav.envs.streets import street_exits
+
+_LEAST_LINK_M = 1e-3  # a sparse matrix may take a length of zero for no link
+
+
+class Paths:
+    def __init__(self, graph: StreetGraph) -> None:
+        self.graph, self._exits = graph, street_exits(graph)
+        a, b = np.concatenate([graph.edges, graph.edges[:, ::-1]]).T
+        length_m = np.linalg.norm(graph.xy_m[a] - graph.xy_m[b], axis=1).clip(_LEAST_LINK_M)
+        self._length_m = csr_matrix((length_m, (a, b)), shape=(len(graph), len(graph)))
+        named = () if graph.street_name is None else enumerate(graph.street_name)
+        self._names = {frozenset(graph.edges[link].tolist()): name for link, name in named}
+
+    def towards(self, node: int, limit_m: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's distance to `node`, `[N]`, and its next node on the way, or below zero."""
+        return dijkstra(self._length_m, indices=node, return_predecessors=True, limit=limit_m)
+
+    def exits(self, node: int) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes that the streets from `node` lead to, and their bearings."""
+        rows = slice(*self._exits.start[node : node + 2])
+        return self._exits.node[rows], self._exits.bearing_deg[rows]
+
+    def neighbours(self, node: int) -> set[int]:
+        """Those linked to it, or to a node in the same place."""
+        linked = self._length_m.indices[slice(*self._length_m.indptr[node : node + 2])]
+        return {*linked.tolist(), *self.exits(node)[0].tolist()}
+
+    def street_name(self, a: int, b: int) -> str:
+        return self._names.get(frozenset((a, b)), "")
