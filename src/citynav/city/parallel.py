@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from tqdm import tqdm
-
 from citynav.machine import cores
+from citynav.progress import progress_bar
 
 T = TypeVar("T")
 
 
 def in_parallel(jobs: Iterable[Callable[[], T]], total: int, doing: str) -> Iterator[T]:
     """The jobs' results in order, behind a progress bar."""
-    return in_threads(tqdm(jobs, doing, total, unit=" pictures", disable=None))
+    return in_threads(progress_bar(jobs, doing, total, unit=" pictures"))
 
 
 def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:

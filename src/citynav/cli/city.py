@@ -1,7 +1,6 @@
 """`citynav city`: making cities and looking into them."""
 
 import csv
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
+from citynav.city.sources.tables import as_text
 from citynav.city.views.sizes import FIELD_OF_VIEW_DEG, VIEW_SIZE, Band
 from citynav.cli.city_import import (
     FIELD_DEG,
@@ -19,6 +19,7 @@ from citynav.cli.city_import import (
     view_field_option,
     view_size_option,
 )
+from citynav.cli.city_routes import routes
 from citynav.cli.options import PATH, SEED, finite, json_option, print_summary
 from citynav.errors import CitynavError
 from citynav.files import replace_file
@@ -44,7 +45,7 @@ def _png(_ctx: click.Context, _param: click.Parameter, path: Path | None) -> Pat
     return path
 
 
-@click.group(commands=[import_])
+@click.group(commands=[import_, routes])
 def city() -> None:
     """Make cities and look into them."""
 
@@ -109,7 +110,7 @@ def nodes(folder: Path) -> None:
     graph = open_city(folder).graph
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["id", "lat", "lng", "heading_deg"])
-    ids = map(_as_text, graph.ids)
+    ids = map(as_text, graph.ids)
     writer.writerows(zip(ids, graph.lat_deg, graph.lng_deg, graph.heading_deg, strict=True))
 
 
@@ -131,7 +132,7 @@ def view(
     import cv2
 
     opened = _open_for_view(folder, size_px, field_deg)
-    rows = [row for row, name in enumerate(opened.graph.ids) if node in (name, _as_text(name))]
+    rows = [row for row, name in enumerate(opened.graph.ids) if node in (name, as_text(name))]
     if not rows:
         raise CitynavError(f"--node {node}: {folder} has no such node")
     rgb = opened.views(np.array(rows[:1]), np.array([bearing]))[0]
@@ -142,12 +143,4 @@ def _open_for_view(folder: Path, size_px: int, field_deg: float) -> "City":
     from citynav.city.store import open_city
     from citynav.city.views.projection import ViewSettings
 
-    opened = open_city(folder, ViewSettings(size_px=size_px, field_of_view_deg=field_deg))
-    Band.of(opened.panoramas).require_field(field_deg, folder)
-    return opened
-
-
-def _as_text(node_id: str) -> str:
-    """Quote an id that a spreadsheet would run. Plain ids, Street View's `-abc_1` too, stay."""
-    harmless = not node_id.startswith(("=", "+", "-", "@")) or re.fullmatch(r"-[\w-]*", node_id)
-    return node_id if harmless else f"'{node_id}"
+    return open_city(folder, ViewSettings(size_px=size_px, field_of_view_deg=field_deg))

@@ -195,3 +195,8 @@ def test_both_forms_are_stored_for_a_large_wide_view(leveldb, tmp_path, pictures
         city = imported(source, view_size_px=224, view_field_deg=90)
         assert city.panoramas.shape == (3, 224, 896, 3)
         check(city)
+
+
+def test_a_leveldbs_street_names_are_kept(leveldb):
+    with open_leveldb(leveldb) as source:
+        assert source.graph.street_name.tolist() == ["Pancras Road"] * 2

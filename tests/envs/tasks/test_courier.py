@@ -9,6 +9,7 @@ from citynav.envs.tasks.courier import CourierTask
 from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.goal_codes import CodeSettings, goal_code
 from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.tasks.runner import TaskRunner
 from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import Poses, WorldSettings
 from citynav.errors import CitynavError
@@ -97,7 +98,7 @@ def test_the_curriculum_holds_then_grows_then_lets_go():
 def test_goals_follow_the_curriculum_in_agent_steps(make_city):
     city = make_city([(10 * i, 0) for i in range(201)])
     curriculum = Curriculum(phase1_steps=800, phase2_steps=800)
-    task = CourierTask(city, TaskSettings(), 400, 0, curriculum, start_step=400)
+    task = TaskRunner(city, TaskSettings(), 400, 0, curriculum, start_step=400)
     farthest = [task.step(at(city, [0] * 400, first=True)).goal_node.max() for _ in range(4)]
     np.testing.assert_allclose(farthest, [50, 50, 125, 200], atol=2)
 

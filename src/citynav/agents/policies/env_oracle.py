@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from citynav.agents.policies.grid_oracle import best_actions, solvable
-from citynav.agents.policies.planner import Planner, action_regrets
 from citynav.envs.grid.board import Board
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.gym.bases import BatchEnv, OneOfBatch
 from citynav.envs.gym.streetlearn import StreetLearnEnv
+from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.simulation import Simulation
 from citynav.envs.streets import BIN_DEG
 from citynav.errors import CitynavError

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
-from tqdm import tqdm
 
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, wrap_deg, yaw_rad_of
 from citynav.city.sources.bag_cuts import check_counts, check_files
@@ -26,6 +25,7 @@ from citynav.city.sources.source import Picture, Reading, Skipped, Source
 from citynav.city.sources.walks import Shot, glitches, link_shots
 from citynav.errors import CitynavError
 from citynav.files import reading
+from citynav.progress import progress_bar
 
 MAX_MESSAGES = 10_000_000
 _MOST_GAP_S, _SAME_TIME_S = 3.0, 0.1
@@ -112,7 +112,7 @@ def _stamped(
         raise CitynavError(
             f"{path} has {total:,} frames, fixes and turns, more than the {MAX_MESSAGES:,} allowed"
         )
-    messages = tqdm(raw_messages(bag, *topics), "reading", total, unit=" messages", disable=None)
+    messages = progress_bar(raw_messages(bag, *topics), "reading", total, unit=" messages")
     for connection, received_ns, raw in messages:
         if (message := parsed(bag, connection, raw)) is None:
             skipped["damaged messages"].append(f"{connection.topic} at {received_ns / 1e9:.2f} s")

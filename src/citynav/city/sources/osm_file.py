@@ -9,10 +9,10 @@ from typing import Any
 from xml.parsers import expat
 
 import osmium
-from tqdm import tqdm
 
 from citynav.city.sources.pbf_cuts import check_whole
 from citynav.errors import CitynavError
+from citynav.progress import progress_bar
 
 CREDIT = "Map data © OpenStreetMap contributors (ODbL)"
 MAX_FILE_BYTES = 1_000_000_000
@@ -68,9 +68,7 @@ class OsmFile:
     def ways(self, doing: str) -> Iterator[Any]:
         found = osmium.FileProcessor(self._file, osmium.osm.WAY).with_filter(self._locations)
         return (
-            way
-            for way in tqdm(found, doing, unit=" ways", disable=None)
-            if self._is_there("way", way)
+            way for way in progress_bar(found, doing, unit=" ways") if self._is_there("way", way)
         )
 
     def places(self, way: Any) -> list[Place | None]:

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from citynav.agents.checkpoints.store import save_checkpoint
 from citynav.agents.devices import pick_device
 from citynav.city.store import City, open_city
+from citynav.city.views.sizes import Band
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.goal_codes import goal_code, landmarks_xy_m
 from citynav.envs.tasks.goals import start_nodes
@@ -45,6 +46,7 @@ _MAY_CHANGE_ON_RESUME = {
     "device",
 }
 _NEAR_LANDMARK_M = 500.0
+_BLURRED = 1.25
 
 
 def prepare_run(
@@ -191,6 +193,12 @@ def check_cities(run: Run, cities: list[City]) -> None:
             raise CitynavError(f"{city.path} is already {taken[city.fingerprint]}")
         taken[city.fingerprint] = f"given as {city.path}"
         start_nodes(city, config.task)
+        sharp_px = Band.of(city.panoramas).sharpest_view_px(config.view.field_of_view_deg)
+        if config.view.size_px > _BLURRED * sharp_px:
+            logging.getLogger(__name__).warning(
+                f"{city.path} is sharp up to {sharp_px} px, so views of {config.view.size_px}"
+                " will be blurred: see --view-size of `city import` and `city generate`"
+            )
         if config.task.held_out != "none":
             start_nodes(city, config.task.model_copy(update={"goals": "held_out"}))
         if config.task.kind == "courier":

@@ -9,7 +9,6 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from citynav.city.geodesy import direction
 from citynav.city.store import City
-from citynav.city.views.projection import FIELD_OF_VIEW_DEG
 from citynav.envs.grid.board import Board
 from citynav.evaluation.drawing.live_state import Watch
 from citynav.evaluation.drawing.sketches import CONE, GOAL, INK, ROUTE, STREET, Colour
@@ -24,7 +23,8 @@ _VIRIDIS = cv2.applyColorMap(_SHADES, cv2.COLORMAP_VIRIDIS)[:, 0, ::-1]
 class Markers:
     """Stamps are zero, which rviz reads as the latest, and layers lie a little above each other."""
 
-    def __init__(self, frame: str, on_board: bool) -> None:
+    def __init__(self, frame: str, on_board: bool, field_of_view_deg: float) -> None:
+        self._field_of_view_deg = field_of_view_deg
         self._header, self._on_board = Header(frame_id=frame), on_board
         self._size_m = _BOARD_AGENT_M if on_board else _CITY_AGENT_M
 
@@ -73,7 +73,7 @@ class Markers:
         return Path(header=self._header, poses=stamped)
 
     def _cones(self, places_m: np.ndarray, bearing_deg: np.ndarray) -> Marker:
-        edges_deg = bearing_deg[:, None] + np.array([0.5, -0.5]) * FIELD_OF_VIEW_DEG
+        edges_deg = bearing_deg[:, None] + np.array([0.5, -0.5]) * self._field_of_view_deg
         far_m = places_m[:, None] + _CONE_LENGTH * self._size_m * direction(edges_deg)
         corners_m = np.concatenate([places_m[:, None], far_m], axis=1)
         cones = self._marker("view cones", Marker.TRIANGLE_LIST, corners_m, CONE, 1, 5)

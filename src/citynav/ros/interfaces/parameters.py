@@ -168,6 +168,8 @@ class VisualizerParameters(_OnMap, CodeSettings):
     """The city's folder, unless there is a board."""
     board: Board | None = None
     """GridWorld's, in YAML."""
+    view: ViewSettings = PAPER_VIEW
+    """The agent's, whose field is drawn: in YAML, with the keys of the setting `view`."""
     goal_radius_m: float = Field(default=100.0, ge=1)
     """Of the ring around a goal."""
     rate_hz: float = Field(default=10.0, gt=0, le=60)

@@ -34,7 +34,10 @@ class VisualizerNode(StepNode):
         given = self._given = self.declare(VisualizerParameters)
         if bool(given.city) == bool(given.board):
             raise CitynavError("give either city or board")
-        self._markers, self._watch = Markers(given.frame, bool(given.board)), Watch()
+        self._markers, self._watch = (
+            Markers(given.frame, bool(given.board), given.view.field_of_view_deg),
+            Watch(),
+        )
         self._map, self._has_map = self.create_publisher(MarkerArray, "viz/map", latched(1)), False
         drawings: list[tuple[type, str, Callable[[], Any]]] = [
             (MarkerArray, "agents", lambda: self._markers.agents(self._watch, given.goal_radius_m)),
@@ -42,7 +45,7 @@ class VisualizerNode(StepNode):
             (Image, "picture", self._picture),
         ]
         if given.city:
-            self._city = open_city(given.city)
+            self._city = open_city(given.city, given.view)
             drawings += [(Image, "view", self._view), (Image, "panorama", self._panorama)]
         self._drawings = {
             name: (self.create_publisher(kind, f"viz/{name}", 1), draw)

@@ -1,0 +1,157 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import citynav
+from citynav import CitynavError
+
+HERE = Path(__file__).parent
+MINE = {
+    "network.encoder": "mine:Awkward",
+    "learner.extra_loss": "mine:TurnRight",
+    "task.kind": "mine:ThreeSteps",
+}
+SMALL = {
+    "world.agents": 4,
+    "learner.unroll_steps": 5,
+    "view.size_px": 42,
+    "learner.learning_rate": 0.01,
+}
+TRUST = sorted(MINE.values())
+FLAGS = " ".join(f"--trust {name}" for name in TRUST)
+
+
+@pytest.fixture(autouse=True)
+def mine(monkeypatch):
+    monkeypatch.syspath_prepend(HERE)
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 20)
+
+
+@pytest.fixture(scope="module")
+def run(town, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(HERE)
+        folder, settings = tmp_path_factory.mktemp("own") / "run", MINE | SMALL
+        return citynav.train(folder, town, config="unguided", settings=settings, steps=400)
+
+
+def check_what_it_learned(run, town):
+    agent = citynav.load_agent(run, trust=TRUST)
+    env = gymnasium.make("citynav/Courier-v0", city=town, kind="mine:ThreeSteps", view_size_px=42)
+    agent.act(env.reset(seed=0)[0])
+    assert torch.tensor(agent.logits).softmax(0)[4] > 0.8
+    encoder = agent.module.encoder.module
+    assert encoder.layers[1].num_batches_tracked > 0 and type(encoder).__name__ == "Awkward"
+
+
+def test_all_three_train_in_process_and_resume(run, town, tmp_path):
+    check_what_it_learned(run, town)
+    copy, updates = shutil.copytree(run, tmp_path / "run"), []
+    citynav.train(copy, resume=True, steps=420, trust=TRUST, callback=updates.append)
+    [update] = updates
+    assert update["loss/extra/right"] < 0.3 and update["loss/extra/east"] > 0
+
+
+def test_all_three_train_through_the_nodes(town, tmp_path):
+    pytest.importorskip("rclpy")
+    given = {"config": "unguided", "settings": MINE | SMALL, "steps": 400, "in_process": False}
+    run = citynav.train(tmp_path / "run", town, **given)
+    check_what_it_learned(run, town)
+    from citynav.evaluation.report.curves import learning_curve
+    from citynav.learning.runs.folder import open_run
+    from citynav.user_classes import trusting
+
+    with trusting(TRUST):  # an episode of four observations pays 1, if the world ends it
+        assert learning_curve(open_run(run), 0).goal_reward == pytest.approx(250, rel=0.1)
+
+
+def test_they_train_guided_too(town, tmp_path):
+    settings = MINE | SMALL | {"task.kind": "mine:Tolled", "survey.batch_views": 8}
+    run = citynav.train(tmp_path / "run", town, settings=settings, steps=40)
+    agent = citynav.load_agent(run, trust=[*TRUST, "mine:Tolled"])
+    assert agent.module.encoder.module.layers[1].num_batches_tracked > 0
+    assert citynav.evaluate(agent, episodes=8)["oracle_goal_reward"] > 0
+
+
+def test_a_task_ends_its_episodes_and_is_scored(run, town):
+    envs = gymnasium.make_vec("citynav/Courier-v0", 2, city=town, kind="mine:ThreeSteps")
+    assert envs.reset(seed=0)[0]["goal"].shape == (2, 3)
+    steps = [envs.step([0, 1]) for _ in range(8)]
+    assert [step[2].all() for step in steps] == [False, False, True, False] * 2
+    assert not any(step[3].any() for step in steps) and np.isnan(steps[0][4]["goal_lat"]).all()
+    scores = citynav.evaluate(run, episodes=2, trust=TRUST)
+    assert scores["goal_reward"] == pytest.approx(5) and scores["oracle_ratio"] is None
+
+
+def test_a_stored_run_imports_nothing_unasked(run, town, tmp_path, monkeypatch, command):
+    monkeypatch.delitem(sys.modules, "mine")
+    for attempt in (
+        lambda: citynav.load_agent(run),
+        lambda: citynav.load_agent(max(run.glob("checkpoints/*"))),
+        lambda: citynav.load_agent(run, trust=TRUST[1:]),
+        lambda: citynav.evaluate(run),
+        lambda: citynav.train(run, resume=True, steps=999),
+        lambda: citynav.train(tmp_path / "new", town, transfer_from=run),
+        lambda: citynav.train(tmp_path / "new", town, config=run / "config.yaml"),
+    ):
+        with pytest.raises(CitynavError, match=r"names mine:Awkward.*--trust mine:Awkward"):
+            attempt()
+    for name in ("eval", "report", "export", "train --resume --in-process --out"):
+        status, _, errors = command(f"{name} {run}")
+        assert status == 1 and FLAGS in errors
+    assert "mine" not in sys.modules and not (tmp_path / "new").exists()
+    assert json.loads(command(f"eval {run} --episodes 1 --json {FLAGS}")[1])["goal_reward"] > 0
+
+
+def test_weights_from_a_topic_import_nothing_unasked(run):
+    from citynav.agents.checkpoints.weights import Weights
+
+    weights = Weights.from_bytes(max(run.glob("checkpoints/*")).read_bytes())
+    with pytest.raises(CitynavError, match="--trust mine:Awkward"):
+        weights.build_network()
+
+
+def test_the_command_finds_a_file_in_the_working_folder(town, tmp_path, command):
+    shutil.copy(HERE / "mine.py", tmp_path / "beside_me.py")
+    line = f"train --in-process --out run --city {town.path} --config paper --steps 10"
+    line += " --set network.encoder=beside_me:Awkward --set world.agents=2"
+    status, _, errors = command(f"{line} --set learner.unroll_steps=5")
+    assert status == 0 and "finished after 10 steps" in errors
+
+
+@pytest.mark.parametrize(
+    ("key", "name", "cause"),
+    [
+        ("network.encoder", "resnet", "use paper, resnet18, dinov2, auto, or MODULE:CLASS"),
+        ("network.encoder", "yours:Tiny", "cannot be imported: .*No module named 'yours'"),
+        ("network.encoder", "mine:Lost", "not a subclass of Module"),
+        ("network.encoder", "mine:Broken", r"KeyError: 'depth' \(line \d+ of mine\)"),
+        ("network.encoder", "mine:Miscounted", r"gave \(2, 24\), not \(2, 25\)"),
+        ("learner.extra_loss", "mine:Awkward", "cannot be built without arguments"),
+        ("task.kind", "mine:Unannounced", "ends_episodes = True"),
+        ("task.kind", "mine:Lost", "reward is not finite"),
+    ],
+)
+def test_a_wrong_class_is_named_and_leaves_no_run(town, tmp_path, key, name, cause):
+    with pytest.raises(CitynavError, match=cause):
+        citynav.train(tmp_path / "run", town, config="paper", settings={key: name})
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_notebooks_class_trains_in_process_only(town, tmp_path, monkeypatch):
+    from mine import Awkward
+
+    cell = type("Cell", (Awkward,), {"__module__": "__main__"})
+    monkeypatch.setattr(sys.modules["__main__"], "Cell", cell, raising=False)
+    given = {"config": "paper", "settings": SMALL | {"network.encoder": cell}, "steps": 20}
+    run = citynav.train(tmp_path / "run", town, **given)
+    assert isinstance(citynav.load_agent(run, trust=[cell]).module.encoder.module, cell)
+    pytest.importorskip("rclpy")
+    with pytest.raises(CitynavError, match="exists only in this process"):
+        citynav.train(tmp_path / "other", town, in_process=False, **given)
