@@ -76,6 +76,7 @@ def desk(things, tmp_path):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_python_examples_run(page, desk, monkeypatch):
     monkeypatch.chdir(desk)
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 50)
     for block in blocks(page, "python"):
         names = {}
         exec(block, names)
@@ -123,8 +124,11 @@ def test_links_and_named_files_exist(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles], anchor
-    files = re.findall(r"\b(?:benchmarks|config|tests)/[\w/-]+\.\w+", text)
+    files = re.findall(r"\b(?:benchmarks|config|examples|tests)/[\w/-]+\.\w+", text)
     files += [f"launch/{name}" for name in re.findall(r"\w+\.launch\.py", text)]
+    files += [
+        f"src/citynav/{name}" for name in re.findall(r"`((?:envs|agents|learning)/\S+\.py)`", text)
+    ]
     assert [name for name in files if not (ROOT / name).exists()] == []
 
 

@@ -176,12 +176,14 @@ def test_an_agent_takes_batches_of_gridworld_states(board_run):
 
 @pytest.mark.parametrize("options", [{}, {"roaming": True}, {"vectorization_mode": "sync"}])
 def test_the_oracle_delivers_in_a_vector_environment(town, options):
-    envs = gymnasium.make_vec("citynav/Courier-v0", 2, city=town, episode_steps=80, **options)
+    envs = gymnasium.make_vec(
+        "citynav/Courier-v0", 2, city=town, episode_steps=150, view_size_px=32, **options
+    )
     oracle, (observations, _), earned = citynav.oracle(envs), envs.reset(seed=0), []
-    for _ in range(161):
-        observations, rewards, *_, infos = envs.step(oracle.act(observations, 0))
+    for _ in range(301):
+        observations, *_, infos = envs.step(oracle.act(observations, 0))
         earned.append(infos["goal_reward"])
-    assert (np.sum(earned[:80], axis=0) > 0).all() and (np.sum(earned[81:], axis=0) > 0).all()
+    assert (np.sum(earned[:150], axis=0) > 0).all() and (np.sum(earned[151:], axis=0) > 0).all()
 
 
 @pytest.mark.parametrize("name", ["GridWorld", "StreetLearn", "Courier"])

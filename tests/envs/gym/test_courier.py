@@ -128,7 +128,8 @@ def test_a_pickled_environment_goes_on_alike_and_carries_no_pictures(town, optio
     env = gymnasium.make("citynav/Courier-v0", city=town, **options)
     env.reset(seed=0)
     env.step(0)
-    assert len(data := pickle.dumps(env)) < town.panoramas.nbytes / 20
+    data = pickle.dumps(env)
+    assert len(data) < town.panoramas.nbytes / 20
     copy = pickle.loads(data)
     assert all(data_equivalence(env.step(a), copy.step(a)) for a in [0, 3, 0, 0, 2, 0])
 
