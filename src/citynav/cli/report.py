@@ -5,9 +5,7 @@ from pathlib import Path
 import click
 
 from citynav.cli.options import PATH, device_option, episodes_option, evaluation_seed_option
-from citynav.cli.pictures import change_option, refuse_pictures, visit_option
-from citynav.errors import CitynavError
-from citynav.files import replace_file
+from citynav.cli.pictures import change_option, visit_option
 
 
 @click.command(short_help="Write a page of scores, curves and maps.")
@@ -16,6 +14,13 @@ from citynav.files import replace_file
 @click.option("--city", "moved", multiple=True, type=PATH, help="Where a run's city has moved to.")
 @visit_option
 @change_option
+@click.option("--no-probes", is_flag=True, help="Leave out the probes, which take longest.")
+@click.option(
+    "--no-animation",
+    "--no-animations",
+    is_flag=True,
+    help="Leave out the animations, which are most of the page's size.",
+)
 @episodes_option
 @evaluation_seed_option
 @device_option
@@ -25,6 +30,8 @@ def report(
     moved: tuple[Path, ...],
     visits: tuple[Path, ...],
     changes: tuple[str, ...],
+    no_probes: bool,
+    no_animation: bool,
     episodes: int,
     seed: int,
     device: str,
@@ -34,35 +41,10 @@ def report(
     The headline is the score on unseen pictures: --visit and --change, or else --change mixed.
     Several runs are also compared, with the mean and spread of those that differ only in seed.
     """
-    from tqdm import tqdm
+    from citynav.evaluation.report.findings import ReportOptions
+    from citynav.evaluation.report.write import write_report
 
-    from citynav.agents.devices import pick_device
-    from citynav.evaluation.pictures import visits_by_city
-    from citynav.evaluation.report.findings import examine_city, examine_grid
-    from citynav.evaluation.report.page import render_page
-    from citynav.evaluation.subjects import city_folders_of, trained_agents
-    from citynav.learning.runs.folder import open_run
-
-    picked = pick_device(device)
-    runs = [open_run(folder) for folder in {f.resolve(): f for f in folders}.values()]
-    out = out or folders[0] / "report.html"
-    if out.suffix.lower() not in (".html", ".htm") or not out.parent.is_dir():
-        raise CitynavError(f"--out {out}: give a .html in a folder that exists")
-    for run in runs:
-        if run.config.gridworld:
-            refuse_pictures(run.folder, visits, changes)
-    agents = [trained_agents(run, picked, city_folders_of(run, moved)) for run in runs]
-    cities = [agent.city for in_cities in agents for agent in in_cities]
-    visits_of = dict(zip(cities, visits_by_city(cities, visits), strict=True))
-    findings = []
-    for run, in_cities in zip(
-        tqdm(runs, unit=" runs", leave=False, disable=None), agents, strict=True
-    ):
-        findings += [
-            examine_city(run, agent, episodes, seed, visits_of[agent.city], changes)
-            for agent in in_cities
-        ]
-        if board := run.config.gridworld:
-            findings.append(examine_grid(run, board, picked, episodes, seed))
-    replace_file(out, render_page(findings, episodes, seed).encode(errors="replace"))
-    click.echo(out)
+    options = ReportOptions(
+        episodes, seed, changes, probes=not no_probes, animation=not no_animation
+    )
+    click.echo(write_report(folders, options, out=out, moved=moved, visits=visits, device=device))

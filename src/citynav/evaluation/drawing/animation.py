@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -15,6 +16,13 @@ from citynav.evaluation.episodes import Episodes
 from citynav.evaluation.policies import PolicyFactory
 
 _FRAME_MS, _GRID_FRAME_MS = 80, 300
+_ENCODER_OPTIONS: dict[str, dict[str, Any]] = {
+    "GIF": {},
+    # With no key frames, the map is stored once.
+    "WEBP": {"quality": 50, "method": 2, "kmax": 0},
+}
+
+Format = Literal["GIF", "WEBP"]
 
 
 def animate(
@@ -23,8 +31,9 @@ def animate(
     episodes: Episodes,
     steps: int = 300,
     film: Sequence[np.ndarray] = (),
+    file_format: Format = "GIF",
 ) -> bytes:
-    """A GIF of the start of the first episode, with the views of `film` or else the city's."""
+    """The start of the first episode, with the views of `film` or else the city's."""
     node, bearing_deg, goal_node, goal_reward = (field[: steps + 1, 0] for field in episodes)
     sketch, trip_start, frames = CitySketch(city, goal_radius_m), 0, []
     route_m, goal_m = city.graph.xy_m[node], city.graph.xy_m[goal_node]
@@ -35,23 +44,29 @@ def animate(
         caption = f"step {t}   deliveries {np.count_nonzero(goal_reward[: t + 1])}"
         trip_m = route_m[trip_start : t + 1]
         frames.append(sketch.draw(view, trip_m, bearing_deg[t], goal_m[t], caption))
-    return _gif(frames, _FRAME_MS)
+    return _encode(frames, _FRAME_MS, file_format)
 
 
 def animate_grid(
-    board: Board, episode_steps: int, make_policy: PolicyFactory, seed: int, steps: int = 80
+    board: Board,
+    episode_steps: int,
+    make_policy: PolicyFactory,
+    seed: int,
+    steps: int = 80,
+    file_format: Format = "GIF",
 ) -> bytes:
-    """A GIF of one episode after another."""
+    """One episode after another."""
     now = GridSimulation(board, WorldSettings(episode_steps=episode_steps), seed)
     choose, xy_m, frames = make_policy(1, seed), cell_xy_m(board), []
     for _ in range(steps):
         agent_m, goal_m = xy_m[now.poses.node[0]], xy_m[now.task_step.goal_node[0]]
         frames.append(draw_board(board, agent_m, goal_m, now.obstacles()))
         now.step(choose(now))
-    return _gif(frames, _GRID_FRAME_MS)
+    return _encode(frames, _GRID_FRAME_MS, file_format)
 
 
-def _gif(frames: list[np.ndarray], frame_ms: int) -> bytes:
-    gif, (first, *rest) = io.BytesIO(), map(Image.fromarray, frames)
-    first.save(gif, "GIF", save_all=True, append_images=rest, duration=frame_ms, loop=0)
-    return gif.getvalue()
+def _encode(frames: list[np.ndarray], frame_ms: int, file_format: Format) -> bytes:
+    file, (first, *rest) = io.BytesIO(), map(Image.fromarray, frames)
+    options = _ENCODER_OPTIONS[file_format] | {"duration": frame_ms, "loop": 0}
+    first.save(file, file_format, save_all=True, append_images=rest, **options)
+    return file.getvalue()

@@ -1,21 +1,29 @@
-"""The report's figures, as PNG bytes."""
+"""The report's figures. Legends lie below the axes, where they cover nothing."""
 
 import io
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.patches import Circle
 from matplotlib.ticker import EngFormatter
+from PIL import Image
 
 from citynav.evaluation.probes import Probed
 from citynav.evaluation.report.curves import Curve, mean_and_spread
 from citynav.evaluation.report.trips import Trip
 
 _STREET, _GOAL, _BLUE = "#c4c4c4", "#d62728", "#1f77b4"
+_SIZE_IN, _DPI = (5.6, 4.1), 130
+_COLOURS, _MARKERS = 10, ".xs^"  # when the colours come round again, the marker changes
+_LEGEND_CHARACTERS = 64
 
 
 class Streets(NamedTuple):
@@ -25,27 +33,25 @@ class Streets(NamedTuple):
     goal_radius: float
 
 
-def learning(curves: Mapping[str, Sequence[Curve]], baselines: Mapping[str, float]) -> bytes:
+def learning(curves: Mapping[str, Sequence[Curve]], baselines: Mapping[str, float]) -> Figure:
     """A line for each group of `curves`, in a band of one standard deviation."""
     axes = _axes("agent steps trained on", "goal reward for 1000 steps")
-    lines = {}
-    for name, group in curves.items():
-        if drawn := [curve for curve in group if len(curve.steps)]:
-            steps, mean, spread = mean_and_spread(drawn)
-            [lines[name]] = axes.plot(steps, mean, marker="." if len(steps) < 20 else "")
-            axes.fill_between(steps, mean - spread, mean + spread, alpha=0.2, linewidth=0)
-    handles, labels = list(lines.values()), list(lines)
-    for (name, reward), style in zip(baselines.items(), ("--", ":"), strict=False):
-        handles.append(axes.axhline(reward, color="black", linestyle=style, linewidth=1))
-        labels.append(name)
+    drawn = {name: [c for c in group if len(c.steps)] for name, group in curves.items()}
+    for number, (name, group) in enumerate((n, g) for n, g in drawn.items() if g):
+        steps, mean, spread = mean_and_spread(group)
+        colour, marker = f"C{number}", _MARKERS[number // _COLOURS % len(_MARKERS)]
+        every = max(1, len(steps) // 10)
+        axes.plot(steps, mean, color=colour, marker=marker, markevery=every, label=name)
+        axes.fill_between(steps, mean - spread, mean + spread, color=colour, alpha=0.2, linewidth=0)
+    for name, reward in baselines.items():
+        style = "--" if name == "oracle" else ":"
+        axes.axhline(reward, color="black", linestyle=style, linewidth=1, label=name)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlim(left=0)
-    if labels:
-        axes.legend(handles, labels, loc="lower right")
-    return _png(axes)
+    return _with_legend(axes, axes.lines)
 
 
-def routes(streets: Streets, trips: Sequence[tuple[np.ndarray, int]]) -> bytes:
+def routes(streets: Streets, trips: Sequence[tuple[np.ndarray, int]]) -> Figure:
     """Each trip is its nodes and its goal."""
     axes = _map(streets)
     for number, (nodes, goal) in enumerate(trips):
@@ -55,10 +61,10 @@ def routes(streets: Streets, trips: Sequence[tuple[np.ndarray, int]]) -> bytes:
         axes.annotate(
             str(number + 1), streets.xy[goal], color=colour, weight="bold", ha="center", va="center"
         )
-    return _png(axes)
+    return _figure(axes)
 
 
-def value_map(streets: Streets, trips: Sequence[Trip]) -> bytes:
+def value_map(streets: Streets, trips: Sequence[Trip]) -> Figure:
     axes = _map(streets)
     node = np.concatenate([trip.node[:-1] for trip in trips])
     total = np.bincount(node, np.concatenate([trip.value for trip in trips]))
@@ -76,10 +82,10 @@ def value_map(streets: Streets, trips: Sequence[Trip]) -> bytes:
     goal = streets.xy[trips[0].goal_node]
     axes.add_patch(Circle(goal, streets.goal_radius, color=_GOAL, fill=False))
     axes.plot(*goal, "*", color=_GOAL, markersize=12)
-    return _png(axes)
+    return _figure(axes)
 
 
-def steps_against_distance(streets: Streets, trips: Sequence[Trip]) -> bytes:
+def steps_against_distance(streets: Streets, trips: Sequence[Trip]) -> Figure:
     axes = _axes(f"straight-line distance to the goal ({streets.unit})", "steps")
     distance = np.array(
         [np.hypot(*(streets.xy[t.node[0]] - streets.xy[t.goal_node])) for t in trips]
@@ -95,13 +101,12 @@ def steps_against_distance(streets: Streets, trips: Sequence[Trip]) -> bytes:
         label = f"ran out of time ({(~arrived).sum()})"
         axes.scatter(distance[~arrived], steps[~arrived], s=20, c=_GOAL, marker="x", label=label)
     axes.set(xlim=(0, None), ylim=(0, None))
-    axes.legend()
-    return _png(axes)
+    return _with_legend(axes)
 
 
 def held_out(
     streets: Streets, squares: np.ndarray, nodes: np.ndarray, landmarks: np.ndarray
-) -> bytes:
+) -> Figure:
     """`squares` `[S, 2, 2]` are pairs of opposite corners, and `nodes` `[N]` those within them."""
     axes = _map(streets)
     limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
@@ -111,11 +116,10 @@ def held_out(
     if len(landmarks):
         _dots(axes, landmarks, s=25, c=_GOAL, marker="^", label="landmarks", zorder=4)
     axes.set(**limits)
-    axes.legend()
-    return _png(axes)
+    return _with_legend(axes)
 
 
-def decoded(streets: Streets, probed: Probed, steps: int = 200) -> bytes:
+def decoded(streets: Streets, probed: Probed, steps: int = 200) -> Figure:
     axes = _map(streets)
     axes.plot(*probed.true_xy_m[:steps].T, color=_GOAL, linewidth=2, label="route")
     _dots(
@@ -137,12 +141,22 @@ def decoded(streets: Streets, probed: Probed, steps: int = 200) -> bytes:
         label="decoded goal",
         zorder=4,
     )
-    axes.legend(fontsize="small")
-    return _png(axes)
+    return _with_legend(axes)
+
+
+def webp(picture: Figure | np.ndarray) -> bytes:
+    """A figure or RGB uint8 `[H, W, 3]`, without loss."""
+    if isinstance(picture, Figure):
+        canvas = FigureCanvasAgg(picture)
+        canvas.draw()
+        picture = np.asarray(canvas.buffer_rgba())[..., :3]
+    file = io.BytesIO()
+    Image.fromarray(picture).save(file, "WEBP", lossless=True, method=1, quality=25)
+    return file.getvalue()
 
 
 def _axes(x_label: str, y_label: str) -> Axes:
-    axes = Figure((5.6, 4.4), layout="constrained").add_subplot(xlabel=x_label, ylabel=y_label)
+    axes = Figure(_SIZE_IN, _DPI, layout="constrained").add_subplot(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 
@@ -161,7 +175,32 @@ def _dots(axes: Axes, xy: np.ndarray, **style: Any) -> PathCollection:
     return axes.scatter(xy[:, 0], xy[:, 1], **style)
 
 
-def _png(axes: Axes) -> bytes:
-    file = io.BytesIO()
-    axes.get_figure(root=True).savefig(file, format="png", dpi=130)  # type: ignore[union-attr]
-    return file.getvalue()
+def _figure(axes: Axes) -> Figure:
+    assert isinstance(axes.figure, Figure)
+    return axes.figure
+
+
+def _with_legend(axes: Axes, handles: Sequence[Artist] | None = None) -> Figure:
+    """The figure grows to hold the legend, so that the axes keep their size."""
+    figure = _figure(axes)
+    handles = list(axes.get_legend_handles_labels()[0] if handles is None else handles)
+    if not handles:
+        return figure
+    labels = [_legible(str(handle.get_label())) for handle in handles]
+    # A handle and its gaps are about as wide as seven characters.
+    columns = max(1, _LEGEND_CHARACTERS // (max(map(len, labels)) + 7))
+    legend = figure.legend(
+        handles, labels, loc="outside lower center", ncols=columns, fontsize="small", frameon=False
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    box_in = legend.get_window_extent().transformed(figure.dpi_scale_trans.inverted())
+    figure.set_size_inches(max(_SIZE_IN[0], box_in.width + 0.2), _SIZE_IN[1] + box_in.height)
+    return figure
+
+
+def _legible(label: str) -> str:
+    """Wrapped, and with an escape for each character that the font would draw as a box."""
+    known = get_font(findfont(FontProperties())).get_charmap()
+    escaped = "".join(c if ord(c) in known else c.encode("unicode_escape").decode() for c in label)
+    return textwrap.fill(escaped, _LEGEND_CHARACTERS)

@@ -1,11 +1,9 @@
 """The report's rows for sets of pictures: their scores, and what they look like."""
 
-import io
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from citynav.city.store import City
 from citynav.city.visits import Visit
@@ -13,6 +11,7 @@ from citynav.envs.tasks.courier import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.metrics import Measures
 from citynav.evaluation.pictures import PictureSet, ShownSimulation, picture_sets
+from citynav.evaluation.report.figures import webp
 from citynav.evaluation.scorecard import Scorecard, Scored
 from citynav.perception.changes import BLANK, CHANGES, MIXED
 
@@ -24,7 +23,7 @@ class PictureRow(NamedTuple):
     remark: str
     unseen: bool
     measures: Measures
-    strip: bytes  # a PNG of views side by side, from the same poses in every row
+    strip: bytes  # a WebP of views side by side, from the same poses in every row
 
 
 def report_sets(
@@ -45,12 +44,8 @@ def picture_rows(
     for scored in (scorecard.training, *scorecard.others):
         pictures, world = scored.pictures, WorldSettings(agents=_SAMPLES)
         views = ShownSimulation(city, world, task, seed, None, pictures, scorecard.within).views()
-        strip = io.BytesIO()
-        Image.fromarray(np.hstack(list(views))).save(strip, "PNG")
-        remark = _remark(scored)
-        rows.append(
-            PictureRow(pictures.name, remark, pictures.unseen, scored.measures, strip.getvalue())
-        )
+        strip, remark = webp(np.hstack(list(views))), _remark(scored)
+        rows.append(PictureRow(pictures.name, remark, pictures.unseen, scored.measures, strip))
     return rows
 
 

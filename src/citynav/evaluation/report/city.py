@@ -1,0 +1,186 @@
+"""Examining a run in one of its cities."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from citynav.city.regions import middle_node
+from citynav.city.visits import Visit
+from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.simulation import Simulation
+from citynav.envs.tasks.goal_codes import landmarks_xy_m
+from citynav.envs.tasks.goals import SQUARE_DEG, held_out_nodes, squares
+from citynav.envs.world import WorldSettings
+from citynav.evaluation.drawing.animation import animate
+from citynav.evaluation.episodes import EPISODE_STEPS, Episodes, play
+from citynav.evaluation.metrics import Measures, measure
+from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
+from citynav.evaluation.policies import BatchPolicy, PolicyFactory
+from citynav.evaluation.probes import probe
+from citynav.evaluation.report import figures
+from citynav.evaluation.report.baselines import Baselines
+from citynav.evaluation.report.curves import learning_curve
+from citynav.evaluation.report.findings import (
+    ROUTES,
+    TRIPS,
+    Findings,
+    Picture,
+    ReportOptions,
+    common_pictures,
+)
+from citynav.evaluation.report.stages import Announce, Stage
+from citynav.evaluation.report.trips import Trip, first_trips
+from citynav.evaluation.report.unseen import picture_rows, report_sets
+from citynav.evaluation.scorecard import Scorecard, Scored, scored_nodes
+from citynav.evaluation.subjects import TrainedAgent
+from citynav.learning.runs.folder import Run
+
+_ANIMATED_STEPS = 150
+
+
+def examine_city(
+    run: Run,
+    agent: TrainedAgent,
+    visits: Sequence[Visit],
+    options: ReportOptions,
+    baselines: Baselines,
+    announce: Announce,
+) -> Findings:
+    graph, task = agent.city.graph, agent.task
+    found, driven = _scores(run, agent, visits, options, baselines, announce)
+    announce(Stage.MAPS)
+    streets = figures.Streets(graph.xy_m, graph.edges, "m", task.goal_radius_m)
+    shown = f" on unseen pictures ({driven.pictures.name})"
+    trips = _to_the_middle(agent, options.seed)
+    found.pictures += common_pictures(found, streets, _routes(driven.played), trips, shown)
+    if options.animation:
+        announce(Stage.ANIMATION)
+        animation = _animation(agent, driven)
+        found.pictures.append(Picture("Animation", f"The agent at work{shown}.", animation))
+    if task.held_out != "none":
+        announce(Stage.HELD_OUT)
+        for goals in ("training", "held_out"):
+            name = f"agent, training pictures, {goals.replace('_', '-')} goals"
+            found.scores[name] = _measures(agent.with_goals(goals), options, baselines)
+        found.pictures.append(_held_out_picture(agent, streets))
+    if options.probes and not agent.is_mapped:
+        announce(Stage.PROBES)
+        probed = probe(agent, options.seed)
+        found.probes = probed.errors
+        caption = (
+            "Where decoders of the goal LSTM put the agent and its goals, in a new episode"
+            " on the training pictures."
+        )
+        found.pictures.append(Picture.of("Probes", caption, figures.decoded(streets, probed)))
+    return found
+
+
+def _scores(
+    run: Run,
+    agent: TrainedAgent,
+    visits: Sequence[Visit],
+    options: ReportOptions,
+    baselines: Baselines,
+    announce: Announce,
+) -> tuple[Findings, Scored]:
+    """The findings without their pictures, and the episodes on the first unseen set."""
+    city, task = agent.city, agent.task
+    sets = report_sets(visits, options.changes, agent.seen)
+    within = scored_nodes(city, task, sets)
+    announce(Stage.BASELINES)
+    oracle, measured = baselines.oracle(city, task, within), baselines.in_city(city, task, within)
+    filmed = next(each for each in sets if each.unseen) if options.animation else None
+
+    def score_on(pictures: PictureSet) -> Scored:
+        announce(Stage.SCORES, pictures.name)
+        film: list[np.ndarray] = []
+        policy = _filming(agent.policy(), film) if pictures is filmed else agent.policy()
+        played = play(
+            city, task, policy, options.episodes, options.seed, agent.roaming, pictures, within
+        )
+        return Scored(pictures, measure(city.graph, task, played, oracle), played, film)
+
+    scorecard = Scorecard(oracle, score_on(TRAINING_PICTURES), [*map(score_on, sets)], within)
+    scores = {
+        "agent, unseen pictures": scorecard.headline,
+        "agent, training pictures": scorecard.training.measures,
+    }
+    world = agent.pathway - len(run.city_records) + run.config.worlds
+    sources = [city, *(visit.source for visit in visits)]
+    found = Findings(
+        run,
+        city.path.name,
+        city.fingerprint,
+        None if agent.is_mapped else learning_curve(run, world),
+        measured,
+        {name: measures["goal_reward"] or 0.0 for name, measures in measured.items()},
+        scores | measured,
+        rendered=any(each.imagery == "rendered" for each in sources),
+        credit=" ".join(dict.fromkeys(each.credit for each in sources if each.credit)),
+        mapped=agent.is_mapped,
+        picture_rows=picture_rows(city, task, scorecard, options.seed),
+        coverage=scorecard.coverage,
+    )
+    return found, scorecard.headline_sets[0]
+
+
+def _measures(agent: TrainedAgent, options: ReportOptions, baselines: Baselines) -> Measures:
+    city, task = agent.city, agent.task
+    played = play(city, task, agent.policy(), options.episodes, options.seed, agent.roaming)
+    return measure(city.graph, task, played, baselines.oracle(city, task))
+
+
+def _filming(make_policy: PolicyFactory, film: list[np.ndarray]) -> PolicyFactory:
+    """Keeps in `film` the first views of the first episode."""
+
+    def make(agents: int, seed: int) -> BatchPolicy:
+        choose = make_policy(agents, seed)
+
+        def choose_and_film(now: Simulation) -> np.ndarray:
+            if len(film) <= _ANIMATED_STEPS:
+                film.append(now.views()[0].copy())
+            return choose(now)
+
+        return choose if film else choose_and_film
+
+    return make
+
+
+def _animation(agent: TrainedAgent, driven: Scored) -> bytes:
+    city, radius_m = agent.city, agent.task.goal_radius_m
+    if (visit := driven.pictures.visit) and visit.source.credit not in city.credit:
+        city = replace(city, credit=f"{city.credit} {visit.source.credit}".strip())
+    return animate(city, radius_m, driven.played, _ANIMATED_STEPS, driven.film, "WEBP")
+
+
+def _routes(played: Episodes) -> list[tuple[np.ndarray, int]]:
+    ends = pairwise([0, *np.flatnonzero(played.goal_reward[:, 0]), EPISODE_STEPS])
+    return [(played.node[a : b + 1, 0], played.goal_node[a, 0]) for a, b in ends][:ROUTES]
+
+
+def _to_the_middle(agent: TrainedAgent, seed: int) -> list[Trip]:
+    city, task, graph = agent.city, agent.task, agent.city.graph
+    goal = middle_node(graph)
+    world = WorldSettings(agents=TRIPS, episode_steps=EPISODE_STEPS)
+    world_seed = stream_seed(seed, Stream.EVALUATION)
+    now = Simulation(city, world, task, world_seed, only_goal=goal, roaming=agent.roaming)
+    trips = first_trips(now, lambda watch: agent.policy(watch=watch), seed)
+    real = (graph.piece == graph.piece[goal]) & (
+        graph.distances_m(graph.xy_m[goal]) > task.goal_radius_m
+    )
+    return [trip for trip in trips if real[trip.node[0]]]
+
+
+def _held_out_picture(agent: TrainedAgent, streets: figures.Streets) -> Picture:
+    graph, task = agent.city.graph, agent.task
+    nodes = held_out_nodes(graph, task.held_out)
+    south_west = np.unique(squares(graph, task.held_out)[nodes], axis=0)
+    corners_deg = np.stack([south_west, south_west + 1], axis=1) * SQUARE_DEG[task.held_out]
+    corners_m = graph.frame.to_xy_m(corners_deg[..., 0], corners_deg[..., 1])
+    marks = landmarks_xy_m(agent.city, task) if task.goal_code == "landmarks" else np.zeros((0, 2))
+    caption = f"The {task.held_out} grid holds out {nodes.mean():.0%} of the nodes."
+    return Picture.of(
+        "Held-out squares", caption, figures.held_out(streets, corners_m, nodes, marks)
+    )
