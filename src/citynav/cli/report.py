@@ -14,7 +14,7 @@ from citynav.cli.pictures import change_option, visit_option
 @click.option("--city", "moved", multiple=True, type=PATH, help="Where a run's city has moved to.")
 @visit_option
 @change_option
-@click.option("--no-probes", is_flag=True, help="Leave out the probes, which take longest.")
+@click.option("--no-probes", is_flag=True, help="Leave out the probes, which are slow.")
 @click.option(
     "--no-animation",
     "--no-animations",
