@@ -109,6 +109,12 @@ def test_a_stored_run_imports_nothing_unasked(run, town, tmp_path, monkeypatch, 
     assert json.loads(command(f"eval {run} --episodes 1 --json {FLAGS}")[1])["goal_reward"] > 0
 
 
+def test_a_task_without_goals_gets_a_report(run, tmp_path, command):
+    assert command(f"report {run} --episodes 1 --out page.html {FLAGS}")[0] == 0
+    page = (tmp_path / "page.html").read_text()
+    assert "mine:ThreeSteps" in page and "Routes" in page and "Probes" not in page
+
+
 def test_weights_from_a_topic_import_nothing_unasked(run):
     from citynav.agents.checkpoints.weights import Weights
 

@@ -1,13 +1,11 @@
 """`--visit` and `--change` of `eval` and `report`, and the table of their scores."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import click
 
 from citynav.cli.options import PATH, print_summary
-from citynav.errors import CitynavError
 
 _DIGITS = {"oracle_ratio": 3, "goal_reward": 1, "fail_rate": 3, "half_trip_steps": 1, "spl": 3}
 
@@ -27,14 +25,6 @@ change_option = click.option(
     help="Score on changed views: exposure, colour, grey, noise, blur, tilt, occlusion or sky;"
     " all for each in turn, mixed for one an episode, blank for no picture.",
 )
-
-
-def refuse_pictures(run: object, visits: tuple[Path, ...], changes: tuple[str, ...]) -> None:
-    """For a run that learned GridWorld."""
-    if visits or changes:
-        raise CitynavError(
-            f"{run} learned GridWorld, which has no camera: it takes no --visit or --change"
-        )
 
 
 def print_scores(summary: Mapping[str, Any]) -> None:

@@ -4,7 +4,13 @@ from pathlib import Path
 
 import click
 
-from citynav.cli.options import PATH, device_option, episodes_option, evaluation_seed_option
+from citynav.cli.options import (
+    PATH,
+    device_option,
+    episodes_option,
+    evaluation_seed_option,
+    trust_option,
+)
 from citynav.cli.pictures import change_option, visit_option
 
 
@@ -24,6 +30,7 @@ from citynav.cli.pictures import change_option, visit_option
 @episodes_option
 @evaluation_seed_option
 @device_option
+@trust_option
 def report(
     folders: tuple[Path, ...],
     out: Path | None,

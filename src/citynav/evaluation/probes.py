@@ -13,6 +13,8 @@ from citynav.agents.networks.citynav import decoder
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.graph import StreetGraph
 from citynav.envs.streets import BIN_DEG, HEADING_BINS, heading_bin
+from citynav.envs.tasks.task import NO_GOAL
+from citynav.errors import CitynavError
 from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.optimisers import adam, descend
@@ -34,6 +36,10 @@ def probe(agent: TrainedAgent, seed: int) -> Probed:
     hidden: list[Tensor] = []
     policy = agent.policy(watch=lambda outputs: hidden.append(outputs.goal_hidden[0].cpu()))
     episodes = play(agent.city, agent.task, policy, _EPISODES, seed, agent.roaming)
+    if (episodes.goal_node == NO_GOAL).any():
+        raise CitynavError(
+            f"the probes decode goals, and {agent.task.kind} does not always give one"
+        )
     return decode(agent.city.graph, episodes, torch.stack(hidden).float(), seed)
 
 

@@ -1,6 +1,6 @@
 """Scoring the same episodes on the training pictures and on pictures that the agent never saw."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.tasks.task import TaskSettings
 from citynav.errors import CitynavError
 from citynav.evaluation import policies
-from citynav.evaluation.drawing.animation import animate
+from citynav.evaluation.drawing.animation import Format, animate
 from citynav.evaluation.episodes import FILMED_STEPS, Episodes, play
 from citynav.evaluation.metrics import Measures, mean_measures, measure
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
@@ -58,12 +58,18 @@ class Scorecard:
     def headline(self) -> Measures:
         return _mean(self.headline_sets)
 
-    def animate(self, city: City, goal_radius_m: float, steps: int = FILMED_STEPS) -> bytes:
-        """A GIF of the first episode on the first of the headline's sets."""
+    def animate(
+        self,
+        city: City,
+        goal_radius_m: float,
+        steps: int = FILMED_STEPS,
+        file_format: Format = "GIF",
+    ) -> bytes:
+        """The first episode on the first of the headline's sets."""
         shown = self.headline_sets[0]
         if (visit := shown.pictures.visit) and visit.source.credit not in city.credit:
             city = replace(city, credit=f"{city.credit} {visit.source.credit}".strip())
-        return animate(city, goal_radius_m, shown.played, steps, shown.film)
+        return animate(city, goal_radius_m, shown.played, steps, shown.film, file_format)
 
     def summary(self) -> Summary:
         """As `eval --json` prints them."""
@@ -97,12 +103,18 @@ def score_pictures(
     seed: int,
     roaming: RoamingSettings | None = None,
     looks: bool = True,
+    best: Episodes | None = None,
+    announce: Callable[[str], None] = lambda name: None,
 ) -> Scorecard:
-    """The oracle plays once, and so does a policy that never `looks` at a view."""
+    """The oracle plays once, and so does a policy that never `looks` at a view.
+
+    `best` are the oracle's episodes, if they are known. `announce` is told each set's name.
+    """
     within = scored_nodes(city, task, sets)
-    best = play(city, task, policies.oracle(city, task), episodes, seed, within=within)
+    best = best or play(city, task, policies.oracle(city, task), episodes, seed, within=within)
 
     def score_on(pictures: PictureSet, filmed: bool = True) -> Scored:
+        announce(pictures.name)
         film: list[np.ndarray] = []
         played = play(
             city, task, policy, episodes, seed, roaming, pictures, within, film if filmed else None

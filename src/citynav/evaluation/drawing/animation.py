@@ -10,6 +10,7 @@ from PIL import Image
 from citynav.city.store import City
 from citynav.envs.grid.board import Board
 from citynav.envs.grid.simulation import GridSimulation, cell_xy_m
+from citynav.envs.tasks.task import NO_GOAL
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.drawing.sketches import CitySketch, draw_board
 from citynav.evaluation.episodes import Episodes
@@ -37,6 +38,7 @@ def animate(
     node, bearing_deg, goal_node, goal_reward = (field[: steps + 1, 0] for field in episodes)
     sketch, trip_start, frames = CitySketch(city, goal_radius_m), 0, []
     route_m, goal_m = city.graph.xy_m[node], city.graph.xy_m[goal_node]
+    goal_m[goal_node == NO_GOAL] = np.nan
     for t, view in enumerate(film[: len(node)] or city.views(node, bearing_deg)):
         if goal_reward[t]:
             sketch.keep(route_m[trip_start : t + 1])

@@ -7,7 +7,7 @@ import numpy as np
 from citynav.agents.policies.grid_oracle import solvable
 from citynav.city.store import City
 from citynav.envs.grid.board import Board
-from citynav.envs.tasks.courier import TaskSettings
+from citynav.envs.tasks.task import TaskSettings
 from citynav.evaluation import policies
 from citynav.evaluation.episodes import AGENTS_AT_ONCE, Episodes, play
 from citynav.evaluation.grid import measure_grid

@@ -1,7 +1,7 @@
 """Examining a run in one of its cities."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,12 +12,10 @@ from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.goal_codes import landmarks_xy_m
 from citynav.envs.tasks.goals import SQUARE_DEG, held_out_nodes, squares
+from citynav.envs.tasks.task import NO_GOAL
 from citynav.envs.world import WorldSettings
-from citynav.evaluation.drawing.animation import animate
 from citynav.evaluation.episodes import EPISODE_STEPS, Episodes, play
 from citynav.evaluation.metrics import Measures, measure
-from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
-from citynav.evaluation.policies import BatchPolicy, PolicyFactory
 from citynav.evaluation.probes import probe
 from citynav.evaluation.report import figures
 from citynav.evaluation.report.baselines import Baselines
@@ -33,7 +31,7 @@ from citynav.evaluation.report.findings import (
 from citynav.evaluation.report.stages import Announce, Stage
 from citynav.evaluation.report.trips import Trip, first_trips
 from citynav.evaluation.report.unseen import picture_rows, report_sets
-from citynav.evaluation.scorecard import Scorecard, Scored, scored_nodes
+from citynav.evaluation.scorecard import Scorecard, score_pictures, scored_nodes
 from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.runs.folder import Run
 
@@ -49,7 +47,9 @@ def examine_city(
     announce: Announce,
 ) -> Findings:
     graph, task = agent.city.graph, agent.task
-    found, driven = _scores(run, agent, visits, options, baselines, announce)
+    found, scorecard = _scores(run, agent, visits, options, baselines, announce)
+    driven = scorecard.headline_sets[0]
+    has_goals = (driven.played.goal_node != NO_GOAL).all()
     announce(Stage.MAPS)
     streets = figures.Streets(graph.xy_m, graph.edges, "m", task.goal_radius_m)
     shown = f" on unseen pictures ({driven.pictures.name})"
@@ -57,7 +57,7 @@ def examine_city(
     found.pictures += common_pictures(found, streets, _routes(driven.played), trips, shown)
     if options.animation:
         announce(Stage.ANIMATION)
-        animation = _animation(agent, driven)
+        animation = scorecard.animate(agent.city, task.goal_radius_m, _ANIMATED_STEPS, "WEBP")
         found.pictures.append(Picture("Animation", f"The agent at work{shown}.", animation))
     if task.held_out != "none":
         announce(Stage.HELD_OUT)
@@ -65,7 +65,7 @@ def examine_city(
             name = f"agent, training pictures, {goals.replace('_', '-')} goals"
             found.scores[name] = _measures(agent.with_goals(goals), options, baselines)
         found.pictures.append(_held_out_picture(agent, streets))
-    if options.probes and not agent.is_mapped:
+    if options.probes and has_goals and not agent.is_mapped:
         announce(Stage.PROBES)
         probed = probe(agent, options.seed)
         found.probes = probed.errors
@@ -84,25 +84,23 @@ def _scores(
     options: ReportOptions,
     baselines: Baselines,
     announce: Announce,
-) -> tuple[Findings, Scored]:
-    """The findings without their pictures, and the episodes on the first unseen set."""
+) -> tuple[Findings, Scorecard]:
+    """The findings without their pictures, and the episodes behind them."""
     city, task = agent.city, agent.task
     sets = report_sets(visits, options.changes, agent.seen)
     within = scored_nodes(city, task, sets)
     announce(Stage.BASELINES)
     oracle, measured = baselines.oracle(city, task, within), baselines.in_city(city, task, within)
-    filmed = next(each for each in sets if each.unseen) if options.animation else None
-
-    def score_on(pictures: PictureSet) -> Scored:
-        announce(Stage.SCORES, pictures.name)
-        film: list[np.ndarray] = []
-        policy = _filming(agent.policy(), film) if pictures is filmed else agent.policy()
-        played = play(
-            city, task, policy, options.episodes, options.seed, agent.roaming, pictures, within
-        )
-        return Scored(pictures, measure(city.graph, task, played, oracle), played, film)
-
-    scorecard = Scorecard(oracle, score_on(TRAINING_PICTURES), [*map(score_on, sets)], within)
+    played = options.episodes, options.seed, agent.roaming
+    scorecard = score_pictures(
+        city,
+        task,
+        agent.policy(),
+        sets,
+        *played,
+        best=oracle,
+        announce=partial(announce, Stage.SCORES),
+    )
     scores = {
         "agent, unseen pictures": scorecard.headline,
         "agent, training pictures": scorecard.training.measures,
@@ -123,36 +121,13 @@ def _scores(
         picture_rows=picture_rows(city, task, scorecard, options.seed),
         coverage=scorecard.coverage,
     )
-    return found, scorecard.headline_sets[0]
+    return found, scorecard
 
 
 def _measures(agent: TrainedAgent, options: ReportOptions, baselines: Baselines) -> Measures:
     city, task = agent.city, agent.task
     played = play(city, task, agent.policy(), options.episodes, options.seed, agent.roaming)
     return measure(city.graph, task, played, baselines.oracle(city, task))
-
-
-def _filming(make_policy: PolicyFactory, film: list[np.ndarray]) -> PolicyFactory:
-    """Keeps in `film` the first views of the first episode."""
-
-    def make(agents: int, seed: int) -> BatchPolicy:
-        choose = make_policy(agents, seed)
-
-        def choose_and_film(now: Simulation) -> np.ndarray:
-            if len(film) <= _ANIMATED_STEPS:
-                film.append(now.views()[0].copy())
-            return choose(now)
-
-        return choose if film else choose_and_film
-
-    return make
-
-
-def _animation(agent: TrainedAgent, driven: Scored) -> bytes:
-    city, radius_m = agent.city, agent.task.goal_radius_m
-    if (visit := driven.pictures.visit) and visit.source.credit not in city.credit:
-        city = replace(city, credit=f"{city.credit} {visit.source.credit}".strip())
-    return animate(city, radius_m, driven.played, _ANIMATED_STEPS, driven.film, "WEBP")
 
 
 def _routes(played: Episodes) -> list[tuple[np.ndarray, int]]:
@@ -170,7 +145,7 @@ def _to_the_middle(agent: TrainedAgent, seed: int) -> list[Trip]:
     real = (graph.piece == graph.piece[goal]) & (
         graph.distances_m(graph.xy_m[goal]) > task.goal_radius_m
     )
-    return [trip for trip in trips if real[trip.node[0]]]
+    return [trip for trip in trips if real[trip.node[0]] and trip.goal_node == goal]
 
 
 def _held_out_picture(agent: TrainedAgent, streets: figures.Streets) -> Picture:

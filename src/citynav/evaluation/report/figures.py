@@ -16,6 +16,7 @@ from matplotlib.patches import Circle
 from matplotlib.ticker import EngFormatter
 from PIL import Image
 
+from citynav.envs.tasks.task import NO_GOAL
 from citynav.evaluation.probes import Probed
 from citynav.evaluation.report.curves import Curve, mean_and_spread
 from citynav.evaluation.report.trips import Trip
@@ -57,6 +58,8 @@ def routes(streets: Streets, trips: Sequence[tuple[np.ndarray, int]]) -> Figure:
     for number, (nodes, goal) in enumerate(trips):
         colour = f"C{number}"
         axes.plot(*streets.xy[nodes].T, color=colour, linewidth=2, marker="o", markevery=[0])
+        if goal == NO_GOAL:
+            continue
         axes.add_patch(Circle(streets.xy[goal], streets.goal_radius, color=colour, alpha=0.13))
         axes.annotate(
             str(number + 1), streets.xy[goal], color=colour, weight="bold", ha="center", va="center"
