@@ -5,6 +5,7 @@ import os
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Set
 from contextlib import suppress
+from datetime import UTC, datetime
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,19 @@ def path(name: str, value: Any) -> Path:
         return Path(text).expanduser()
     except RuntimeError:  # no such user, so a shell would leave it too
         return Path(text)
+
+
+def paths(name: str, value: Any) -> tuple[Path, ...]:
+    """Of one path, or of several."""
+    return tuple(path(name, each) for each in (value if _holds_items(value) else [value]))
+
+
+def moment(name: str, value: Any) -> datetime:
+    """In UTC, unless it names another zone."""
+    with suppress(ValueError, TypeError):
+        found = value if isinstance(value, datetime) else datetime.fromisoformat(value)
+        return found if found.tzinfo else found.replace(tzinfo=UTC)
+    raise _refusal(name, value, "a date and a time in ISO 8601, such as 2026-05-01T14:30:00+02:00")
 
 
 def band(view_size_px: Any, view_field_deg: Any, view_size: Any, view_field: Any) -> sizes.Band:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -22,9 +22,11 @@ from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading, require_unused
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a city that needs nothing of it is still written as 1
+SEEN_BINS = 128
+VISITS = "visits"
 _MANIFEST, _GRAPH, _PANORAMAS, _SCENE = "city.json", "graph.npz", "panoramas.npy", "scene.npz"
-_STREET_NAMES = "street_names.json"
+_STREET_NAMES, _SEEN = "street_names.json", "seen.npy"
 
 
 class Origin(NamedTuple):
@@ -51,6 +53,15 @@ class City:
     credit: str  # owed to the source's makers, wherever the city is shown
     day: int = 0  # on which the panoramas were rendered; 0 for photographs
     view: ViewSettings = PAPER_VIEW  # how `views` are cut; not stored with the city
+    # uint8 [N, 128], by bearing clockwise from north: how many degrees of the picture's height were
+    # seen there, and 0 for none. None where every node has a whole panorama.
+    seen: np.ndarray | None = None
+    visit_count: int = 1  # its own pictures, and each of `visit_folders`
+
+    @property
+    def visit_folders(self) -> list[Path]:
+        """Further pictures of some of its nodes. Each is a city, with the same ids and places."""
+        return [self.path / VISITS / str(number) for number in range(2, self.visit_count + 1)]
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy maps the stored panoramas again, and does not carry them."""
@@ -107,6 +118,8 @@ def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> C
         metadata = manifest["imagery"], manifest["fingerprint"], manifest.get("credit", "")
         if type(day := manifest.get("day", 0)) is not int or day < 0:
             raise ValueError("its day is not a whole number from 0 up")
+        if type(visits := manifest.get("visits", 1)) is not int or not 1 <= visits <= 1000:
+            raise ValueError("its visits are not a whole number from 1 to 1,000")
     with _stored_arrays(folder / _GRAPH) as arrays:
         graph = StreetGraph(**{name: arrays[name] for name in arrays if name != "landmarks"})
         landmarks = arrays["landmarks"]
@@ -124,7 +137,8 @@ def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> C
         if too_small or (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8):
             raise ValueError(f"it does not hold {len(graph)} RGB panoramas")
     Band.of(panoramas).require_field(view.field_of_view_deg, folder)
-    return City(folder, graph, landmarks, panoramas, *metadata, day, view)
+    seen = _read_seen(folder / _SEEN, len(graph)) if manifest.get("partly_seen") else None
+    return City(folder, graph, landmarks, panoramas, *metadata, day, view, seen, visits)
 
 
 def write_city(
@@ -136,8 +150,13 @@ def write_city(
     scene: Scene | None = None,
     origin: Origin | None = None,
     day: int = 0,
+    seen: np.ndarray | None = None,
+    add_to: Callable[[Path], None] = lambda draft: None,
 ) -> City:
-    """Store a city, streaming one panorama for each node. With no `scene` they are photographs."""
+    """Store a city, streaming one panorama for each node. With no `scene` they are photographs.
+
+    `add_to` may write more into the folder before it appears, such as `visits/2` and so on.
+    """
     require_unused(folder)
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -160,12 +179,20 @@ def write_city(
         digest.update(np.load(draft / _PANORAMAS, mmap_mode="r")[:: len(graph) // 16 + 1].tobytes())
         if day:  # The pictures sampled, as in a tunnel, may look alike on two days.
             digest.update(f"day {day}".encode())
+        if seen is not None:
+            np.save(draft / _SEEN, seen)
+            digest.update(seen.tobytes())
+        add_to(draft)
+        added: dict[str, Any] = {} if seen is None else {"partly_seen": True}
+        if others := len(list(draft.glob(f"{VISITS}/*/{_MANIFEST}"))):
+            added["visits"] = 1 + others
         manifest = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if added else 1,
             "imagery": "photo" if scene is None else "rendered",
             "fingerprint": digest.hexdigest()[:16],
             **(origin or Origin())._asdict(),
             **({"day": day} if day else {}),
+            **added,
         }
         (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         require_unused(folder)  # again, as rendering may have taken hours
@@ -183,6 +210,14 @@ def _stored_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
 def _arrays(record: StreetGraph | Scene) -> dict[str, Any]:
     arrays = {field.name: getattr(record, field.name) for field in fields(record)}
     return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _read_seen(path: Path, nodes: int) -> np.ndarray:
+    with reading(path):
+        seen = np.lib.format.open_memmap(path, "r")
+        if (seen.shape, seen.dtype) != ((nodes, SEEN_BINS), np.uint8):
+            raise ValueError(f"it does not hold {SEEN_BINS} bearings of {nodes} nodes")
+        return np.array(seen)
 
 
 def _read_street_names(path: Path, graph: StreetGraph) -> np.ndarray:

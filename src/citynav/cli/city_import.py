@@ -51,7 +51,7 @@ view_field_option = click.option(
 
 
 @click.command("import")
-@click.argument("source", type=PATH)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=PATH)
 @click.argument("out", type=PATH)
 @click.option(
     "--center",
@@ -72,14 +72,14 @@ view_field_option = click.option(
     type=click.FloatRange(0, 100),
     default=10.0,
     callback=finite,
-    help="Metres between nodes, for OpenStreetMap, photographs and bags; 0 thins no walk.",
+    help="Metres between nodes, for OpenStreetMap and recordings; 0 thins no walk.",
 )
 @click.option("--footpaths", is_flag=True, help="Take OpenStreetMap's paths and cycleways too.")
 @click.option(
     "--heading",
     type=click.Choice(["auto", "recorded", "travel"]),
     default="auto",
-    help="Of photographs and bags. auto is the recorded one, unless it is a placeholder.",
+    help="Of recordings. auto is the recorded one, unless it is a placeholder.",
 )
 @click.option(
     "--heading-offset",
@@ -89,17 +89,46 @@ view_field_option = click.option(
     help="Degrees clockwise from that heading to the pictures' middle.",
 )
 @click.option("--topic", multiple=True, help="Of a bag's cameras, fixes or IMUs, the one to use.")
+@click.option(
+    "--field-of-view",
+    metavar="DEG",
+    type=click.FloatRange(10, 360),
+    callback=finite,
+    help="Across a flat camera's picture, where its files do not say.",
+)
+@click.option("--track", metavar="GPX", multiple=True, type=PATH, help="Where a video was filmed.")
+@click.option(
+    "--start-time",
+    metavar="ISO8601",
+    help="Of a video's first frame, by the track's clock; UTC unless it names a zone.",
+)
+@click.option(
+    "--origin",
+    type=Coordinates("LAT,LNG"),
+    help="Where a bag's odometry or SLAM pose is zero, for places without GPS.",
+)
+@click.option("--server", metavar="URL", help="A Panoramax server's API, for the source panoramax.")
+@click.option(
+    "--private-roads",
+    is_flag=True,
+    help="Take OpenStreetMap's roads that are closed to the public too.",
+)
 @day_option
 @view_size_option
 @view_field_option
-def import_(source: Path, out: Path, region: str | None, **options: Any) -> None:
-    """Make the city OUT from SOURCE, whose files are never changed.
+def import_(sources: tuple[Path, ...], out: Path, region: str | None, **options: Any) -> None:
+    """Make the city OUT from each SOURCE, whose files are never changed.
 
     \b
-    SOURCE is one of:
+    Any number of recordings, with any camera:
+      a folder of photographs that are geotagged or have a poses.csv
+      a video with a GPS track in it or in a GPX file
+      a ROS 1 or ROS 2 bag with a NavSatFix, odometry or a SLAM pose
+      the word panoramax, with --bbox, for open street photographs
+
+    \b
+    Or one map:
       an OpenStreetMap file: .osm, .osm.bz2 or .osm.pbf
-      a folder of geotagged 360-degree photographs
-      a ROS 1 or ROS 2 bag with a panoramic camera and a NavSatFix
       StreetLearn's LevelDB, or its JPEG folder with tables of nodes and links
       a folder with only nodes.txt (id, heading, lat, lng) and links.txt (from, heading, to)
 
@@ -107,7 +136,7 @@ def import_(source: Path, out: Path, region: str | None, **options: Any) -> None
     """
     from citynav.city.importing import import_city
 
-    announce(import_city(source, out, region=region, **options), out)
+    announce(import_city(sources, out, region=region, **options), out)
     if region:
         click.echo(f"the paper's {region} has {REGIONS[region].paper_nodes:,} nodes", err=True)
 

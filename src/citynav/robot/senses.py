@@ -12,8 +12,8 @@ from pydantic import Field
 
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, yaw_rad_of
 from citynav.city.graph import StreetGraph
-from citynav.city.sources.bag_topics import has_orientation
-from citynav.city.sources.frames import frame_rgb
+from citynav.city.sources.bags.frames import frame_rgb
+from citynav.city.sources.bags.topics import has_orientation
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.tasks.waypoints import OFF_STREET_M
 from citynav.envs.world import Poses

@@ -7,8 +7,8 @@ from PIL import Image
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
-from citynav.city.sources.bags import at_times, open_bag
-from citynav.city.sources.frames import frame_band
+from citynav.city.sources.bags.frames import frame_band
+from citynav.city.sources.bags.reader import at_times, open_bag
 from citynav.city.sources.source import Reading
 from citynav.errors import CitynavError
 
@@ -183,7 +183,7 @@ def test_a_bag_beyond_a_limit_is_refused(tmp_path, png_claiming, monkeypatch):
         open_bag(bag.save(), Reading(topic=("/vast",))),
     ):
         pass
-    monkeypatch.setattr("citynav.city.sources.bags.MAX_MESSAGES", 5)
+    monkeypatch.setattr("citynav.city.sources.bags.reader.MAX_MESSAGES", 5)
     with pytest.raises(CitynavError, match="6 frames, fixes and turns, more than the 5 allowed"):
         nodes_in(bag.path)
 

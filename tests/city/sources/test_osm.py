@@ -8,9 +8,9 @@ import osmium
 import pytest
 
 from citynav.city.geodesy import LocalFrame
-from citynav.city.sources.osm_buildings import height_m
-from citynav.city.sources.osm_file import MAX_FILE_BYTES
-from citynav.city.sources.osm_streets import read_streets
+from citynav.city.sources.osm.buildings import height_m
+from citynav.city.sources.osm.file import MAX_FILE_BYTES
+from citynav.city.sources.osm.streets import read_streets
 from citynav.city.sources.source import Reading
 from citynav.errors import CitynavError
 
@@ -214,7 +214,7 @@ def test_outlines_with_no_relation_to_join_them_are_reported(osm, imported, capl
 
 def test_a_file_beyond_a_limit_is_refused(osm, imported, tmp_path, monkeypatch):
     path = osm([MAIN])
-    monkeypatch.setattr("citynav.city.sources.osm_streets.MAX_UNCUT_NODES", 5)
+    monkeypatch.setattr("citynav.city.sources.osm.streets.MAX_UNCUT_NODES", 5)
     with pytest.raises(CitynavError, match="streets for more than the 5 nodes"):
         imported(path)
     os.truncate(path, MAX_FILE_BYTES + 1)

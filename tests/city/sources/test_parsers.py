@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
+from citynav.city.cameras.pictures import decode_band
 from citynav.city.landmarks import read_landmarks
-from citynav.city.panoramas import decode_band
-from citynav.city.sources.frames import frame_band, frame_rgb
+from citynav.city.sources.bags.frames import frame_band, frame_rgb
 from citynav.city.sources.leveldb import open_leveldb
 from citynav.city.sources.nodes_links import read_graph
-from citynav.city.sources.osm_buildings import _rgb, height_m
-from citynav.city.sources.photo_tags import read_tags
+from citynav.city.sources.osm.buildings import _rgb, height_m
+from citynav.city.sources.photos.tags import read_tags
 from citynav.city.sources.protos import Pano, StreetLearnGraph
 from citynav.errors import CitynavError
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
+from citynav.city.cameras.pictures import decode_band
 from citynav.city.importing import import_city
-from citynav.city.panoramas import decode_band
 from citynav.errors import CitynavError
 
 
@@ -139,7 +139,7 @@ def test_a_picture_beyond_the_limit_is_skipped(short_walk, imported, png_claimin
 @pytest.mark.parametrize("limit", ["sources.photos.MAX_FILES", "build.MAX_NODES"])
 def test_too_many_are_refused_before_any_is_decoded(short_walk, imported, monkeypatch, limit):
     monkeypatch.setattr(f"citynav.city.{limit}", 2)
-    monkeypatch.delattr("citynav.city.sources.photos.decode_band")
+    monkeypatch.delattr("citynav.city.sources.photos.folder.decode_band")
     with pytest.raises(CitynavError, match=r"more than the 2 (files )?allowed"):
         imported(short_walk)
 

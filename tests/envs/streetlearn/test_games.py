@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from citynav import CitynavError
 from citynav.city.landmarks import place_landmarks
 from citynav.city.regions import cut_around, middle_node
-from citynav.city.sources.osm_streets import read_streets
+from citynav.city.sources.osm.streets import read_streets
 from citynav.city.sources.source import Reading
 from citynav.city.store import open_city, write_city
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings

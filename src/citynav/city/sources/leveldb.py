@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from citynav.city.cameras.pictures import PictureError, decode_band
 from citynav.city.geodesy import on_earth
 from citynav.city.graph import StreetGraph, street_names, undirected_edges
-from citynav.city.panoramas import PictureError, decode_band
 from citynav.city.sources.protos import Pano, StreetLearnGraph
 from citynav.city.sources.source import MAX_UNCUT_NODES, Picture, Skipped, Source
 from citynav.city.views.sizes import Band

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from citynav.city.cameras.pictures import PictureError, decode_band
 from citynav.city.graph import StreetGraph, undirected_edges
-from citynav.city.panoramas import PictureError, decode_band
 from citynav.city.sources.link_cuts import ends_inside_an_id, lost_rows
 from citynav.city.sources.source import Picture, Skipped, Source
 from citynav.city.sources.tables import (

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -52,3 +54,10 @@ class Reading:
     heading_offset: float = 0.0  # degrees
     topic: tuple[str, ...] = ()
     footpaths: bool = False
+    private_roads: bool = False
+    field_of_view: float | None = None  # degrees across a flat picture
+    track: tuple[Path, ...] = ()  # GPX files
+    start_time: datetime | None = None  # of a video's first frame, by the track's clock
+    origin: tuple[float, ...] | None = None  # latitude and longitude at which odometry is zero
+    server: str | None = None  # of Panoramax
+    bbox: tuple[float, ...] | None = None  # south, west, north and east; every source is cut to it

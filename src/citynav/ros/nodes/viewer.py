@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import cv2
 from sensor_msgs.msg import Image
 
-from citynav.city.sources.frames import frame_rgb
+from citynav.city.sources.bags.frames import frame_rgb
 from citynav.errors import CitynavError
 from citynav.ros.components.base_node import BaseNode, Spin
 from citynav.ros.interfaces.parameters import ViewerParameters

@@ -10,7 +10,7 @@ from xml.parsers import expat
 
 import osmium
 
-from citynav.city.sources.pbf_cuts import check_whole
+from citynav.city.sources.osm.pbf_cuts import check_whole
 from citynav.errors import CitynavError
 from citynav.progress import progress_bar
 

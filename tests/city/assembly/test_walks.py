@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
+from citynav.city.assembly.walks import Shot, directionless, glitches, link_shots
 from citynav.city.geodesy import LocalFrame, wrap_deg
-from citynav.city.sources.walks import Shot, directionless, glitches, link_shots
 
 FRAME = LocalFrame(-17.0, 180.0)
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from rosbags.highlevel import AnyReader, AnyReaderError
 
-from citynav.city.panoramas import PictureError, is_two_to_one
-from citynav.city.sources.frames import frame_size
+from citynav.city.cameras.pictures import PictureError, is_two_to_one
+from citynav.city.sources.bags.frames import frame_size
 from citynav.errors import CitynavError
 
 _IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from citynav.city.panoramas import (
+from citynav.city.cameras.pictures import (
     WHOLE,
     Cover,
     PictureError,

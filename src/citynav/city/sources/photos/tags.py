@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
+from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_one, open_picture
 from citynav.city.geodesy import on_earth
-from citynav.city.panoramas import WHOLE, Cover, PictureError, is_two_to_one, open_picture
 
 _WIDEST_FLAT_LENS_MM = 12
 _TURNED_ORIENTATIONS = (5, 6, 7, 8)

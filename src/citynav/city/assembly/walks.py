@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.spatial import KDTree
 
 from citynav.city.geodesy import LocalFrame, bearing_deg
 from citynav.city.graph import StreetGraph, undirected_edges
+from citynav.city.sources.recording import Shot
 
 _PAUSE_S, _DROPOUT_S = 900.0, 10.0
 _LEAST_BREAK_M, _MOST_BREAK_M = 30.0, 200.0
@@ -19,15 +19,6 @@ _JITTER_M, _TRAVEL_M = 2.0, 5.0
 # Shares of the usual distance between nodes.
 _SAME_PLACE, _LOOSE_END = 0.75, 1.5
 _NEAR_HOPS = 3
-
-
-class Shot(NamedTuple):
-    name: str
-    camera: str
-    time_s: float  # shots with one time count in the order that they are given
-    lat_deg: float
-    lng_deg: float
-    heading_deg: float  # NaN where the direction of travel is to serve
 
 
 def glitches(shots: Sequence[Shot]) -> list[int]:
@@ -38,7 +29,7 @@ def glitches(shots: Sequence[Shot]) -> list[int]:
         a, b, c = before[-1], walk[0], after[0]
         detour_m = min(math.dist(xy_m[a], xy_m[b]), math.dist(xy_m[b], xy_m[c]))
         thrown = detour_m > max(_LEAST_BREAK_M, 2 * math.dist(xy_m[a], xy_m[c]))
-        if len(walk) == 1 and thrown and shots[a].camera == shots[c].camera:
+        if len(walk) == 1 and thrown and shots[a].track == shots[c].track:
             found.append(int(b))
     return found
 
@@ -57,7 +48,7 @@ def directionless(shots: Sequence[Shot]) -> list[int]:
 
 def link_shots(shots: Sequence[Shot], spacing_m: float) -> StreetGraph:
     """The shots that are kept, in the order given. A `directionless` one keeps its NaN."""
-    lat_deg, lng_deg, heading_deg = np.array([shot[3:] for shot in shots]).T
+    lat_deg, lng_deg, heading_deg = np.array([shot[3:6] for shot in shots]).T
     xy_m, thinned = _places_m(shots), []
     for walk in _walks(shots, xy_m):
         path_m = xy_m[walk]
@@ -83,8 +74,8 @@ def _places_m(shots: Sequence[Shot]) -> np.ndarray:
 def _walks(shots: Sequence[Shot], xy_m: np.ndarray) -> list[np.ndarray]:
     """The rows of each stretch that one camera took with no long pause and no jump."""
     walks = []
-    in_order = sorted(range(len(shots)), key=lambda row: (shots[row].camera, shots[row].time_s))
-    for _, taken in groupby(in_order, lambda row: shots[row].camera):
+    in_order = sorted(range(len(shots)), key=lambda row: (shots[row].track, shots[row].time_s))
+    for _, taken in groupby(in_order, lambda row: shots[row].track):
         rows = np.array(list(taken))
         steps_m, steps_s = _steps_m(xy_m[rows]), np.diff([shots[row].time_s for row in rows])
         moving = steps_m >= _JITTER_M

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from citynav.city.assembly.walks import directionless, glitches, link_shots
+from citynav.city.cameras.pictures import PictureError
 from citynav.city.geodesy import LocalFrame
 from citynav.city.graph import StreetGraph
-from citynav.city.panoramas import PictureError
 from citynav.city.parallel import in_parallel
+from citynav.city.sources.recording import Shot
 from citynav.city.sources.source import Picture, Pictures, Reading, Skipped, Source
-from citynav.city.sources.walks import Shot, directionless, glitches, link_shots
 from citynav.city.views.sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 

@@ -1,28 +1,31 @@
 """A ROS 1 or ROS 2 bag of a drive with a panoramic camera."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
+from citynav.city.assembly.walks import glitches, link_shots
+from citynav.city.cameras.patches import Patch
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, wrap_deg, yaw_rad_of
-from citynav.city.sources.bag_cuts import check_counts, check_files
-from citynav.city.sources.bag_topics import (
+from citynav.city.sources.bags.cuts import check_counts, check_files
+from citynav.city.sources.bags.frames import frame_band
+from citynav.city.sources.bags.topics import (
     Topics,
     choose_topics,
     has_orientation,
     parsed,
     raw_messages,
 )
-from citynav.city.sources.frames import frame_band
-from citynav.city.sources.shots import source_of_shots
-from citynav.city.sources.source import Picture, Reading, Skipped, Source
-from citynav.city.sources.walks import Shot, glitches, link_shots
+from citynav.city.sources.recording import Decode, Recording, Shot
+from citynav.city.sources.source import Reading, Skipped
+from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import reading
 from citynav.progress import progress_bar
@@ -33,7 +36,7 @@ _SUSPECT_DEG, _LEAST_AGREEMENT = 20.0, 0.7
 
 
 @contextmanager
-def open_bag(path: Path, how: Reading) -> Iterator[Source]:
+def open_bag(path: Path, how: Reading) -> Iterator[Recording]:
     """A node's id is `frame` and its number on the camera's topic."""
     check_files(path)
     with reading(path):
@@ -47,16 +50,24 @@ def open_bag(path: Path, how: Reading) -> Iterator[Source]:
             topics = choose_topics(path, bag, how.topic, with_imu=how.heading != "travel")
             shots = _shots(path, bag, topics, skipped)
 
-        def pictures(names: Sequence[str]) -> Iterator[Picture]:
+        def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
             wanted = set(names)
             with reading(path):
                 for number, (connection, _, raw) in enumerate(raw_messages(bag, topics.camera)):
                     if _name(number) in wanted:
-                        yield partial(frame_band, bag.deserialize(raw, connection.msgtype))
+                        yield (
+                            _name(number),
+                            partial(_patch, bag.deserialize(raw, connection.msgtype)),
+                        )
 
         if topics.imu and how.heading == "auto" and not how.heading_offset:
             _check_compass(topics.imu, shots, how.spacing)
-        yield source_of_shots(path, shots, pictures, how, skipped)
+        yield Recording(path, shots, decoders, skipped)
+
+
+def _patch(message: Any, band: Band) -> Patch:
+    rgb = frame_band(message, band)
+    return Patch(rgb, np.ones(rgb.shape[:2], bool))
 
 
 def at_times(samples: Sequence[Sequence[float]], times_s: np.ndarray) -> np.ndarray:

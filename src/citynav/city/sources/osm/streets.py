@@ -9,7 +9,7 @@ import numpy as np
 
 from citynav.city.geodesy import LocalFrame, bearing_deg
 from citynav.city.graph import StreetGraph, street_names, undirected_edges
-from citynav.city.sources.osm_file import OsmFile
+from citynav.city.sources.osm.file import OsmFile
 from citynav.city.sources.source import MAX_UNCUT_NODES, Reading, Skipped, Source
 from citynav.errors import CitynavError
 from citynav.files import reading

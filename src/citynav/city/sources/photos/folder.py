@@ -5,23 +5,27 @@ import math
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
-from citynav.city.panoramas import PictureError, decode_band
+import numpy as np
+from PIL import ImageOps
+
+from citynav.city.cameras.patches import Patch, patch_of
+from citynav.city.cameras.pictures import Cover, PictureError, open_picture
 from citynav.city.parallel import in_parallel
-from citynav.city.sources.photo_tags import Tags, read_tags
-from citynav.city.sources.shots import source_of_shots
-from citynav.city.sources.source import Picture, Reading, Skipped, Source
-from citynav.city.sources.walks import Shot
+from citynav.city.sources.photos.tags import Tags, read_tags
+from citynav.city.sources.recording import Decode, Recording, Shot
+from citynav.city.sources.source import Reading, Skipped
 from citynav.city.store import is_city
+from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 
 MAX_FILES = 1_000_000
 
 
-def read_photos(folder: Path, how: Reading) -> Source:
+def read_photos(folder: Path, how: Reading) -> Recording:
     """A node's id is its picture's path in the folder."""
     skipped = Skipped()
     files = _files(folder, skipped)
@@ -33,10 +37,16 @@ def read_photos(folder: Path, how: Reading) -> Source:
         else:
             skipped[tags].append(name)
 
-    def pictures(names: Sequence[str]) -> Iterator[Picture]:
-        return (partial(decode_band, files[name], tagged[name].cover) for name in names)
+    def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
+        return ((name, partial(_decode, files[name], tagged[name].cover)) for name in names)
 
-    return source_of_shots(folder, list(_shots(tagged, how)), pictures, how, skipped)
+    return Recording(folder, list(_shots(tagged, how)), decoders, skipped)
+
+
+def _decode(file: Path, cover: Cover, band: Band) -> Patch:
+    with open_picture(file) as picture:
+        picture.draft("RGB", cover.size_px(band))
+        return patch_of(np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), cover, band)
 
 
 def _files(folder: Path, skipped: Skipped) -> dict[str, Path]:

@@ -11,7 +11,7 @@ from PIL import ImageColor
 
 from citynav.city.graph import StreetGraph
 from citynav.city.render.footprints import SKYLINE_M, Building
-from citynav.city.sources.osm_file import OsmFile
+from citynav.city.sources.osm.file import OsmFile
 from citynav.city.sources.source import Skipped
 from citynav.files import reading
 

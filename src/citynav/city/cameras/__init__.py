@@ -1,0 +1,1 @@
+"""Bringing any camera's picture into the band that a city stores."""

@@ -1,0 +1,136 @@
+"""One picture, levelled and laid on a city's band, with the part of the band that it shows."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from citynav.city.cameras.lens import Lens
+from citynav.city.cameras.pictures import Cover, to_band
+from citynav.city.views.sizes import Band
+
+Optics = Cover | Lens
+"""How a picture's pixels map to directions: a part of the sphere, or a lens."""
+
+_FINER = 1.5  # than the band, a picture is sampled, so that it neither blurs nor aliases
+_MARGIN_DEG = 30.0  # over which a lens's edges are stretched
+
+
+class Tilt(NamedTuple):
+    """Of a camera, from level. It is pitched first, and then rolled about where it points."""
+
+    pitch_deg: float = 0.0  # upwards
+    roll_deg: float = 0.0  # clockwise as seen from behind, so that its right side dips
+
+
+LEVEL = Tilt()
+
+
+class Patch(NamedTuple):
+    """A level band whose middle column faces the way that the picture's middle did.
+
+    Beyond a lens's picture its edges are stretched for a way, as they are in a robot's view.
+    Everything else that was not seen is black.
+    """
+
+    rgb: np.ndarray  # uint8 [H, W, 3]
+    seen: np.ndarray  # bool [H, W]
+
+
+def enough_px(optics: Optics, band: Band) -> tuple[int, int]:
+    """A width and a height at which a picture is fine enough, so that it may be decoded small."""
+    if isinstance(optics, Cover):
+        return optics.size_px(band)
+    scale = min(_FINER * band.width_px / math.tau / optics.matrix[0], 1.0)
+    return max(2, round(optics.width * scale)), max(2, round(optics.height * scale))
+
+
+def patch_of(rgb: np.ndarray, optics: Optics, band: Band, tilt: Tilt = LEVEL) -> Patch:
+    """From a picture `[H, W, 3]`, which may have been scaled since a lens was calibrated."""
+    if isinstance(optics, Cover) and tilt == LEVEL:
+        return Patch(to_band(rgb, optics, band), _level_cover(optics, band))
+    if isinstance(optics, Cover):
+        return _tilted_sphere(rgb, optics, band, tilt)
+    size = enough_px(optics, band)
+    x, y, seen, near = _lens_maps(optics, size, band, tilt)
+    small = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
+    laid = cv2.remap(small, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return Patch(laid * near[..., None], seen)
+
+
+@lru_cache(maxsize=4)
+def _level_rays(band: Band) -> np.ndarray:
+    """Unit vectors `[H, W, 3]`: to the right, downwards and ahead."""
+    columns, rows = (np.arange(count) - (count - 1) / 2 for count in band)
+    right_rad, down_rad = np.meshgrid(
+        columns * math.tau / band.width_px, rows * math.tau / band.width_px
+    )
+    level = np.cos(down_rad)
+    return np.stack([level * np.sin(right_rad), np.sin(down_rad), level * np.cos(right_rad)], -1)
+
+
+def _camera_rays(band: Band, tilt: Tilt) -> np.ndarray:
+    """The same in the tilted camera's own axes."""
+    return _level_rays(band) @ Rotation.from_euler("XZ", tilt, degrees=True).as_matrix()
+
+
+@lru_cache(maxsize=16)
+def _level_cover(cover: Cover, band: Band) -> np.ndarray:
+    return to_band(np.ones((2, 2, 3), np.uint8), cover, band)[..., 0] > 0
+
+
+def _tilted_sphere(rgb: np.ndarray, cover: Cover, band: Band, tilt: Tilt) -> Patch:
+    whole = Band(band.width_px, band.width_px // 2)
+    right, down, ahead = np.moveaxis(_camera_rays(band, tilt), -1, 0)
+    px_per_rad = band.width_px / math.tau
+    x = np.arctan2(right, ahead) * px_per_rad + (whole.width_px - 1) / 2
+    y = np.arcsin(down.clip(-1, 1)) * px_per_rad + (whole.height_px - 1) / 2
+    maps = x.astype(np.float32), y.clip(0, whole.height_px - 1).astype(np.float32)
+    sphere, shown = to_band(rgb, cover, whole), _level_cover(cover, whole).astype(np.uint8)
+    laid = cv2.remap(sphere, *maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)
+    return Patch(laid, cv2.remap(shown, *maps, cv2.INTER_NEAREST, borderMode=cv2.BORDER_WRAP) > 0)
+
+
+@lru_cache(maxsize=16)
+def _lens_maps(lens: Lens, size: tuple[int, int], band: Band, tilt: Tilt) -> tuple[np.ndarray, ...]:
+    """Where the band's pixels lie in a picture of that `size`, and which are in it or near it."""
+    rays, is_fisheye = _camera_rays(band, tilt), lens.distortion_model == "equidistant"
+    matrix, distortion = np.reshape(lens.matrix, (3, 3)), np.array(lens.distortion or [0.0] * 4)
+    sideways = np.hypot(rays[..., 0], rays[..., 1]).clip(min=1e-9)
+    off_axis_rad, outwards = np.arctan2(sideways, rays[..., 2]), rays[..., :2] / sideways[..., None]
+    # Past the picture's corners a distortion's polynomial may bend back into it.
+    corner_rad = _corner_rad(lens)
+    angle_rad = np.minimum(off_axis_rad, corner_rad)
+    if is_fisheye:
+        radius = angle_rad * np.polyval([*distortion[::-1], 1], angle_rad**2)
+        pixels = outwards * radius[..., None] @ matrix[:2, :2].T + matrix[:2, 2]
+    else:
+        points = np.dstack([outwards * np.tan(angle_rad)[..., None], np.ones(angle_rad.shape)])
+        still = np.zeros(3)
+        pixels = cv2.projectPoints(points.reshape(-1, 3), still, still, matrix, distortion)[0]
+    share = (pixels.reshape(*angle_rad.shape, 2) + 0.5) / (lens.width, lens.height)
+    seen = (abs(share - 0.5) <= 0.5).all(axis=-1) & (off_axis_rad < corner_rad)
+    margin = np.ones((1, 2 * round(_MARGIN_DEG * band.width_px / 360) + 1), np.uint8)
+    near = cv2.dilate(seen.any(axis=0, keepdims=True).astype(np.uint8), margin) > 0
+    x, y = np.moveaxis(share * size - 0.5, -1, 0).astype(np.float32)
+    return x, y, seen, np.broadcast_to(near, seen.shape)
+
+
+def _corner_rad(lens: Lens) -> float:
+    """The angle from the axis to the picture's furthest corner, or to where its model ends."""
+    matrix, distortion = np.reshape(lens.matrix, (3, 3)), np.array(lens.distortion or [0.0] * 4)
+    corners = np.array([(x, y) for x in (-1, lens.width) for y in (-1, lens.height)], float)
+    reach = np.linalg.norm((corners - matrix[:2, 2]) / matrix.diagonal()[:2], axis=1).max()
+    if lens.distortion_model == "equidistant":
+        angle_rad = np.linspace(0, math.radians(120), 481)
+        radius = angle_rad * np.polyval([*distortion[::-1], 1], angle_rad**2)
+    else:
+        angle_rad, still = np.linspace(0, math.radians(88), 353), np.zeros(3)
+        points = np.stack([np.tan(angle_rad), 0 * angle_rad, 0 * angle_rad + 1], axis=1)
+        bent = cv2.projectPoints(points, still, still, np.eye(3), distortion)[0]
+        radius = bent[:, 0, 0].astype(float)
+    ends = (radius[1:] >= reach) | (np.diff(radius) <= 0)
+    return float(angle_rad[1:][ends.argmax() if ends.any() else -1])

@@ -1,0 +1,96 @@
+"""Telling what a source is, and which options and which reader it takes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from citynav.city.sources.bags.reader import open_bag
+from citynav.city.sources.leveldb import open_leveldb
+from citynav.city.sources.nodes_links import find_tables, read_tables
+from citynav.city.sources.osm.file import is_osm
+from citynav.city.sources.osm.streets import read_streets
+from citynav.city.sources.photos.folder import read_photos
+from citynav.city.sources.recording import Recording
+from citynav.city.sources.source import Reading, Source
+from citynav.errors import CitynavError
+
+
+class MapKind(NamedTuple):
+    """A source that has its own street graph, and so is imported alone."""
+
+    name: str
+    options: tuple[str, ...]
+    open: Callable[[Path, Reading], AbstractContextManager[Source]]
+
+
+class RecordingKind(NamedTuple):
+    """Its reader gets all the sources of its kind at once, since they may be parts of one."""
+
+    name: str
+    options: tuple[str, ...]
+    open: Callable[[Sequence[Path], Reading], AbstractContextManager[list[Recording]]]
+
+
+@contextmanager
+def _open_bags(paths: Sequence[Path], how: Reading) -> Iterator[list[Recording]]:
+    with ExitStack() as bags:
+        yield [bags.enter_context(open_bag(path, how)) for path in paths]
+
+
+_BAGS, _MARKERS = (".bag", ".mcap", ".db3"), ("CURRENT", "metadata.yaml", "nodes.txt")
+_PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif")
+_OF_SHOTS = ("spacing", "heading", "heading_offset", "field_of_view")
+
+TABLES = MapKind("tables of nodes and links", (), lambda path, _: nullcontext(read_tables(path)))
+
+LEVELDB = MapKind("a LevelDB", (), lambda path, _: open_leveldb(path))
+
+OSM = MapKind(
+    "OpenStreetMap",
+    ("spacing", "footpaths", "private_roads"),
+    lambda *a: nullcontext(read_streets(*a)),
+)
+
+PHOTOS = RecordingKind(
+    "a folder of photographs",
+    _OF_SHOTS,
+    lambda paths, how: nullcontext([read_photos(path, how) for path in paths]),
+)
+
+BAG = RecordingKind("a bag", (*_OF_SHOTS, "topic", "origin"), _open_bags)
+
+
+def kind_of(path: Path) -> MapKind | RecordingKind:
+    if not path.exists():
+        raise CitynavError(f"{path}: no such file or folder")
+    if not path.is_dir():
+        if is_osm(path):
+            return OSM
+        if path.suffix in _BAGS:
+            return BAG
+        if find_tables(path):
+            return TABLES
+        raise CitynavError(
+            f"{path} is no source of a city: give an .osm, .osm.bz2, .osm.pbf, .bag, .mcap or .db3"
+            " file, a ROS 2 bag's folder, a LevelDB, or a folder of panoramas or with nodes.txt"
+        )
+    names = {file.name.lower() for file in path.iterdir() if file.is_file()}
+    if any(name.startswith("manifest-") or name.endswith((".ldb", ".sst")) for name in names):
+        if "current" not in names:
+            raise CitynavError(f"{path} is a LevelDB that lacks its file CURRENT")
+        return LEVELDB
+    if "metadata.yaml" in names and any(".mcap" in name or ".db3" in name for name in names):
+        return BAG
+    if find_tables(path):
+        return TABLES
+    if not any(file.suffix.lower() in _PICTURES for file in path.rglob("*")):
+        if "links.txt" in names:
+            raise CitynavError(f"{path / 'nodes.txt'}: no such file")
+        inside = [file for file in path.iterdir() if file.suffix in _BAGS or is_osm(file)]
+        inside += [file.parent for name in _MARKERS for file in path.glob(f"*/{name}")]
+        advice = f"; give {min(inside)} itself" if inside else ""
+        raise CitynavError(
+            f"{path} holds no pictures, nodes.txt, bag or LevelDB of its own{advice}"
+        )
+    return PHOTOS

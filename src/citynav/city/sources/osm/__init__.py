@@ -1,0 +1,1 @@
+"""OpenStreetMap's streets and buildings."""
