@@ -24,7 +24,7 @@ from citynav.user_classes import trusting
 
 Folder = str | os.PathLike[str]
 Folders = Folder | Iterable[Folder] | None
-Trust = str | Iterable[str | type]
+Trust = str | type | Iterable[str | type] | None
 
 
 def train(
@@ -85,6 +85,8 @@ def train(
                 lambda: stopped,
             )
         except SystemExit as error:
+            if in_process:
+                raise
             raise CitynavError(f"{folder}: a node has failed, and has printed why") from error
     if run and not (stopped or run.progress.finished(run.config)):
         raise KeyboardInterrupt(f"{folder} is saved: go on with resume=True")
@@ -98,7 +100,7 @@ def evaluate(
     episodes: int = 64,
     seed: int = 0,
     visit: Folders = None,
-    change: str | Iterable[str] = (),
+    change: str | Iterable[str] | None = None,
     batched: bool | None = None,
     config: Folder | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -127,7 +129,7 @@ def evaluate(
         "visits": _folders(visit),
         "animation": animation,
     }
-    given |= {"changes": (change,) if isinstance(change, str) else tuple(change)}
+    given |= {"changes": (change,) if isinstance(change, str) else change or ()}
     given |= {"episodes": episodes, "seed": seed, "device": device}
     options = validate(
         ScoringOptions, given | {"goals": goals, "probes": probes, "blank_views": blank_views}
@@ -147,12 +149,12 @@ def evaluate(
                 options = options.model_copy(update={"cities": (policy._city,)})
             with trusting(policy._trusted if isinstance(policy, Agent) else ()):
                 scores = score_run(_run_of(policy), options)
-        elif isinstance(policy, str | Policy):
+        elif isinstance(policy, str | Policy) and not isinstance(policy, type):
             is_batched = getattr(policy, "batched", False) if batched is None else batched
             scores = score_policy(policy, options, preset, asked, is_batched)
         else:
             raise CitynavError(
-                f"a policy needs reset() and act(observation, reward), unlike {type(policy)}"
+                f"a policy is an object with reset() and act(observation, reward), not {policy!r}"
             )
         if options.animation:
             replace_file(options.animation, scores.animate())
@@ -181,7 +183,7 @@ def load_agent(
     names classes of a user's own opens only if `trust` lists them, as in `["mine:Tiny"]`.
     """
     with trusting(trust):
-        return Agent(run, city, device, seed)
+        return Agent(_expanded(run), None if city is None else _expanded(city), device, seed)
 
 
 def _run_of(policy: Folder | Agent) -> Run:

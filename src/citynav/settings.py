@@ -37,7 +37,7 @@ def validate(
         return kind.model_validate(values)
     except ValidationError as error:
         fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"]))
+        key = ".".join(map(str, fault["loc"])) or kind.__name__.removesuffix("Settings").lower()
         if fault["type"] == "extra_forbidden":
             raise CitynavError(
                 f"{key} is not a setting{nearest(key, [*_keys(kind), *also])}"

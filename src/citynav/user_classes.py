@@ -45,9 +45,10 @@ def checked_name(key: str, given: Any, *built_in: str) -> Any:
 
 
 @contextmanager
-def trusting(names: str | Iterable[str | type]) -> Iterator[None]:
+def trusting(names: str | type | Iterable[str | type] | None) -> Iterator[None]:
+    several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     try:
-        more = {checked_name("trust", n) for n in ([names] if isinstance(names, str) else names)}
+        more = {checked_name("trust", name) for name in several if name is not None}
     except ValueError as error:
         raise CitynavError(str(error)) from error
     token = _trusted.set(_trusted.get() | more)

@@ -52,7 +52,7 @@ def test_every_export_is_there_and_cities_need_no_pytorch():
 def test_train_makes_the_commands_weights_and_leaves_the_callers_generator(town, tmp_path, command):
     before = torch.get_rng_state()
     with ThreadPoolExecutor() as other_thread:
-        given = {"config": "paper", "settings": SMALL, "steps": 40, "seed": 3}
+        given = {"config": "paper", "settings": SMALL, "steps": np.int64(40), "seed": np.int64(3)}
         run = other_thread.submit(citynav.train, tmp_path / "a", town, **given).result()
     assert torch.equal(before, torch.get_rng_state())
     line = f"train --in-process --out b --city {town.path} --config paper --steps 40 --seed 3"
@@ -122,7 +122,9 @@ class Saying:
         (Saying(0.5), {}, "act gave 0.5"),
         (Saying((np.array(1), None)), {}, "not an action"),
         (Saying(1), {"batched": True}, "not 2 actions"),
-        (len, {}, r"needs reset\(\) and act"),
+        (len, {}, r"with reset\(\) and act"),
+        (Hashing, {}, "a policy is an object"),
+        (Saying(1), {"settings": ["task.goal_radius_m=9"]}, "give a dict"),
         (Saying(1), {"city": None}, "needs a --city"),
         (Saying(1), {"episodes": 0}, "episodes is 0"),
         (Saying(1), {"change": "fog"}, "fog"),
@@ -164,8 +166,9 @@ def test_the_module_is_the_one_that_acts_and_is_scored(trained_run, town):
     observation, _ = gymnasium.make("citynav/Courier-v0", city=town).reset(seed=0)
     features = agent.module.encoder(torch.tensor(observation["view"][None]))
     assert features.dtype == torch.float32 and features.requires_grad
-    agent.module.policy.bias.data[1] = 1000
-    assert agent.act(observation) == 1 and citynav.evaluate(agent, episodes=2)["goal_reward"] == 0
+    assert citynav.evaluate(agent, episodes=4, change=None)["goal_reward"] > 0
+    agent.module.policy.register_forward_hook(lambda *told: told[-1] + 1000 * torch.eye(5)[1])
+    assert agent.act(observation) == 1 and citynav.evaluate(agent, episodes=4)["goal_reward"] == 0
 
 
 def test_an_agent_takes_batches_of_gridworld_states(board_run):

@@ -85,6 +85,8 @@ def test_a_task_ends_its_episodes_and_is_scored(run, town):
     steps = [envs.step([0, 1]) for _ in range(8)]
     assert [step[2].all() for step in steps] == [False, False, True, False] * 2
     assert not any(step[3].any() for step in steps) and np.isnan(steps[0][4]["goal_lat"]).all()
+    with pytest.raises(CitynavError, match="cannot be given a goal"):
+        envs.reset(options={"goal": town.graph.ids[0]})
     scores = citynav.evaluate(run, episodes=2, trust=TRUST)
     assert scores["goal_reward"] == pytest.approx(5) and scores["oracle_ratio"] is None
 
@@ -157,7 +159,7 @@ def test_a_notebooks_class_trains_in_process_only(town, tmp_path, monkeypatch):
     monkeypatch.setattr(sys.modules["__main__"], "Cell", cell, raising=False)
     given = {"config": "paper", "settings": SMALL | {"network.encoder": cell}, "steps": 20}
     run = citynav.train(tmp_path / "run", town, **given)
-    assert isinstance(citynav.load_agent(run, trust=[cell]).module.encoder.module, cell)
+    assert isinstance(citynav.load_agent(run, trust=cell).module.encoder.module, cell)
     pytest.importorskip("rclpy")
     with pytest.raises(CitynavError, match="exists only in this process"):
         citynav.train(tmp_path / "other", town, in_process=False, **given)

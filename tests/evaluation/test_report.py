@@ -139,7 +139,7 @@ def test_each_task_has_its_own_baselines_which_play_once(
             prepare_run(tmp_path / name, None, own, cities=[str(town.path)], steps=1, seed=seed)
         )
     monkeypatch.setattr("citynav.evaluation.report.city.TRIPS", 2)
-    forbid(monkeypatch, "city.probe", "city.animate", "city._filming")
+    forbid(monkeypatch, "city.probe", "city.Scorecard.animate")
     oracle, heuristic = spy(monkeypatch, "oracle"), spy(monkeypatch, "heuristic")
     status, out, errors = command("report a b c d --episodes 2 --no-probes --no-animation")
     assert (status, out) == (0, "a/report.html\n")

@@ -1,6 +1,8 @@
 """A trained agent, for use outside citynav."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,16 @@ from citynav.errors import CitynavError
 from citynav.user_classes import trusted
 
 Observation = Mapping[str, np.ndarray] | Sequence[int] | np.ndarray
+
+
+@dataclass(frozen=True)
+class _LiveWeights(Weights):
+    """Those of a network that a user may have changed, rebuilt or hung hooks on."""
+
+    module: CityNav
+
+    def build_network(self) -> CityNav:
+        return deepcopy(self.module)
 
 
 class Agent:
@@ -95,7 +107,7 @@ class Agent:
         """With whatever has been done to `module`."""
         if self._module is None:
             return self._weights
-        return Weights(Weights.of(self._module).tensors, self._weights.metadata)
+        return _LiveWeights(self._weights.tensors, self._weights.metadata, self._module)
 
     def _actor(self) -> Actor:
         if not isinstance(self._policy, Actor):

@@ -11,7 +11,6 @@ from scipy.spatial import KDTree
 from citynav.city.geodesy import EARTH_RADIUS_M
 from citynav.city.graph import SAME_PLACE_M, StreetGraph
 from citynav.city.store import City, open_city
-from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 
 GPS_ERROR_M, MAX_TOLERANCE_M = 8.0, 20.0
@@ -47,7 +46,6 @@ class Visit:
 def open_visit(city: City, folder: str | PathLike[str]) -> Visit:
     """The city in `folder` as other pictures of `city`, of which it must cover some part."""
     source = open_city(folder, city.view)
-    Band.of(source.panoramas).require_field(city.view.field_of_view_deg, source.path)
     visit = Visit(source, match_nodes(city.graph, source.graph))
     if not visit.covered.any():
         gap_m = KDTree(_on_globe_m(source.graph)).query(_on_globe_m(city.graph))[0].min()

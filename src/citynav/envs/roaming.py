@@ -97,6 +97,8 @@ class Terrain:
 class RoamingWorld(StreetWorld):
     """A pose's node is only the nearest. Each episode has its own light."""
 
+    _walls_m: np.ndarray
+
     def __init__(
         self,
         city: City,
@@ -125,6 +127,14 @@ class RoamingWorld(StreetWorld):
         turn_deg = self._rng.normal(TURN_BINS[actions] * BIN_DEG * stretch, roaming.veer_deg)
         node = self._terrain.corridors.footing(self._xy_m).node.astype(np.int64)
         return self._arrive(node, poses.bearing_deg + turn_deg)
+
+    def restart(self, which: np.ndarray, seed: int | None, placed: Placements) -> Poses:
+        """From a generator of its own, so that the other agents slip as they would have."""
+        rng, walls_m = self._rng, self._walls_m
+        self._rng = rng.spawn(1)[0] if seed is None else np.random.default_rng(seed)
+        poses = super().restart(which, seed, placed)
+        self._rng, self._walls_m = rng, np.where(which, self._walls_m, walls_m)
+        return poses
 
     def views(self, city: City, agents: slice = EVERYONE) -> np.ndarray:
         xy_m, bearing_deg = self._xy_m[agents], self.poses.bearing_deg[agents]

@@ -1,6 +1,6 @@
 """Scoring a run, a baseline or a user's policy, as `citynav eval` and `citynav.evaluate` do."""
 
-import logging
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -72,9 +72,7 @@ def score_run(run: Run, options: ScoringOptions) -> Scores:
     visits = visits_by_city([agent.city for agent in agents], options.visits)
     for agent, own in zip(agents, visits, strict=True):
         if options.visits and not own:
-            logging.getLogger(__name__).warning(
-                f"{agent.city.path} is left out: no visit covers it"
-            )
+            print(f"{agent.city.path} is left out: no visit covers it", file=sys.stderr)
             continue
         tested = agent.with_goals(options.goals.replace("-", "_"))
         city, task, policy = tested.city, tested.task, tested.policy(options.blank_views)

@@ -56,8 +56,9 @@ def test_a_visit_may_have_another_resolution(plain, fine):
 
 
 def test_a_band_that_is_too_low_is_refused_wherever_views_are_cut(plain, fine):
-    low = open_city(plain, WIDE)
+    low = replace(open_city(plain), view=WIDE)
     for cut in (
+        lambda: open_city(plain, WIDE),
         lambda: low.views(NODES, np.zeros(3)),
         lambda: ViewSynthesiser(low, Corridors(low.graph, NODES)),
         lambda: open_visit(open_city(fine, WIDE), plain),

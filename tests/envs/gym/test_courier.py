@@ -119,6 +119,16 @@ def test_reset_mask_leaves_the_others_episodes_as_they_were(town, name):
         masked.reset(options={"reset_mask": [0, 1]})
 
 
+def test_reset_mask_does_not_disturb_an_agent_that_roams(town):
+    masked, plain = (
+        gymnasium.make_vec("citynav/Courier-v0", 2, city=town, roaming=True) for _ in "ab"
+    )
+    before, _ = plain.reset(seed=0)[0], masked.reset(seed=0)
+    after, _ = masked.reset(options={"reset_mask": np.array([True, False])})
+    assert data_equivalence(rows([before], 1), rows([after], 1))
+    assert data_equivalence(*(rows(envs.step([0, 0])[:4], 1) for envs in (masked, plain)))
+
+
 def rows(parts, row):
     return [{k: v[row] for k, v in p.items()} if isinstance(p, dict) else p[row] for p in parts]
 

@@ -40,12 +40,12 @@ def test_remote_actors_join_and_leave_and_a_bad_one_is_dismissed(
         processes.append(subprocess.Popen(join))
         *_, trainer, remote = processes
 
-        def values():
+        def diagnosis():
             return probe.diagnosis("trainer", "training")
 
-        probe.until(lambda: values()["guests"] == "1")
+        probe.until(lambda: diagnosis()["guests"] == "1")
         bad = rclpy.create_node("policy", namespace=f"{namespace}/actors_bad")
-        probe.until(lambda: values()["guests"] == "2")
+        probe.until(lambda: diagnosis()["guests"] == "2")
         rows = {topics.POSE: 6, topics.GOAL: 2, topics.REWARD: 4, topics.DESTINATION: 3}
         messages = {topic: np.zeros((4, columns)) for topic, columns in rows.items()}
         messages[topics.OBSERVATION] = np.zeros((4, 9), np.int16)
@@ -55,7 +55,7 @@ def test_remote_actors_join_and_leave_and_a_bad_one_is_dismissed(
             bad.create_publisher(topic.kind, topic.name, latched(1)).publish(
                 topic.message(0, values)
             )
-        probe.until(lambda: values()["guests"] == "1")
+        probe.until(lambda: diagnosis()["guests"] == "1")
         bad.destroy_node()
 
         [weights] = [

@@ -67,6 +67,8 @@ class TaskRunner:
         else:
             with blaming(self._name, "failed in a step"):
                 told = self._checked(self._task.step(Poses(*map(np.array, poses))))
+        if self._task._next_goals:
+            raise CitynavError(f"{self._name} cannot be given a goal: it does not call draw_goal")
         self._task._steps += self.agents
         return told
 

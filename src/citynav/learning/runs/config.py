@@ -210,6 +210,8 @@ def asked_layer(assignments: Sequence[str] | Mapping[str, Any]) -> Layer:
 
 def settings_layer(settings: Mapping[str, Any]) -> Layer:
     """From keys such as `learner.discount`, nested mappings, or both."""
+    if not isinstance(settings, Mapping):
+        raise CitynavError(f"settings is {settings!r}: give a dict, such as {{'world.agents': 64}}")
     layer: Layer = {}
     for key, value in settings.items():
         value = settings_layer(value) if isinstance(value, Mapping) else value

@@ -61,7 +61,7 @@ def prepare_run(
     `assignments` are texts of KEY=VALUE, or settings by key. `options` are top-level settings;
     those that are None or empty were not given.
     """
-    given = {key: value for key, value in options.items() if value not in (None, ())}
+    given = {key: value for key, value in options.items() if not _is_left_out(value)}
     asked = merge(asked_layer(assignments), given)
     if resume:
         run = _resumed(open_run(out), config, asked)
@@ -94,6 +94,10 @@ def prepare_run(
         if first:
             save_checkpoint(out, first)
         return open_run(out)
+
+
+def _is_left_out(option: object) -> bool:
+    return option is None or (isinstance(option, tuple) and not option)
 
 
 def _check_user_classes(config: RunConfig) -> None:
