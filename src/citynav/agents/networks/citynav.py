@@ -260,9 +260,5 @@ def unroll_lstm(lstm: nn.LSTM, x: Tensor, state: Tensor, first: Tensor) -> tuple
 
 def _step_lstm(lstm: nn.LSTM, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
     """The fused kernel repacks its weights at every call, which one step does not repay."""
-    input_weight, hidden_weight, input_bias, hidden_bias = lstm.parameters()
-    gates = functional.linear(x, input_weight, input_bias + hidden_bias)
-    admit, forget, candidate, emit = gates.addmm(state[:, 0], hidden_weight.T).chunk(4, dim=1)
-    cell = torch.addcmul(forget.sigmoid() * state[:, 1], admit.sigmoid(), candidate.tanh())
-    hidden = emit.sigmoid() * cell.tanh()
+    hidden, cell = torch.lstm_cell(x, state.unbind(1), *lstm.parameters())
     return hidden[None], torch.stack([hidden, cell], 1)
