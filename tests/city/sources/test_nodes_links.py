@@ -89,28 +89,65 @@ def street(count, steps=(-1, 1)):
     return nodes, "".join(f"n{a},0,n{b}\n" for a, b in links)
 
 
-@pytest.mark.parametrize("name", ["nodes.txt", "links.txt"])
-def test_a_cut_table_is_refused_or_whole(tmp_path, outcomes_of_cuts, name):
-    read(tmp_path, *street(13, steps=[-2, -1, 1, 2]))
-    size = (tmp_path / name).stat().st_size
-    sizes = [*range(0, size - 50, 7), *range(size - 50, size + 1)]
-    errors, graphs = outcomes_of_cuts(tmp_path / name, sizes, lambda: read_graph(tmp_path))
-    assert all(name in error for error in errors)
-    assert {(len(g), len(g.edges), g.lng_deg[-1]) for g in graphs} == {(13, 23, -73.987654)}
+@pytest.mark.parametrize(
+    ("nodes_end", "links_end", "message"),
+    [
+        (-27, None, r"links.txt, line 23: node n12 is not in nodes.txt"),
+        (-12, None, r"nodes.txt, line 13: 3 values"),
+        (None, -5, r"links.txt, line 24: 2 values"),
+        (None, -3, r"links.txt, line 24: node n is not in nodes.txt"),
+    ],
+)
+def test_a_cut_that_is_certain_is_refused(tmp_path, nodes_end, links_end, message):
+    nodes, links = street(13)
+    with pytest.raises(CitynavError, match=message):
+        read(tmp_path, nodes[:nodes_end], links[:links_end])
 
 
 @pytest.mark.parametrize(
-    ("kept", "message"),
+    ("steps", "kept", "more", "count"),
     [
-        (slice(-2), "inside its last id, n2"),
-        (slice(-20), "the last 2 nodes, from n28 on, have no link"),
-        (slice(32), "25 of 30 nodes have no link"),
+        ([1], 27, "", 27),  # the last nodes stand alone
+        ([1], 4, "", 4),  # most do
+        ([1], 29, "n29,0,n2", 30),  # a long last link, to an id that begins others
+        ([-1, 1], 57, "", 29),  # a dead end that lists no way back
     ],
 )
-def test_a_cut_shows_in_links_that_are_listed_once(tmp_path, kept, message):
-    nodes, links = street(30, steps=[1])
-    with pytest.raises(CitynavError, match=f"links.txt seems cut short.*{message}"):
-        read(tmp_path, nodes, links[kept])
+def test_sound_links_are_not_taken_for_cut(tmp_path, steps, kept, more, count):
+    nodes, links = street(30, steps)
+    assert len(read(tmp_path, nodes, "".join(links.splitlines(True)[:kept]) + more)[4]) == count
+
+
+def test_a_round_last_number_is_not_taken_for_cut(tmp_path):
+    nodes, links = street(30)
+    assert read(tmp_path, nodes + "added,0,40.1,-73.9", links)[3][-1] == -73.9
+
+
+@pytest.mark.parametrize(
+    "above",
+    ["# a, b, c\n# 1 2 3 4\n", "Survey of 2024, north part, by the depot, v2\n", '"Draft\n' * 3],
+)
+def test_comments_and_titles_change_no_graph(tmp_path, above):
+    nodes, links = (above + text.replace("\n", "\n# seen, 2, ok\n", 1) for text in (NODES, LINKS))
+    assert read(tmp_path, nodes, links) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("nodes", "links", "message"),
+    [
+        ("id,lat,lng\na,40.5,-73.5\n", LINKS, "line 1: the header has no column heading"),
+        ("id,lat,lng,alt\na,40.5,-73.5,9\n", LINKS, "no column heading"),
+        ("id,alt,lat,lng\n" + NODES, LINKS, "no column heading"),
+        ("heading,lat,lng\n1,40.5,-73.5\n", LINKS, "no column id"),
+        ("a,40.5,-73.5\n", LINKS, "line 1: 3 values where id, heading, lat, lng"),
+        (NODES, "from,heading\nb,0\n", "no column to"),
+        (NODES, "from,to\n-a,b\n", "no column heading"),
+        (NODES, "-a,b\n", "no rows of from, heading, to: line 1 has only 2"),
+    ],
+)
+def test_a_missing_column_is_named(tmp_path, nodes, links, message):
+    with pytest.raises(CitynavError, match=message):
+        read(tmp_path, nodes, links)
 
 
 @pytest.mark.parametrize(

@@ -191,25 +191,71 @@ def test_cut_xml_is_refused(osm, tmp_path, outcomes_of_cuts, name, pack):
     assert not results and all(name in error for error in errors)
 
 
-def test_a_pbf_cut_at_or_beside_the_end_of_a_block_is_refused(tmp_path, outcomes_of_cuts):
-    """Ways 1 and 8001 are streets, and the second begins a block."""
-    nodes = "".join(f"n{n} x0.000{n} y0\n" for n in (1, 2, 3))
-    others = "".join(f"w{n}\n" for n in range(2, 8001))
-    text = f"{nodes}w1 Thighway=road Nn1,n2\n{others}w8001 Thighway=road Nn2,n3\n"
-    path = tmp_path / "a.osm.pbf"
-    with osmium.SimpleWriter(str(path)) as writer:
-        osmium.apply(osmium.io.Reader(osmium.io.FileBuffer(text.encode(), "opl")), writer)
+def write_pbf(path, opl, form="pbf"):
+    with osmium.SimpleWriter(osmium.io.File(str(path), form)) as writer:
+        osmium.apply(osmium.io.Reader(osmium.io.FileBuffer(opl.encode(), "opl")), writer)
+    return path
+
+
+OPL_NODES = "".join(f"n{n} v1 x0.000{n} y0\n" for n in (1, 2, 3))
+
+
+def test_a_pbf_cut_inside_a_block_or_before_its_ways_is_refused(tmp_path, outcomes_of_cuts):
+    path = write_pbf(tmp_path / "a.osm.pbf", f"{OPL_NODES}w1 Thighway=road Nn1,n2,n3\n")
     starts = [found.start() - 6 for found in re.finditer(b"OSMData", path.read_bytes())]
-    sizes = [0, *(start + more for start in starts for more in (-1, 0, 2, 9))]
+    sizes = [0, 3, *(start + more for start in starts for more in (-1, 0, 2, 9))]
     errors, results = outcomes_of_cuts(path, sizes, lambda: read_streets(path, Reading()))
     assert not results and all(path.name in error for error in errors)
-    assert "ends on a full block of ways" in errors[-3]
-    assert len(read_streets(path, Reading()).graph) == 3
+    assert "no ways at all" in errors[-3] and "ends inside a block" in errors[-2]
 
 
-def test_outlines_with_no_relation_to_join_them_are_reported(osm, imported, caplog):
-    imported(osm([([(0, 0), (10, 0)], STREET), (box(0, 20, 10, 30), {})]))
-    assert "town.osm has ways with no tags and no relations" in caplog.text
+def test_a_pbf_that_ends_on_a_full_block_of_ways_is_whole(tmp_path):
+    others = "".join(f"w{n}\n" for n in range(2, 8001))
+    path = write_pbf(tmp_path / "a.pbf", f"{OPL_NODES}w1 Thighway=road Nn1,n2\n{others}")
+    assert len(read_streets(path, Reading()).graph) == 2
+
+
+def test_a_pbf_may_hold_its_positions_on_its_ways(tmp_path):
+    opl = "w1 Thighway=road Nn1x0y0,n2x0.0009y0\n"
+    path = write_pbf(tmp_path / "download", opl, "pbf,locations_on_ways=true")
+    assert len(read_streets(path, Reading()).graph) == 11
+
+
+@pytest.mark.parametrize("form", ["osh", "osh.pbf"])
+def test_a_history_gives_its_last_state(tmp_path, form):
+    opl = f"{OPL_NODES}n3 v2 x0.001 y0\nn4 v1 x0 y0.001\n"
+    opl += "w1 v1 Thighway=road Nn1,n2,n4\nw1 v2 Thighway=road Nn1,n3\n"
+    opl += "w2 v1 Thighway=road Nn3,n4\nw2 v2 dD\n"
+    graph = read_streets(write_pbf(tmp_path / f"a.{form}", opl, form), Reading()).graph
+    assert len(graph) == 11 and graph.lng_deg.max() == pytest.approx(0.001)
+
+
+@pytest.mark.parametrize(
+    ("tags", "is_open"),
+    [
+        ({"access": "private"}, False),
+        ({"access": "no", "bus": "yes"}, False),
+        ({"access": "private;delivery", "foot": "private"}, False),
+        ({"highway": "pedestrian", "foot": "private"}, False),
+        ({"access": "private", "foot": "yes"}, True),
+        ({"access": "no", "bicycle": "designated"}, True),
+        ({"access": "destination"}, True),
+        ({"motor_vehicle": "private"}, True),
+        ({"foot": "no"}, True),
+    ],
+)
+def test_private_roads_are_left_out_unless_asked_for(osm, tags, is_open):
+    driveway = ([(0, 0), (0, 50)], {"highway": "service", "service": "driveway"})
+    path = osm([MAIN, ([(100, 0), (100, 50)], STREET | tags), driveway])
+    source, every = (read_streets(path, Reading(private_roads=asked)) for asked in (False, True))
+    told = [] if is_open else ["skipped 1 (private roads, which --private-roads takes): way 2"]
+    assert (len(source.graph), source.skipped.lines()) == (16 if is_open else 11, told)
+    assert len(every.graph) == 16 and not every.skipped
+
+
+def test_a_map_of_private_roads_names_the_flag(osm):
+    with pytest.raises(CitynavError, match=r"open to the public.*--private-roads"):
+        read_streets(osm([(MAIN[0], STREET | {"access": "private"})]), Reading())
 
 
 def test_a_file_beyond_a_limit_is_refused(osm, imported, tmp_path, monkeypatch):

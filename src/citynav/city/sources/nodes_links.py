@@ -4,6 +4,7 @@ Touchdown and StreetLearn's 2019 release have `nodes.txt` and `links.txt`; its l
 `*_metadata_nodes.tsv` and `*_metadata_links.tsv`.
 """
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -13,15 +14,8 @@ import numpy as np
 
 from citynav.city.cameras.pictures import PictureError, decode_band
 from citynav.city.graph import StreetGraph, undirected_edges
-from citynav.city.sources.link_cuts import ends_inside_an_id, lost_rows
 from citynav.city.sources.source import Picture, Skipped, Source
-from citynav.city.sources.tables import (
-    LATITUDE,
-    LONGITUDE,
-    Column,
-    lacks_last_line_break,
-    read_table,
-)
+from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_table
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 
@@ -61,15 +55,7 @@ def read_graph(path: Path) -> StreetGraph:
     links = list(_links(links_path, name, {node_id: row for row, node_id in enumerate(nodes)}))
     heading_deg, lat_deg, lng_deg = np.array(list(nodes.values())).T.copy()
     ids = np.array(list(nodes))
-    graph = StreetGraph(ids, lat_deg, lng_deg, heading_deg % 360, undirected_edges(links))
-    if cause := lost_rows(graph, links):
-        raise CitynavError(f"{links_path} seems cut short: {cause}")
-    if links and lacks_last_line_break(links_path) and ends_inside_an_id(graph, links):
-        raise CitynavError(
-            f"{links_path} seems cut short inside its last id, {ids[links[-1][1]]};"
-            " if it is whole, end it with a line break"
-        )
-    return graph
+    return StreetGraph(ids, lat_deg, lng_deg, heading_deg % 360, undirected_edges(links))
 
 
 def read_tables(path: Path) -> Source:
@@ -104,13 +90,21 @@ def _nodes_table(path: Path) -> Path:
 def _links(path: Path, nodes_name: str, row: dict[str, int]) -> Iterator[tuple[int, int]]:
     is_tsv = path.suffix.lower() == ".tsv"
     rows = read_table(path, (_FROM, _TO) if is_tsv else (_FROM, _HEADING, _TO))
-    for index, (line, (start, *_, end)) in enumerate(rows):
+    titles, started = [], False
+    for line, (start, *_, end) in rows:
         unknown = [node_id for node_id in (start, end) if node_id not in row]
-        if is_tsv and index == 0 and len(unknown) == 2:
-            continue  # a header, whose names are not published
+        if is_tsv and not started and len(unknown) == 2:
+            titles.append(line)  # or a header, whose names are not published
+            continue
         if unknown:
             raise CitynavError(f"{path}, line {line}: node {unknown[0]} is not in {nodes_name}")
+        started = True
         yield row[start], row[end]
+    if len(titles) > 1:
+        cause = f"{path}, lines {titles[0]} to {titles[-1]} name no node of {nodes_name}"
+        if not started:
+            raise CitynavError(cause)
+        logging.getLogger(__name__).warning("%s: skipped as titles", cause)
 
 
 def _picture_files(path: Path, ids: set[str]) -> dict[str, Path]:

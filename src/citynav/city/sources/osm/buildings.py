@@ -1,6 +1,5 @@
 """Buildings' outlines, heights and colours from OpenStreetMap."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,9 +10,11 @@ from PIL import ImageColor
 
 from citynav.city.graph import StreetGraph
 from citynav.city.render.footprints import SKYLINE_M, Building
-from citynav.city.sources.osm.file import OsmFile
+from citynav.city.sources.osm.elements import OsmFile
+from citynav.city.sources.osm.file import open_osm
 from citynav.city.sources.source import Skipped
 from citynav.files import reading
+from citynav.progress import progress_bar
 
 _KEYS = ("building", "building:part")
 _WITHOUT_WALLS = {"no", "roof", "carport"}
@@ -26,13 +27,9 @@ def read_buildings(path: Path, graph: StreetGraph, skipped: Skipped) -> list[Bui
     sight = shapely.box(*graph.xy_m.min(axis=0) - SKYLINE_M, *graph.xy_m.max(axis=0) + SKYLINE_M)
     buildings = []
     with reading(path):
-        file = OsmFile(path)
-        if file.lacks_its_relations():
-            logging.getLogger(__name__).warning(
-                f"{path} has ways with no tags and no relations: if it was cut short, buildings"
-                " that are mapped as multipolygons are missing"
-            )
-        for name, tags, lines in _shapes(file, graph, sight):
+        # By name, since files that were joined hold a building twice.
+        shapes = dict(_shapes(open_osm(path), graph, sight))
+        for name, (tags, lines) in shapes.items():
             # An even-odd fill needs no roles, and joins rings that come in several ways.
             outline = shapely.build_area(shapely.node(shapely.MultiLineString(lines)))
             if outline.is_empty:
@@ -53,30 +50,30 @@ def height_m(tags: Mapping[str, str]) -> float | None:
 
 def _shapes(
     file: OsmFile, graph: StreetGraph, sight: shapely.Geometry
-) -> Iterator[tuple[str, dict[str, str], list[shapely.LineString]]]:
+) -> Iterator[tuple[str, tuple[dict[str, str], list[shapely.LineString]]]]:
     """The name, tags and lines of each building, be it one way or a multipolygon."""
     relations = [
-        (f"relation {each.id}", dict(each.tags), [m.ref for m in each.members if m.type == "w"])
+        (f"relation {each.id}", each.tags, each.way_ids)
         for each in file.relations(*_KEYS)
         if each.tags.get("type") == "multipolygon" and _stands(each.tags)
     ]
     members: dict[int, list] = {ref: [] for _, _, refs in relations for ref in refs}
-    for way in file.ways("reading buildings"):
+    for way in progress_bar(file.ways(), "reading buildings", unit=" ways"):
         stands = _stands(way.tags)
         if not (stands or way.id in members):
             continue
-        places = np.array([place for place in file.places(way) if place])
+        places = np.array([place for _, place in file.nodes(way) if place])
         if len(places) < 2:
             continue
         line = shapely.LineString(graph.frame.to_xy_m(*places.T))
         if way.id in members:
             members[way.id] = [line]
         if stands and sight.intersects(line):
-            yield f"way {way.id}", dict(way.tags), [line]
+            yield f"way {way.id}", (dict(way.tags), [line])
     for name, tags, refs in relations:
         lines = [line for ref in refs for line in members[ref]]
         if any(map(sight.intersects, lines)):
-            yield name, tags, lines
+            yield name, (tags, lines)
 
 
 def _stands(tags: Mapping[str, str]) -> bool:

@@ -1,108 +1,109 @@
-"""Reading ways and their positions from an OpenStreetMap file, in whatever order it has them."""
+"""Telling an OpenStreetMap file's format from its first bytes, since its name may say nothing."""
 
 import bz2
 import gzip
-from collections.abc import Iterator
-from functools import cached_property
+import html
+import lzma
+import re
 from pathlib import Path
-from typing import Any
-from xml.parsers import expat
+from typing import IO, Any
 
-import osmium
-
-from citynav.city.sources.osm.pbf_cuts import check_whole
+from citynav.city.sources.osm.elements import OsmFile
+from citynav.city.sources.osm.merged import MergedFile
+from citynav.city.sources.osm.pbf import open_pbf
+from citynav.city.sources.osm.text import quoted, read_json, read_xml
 from citynav.errors import CitynavError
-from citynav.progress import progress_bar
+from citynav.files import reading
 
 CREDIT = "Map data © OpenStreetMap contributors (ODbL)"
 MAX_FILE_BYTES = 1_000_000_000
-_FORMATS = {".pbf": "pbf", ".osm": "osm", ".osm.bz2": "osm.bz2", ".osm.gz": "osm.gz"}
-
-Place = tuple[float, float]  # latitude and longitude
+_HEAD_BYTES = 16_384
+_PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
+_NAME = re.compile(r"(.*\.(osm|osh|osc|pbf)|map|interpreter)(\.(gz|bz2|xz))?", re.IGNORECASE)
+_ROOT = re.compile(r"(?>\s|<\?.*?\?>|<!--.*?-->|<![^>]*>)*+<([\w:]+)", re.DOTALL)
+_OF_OSM = re.compile(r'"elements"\s*:|overpass|osm3s', re.IGNORECASE)
 
 
 def is_osm(path: Path) -> bool:
-    return path.name.lower().endswith(tuple(_FORMATS))
+    """Whether it is meant as one. An error page that was saved in its place counts."""
+    if not path.is_file():
+        return False
+    if _NAME.fullmatch(path.name):
+        return True
+    try:
+        head = _head(path)
+    except CitynavError:
+        return False
+    form = _format(head)
+    return form in ("pbf", "osm", "osmchange") or (
+        form in ("json", "html") and bool(_OF_OSM.search(head))
+    )
 
 
 def checked_format(path: Path) -> str:
-    """Osmium's name for the file's format. Nothing is read."""
+    """`pbf`, `osm` for XML, or `json`. Only the file's beginning is read."""
     if not is_osm(path):
-        raise CitynavError(f"{path} is not an OpenStreetMap file ({', '.join(_FORMATS)})")
+        raise CitynavError(f"{path} is not an OpenStreetMap file (XML, PBF or Overpass's JSON)")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise CitynavError(
             f"{path} is larger than the {MAX_FILE_BYTES / 1e9:g} GB allowed:"
             " cut the city out with `osmium extract`"
         )
-    return next(form for end, form in _FORMATS.items() if path.name.lower().endswith(end))
+    head = _head(path)
+    if (form := _format(head)) == "pbf" and _packer(path):
+        raise CitynavError(f"{path} is a PBF file that was compressed again: unpack it")
+    if form not in ("pbf", "osm", "json"):
+        raise CitynavError(f"{path} {_what_else(form, head)}")
+    return form
 
 
-class OsmFile:
-    def __init__(self, path: Path) -> None:
-        form = checked_format(path)
-        # Absolute, since osmium would download a name such as http:city.osm.
-        self._file = osmium.io.File(str(path.absolute()), form)
-        if form == "pbf":
-            check_whole(path, self._file)
-        self._deleted = _deleted_in_editor(path) if form != "pbf" else set()
-        self._locations = osmium.NodeLocationsForWays(osmium.index.create_map("flex_mem"))
-        self._locations.ignore_errors()
-        with osmium.io.Reader(self._file, osmium.osm.NODE) as reader:
-            osmium.apply(reader, self._locations)
-
-    def relations(self, *keys: str) -> Iterator[Any]:
-        """Those with one of the `keys`. Like ways, each is valid only until the next is taken."""
-        found: Any = osmium.FileProcessor(self._file, osmium.osm.RELATION)
-        return (
-            each
-            for each in found.with_filter(osmium.filter.KeyFilter(*keys))
-            if self._is_there("relation", each)
-        )
-
-    def lacks_its_relations(self) -> bool:
-        """Whether there are none, though a way with no tags can only be meant for one."""
-        if any(True for _ in osmium.FileProcessor(self._file, osmium.osm.RELATION)):
-            return False
-        return not all(way.tags for way in osmium.FileProcessor(self._file, osmium.osm.WAY))
-
-    def ways(self, doing: str) -> Iterator[Any]:
-        found = osmium.FileProcessor(self._file, osmium.osm.WAY).with_filter(self._locations)
-        return (
-            way for way in progress_bar(found, doing, unit=" ways") if self._is_there("way", way)
-        )
-
-    def places(self, way: Any) -> list[Place | None]:
-        """Of each of its nodes; None for one that the file lacks."""
-        return [
-            (node.lat, node.lon)
-            if node.location.valid()
-            else self._drawn.get(node.ref)
-            if node.ref < 0
-            else None
-            for node in way.nodes
-        ]
-
-    def _is_there(self, kind: str, each: Any) -> bool:
-        return each.visible and (kind, each.id) not in self._deleted
-
-    @cached_property
-    def _drawn(self) -> dict[int, Place]:
-        """Nodes added in an editor: their ids are negative, which osmium's index does not hold."""
-        nodes: Any = osmium.FileProcessor(self._file, osmium.osm.NODE)
-        return {n.id: (n.lat, n.lon) for n in nodes if n.id < 0 and n.location.valid()}
+def open_osm(path: Path) -> OsmFile:
+    form = checked_format(path)
+    if form == "pbf":
+        return open_pbf(path)
+    with _unpacked(path) as file:
+        return MergedFile((read_json if form == "json" else read_xml)(path, file))
 
 
-def _deleted_in_editor(path: Path) -> set[tuple[str, int]]:
-    """JOSM keeps what was deleted, under an attribute that osmium does not read."""
-    deleted = set()
+def _packer(path: Path) -> Any:
+    with path.open("rb") as file:
+        start = file.read(8)
+    return next((packer for magic, packer in _PACKERS.items() if start.startswith(magic)), None)
 
-    def note(kind: str, attributes: dict[str, str]) -> None:
-        if attributes.get("action") == "delete":
-            deleted.add((kind, int(attributes["id"])))
 
-    parser = expat.ParserCreate()
-    parser.StartElementHandler = note
-    opener: Any = {".bz2": bz2.open, ".gz": gzip.open}.get(path.suffix.lower(), open)
-    with opener(path, "rb") as file:
-        parser.ParseFile(file)
-    return deleted
+def _unpacked(path: Path) -> IO[bytes]:
+    return packer.open(path) if (packer := _packer(path)) else path.open("rb")
+
+
+def _head(path: Path) -> str:
+    """Without zero bytes and a byte-order mark, so that UTF-16 looks like any other text."""
+    with reading(path), _unpacked(path) as file:
+        head = file.read(_HEAD_BYTES).replace(b"\0", b"")
+    return head.decode("utf-8-sig", errors="ignore")
+
+
+def _format(head: str) -> str:
+    """`pbf`, `json`, the root element's name in lower case, or nothing."""
+    if "\n\tOSMHeader" in head[:16]:
+        return "pbf"
+    if head.lstrip().startswith("{"):
+        return "json"
+    return root[1].lower() if (root := _ROOT.match(head)) else ""
+
+
+def _what_else(form: str, head: str) -> str:
+    if not head.strip():
+        return "is empty"
+    if form == "osmchange":
+        return "lists edits (osmChange), not a map: apply it with `osmium apply-changes`"
+    if form == "html":
+        body = re.sub(r"(?is)<(style|script)\b.*?</\1>|<[^>]*>", " ", head)
+        words = html.unescape(body)
+        return f"is a web page, not a map: {quoted(words[max(words.find('Error'), 0) :])}"
+    if form:
+        return f"is XML, but not OpenStreetMap's: its root is <{form}>"
+    if head.startswith("PK\x03\x04"):
+        return "is a zip archive: unpack it"
+    if not "".join(head.split()).isprintable():
+        return "is damaged, or not in OpenStreetMap's XML, JSON or PBF format"
+    return f"is damaged, or not a map: it begins {quoted(head)}"

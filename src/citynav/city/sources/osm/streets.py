@@ -1,6 +1,6 @@
 """A street graph from OpenStreetMap's ways. Two ways meet only where they share a node."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,17 +9,18 @@ import numpy as np
 
 from citynav.city.geodesy import LocalFrame, bearing_deg
 from citynav.city.graph import StreetGraph, street_names, undirected_edges
-from citynav.city.sources.osm.file import OsmFile
+from citynav.city.sources.osm.elements import OsmFile
+from citynav.city.sources.osm.file import open_osm
+from citynav.city.sources.osm.highways import is_private, is_street
 from citynav.city.sources.source import MAX_UNCUT_NODES, Reading, Skipped, Source
 from citynav.errors import CitynavError
 from citynav.files import reading
+from citynav.progress import progress_bar
 
 MIN_SPACING_M = 1.0
-_MAIN = ("motorway", "trunk", "primary", "secondary", "tertiary")
-_STREETS = {*_MAIN, *(f"{kind}_link" for kind in _MAIN)}
-_STREETS |= {"residential", "unclassified", "living_street", "pedestrian", "service", "road"}
-_PATHS = {"footway", "path", "cycleway", "track"}
-_NO_THROUGH_WAY = {"driveway", "parking_aisle", "drive-through", "emergency_access"}
+_PRIVATE = "private roads, which --private-roads takes"
+_UNPLACED = "parts of ways whose nodes the file lacks"
+_QUERY = "end an Overpass query with `out geom;`"
 
 
 def read_streets(path: Path, how: Reading) -> Source:
@@ -27,22 +28,26 @@ def read_streets(path: Path, how: Reading) -> Source:
         raise CitynavError(f"--spacing must be at least {MIN_SPACING_M:g} m for OpenStreetMap")
     skipped = Skipped()
     with reading(path):
-        ways = _ways(path, how.footpaths, skipped)
-    if not ways:
-        advice = "" if how.footpaths else "; --footpaths takes paths too"
-        raise CitynavError("; ".join([f"{path} holds no streets{advice}", *skipped.lines()]))
+        file = open_osm(path)
+        ways = _ways(path, file, how, skipped)
+        if not ways:
+            cause = _why_no_streets(file, how, skipped)
+            raise CitynavError("; ".join([f"{path} holds no streets{cause}", *skipped.lines()]))
     return Source(_resampled(path, ways, how.spacing), skipped=skipped)
 
 
-def _ways(path: Path, footpaths: bool, skipped: Skipped) -> nx.Graph:
+def _ways(path: Path, file: OsmFile, how: Reading, skipped: Skipped) -> nx.Graph:
     """OpenStreetMap's own nodes with their `place`, and links with `tunnel` and `name`."""
-    file, ways = OsmFile(path), nx.Graph()
-    for way in file.ways("reading streets"):
-        if not _is_street(way.tags, footpaths):
+    ways = nx.Graph()
+    for way in progress_bar(file.ways(), "reading streets", unit=" ways"):
+        if not is_street(way.tags, how.footpaths):
             continue
-        nodes = list(zip((node.ref for node in way.nodes), file.places(way), strict=True))
-        if not all(place for _, place in nodes):
-            skipped["parts of ways whose nodes the file lacks"].append(f"way {way.id}")
+        if not how.private_roads and is_private(way.tags):
+            skipped[_PRIVATE].append(f"way {way.id}")
+            continue
+        nodes = file.nodes(way)
+        if not (nodes and all(place for _, place in nodes)):
+            skipped[_UNPLACED].append(f"way {way.id}")
         for (a, a_place), (b, b_place) in pairwise(nodes):
             if a_place and b_place and a != b:
                 ways.add_nodes_from([(a, {"place": a_place}), (b, {"place": b_place})])
@@ -52,13 +57,16 @@ def _ways(path: Path, footpaths: bool, skipped: Skipped) -> nx.Graph:
     return ways
 
 
-def _is_street(tags: Mapping[str, str], footpaths: bool) -> bool:
-    kind = tags.get("highway")
-    if kind in _PATHS:
-        wanted = footpaths and tags.get("footway") != "sidewalk"
-    else:
-        wanted = kind in _STREETS and tags.get("service") not in _NO_THROUGH_WAY
-    return wanted and tags.get("area") != "yes" and tags.get("indoor", "no") == "no"
+def _why_no_streets(file: OsmFile, how: Reading, skipped: Skipped) -> str:
+    if _UNPLACED in skipped:
+        return f" with positions: {_QUERY}"
+    if _PRIVATE in skipped:
+        return " that are open to the public"
+    if not any(True for _ in file.ways()):
+        return ": it has no ways at all"
+    if not any(len(way.tags) for way in file.ways()):
+        return f": its ways have no tags, as after `out skel` or `out ids`; {_QUERY}"
+    return "" if how.footpaths else "; --footpaths takes paths too"
 
 
 def _resampled(path: Path, ways: nx.Graph, spacing_m: float) -> StreetGraph:

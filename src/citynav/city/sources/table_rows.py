@@ -1,0 +1,171 @@
+"""Splitting a table's lines into cells, and telling its rows from what stands above them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from citynav.city.sources.table_columns import LATITUDE, NUMBER, Column, Header
+
+_SEPARATORS = "\t;|, "
+_FIRST_LINES, _LAST_LINES = 1000, 200  # that the separator is chosen by
+_MARK = re.compile(r"\s*(#+|//+|%+|;+|--+\s)\s*")
+_NUMBERED_NAME = re.compile(r"#\d+ \D")
+_COORDINATE = re.compile(r"[-+\N{MINUS SIGN}]?\d+[.,]\d{3,}")
+
+
+class Row(NamedTuple):
+    line: int
+    text: str
+    cells: list[str]  # without the empty ones at its end
+    width: int  # with them
+
+    @property
+    def is_marked(self) -> bool:
+        return bool(_MARK.match(self.cells[0]))
+
+
+class Table(NamedTuple):
+    above: list[Row]  # titles, comments and the header
+    rows: list[Row]  # from the first row of data on, comments included
+    header: Header | None
+    header_row: Row | None
+    marks_are_text: bool  # as where every id begins with #
+
+    def is_comment(self, row: Row, header: Header, columns: Sequence[Column]) -> bool:
+        if not row.is_marked:
+            return False
+        return not (self.marks_are_text or (_is_name(row) and header.fits(row.cells, columns)))
+
+
+def split_table(lines: list[str], columns: Sequence[Column]) -> Table:
+    """With the separator that gives the most sound rows: titles and comments have no vote."""
+    prose = any(column.prose for column in columns)
+    sample = lines[:_FIRST_LINES] + lines[_FIRST_LINES:][-_LAST_LINES:]
+
+    def merit(separator: str) -> tuple[int, ...]:
+        rows = list(_split(sample, separator, prose))
+        table = _table(rows, columns, separator)
+        header = table.header if table.header and table.header.is_whole else Header.usual(columns)
+        sound = [header.fits(row.cells, columns) for row in table.rows if not row.is_marked]
+        last = next((row.cells for row in reversed(rows) if not row.is_marked), [])
+        # Where no column is a number, any title of two words would be a sound row.
+        ends_well = not any(column.limit for column in columns) and sound[-1:] == [True]
+        numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in last)
+        return ends_well, sum(sound), bool(table.header), numbers, len(table.rows), len(last) > 1
+
+    separator = max(_SEPARATORS.strip(" ") if prose else _SEPARATORS, key=merit)
+    return _table(list(_split(lines, separator, prose)), columns, separator)
+
+
+def _split(lines: list[str], separator: str, prose: bool) -> Iterator[Row]:
+    index = 0
+    while index < len(lines):
+        text = lines[index]
+        try:
+            # Strictly, so that a title's stray quotation mark does not take in the rows below it.
+            more = (lines[i] for i in range(index, len(lines)))
+            source = [text.rstrip()] if prose else more
+            reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+            cells = next(reader, [])
+            index += reader.line_num
+        except csv.Error:
+            cells = text.split(separator) if prose else _cells(text, separator)
+            index += 1
+        cells, width = [cell.strip() for cell in cells], len(cells)
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield Row(index, text, cells, len(cells) if separator == " " else width)
+
+
+def _cells(text: str, separator: str) -> list[str]:
+    with suppress(csv.Error):
+        return next(csv.reader([text.strip()], delimiter=separator, skipinitialspace=True), [])
+    return [text]
+
+
+def _table(rows: list[Row], columns: Sequence[Column], separator: str) -> Table:
+    headers = (None if row.is_marked else Header.of(row.cells, columns) for row in rows)
+    at, named = next(((i, h) for i, h in enumerate(headers) if h and h.is_whole), (-1, None))
+    usual = Header.usual(columns)
+    below = [row for row in rows[at + 1 :] if not row.is_marked or _is_name(row)]
+    as_text = not below and any(
+        " " not in row.cells[0] and (named or usual).fits(row.cells, columns) for row in rows
+    )
+
+    def is_data(index: int, row: Row) -> bool:
+        fits = (named if named and index > at else usual).fits(row.cells, columns)
+        if row.is_marked:
+            return fits and (as_text or _is_name(row))
+        if index <= at:
+            return index < at and fits and (LATITUDE not in columns or _has_coordinate(row))
+        return fits or _is_damaged_row(row, columns, is_under_header=bool(named))
+
+    start = next((i for i, row in enumerate(rows) if is_data(i, row)), len(rows))
+    above, data = rows[:start], rows[start:]
+    header, header_row = _header(above, data[0] if data else None, columns, separator)
+    return Table(above, data, header, header_row, as_text)
+
+
+def _header(
+    above: list[Row], first: Row | None, columns: Sequence[Column], separator: str
+) -> tuple[Header | None, Row | None]:
+    """The lowest line that names every column; or else one as wide as the rows that names some."""
+    found: list[tuple[tuple[bool, bool, int], Header, Row]] = []
+    for row in above:
+        ways = [row.cells]
+        if mark := _MARK.match(row.text):
+            ways = [_cells(row.text[mark.end() :].strip(), each) for each in _SEPARATORS]
+        for cells in ways:
+            cells = cells[: max((i + 1 for i, cell in enumerate(cells) if cell), default=0)]
+            if not cells or not (header := Header.of(cells, columns)):
+                continue
+            as_wide = first is None or len(first.cells) <= len(cells) <= first.width
+            if header.is_whole:
+                counts = as_wide or not mark or (separator != " " and cells == _unmarked(row))
+            else:
+                counts = as_wide and header.names_a_quantity(columns)
+            if counts and (first or not mark):
+                found.append(((header.is_whole, not mark, row.line), header, row))
+    if not found:
+        return None, None
+    return max(found, key=lambda each: each[0])[1:]
+
+
+def _unmarked(row: Row) -> list[str]:
+    return [_MARK.sub("", row.cells[0], count=1), *row.cells[1:]]
+
+
+def _is_name(row: Row) -> bool:
+    """Whether its mark begins a name: one in quotation marks, or such as `#2 Gate`."""
+    return row.text.lstrip().startswith('"') or bool(_NUMBERED_NAME.match(row.cells[0]))
+
+
+def _has_coordinate(row: Row) -> bool:
+    return any(map(_COORDINATE.fullmatch, row.cells))
+
+
+def _is_damaged_row(row: Row, columns: Sequence[Column], is_under_header: bool) -> bool:
+    """Of a line that is no sound row: whether it must be refused, and not skipped as a title."""
+    cells = row.cells
+    if is_under_header:
+        again = Header.of(cells, columns)
+        return not (again and again.is_whole)
+    if _has_coordinate(row):
+        return True
+    if (header := Header.of(cells, columns)) and header.names_a_quantity(columns):
+        return False
+    if any(" " in cell for cell in cells):
+        return False
+    numbers = sum(bool(column.limit) for column in columns)
+    sound = sum(
+        bool(column.limit) and not column.fault(cell)
+        for column, cell in zip(columns, cells, strict=False)
+    )
+    if len(cells) > len(columns):
+        return sound == numbers and " ".join(cells) != row.text.strip()
+    if len(cells) == len(columns) and numbers < 2:
+        return True
+    return len(cells) > 1 and 2 * sound >= numbers > 0
