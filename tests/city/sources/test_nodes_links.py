@@ -73,6 +73,7 @@ def test_file_names_may_be_in_any_case(tmp_path):
         (NODES, LINKS + "b,0,gone\n", r"links.txt, line 5: node gone is not in nodes.txt"),
         (NODES, "-a,north,b\n" + LINKS, r"links.txt, line 1: heading is 'north'"),
         (NODES.replace("007", '"0\n07"'), LINKS, r"line 4: id '0\\n07' holds a control character"),
+        (NODES, "-a,about 0,b\n" + LINKS, r"links.txt, line 1: heading is 'about 0'"),
         (NODES, "", r"links.txt has no rows"),
         (NODES.encode("utf-16"), LINKS, r"nodes.txt is not UTF-8"),
     ],

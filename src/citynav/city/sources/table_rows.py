@@ -59,6 +59,23 @@ def split_table(lines: list[str], columns: Sequence[Column]) -> Table:
     return _table(list(_split(lines, separator, prose)), columns, separator)
 
 
+def split_rows(lines: list[str], width: int, prose: bool) -> list[Row]:
+    """Where only the least `width` is known. The last rows choose the separator, not titles."""
+    sample = [line for line in lines if line.strip() and not _MARK.match(line)][-_LAST_LINES:]
+
+    def merit(separator: str) -> tuple[bool, int]:
+        whole = [
+            row.width >= width
+            and not any(cell.endswith((",", ";")) for cell in row.cells[:2])
+            and any(map(NUMBER.fullmatch, row.cells))
+            for row in _split(sample, separator, prose)
+        ]
+        return whole[-1:] == [True], sum(whole)
+
+    separator = max(_SEPARATORS.strip(" ") if prose else _SEPARATORS, key=merit)
+    return list(_split(lines, separator, prose))
+
+
 def _split(lines: list[str], separator: str, prose: bool) -> Iterator[Row]:
     index = 0
     while index < len(lines):
@@ -157,15 +174,13 @@ def _is_damaged_row(row: Row, columns: Sequence[Column], is_under_header: bool) 
         return True
     if (header := Header.of(cells, columns)) and header.names_a_quantity(columns):
         return False
-    if any(" " in cell for cell in cells):
+    pairs = list(zip(columns, cells, strict=False))
+    if any(" " in cell for column, cell in pairs if not (column.limit or column.prose)):
         return False
     numbers = sum(bool(column.limit) for column in columns)
-    sound = sum(
-        bool(column.limit) and not column.fault(cell)
-        for column, cell in zip(columns, cells, strict=False)
-    )
+    sound = sum(bool(column.limit) and not column.fault(cell) for column, cell in pairs)
     if len(cells) > len(columns):
         return sound == numbers and " ".join(cells) != row.text.strip()
     if len(cells) == len(columns) and numbers < 2:
         return True
-    return len(cells) > 1 and 2 * sound >= numbers > 0
+    return len(cells) > 1 and " " not in cells[0] and 2 * sound >= numbers > 0

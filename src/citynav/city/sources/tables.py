@@ -13,7 +13,7 @@ from citynav.city.sources.table_columns import (
     Header,
     is_other,
 )
-from citynav.city.sources.table_rows import Row, Table, split_table
+from citynav.city.sources.table_rows import Row, Table, split_rows, split_table
 from citynav.errors import CitynavError
 from citynav.files import reading
 
@@ -62,6 +62,15 @@ def as_text(node_id: str) -> str:
     """Quote an id that a spreadsheet would run. Plain ids, Street View's `-abc_1` too, stay."""
     harmless = not node_id.startswith(("=", "+", "-", "@")) or re.fullmatch(r"-[\w-]*", node_id)
     return node_id if harmless else f"'{node_id}"
+
+
+def _rows(path: Path, width: int, prose: bool) -> list[tuple[int, list[str]]]:
+    """Line number and cells of every line, for a table whose columns are optional."""
+    return [(row.line, row.cells) for row in split_rows(_lines(path), width, prose)]
+
+
+def _value(cell: str, column: Column, where: str) -> str | float:
+    return column.value(cell, where)
 
 
 def _lines(path: Path) -> list[str]:
