@@ -15,6 +15,7 @@ from PIL import ImageOps
 from citynav.city.cameras.patches import Patch, patch_of
 from citynav.city.cameras.pictures import Cover, PictureError, open_picture
 from citynav.city.parallel import in_parallel
+from citynav.city.sources.photos.poses import read_posed
 from citynav.city.sources.photos.tags import Tags, read_tags
 from citynav.city.sources.recording import Decode, Recording, Shot
 from citynav.city.sources.source import Reading, Skipped
@@ -27,6 +28,8 @@ MAX_FILES = 1_000_000
 
 def read_photos(folder: Path, how: Reading) -> Recording:
     """A node's id is its picture's path in the folder."""
+    if (folder / "poses.csv").is_file():
+        return read_posed(folder, how)
     skipped = Skipped()
     files = _files(folder, skipped)
     tagged: dict[str, Tags] = {}
