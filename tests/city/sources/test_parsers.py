@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
-from citynav.city.cameras.pictures import decode_band
+from citynav.city.cameras.pictures import WHOLE, decode_band
 from citynav.city.landmarks import read_landmarks
 from citynav.city.sources.bags.frames import frame_band, frame_rgb
 from citynav.city.sources.leveldb import open_leveldb
@@ -130,9 +130,9 @@ def test_any_photo_tags(folder, xmp, taken):
     path = photo(folder / "a.jpg", {}, XMP | xmp, taken)
     with or_refused_in_one_line():
         tags = read_tags(path)
-        assert abs(tags.lat_deg) <= 90 and abs(tags.lng_deg) <= 180 and math.isfinite(tags.time_s)
-        assert (np.abs(tags.cover) <= 1).all()
-        assert decode_band(path, tags.cover).shape == (96, 512, 3)
+        assert tags.why_no_place or (abs(tags.lat_deg) <= 90 and abs(tags.lng_deg) <= 180)
+        assert math.isfinite(tags.time_s) and (np.abs(tags.cover or WHOLE) <= 1).all()
+        assert decode_band(path, tags.cover or WHOLE).shape == (96, 512, 3)
 
 
 @given(st.integers(1, 99_999), st.sampled_from(".,"), st.sampled_from(["", "m", " m", " ft", "'"]))

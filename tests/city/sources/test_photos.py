@@ -136,10 +136,10 @@ def test_a_picture_beyond_the_limit_is_skipped(short_walk, imported, png_claimin
     assert "(larger than the 178 megapixels allowed): vast.png" in caplog.text
 
 
-@pytest.mark.parametrize("limit", ["sources.photos.MAX_FILES", "build.MAX_NODES"])
+@pytest.mark.parametrize("limit", ["sources.photos.files.MAX_FILES", "build.MAX_NODES"])
 def test_too_many_are_refused_before_any_is_decoded(short_walk, imported, monkeypatch, limit):
     monkeypatch.setattr(f"citynav.city.{limit}", 2)
-    monkeypatch.delattr("citynav.city.sources.photos.folder.decode_band")
+    monkeypatch.delattr("citynav.city.sources.photos.photo.Photo.decode")
     with pytest.raises(CitynavError, match=r"more than the 2 (files )?allowed"):
         imported(short_walk)
 

@@ -54,7 +54,7 @@ OSM = MapKind(
 
 PHOTOS = RecordingKind(
     "a folder of photographs",
-    _OF_SHOTS,
+    (*_OF_SHOTS, "origin"),
     lambda paths, how: nullcontext([read_photos(path, how) for path in paths]),
 )
 

@@ -1,83 +1,111 @@
-"""A folder of geotagged panoramas."""
+"""A folder of photographs, placed by their tags or by a `poses.csv`."""
 
 import logging
 import math
-import os
-import re
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-from PIL import ImageOps
-
-from citynav.city.cameras.patches import Patch, patch_of
-from citynav.city.cameras.pictures import Cover, PictureError, open_picture
+from citynav.city.cameras.pictures import PictureError
 from citynav.city.parallel import in_parallel
-from citynav.city.sources.photos.poses import read_posed
+from citynav.city.sources.photos import clocks, projections, tracks
+from citynav.city.sources.photos.copies import without_copies
+from citynav.city.sources.photos.faces import with_cubes
+from citynav.city.sources.photos.files import by_products, list_files
+from citynav.city.sources.photos.photo import Photo
+from citynav.city.sources.photos.poses import POSES, Pose, read_poses
 from citynav.city.sources.photos.tags import Tags, read_tags
 from citynav.city.sources.recording import Decode, Recording, Shot
 from citynav.city.sources.source import Reading, Skipped
-from citynav.city.store import is_city
-from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 
-MAX_FILES = 1_000_000
+Found = tuple[list[Photo], list[Shot]]
 
 
 def read_photos(folder: Path, how: Reading) -> Recording:
-    """A node's id is its picture's path in the folder."""
-    if (folder / "poses.csv").is_file():
-        return read_posed(folder, how)
+    """A shot's name is its picture's path in the folder."""
     skipped = Skipped()
-    files = _files(folder, skipped)
-    tagged: dict[str, Tags] = {}
-    jobs = (partial(_tags_or_reason, file) for file in files.values())
-    for name, tags in zip(files, in_parallel(jobs, len(files), "reading tags"), strict=True):
-        if isinstance(tags, Tags):
-            tagged[name] = tags
-        else:
-            skipped[tags].append(name)
+    files = list_files(folder, skipped)
+    if table := next((name for name in files if name.lower() == POSES), None):
+        poses = read_poses(files.pop(table), files, how, skipped)
+        photos, shots = _posed(files, poses, how, skipped)
+    else:
+        if below := [name for name in files if name.lower().endswith(f"/{POSES}")]:
+            logging.getLogger(__name__).warning(
+                f"{folder / below[0]} is not read: give each folder with a {POSES} as a source"
+            )
+        photos, shots = _tagged(files, how, skipped)
+    if not shots and projections.NO_FIELD in skipped:
+        raise CitynavError("; ".join([f"{folder} holds no usable panorama", *skipped.lines()]))
+    by_name = {photo.name: photo for photo in photos}
 
     def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
-        return ((name, partial(_decode, files[name], tagged[name].cover)) for name in names)
+        return ((name, by_name[name].decode) for name in names)
 
-    return Recording(folder, list(_shots(tagged, how)), decoders, skipped)
-
-
-def _decode(file: Path, cover: Cover, band: Band) -> Patch:
-    with open_picture(file) as picture:
-        picture.draft("RGB", cover.size_px(band))
-        return patch_of(np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), cover, band)
+    return Recording(folder, shots, decoders, skipped)
 
 
-def _files(folder: Path, skipped: Skipped) -> dict[str, Path]:
-    def name(path: str | Path) -> str:
-        return os.fsencode(os.path.relpath(path, folder)).decode(errors="backslashreplace")
-
-    def unreadable(error: OSError) -> None:
-        skipped["folders that cannot be read"].append(name(error.filename))
-
-    files, seen = {}, set()
-    for root, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
-        if (real := Path(root).resolve()) in seen or (root != str(folder) and is_city(real)):
-            folders.clear()
-            continue
-        seen.add(real)
-        folders.sort()
-        for file in (Path(root, each) for each in names):
-            if file.is_file():
-                files[name(file)] = file
-            else:
-                skipped["not files"].append(name(file))
-        if len(files) > MAX_FILES:
-            raise CitynavError(f"{folder} holds more than the {MAX_FILES:,} files allowed")
-    return {name: files[name] for name in sorted(files, key=_numbers_in_order)}
+def _tagged(files: dict[str, Path], how: Reading, skipped: Skipped) -> Found:
+    photos = _photos(files, (), skipped)
+    fields_deg = dict.fromkeys(files, how.field_of_view)
+    photos = projections.with_panoramas(photos, fields_deg, skipped)
+    flat = [photo.name for photo in photos if photo.optics is None]
+    panoramas = sum(p.optics is not None and not p.tags.why_no_place for p in photos)
+    if flat and panoramas and not (how.field_of_view and len(flat) > panoramas):
+        skipped["flat pictures"] += flat
+        photos = [photo for photo in photos if photo.optics is not None]
+    for photo in photos:
+        if photo.tags.why_no_place:
+            skipped[photo.tags.why_no_place].append(photo.name)
+    photos = [photo for photo in photos if not photo.tags.why_no_place]
+    photos = without_copies(projections.with_lenses(photos, fields_deg, skipped), skipped)
+    photos = projections.without_false_tilts(photos)
+    cameras = [clocks.without_void(each, skipped) for each in tracks.by_camera(photos)]
+    cameras = clocks.on_one_clock(cameras, skipped)
+    cameras = [tracks.with_needed_courses(clocks.in_order(each)) for each in cameras if each]
+    return photos, [shot for rig in tracks.rigs(cameras) for shot in tracks.shots_of(rig, how)]
 
 
-def _numbers_in_order(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), name)
+def _posed(
+    files: dict[str, Path], rows: dict[str, Pose | None], how: Reading, skipped: Skipped
+) -> Found:
+    found = {photo.name: photo for photo in _photos(files, rows, skipped)}
+    if rowless := [name for name in found if name not in rows]:
+        skipped[f"pictures with no row in {POSES}"] += rowless
+    poses = {name: pose for name, pose in rows.items() if pose and name in found}
+    photos = [
+        found[name]._replace(tags=pose.over(found[name].tags)) for name, pose in poses.items()
+    ]
+    is_timed = not any(math.isnan(pose.time_s) for pose in poses.values())
+    photos = [each if is_timed else each.with_tags(time_s=0.0) for each in photos]
+    fields_deg = {name: pose.field_deg or how.field_of_view for name, pose in poses.items()}
+    photos = projections.with_panoramas(photos, fields_deg, skipped)
+    photos = projections.with_lenses(photos, fields_deg, skipped)
+    if all(pose.tilt is None for pose in poses.values()):
+        photos = projections.without_false_tilts(photos)
+    if not photos:
+        return [], []
+    cameras = [tracks.with_needed_courses(each) for each in tracks.by_camera(photos)]
+    has_cameras = any(pose.camera for pose in poses.values())
+    rigs = tracks.rigs(cameras) if is_timed and has_cameras else [cameras]
+    has_headings = any(pose.heading_deg is not None for pose in poses.values())
+    shots = {s.name: s for rig in rigs for s in tracks.shots_of(rig, how, has_headings)}
+    return photos, [shots[photo.name] for photo in photos]
+
+
+def _photos(files: dict[str, Path], listed: Collection[str], skipped: Skipped) -> list[Photo]:
+    """A file that is `listed` is taken for a photograph whatever its name."""
+    unwanted = {name: why for name, why in by_products(files).items() if name not in listed}
+    for name, why in unwanted.items():
+        skipped[why].append(name)
+    names, photos = [name for name in files if name not in unwanted], []
+    jobs = (partial(_tags_or_reason, files[name]) for name in names)
+    for name, tags in zip(names, in_parallel(jobs, len(names), "reading tags"), strict=True):
+        if isinstance(tags, Tags):
+            photos.append(Photo(name, (files[name],), tags))
+        else:
+            skipped[tags].append(name)
+    return with_cubes(photos, skipped)
 
 
 def _tags_or_reason(file: Path) -> Tags | str:
@@ -85,36 +113,3 @@ def _tags_or_reason(file: Path) -> Tags | str:
         return read_tags(file)
     except PictureError as error:
         return str(error)
-
-
-def _shots(tagged: dict[str, Tags], how: Reading) -> Iterator[Shot]:
-    """A camera in another folder counts as another, unless each picture has a folder to itself."""
-    in_folder = Counter(Path(name).parent for name in tagged)
-    cameras: dict[str, list[str]] = defaultdict(list)
-    for name, tags in tagged.items():
-        folder = Path(name).parent
-        cameras[f"{folder if in_folder[folder] > 1 else ''} {tags.camera}"].append(name)
-    for camera, names in cameras.items():
-        compassless = len(names) > 1 and _is_compassless(names, [tagged[n] for n in names], how)
-        for name in names:
-            tags = tagged[name]
-            heading_deg = math.nan if compassless else tags.heading_deg
-            yield Shot(name, camera, tags.time_s, tags.lat_deg, tags.lng_deg, heading_deg)
-
-
-def _is_compassless(names: list[str], tags: list[Tags], how: Reading) -> bool:
-    """Whether one camera's headings are placeholders. Warns of whatever else is doubtful."""
-    warn = logging.getLogger(__name__).warning
-    these = f"{names[0]} and the {len(names) - 1:,} beside it"
-    if not any(each.time_s for each in tags):
-        warn(f"{these} have no times: they are linked in the order of their names")
-    if how.heading != "auto" or any(each.heading_deg != 0 for each in tags):
-        return False
-    if all(each.heading_is_xmp_zero for each in tags):
-        warn(
-            f"{these} all claim to face north, so the direction of travel is used; if they do,"
-            " give --heading recorded"
-        )
-        return True
-    warn(f"{these} all claim to face north; if they do not, give --heading travel")
-    return False

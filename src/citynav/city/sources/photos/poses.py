@@ -1,38 +1,175 @@
-"""A folder whose `poses.csv` says where its pictures were taken."""
+"""A `poses.csv`, which says where a folder's pictures were taken."""
 
+import logging
+import math
+import os
+import posixpath
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
-from functools import partial
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ImageOps
 
-from citynav.city.cameras.lens import Lens
-from citynav.city.cameras.patches import Optics, Patch, patch_of
-from citynav.city.cameras.pictures import WHOLE, open_picture
-from citynav.city.sources.recording import Decode, Recording, Shot
-from citynav.city.sources.source import Reading
-from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_table
-from citynav.city.views.sizes import Band
+from citynav.city.cameras.patches import Tilt
+from citynav.city.geodesy import LocalFrame
+from citynav.city.sources.photos.tags import Tags
+from citynav.city.sources.source import Reading, Skipped
+from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, _rows, _value
+from citynav.errors import CitynavError
 
-_COLUMNS = (Column(("file",)), LATITUDE, LONGITUDE, Column(("headingdeg",), 360))
+POSES = "poses.csv"
+_FURTHEST_M = 100_000
+_COLUMNS = {
+    "file": Column(("file", "filename", "image", "imagename", "picture", "photo", "path", "name")),
+    "lat": LATITUDE,
+    "lng": LONGITUDE,
+    "heading_deg": Column(("heading_deg", "headingdeg", "heading", "bearing", "bearingdeg"), 720),
+    "east_m": Column(("east_m", "eastm", "east", "x", "xm"), _FURTHEST_M),
+    "north_m": Column(("north_m", "northm", "north", "y", "ym"), _FURTHEST_M),
+    "pitch_deg": Column(("pitch_deg", "pitchdeg", "pitch"), 90),
+    "roll_deg": Column(("roll_deg", "rolldeg", "roll"), 360),
+    "field_deg": Column(("field_of_view_deg", "fieldofviewdeg", "fieldofview", "fov"), 360),
+    "error_m": Column(("error_m", "errorm"), _FURTHEST_M),
+    "time": Column(("time", "times", "timestamp", "datetime")),
+    "camera": Column(("camera", "cam")),
+}
+_BLANKS = ("", "nan", "na", "n/a", "#n/a", "null", "none")
 
 
-def read_posed(folder: Path, how: Reading) -> Recording:
-    span_deg = how.field_of_view or 360.0
-    shots = [
-        Shot(name, "", 0.0, lat_deg, lng_deg, heading_deg, span_deg=span_deg)
-        for _, (name, lat_deg, lng_deg, heading_deg) in read_table(folder / "poses.csv", _COLUMNS)
-    ]
+class Pose(NamedTuple):
+    """One row. What it leaves empty is NaN, and what the table has no column for is None."""
 
-    def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
-        return ((name, partial(_decode, folder / name, span_deg)) for name in names)
+    lat_deg: float
+    lng_deg: float
+    time_s: float
+    heading_deg: float | None
+    tilt: Tilt | None
+    field_deg: float | None  # None also if empty
+    error_m: float
+    camera: str
 
-    return Recording(folder, shots, decoders)
+    def over(self, tags: Tags) -> Tags:
+        if self.heading_deg is not None:
+            tags = tags._replace(heading_deg=self.heading_deg, course_deg=math.nan)
+            tags = tags._replace(heading_is_xmp_zero=False, heading_is_magnetic=False)
+        return tags._replace(
+            lat_deg=self.lat_deg,
+            lng_deg=self.lng_deg,
+            why_no_place="",
+            error_m=self.error_m,
+            time_s=self.time_s,
+            camera=self.camera or tags.camera,
+            tilt=self.tilt or tags.tilt,
+        )
 
 
-def _decode(file: Path, span_deg: float, band: Band) -> Patch:
-    with open_picture(file) as picture:
-        rgb = np.asarray(ImageOps.exif_transpose(picture).convert("RGB"))
-    optics: Optics = WHOLE if span_deg == 360 else Lens.ideal(*rgb.shape[1::-1], span_deg)
-    return patch_of(rgb, optics, band)
+def read_poses(
+    path: Path, names: Collection[str], how: Reading, skipped: Skipped
+) -> dict[str, Pose | None]:
+    """By which of `names` each row means, in the rows' order. None for one that was skipped."""
+    spellings = defaultdict(list)
+    for name in names:
+        short = posixpath.basename(name)
+        for spelling in {name, short, *(posixpath.splitext(each)[0] for each in (name, short))}:
+            spellings[spelling.casefold()].append(name)
+    poses: dict[str, Pose | None] = {}
+    for where, row in _named_rows(path, how):
+        told = posixpath.normpath(row["file"].replace("\\", "/"))
+        if posixpath.isabs(told):
+            told = os.path.relpath(told, path.parent.absolute())
+        found = [told] if told in names else spellings.get(told.casefold(), [])
+        if told.startswith("../") or re.match(r"[A-Za-z]:/", told):
+            skipped[f"rows of {POSES} whose file is outside its folder"].append(row["file"])
+        elif len(found) != 1:
+            fault = "could be one of several" if found else "is missing"
+            skipped[f"rows of {POSES} whose file {fault}"].append(row["file"])
+        elif poses.get(found[0]):
+            skipped[f"rows of {POSES} that repeat a file"].append(row["file"])
+        else:
+            poses[found[0]] = _pose(row, how, where)
+    if lost := [name for name, pose in poses.items() if pose is None]:
+        skipped[f"no position in {POSES}"] += lost
+    return poses
+
+
+def _named_rows(path: Path, how: Reading) -> Iterator[tuple[str, dict[str, Any]]]:
+    rows = [row for row in _rows(path, 3, False) if not row[1][0].startswith("#") or _keys(row[1])]
+    start = next((i for i, (_, cells) in enumerate(rows) if _keys(cells)), -1)
+    keys = _keys(rows[start][1]) if start >= 0 else ["file", "lat", "lng", "heading_deg"]
+    if not {"lat", "lng"} <= set(keys):
+        if not {"east_m", "north_m"} <= set(keys):
+            raise CitynavError(f"{path} needs the columns lat and lng, or east_m and north_m")
+        if how.origin is None:
+            raise CitynavError(f"{path} is in metres: give --origin LAT,LNG, where they are zero")
+    if "file" not in keys:
+        raise CitynavError(f"{path} needs the column file")
+    if start >= 0 and "" in keys:
+        unused = [cell for cell, key in zip(rows[start][1], keys, strict=True) if cell and not key]
+        if unused:
+            logging.getLogger(__name__).warning(f"{path}: no use for {', '.join(unused)}")
+    rows = [(line, cells) for line, cells in rows[start + 1 :] if not _keys(cells)]
+    if not rows:
+        raise CitynavError(f"{path} has no rows of file, lat, lng, heading_deg")
+    for line, cells in rows:
+        where = f"{path}, line {line}"
+        if len(cells) > len(keys):
+            raise CitynavError(f"{where}: {len(cells)} values where {len(keys)} are expected")
+        row: dict[str, Any] = {}
+        for key, cell in zip(keys, cells + [""] * (len(keys) - len(cells)), strict=True):
+            if key and key != "file" and cell.casefold() in _BLANKS:
+                row[key] = math.nan if _COLUMNS[key].limit else ""
+            elif key:
+                row[key] = _value(cell, _COLUMNS[key], where)
+        yield where, row
+
+
+def _keys(cells: list[str]) -> list[str]:
+    """A header's columns, with "" for unknown and repeated ones. Empty if this is no header."""
+    keys: list[str] = []
+    for cell in cells:
+        word = re.sub(r"[\W_]", "", cell.casefold())
+        keys.append(next((k for k, c in _COLUMNS.items() if word in c.names and k not in keys), ""))
+    has_number = any(re.fullmatch(r"[-+]?\d+[.,]?\d*", cell) for cell in cells)
+    return keys if sum(map(bool, keys)) >= 2 and not has_number else []
+
+
+def _pose(row: dict[str, Any], how: Reading, where: str) -> Pose | None:
+    if "lat" in row and "lng" in row:
+        lat_deg, lng_deg = row["lat"], row["lng"]
+    else:
+        frame = LocalFrame(*how.origin or ())
+        lat_deg, lng_deg = map(float, frame.to_lat_lng(np.array([row["east_m"], row["north_m"]])))
+    if math.isnan(lat_deg + lng_deg) or row.get("lat") == row.get("lng") == 0:
+        return None
+    field_deg = row.get("field_deg", math.nan)
+    if field_deg < 10:
+        raise CitynavError(f"{where}: field_of_view_deg is {field_deg:g}, not from 10 to 360")
+    angles_deg = np.nan_to_num([row.get("pitch_deg", 0.0), row.get("roll_deg", 0.0)]).tolist()
+    return Pose(
+        lat_deg,
+        lng_deg,
+        _time_s(row["time"], where) if row.get("time") else math.nan,
+        row["heading_deg"] % 360 if "heading_deg" in row else None,
+        Tilt(*angles_deg) if "pitch_deg" in row or "roll_deg" in row else None,
+        None if math.isnan(field_deg) else field_deg,
+        row["error_m"] if row.get("error_m", 0) > 0 else math.nan,
+        row.get("camera", ""),
+    )
+
+
+def _time_s(cell: str, where: str) -> float:
+    """From ISO 8601, a time of day, seconds, or milli-, micro- or nanoseconds since 1970."""
+    if re.fullmatch(r"-?\d{1,20}([.,]\d*)?([eE][-+]?\d{1,2})?", cell):
+        time_s = float(cell.replace(",", "."))
+        while time_s > 1e11:
+            time_s /= 1000
+        return time_s
+    iso = re.sub(r"^(\d{4})[:/](\d\d)[:/]", r"\1-\2-", cell)
+    try:
+        moment = datetime.fromisoformat(f"1970-01-01 {iso}" if iso[2:3] == ":" else iso)
+    except ValueError as error:
+        raise CitynavError(f"{where}: time is {cell!r}, neither seconds nor ISO 8601") from error
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
