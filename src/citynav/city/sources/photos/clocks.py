@@ -28,7 +28,7 @@ def without_void(photos: list[Photo], skipped: Skipped) -> list[Photo]:
     void = [photo for photo in photos if photo.tags.is_void]
     if len(void) == len(photos) and (len(void) == 1 or places_m(void).any()):
         logging.getLogger(__name__).warning(
-            f"{these(void)} all have a void GPSStatus; their positions are used, and may be wrong"
+            f"{these(void)}: void GPSStatus throughout; the positions are used, and may be wrong"
         )
         return photos
     for photo in void:

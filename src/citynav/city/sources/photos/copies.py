@@ -42,13 +42,17 @@ def _copies_among(ranked: list[Photo]) -> dict[str, str]:
     dropped: dict[str, str] = {}
     for j, copy in enumerate(ranked):
         for i, best in enumerate(ranked[:j]):
-            if best.name in dropped or not _may_be_copy(best, copy) or preview(i) is None:
+            if best.name in dropped or not _may_be_copy(best, copy):
                 continue
-            if is_twin_fisheye(preview(i)):
+            best_rgb, copy_rgb = preview(i), preview(j)
+            if best_rgb is None or copy_rgb is None:
+                continue
+            if is_twin_fisheye(best_rgb):
                 dropped[best.name] = UNSTITCHED
-            elif _is_plainly_copy(best, copy) or (
-                preview(j) is not None and look_alike(preview(i), preview(j))
-            ):
+            elif is_twin_fisheye(copy_rgb):
+                dropped[copy.name] = UNSTITCHED
+                break
+            elif _is_plainly_copy(best, copy) or look_alike(best_rgb, copy_rgb):
                 dropped[copy.name] = "copies of other pictures"
                 break
     return dropped

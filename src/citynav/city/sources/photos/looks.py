@@ -10,6 +10,7 @@ from citynav.city.views.sizes import Band
 _CIRCLE_PX = 64
 _TALL_BAND = Band(512, 128)
 _SKY_LEVELS = 20
+_EDGE_LEVELS = 2.0  # a pixel, below which a slope is shading
 
 
 def is_twin_fisheye(rgb: np.ndarray) -> bool:
@@ -47,19 +48,19 @@ def is_level_already(sphere: np.ndarray, tilt: Tilt) -> bool:
     stored, turned = (patch_of(sphere, WHOLE, _TALL_BAND, each).rgb for each in (LEVEL, tilt))
     if _has_sky_above(stored) and _has_sky_above(turned[::-1]):
         return True
-    return _upright_share(stored) > 1.2 * _upright_share(turned)
+    return _upright_share(stored) > 1.1 * _upright_share(turned) + 0.005
 
 
 def _has_sky_above(band: np.ndarray) -> bool:
     above, below = (half.mean(axis=(0, 1)) for half in np.split(band, 2))
     red, green, blue = above - below
-    return bool(blue > _SKY_LEVELS and blue >= red and green > 0)
+    return bool(blue > _SKY_LEVELS and blue >= red and green > -_SKY_LEVELS)
 
 
 def _upright_share(band: np.ndarray) -> float:
     """Of its edges, that which is within some two degrees of vertical or horizontal."""
-    grey = cv2.GaussianBlur(band.mean(axis=2), (0, 0), 2)
+    grey = cv2.GaussianBlur(band.mean(axis=2), (0, 0), 1.5)
     down, across = (each[4:-4, 4:-4] for each in np.gradient(grey))
-    weight = down**2 + across**2
+    weight = (np.hypot(down, across) - _EDGE_LEVELS).clip(0, 3 * _EDGE_LEVELS)
     slant_deg = (np.degrees(np.arctan2(down, across)) + 45) % 90 - 45
-    return float((weight * np.exp(-((slant_deg / 2.5) ** 2))).sum() / (weight.sum() + 1e-9))
+    return float((weight * np.exp(-((slant_deg / 2.5) ** 2))).sum() / (weight.sum() + 1))

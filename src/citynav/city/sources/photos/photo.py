@@ -17,7 +17,7 @@ from citynav.city.sources.photos.looks import is_twin_fisheye
 from citynav.city.sources.photos.tags import Tags
 from citynav.city.views.sizes import Band
 
-_PREVIEW_PX, _SAMPLES = 256, 4
+_PREVIEW_PX, _SAMPLES = 512, 4
 
 
 class Photo(NamedTuple):

@@ -97,6 +97,7 @@ def read_poses(
 
 def _named_rows(path: Path, how: Reading) -> Iterator[tuple[str, dict[str, Any]]]:
     rows = [row for row in _rows(path, 3, False) if not row[1][0].startswith("#") or _keys(row[1])]
+    rows = [(line, cells[1:] if cells[0] == "#" else cells) for line, cells in rows]
     start = next((i for i, (_, cells) in enumerate(rows) if _keys(cells)), -1)
     keys = _keys(rows[start][1]) if start >= 0 else ["file", "lat", "lng", "heading_deg"]
     if not {"lat", "lng"} <= set(keys):

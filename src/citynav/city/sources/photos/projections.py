@@ -9,7 +9,7 @@ import numpy as np
 
 from citynav.city.cameras.cubes import grid_of, is_cube
 from citynav.city.cameras.patches import LEVEL
-from citynav.city.cameras.pictures import WHOLE, Cover, is_two_to_one
+from citynav.city.cameras.pictures import WHOLE, is_two_to_one
 from citynav.city.sources.photos import looks
 from citynav.city.sources.photos.files import UNSTITCHED
 from citynav.city.sources.photos.optics import all_round, lens_of
@@ -34,10 +34,10 @@ def with_panoramas(
         if first.is_cube:
             found |= {photo.name: photo for photo in alike}
             continue
-        if cover is None and field_deg in (None, 360) and grid_of(*size):
-            if 2 * len(_those(sample(alike), is_cube)) > len(sample(alike)):
-                found |= {p.name: p._replace(optics=WHOLE, is_cube=True) for p in alike}
-                continue
+        may_be_cube = cover is None and field_deg in (None, 360) and grid_of(*size)
+        if may_be_cube and _most_show(alike, is_cube):
+            found |= {p.name: p._replace(optics=WHOLE, is_cube=True) for p in alike}
+            continue
         if 1.7 < max(size) / min(size) < 2.1 and _those(sample(alike), looks.is_twin_fisheye):
             skipped[UNSTITCHED] += (twins := _those(alike, looks.is_twin_fisheye))
             unstitched = set(twins)
@@ -74,8 +74,8 @@ def with_lenses(
 def without_false_tilts(photos: list[Photo]) -> list[Photo]:
     """Some cameras and editors level a sphere, and leave the tags that say how it was held."""
     level: set[str] = set()
-    spheres = (photo for photo in photos if isinstance(photo.optics, Cover) and not photo.is_cube)
-    for alike in grouped((each for each in spheres if each.optics == WHOLE), _kind):
+    spheres = (photo for photo in photos if photo.optics == WHOLE and not photo.is_cube)
+    for alike in grouped(spheres, _kind):
         tilted = [photo for photo in alike if math.hypot(*photo.tags.tilt) > _VISIBLE_TILT_DEG]
         votes = [
             looks.is_level_already(rgb, photo.tags.tilt)
@@ -85,13 +85,14 @@ def without_false_tilts(photos: list[Photo]) -> list[Photo]:
         if 2 * sum(votes) > len(votes):
             level.update(photo.name for photo in alike)
             logging.getLogger(__name__).warning(
-                f"{these(alike)} are level already: their recorded pitch and roll are not used"
+                f"{these(alike)}: level already, so the recorded pitch and roll are not used"
             )
     return [photo.with_tags(tilt=LEVEL) if photo.name in level else photo for photo in photos]
 
 
 def these(photos: list[Photo]) -> str:
-    return f"{photos[0].name} and the {len(photos) - 1:,} beside it"
+    others = f" and the {len(photos) - 1:,} beside it" if photos[1:] else ""
+    return photos[0].name + others
 
 
 def _kind(photo: Photo) -> tuple:
@@ -104,8 +105,12 @@ def _those(photos: list[Photo], test: Callable[[np.ndarray], bool]) -> list[str]
     return [photo.name for photo in photos if (rgb := photo.preview()) is not None and test(rgb)]
 
 
+def _most_show(alike: list[Photo], test: Callable[[np.ndarray], bool]) -> bool:
+    return 2 * len(_those(sample(alike), test)) > len(sample(alike))
+
+
 def _warn_of_open_seams(alike: list[Photo]) -> None:
-    if 2 * len(_those(sample(alike), looks.has_open_seam)) > len(sample(alike)):
+    if _most_show(alike, looks.has_open_seam):
         logging.getLogger(__name__).warning(
             f"{these(alike)} are taken for spheres by their shape, but their left and right edges"
             " do not meet; if they are flat, give --field-of-view"

@@ -59,6 +59,7 @@ def read_tags(path: Path) -> Tags:
     is_swept = number(xmp.get("sourcephotoscount")) > _MOST_LENSES
     error_m = number(gps.get(GPS.GPSHPositioningError, xmp.get("gpshpositioningerror")))
     credits = dict.fromkeys(text(exif.get(tag)) for tag in (Base.Artist, Base.Copyright))
+    heading_deg, is_xmp_zero, is_magnetic = _heading(meta, cover is not None)
     is_moving = number(gps.get(GPS.GPSSpeed)) != 0
     return Tags(
         meta.size,
@@ -67,11 +68,14 @@ def read_tags(path: Path) -> Tags:
         taken_s or _time_s(exif.get(Base.DateTime)),
         not taken_s,
         0.0 if is_swept else _fix_time_s(meta),
-        *place,
+        place[0],
+        place[1],
         why_no_place,
         text(gps.get(GPS.GPSStatus, xmp.get("gpsstatus"))).upper() in ("V", "VOID", "INVALID"),
         error_m if error_m > 0 else math.nan,
-        *_heading(meta, cover is not None),
+        heading_deg,
+        is_xmp_zero,
+        is_magnetic,
         _angle_deg(gps.get(GPS.GPSTrack, xmp.get("gpstrack"))) if is_moving else math.nan,
         optics.told_tilt(meta, cover is not None),
         cover,

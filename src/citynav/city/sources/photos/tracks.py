@@ -135,7 +135,7 @@ def _headings_deg(photos: list[Photo], how: Reading, trust_zeros: bool) -> list[
     magnetic = [photo for photo in photos if photo.tags.heading_is_magnetic]
     if magnetic and how.heading != "travel" and not how.heading_offset:
         warn(
-            f"{these(magnetic)} have headings from magnetic north; give the declination there,"
+            f"{these(magnetic)}: headings count from magnetic north; give the declination there,"
             " east positive, as --heading-offset"
         )
     if trust_zeros or len(photos) < 2 or how.heading != "auto" or any(told_deg):
