@@ -96,7 +96,7 @@ def assert_shows_the_world(recording, span_deg=360, band=DEFAULT_BAND):
     [
         "file,lat,lng,heading_deg\nb.jpg,1.5,2,90\nin/a.jpg,1.6,2,\n",
         "b.jpg,1.5,2,90\nin/a.jpg,1.6,2\n",
-        "\ufeff# walk\r\nLon;Lat;Heading (deg);Image\r\n2;1,5;-270;B.JPG\r\n2;1,6;;.\\in\\a.jpg\r\n",
+        "\ufeff# me\r\nLon;Lat;Heading (deg);Image\r\n2;1,5;-270;B.JPG\r\n2;1,6;;.\\in\\a.jpg\r\n",
         "# file lat lng heading\nb 1.5 2 90\na.jpg 1.6 2 nan\n",
     ],
 )
@@ -230,7 +230,7 @@ def test_a_tilted_sphere_is_levelled(tmp_path, pitch_deg, roll_deg):
 @pytest.mark.parametrize("roll_deg", [9, 180])
 def test_a_level_sphere_is_not_levelled_again(tmp_path, caplog, roll_deg):
     street = SPHERE.copy()
-    street[30:70, np.arange(256) % 40 < 20] = 30
+    street[44:84, np.arange(256) % 40 < 20] = 30
     save(tmp_path / "a.jpg", street, PoseRollDegrees=roll_deg)
     patch = next(read(tmp_path).decoders(["a.jpg"]))[1](Band(256, 48))
     assert abs(patch.rgb.astype(int) - street[40:88]).mean() < 2
