@@ -233,7 +233,8 @@ def test_a_level_sphere_is_not_levelled_again(tmp_path, caplog, roll_deg):
     street[44:84, np.arange(256) % 40 < 20] = 30
     save(tmp_path / "a.jpg", street, PoseRollDegrees=roll_deg)
     patch = next(read(tmp_path).decoders(["a.jpg"]))[1](Band(256, 48))
-    assert abs(patch.rgb.astype(int) - street[40:88]).mean() < 2
+    with Image.open(tmp_path / "a.jpg") as stored:
+        assert np.array_equal(patch.rgb, np.asarray(stored)[40:88])
     assert "level already" in caplog.text
 
 
