@@ -13,7 +13,7 @@ from pydantic import Field
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, yaw_rad_of
 from citynav.city.graph import StreetGraph
 from citynav.city.sources.bags.frames import frame_rgb
-from citynav.city.sources.bags.topics import has_orientation
+from citynav.city.sources.bags.topics import STATUS_UNKNOWN, has_orientation
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.tasks.waypoints import OFF_STREET_M
 from citynav.envs.world import Poses
@@ -73,7 +73,7 @@ class Senses:
         """East and north `[2]` in the city's frame, unless the fix is refused."""
         with self._reading("gps"):
             self._check_age(fix, now_s)
-            if fix.status.status < 0:
+            if fix.status.status < 0 and fix.status.status != STATUS_UNKNOWN:
                 raise ValueError("the receiver has no fix")
             if not (on_earth(fix.latitude, fix.longitude) and (fix.latitude or fix.longitude)):
                 raise ValueError(f"{fix.latitude}, {fix.longitude} is no position")

@@ -16,7 +16,7 @@ from PIL.ExifTags import GPS, IFD, Base
 
 from citynav.city.cameras.pictures import decode_band
 from citynav.city.landmarks import read_landmarks
-from citynav.city.sources.bags.frames import frame_band, frame_rgb
+from citynav.city.sources.bags.frames import frame_rgb
 from citynav.city.sources.leveldb import open_leveldb
 from citynav.city.sources.nodes_links import read_graph
 from citynav.city.sources.osm.buildings import _rgb, height_m
@@ -183,10 +183,9 @@ def frames(draw):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @given(frames())
 def test_any_frame(frame):
-    for decode in (frame_rgb, frame_band):
-        with or_refused_in_one_line():
-            pixels = decode(frame)
-            assert pixels.dtype == np.uint8 and pixels.shape[2] == 3
+    with or_refused_in_one_line():
+        pixels = frame_rgb(frame)
+        assert pixels.dtype == np.uint8 and pixels.shape[2] == 3
 
 
 @given(joined(*"a-_é"), LATITUDES, st.floats(allow_nan=False), st.binary(max_size=5))

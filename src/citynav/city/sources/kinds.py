@@ -1,11 +1,12 @@
 """Telling what a source is, and which options and which reader it takes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from citynav.city.sources.bags.reader import open_bag
+from citynav.city.sources.bags.drives import is_bag
+from citynav.city.sources.bags.reader import open_bags
 from citynav.city.sources.leveldb import open_leveldb
 from citynav.city.sources.nodes_links import find_tables, read_tables
 from citynav.city.sources.osm.file import is_osm
@@ -32,13 +33,7 @@ class RecordingKind(NamedTuple):
     open: Callable[[Sequence[Path], Reading], AbstractContextManager[list[Recording]]]
 
 
-@contextmanager
-def _open_bags(paths: Sequence[Path], how: Reading) -> Iterator[list[Recording]]:
-    with ExitStack() as bags:
-        yield [bags.enter_context(open_bag(path, how)) for path in paths]
-
-
-_BAGS, _MARKERS = (".bag", ".mcap", ".db3"), ("CURRENT", "metadata.yaml", "nodes.txt")
+_MARKERS = ("CURRENT", "metadata.yaml", "nodes.txt")
 _PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif")
 _OF_SHOTS = ("spacing", "heading", "heading_offset", "field_of_view")
 
@@ -58,7 +53,7 @@ PHOTOS = RecordingKind(
     lambda paths, how: nullcontext([read_photos(path, how) for path in paths]),
 )
 
-BAG = RecordingKind("a bag", (*_OF_SHOTS, "topic", "origin"), _open_bags)
+BAG = RecordingKind("a bag", (*_OF_SHOTS, "topic", "origin"), open_bags)
 
 
 def kind_of(path: Path) -> MapKind | RecordingKind:
@@ -67,7 +62,7 @@ def kind_of(path: Path) -> MapKind | RecordingKind:
     if not path.is_dir():
         if is_osm(path):
             return OSM
-        if path.suffix in _BAGS:
+        if is_bag(path):
             return BAG
         if find_tables(path):
             return TABLES
@@ -80,14 +75,14 @@ def kind_of(path: Path) -> MapKind | RecordingKind:
         if "current" not in names:
             raise CitynavError(f"{path} is a LevelDB that lacks its file CURRENT")
         return LEVELDB
-    if "metadata.yaml" in names and any(".mcap" in name or ".db3" in name for name in names):
-        return BAG
     if find_tables(path):
         return TABLES
+    if is_bag(path):
+        return BAG
     if not any(file.suffix.lower() in _PICTURES for file in path.rglob("*")):
         if "links.txt" in names:
             raise CitynavError(f"{path / 'nodes.txt'}: no such file")
-        inside = [file for file in path.iterdir() if file.suffix in _BAGS or is_osm(file)]
+        inside = [file for file in path.iterdir() if is_osm(file)]
         inside += [file.parent for name in _MARKERS for file in path.glob(f"*/{name}")]
         advice = f"; give {min(inside)} itself" if inside else ""
         raise CitynavError(

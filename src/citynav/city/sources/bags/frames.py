@@ -1,6 +1,7 @@
 """The pixels of ROS Image and CompressedImage messages."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,19 +10,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from citynav.city.cameras.pictures import (
-    WHOLE,
-    Cover,
-    PictureError,
-    is_two_to_one,
-    open_picture,
-    picture_band,
-    to_band,
-)
-from citynav.city.views.sizes import DEFAULT_BAND, Band
+from citynav.city.cameras.pictures import PictureError, open_picture
 
 MAX_SIDE_PX = 16_384
-# Bytes to a pixel, and the conversion to RGB.
+# Channels to a pixel, and the conversion to RGB.
 _ENCODINGS = {
     "rgb8": (3, None),
     "bgr8": (3, cv2.COLOR_BGR2RGB),
@@ -38,7 +30,21 @@ _ENCODINGS = {
     "bayer_bggr8": (1, cv2.COLOR_BayerBGGR2RGB),
     "bayer_gbrg8": (1, cv2.COLOR_BayerGBRG2RGB),
     "bayer_grbg8": (1, cv2.COLOR_BayerGRBG2RGB),
+    "8uc4": (4, cv2.COLOR_BGRA2RGB),
+    "yuy2": (2, cv2.COLOR_YUV2RGB_YUY2),
+    "yvyu": (2, cv2.COLOR_YUV2RGB_YVYU),
 }
+_DEEP = {name[:-1] + "16": _ENCODINGS[name] for name in _ENCODINGS if name.endswith("8")}
+# Rows of all the planes to two rows of the picture, and the conversion.
+_PLANAR = {
+    "nv12": (3, cv2.COLOR_YUV2RGB_NV12),
+    "nv21": (3, cv2.COLOR_YUV2RGB_NV21),
+    "i420": (3, cv2.COLOR_YUV2RGB_I420),
+    "yuv420": (3, cv2.COLOR_YUV2RGB_I420),
+    "yv12": (3, cv2.COLOR_YUV2RGB_YV12),
+    "nv24": (6, cv2.COLOR_YUV2RGB),
+}
+_VIDEO = re.compile(r"[hx]\.?26[45]|hevc|avc|av1|vp[89]|theora")
 
 
 def frame_size(message: Any) -> tuple[int, int]:
@@ -46,20 +52,18 @@ def frame_size(message: Any) -> tuple[int, int]:
     if not _is_raw(message):
         with _opened(message) as picture:
             return picture.size
-    if message.encoding.lower() not in _ENCODINGS:
+    if message.encoding.lower() not in _ENCODINGS | _DEEP | _PLANAR:
         is_depth = message.encoding.lower() in ("16uc1", "32fc1")
         raise PictureError("depth " * is_depth + f"encoding {message.encoding}")
     _check_sides(message.width, message.height)
     return message.width, message.height
 
 
-def frame_band(message: Any, band: Band = DEFAULT_BAND) -> np.ndarray:
-    """The stored band of a frame that goes all the way round, with the horizon in its middle."""
+def is_grey(message: Any) -> bool:
     if _is_raw(message):
-        rgb = _raw_rgb(message)
-        return to_band(rgb, _cover(message.width, message.height), band)
+        return message.encoding.lower().startswith(("mono", "8uc1"))
     with _opened(message) as picture:
-        return picture_band(picture, _cover(*picture.size), band)
+        return len(picture.getbands()) == 1 and not _mosaic(message, picture)
 
 
 def frame_rgb(message: Any, enough_width_px: int = MAX_SIDE_PX) -> np.ndarray:
@@ -70,6 +74,10 @@ def frame_rgb(message: Any, enough_width_px: int = MAX_SIDE_PX) -> np.ndarray:
     if _is_raw(message):
         return _raw_rgb(message)
     with _opened(message) as picture:
+        if mosaic := _mosaic(message, picture):
+            return cv2.cvtColor(_eight_bits(np.asarray(picture)), mosaic)
+        if picture.mode.startswith("I"):
+            return cv2.cvtColor(_eight_bits(np.asarray(picture)), cv2.COLOR_GRAY2RGB)
         picture.draft("RGB", (enough_width_px, 1))
         return np.asarray(picture.convert("RGB"))
 
@@ -82,39 +90,63 @@ def _is_raw(message: Any) -> bool:
 def _opened(message: Any) -> Iterator[Image.Image]:
     if "compresseddepth" in message.format.lower():
         raise PictureError("depth")
+    if _VIDEO.search(message.format.lower()):
+        raise PictureError(f"{message.format} video, which must first be republished as pictures")
     with open_picture(io.BytesIO(message.data), f"unreadable as {message.format}") as picture:
-        if picture.mode.startswith(("I", "F")):
+        if picture.mode.startswith(("I", "F")) and not message.format.startswith(("mono", "bayer")):
             raise PictureError("depth")
         _check_sides(*picture.size)
         yield picture
 
 
+def _mosaic(message: Any, picture: Image.Image) -> int | None:
+    """The conversion of a Bayer mosaic that was compressed as a grey picture."""
+    encoding = message.format.partition(";")[0].strip().lower()
+    if encoding.startswith("bayer") and len(picture.getbands()) == 1:
+        return (_ENCODINGS | _DEEP).get(encoding, (1, None))[1]
+    return None
+
+
 def _raw_rgb(message: Any) -> np.ndarray:
-    width, height = frame_size(message)
+    (width, height), encoding = frame_size(message), message.encoding.lower()
     data = np.frombuffer(message.data, np.uint8)
-    depth, conversion = _ENCODINGS[message.encoding.lower()]
+    misfit = PictureError(
+        f"{len(data):,} bytes in rows of {message.step:,} are no {message.encoding}"
+        f" {width}x{height}"
+    )
+    if encoding in _PLANAR:
+        halves, planar = _PLANAR[encoding]
+        # Drivers disagree on what `step` means here.
+        step, rest = divmod(len(data), height * halves // 2)
+        if rest or step < width or width % 2 or height % 2:
+            raise misfit
+        if step > width and encoding not in ("nv12", "nv21"):
+            raise misfit
+        planes = data.reshape(-1, step)[:, :width]
+        if encoding == "nv24":
+            planes = np.dstack([planes[:height], planes[height:].reshape(height, width, 2)])
+        return cv2.cvtColor(planes, planar)
+    channels, conversion = (_ENCODINGS | _DEEP)[encoding]
+    row_bytes = width * channels * (2 if encoding in _DEEP else 1)
     if (
-        message.step < width * depth
+        message.step < row_bytes
         or len(data) != height * message.step
-        or (depth == 2 and width % 2)
+        or (channels == 2 and width % 2)
     ):
-        raise PictureError(
-            f"{len(data):,} bytes in rows of {message.step:,} are no {message.encoding}"
-            f" {width}x{height}"
-        )
-    pixels = data.reshape(height, -1)[:, : width * depth].reshape(height, width, depth)
+        raise misfit
+    rows = data.reshape(height, -1)[:, :row_bytes]
+    if encoding in _DEEP:
+        rows = _eight_bits(rows.copy().view(">u2" if message.is_bigendian else "<u2"))
+    pixels = rows.reshape(height, width, channels)
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
+
+
+def _eight_bits(levels: np.ndarray) -> np.ndarray:
+    """Sensors of 10, 12 or 14 bits often fill only the low ones of 16."""
+    used_bits = max(int(levels.max()).bit_length(), 8)
+    return (levels >> (used_bits + used_bits % 2 - 8)).astype(np.uint8)
 
 
 def _check_sides(width: int, height: int) -> None:
     if not 2 <= min(width, height) <= max(width, height) <= MAX_SIDE_PX:
         raise PictureError(f"{width}x{height}, where a side may be 2 to {MAX_SIDE_PX:,} pixels")
-
-
-def _cover(width: int, height: int) -> Cover:
-    if is_two_to_one(width, height):
-        return WHOLE
-    if width < 2 * height:
-        raise PictureError(f"{width}x{height} is no panorama")
-    share = 2 * height / width
-    return Cover(top=(1 - share) / 2, height=share)

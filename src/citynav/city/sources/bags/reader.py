@@ -1,165 +1,150 @@
-"""A ROS 1 or ROS 2 bag of a drive with a panoramic camera."""
+"""ROS 1 and ROS 2 bags as recordings, one for each drive."""
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
+from scipy.spatial.transform import Rotation
 
-from citynav.city.assembly.walks import glitches, link_shots
-from citynav.city.cameras.patches import Patch
-from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, wrap_deg, yaw_rad_of
-from citynav.city.sources.bags.cuts import check_counts, check_files
-from citynav.city.sources.bags.frames import frame_band
-from citynav.city.sources.bags.topics import (
-    Topics,
-    choose_topics,
-    has_orientation,
-    parsed,
-    raw_messages,
-)
+from citynav.city.cameras.patches import Optics, Patch, Tilt, enough_px, patch_of
+from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_one
+from citynav.city.sources.bags.bag import IMAGES, Bag
+from citynav.city.sources.bags.cameras import Camera
+from citynav.city.sources.bags.clocks import MOST_GAP_S, at_times
+from citynav.city.sources.bags.drives import open_drives
+from citynav.city.sources.bags.frames import frame_rgb, frame_size
+from citynav.city.sources.bags.motion import Motion, angles_of, read_motion
+from citynav.city.sources.bags.topics import choose_topics
 from citynav.city.sources.recording import Decode, Recording, Shot
 from citynav.city.sources.source import Reading, Skipped
-from citynav.city.views.sizes import Band
+from citynav.city.views.sizes import DEFAULT_BAND, Band
 from citynav.errors import CitynavError
-from citynav.files import reading
-from citynav.progress import progress_bar
 
 MAX_MESSAGES = 10_000_000
-_MOST_GAP_S, _SAME_TIME_S = 3.0, 0.1
-_SUSPECT_DEG, _LEAST_AGREEMENT = 20.0, 0.7
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_bag(path: Path, how: Reading) -> Iterator[Recording]:
-    """A node's id is `frame` and its number on the camera's topic."""
-    check_files(path)
-    with reading(path):
-        # Bags from before Iron hold no definitions of their types.
-        bag = AnyReader([path], default_typestore=get_typestore(Stores.ROS2_HUMBLE))
-        bag.open()
-    with closing(bag):
-        skipped = Skipped()
-        with reading(path):
-            check_counts(path, bag)
-            topics = choose_topics(path, bag, how.topic, with_imu=how.heading != "travel")
-            shots = _shots(path, bag, topics, skipped)
-
-        def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
-            wanted = set(names)
-            with reading(path):
-                for number, (connection, _, raw) in enumerate(raw_messages(bag, topics.camera)):
-                    if _name(number) in wanted:
-                        yield (
-                            _name(number),
-                            partial(_patch, bag.deserialize(raw, connection.msgtype)),
-                        )
-
-        if topics.imu and how.heading == "auto" and not how.heading_offset:
-            _check_compass(topics.imu, shots, how.spacing)
-        yield Recording(path, shots, decoders, skipped)
+def open_bags(paths: Sequence[Path], how: Reading) -> Iterator[list[Recording]]:
+    """A shot's name is `frame` and its number on its topic, after its camera's name in a rig."""
+    with ExitStack() as opened:
+        bags, recordings = open_drives(paths, opened), []
+        with_pictures = [bag for bag in bags if bag.topics(*IMAGES)]
+        known = {topic.lstrip("/") for bag in bags for topic in bag.kinds}
+        for bag in bags:
+            if with_pictures and bag not in with_pictures and bag.path not in paths:
+                _log.warning(f"left out {bag.path}, which has no camera")
+                continue
+            of_others = known - {topic.lstrip("/") for topic in bag.kinds}
+            named = tuple(name for name in how.topic if name.lstrip("/") not in of_others)
+            recordings.append(_recording(bag, replace(how, topic=named)))
+        yield recordings
 
 
-def _patch(message: Any, band: Band) -> Patch:
-    rgb = frame_band(message, band)
-    return Patch(rgb, np.ones(rgb.shape[:2], bool))
-
-
-def at_times(samples: Sequence[Sequence[float]], times_s: np.ndarray) -> np.ndarray:
-    """Angles in degrees `[T, K]`, from rows of a time and K angles; NaN where none is near."""
-    table = np.unique(np.array(samples), axis=0)
-    known_s, angles_deg = table[:, 0], np.unwrap(table[:, 1:], period=360, axis=0)
-    padded_s = np.pad(known_s, 1, constant_values=(-np.inf, np.inf))
-    after = known_s.searchsorted(times_s)
-    since_s, until_s = times_s - padded_s[after], padded_s[after + 1] - times_s
-    covered = (since_s + until_s <= _MOST_GAP_S) | (np.minimum(since_s, until_s) <= _SAME_TIME_S)
-    between = np.stack([np.interp(times_s, known_s, angle) for angle in angles_deg.T], axis=1)
-    return np.where(covered[:, None], wrap_deg(between), np.nan)
-
-
-def _shots(path: Path, bag: AnyReader, topics: Topics, skipped: Skipped) -> list[Shot]:
-    frames_s, fixes, turns = _stamped(path, bag, topics, skipped)
-    if not fixes:
-        raise CitynavError(f"{path}: no message on {topics.fix} has a fix")
-    thrown = set(glitches([Shot("", topics.fix, t, lat, lng, 0.0) for t, lat, lng in fixes]))
-    for row in sorted(thrown):
-        skipped["fixes far off their track"].append(f"at {fixes[row][0]:.2f} s")
-    places = at_times([fix for row, fix in enumerate(fixes) if row not in thrown], frames_s)
-    if np.isnan(places).all():
-        raise CitynavError(
-            f"{path}: no frame lies between fixes at most {_MOST_GAP_S:g} s apart;"
-            f" {topics.camera} is stamped from"
-            f" {np.nanmin(frames_s):.0f} to {np.nanmax(frames_s):.0f} s, and {topics.fix} from"
-            f" {min(fixes)[0]:.0f} to {max(fixes)[0]:.0f} s"
-        )
-    headings_deg = np.full(len(frames_s), np.nan)
-    if turns:
-        headings_deg = at_times(turns, frames_s)[:, 0]
-    shots = []
-    for number, (lat_deg, lng_deg) in enumerate(places):
-        if np.isnan(frames_s[number]):
-            continue
-        if np.isnan(lat_deg):
-            skipped["frames with no fix near them in time"].append(_name(number))
-        else:
-            time_s, heading_deg = frames_s[number], headings_deg[number]
-            shots.append(Shot(_name(number), topics.camera, time_s, lat_deg, lng_deg, heading_deg))
-    return shots
-
-
-def _stamped(
-    path: Path, bag: AnyReader, topics: Topics, skipped: Skipped
-) -> tuple[np.ndarray, list[tuple], list[tuple]]:
-    """The frames' times, NaN if damaged; rows of a time and a fix; and of a time and a turn."""
-    frames_s: list[float] = []
-    fixes, turns = [], []
-    total = sum(bag.topics[topic].msgcount for topic in topics if topic)
+def _recording(bag: Bag, how: Reading) -> Recording:
+    topics, skipped = choose_topics(bag, how), Skipped()
+    cameras = {camera.topic: camera for camera in topics.cameras}
+    total = sum(bag.counts[topic] for topic in (*cameras, topics.position, topics.imu) if topic)
     if total > MAX_MESSAGES:
         raise CitynavError(
-            f"{path} has {total:,} frames, fixes and turns, more than the {MAX_MESSAGES:,} allowed"
+            f"{bag.path} has {total:,} frames, fixes and turns, more than the {MAX_MESSAGES:,}"
+            " allowed"
         )
-    messages = progress_bar(raw_messages(bag, *topics), "reading", total, unit=" messages")
-    for connection, received_ns, raw in messages:
-        if (message := parsed(bag, connection, raw)) is None:
-            skipped["damaged messages"].append(f"{connection.topic} at {received_ns / 1e9:.2f} s")
-            frames_s += [np.nan] * (connection.topic == topics.camera)
-            continue
-        stamp = message.header.stamp
-        time_s = stamp.sec + stamp.nanosec / 1e9 or received_ns / 1e9
-        if connection.topic == topics.camera:
-            frames_s.append(time_s)
-        elif connection.topic == topics.fix:
-            place = message.latitude, message.longitude
-            if message.status.status >= 0 and on_earth(*place) and any(place):
-                fixes.append((time_s, *place))
-        elif has_orientation(message):
-            turns.append((time_s, bearing_deg_from_yaw(yaw_rad_of(message.orientation))))
-    return np.array(frames_s), fixes, turns
-
-
-def _check_compass(topic: str, shots: list[Shot], spacing_m: float) -> None:
-    """Many IMUs count their yaw from wherever they were switched on."""
-    told_deg = {shot.name: shot.heading_deg for shot in shots}
-    travel = link_shots([shot._replace(heading_deg=np.nan) for shot in shots], spacing_m)
-    off_deg = travel.heading_deg - [told_deg[name] for name in travel.ids]
-    turns = np.exp(1j * np.radians(off_deg[np.isfinite(off_deg)]))
-    usual = turns.mean() if len(turns) else 1
-    if abs(usual) < _LEAST_AGREEMENT:
-        logging.getLogger(__name__).warning(
-            f"{topic} does not turn with the direction of travel: unless it is east-north-up and"
-            " the robot really moved sideways or backwards, give --heading travel"
+    motion, shots, tilts = read_motion(bag, topics, how, skipped), [], {}
+    if not any(each.is_sphere for each in topics.cameras) and len(bag.topics(*IMAGES)) > len(
+        cameras
+    ):
+        _log.warning(
+            f"{bag.path}: of its pictures, {' and '.join(cameras)} were taken; --topic chooses"
         )
-    elif abs(usual_deg := np.angle(usual, deg=True)) > _SUSPECT_DEG:
-        logging.getLogger(__name__).warning(
-            f"{topic} points {abs(usual_deg):.0f} degrees away from the direction of travel: if the"
-            f" camera faced forward, give --heading travel or --heading-offset={usual_deg:.0f}"
+    labels = {
+        topic: re.sub(r"\W+", "_", topic).strip("_") if len(cameras) > 1 else ""
+        for topic in cameras
+    }
+    for topic, camera in cameras.items():
+        for shot, tilt in _shots(camera, labels[topic], bag.path.name, motion):
+            if np.isnan(shot.lat_deg):
+                skipped["frames with no fix near them in time"].append(shot.name)
+            else:
+                shots.append(shot._replace(heading_deg=np.nan) if how.heading == "travel" else shot)
+                tilts[shot.name] = tilt
+    if not shots:
+        topic, (_, frames_s) = next(iter(motion.frames.items()))
+        raise CitynavError(
+            f"{bag.path}: no frame lies between fixes at most {MOST_GAP_S:g} s apart; {topic} is"
+            f" stamped from {frames_s[0]:.0f} to {frames_s[-1]:.0f} s, and {topics.position} from"
+            f" {motion.places[0, 0]:.0f} to {motion.places[-1, 0]:.0f} s"
         )
 
+    def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
+        wanted, numbers = set(names), Counter[str]()
+        for topic, _, raw in bag.rows(cameras):
+            if (name := _name(labels[topic], numbers[topic])) in wanted:
+                wanted.remove(name)
+                yield name, partial(_patch, bag, cameras[topic], raw, tilts[name])
+            if not wanted:
+                return
+            numbers[topic] += 1
 
-def _name(number: int) -> str:
-    return f"frame{number:06d}"
+    return Recording(bag.path, sorted(shots, key=lambda shot: shot.time_s), decoders, skipped)
+
+
+def _shots(camera: Camera, label: str, track: str, motion: Motion) -> Iterator[tuple[Shot, Tilt]]:
+    numbers, times_s = motion.frames[camera.topic]
+    mounting = Rotation.identity() if camera.mounting is None else camera.mounting
+    yaw_deg, body_deg = np.full(len(times_s), np.nan), np.zeros((len(times_s), 3))
+    if len(motion.yaws):
+        yaw_deg = at_times(motion.yaws, times_s)[:, 0]
+    if len(motion.tilts):
+        body_deg[:, 1:] = np.nan_to_num(at_times(motion.tilts, times_s))
+    angles_deg = angles_of(Rotation.from_euler("ZYX", body_deg, degrees=True) * mounting)
+    headings_deg = (90 - yaw_deg - angles_deg[:, 0]) % 360
+    mount_angles_deg, span_deg = angles_of(mounting), 360.0
+    if camera.lens:
+        blank = np.zeros((2, 2, 3), np.uint8)
+        seen = patch_of(blank, camera.lens, DEFAULT_BAND, _tilt(mount_angles_deg)).seen
+        span_deg = 360 * float(seen.any(axis=0).mean())
+    rig = label, round(-float(mount_angles_deg[0]), 6) % 360, span_deg
+    rows = np.column_stack([times_s, headings_deg, motion.places_at(times_s)]).tolist()
+    for number, (time_s, heading_deg, lat, lng, error_m), angles in zip(
+        numbers, rows, angles_deg, strict=True
+    ):
+        yield (
+            Shot(_name(label, number), track, time_s, lat, lng, heading_deg, *rig, error_m),
+            _tilt(angles),
+        )
+
+
+def _tilt(angles_deg: np.ndarray) -> Tilt:
+    """In whole degrees, so that most pictures reuse a cached map. REP 103's pitch is downwards."""
+    return Tilt(float(round(-angles_deg[1])), float(round(angles_deg[2])))
+
+
+def _patch(bag: Bag, camera: Camera, raw: bytes, tilt: Tilt, band: Band) -> Patch:
+    if (message := bag.parsed(camera.topic, raw)) is None:
+        raise PictureError("damaged messages")
+    width, height = frame_size(message)
+    optics: Optics = camera.lens or _cover(width, height)
+    if camera.lens and abs(width / height * camera.size[1] / camera.size[0] - 1) > 0.02:
+        raise PictureError(f"{width}x{height} is not the shape of the camera's first frame")
+    return patch_of(frame_rgb(message, enough_px(optics, band)[0]), optics, band, tilt)
+
+
+def _cover(width: int, height: int) -> Cover:
+    """Of a frame that goes all the way round, with the horizon in its middle."""
+    if is_two_to_one(width, height):
+        return WHOLE
+    if width < 2 * height:
+        raise PictureError(f"{width}x{height} is no panorama")
+    share = 2 * height / width
+    return Cover(top=(1 - share) / 2, height=share)
+
+
+def _name(label: str, number: int) -> str:
+    return f"{label}_frame{number:06d}" if label else f"frame{number:06d}"

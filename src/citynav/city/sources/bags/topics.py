@@ -1,102 +1,113 @@
-"""Choosing a bag's camera, position and compass."""
+"""Choosing a bag's cameras, position and compass."""
 
-import math
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from pathlib import Path
+import logging
+import re
 from typing import Any, NamedTuple
 
-from rosbags.highlevel import AnyReader, AnyReaderError
-
-from citynav.city.cameras.pictures import PictureError, is_two_to_one
-from citynav.city.sources.bags.frames import frame_size
+from citynav.city.geodesy import on_earth
+from citynav.city.sources.bags.bag import FIX, IMU, POSES, TF, Bag
+from citynav.city.sources.bags.cameras import Camera, choose_cameras, find_cameras
+from citynav.city.sources.bags.transforms import Transforms, is_rotation
+from citynav.city.sources.source import Reading
 from citynav.errors import CitynavError
 
-_IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
-_FIX, _IMU = "sensor_msgs/msg/NavSatFix", "sensor_msgs/msg/Imu"
+STATUS_UNKNOWN = -2  # the default since Jazzy, which some drivers never change
+_VIDEO = ("FFMPEGPacket", "CompressedVideo", "theora_image_transport/Packet")
+_NOT_THE_ROBOT = re.compile(r"goal|initial|target|setpoint|waypoint|clicked")
 _SAMPLED = 20
 
 
 class Topics(NamedTuple):
-    camera: str
-    fix: str
+    cameras: list[Camera]
+    position: str
     imu: str | None
-
-
-def raw_messages(bag: AnyReader, *topics: str | None) -> Iterator[tuple[Any, int, bytes]]:
-    return bag.messages([each for each in bag.connections if each.topic in topics])
-
-
-def parsed(bag: AnyReader, connection: Any, raw: bytes) -> Any:
-    """The message, or None if it is damaged."""
-    try:
-        return bag.deserialize(raw, connection.msgtype)
-    except AnyReaderError:
-        return None
+    tf: Transforms
 
 
 def has_orientation(imu: Any) -> bool:
-    q = imu.orientation
-    return imu.orientation_covariance[0] != -1 and 0.7 < math.hypot(q.x, q.y, q.z, q.w) < 1.4
+    return imu.orientation_covariance[0] != -1 and is_rotation(imu.orientation)
 
 
-def choose_topics(path: Path, bag: AnyReader, named: Sequence[str], with_imu: bool) -> Topics:
-    """Of each kind the only one that can serve, or else the one that is `named`."""
-    kinds = {name: info.msgtype or "" for name, info in bag.topics.items() if info.msgcount}
-    asked = [name for name in kinds if name.lstrip("/") in {each.lstrip("/") for each in named}]
-    notes, cameras = {name: kind.rpartition("/")[2] for name, kind in kinds.items()}, []
-    for name in (name for name, kind in kinds.items() if kind in _IMAGES):
-        size, note = _look_at(bag, name)
-        notes[name] += f", {note}"
-        if size and (is_two_to_one(*size) or (name in asked and size[0] > 2 * size[1])):
-            cameras.append(name)
-    listing = "its topics are " + (", ".join(f"{n} ({notes[n]})" for n in notes) or "none")
-    fixes = [name for name, kind in kinds.items() if kind == _FIX]
-    imus = [
-        name
-        for name, kind in kinds.items()
-        if kind == _IMU and any(map(has_orientation, _sample(bag, name)))
-    ]
-    for name in named:
-        if name.lstrip("/") not in {each.lstrip("/") for each in (*cameras, *fixes, *imus)}:
-            raise CitynavError(
-                f"--topic {name} is no panorama, NavSatFix or Imu with an orientation in {path}:"
-                f" {listing}"
-            )
-    needed = {
-        "panoramic camera (twice as wide as high, or wider and named by --topic)": cameras,
-        "NavSatFix": fixes,
+def has_fix(fix: Any) -> bool:
+    place, status = (fix.latitude, fix.longitude), fix.status.status
+    return (status >= 0 or status == STATUS_UNKNOWN) and on_earth(*place) and any(place)
+
+
+def choose_topics(bag: Bag, how: Reading) -> Topics:
+    """Of each kind those that serve best, or else those that are named."""
+    named = {name.lstrip("/") for name in how.topic}
+    asked = {topic for topic in bag.kinds if topic.lstrip("/") in named}
+    fixes = [topic for topic in bag.topics(FIX) if any(map(has_fix, bag.messages(topic)))]
+    by_pose = not fixes or bool(asked & {*bag.topics(*POSES, TF)})
+    tf = Transforms(bag, whole_path=by_pose and how.origin is not None)
+    notes = {
+        topic: "video, which must first be republished as pictures"
+        for topic, kind in bag.kinds.items()
+        if kind.endswith(_VIDEO)
     }
-    if lacking := [what for what, found in needed.items() if not found]:
-        raise CitynavError(f"{path} has no {' and no '.join(lacking)}: {listing}")
-    twins = {f"{name}/compressed" for name in cameras} - set(asked)
-    camera = _only(path, [name for name in cameras if name not in twins], asked)
-    return Topics(
-        camera, _only(path, fixes, asked), _only(path, imus, asked) if imus and with_imu else None
+    cameras = find_cameras(bag, tf, asked, how.field_of_view, notes)
+    poses = _poses(bag, tf, asked)
+    imus = [t for t in bag.topics(IMU) if any(map(has_orientation, bag.messages(t, _SAMPLED)))]
+    listing = "its topics are " + ", ".join(
+        f"{topic} ({', '.join(filter(None, [kind.rpartition('/')[2], notes.get(topic)]))})"
+        for topic, kind in bag.kinds.items()
     )
+    usable = (*(each.topic for each in cameras), *bag.topics(FIX), *poses, *imus)
+    if unusable := named - {topic.lstrip("/") for topic in usable}:
+        raise CitynavError(
+            f"--topic /{min(unusable)} is no camera, NavSatFix, pose or Imu with an orientation in"
+            f" {bag.path}: {listing}"
+        )
+    needed = {"camera": cameras, "odometry or pose, and no NavSatFix": poses or bag.topics(FIX)}
+    if lacking := [what for what, found in needed.items() if not found]:
+        raise CitynavError(f"{bag.path} has no {' and no '.join(lacking)}: {listing}")
+    if not by_pose:
+        position = _only(bag, [t for t in bag.topics(FIX) if t in asked] or fixes, asked)
+        if how.origin:
+            logging.getLogger(__name__).warning(
+                f"{bag.path} is placed by {position}; --origin is for a pose named with --topic"
+            )
+    elif not poses:
+        raise CitynavError(f"{bag.path}: no message on {' or '.join(bag.topics(FIX))} has a fix")
+    elif how.origin is None:
+        raise CitynavError(
+            f"{bag.path} has no fix to go by, but poses on {poses[0]}: give --origin LAT,LNG, the"
+            " place at which they are zero"
+        )
+    else:
+        position = poses[0]
+    if len(imus) > 1 and not asked & {*imus} and (by_pose or how.heading == "travel"):
+        imus = []
+    imu = _only(bag, imus, asked) if imus else None
+    return Topics(choose_cameras(bag, cameras, asked), position, imu, tf)
 
 
-def _only(path: Path, found: list[str], asked: list[str]) -> str:
+def _only(bag: Bag, found: list[str], asked: set[str]) -> str:
     found = [name for name in found if name in asked] or found
     if len(found) > 1:
-        raise CitynavError(f"{path} has {' and '.join(found)}: choose one with --topic")
+        raise CitynavError(f"{bag.path} has {' and '.join(found)}: choose one with --topic")
     return found[0]
 
 
-def _sample(bag: AnyReader, topic: str) -> Iterator[Any]:
-    for connection, _, raw in islice(raw_messages(bag, topic), _SAMPLED):
-        if message := parsed(bag, connection, raw):
-            yield message
-
-
-def _look_at(bag: AnyReader, topic: str) -> tuple[tuple[int, int] | None, str]:
-    """The size of the first readable frame, and a few words about it or about why there is none."""
-    note = ""
-    for message in _sample(bag, topic):
-        try:
-            width, height = frame_size(message)
-        except PictureError as error:
-            note = str(error)
-        else:
-            return (width, height), f"{width}x{height}"
-    return None, note
+def _poses(bag: Bag, tf: Transforms, asked: set[str]) -> list[str]:
+    """The topics that say where the robot is, the best first."""
+    frames = {
+        topic: message.header.frame_id
+        for topic in bag.topics(*POSES)
+        if topic in asked or (bag.counts[topic] > 1 and not _NOT_THE_ROBOT.search(topic))
+        for message in bag.messages(topic, _SAMPLED)
+    }
+    if path := tf.path():
+        frames |= {topic: path[0] for topic in bag.topics(TF) if not topic.endswith("static")}
+    return sorted(
+        frames,
+        key=lambda topic: (
+            topic not in asked,
+            not frames[topic].endswith(("map", "world")),
+            "odom" in frames[topic],
+            bag.counts[topic] < bag.duration_s / 2,
+            bag.kinds[topic] == TF,
+            "filtered" not in topic,
+            -bag.counts[topic],
+        ),
+    )
