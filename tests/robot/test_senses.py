@@ -100,7 +100,12 @@ def test_an_empty_calibration_leaves_the_field_of_view(senses):
 
 @pytest.mark.parametrize(
     ("status", "lat_deg", "cause"),
-    [(-1, 0.001, "no fix"), (0, math.nan, "no position"), (0, 0.0, "no position")],
+    [
+        (-1, 0.001, "no fix"),
+        (-2, 0.0, "no position"),
+        (0, math.nan, "no position"),
+        (0, 0.0, "no position"),
+    ],
 )
 def test_a_useless_fix_leaves_the_place_unknown(senses, status, lat_deg, cause):
     assert senses.locate(NavSatFix(status=NavSatStatus(status=status), latitude=lat_deg), 0) is None
@@ -108,9 +113,10 @@ def test_a_useless_fix_leaves_the_place_unknown(senses, status, lat_deg, cause):
     assert np.isnan(senses.poses(False).xy_m).all() and senses.poses(False).node == -1
 
 
-def test_a_fix_and_an_orientation_make_a_pose(town, senses):
+@pytest.mark.parametrize("status", [0, -2])
+def test_a_fix_and_an_orientation_make_a_pose(town, senses, status):
     place = {"latitude": town.graph.lat_deg[7], "longitude": town.graph.lng_deg[7]}
-    senses.locate(NavSatFix(status=NavSatStatus(status=0), **place), 0)
+    senses.locate(NavSatFix(status=NavSatStatus(status=status), **place), 0)
     senses.orient(Imu(orientation=Quaternion(z=1.0, w=0.0)), 0)
     assert not senses.complaints()
     senses.orient(Imu(orientation=Quaternion(w=math.nan)), 0)

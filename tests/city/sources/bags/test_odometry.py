@@ -9,8 +9,7 @@ ORIGIN = (46.0, 7.0)
 
 @pytest.fixture
 def bag(new_bag, tmp_path):
-    bag = new_bag(tmp_path).drive(range(10), status=-1)
-    return bag
+    return new_bag(tmp_path).drive(range(10), status=-1)
 
 
 def places_m(shots):

@@ -94,7 +94,8 @@ def _belongs(part: Part, drive: Sequence[Part]) -> bool:
     gap_s = part.start_s - max(each.end_s for each in drive)
     topics, bag = {topic for each in drive for topic in each.kinds}, Bag(part.path, [part])
     overlap_s = min(_MOST_OVERLAP_S, bag.duration_s / 2)
-    if -overlap_s <= gap_s <= _MOST_GAP_S and topics & set(part.kinds):
+    is_next = part.start_s > drive[-1].start_s and -overlap_s <= gap_s <= _MOST_GAP_S
+    if is_next and topics & set(part.kinds):
         return True
     cameras, positions = bag.topics(*IMAGES), bag.topics(FIX, *POSES)
     so_far = Bag(part.path, drive)

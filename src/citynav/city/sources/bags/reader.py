@@ -109,7 +109,8 @@ def _shots(camera: Camera, label: str, track: str, motion: Motion) -> Iterator[t
     if camera.lens:
         blank = np.zeros((2, 2, 3), np.uint8)
         seen = patch_of(blank, camera.lens, DEFAULT_BAND, _tilt(mount_angles_deg)).seen
-        span_deg = 360 * float(seen.any(axis=0).mean())
+        horizon = seen[len(seen) // 2]
+        span_deg = 360 * float((horizon if horizon.any() else seen.any(axis=0)).mean())
     rig = label, round(-float(mount_angles_deg[0]), 6) % 360, span_deg
     rows = np.column_stack([times_s, headings_deg, motion.places_at(times_s)]).tolist()
     for number, (time_s, heading_deg, lat, lng, error_m), angles in zip(
