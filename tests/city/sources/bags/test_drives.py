@@ -1,7 +1,9 @@
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pytest
+from mcap.writer import Writer
 
 from citynav.city.sources.bags.reader import open_bags
 from citynav.city.sources.kinds import BAG, kind_of
@@ -66,3 +68,34 @@ def test_unknown_qos_and_definitions_are_not_read(new_bag, tmp_path, shots_of):
         base.execute("UPDATE topics SET offered_qos_profiles = '- new: ['")
         base.execute("UPDATE message_definitions SET encoding = 'unknown'")
     assert len(shots_of(folder.rename(tmp_path / "drive #1?"))) == 3
+
+
+@pytest.mark.parametrize("form", ["bag", "SQLITE3"])
+def test_latched_topics_of_the_first_part_serve_the_rest(new_bag, tmp_path, shots_of, form):
+    files = []
+    for part in range(2):
+        bag = new_bag(tmp_path, form, f"drive_{part}")
+        if not part:
+            bag.info("/cam/camera_info")
+            bag.tf("base_link", "cam_link", (-90, 0, 0))
+        for second in range(4 * part, 4 * part + 4):
+            bag.picture(second, np.zeros((64, 80, 3), np.uint8), "/cam/image", "cam_link")
+            bag.fix(second, 1.0, second * 1e-4)
+        files.append(next(bag.save().glob("*.db3"), bag.path))
+    found = [(shot.mount_deg, round(shot.span_deg)) for shot in shots_of(*files)]
+    assert found == [(90, 90)] * 8
+
+
+@pytest.mark.parametrize("layout", [{"use_chunking": False}, {"use_statistics": False}])
+def test_an_mcap_of_another_writer(new_bag, tmp_path, shots_of, layout):
+    bag = new_bag(tmp_path).drive(range(3))
+    with (path := tmp_path / "other.mcap").open("wb") as file:
+        (writer := Writer(file, **layout)).start()
+        schema = writer.register_schema("acme.Scan", "protobuf", b"\xff\xfe")
+        writer.add_message(writer.register_channel("/scan", "protobuf", schema), 10**12, b"", 0)
+        for received_ns, topic, message in bag.rows:
+            schema = writer.register_schema(message.__msgtype__, "unknown", b"")
+            raw = bytes(bag.store.serialize_cdr(message, message.__msgtype__, little_endian=False))
+            writer.add_message(writer.register_channel(topic, "cdr", schema), received_ns, raw, 0)
+        writer.finish()
+    assert [shot.time_s for shot in shots_of(path)] == [1000, 1001, 1002]

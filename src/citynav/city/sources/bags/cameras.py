@@ -22,9 +22,11 @@ from citynav.city.sources.bags.lenses import (
 from citynav.city.sources.bags.transforms import Transforms
 from citynav.errors import CitynavError
 
-_NO_PHOTOGRAPH = re.compile(
-    r"depth|disparity|confidence|mask|segment|semantic|debug|(range|signal|reflec|nearir)_image"
+_DEPTH = re.compile(
+    r"depth(?!ai|_?cam.*(rgb|color))|disparity|confidence"
+    r"|(range|signal|reflec|nearir)_image"
 )
+_DERIVED = re.compile(r"mask|segment|semantic|debug")
 _VARIANT = re.compile(
     r"[/_](compressed|raw|rectified|rect|undistorted|colou?r|mono|gr[ae]y)(?![a-z])"
 )
@@ -56,9 +58,15 @@ def find_cameras(
                 notes[topic] = str(error)
                 continue
             notes[topic] = f"{size[0]}x{size[1]}"
-            if topic in asked or not _NO_PHOTOGRAPH.search(topic.lower().replace("depthai", "")):
-                firsts[topic] = message, size
+            firsts[topic] = message, size
             break
+    for names in (_DEPTH, _DERIVED):
+        kept = {
+            topic: first
+            for topic, first in firsts.items()
+            if topic in asked or not names.search(topic.lower())
+        }
+        firsts = kept if kept or names is _DEPTH else firsts
     has_flat = any(not is_two_to_one(*size) for _, size in firsts.values())
     for topic, (message, size) in firsts.items():
         frame, lens, lack = message.header.frame_id, None, ""
