@@ -5,13 +5,19 @@ import numpy as np
 import pytest
 from PIL import Image
 from rosbags import rosbag1, rosbag2
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from scipy.spatial.transform import Rotation
 
 from citynav.city.sources.bags.reader import open_bags
 from citynav.city.sources.source import Reading
 
-typestore = cache(get_typestore)
+
+@cache
+def typestore(which):
+    store = get_typestore(which)
+    if (name := "tf2_msgs/msg/TFMessage") not in store.types:
+        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", name))
+    return store
 
 
 class Bag:
