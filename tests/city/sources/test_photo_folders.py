@@ -95,7 +95,7 @@ def assert_shows_the_world(recording, span_deg=360, band=DEFAULT_BAND):
     "table",
     [
         "file,lat,lng,heading_deg\nb.jpg,1.5,2,90\nin/a.jpg,1.6,2,\n",
-        "b.jpg,1.5,2,90\nin/a.jpg,1.6,2\n",
+        "b.jpg,1.5,2,90\nin/a.jpg,1.6,2,\n",
         "\ufeff# me\r\nLon;Lat;Heading (deg);Image\r\n2;1,5;-270;B.JPG\r\n2;1,6;;.\\in\\a.jpg\r\n",
         "# file lat lng heading\nb 1.5 2 90\na.jpg 1.6 2 nan\n",
     ],
@@ -325,3 +325,9 @@ def test_real_folders(real_data):
     walk = read(real_data / "walks" / "night_right", field_of_view=70)
     assert len(walk.shots) == 200 and {shot.span_deg for shot in walk.shots} == {70}
     assert len(read(real_data / "photos" / "singles").shots) == 3
+
+
+def test_a_row_of_poses_that_lacks_a_cell_does_not_shift_its_heading_into_its_place(tmp_path):
+    (tmp_path / "poses.csv").write_text("file,lat,lng,heading_deg\na.jpg,1.5,2,90\nb.jpg,1.6,90\n")
+    with pytest.raises(CitynavError, match="line 3: 3 values where other rows have 4"):
+        read(tmp_path, field_of_view=70)

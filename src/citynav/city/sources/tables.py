@@ -17,7 +17,15 @@ from citynav.city.sources.table_rows import Row, Table, split_rows, split_table
 from citynav.errors import CitynavError
 from citynav.files import reading
 
-__all__ = ["LATITUDE", "LONGITUDE", "MAX_TABLE_BYTES", "Column", "as_text", "read_table"]
+__all__ = [
+    "LATITUDE",
+    "LONGITUDE",
+    "MAX_TABLE_BYTES",
+    "Column",
+    "as_text",
+    "read_rows",
+    "read_table",
+]
 
 MAX_TABLE_BYTES = 256_000_000
 _NAMED_LINES = 10
@@ -64,13 +72,9 @@ def as_text(node_id: str) -> str:
     return node_id if harmless else f"'{node_id}"
 
 
-def _rows(path: Path, width: int, prose: bool) -> list[tuple[int, list[str]]]:
-    """Line number and cells of every line, for a table whose columns are optional."""
-    return [(row.line, row.cells) for row in split_rows(_lines(path), width, prose)]
-
-
-def _value(cell: str, column: Column, where: str) -> str | float:
-    return column.value(cell, where)
+def read_rows(path: Path, width: int) -> list[Row]:
+    """Every line, for a table of at least that `width` whose further columns are optional."""
+    return list(split_rows(_lines(path), width, False))
 
 
 def _lines(path: Path) -> list[str]:

@@ -17,7 +17,7 @@ from citynav.city.cameras.patches import Tilt
 from citynav.city.geodesy import LocalFrame
 from citynav.city.sources.photos.tags import Tags
 from citynav.city.sources.source import Reading, Skipped
-from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, _rows, _value
+from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_rows
 from citynav.errors import CitynavError
 
 POSES = "poses.csv"
@@ -96,8 +96,11 @@ def read_poses(
 
 
 def _named_rows(path: Path, how: Reading) -> Iterator[tuple[str, dict[str, Any]]]:
-    rows = [row for row in _rows(path, 3, False) if not row[1][0].startswith("#") or _keys(row[1])]
-    rows = [(line, cells[1:] if cells[0] == "#" else cells) for line, cells in rows]
+    read = [
+        row for row in read_rows(path, 3) if not row.cells[0].startswith("#") or _keys(row.cells)
+    ]
+    rows = [(row.line, row.cells[row.cells[0] == "#" :]) for row in read]
+    widths = {row.line: row.width for row in read}
     start = next((i for i, (_, cells) in enumerate(rows) if _keys(cells)), -1)
     keys = _keys(rows[start][1]) if start >= 0 else ["file", "lat", "lng", "heading_deg"]
     if not {"lat", "lng"} <= set(keys):
@@ -114,8 +117,14 @@ def _named_rows(path: Path, how: Reading) -> Iterator[tuple[str, dict[str, Any]]
     rows = [(line, cells) for line, cells in rows[start + 1 :] if not _keys(cells)]
     if not rows:
         raise CitynavError(f"{path} has no rows of file, lat, lng, heading_deg")
+    full_width = max(len(cells) for _, cells in rows)
     for line, cells in rows:
         where = f"{path}, line {line}"
+        if widths[line] < full_width <= len(keys) and len(cells) > 1:
+            raise CitynavError(
+                f"{where}: {widths[line]} values where other rows have {full_width};"
+                " leave an empty cell for the one that is missing"
+            )
         if len(cells) > len(keys):
             raise CitynavError(f"{where}: {len(cells)} values where {len(keys)} are expected")
         row: dict[str, Any] = {}
@@ -123,7 +132,7 @@ def _named_rows(path: Path, how: Reading) -> Iterator[tuple[str, dict[str, Any]]
             if key and key != "file" and cell.casefold() in _BLANKS:
                 row[key] = math.nan if _COLUMNS[key].limit else ""
             elif key:
-                row[key] = _value(cell, _COLUMNS[key], where)
+                row[key] = _COLUMNS[key].value(cell, where)
         yield where, row
 
 
