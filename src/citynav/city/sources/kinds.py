@@ -10,9 +10,12 @@ from citynav.city.sources.leveldb import open_leveldb
 from citynav.city.sources.nodes_links import find_tables, read_tables
 from citynav.city.sources.osm.file import is_osm
 from citynav.city.sources.osm.streets import read_streets
+from citynav.city.sources.panoramax.reader import is_panoramax, open_panoramax
 from citynav.city.sources.photos.folder import read_photos
 from citynav.city.sources.recording import Recording
 from citynav.city.sources.source import Reading, Source
+from citynav.city.sources.video.files import is_video, videos_in
+from citynav.city.sources.video.reader import read_videos
 from citynav.errors import CitynavError
 
 
@@ -60,8 +63,18 @@ PHOTOS = RecordingKind(
 
 BAG = RecordingKind("a bag", (*_OF_SHOTS, "topic", "origin"), _open_bags)
 
+VIDEO = RecordingKind(
+    "a video", (*_OF_SHOTS, "track", "start_time"), lambda *a: nullcontext(read_videos(*a))
+)
 
-def kind_of(path: Path) -> MapKind | RecordingKind:
+PANORAMAX = RecordingKind("Panoramax", (*_OF_SHOTS, "server"), open_panoramax)
+
+
+def kind_of(path: Path, has_bbox: bool = False) -> MapKind | RecordingKind:
+    if is_panoramax(path, has_bbox):
+        return PANORAMAX
+    if is_video(path):
+        return VIDEO
     if not path.exists():
         raise CitynavError(f"{path}: no such file or folder")
     if not path.is_dir():
@@ -89,6 +102,8 @@ def kind_of(path: Path) -> MapKind | RecordingKind:
             raise CitynavError(f"{path / 'nodes.txt'}: no such file")
         inside = [file for file in path.iterdir() if file.suffix in _BAGS or is_osm(file)]
         inside += [file.parent for name in _MARKERS for file in path.glob(f"*/{name}")]
+        if not inside and any(videos_in(path)):
+            return VIDEO
         advice = f"; give {min(inside)} itself" if inside else ""
         raise CitynavError(
             f"{path} holds no pictures, nodes.txt, bag or LevelDB of its own{advice}"

@@ -1,0 +1,1 @@
+"""Open street photographs from a Panoramax server, through its STAC API."""

@@ -1,0 +1,1 @@
+"""Videos, placed by a GPX track or by GoPro's embedded one."""

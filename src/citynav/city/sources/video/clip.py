@@ -1,0 +1,183 @@
+"""One video file: its frames' times and what it says of itself. Only its first frame is decoded."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Discard, Disposition, Stream
+
+from citynav.city.cameras.patches import Optics
+from citynav.city.sources.video.files import UNSTITCHED
+from citynav.city.sources.video.gpmf import Telemetry, read_settings, telemetry_of
+from citynav.city.sources.video.optics import optics_of, quarter_turns
+from citynav.errors import CitynavError
+from citynav.files import reading
+
+MAX_FRAMES = 5_000_000
+MAX_FRAME_PIXELS = 16_384 * 8_192
+
+# Not playlists, which FFmpeg knows by their contents and follows to other files and servers.
+_FORMATS = "mov,matroska,avi,mpegts"
+
+
+class Stamp(NamedTuple):
+    """When a file says that it was made."""
+
+    time_s: float  # NaN if it does not
+    is_end: bool = False  # of the recording, and not its start
+    has_zone: bool = False  # if not, it may be local time that is written as UTC
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    path: Path
+    pts: np.ndarray  # int64 [N], ascending: when each frame is shown, in ticks
+    keys: np.ndarray  # the rows of key frames, from 0
+    tick_s: float
+    optics: Optics
+    quarter_turns: int  # anticlockwise, that set a frame upright
+    stamp: Stamp
+    telemetry: Telemetry | None
+
+    @property
+    def time_s(self) -> np.ndarray:
+        """Of each frame, from the first that a player shows."""
+        return (self.pts - self.pts[self.pts >= 0][0]) * self.tick_s
+
+    @property
+    def duration_s(self) -> float:
+        time_s = self.time_s
+        return float(2 * time_s[-1] - time_s[max(-2, -len(time_s))])
+
+
+@contextmanager
+def open_video(file: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """Only the largest video stream is read from the disk."""
+    options = {"format_whitelist": _FORMATS, "max_pixels": str(MAX_FRAME_PIXELS)}
+    with av.open(str(file.absolute()), options=options, metadata_errors="replace") as container:
+        streams = [
+            stream
+            for stream in container.streams.video
+            if stream.codec_context and not stream.disposition & Disposition.attached_pic
+        ]
+        if not streams:
+            raise CitynavError(f"{file} holds no video that can be decoded")
+        stream = max(streams, key=lambda each: each.width * each.height)
+        _read_only(container, stream)
+        yield container, stream
+
+
+def read_clip(file: Path, field_of_view_deg: float | None) -> Clip:
+    if program := UNSTITCHED.get(file.suffix.lower()):
+        raise CitynavError(
+            f"{file} is not stitched: export it from {program} as an equirectangular MP4, and its"
+            " track as GPX if the export does not keep it"
+        )
+    with reading(file):
+        try:
+            return _clip(file, field_of_view_deg)
+        except (av.InvalidDataError, av.EOFError, av.ArgumentError) as error:
+            raise CitynavError(
+                f"{file} is no video, or is damaged or cut short; an MP4 file whose recording or"
+                " copying did not finish lacks its index"
+            ) from error
+
+
+def _clip(file: Path, field_of_view_deg: float | None) -> Clip:
+    with open_video(file) as (container, stream):
+        if (frame := next(container.decode(stream), None)) is None:
+            raise CitynavError(f"{file} holds no frame that can be decoded")
+        aspect = float(stream.sample_aspect_ratio or 1)
+        optics = optics_of(file, frame, aspect, read_settings(file), field_of_view_deg)
+    with open_video(file) as (container, stream):
+        is_mp4 = "mp4" in container.format.name and len(stream.index_entries) >= stream.frames > 0
+        pts, is_key = (_from_index if is_mp4 else _from_packets)(file, container, stream)
+        tick_s, stamp = float(stream.time_base or 0), _stamp(container.metadata)
+    if not (keys := np.flatnonzero(is_key)).size or pts[-1] < 0:
+        raise CitynavError(f"{file} holds no frame that can be decoded")
+    telemetry, turns = telemetry_of(_payloads(file)), quarter_turns(frame)
+    return Clip(file, pts[keys[0] :], keys - keys[0], tick_s, optics, turns, stamp, telemetry)
+
+
+def _from_index(
+    file: Path, container: InputContainer, stream: av.VideoStream
+) -> tuple[np.ndarray, np.ndarray]:
+    """An index has times of decoding, which are those of showing a fixed number of frames ago."""
+    entries = stream.index_entries
+    _check_count(file, len(entries))
+    fields = ((each.timestamp, each.is_keyframe, each.pos + each.size) for each in entries)
+    dts, is_key, end = np.fromiter(fields, (np.int64, 3), len(entries)).T
+    delay = min(int(np.searchsorted(dts, next(container.demux(stream)).pts or 0)), len(dts) - 1)
+    last_step = dts[-1] - dts[max(-2, -len(dts))]
+    pts = np.append(dts[delay:], dts[-1] + last_step * np.arange(1, delay + 1))
+    if not (whole := end <= file.stat().st_size).all():
+        logging.getLogger(__name__).warning(
+            f"{file} is cut short: it holds {whole.sum():,} of its {len(whole):,} frames"
+        )
+    return pts[whole], is_key[whole]
+
+
+def _from_packets(
+    file: Path, container: InputContainer, stream: av.VideoStream
+) -> tuple[np.ndarray, np.ndarray]:
+    """For containers that index only some frames, or none. It reads the whole file."""
+
+    def frames() -> Iterator[tuple[int, bool]]:
+        with suppress(av.InvalidDataError):
+            for count, packet in enumerate(container.demux(stream)):
+                _check_count(file, count)
+                if (pts := pts_of(packet)) is not None:
+                    yield pts, packet.is_keyframe
+
+    pts, is_key = np.fromiter(frames(), (np.int64, 2)).T
+    held_s, told_s = np.ptp(pts) * float(stream.time_base or 0), (container.duration or 0) / 1e6
+    if held_s < told_s - 2:
+        logging.getLogger(__name__).warning(
+            f"{file} may be cut short: it has pictures for {held_s:,.0f} of its {told_s:,.0f} s"
+        )
+    pts, rows = np.unique(pts, return_index=True)
+    return pts, is_key[rows]
+
+
+def pts_of(packet: av.Packet) -> int | None:
+    """AVI has only times of decoding."""
+    return packet.dts if packet.pts is None else packet.pts
+
+
+def _check_count(file: Path, frames: int) -> None:
+    if frames > MAX_FRAMES:
+        raise CitynavError(f"{file} has more than the {MAX_FRAMES:,} frames allowed")
+
+
+def _payloads(file: Path) -> Iterator[tuple[float, float, bytes]]:
+    with open_video(file) as (container, _), suppress(av.InvalidDataError):
+        if streams := [each for each in container.streams.data if each.name == "bin_data"]:
+            _read_only(container, *streams)
+            for packet in container.demux(streams):
+                if packet.pts is not None and packet.time_base:
+                    tick_s = float(packet.time_base)
+                    yield packet.pts * tick_s, (packet.duration or 0) * tick_s, bytes(packet)
+
+
+def _read_only(container: InputContainer, *wanted: Stream) -> None:
+    for stream in container.streams:
+        stream.discard = Discard.default if stream in wanted else Discard.all
+
+
+def _stamp(metadata: dict[str, str]) -> Stamp:
+    """Apple's own tag is the start, with a zone. Android writes the time when it closes a file."""
+    for tag in ("com.apple.quicktime.creationdate", "creation_time"):
+        with suppress(KeyError, ValueError):
+            time = datetime.fromisoformat(metadata[tag])
+            time_s = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+            has_zone = tag != "creation_time" and time.tzinfo is not None
+            return Stamp(time_s, "com.android.version" in metadata, has_zone)
+    return Stamp(math.nan)
