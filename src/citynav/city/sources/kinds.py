@@ -86,7 +86,8 @@ def kind_of(path: Path, has_bbox: bool = False) -> MapKind | RecordingKind:
             return TABLES
         raise CitynavError(
             f"{path} is no source of a city: give an .osm, .osm.bz2, .osm.pbf, .bag, .mcap or .db3"
-            " file, a ROS 2 bag's folder, a LevelDB, or a folder of panoramas or with nodes.txt"
+            " file, a video, a ROS 2 bag's folder, a LevelDB, or a folder of panoramas or with"
+            " nodes.txt"
         )
     names = {file.name.lower() for file in path.iterdir() if file.is_file()}
     if any(name.startswith("manifest-") or name.endswith((".ldb", ".sst")) for name in names):

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -17,15 +17,16 @@ from av.stream import Discard, Disposition, Stream
 from citynav.city.cameras.patches import Optics
 from citynav.city.sources.video.files import UNSTITCHED
 from citynav.city.sources.video.gpmf import Telemetry, read_settings, telemetry_of
+from citynav.city.sources.video.index import frame_times
 from citynav.city.sources.video.optics import optics_of, quarter_turns
 from citynav.errors import CitynavError
 from citynav.files import reading
 
-MAX_FRAMES = 5_000_000
 MAX_FRAME_PIXELS = 16_384 * 8_192
 
 # Not playlists, which FFmpeg knows by their contents and follows to other files and servers.
 _FORMATS = "mov,matroska,avi,mpegts"
+_SHORT_S = 0.5
 
 
 class Stamp(NamedTuple):
@@ -46,6 +47,7 @@ class Clip:
     quarter_turns: int  # anticlockwise, that set a frame upright
     stamp: Stamp
     telemetry: Telemetry | None
+    lost_s: float = 0.0  # from its end, if it is cut short
 
     @property
     def time_s(self) -> np.ndarray:
@@ -55,7 +57,7 @@ class Clip:
     @property
     def duration_s(self) -> float:
         time_s = self.time_s
-        return float(2 * time_s[-1] - time_s[max(-2, -len(time_s))])
+        return float(2 * time_s[-1] - time_s[max(-2, -len(time_s))]) + self.lost_s
 
 
 @contextmanager
@@ -98,63 +100,19 @@ def _clip(file: Path, field_of_view_deg: float | None) -> Clip:
         aspect = float(stream.sample_aspect_ratio or 1)
         optics = optics_of(file, frame, aspect, read_settings(file), field_of_view_deg)
     with open_video(file) as (container, stream):
-        is_mp4 = "mp4" in container.format.name and len(stream.index_entries) >= stream.frames > 0
-        pts, is_key = (_from_index if is_mp4 else _from_packets)(file, container, stream)
+        pts, is_key = frame_times(file, container, stream)
         tick_s, stamp = float(stream.time_base or 0), _stamp(container.metadata)
+        told_s = (stream.duration or 0) * tick_s or (container.duration or 0) / av.time_base
     if not (keys := np.flatnonzero(is_key)).size or pts[-1] < 0:
         raise CitynavError(f"{file} holds no frame that can be decoded")
     telemetry, turns = telemetry_of(_payloads(file)), quarter_turns(frame)
-    return Clip(file, pts[keys[0] :], keys - keys[0], tick_s, optics, turns, stamp, telemetry)
-
-
-def _from_index(
-    file: Path, container: InputContainer, stream: av.VideoStream
-) -> tuple[np.ndarray, np.ndarray]:
-    """An index has times of decoding, which are those of showing a fixed number of frames ago."""
-    entries = stream.index_entries
-    _check_count(file, len(entries))
-    fields = ((each.timestamp, each.is_keyframe, each.pos + each.size) for each in entries)
-    dts, is_key, end = np.fromiter(fields, (np.int64, 3), len(entries)).T
-    delay = min(int(np.searchsorted(dts, next(container.demux(stream)).pts or 0)), len(dts) - 1)
-    last_step = dts[-1] - dts[max(-2, -len(dts))]
-    pts = np.append(dts[delay:], dts[-1] + last_step * np.arange(1, delay + 1))
-    if not (whole := end <= file.stat().st_size).all():
+    clip = Clip(file, pts[keys[0] :], keys - keys[0], tick_s, optics, turns, stamp, telemetry)
+    if clip.duration_s < told_s - _SHORT_S:
         logging.getLogger(__name__).warning(
-            f"{file} is cut short: it holds {whole.sum():,} of its {len(whole):,} frames"
+            f"{file} is cut short: it has pictures for {clip.duration_s:,.1f} of {told_s:,.1f} s"
         )
-    return pts[whole], is_key[whole]
-
-
-def _from_packets(
-    file: Path, container: InputContainer, stream: av.VideoStream
-) -> tuple[np.ndarray, np.ndarray]:
-    """For containers that index only some frames, or none. It reads the whole file."""
-
-    def frames() -> Iterator[tuple[int, bool]]:
-        with suppress(av.InvalidDataError):
-            for count, packet in enumerate(container.demux(stream)):
-                _check_count(file, count)
-                if (pts := pts_of(packet)) is not None:
-                    yield pts, packet.is_keyframe
-
-    pts, is_key = np.fromiter(frames(), (np.int64, 2)).T
-    held_s, told_s = np.ptp(pts) * float(stream.time_base or 0), (container.duration or 0) / 1e6
-    if held_s < told_s - 2:
-        logging.getLogger(__name__).warning(
-            f"{file} may be cut short: it has pictures for {held_s:,.0f} of its {told_s:,.0f} s"
-        )
-    pts, rows = np.unique(pts, return_index=True)
-    return pts, is_key[rows]
-
-
-def pts_of(packet: av.Packet) -> int | None:
-    """AVI has only times of decoding."""
-    return packet.dts if packet.pts is None else packet.pts
-
-
-def _check_count(file: Path, frames: int) -> None:
-    if frames > MAX_FRAMES:
-        raise CitynavError(f"{file} has more than the {MAX_FRAMES:,} frames allowed")
+        return replace(clip, lost_s=told_s - clip.duration_s)
+    return clip
 
 
 def _payloads(file: Path) -> Iterator[tuple[float, float, bytes]]:

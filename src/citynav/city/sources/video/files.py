@@ -33,6 +33,12 @@ def chapter_of(file: Path) -> tuple[Path, int]:
     return file.with_stem(prefix + match[3]), chapter if prefix == "GP" else chapter - 1
 
 
+def filming_order(file: Path) -> tuple[str, int]:
+    """By name with its numbers in order, and each recording's chapters together."""
+    recording, chapter = chapter_of(file)
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(recording)), chapter
+
+
 def track_beside(file: Path) -> Path | None:
     names = (stem + suffix for stem in (file.stem, file.name) for suffix in (".gpx", ".GPX"))
     return next((path for path in map(file.with_name, names) if path.is_file()), None)

@@ -9,18 +9,21 @@ from itertools import dropwhile, groupby
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Interpolation, VideoReformatter
 
 from citynav.city.cameras.patches import Patch, enough_px, patch_of
 from citynav.city.cameras.pictures import PictureError
 from citynav.city.sources.recording import Decode
-from citynav.city.sources.video.clip import Clip, open_video, pts_of
+from citynav.city.sources.video.clip import Clip, open_video
+from citynav.city.sources.video.index import pts_of
 from citynav.city.views.sizes import Band
 from citynav.files import reading
 from citynav.machine import cores
 
 _LATE_S = 0.25  # a frame may stand in for one that the index put this much earlier
 _MOST_THREADS = 8  # each holds frames of its own
+# Without the last two flags, colours come out about two levels too dark.
+_SCALING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 def decode_frames(clip: Clip, rows: Sequence[int]) -> Iterator[Decode]:
@@ -66,7 +69,7 @@ def _patch(clip: Clip, frame: av.VideoFrame, band: Band) -> Patch:
         width, height = height, width
     # A frame's own reformatter would be shared by the jobs that hold it.
     small = VideoReformatter().reformat(
-        frame, width, height, "rgb24", interpolation="AREA", threads=1
+        frame, width, height, "rgb24", interpolation=_SCALING, threads=1
     )
     upright = np.ascontiguousarray(np.rot90(small.to_ndarray(), clip.quarter_turns))
     return patch_of(upright, clip.optics, band)

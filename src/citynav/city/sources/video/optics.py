@@ -79,7 +79,7 @@ def span_deg(optics: Optics) -> float:
 
 
 def _tagged_cover(file: Path, frame: av.VideoFrame) -> Cover | None:
-    tags = {each.type.name: bytes(each) for each in frame.side_data}
+    tags = {kind.name: bytes(data) for kind, data in frame.side_data.items()}
     if any(tags.get("STEREO3D", b"")[:4]) and "SPHERICAL" in tags:
         raise CitynavError(f"{file} is stereoscopic: export one eye's view")
     if "SPHERICAL" not in tags:

@@ -15,7 +15,7 @@ from citynav.city.sources.recording import Decode, Recording, Shot
 from citynav.city.sources.source import Reading, Skipped
 from citynav.city.sources.video.clip import Clip, read_clip
 from citynav.city.sources.video.clocks import check_alignment, told_start_s
-from citynav.city.sources.video.files import chapter_of, track_beside, videos_in
+from citynav.city.sources.video.files import chapter_of, filming_order, track_beside, videos_in
 from citynav.city.sources.video.frames import decode_frames
 from citynav.city.sources.video.gpx import read_gpx
 from citynav.city.sources.video.optics import span_deg
@@ -54,7 +54,7 @@ def read_videos(paths: Sequence[Path], how: Reading) -> list[Recording]:
     tracks = cache(read_gpx)
     if how.track:
         tracks(how.track)
-    for file in sorted({file.resolve(): file for file in found}.values(), key=chapter_of):
+    for file in sorted({file.resolve(): file for file in found}.values(), key=filming_order):
         with unless_faulty([file]):
             clips.append(read_clip(file, how.field_of_view))
     chains = _chains(clips)
