@@ -1,6 +1,6 @@
 """Time `citynav city import` on made-up 4K videos of a drive, of growing lengths.
 
-Usage: python benchmarks/video_import.py [MINUTES ...]   (needs 0.4 GB in TMPDIR a minute)
+Usage: python benchmarks/video_import.py [MINUTES ...]   (needs 0.6 GB in TMPDIR a minute)
 """
 
 import sys

@@ -143,6 +143,20 @@ def test_shots_are_listed_from_the_index(tmp_path, read, monkeypatch):
     assert shown(recording, recording.shots) == pytest.approx(north_m(recording.shots), abs=0.7)
 
 
+def test_a_video_that_was_trimmed_without_recoding_starts_where_it_plays(tmp_path, read):
+    trimmed = tmp_path / "trimmed.mp4"
+    with av.open(str(film(tmp_path / "a.mp4"))) as whole, av.open(str(trimmed), "w") as file:
+        stream = file.add_stream_from_template(whole.streams.video[0])
+        for packet in list(whole.demux())[:-1]:
+            ticks = int(1 / packet.time_base)
+            packet.pts, packet.dts, packet.stream = packet.pts - ticks, packet.dts - ticks, stream
+            file.mux(packet)
+    [recording] = read(trimmed, start_time=START)
+    shots = recording.shots
+    assert north_m(shots)[0] < 3
+    assert shown(recording, shots) == pytest.approx(10 + north_m(shots), abs=0.7)
+
+
 def test_a_flat_video_needs_its_field_and_is_set_upright(tmp_path, read):
     video = film(tmp_path / "a.mp4", size=(64, 48), rotation=-90)
     with pytest.raises(CitynavError, match=r"flat \(48x64\).*--field-of-view"):
@@ -239,10 +253,10 @@ def test_a_folder_of_chapters_is_one_walk(tmp_path):
 
 def test_start_time_corrects_every_video_by_as_much(tmp_path, read):
     local = START + timedelta(hours=2)
-    videos = [film(tmp_path / f"{s}.mp4", made=local + timedelta(seconds=s)) for s in (0, 6, 30)]
+    videos = [film(tmp_path / f"{s}.mp4", made=local + timedelta(seconds=s)) for s in (0, 7, 30)]
     one, other = read(*videos, seconds=range(40), start_time=START)
     assert north_m([one.shots[0], one.shots[-1], other.shots[0]]) == pytest.approx(
-        [0, 119, 300], abs=0.01
+        [0, 129, 300], abs=0.01
     )
 
 

@@ -26,7 +26,7 @@ MAX_VIDEOS = 1_000
 
 _LEAST_KEY_GAP_S, _MOST_GAP_S = 0.2, 2.1
 _SHOTS_A_NODE, _LEAST_STEP_M = 3, 0.5
-_SEAM_S = 2.0  # files' times are in whole seconds
+_SEAM_S, _ROUNDING_S = 2.0, 0.99  # files' times are in whole seconds
 
 _Places = Callable[[np.ndarray], np.ndarray]
 """From seconds into a clip `[N]` to latitudes and longitudes `[N, 2]`, or NaN."""
@@ -115,8 +115,12 @@ def _recording(
             f" {first.path.stem}.gpx beside it"
         )
     shots, frames = [], {}
-    start_s = 0.0 if math.isnan(start_s) else start_s
+    correction_s, start_s = start_s - told_start_s(first), 0.0 if math.isnan(start_s) else start_s
     for clip in chain:
+        # A dashcam's files overlap or leave gaps, which must not add up. Chapters do neither.
+        own_s = told_start_s(clip) + correction_s
+        if not chapter_of(clip.path)[1] and abs(own_s - start_s) >= _ROUNDING_S:
+            start_s = own_s
         speed_up = clip.telemetry.speed_up if clip.telemetry else 1.0
         places, time_s = _places(clip, track, start_s, speed_up), clip.time_s
         rows, span = _shot_rows(clip, places, how.spacing), span_deg(clip.optics)
