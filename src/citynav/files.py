@@ -5,6 +5,8 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import platformdirs
+
 from citynav.errors import CitynavError
 
 
@@ -39,6 +41,13 @@ def require_unused(
         not folder.is_dir() or any(each.name not in ours for each in folder.iterdir())
     ):
         raise CitynavError(f"{folder} already exists and is not an empty folder: {advice}")
+
+
+def cache_folder() -> Path:
+    """For what can be made or fetched again."""
+    return Path(
+        os.environ.get("CITYNAV_CACHE") or platformdirs.user_cache_path("citynav")
+    ).resolve()
 
 
 def draft_of(path: Path) -> Path:

@@ -170,7 +170,7 @@ class _Rendering(NamedTuple):
 
 
 def _checked_kinds(paths: Sequence[Path], how: Reading) -> dict[Path, MapKind | RecordingKind]:
-    kinds = {path: kind_of(path) for path in paths}
+    kinds = {path: kind_of(path, how.bbox is not None) for path in paths}
     if len({path.resolve() for path in paths}) < len(paths):
         raise CitynavError("a source is given twice")
     for path, kind in kinds.items():

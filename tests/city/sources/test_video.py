@@ -38,6 +38,7 @@ def film(path, tenths=TENTHS, made=START, size=(64, 32), codec="libx264", **more
         for tenth in tenths:
             rgb = np.full((size[1], size[0], 3), 4 * tenth, np.uint8)
             rgb[: size[1] // 4, : size[0] // 4] = 255
+            rgb = more.get("picture", rgb)
             frame = av.VideoFrame.from_ndarray(rgb)
             frame.pts, frame.time_base = tenth, Fraction(1, 10)
             file.mux(stream.encode(frame))
@@ -330,6 +331,14 @@ def test_what_is_no_plain_video_is_refused(tmp_path, name, message):
     (tmp_path / name).write_text("ffconcat version 1.0\nfile other.mp4\n")
     with pytest.raises(CitynavError, match=message):
         import_city(tmp_path / name, tmp_path / "city")
+
+
+def test_twin_fisheyes_are_not_taken_for_the_sphere(tmp_path):
+    y, x = np.mgrid[-31.5:32, -31.5:32]
+    twins = np.tile(np.uint8(150) * (np.hypot(x, y) < 31)[..., None], (1, 2, 3))
+    (tmp_path / "a.gpx").write_text(gpx(points(range(7))))
+    with pytest.raises(CitynavError, match="unstitched fisheye"):
+        import_city(film(tmp_path / "a.mp4", size=(128, 64), picture=twins), tmp_path / "city")
 
 
 def test_a_video_without_a_track_is_refused(tmp_path):

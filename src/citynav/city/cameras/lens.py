@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+_FISHEYE_FROM_DEG = 150.0
 _COEFFICIENTS = {"plumb_bob": (4, 5, 8), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
 
 
@@ -37,3 +38,23 @@ class Lens(NamedTuple):
                 " is unknown"
             )
         return self
+
+
+def lens_of(
+    width: int,
+    height: int,
+    field_deg: float,
+    across_px: float | None = None,
+    is_fisheye: bool = False,
+) -> Lens:
+    """One that sees `field_deg` along a line of `across_px` through the picture's middle.
+
+    That is by default its width. A field too wide for a pinhole is an equidistant fisheye's.
+    """
+    is_fisheye |= field_deg >= _FISHEYE_FROM_DEG
+    half_rad = math.radians(field_deg / 2)
+    focal_px = (across_px or width) / 2 / (half_rad if is_fisheye else math.tan(half_rad))
+    matrix = (focal_px, 0.0, (width - 1) / 2, 0.0, focal_px, (height - 1) / 2, 0.0, 0.0, 1.0)
+    if is_fisheye:
+        return Lens(width, height, matrix, "equidistant", (0.0,) * 4)
+    return Lens(width, height, matrix)

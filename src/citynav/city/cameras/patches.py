@@ -48,6 +48,14 @@ def enough_px(optics: Optics, band: Band) -> tuple[int, int]:
     return max(2, round(optics.width * scale)), max(2, round(optics.height * scale))
 
 
+def span_deg(optics: Optics) -> float:
+    """Of the horizon, for a cover or for a lens from `lens_of`."""
+    if isinstance(optics, Cover):
+        return 360 * optics.width
+    reach = optics.width / 2 / optics.matrix[0]
+    return min(360.0, 2 * math.degrees(reach if optics.distortion_model else math.atan(reach)))
+
+
 def patch_of(rgb: np.ndarray, optics: Optics, band: Band, tilt: Tilt = LEVEL) -> Patch:
     """From a picture `[H, W, 3]`, which may have been scaled since a lens was calibrated."""
     if isinstance(optics, Cover) and tilt == LEVEL:

@@ -1,13 +1,11 @@
 """A run's descriptor and its cities' features, kept in the user's cache for later runs."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 import safetensors.torch
 from filelock import FileLock
 from xxhash import xxh3_128
@@ -19,7 +17,7 @@ from citynav.city.views.light import Light
 from citynav.envs.roaming import Terrain
 from citynav.envs.tasks.goals import start_nodes
 from citynav.errors import CitynavError
-from citynav.files import replace_file
+from citynav.files import cache_folder, replace_file
 from citynav.learning.runs.config import RunConfig
 from citynav.learning.runs.folder import Run
 from citynav.perception.descriptor import Descriptor
@@ -31,12 +29,6 @@ from citynav.perception.training_views import TrainingViews
 _RECIPE = 3  # raise it whenever the same pictures would give other features
 _LANE_BEARINGS_DEG = (0, 90, 180, 270)
 _LANE_SHARE = 0.2  # of the street's width
-
-
-def cache_folder() -> Path:
-    return Path(
-        os.environ.get("CITYNAV_CACHE") or platformdirs.user_cache_path("citynav")
-    ).resolve()
 
 
 def new_descriptor(config: RunConfig, cities: Sequence[City]) -> Descriptor:

@@ -4,17 +4,16 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from citynav.city.cameras.lens import Lens
+from citynav.city.cameras.lens import Lens, lens_of
+from citynav.city.cameras.looks import is_twin_fisheye
 from citynav.city.cameras.pictures import PictureError, is_two_to_one
 from citynav.city.sources.bags.bag import IMAGES, Bag
 from citynav.city.sources.bags.frames import frame_rgb, frame_size, is_grey
 from citynav.city.sources.bags.lenses import (
     calibrated_lens,
-    ideal_lens,
     info_of,
     is_second_of_stereo,
     read_infos,
@@ -87,7 +86,7 @@ def find_cameras(
             notes[topic] += ", twin fisheye pictures, which must first be stitched into a panorama"
             continue
         if not lens and field_deg and field_deg < 360:
-            lens = ideal_lens(*size, field_deg)
+            lens = lens_of(*size, field_deg)
         mounting, is_second = tf.camera_mounting(frame), is_second_of_stereo(info)
         lens = None if is_sphere else lens
         cameras.append(
@@ -165,16 +164,8 @@ def _are_twins(one: Camera, other: Camera, by_look: bool) -> bool:
 
 
 def _shows_twin_fisheyes(bag: Bag, topic: str) -> bool:
-    """Two lit discs side by side, with darkness around them."""
-    down, across = np.meshgrid(*[np.linspace(-1, 1, 32)] * 2, indexing="ij")
-    radius, down = np.tile(np.hypot(down, across), 2), np.tile(down, 2)
     for message in bag.messages(topic, 3):
         with suppress(PictureError):
-            small = cv2.resize(frame_rgb(message, 64), (64, 32), interpolation=cv2.INTER_AREA)
-            level = small.max(axis=2)
-            around = np.percentile(level[radius > 1.12], 90)
-            # A panorama with black above and below is dark at the discs' tops and bottoms too.
-            ends = np.percentile(level[(radius < 0.9) & (abs(down) > 0.65)], 75)
-            if around < 32 and ends > 2 * around + 16:
+            if is_twin_fisheye(frame_rgb(message, 256)):
                 return True
     return False

@@ -1,6 +1,5 @@
 """The lens that took a topic's pictures, from `camera_info`."""
 
-import math
 import re
 from typing import Any
 
@@ -16,7 +15,6 @@ _MODELS = {
     "kannala_brandt": "equidistant",
 }
 _RECTIFIED = re.compile(r"(?<![a-z])(rect|undistort)")
-_FISHEYE_DEG = 170.0
 
 
 def read_infos(bag: Bag) -> dict[str, Any]:
@@ -74,14 +72,6 @@ def calibrated_lens(info: Any, topic: str, size: tuple[int, int]) -> Lens:
     matrix[:2] *= scale[:, None]
     matrix[:2, 2] += (scale - 1) / 2
     return Lens(*size, tuple(matrix.ravel().tolist()), model, tuple(distortion.tolist())).checked()
-
-
-def ideal_lens(width: int, height: int, field_of_view_deg: float) -> Lens:
-    if field_of_view_deg < _FISHEYE_DEG:
-        return Lens.ideal(width, height, field_of_view_deg)
-    focal_px = width / math.radians(field_of_view_deg)
-    matrix = (focal_px, 0.0, (width - 1) / 2, 0.0, focal_px, (height - 1) / 2, 0.0, 0.0, 1.0)
-    return Lens(width, height, matrix, "equidistant", (0.0,) * 4)
 
 
 def _field(info: Any, name: str) -> np.ndarray:

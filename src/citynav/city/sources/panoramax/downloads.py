@@ -2,26 +2,24 @@
 
 import hashlib
 import io
-import os
 import uuid
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from PIL import ImageOps
 
 from citynav.city.cameras.pictures import PictureError, open_picture
 from citynav.city.sources.panoramax.client import Client, Unavailable
 from citynav.errors import CitynavError
+from citynav.files import cache_folder
 
 MAX_FAILURES = 5  # in a row, after which it is the server that fails and not a picture
 
 
 class Downloads:
     def __init__(self, client: Client) -> None:
-        cache = os.environ.get("CITYNAV_CACHE") or platformdirs.user_cache_path("citynav")
-        self._client, self._folder, self._failures = client, Path(cache, "panoramax"), 0
+        self._client, self._folder, self._failures = client, cache_folder() / "panoramax", 0
 
     def rgb(self, url: str, least_px: int) -> np.ndarray:
         """Upright, `[H, W, 3]`. A large JPEG is decoded smaller, down to `least_px` a side."""

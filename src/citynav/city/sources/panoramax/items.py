@@ -4,13 +4,13 @@ import math
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from citynav.city.cameras.patches import Optics, Tilt
+from citynav.city.cameras.lens import lens_of
+from citynav.city.cameras.patches import Optics, Tilt, span_deg
 from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_one
 from citynav.city.geodesy import on_earth
 from citynav.city.sources.panoramax.client import is_web_address
 from citynav.city.sources.panoramax.search import Item
 from citynav.city.sources.recording import Shot
-from citynav.city.sources.video.optics import lens_of, span_deg
 
 _WIDTHS_PX = {"thumb": 500, "sd": 2048, "hd": math.inf}
 _USUAL_SIZE_PX = (4000, 3000)

@@ -5,9 +5,9 @@ import re
 from functools import cache
 from pathlib import PurePosixPath
 
+from citynav.city.cameras.looks import is_twin_fisheye, look_alike
 from citynav.city.sources.photos.faces import side_in
 from citynav.city.sources.photos.files import UNSTITCHED
-from citynav.city.sources.photos.looks import is_twin_fisheye, look_alike
 from citynav.city.sources.photos.photo import Photo, grouped
 from citynav.city.sources.source import Skipped
 

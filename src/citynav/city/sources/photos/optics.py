@@ -4,7 +4,6 @@ import math
 
 from PIL.ExifTags import Base
 
-from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.patches import LEVEL, Tilt
 from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_one
 from citynav.city.sources.photos.metadata import Metadata, number, text
@@ -14,7 +13,7 @@ _WIDEST_FLAT_LENS_MM, _WIDEST_MAIN_LENS_MM = 12, 20
 _FILM_WIDTH_MM, _FILM_DIAGONAL_MM = 36.0, math.hypot(36, 24)
 _MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}
 _WIDEST_FRAME = 2.4  # times as wide as high; beyond it are phones' swept panoramas
-_NARROWEST_DEG, _FISHEYE_DEG = 20.0, 170.0
+_NARROWEST_DEG, _WIDEST_DEG = 20.0, 170.0
 
 
 def told_cover(meta: Metadata) -> Cover | None:
@@ -75,7 +74,7 @@ def told_field_deg(meta: Metadata) -> float:
 
 def _across_deg(width_px: int, focal_px: float) -> float:
     field_deg = math.degrees(2 * math.atan2(width_px / 2, focal_px))
-    return field_deg if 0 < field_deg < _FISHEYE_DEG else math.nan
+    return field_deg if 0 < field_deg < _WIDEST_DEG else math.nan
 
 
 def told_tilt(meta: Metadata, is_sphere: bool) -> Tilt:
@@ -88,15 +87,6 @@ def told_tilt(meta: Metadata, is_sphere: bool) -> Tilt:
     if meta.exif.get(Base.Orientation) in (3, 6, 8):  # which has undone the quarter turns
         roll_deg = math.remainder(roll_deg, 90)
     return Tilt(pitch_deg, roll_deg) if pitch_deg or roll_deg else LEVEL
-
-
-def lens_of(size: tuple[int, int], field_deg: float) -> Lens:
-    """A pinhole, or an equidistant fisheye where the field is too wide for one."""
-    if field_deg < _FISHEYE_DEG:
-        return Lens.ideal(*size, field_deg)
-    (width, height), focal_px = size, size[0] / math.radians(field_deg)
-    matrix = (focal_px, 0.0, (width - 1) / 2, 0.0, focal_px, (height - 1) / 2, 0.0, 0.0, 1.0)
-    return Lens(width, height, matrix, "equidistant", (0.0,) * 4)
 
 
 def all_round(size: tuple[int, int]) -> Cover:

@@ -10,10 +10,10 @@ import numpy as np
 from PIL import ImageOps
 
 from citynav.city.cameras.cubes import faces_of, grid_of, sphere_of
+from citynav.city.cameras.looks import is_twin_fisheye
 from citynav.city.cameras.patches import Optics, Patch, enough_px, patch_of
 from citynav.city.cameras.pictures import WHOLE, PictureError, open_picture
 from citynav.city.sources.photos.files import UNSTITCHED
-from citynav.city.sources.photos.looks import is_twin_fisheye
 from citynav.city.sources.photos.tags import Tags
 from citynav.city.views.sizes import Band
 

@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from citynav.city.cameras import looks
 from citynav.city.cameras.cubes import grid_of, is_cube
+from citynav.city.cameras.lens import lens_of
 from citynav.city.cameras.patches import LEVEL
 from citynav.city.cameras.pictures import WHOLE, is_two_to_one
-from citynav.city.sources.photos import looks
 from citynav.city.sources.photos.files import UNSTITCHED
-from citynav.city.sources.photos.optics import all_round, lens_of
+from citynav.city.sources.photos.optics import all_round
 from citynav.city.sources.photos.photo import Photo, grouped, sample
 from citynav.city.sources.source import Skipped
 
@@ -66,7 +67,7 @@ def with_lenses(
         elif math.isnan(field_deg):
             skipped[NO_FIELD].append(photo.name)
         else:
-            optics = all_round(size) if field_deg == 360 else lens_of(size, field_deg)
+            optics = all_round(size) if field_deg == 360 else lens_of(*size, field_deg)
             kept.append(photo._replace(optics=optics, span_deg=field_deg))
     return kept
 

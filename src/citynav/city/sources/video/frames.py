@@ -11,8 +11,9 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
+from citynav.city.cameras.looks import is_twin_fisheye
 from citynav.city.cameras.patches import Patch, enough_px, patch_of
-from citynav.city.cameras.pictures import PictureError
+from citynav.city.cameras.pictures import WHOLE, PictureError
 from citynav.city.sources.recording import Decode
 from citynav.city.sources.video.clip import Clip, open_video
 from citynav.city.sources.video.index import pts_of
@@ -72,6 +73,8 @@ def _patch(clip: Clip, frame: av.VideoFrame, band: Band) -> Patch:
         frame, width, height, "rgb24", interpolation=_SCALING, threads=1
     )
     upright = np.ascontiguousarray(np.rot90(small.to_ndarray(), clip.quarter_turns))
+    if clip.optics == WHOLE and is_twin_fisheye(upright):
+        raise PictureError("unstitched fisheye pictures")
     return patch_of(upright, clip.optics, band)
 
 

@@ -8,13 +8,11 @@ from pathlib import Path
 
 import av
 
-from citynav.city.cameras.lens import Lens
+from citynav.city.cameras.lens import lens_of
 from citynav.city.cameras.patches import Optics
 from citynav.city.cameras.pictures import WHOLE, Cover, is_two_to_one
 from citynav.city.sources.video.gpmf import Field
 from citynav.errors import CitynavError
-
-FISHEYE_FROM_DEG = 150.0
 
 _EQUIRECTANGULAR, _TILE, _HALF, _RECTILINEAR = 0, 2, 3, 4  # FFmpeg's AVSphericalProjection
 _GOPRO_LINEAR, _GOPRO_STRETCHED = ("L", "N"), ("S", "X")  # Linear, Narrow; Super- and HyperView
@@ -55,27 +53,6 @@ def optics_of(
         f"{file} is flat ({width}x{height}) and does not say how wide it sees: give"
         " --field-of-view, in degrees from its left edge to its right"
     )
-
-
-def lens_of(
-    width: int, height: int, field_deg: float, across_px: float, is_fisheye: bool = False
-) -> Lens:
-    """One that sees `field_deg` along a line of `across_px` through the picture's middle."""
-    is_fisheye |= field_deg >= FISHEYE_FROM_DEG
-    half_rad = math.radians(field_deg / 2)
-    focal_px = across_px / 2 / (half_rad if is_fisheye else math.tan(half_rad))
-    matrix = (focal_px, 0.0, (width - 1) / 2, 0.0, focal_px, (height - 1) / 2, 0.0, 0.0, 1.0)
-    if is_fisheye:
-        return Lens(width, height, matrix, "equidistant", (0.0,) * 4)
-    return Lens(width, height, matrix)
-
-
-def span_deg(optics: Optics) -> float:
-    """Of the horizon, for a cover or for a lens from `lens_of`."""
-    if isinstance(optics, Cover):
-        return 360 * optics.width
-    reach = optics.width / 2 / optics.matrix[0]
-    return min(360.0, 2 * math.degrees(reach if optics.distortion_model else math.atan(reach)))
 
 
 def _tagged_cover(file: Path, frame: av.VideoFrame) -> Cover | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from citynav.city.cameras.patches import span_deg
 from citynav.city.sources.recording import Decode, Recording, Shot
 from citynav.city.sources.source import Reading, Skipped
 from citynav.city.sources.video.clip import Clip, read_clip
@@ -18,7 +19,6 @@ from citynav.city.sources.video.clocks import check_alignment, told_start_s
 from citynav.city.sources.video.files import chapter_of, filming_order, track_beside, videos_in
 from citynav.city.sources.video.frames import decode_frames
 from citynav.city.sources.video.gpx import read_gpx
-from citynav.city.sources.video.optics import span_deg
 from citynav.city.sources.video.track import Track, steps_m
 from citynav.errors import CitynavError
 
