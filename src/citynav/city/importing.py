@@ -13,6 +13,7 @@ import numpy as np
 
 from citynav.city import arguments
 from citynav.city.assembly.assemble import Cut, assemble_city, assemble_graph
+from citynav.city.assembly.shots import prefixes
 from citynav.city.build import build_photo_city, build_rendered_city, check_size
 from citynav.city.graph import StreetGraph
 from citynav.city.named_regions import REGIONS
@@ -233,8 +234,7 @@ def _from_recordings(
                 default=len(paths),
             )
         )
-        for recording in recordings:
-            prefix = f"{recording.path.name}/" if len(recordings) > 1 else ""
+        for recording, prefix in zip(recordings, prefixes(recordings), strict=True):
             for reason, names in recording.skipped.items():
                 skipped[reason] += [prefix + name for name in names]
         if rendering.buildings:

@@ -1,46 +1,123 @@
 """Making one city of any number of recordings."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from citynav.city.assembly.shots import source_of_shots
-from citynav.city.build import build_photo_city, check_size
+from citynav.city.assembly.appearance import Looks
+from citynav.city.assembly.credits import credit_line, write_credits
+from citynav.city.assembly.decoding import Patches, decode_stops
+from citynav.city.assembly.drift import Alignment, align
+from citynav.city.assembly.headings import checked_headings
+from citynav.city.assembly.panoramas import write_visit
+from citynav.city.assembly.passes import MAX_VISITS, share_out
+from citynav.city.assembly.shots import nothing_usable, usable_shots
+from citynav.city.assembly.stops import Stops, stops_of
+from citynav.city.assembly.streets import Streets, link_stops
+from citynav.city.build import check_size
 from citynav.city.graph import StreetGraph
-from citynav.city.sources.recording import Decode, Recording
-from citynav.city.sources.source import Picture, Reading, Skipped
-from citynav.city.store import City, Origin
+from citynav.city.landmarks import place_landmarks
+from citynav.city.sources.recording import Recording
+from citynav.city.sources.source import Reading, Skipped
+from citynav.city.store import VISITS, City, Origin
 from citynav.city.views.sizes import Band
+from citynav.errors import CitynavError
 
 Cut = Callable[[StreetGraph], StreetGraph]
+
+_MARGIN_PER_ERROR = 3.0
+_warn = logging.getLogger(__name__).warning
 
 
 def assemble_graph(
     recordings: Sequence[Recording], how: Reading, cut: Cut, skipped: Skipped
 ) -> StreetGraph:
     """Only the streets, for a city whose panoramas are rendered."""
-    [recording] = recordings
-    return cut(
-        source_of_shots(recording.path, recording.shots, lambda _: iter(()), how, skipped).graph
-    )
+    stops = stops_of(usable_shots(recordings, how, skipped), how.spacing)
+    main = stops.main_rows(np.ones(len(stops.shots), bool))
+    heading_deg = checked_headings(stops, main, stops.turned_rows(main), {}, how)
+    streets = _linked(stops, alignment := align(stops, None))
+    _report(stops, alignment)
+    return cut(replace(streets.graph, heading_deg=heading_deg[stops.row[streets.founder]]))
 
 
 def assemble_city(
     recordings: Sequence[Recording], out: Path, how: Reading, cut: Cut, band: Band, skipped: Skipped
 ) -> City:
     """`skipped` holds what the readers left out, and gains what is left out here."""
-    [recording] = recordings
+    shots = usable_shots(recordings, how, skipped)
+    stops, region = _in_region(stops_of(shots, how.spacing), cut)
+    beside = out.resolve().parent
+    beside.mkdir(parents=True, exist_ok=True)
+    needed, free = (len(stops) + len(region)) * np.prod(band.shape), shutil.disk_usage(beside).free
+    if needed > free:
+        raise CitynavError(f"{out} needs {needed / 1e9:.1f} GB; {free / 1e9:.1f} GB are free")
+    with tempfile.TemporaryFile(dir=beside) as file:
+        patches = Patches(file, recordings, shots, band)
+        stops, main, turned = decode_stops(stops, patches, skipped)
+        if not len(stops):
+            raise nothing_usable(recordings, skipped)
+        heading_deg = checked_headings(stops, main, turned, patches.thumbnails, how)
+        alignment = align(stops, Looks(stops, main, heading_deg, patches.thumbnails))
+        streets = _linked(stops, alignment)
+        check_size(graph := cut(streets.graph))
+        nodes, rows = np.flatnonzero(np.isin(streets.graph.ids, graph.ids)), np.r_[main, turned]
+        visits = share_out(stops, streets, nodes, rows, heading_deg, patches.thumbnails)
+        _report(stops, alignment)
+        used = sum(len(rows) for visit in visits for rows in visit.values())
+        owners = np.delete(stops.owner, list(patches.faults))
+        if spare := int(np.isin(streets.node[owners[owners >= 0]], nodes).sum()) - used:
+            full = f", and a city holds {MAX_VISITS} visits" if len(visits) == MAX_VISITS else ""
+            _warn(
+                f"left out {spare:,} of {spare + used:,} shots as too close to others;"
+                f" --spacing is {how.spacing:g} m{full}"
+            )
+        landmarks, credit = place_landmarks(graph), credit_line(shots, visits)
+        stored = streets.graph, landmarks
 
-    def rgb(decode: Decode, band: Band) -> np.ndarray:
-        return decode(band).rgb
+        def add_to(draft: Path) -> None:
+            for number, visit in enumerate(visits[1:], start=2):
+                folder = draft / VISITS / str(number)
+                write_visit(folder, *stored, visit, patches, heading_deg, Origin(credit))
+            if credit:
+                write_credits(draft, shots, streets.graph.ids, visits)
 
-    def pictures(names: Sequence[str]) -> Iterator[Picture]:
-        return (partial(rgb, decode) for _, decode in recording.decoders(names))
+        origin = Origin(credit, skipped)
+        return write_visit(out, *stored, visits[0], patches, heading_deg, origin, add_to)
 
-    source = source_of_shots(recording.path, recording.shots, pictures, how, skipped)
-    check_size(cut(source.graph))
-    assert source.checked_graph
-    check_size(graph := cut(source.checked_graph()))
-    return build_photo_city(out, graph, pictures(graph.ids.tolist()), Origin(skipped=skipped), band)
+
+def _linked(stops: Stops, alignment: Alignment) -> Streets:
+    return link_stops(stops, alignment.xy_m, alignment.error_m)
+
+
+def _in_region(stops: Stops, cut: Cut) -> tuple[Stops, StreetGraph]:
+    """The stops that are worth decoding, and the region as the tracks alone give it."""
+    streets = _linked(stops, alignment := align(stops, None))
+    check_size(region := cut(streets.graph))
+    if len(region) == len(streets.graph):
+        return stops, region
+    inside = np.isin(streets.graph.ids, region.ids)[streets.node]
+    margin_m = 1.5 * stops.usual_m + _MARGIN_PER_ERROR * alignment.error_m
+    distance_m = KDTree(alignment.xy_m[inside]).query(alignment.xy_m)[0]
+    return stops.only(distance_m <= margin_m), region
+
+
+def _report(stops: Stops, alignment: Alignment) -> None:
+    if alignment.error_m:
+        _warn(
+            f"positions are about {alignment.error_m:.0f} m astray, so passes of one street were"
+            " moved onto each other; streets that lie closer together than"
+            f" {4 * alignment.error_m:.0f} m and share no view may have been joined"
+        )
+    if len(alignment.doubtful):
+        _warn(
+            f"{len(alignment.doubtful):,} places, such as"
+            f" {stops.shots.id[stops.row[alignment.doubtful[0]]]}, run close beside another pass and"
+            " were kept apart: if both are one street, the city has a false loop there"
+        )

@@ -1,85 +1,146 @@
-"""Making a source of a camera's shots, leaving out those that cannot serve."""
+"""The shots of all recordings as one table, without those that cannot serve."""
 
-import logging
-import math
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from citynav.city.assembly.walks import directionless, glitches, link_shots
-from citynav.city.cameras.pictures import PictureError
-from citynav.city.geodesy import LocalFrame
-from citynav.city.graph import StreetGraph
-from citynav.city.parallel import in_parallel
-from citynav.city.sources.recording import Shot
-from citynav.city.sources.source import Picture, Pictures, Reading, Skipped, Source
-from citynav.city.views.sizes import DEFAULT_BAND
+from citynav.city.assembly.walks import JITTER_M, places_m, split_walks, thrown_rows
+from citynav.city.sources.recording import Recording, Shot
+from citynav.city.sources.source import Reading, Skipped
 from citynav.errors import CitynavError
 
 _STRAY_M = 50_000.0
+_SPOT_DEG = 1e-4
+_STALE_SHOTS = 10
 
 
-def source_of_shots(
-    path: Path, shots: list[Shot], pictures: Pictures, how: Reading, skipped: Skipped
-) -> Source:
-    """Only shots that thinning keeps are decoded; where one is damaged, another takes its place."""
+@dataclass(frozen=True)
+class Shots:
+    """A column `[N]` for each field of `Shot`. Tracks and cameras are numbered from 0."""
 
-    def without(shots: list[Shot], find: Callable[[list[Shot]], list[int]], why: str) -> list[Shot]:
-        rows = set(find(shots) if shots else [])
-        for row in sorted(rows):
-            skipped[why].append(shots[row].name)
-        return [shot for row, shot in enumerate(shots) if row not in rows]
+    id: np.ndarray
+    name: np.ndarray
+    credit: np.ndarray
+    recording: np.ndarray
+    track: np.ndarray
+    camera: np.ndarray
+    time_s: np.ndarray
+    lat_deg: np.ndarray
+    lng_deg: np.ndarray
+    heading_deg: np.ndarray
+    mount_deg: np.ndarray
+    span_deg: np.ndarray
+    error_m: np.ndarray
+    xy_m: np.ndarray  # [N, 2]
 
-    def linked(shots: list[Shot]) -> tuple[list[Shot], StreetGraph]:
-        shots = without(shots, directionless, "no heading, and no travel to take one from")
-        if not shots:
-            raise CitynavError("; ".join([f"{path} holds no usable panorama", *skipped.lines()]))
-        graph = link_shots(shots, how.spacing)
-        return shots, replace(graph, heading_deg=(graph.heading_deg + how.heading_offset) % 360)
+    def __len__(self) -> int:
+        return len(self.id)
 
-    def checked_graph(shots: list[Shot], graph: StreetGraph) -> StreetGraph:
-        seen: set[str] = set()
-        while unseen := [name for name in graph.ids.tolist() if name not in seen]:
-            seen.update(unseen)
-            if faulty := _faulty(unseen, pictures, skipped):
-                shots, graph = linked([shot for shot in shots if shot.name not in faulty])
-        if thinned := len(shots) - len(graph):
-            logging.getLogger(__name__).warning(
-                f"left out {thinned:,} of {len(shots):,} shots as too close to others;"
-                f" --spacing is {how.spacing:g} m"
-            )
-        return graph
+    def walks(self) -> list[np.ndarray]:
+        return split_walks(self.track, self.time_s, self.xy_m)
 
+    def without(self, rows: Sequence[int] | np.ndarray, why: str, skipped: Skipped) -> "Shots":
+        if not len(rows):
+            return self
+        skipped[why] += self.id[np.sort(rows)].tolist()
+        kept = {each.name: np.delete(getattr(self, each.name), rows, 0) for each in fields(self)}
+        if len(kept["id"]):
+            kept["xy_m"] = places_m(kept["lat_deg"], kept["lng_deg"])
+        return Shots(**kept)
+
+
+def prefixes(recordings: Sequence[Recording]) -> list[str]:
+    """What goes before the names of each recording's shots, so that no two ids are the same."""
+    if len(recordings) == 1:
+        return [""]
+    found: dict[str, None] = {}
+    tried: Counter[str] = Counter()
+    for recording in recordings:
+        name = recording.path.absolute().name
+        prefix = f"{name}/"
+        while prefix in found:
+            tried[name] += 1
+            prefix = f"{name}-{tried[name] + 1}/"
+        found[prefix] = None
+    return list(found)
+
+
+def nothing_usable(recordings: Sequence[Recording], skipped: Skipped) -> CitynavError:
+    paths = ", ".join(str(recording.path) for recording in recordings[:3]) or "the source"
+    verb = "hold" if len(recordings) > 1 else "holds"
+    return CitynavError("; ".join([f"{paths} {verb} no usable panorama", *skipped.lines()]))
+
+
+def usable_shots(recordings: Sequence[Recording], how: Reading, skipped: Skipped) -> Shots:
+    if not any(recording.shots for recording in recordings):
+        raise nothing_usable(recordings, skipped)
+    shots = _table(recordings)
     if how.heading == "travel":
-        shots = [shot._replace(heading_deg=math.nan) for shot in shots]
-    shots = without(shots, _strays, f"over {_STRAY_M / 1000:.0f} km from the others")
-    shots, graph = linked(without(shots, glitches, "far off their walk"))
-    return Source(graph, pictures, skipped, partial(checked_graph, shots, graph))
+        shots = replace(shots, heading_deg=np.full(len(shots), np.nan))
+    for find, why in (
+        (_strays, f"over {_STRAY_M / 1000:.0f} km from the others"),
+        (_glitches, "far off their walk"),
+        (_stale, "all on one stale position"),
+        (_directionless, "no heading, and no travel to take one from"),
+    ):
+        if not len(shots := shots.without(find(shots), why, skipped)):
+            raise nothing_usable(recordings, skipped)
+    return shots
 
 
-def _strays(shots: list[Shot]) -> list[int]:
-    lat_deg, lng_deg = np.array([(shot.lat_deg, shot.lng_deg) for shot in shots]).T
+def _table(recordings: Sequence[Recording]) -> Shots:
+    shots = [shot for recording in recordings for shot in recording.shots]
+    told = {field: [shot[i] for shot in shots] for i, field in enumerate(Shot._fields)}
+    recording = np.repeat(np.arange(len(recordings)), [len(each.shots) for each in recordings])
+
+    def numbered(within: np.ndarray, labels: list[str]) -> np.ndarray:
+        order = {label: index for index, label in enumerate(sorted(set(labels)))}
+        codes = within * len(order) + [order[label] for label in labels]
+        return np.unique(codes, return_inverse=True)[1]
+
+    track = numbered(recording, told.pop("track"))
+    camera = numbered(track, told.pop("camera"))
+    name, credit = (np.array(told.pop(field), object) for field in ("name", "credit"))
+    ids = np.array(prefixes(recordings), object)[recording] + name
+    numbers = {field: np.array(values, float) for field, values in told.items()}
+    xy_m = places_m(numbers["lat_deg"], numbers["lng_deg"])
+    return Shots(ids, name, credit, recording, track, camera, xy_m=xy_m, **numbers)
+
+
+def _strays(shots: Shots) -> np.ndarray:
+    """Each spot has one vote on where the city is, however many shots were taken there."""
+    spots = np.round(shots.lat_deg / _SPOT_DEG) + 1j * np.round(shots.lng_deg / _SPOT_DEG)
+    rows = np.sort(np.unique(spots, return_index=True)[1])
+    lat_deg, lng_deg = shots.lat_deg[rows], shots.lng_deg[rows]
     # The middle is a shot's own place: between two towns there may be none.
-    middle = (abs(lat_deg - np.median(lat_deg)) + abs(lng_deg - np.median(lng_deg))).argmin()
-    offsets_m = LocalFrame(lat_deg[middle], lng_deg[middle]).to_xy_m(lat_deg, lng_deg)
-    return np.flatnonzero(np.linalg.norm(offsets_m, axis=1) > _STRAY_M).tolist()
+    middle = rows[(abs(lat_deg - np.median(lat_deg)) + abs(lng_deg - np.median(lng_deg))).argmin()]
+    offsets_m = places_m(shots.lat_deg, shots.lng_deg, middle)
+    return np.flatnonzero(np.linalg.norm(offsets_m, axis=1) > _STRAY_M)
 
 
-def _faulty(names: list[str], pictures: Pictures, skipped: Skipped) -> set[str]:
-    checks, faulty = (partial(_fault, job) for job in pictures(names)), set()
-    for name, fault in zip(names, in_parallel(checks, len(names), "checking"), strict=True):
-        if fault:
-            skipped[fault].append(name)
-            faulty.add(name)
-    return faulty
+def _glitches(shots: Shots) -> list[int]:
+    return thrown_rows(shots.track, shots.time_s, shots.xy_m)
 
 
-def _fault(job: Picture) -> str | None:
-    """Judged at one size, so that a city keeps the same nodes whatever view it is made for."""
-    try:
-        return None if job(DEFAULT_BAND).any() else "nothing to see near the horizon"
-    except PictureError as error:
-        return str(error)
+def _stale(shots: Shots) -> list[int]:
+    """A receiver without a fix repeats its last one, and then jumps to where it is."""
+    walks = [(walk, np.ptp(shots.xy_m[walk], axis=0).any()) for walk in shots.walks()]
+    moving = {shots.track[walk[0]] for walk, moves in walks if moves}
+    return [
+        row
+        for walk, moves in walks
+        if not moves and shots.track[walk[0]] in moving
+        if len(set(shots.time_s[walk])) >= _STALE_SHOTS
+        if shots.span_deg[walk[0]] == 360 or not np.ptp(shots.heading_deg[walk]) > 90
+        for row in walk.tolist()
+    ]
+
+
+def _directionless(shots: Shots) -> np.ndarray:
+    travels = np.zeros(len(shots), bool)
+    for walk in shots.walks():
+        reach_m = np.linalg.norm(shots.xy_m[walk] - shots.xy_m[walk[0]], axis=1).max()
+        travels[walk] = reach_m >= 2 * JITTER_M
+    return np.flatnonzero(np.isnan(shots.heading_deg) & ~travels)

@@ -41,8 +41,6 @@ class Source:
     graph: StreetGraph
     pictures: Pictures | None = None
     skipped: Skipped = field(default_factory=Skipped)
-    # Decodes pictures, and gives the graph without those that turn out to be damaged.
-    checked_graph: Callable[[], StreetGraph] | None = None
 
 
 @dataclass(frozen=True)
