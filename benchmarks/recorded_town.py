@@ -1,13 +1,17 @@
 """Record a generated town with a simulated camera and a wandering GPS receiver.
 
 Usage: python benchmarks/recorded_town.py record OUT [--nodes 1000 --seed 0 --day 1 ...]
+       python benchmarks/recorded_town.py measure OUT [--days 1 2] [the same options]
 
 The town is that of `citynav city generate` with the same nodes and seed. OUT gets JPEGs and
 `poses.csv`, and is imported with `--field-of-view`. The true poses go in OUT.truth.csv beside it.
+`measure` records on each of the days, imports them as OUT/city, and compares that with the town.
 """
 
 import argparse
+import csv
 import math
+import time
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
@@ -22,9 +26,11 @@ from scipy.signal import lfilter
 from citynav.city.cameras.lens import Lens
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.graph import StreetGraph
+from citynav.city.importing import import_city
 from citynav.city.render.buildings import invent_scene
 from citynav.city.render.days import street_renderer
 from citynav.city.sources.town import generate_town
+from citynav.city.store import open_city
 from citynav.robot.camera import rays
 
 TURN_DEG_PER_SHOT = 45.0
@@ -119,14 +125,40 @@ def record(out: Path, options: argparse.Namespace) -> None:
         table.write_text("".join(["file,lat,lng,heading_deg\n", *lines]))
 
 
+def loops(graph: StreetGraph) -> int:
+    return len(graph.edges) - len(graph) + int(graph.piece.max()) + 1
+
+
+def measure(out: Path, options: argparse.Namespace) -> None:
+    town, _ = generate_town(options.nodes, options.seed)
+    folders, true_m = [out / f"day{day}" for day in options.days], {}
+    for day, folder in zip(options.days, folders, strict=True):
+        if not folder.exists():
+            record(folder, argparse.Namespace(**vars(options) | {"day": day}))
+        prefix = f"{folder.name}/" if len(folders) > 1 else ""
+        for row in csv.DictReader(Path(f"{folder}.truth.csv").read_text().splitlines()):
+            true_m[prefix + row["file"]] = town.frame.to_xy_m(float(row["lat"]), float(row["lng"]))
+    start_s = time.perf_counter()
+    city = import_city(folders, out / "city", field_of_view=options.field_of_view)
+    seconds, graph = time.perf_counter() - start_s, city.graph
+    placed_m = town.frame.to_xy_m(graph.lat_deg, graph.lng_deg)
+    off_m = np.linalg.norm(placed_m - [true_m[name] for name in graph.ids], axis=1)
+    visits = [len(graph), *(len(open_city(folder).graph) for folder in city.visit_folders)]
+    print(
+        f"seed {options.seed}: {loops(graph)} loops of {loops(town)}, {graph.piece.max() + 1} piece,"
+        f" nodes by visit {visits}, median {np.median(off_m):.1f} m from the truth, {seconds:.0f} s"
+    )
+
+
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("command", choices=["record"])
+    add("command", choices=["record", "measure"])
     add("out", type=Path)
     add("--nodes", type=int, default=1000)
     add("--seed", type=int, default=0)
     add("--day", type=int, default=1, help="also decides the tour and the errors")
+    add("--days", type=int, nargs="+", default=(1, 2), help="for measure")
     add("--field-of-view", type=float, default=80.0, help="360 for a spherical camera")
     add("--size", type=int, nargs=2, default=(160, 120), metavar=("WIDTH", "HEIGHT"))
     add("--step", type=float, default=5.0, help="metres between shots, which are a second apart")
@@ -140,4 +172,4 @@ def parser() -> argparse.ArgumentParser:
 
 if __name__ == "__main__":
     options = parser().parse_args()
-    record(options.out, options)
+    {"record": record, "measure": measure}[options.command](options.out, options)

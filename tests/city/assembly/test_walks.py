@@ -1,3 +1,6 @@
+from itertools import pairwise
+from pathlib import Path
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -5,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
-from citynav.city.assembly.walks import Shot, directionless, glitches, link_shots
+from citynav.city.assembly.assemble import assemble_graph
+from citynav.city.assembly.walks import glitches
 from citynav.city.geodesy import LocalFrame, wrap_deg
+from citynav.city.sources.recording import Recording, Shot
+from citynav.city.sources.source import Reading, Skipped
 
 FRAME = LocalFrame(-17.0, 180.0)
 
@@ -21,6 +27,14 @@ def taken(*walks):
         for w, walk in enumerate(walks)
         for i, xy_m in enumerate(np.array(walk, float))
     ]
+
+
+def link_shots(shots, spacing_m, skipped=None):
+    recording, skipped = (
+        Recording(Path("walk"), shots, None),
+        Skipped() if skipped is None else skipped,
+    )
+    return assemble_graph([recording], Reading(spacing_m), lambda graph: graph, skipped)
 
 
 def link(*walks):
@@ -79,7 +93,26 @@ def test_shots_count_by_time_and_stay_in_the_order_given():
 
 def test_a_parked_camera_has_no_direction():
     shots = taken(np.random.default_rng(0).normal(0, 0.3, (40, 2)), line((0, 0), (50, 0), 10))
-    assert directionless(shots) == list(range(40))
+    assert len(link_shots(shots, 10, skipped := Skipped())) == 6
+    assert skipped == {"no heading, and no travel to take one from": [s.name for s in shots[:40]]}
+
+
+@pytest.mark.parametrize("away_m", [2_000, 90_000])
+def test_a_stale_fix_does_not_outvote_the_walk(away_m):
+    shots = taken(np.concatenate([np.full((50, 2), away_m), line((0, 0), (190, 0), 10)]))
+    shots = [shot._replace(heading_deg=90) for shot in shots]
+    assert len(link_shots(shots, 10, skipped := Skipped())) == 20
+    assert list(skipped.values()) == [[shot.name for shot in shots[:50]]]
+
+
+@pytest.mark.parametrize("step_m", [2, 10, 20])
+def test_shots_in_no_order_are_linked_by_position(step_m):
+    corners = [(0, -100), (0, 0), (200, 0), (200, 200), (0, 200), (0, 0)]
+    path = np.concatenate([line(a, b, step_m)[:-1] for a, b in pairwise(corners)])
+    shots = taken(np.random.default_rng(0).permutation(path))
+    graph = link_shots([shot._replace(time_s=np.nan, heading_deg=90) for shot in shots], 10)
+    assert len(graph) == len(graph.edges) == pytest.approx(900 / max(step_m, 10), rel=0.25)
+    assert graph.piece.max() == 0 and (graph.degree == 1).sum() == 1
 
 
 def test_a_jump_is_no_street():

@@ -56,7 +56,13 @@ def align(stops: Stops, looks: Looks | None) -> Alignment:
         a, b = meetings.a, meetings.b
         tolerance_m = np.maximum(share * np.hypot(error_m[a], error_m[b]), _LEAST_TOLERANCE_M)
         allowed = ~np.isin(a * len(stop) + b, apart)
-        weight = allowed * _weight(meetings.offset_m, tolerance_m)
+        # A long stretch side by side is better evidence of one street than a chance meeting.
+        run = run_of(meetings)
+        support = np.minimum(np.bincount(run)[run] / _DOUBTFUL_KNOTS, 1)
+        reach_m = _REACH_DEVIATIONS * np.where(
+            support < 1, tolerance_m, np.hypot(error_m[a], error_m[b])
+        )
+        weight = allowed * support * _weight(meetings.offset_m, tolerance_m, reach_m)
         moved_m = _solved(knots, moved_m, prior, meetings, weight, twins)
         meetings = find_meetings(knots, moved_m, MOST_REACH_M)
     shift_m = np.empty_like(stops.xy_m)
@@ -68,10 +74,11 @@ def align(stops: Stops, looks: Looks | None) -> Alignment:
     return Alignment(stops.xy_m + shift_m, usual_m, stop[_doubtful(knots, meetings, apart)])
 
 
-def _weight(residual_m: np.ndarray, tolerance_m: np.ndarray | float) -> np.ndarray:
+def _weight(
+    residual_m: np.ndarray, tolerance_m: np.ndarray | float, reach_m: np.ndarray | float
+) -> np.ndarray:
     """Cauchy's, and none for what is too far to be an error."""
-    within = abs(residual_m) < _REACH_DEVIATIONS * tolerance_m
-    return within / (tolerance_m**2 + residual_m**2)
+    return (abs(residual_m) < reach_m) / (tolerance_m**2 + residual_m**2)
 
 
 def _prior(knots: Knots, error_m: np.ndarray) -> sparse.csr_array:
@@ -91,7 +98,7 @@ def _solved(
     twins: tuple[np.ndarray, np.ndarray],
 ) -> np.ndarray:
     """Positions `[K, 2]` that close the meetings across the street, and the twins both ways."""
-    twin_weight = _weight(np.hypot(*(now_m[twins[0]] - now_m[twins[1]]).T) / 3, _TWIN_M)
+    twin_weight = _weight(np.hypot(*(now_m[twins[0]] - now_m[twins[1]]).T), _TWIN_M, MOST_REACH_M)
     a, b = np.r_[meetings.a, twins[0].repeat(2)], np.r_[meetings.b, twins[1].repeat(2)]
     normal = np.r_[meetings.normal, np.tile(np.eye(2), (len(twin_weight), 1))]
     root = np.sqrt(np.r_[weight, twin_weight.repeat(2)])

@@ -72,6 +72,7 @@ class _Camera:
         shots, self.doubt, self._corrected = stops.shots, "", corrected
         self.heading_deg, self._travel_deg = shots.heading_deg[rows], travel_deg
         self._name, self._is_flat = shots.id[rows[0]], shots.span_deg[rows[0]] < 270
+        self._believable = stops.believable[rows]
         self._is_mounted = shots.mount_deg[rows[0]] != 0
         self._linked = np.diff(stops.walk[stops.owner[rows]]) == 0
         near = self._linked & (steps_m(shots.xy_m[rows]) < _MOST_STEP_M)
@@ -129,7 +130,7 @@ class _Camera:
                 *(abs(wrap_deg(np.roll(self._travel_deg, s) - self._travel_deg)) for s in (1, -1))
             )
             wild = (leap_deg > _WILD_DEG) & (away_deg > _WILD_DEG + steady) & ~placeholder
-            self._set(wild & ~borne_out, self._travel_deg + usual_deg, "wild")
+            self._set(wild & ~borne_out & ~self._believable, self._travel_deg + usual_deg, "wild")
 
     def _follow_pictures(self) -> None:
         misfit_deg = self._misfit_deg

@@ -13,8 +13,8 @@ MOST_REACH_M = 55.0
 _PARALLEL_COS = np.cos(np.radians(28))
 _CELL_M, _MOST_IN_CELL, _NEIGHBOURS = 20.0, 10, 48
 _SEQUENCE, _SHIFTS = np.arange(-3, 4), np.arange(-5, 6)
-_ALIKE, _PEAK = 0.25, 0.15
-_LEAST_RUN = 5
+_ALIKE, _UNLIKE, _PEAK = 0.25, 0.16, 0.15
+_LEAST_RUN, _INDEPENDENT_KNOTS = 5, 40
 _TOUCH_M = 2.0
 
 
@@ -110,7 +110,8 @@ def judge(knots: Knots, meetings: Meetings, looks: Looks | None) -> Verdicts:
     pair = np.unique(knots.recording[a] + 1j * knots.recording[b], return_inverse=True)[1]
     telling = np.bincount(pair, alike) > 0.3 * np.bincount(pair, compared)
     telling = telling[pair] | (knots.recording[a] == knots.recording[b])
-    differs = telling & (count >= 2 * _LEAST_RUN) & (share < 0.05)
+    unlike = np.bincount(run, best * compared)[run] < _UNLIKE * count
+    differs = telling & unlike & (count >= 2 * _LEAST_RUN) & (share < 0.05)
     same = alike & (count >= _LEAST_RUN) & (share > 0.4)
     return Verdicts(np.where(same, knots.moved(b, shift), -1), differs)
 
@@ -126,6 +127,11 @@ def _sequence_likeness(
     count = known.sum(axis=2)
     mean = np.where(known, likeness, 0).sum(axis=2) / np.maximum(count, 1)
     return np.where(count > len(_SEQUENCE) / 2, mean, -1)
+
+
+def _deviation_m(apart_m: np.ndarray) -> float:
+    """Four in five differences of two normal errors are within 1.8 deviations of one."""
+    return float(np.quantile(apart_m, 0.8)) / 1.8
 
 
 def measured_error_m(knots: Knots, meetings: Meetings, verdicts: Verdicts) -> np.ndarray:
@@ -151,11 +157,17 @@ def measured_error_m(knots: Knots, meetings: Meetings, verdicts: Verdicts) -> np
     along_m = np.hypot(*(knots.xy_m[verdicts.twin] - knots.xy_m[a]).T) * (verdicts.twin >= 0)
     step_m = np.hypot(*(knots.xy_m[knots.moved(a, 1)] - knots.xy_m[a]).T)
     apart_m = np.maximum(abs(offset_m), along_m - 1.5 * step_m)
+    independent = (knots.walk[a] != knots.walk[b]) | (abs(a - b) > _INDEPENDENT_KNOTS)
     for recording in range(len(error_m)):
         ours, theirs = knots.recording[a] == recording, knots.recording[b] == recording
         own, every = apart_m[certain & ours & theirs], apart_m[certain & (ours | theirs)]
         is_exact = len(own) >= 4 * _LEAST_RUN and np.quantile(own, 0.8) < _TOUCH_M / 2
-        if len(every) >= 2 * _LEAST_RUN and not is_exact:
-            # Four in five differences of two normal errors are within 1.8 deviations of one.
-            error_m[recording] = np.quantile(every, 0.8) / 1.8
+        if len(every) < 2 * _LEAST_RUN or is_exact or _deviation_m(every) < _TOUCH_M / 2:
+            continue
+        # Passes that never touch are the furthest apart, so those that the error explains count.
+        for _ in range(2):
+            likely = certain | (count(apart_m < 3 * error_m[recording]) > length / 2)
+            likely &= (ours | theirs) & (length >= _LEAST_RUN) & ~verdicts.differs
+            enough = (likely & independent).sum() >= 2 * _LEAST_RUN
+            error_m[recording] = _deviation_m(apart_m[likely & (independent | ~enough)])
     return error_m

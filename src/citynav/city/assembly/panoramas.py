@@ -41,7 +41,7 @@ def write_visit(
     """The visit's nodes of `graph`, as a city. `heading_deg` `[N]` is by the rows of shots."""
     width = patches.band.width_px
     seen, whole = np.empty((len(visit), SEEN_BINS), np.uint8), True
-    bin_deg = (np.arange(SEEN_BINS) + 0.5) * 360 / SEEN_BINS
+    bin_deg = np.arange(SEEN_BINS) * 360 / SEEN_BINS
     for node, rows in enumerate(visit.values()):
         shifts = zip(rows, _shifts_px(heading_deg[rows], width), strict=True)
         mask = np.any([np.roll(patches.seen(row), shift, axis=1) for row, shift in shifts], axis=0)

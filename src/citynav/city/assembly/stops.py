@@ -43,6 +43,11 @@ class Stops:
         lengths_m = steps_m(self.xy_m)[np.diff(self.walk) == 0]
         return float(np.median(lengths_m)) if len(lengths_m) else self.spacing_m
 
+    @cached_property
+    def believable(self) -> np.ndarray:
+        """Bool `[N]`: a heading that is no placeholder and no spike, or was taken standing."""
+        return _is_believable(self.shots)
+
     def only(self, kept: np.ndarray, bridge: bool = False) -> "Stops":
         """Those of the mask `[S]`. With `bridge`, a walk goes on across a short gap."""
         stops, number = np.flatnonzero(kept), np.r_[np.where(kept, kept.cumsum() - 1, -1), -1]
@@ -73,7 +78,7 @@ class Stops:
         faced: dict[int, list[float]] = {}
         for slot, deg in zip(self.slot(main).tolist(), shots.heading_deg[main], strict=True):
             faced[slot] = [deg]
-        rows = np.flatnonzero((self.owner >= 0) & (shots.span_deg < 360) & _is_believable(shots))
+        rows = np.flatnonzero((self.owner >= 0) & (shots.span_deg < 360) & self.believable)
         rows = rows[np.isin(self.slot(rows), list(faced))]
         first_deg = np.array([faced[slot][0] for slot in self.slot(rows).tolist()])
         turn_deg = abs(wrap_deg(shots.heading_deg[rows] - first_deg))
@@ -124,7 +129,6 @@ def stops_of(shots: Shots, spacing_m: float) -> Stops:
 
 
 def _is_believable(shots: Shots) -> np.ndarray:
-    """Bool `[N]`: a heading that is no placeholder and no spike, or was taken standing."""
     order = np.lexsort((shots.time_s, shots.camera))
     heading_deg = shots.heading_deg[order]
     turn_deg = np.pad(wrap_deg(np.diff(heading_deg)), 1)

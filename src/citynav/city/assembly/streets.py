@@ -1,25 +1,28 @@
 """From stops to a street graph, in which the passes of one street share their nodes."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
-import shapely
-from scipy.spatial import KDTree
 
+from citynav.city.assembly.junctions import (
+    Places,
+    around,
+    join_corners,
+    join_crossings,
+    join_ends,
+    open_small_loops,
+    prune_spurs,
+)
 from citynav.city.assembly.stops import Stops
 from citynav.city.assembly.walks import frame_of
 from citynav.city.graph import StreetGraph, undirected_edges
 
 # Shares of the usual distance between nodes.
 _SAME_PLACE, _LOOSE_END, _LEAST_LOOP = 0.75, 1.5, 5.5
-_NEAR_HOPS = 3
 _MOST_USUAL_M = 10.0
-_LOOP_PER_ERROR, _SPUR_PER_ERROR = 8.0, 1.5
-
-Places = list[list[float]]
+_LOOP_PER_ERROR, _SPUR_PER_ERROR, _CORNER_PER_ERROR = 8.0, 1.5, 0.7
 
 
 class Streets(NamedTuple):
@@ -33,13 +36,14 @@ def link_stops(stops: Stops, xy_m: np.ndarray, error_m: float) -> Streets:
     places, shots = xy_m.tolist(), stops.shots
     streets, founder = _merged(stops, places, _SAME_PLACE * stops.usual_m)
     streets.add_edges_from((a, b) for a, b in founder[stops.links].tolist() if a != b)
-    _join_crossings(streets, xy_m)
+    join_crossings(streets, xy_m)
     ends = [int(founder[walk[end]]) for walk in stops.walks for end in (0, -1)]
-    _join_ends(streets, ends, xy_m, _LOOSE_END * stops.usual_m)
+    join_ends(streets, ends, xy_m, _LOOSE_END * stops.usual_m)
     least_m = _LEAST_LOOP * min(stops.usual_m, _MOST_USUAL_M) + _LOOP_PER_ERROR * error_m
-    opened = _open_small_loops(streets, places, least_m)
+    opened = open_small_loops(streets, places, least_m)
     if error_m:
-        _prune_spurs(streets, opened, founder, xy_m, _SPUR_PER_ERROR * error_m)
+        prune_spurs(streets, opened, founder, xy_m, _SPUR_PER_ERROR * error_m)
+        join_corners(streets, xy_m, _LOOSE_END * stops.usual_m + _CORNER_PER_ERROR * error_m)
     kept = np.array(sorted(streets, key=stops.row.__getitem__))
     number, rows = np.empty(len(stops), int), stops.row[kept]
     number[kept] = np.arange(len(kept))
@@ -76,88 +80,7 @@ def _merged(stops: Stops, places: Places, radius_m: float) -> tuple[nx.Graph, np
                 streets.add_node(node := stop)
                 east, north = (math.floor(axis / side_m) for axis in places[stop])
                 standing.setdefault((east, north), []).append(stop)
-            if last >= 0 and (node == stop or node not in _around(streets, last, 2)):
+            if last >= 0 and (node == stop or node not in around(streets, last, 2)):
                 streets.add_edge(last, node)
             founder.append(last := node)
     return streets, np.array(founder)
-
-
-def _join_crossings(streets: nx.Graph, xy_m: np.ndarray) -> None:
-    edges = np.array(streets.edges, np.int64).reshape(-1, 2)
-    lines = np.asarray(shapely.linestrings(xy_m[edges]))
-    for one, other in shapely.STRtree(lines).query(lines, "crosses").T:
-        pairs = [(a, b) for a in edges[one].tolist() for b in edges[other].tolist()]
-        a, b = min(pairs, key=lambda pair: math.dist(*xy_m[list(pair)]))
-        if b not in _around(streets, a, _NEAR_HOPS):
-            streets.add_edge(a, b)
-
-
-def _join_ends(streets: nx.Graph, ends: Iterable[int], xy_m: np.ndarray, reach_m: float) -> None:
-    """Link a walk that stops just short of another street, or of its own start, to it."""
-    nodes = np.array(streets)
-    tree = KDTree(xy_m[nodes])
-    for end in ends:
-        near = set(nodes[tree.query_ball_point(xy_m[end], reach_m)].tolist())
-        others = sorted(near - _around(streets, end, _NEAR_HOPS))
-        if len(streets[end]) == 1:
-            # The end of a street that runs alongside is no continuation of this one.
-            onward_m = xy_m[end] - xy_m[next(iter(streets[end]))]
-            others = [o for o in others if not _is_alongside(streets, xy_m, end, o, onward_m)]
-        if others and streets.degree(end) < 2:
-            streets.add_edge(end, min(others, key=lambda node: math.dist(xy_m[node], xy_m[end])))
-
-
-def _is_alongside(
-    streets: nx.Graph, xy_m: np.ndarray, end: int, other: int, onward_m: np.ndarray
-) -> bool:
-    def cos(to: int, start: int) -> float:
-        offset_m = xy_m[to] - xy_m[start]
-        return offset_m @ onward_m / (np.hypot(*offset_m) * np.hypot(*onward_m) + 1e-9)
-
-    aside = math.dist(xy_m[other], xy_m[end]) > 1.25 * np.hypot(*onward_m) and cos(other, end) < 0.5
-    return bool(aside) and any(cos(node, other) < -0.9 for node in streets[other])
-
-
-def _open_small_loops(streets: nx.Graph, places: Places, least_m: float) -> list[int]:
-    """Passes that cut a corner differently leave loops round no block. Gives the loosened nodes."""
-
-    def length_m(a: int, b: int, _: object = None) -> float:
-        return math.dist(places[a], places[b])
-
-    forks = [node for node, degree in streets.degree if degree > 2]
-    loosened = []
-    for a, b in sorted(streets.edges(forks), key=lambda link: -length_m(*link)):
-        streets.remove_edge(a, b)
-        if b in nx.single_source_dijkstra_path_length(
-            streets, a, least_m - length_m(a, b), length_m
-        ):
-            loosened += [a, b]
-        else:
-            streets.add_edge(a, b)
-    return loosened
-
-
-def _prune_spurs(
-    streets: nx.Graph, ends: list[int], founder: np.ndarray, xy_m: np.ndarray, reach_m: float
-) -> None:
-    """What an opened loop leaves lying beside a street becomes that street's nodes."""
-    for end in ends:
-        while end in streets and streets.degree(end) == 1:
-            [before] = streets[end]
-            spur = [end, before]
-            while streets.degree(spur[-1]) == 2 and len(spur) < 4 * _NEAR_HOPS:
-                spur += [node for node in streets[spur[-1]] if node != spur[-2]]
-            others = sorted(_around(streets, spur[-1], len(spur) + 1) - set(spur[:-1]))
-            distance_m = np.hypot(*(xy_m[others] - xy_m[end]).T)
-            if streets.degree(spur[-1]) < 3 or distance_m.min() > reach_m:
-                break
-            founder[founder == end] = others[distance_m.argmin()]
-            streets.remove_node(end)
-            end = before
-
-
-def _around(streets: nx.Graph, node: int, hops: int) -> set[int]:
-    found = {node}
-    for _ in range(hops):
-        found = found.union(*(streets.neighbors(each) for each in found))
-    return found
