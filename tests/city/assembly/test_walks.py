@@ -71,7 +71,7 @@ def test_a_loose_end_is_joined_and_a_parallel_street_is_not():
 
 def test_a_red_light_and_a_slower_camera_do_not_break_a_drive():
     drive = taken(np.concatenate([np.zeros((50, 2)), line((0, 0), (400, 0), 40)]))
-    stroll = [shot._replace(camera="other") for shot in taken(line((0, 500), (300, 500), 3))]
+    stroll = [shot._replace(track="other") for shot in taken(line((0, 500), (300, 500), 3))]
     assert link_shots(drive + stroll, 10).piece.max() == 1
 
 

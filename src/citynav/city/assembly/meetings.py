@@ -135,13 +135,13 @@ def _deviation_m(apart_m: np.ndarray) -> float:
 
 
 def measured_error_m(knots: Knots, meetings: Meetings, verdicts: Verdicts) -> np.ndarray:
-    """The standard deviation of each recording's positions, from passes of one street.
+    """The standard deviation of each recording's positions, or NaN with no street to tell it.
 
     Two passes are certainly of one street if they look alike, or lie on each other, or cross
     from side to side, or are the two sides of a turn on the spot. Parallel streets do none of it.
     """
     a, b, way, _, offset_m = meetings
-    error_m = np.zeros(knots.recording.max() + 1)
+    error_m = np.full(knots.recording.max() + 1, np.nan)
     if not len(a):
         return error_m
     run = run_of(meetings)
@@ -162,7 +162,10 @@ def measured_error_m(knots: Knots, meetings: Meetings, verdicts: Verdicts) -> np
         ours, theirs = knots.recording[a] == recording, knots.recording[b] == recording
         own, every = apart_m[certain & ours & theirs], apart_m[certain & (ours | theirs)]
         is_exact = len(own) >= 4 * _LEAST_RUN and np.quantile(own, 0.8) < _TOUCH_M / 2
-        if len(every) < 2 * _LEAST_RUN or is_exact or _deviation_m(every) < _TOUCH_M / 2:
+        if len(every) < 2 * _LEAST_RUN:
+            continue
+        error_m[recording] = 0
+        if is_exact or _deviation_m(every) < _TOUCH_M / 2:
             continue
         # Passes that never touch are the furthest apart, so those that the error explains count.
         for _ in range(2):

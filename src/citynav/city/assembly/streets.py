@@ -22,7 +22,7 @@ from citynav.city.graph import StreetGraph, undirected_edges
 # Shares of the usual distance between nodes.
 _SAME_PLACE, _LOOSE_END, _LEAST_LOOP = 0.75, 1.5, 5.5
 _MOST_USUAL_M = 10.0
-_LOOP_PER_ERROR, _SPUR_PER_ERROR, _CORNER_PER_ERROR = 8.0, 1.5, 0.7
+_LOOP_PER_ERROR, _SPUR_PER_ERROR, _CORNER_PER_ERROR = 8.0, 1.5, 1.3
 
 
 class Streets(NamedTuple):
@@ -43,7 +43,10 @@ def link_stops(stops: Stops, xy_m: np.ndarray, error_m: float) -> Streets:
     opened = open_small_loops(streets, places, least_m)
     if error_m:
         prune_spurs(streets, opened, founder, xy_m, _SPUR_PER_ERROR * error_m)
-        join_corners(streets, xy_m, _LOOSE_END * stops.usual_m + _CORNER_PER_ERROR * error_m)
+        # Where several recordings were aligned, little error is left for a gap to be blamed on.
+        visits = len(np.unique(founder + 1j * shots.recording[stops.row])) / len(streets)
+        gap_m = 1.2 * stops.usual_m + _CORNER_PER_ERROR * error_m / visits**3
+        join_corners(streets, xy_m, gap_m)
     kept = np.array(sorted(streets, key=stops.row.__getitem__))
     number, rows = np.empty(len(stops), int), stops.row[kept]
     number[kept] = np.arange(len(kept))
