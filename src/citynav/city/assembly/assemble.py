@@ -16,7 +16,7 @@ from citynav.city.assembly.decoding import Patches, decode_stops
 from citynav.city.assembly.drift import Alignment, align
 from citynav.city.assembly.headings import checked_headings
 from citynav.city.assembly.panoramas import write_visit
-from citynav.city.assembly.passes import MAX_VISITS, share_out
+from citynav.city.assembly.passes import MAX_VISITS, Visit, share_out
 from citynav.city.assembly.shots import nothing_usable, usable_shots
 from citynav.city.assembly.stops import Stops, stops_of
 from citynav.city.assembly.streets import Streets, link_stops
@@ -52,7 +52,7 @@ def assemble_city(
 ) -> City:
     """`skipped` holds what the readers left out, and gains what is left out here."""
     shots = usable_shots(recordings, how, skipped)
-    stops, region = _in_region(stops_of(shots, how.spacing), cut)
+    stops, region, is_cut = _in_region(stops_of(shots, how.spacing), cut)
     beside = out.resolve().parent
     beside.mkdir(parents=True, exist_ok=True)
     needed, free = (len(stops) + len(region)) * np.prod(band.shape), shutil.disk_usage(beside).free
@@ -66,18 +66,16 @@ def assemble_city(
         heading_deg = checked_headings(stops, main, turned, patches.thumbnails, how)
         alignment = align(stops, Looks(stops, main, heading_deg, patches.thumbnails))
         streets = _linked(stops, alignment)
-        check_size(graph := cut(streets.graph))
+        # A second cut might count its hops from another middle, so the first stands if it can.
+        same = np.flatnonzero(np.isin(streets.graph.ids, region.ids))
+        stands = len(same) == len(region) and not alignment.error_m and not patches.faults
+        check_size(
+            graph := streets.graph.subgraph(same) if stands and is_cut else cut(streets.graph)
+        )
         nodes, rows = np.flatnonzero(np.isin(streets.graph.ids, graph.ids)), np.r_[main, turned]
         visits = share_out(stops, streets, nodes, rows, heading_deg, patches.thumbnails)
         _report(stops, alignment)
-        used = sum(len(rows) for visit in visits for rows in visit.values())
-        owners = np.delete(stops.owner, list(patches.faults))
-        if spare := int(np.isin(streets.node[owners[owners >= 0]], nodes).sum()) - used:
-            full = f", and a city holds {MAX_VISITS} visits" if len(visits) == MAX_VISITS else ""
-            _warn(
-                f"left out {spare:,} of {spare + used:,} shots as too close to others;"
-                f" --spacing is {how.spacing:g} m{full}"
-            )
+        _report_unused(stops, streets, visits, patches, how)
         landmarks, credit = place_landmarks(graph), credit_line(shots, visits)
         stored = streets.graph, landmarks
 
@@ -96,16 +94,16 @@ def _linked(stops: Stops, alignment: Alignment) -> Streets:
     return link_stops(stops, alignment.xy_m, alignment.error_m)
 
 
-def _in_region(stops: Stops, cut: Cut) -> tuple[Stops, StreetGraph]:
-    """The stops that are worth decoding, and the region as the tracks alone give it."""
+def _in_region(stops: Stops, cut: Cut) -> tuple[Stops, StreetGraph, bool]:
+    """The stops that are worth decoding, the region by the tracks alone, and if it is a part."""
     streets = _linked(stops, alignment := align(stops, None))
     check_size(region := cut(streets.graph))
     if len(region) == len(streets.graph):
-        return stops, region
+        return stops, region, False
     inside = np.isin(streets.graph.ids, region.ids)[streets.node]
     margin_m = 1.5 * stops.usual_m + _MARGIN_PER_ERROR * alignment.error_m
     distance_m = KDTree(alignment.xy_m[inside]).query(alignment.xy_m)[0]
-    return stops.only(distance_m <= margin_m), region
+    return stops.only(distance_m <= margin_m), region, True
 
 
 def _report(stops: Stops, alignment: Alignment) -> None:
@@ -120,4 +118,17 @@ def _report(stops: Stops, alignment: Alignment) -> None:
             f"{len(alignment.doubtful):,} places, such as"
             f" {stops.shots.id[stops.row[alignment.doubtful[0]]]}, run close beside another pass and"
             " were kept apart: if both are one street, the city has a false loop there"
+        )
+
+
+def _report_unused(
+    stops: Stops, streets: Streets, visits: list[Visit], patches: Patches, how: Reading
+) -> None:
+    used = sum(len(rows) for visit in visits for rows in visit.values())
+    owners = np.delete(stops.owner, list(patches.faults))
+    if spare := int(np.isin(streets.node[owners[owners >= 0]], list(visits[0])).sum()) - used:
+        full = f", and a city holds {MAX_VISITS} visits" if len(visits) == MAX_VISITS else ""
+        _warn(
+            f"left out {spare:,} of {spare + used:,} shots as too close to others;"
+            f" --spacing is {how.spacing:g} m{full}"
         )
