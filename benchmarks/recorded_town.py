@@ -145,8 +145,9 @@ def measure(out: Path, options: argparse.Namespace) -> None:
     off_m = np.linalg.norm(placed_m - [true_m[name] for name in graph.ids], axis=1)
     visits = [len(graph), *(len(open_city(folder).graph) for folder in city.visit_folders)]
     print(
-        f"seed {options.seed}: {loops(graph)} loops of {loops(town)}, {graph.piece.max() + 1} piece,"
-        f" nodes by visit {visits}, median {np.median(off_m):.1f} m from the truth, {seconds:.0f} s"
+        f"seed {options.seed}: {loops(graph)} loops of {loops(town)},"
+        f" {graph.piece.max() + 1} piece, nodes by visit {visits},"
+        f" median {np.median(off_m):.1f} m from the truth, {seconds:.0f} s"
     )
 
 

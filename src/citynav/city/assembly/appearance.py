@@ -47,7 +47,7 @@ def thumbnail(patch: Patch) -> Thumbnail:
     return Thumbnail(
         (30 * detail[:, _WIDTH // 2 - half :][:, : 2 * half]).clip(-127, 127).astype(np.int8),
         (100 * edges).clip(0, 255).astype(np.uint8),
-        seen.any(axis=0).reshape(_COLUMNS, -1).all(axis=1),
+        seen.max(axis=0).reshape(_COLUMNS, -1).min(axis=1) > 0,
     )
 
 

@@ -116,8 +116,8 @@ def _report(stops: Stops, alignment: Alignment) -> None:
     if len(alignment.doubtful):
         _warn(
             f"{len(alignment.doubtful):,} places, such as"
-            f" {stops.shots.id[stops.row[alignment.doubtful[0]]]}, run close beside another pass and"
-            " were kept apart: if both are one street, the city has a false loop there"
+            f" {stops.shots.id[stops.row[alignment.doubtful[0]]]}, run close beside another pass"
+            " and were kept apart: if both are one street, the city has a false loop there"
         )
 
 

@@ -139,6 +139,11 @@ class Compass:
             off_deg = usual_deg + median_filter(wrap_deg(self._off_deg - usual_deg), 21)
             self._set(np.isfinite(off_deg), self._travel_deg + off_deg, "noisy")
 
+    def _reverses(self) -> bool:
+        """Whether its pictures shrink where it faces against the travel."""
+        zoom = self._zoom[abs(self._off_deg[1:]) > 180 - _WILD_DEG]
+        return bool((zoom < 1).sum() > (zoom > 1).sum())
+
     def _remove_offset(self) -> float:
         """Only pictures that grow as it moves show that a flat camera faced forward."""
         usual_deg, agreement = _mean_deg(self._off_deg)
@@ -169,7 +174,7 @@ class Compass:
                     " if the camera faced forward, give --heading travel or"
                     f" --heading-offset={-usual_deg:.0f}"
                 )
-        elif forward and told:
+        elif forward and told and not self._reverses():
             self._set(every, self._travel_deg, "that do not turn with the travel")
         elif not (told and np.median(abs(self._misfit_deg[known])) < _NOISY_DEG):
             self.doubt = (

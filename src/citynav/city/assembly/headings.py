@@ -27,6 +27,8 @@ def checked_headings(
     by_camera, doubts = main[np.argsort(shots.camera[main], kind="stable")], []
     for rows in runs(by_camera, shots.camera[by_camera]) if how.heading == "auto" else []:
         rows = rows[~np.isnan(heading_deg[rows])]
+        if (travels := ~np.isnan(travel_deg[rows])).sum() > len(rows) / 2:
+            rows = rows[travels]
         if len(rows) >= LEAST_SHOTS:
             others = turned[shots.camera[turned] == shots.camera[rows[0]]]
             camera = Compass(stops, rows, travel_deg[rows], thumbnails, corrected)

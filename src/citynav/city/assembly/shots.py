@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -92,7 +93,9 @@ def usable_shots(recordings: Sequence[Recording], how: Reading, skipped: Skipped
 
 def _table(recordings: Sequence[Recording]) -> Shots:
     shots = [shot for recording in recordings for shot in recording.shots]
-    told = {field: [shot[i] for shot in shots] for i, field in enumerate(Shot._fields)}
+    told: dict[str, list[Any]] = {
+        field: [shot[i] for shot in shots] for i, field in enumerate(Shot._fields)
+    }
     recording = np.repeat(np.arange(len(recordings)), [len(each.shots) for each in recordings])
 
     def numbered(within: np.ndarray, labels: list[str]) -> np.ndarray:
