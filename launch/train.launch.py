@@ -18,6 +18,7 @@ from citynav.user_classes import trusting
 OPTIONS = {
     "city": "The folder of the city to train in, or several as a YAML list: [a, b].",
     "visit": "Other pictures of the same streets to learn from: a city's folder, or a YAML list.",
+    "hold_out": "The number of one of the city's own visits not to learn, or a YAML list.",
     "transfer_from": "A run whose network is frozen, so that only the new city's pathway learns.",
     "config": "A preset (default, mapped, robot, paper, unguided, gridworld) or a YAML file.",
     "set": "Settings to change, as KEY=VALUE with spaces between them.",
@@ -56,6 +57,7 @@ def trusted_nodes(context: LaunchContext, given: dict[str, str]) -> list[Action]
         given["resume"] == "true",
         cities=city_folders(given.get("city", "[]")),
         visits=city_folders(given.get("visit", "[]")),
+        hold_out=tuple(given.get("hold_out", "").strip("[]").replace(",", " ").split()),
         transfer_from=expanded(given.get("transfer_from")),
         **{name: given.get(name) for name in ("minutes", "steps", "seed", "device")},
     )

@@ -36,6 +36,7 @@ def train(
     steps: int | None = None,
     minutes: float | None = None,
     visit: Folders = None,
+    hold_out: int | Iterable[int] | None = None,
     transfer_from: Folder | None = None,
     seed: int | None = None,
     device: str | None = None,
@@ -50,7 +51,7 @@ def train(
 
     `city` and `visit` are a folder or several. `config` is a preset or a YAML file, and `settings`
     changes it by key, as in `{"learner.discount": 0.9}`. With `in_process=False` the training runs
-    through the ROS nodes.
+    through the ROS nodes. A city's own visits are learned too, but for the numbers in `hold_out`.
 
     `callback` is called after each update with a dict of `steps`, `updates`, `seconds`, the share
     that is `done`, and the measures that TensorBoard gets. If it returns False, the run is saved
@@ -69,6 +70,9 @@ def train(
 
     options: dict[str, Any] = {"steps": steps, "minutes": minutes, "seed": seed, "device": device}
     options |= {"cities": cities, "visits": _folders(visit)}
+    if hold_out is not None:
+        several = isinstance(hold_out, Iterable) and not isinstance(hold_out, str)
+        options["hold_out"] = tuple(hold_out) if several else (hold_out,)  # type: ignore[arg-type]
     options |= {"transfer_from": transfer_from and _expanded(transfer_from)}
     prepare = partial(prepare_run, folder, preset, asked, resume, **options)
     how = in_process, namespace, accept_actors

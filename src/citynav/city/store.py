@@ -18,6 +18,7 @@ import numpy as np
 from citynav.city.graph import StreetGraph
 from citynav.city.render.scene import Scene
 from citynav.city.views.projection import PAPER_VIEW, Projector, ViewSettings
+from citynav.city.views.seen import nearest_bin, views_seen
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading, require_unused
@@ -94,6 +95,16 @@ class City:
         """What agents see, RGB uint8 `[B, S, S, 3]`, at `nodes` `[B]` and bearings `[B]`."""
         return self._projector.views(nodes, bearing_deg)
 
+    @cached_property
+    def _views_seen(self) -> np.ndarray | None:
+        return None if self.seen is None else views_seen(self.seen, self.view.field_of_view_deg)
+
+    def has_seen(self, nodes: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+        """Bool `[B]`: whether most of each of those `views` is what a camera saw."""
+        if self._views_seen is None:
+            return np.ones(nodes.shape, bool)
+        return self._views_seen[nodes, nearest_bin(bearing_deg, SEEN_BINS)]
+
     def scene(self) -> Scene | None:
         """What the panoramas were rendered from; None for photographs."""
         if self.imagery != "rendered":
@@ -138,7 +149,11 @@ def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> C
             raise ValueError(f"it does not hold {len(graph)} RGB panoramas")
     Band.of(panoramas).require_field(view.field_of_view_deg, folder)
     seen = _read_seen(folder / _SEEN, len(graph)) if manifest.get("partly_seen") else None
-    return City(folder, graph, landmarks, panoramas, *metadata, day, view, seen, visits)
+    city = City(folder, graph, landmarks, panoramas, *metadata, day, view, seen, visits)
+    for visit in city.visit_folders:
+        if not is_city(visit):
+            raise CitynavError(f"{visit} is missing or incomplete: it is a visit of {folder}")
+    return city
 
 
 def write_city(

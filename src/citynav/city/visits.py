@@ -1,6 +1,7 @@
-"""Other pictures of a city's streets: a second import, matched to it by position."""
+"""Other pictures of a city's streets: its own further visits, or a second import."""
 
 import tempfile
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from os import PathLike
@@ -8,9 +9,10 @@ from os import PathLike
 import numpy as np
 from scipy.spatial import KDTree
 
+from citynav.city.drift import drift_m
 from citynav.city.geodesy import EARTH_RADIUS_M
 from citynav.city.graph import SAME_PLACE_M, StreetGraph
-from citynav.city.store import City, open_city
+from citynav.city.store import VISITS, City, open_city
 from citynav.errors import CitynavError
 
 GPS_ERROR_M, MAX_TOLERANCE_M = 8.0, 20.0
@@ -42,11 +44,42 @@ class Visit:
         views[matched < 0] = 0
         return views
 
+    def has_seen(self, nodes: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+        """Bool `[B]`: whether most of each of those `views` is what a camera saw."""
+        matched = self.node[nodes]
+        return (matched >= 0) & self.source.has_seen(np.maximum(matched, 0), bearing_deg)
+
+
+def own_visits(city: City, held_out: Container[int] = ()) -> list[Visit]:
+    """Those in the city's folder, which are numbered from 2, but for the numbers `held_out`."""
+    numbered = enumerate(city.visit_folders, 2)
+    return [open_visit(city, folder) for number, folder in numbered if number not in held_out]
+
+
+def visit_of(city: City, source: City) -> Visit:
+    """It may cover nothing. One of the city's own visits matches by id, and others by position."""
+    node = _by_id(city.graph, source.graph) if source.path.resolve().parent.name == VISITS else None
+    node = match_nodes(city.graph, source.graph) if node is None else node
+    if source.seen is not None:
+        node = np.where(source.seen.any(axis=1)[node], node, -1)
+    return Visit(source, node)
+
+
+def _by_id(graph: StreetGraph, source: StreetGraph) -> np.ndarray | None:
+    """As `match_nodes`, if each of the source's nodes is one of the graph's, in the same place."""
+    _, rows, theirs = np.intersect1d(graph.ids, source.ids, return_indices=True)
+    apart_m = np.linalg.norm(_on_globe_m(graph)[rows] - _on_globe_m(source)[theirs], axis=1)
+    if len(theirs) < len(source) or (apart_m >= SAME_PLACE_M).any():
+        return None
+    node = np.full(len(graph), -1)
+    node[rows] = theirs
+    return node
+
 
 def open_visit(city: City, folder: str | PathLike[str]) -> Visit:
     """The city in `folder` as other pictures of `city`, of which it must cover some part."""
     source = open_city(folder, city.view)
-    visit = Visit(source, match_nodes(city.graph, source.graph))
+    visit = visit_of(city, source)
     if not visit.covered.any():
         gap_m = KDTree(_on_globe_m(source.graph)).query(_on_globe_m(city.graph))[0].min()
         gap_m = 2 * EARTH_RADIUS_M * np.arcsin(min(gap_m / (2 * EARTH_RADIUS_M), 1))
@@ -72,7 +105,9 @@ def with_pictures_of(visit: Visit, city: City) -> City:
         file.flush()
         copied = np.memmap(file, np.uint8, "r", shape=(len(visit.node), *columns.shape[1:]))
     graph = replace(city.graph, heading_deg=visit.source.graph.heading_deg[visit.node])
-    return replace(city, graph=graph, panoramas=copied.swapaxes(1, 2))
+    seen = visit.source.seen
+    seen = None if seen is None else seen[visit.node] * visit.covered[:, None]
+    return replace(city, graph=graph, panoramas=copied.swapaxes(1, 2), seen=seen)
 
 
 def tolerance_m(source: StreetGraph) -> float:
@@ -85,9 +120,14 @@ def tolerance_m(source: StreetGraph) -> float:
 def match_nodes(graph: StreetGraph, source: StreetGraph) -> np.ndarray:
     """The node of `source` for each of `graph`'s, `[N]`, or -1.
 
-    It is the nearest within the tolerance, and tunnels match only tunnels. Where streets cross or
-    nodes coincide, the streets' directions and altitudes decide.
+    It is the nearest within the tolerance, once any smooth drift between the two is taken out.
+    Tunnels match only tunnels. Where streets cross or nodes coincide, the streets' directions and
+    altitudes decide.
     """
+    if (shift_m := drift_m(graph, source)) is not None:
+        xy_m = graph.frame.to_xy_m(source.lat_deg, source.lng_deg) + shift_m
+        lat_deg, lng_deg = graph.frame.to_lat_lng(xy_m)
+        source = replace(source, lat_deg=lat_deg, lng_deg=lng_deg)
     distance_m, candidate = _candidates(graph, source)
     (axis, lean), (source_axis, source_lean) = _directions(graph), _directions(source)
     cost_m = distance_m + _ACROSS_M / 2 * abs(axis[:, None] - source_axis[candidate])

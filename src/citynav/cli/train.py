@@ -26,6 +26,13 @@ from citynav.cli.options import DEVICE, PATH, SEED, display_option, trust_option
     help="Other pictures of the same streets to learn from too; may be repeated.",
 )
 @click.option(
+    "--hold-out",
+    multiple=True,
+    type=int,
+    metavar="N",
+    help="Do not learn CITY/visits/N, so that eval can score it as unseen; may be repeated.",
+)
+@click.option(
     "--transfer-from", metavar="RUN", help="Freeze its network, and add the new city to it."
 )
 @click.option(

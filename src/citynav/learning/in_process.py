@@ -34,7 +34,7 @@ class World:
         city = run.open_city(Path(config.cities[index]))
         rules = config.world, config.task, seed, config.curriculum, start_step
         self.now = Simulation(city, *rules, roaming=config.roaming)
-        if config.is_pretrained or config.visits:
+        if config.is_pretrained or config.visits or city.visit_folders or city.seen is not None:
             descriptor = run.weights.build_descriptor() if config.is_pretrained else None
             days_seed = stream_seed(seed, Stream.DAYS, start_step)
             self._seen = training_views(run, city, descriptor, days_seed)

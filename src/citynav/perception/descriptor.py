@@ -1,5 +1,7 @@
 """A view as 128 numbers that change much between places and little between days."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -25,6 +27,7 @@ class Descriptor(nn.Module):
     pooling: Tensor  # [cells, regions]
     mean: Tensor  # [pooled]
     projection: Tensor  # [pooled, 128]
+    rows: Tensor | None  # [H, H], which resamples a view's rows; see `keep_rows`
 
     def __init__(self, view_shape: tuple[int, ...], backbone: str) -> None:
         super().__init__()
@@ -35,6 +38,25 @@ class Descriptor(nn.Module):
         pooled_size = self.backbone.channels * self.pooling.shape[1]
         self.register_buffer("mean", torch.zeros(pooled_size))
         self.register_buffer("projection", torch.zeros(pooled_size, DESCRIPTOR_SIZE))
+        self.register_buffer("rows", None)
+        self._height = view_shape[0]
+
+    def keep_rows(self, first: int, count: int) -> None:
+        """From now on, stretch these rows of a view over its height and ignore the others."""
+        kept = torch.eye(self._height)[None, :, first : first + count]
+        self.rows = functional.interpolate(kept, self._height, mode="linear")[0].T.contiguous()
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if self.rows is None and f"{prefix}rows" in state:
+            self.rows = torch.eye(self._height, device=self.mean.device)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def prepare(self, views: Tensor) -> Tensor:
+        """What the backbone gets, `[B, 3, H, W]`."""
+        if self.rows is not None:
+            with torch.autocast(views.device.type, enabled=False):
+                views = (self.rows @ views.flatten(2).float()).unflatten(2, (-1, 3))
+        return standardise(views)
 
     def forward(self, views: Tensor) -> Tensor:
         """Float32 unit vectors `[B, 128]` of uint8 views `[B, H, W, 3]`."""
@@ -46,7 +68,7 @@ class Descriptor(nn.Module):
         """The backbone's cells, each of unit length, averaged by region: `[B, pooled]`."""
         if views.is_cpu and not torch.compiler.is_exporting() and len(views) > _CPU_BATCH:
             return torch.cat([self.pooled(part) for part in views.split(_CPU_BATCH)])
-        cells = self.backbone(standardise(views)).float().flatten(2)
+        cells = self.backbone(self.prepare(views)).float().flatten(2)
         with torch.autocast(views.device.type, enabled=False):
             scale = cells.square().sum(dim=1, keepdim=True).clamp(min=1e-12).rsqrt()
             return (cells * scale @ self.pooling).flatten(1)

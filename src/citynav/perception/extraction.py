@@ -15,10 +15,10 @@ from citynav.city.store import City
 from citynav.city.visits import Visit
 from citynav.errors import CitynavError
 from citynav.files import reading
-from citynav.perception.augmentation import augment
-from citynav.perception.descriptor import Descriptor, standardise
+from citynav.perception.descriptor import Descriptor
 from citynav.perception.features import BEARINGS, CityFeatures, quantise, unit
 from citynav.perception.place_index import cluster
+from citynav.perception.samples import Samples
 from citynav.progress import progress_bar
 
 Views = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -26,20 +26,32 @@ Views = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _BATCH = 128
 _FIT_VIEWS, _ERROR_VIEWS = 6144, 8192
-_COMPASS_ERROR_DEG = 4.0
 _LOOKALIKES, _NODES_COMPARED = 8, 128
 
 
 def fit_descriptor(
-    backbone: str, weights: Path, cities: Sequence[City], device: torch.device
+    backbone: str,
+    weights: Path,
+    cities: Sequence[City],
+    visits: Sequence[Sequence[Visit]],
+    device: torch.device,
 ) -> Descriptor:
-    """With the published `weights`, and fitted to these cities' pictures."""
+    """With the published `weights`, and fitted to these cities' pictures.
+
+    Each city's `visits` count only if it was not seen all round.
+    """
     descriptor = Descriptor(cities[0].view.shape, backbone)
-    sample = np.concatenate([_changed_views(city, 0)[-1][:64] for city in cities])
+    samples = [Samples(*each, _BATCH) for each in zip(cities, visits, strict=True)]
+    spans = [span for each in samples if (span := each.rows_seen())]
+    if spans:
+        descriptor.keep_rows(*min(spans, key=lambda span: span[1]))
+    sample = np.concatenate([each.changed(0).views[:64] for each in samples])
     with reading(weights), torch.no_grad():
         tensors = safetensors.torch.load_file(weights)
         try:
-            descriptor.backbone.load_published(tensors, standardise(torch.from_numpy(sample)))
+            descriptor.backbone.load_published(
+                tensors, descriptor.prepare(torch.from_numpy(sample))
+            )
         except (KeyError, RuntimeError) as error:
             raise CitynavError(
                 f"{weights} does not hold the weights of {descriptor.backbone.repository}"
@@ -47,9 +59,9 @@ def fit_descriptor(
     descriptor.to(device)
 
     def pooled_pair(batch: int) -> Tensor:
-        city = cities[batch % len(cities)]
-        node, bearing_deg, changed = _changed_views(city, batch)
-        pair = city.views(node, bearing_deg), changed
+        source = samples[batch % len(cities)]
+        *poses, changed = source.changed(batch)
+        pair = source.views(*poses), changed
         return torch.stack([_run(descriptor.pooled, views, device) for views in pair])
 
     batches = _batches(_FIT_VIEWS, sum(len(city.graph) for city in cities))
@@ -72,32 +84,40 @@ def extract_features(
     for layer, visit in enumerate(visits, 1):
         covered[layer] = visit.covered
     table = np.zeros((*covered.shape, BEARINGS, descriptor.projection.shape[1]), np.int8)
+    samples, seen, blank = Samples(city, visits, _BATCH), None, None
     descriptor.to(device)
+    if samples.seen:
+        by_visit = samples.seen.by_visit
+        seen = np.concatenate([by_visit, by_visit[:1].repeat(len(lanes), axis=0)])
+        blank = _run(descriptor, np.zeros((1, *city.view.shape), np.uint8), device).numpy()[0]
+    wanted = covered[..., None].repeat(BEARINGS, axis=2) if seen is None else seen
 
     def fill(layer: int, some: np.ndarray) -> None:
-        bearing_deg = np.tile(np.arange(BEARINGS) * 360 / BEARINGS, len(some))
-        described = _run(descriptor, layers[layer](some.repeat(BEARINGS), bearing_deg), device)
-        table[layer, some] = quantise(described.numpy()).reshape(len(some), BEARINGS, -1)
+        node, bearing = some.T
+        described = _run(descriptor, layers[layer](node, bearing * 360 / BEARINGS), device)
+        table[layer, node, bearing] = quantise(described.numpy())
 
     def change(batch: int) -> tuple[np.ndarray, ...]:
-        node, bearing_deg, views = _changed_views(city, _FIT_VIEWS + batch)
-        return node, bearing_deg, _run(descriptor, views, device).numpy()
+        *poses, views = samples.changed(_FIT_VIEWS + batch)
+        return *poses, _run(descriptor, views, device).numpy()
 
     changes = [partial(change, batch) for batch in _batches(_ERROR_VIEWS, nodes)]
     fills = [
         partial(fill, layer, some)
-        for layer, shown in enumerate(map(np.flatnonzero, covered))
-        for some in np.array_split(shown, -(-len(shown) * BEARINGS // _BATCH))
+        for layer, poses in enumerate(map(np.argwhere, wanted))
+        for some in _in_parts(poses, 1 if samples.seen else BEARINGS)
     ]
     done = _in_batches([*changes, *fills], f"computing the features of {city.path.name}")
     descriptor.cpu()
-    node, bearing_deg, changed = map(np.concatenate, zip(*done[: len(changes)], strict=True))
-    lanes_m = np.stack([city.graph.xy_m, *(xy_m for xy_m, _ in lanes)])
-    kept, lookalikes = np.empty(len(node), np.float32), _lookalikes(table[0], city.graph.xy_m)
-    features = CityFeatures(
-        table, covered, lanes_m, kept, changed, lookalikes, *cluster(table, covered)
+    visit_number, node, bearing_deg, changed = map(
+        np.concatenate, zip(*done[: len(changes)], strict=True)
     )
-    original = features.at(np.zeros_like(node), node, bearing_deg)
+    lanes_m = np.stack([city.graph.xy_m, *(xy_m for xy_m, _ in lanes)])
+    kept, first = np.empty(len(node), np.float32), wanted.argmax(axis=0)[None, ..., None]
+    known = table[0] if seen is None else np.take_along_axis(table, first, axis=0)[0]
+    lookalikes, index = _lookalikes(known, wanted.any(axis=0), city), cluster(table, wanted)
+    features = CityFeatures(table, covered, lanes_m, kept, changed, lookalikes, *index, seen, blank)
+    original = features.at(visit_number, node, bearing_deg)
     kept[:] = (changed * original).sum(axis=1)
     changed -= kept[:, None] * original
     return features
@@ -108,12 +128,12 @@ def _batches(most_views: int, nodes: int) -> range:
     return range(min(most_views, max(4 * BEARINGS * nodes, 4 * _BATCH)) // _BATCH)
 
 
-def _changed_views(city: City, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Random nodes and bearings, and their views as they might look on another visit."""
-    rng = np.random.default_rng(seed)
-    node, bearing_deg = rng.integers(len(city.graph), size=_BATCH), rng.uniform(0, 360, _BATCH)
-    views = city.views(node, rng.normal(bearing_deg, _COMPASS_ERROR_DEG))
-    return node, bearing_deg, augment(views, rng)
+def _in_parts(poses: np.ndarray, together: int) -> list[np.ndarray]:
+    """Batches of `poses` `[P, 2]`, split only at multiples of `together`."""
+    if not len(poses):
+        return []
+    parts = np.array_split(poses.reshape(-1, together, 2), -(-len(poses) // _BATCH))
+    return [part.reshape(-1, 2) for part in parts]
 
 
 @torch.no_grad()
@@ -131,13 +151,14 @@ def _in_batches(jobs: Sequence[Callable], doing: str) -> list:
         torch.set_num_threads(threads)
 
 
-def _lookalikes(table: np.ndarray, xy_m: np.ndarray) -> np.ndarray:
-    """For each pose of `table` `[N, 32, 128]`, the most similar ones of other nodes nearby."""
+def _lookalikes(table: np.ndarray, seen: np.ndarray, city: City) -> np.ndarray:
+    """For each pose of `table` `[N, 32, 128]`, the most similar `seen` ones of nodes nearby."""
     rows = np.empty((*table.shape[:2], _LOOKALIKES), np.int32)
-    by_place = KDTree(xy_m).indices
+    by_place = KDTree(city.graph.xy_m).indices
     for nodes in np.array_split(by_place, -(-len(table) // _NODES_COMPARED)):
         vectors = torch.from_numpy(unit(table[nodes])).flatten(0, 1)
         similarity = (vectors @ vectors.T).view(len(nodes), BEARINGS, len(nodes), BEARINGS)
+        similarity.masked_fill_(torch.from_numpy(~seen[nodes]), -2)
         similarity.diagonal(dim1=0, dim2=2).fill_(-2)
         node, bearing = np.divmod(similarity.flatten(2).topk(_LOOKALIKES)[1].numpy(), BEARINGS)
         rows[nodes] = nodes[node] * BEARINGS + bearing

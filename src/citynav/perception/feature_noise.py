@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from citynav.perception.features import BEARINGS, CityFeatures, unit
+from citynav.perception.seen_poses import SeenPoses
 
 _PLAIN_SHARE = 0.1  # of the days, which have no errors
 _SEVERITY = (0.3, 1.5)  # of the others; at 1, errors are as large as those of an augmented view
@@ -11,6 +12,8 @@ _TURN_DEG = 5.0
 _MOST_CONFUSION = 1.1
 _MOST_BIAS_SHARE = 0.5
 _SECTOR_DEG = 45.0
+_BLACK_DAYS = 0.4  # on which what was not seen is mostly black; on the others it is unfamiliar
+_BLACK_SECTORS = 0.75
 
 
 class NoisyFeatures:
@@ -21,6 +24,7 @@ class NoisyFeatures:
 
     def __init__(self, features: CityFeatures) -> None:
         self._features = features
+        self.seen = None if features.seen is None else SeenPoses(features.seen[: features.visits])
 
     def at(
         self, day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray, xy_m: np.ndarray | None
@@ -31,17 +35,50 @@ class NoisyFeatures:
         error, other, other_share = _uniform(3, day, node, bearing_deg % 360 // _SECTOR_DEG)
         severity = np.interp(harshness, (0, 1), _SEVERITY) * (plain > _PLAIN_SHARE)
 
-        bearing_deg = bearing_deg + severity * _TURN_DEG * ndtri(turn)
-        seen = self._features.at(self._layer(visit, node, xy_m), node, bearing_deg)
+        faced_deg, bearing_deg = bearing_deg, bearing_deg + severity * _TURN_DEG * ndtri(turn)
+        layer = self._layer(visit, node, xy_m)
+        if self.seen:
+            layer, bearing_deg, known = self._among_seen(
+                self.seen, layer, node, faced_deg, bearing_deg
+            )
+        seen = self._features.at(layer, node, bearing_deg)
         share = (_MOST_CONFUSION * confusion * other_share * severity).clip(max=1)[:, None]
         seen = unit((1 - share) * seen + share * self._lookalike(other, node, bearing_deg))
+        if self.seen:
+            seen[~known] = self._unfamiliar(self.seen, day[~known], node[~known], faced_deg[~known])
 
         # The pose's own error and the whole day's, in shares of their power.
         rows = (np.stack([error, bias]) * len(self._features.kept)).astype(int)
         power = np.stack([1 - _MOST_BIAS_SHARE * bias_share, _MOST_BIAS_SHARE * bias_share])
         errors = np.einsum("eb,ebd->bd", np.sqrt(power) * severity, self._features.errors[rows])
         kept = np.sqrt((power * self._features.kept[rows] ** 2).sum(axis=0)).clip(min=1e-3)
-        return unit(kept[:, None] * seen + errors)
+        described = unit(kept[:, None] * seen + errors)
+        if self.seen:
+            described[is_black(self.seen, day, node, faced_deg)] = self._features.blank
+        return described
+
+    def _among_seen(
+        self,
+        seen: SeenPoses,
+        layer: np.ndarray,
+        node: np.ndarray,
+        faced_deg: np.ndarray,
+        mistaken_deg: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The layer and the bearing to show in place of those, and whether any visit saw it."""
+        wanted = np.where(layer < self._features.visits, layer, 0)  # lanes are the city's own
+        visit = seen.visit_for(wanted, node, faced_deg)
+        may_err = seen.has(node, mistaken_deg)[visit, np.arange(len(node))]
+        layer = np.where(visit == wanted, layer, visit.clip(0))
+        return layer, np.where(may_err, mistaken_deg, faced_deg), visit >= 0
+
+    def _unfamiliar(
+        self, seen: SeenPoses, day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray
+    ) -> np.ndarray:
+        """A real view that was never recorded resembles those of other places: here, two."""
+        draws = (lasting_draw(each, node, bearing_deg) for each in (day, day + 1))
+        first, second = (self._features.at(*seen.pick(draw)) for draw in draws)
+        return unit(first + second)
 
     def _layer(self, draw: np.ndarray, node: np.ndarray, xy_m: np.ndarray | None) -> np.ndarray:
         """The day's visit where it has a picture, and otherwise the nearest lane."""
@@ -58,7 +95,29 @@ class NoisyFeatures:
         lookalikes, bearing = self._features.lookalikes, np.rint(bearing_deg * BEARINGS / 360)
         rank = (draw * lookalikes.shape[2]).astype(int)
         row = lookalikes[node, bearing.astype(int) % BEARINGS, rank]
-        return unit(self._features.table[0, row // BEARINGS, row % BEARINGS])
+        other, facing = np.divmod(row, BEARINGS)
+        layer = self.seen.by_visit[:, other, facing].argmax(axis=0) if self.seen else 0
+        return unit(self._features.table[layer, other, facing])
+
+
+def is_black(
+    seen: SeenPoses, day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray
+) -> np.ndarray:
+    """Bool `[B]`: whether that day shows black at a pose, as one recording does where it is blind.
+
+    It may be blind where another visit was not.
+    """
+    black_day, visit, alone = _uniform(3, day, np.ones_like(day))
+    [sector] = _uniform(1, day, node, bearing_deg % 360 // _SECTOR_DEG, np.zeros_like(node))
+    has, visit = seen.has(node, bearing_deg), (visit * len(seen.by_visit)).astype(int)
+    visit *= seen.by_visit[visit, node].any(axis=1)
+    shown = np.where(alone < 0.5, has[visit, np.arange(len(node))], has.any(axis=0))
+    return ~shown & (black_day < _BLACK_DAYS) & (sector < _BLACK_SECTORS)
+
+
+def lasting_draw(day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+    """From 0 to 1, `[B]`, and the same whenever that day comes back to that pose."""
+    return _uniform(1, day, node, bearing_deg % 360 // (_SECTOR_DEG / 2), np.ones_like(node))[0]
 
 
 def _uniform(count: int, *keys: np.ndarray) -> np.ndarray:

@@ -28,6 +28,9 @@ class CityFeatures:
     centroids: np.ndarray  # these three are those of `place_index.cluster`
     start: np.ndarray
     rows: np.ndarray
+    # These two are None where every picture is a whole panorama.
+    seen: np.ndarray | None = None  # bool [L, N, 32]; the table is zero at the other poses
+    blank: np.ndarray | None = None  # [128], the descriptor of a black view
 
     @classmethod
     def read(cls, path: Path) -> "CityFeatures":
@@ -35,7 +38,8 @@ class CityFeatures:
             return cls(**safetensors.numpy.load_file(path))
 
     def to_bytes(self) -> bytes:
-        return safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in vars(self).items()})
+        arrays = {k: np.ascontiguousarray(v) for k, v in vars(self).items() if v is not None}
+        return safetensors.numpy.save(arrays)
 
     @property
     def visits(self) -> int:

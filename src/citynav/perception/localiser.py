@@ -28,6 +28,7 @@ class Model(NamedTuple):
     sharpness: float = 16.0  # log-likelihood for a unit of similarity, at a best match of 0.62
     most_sharpness: float = 40.0
     outlier: float = 1e-3  # the least likelihood, as a share of the best
+    unseen: float = 0.3  # the similarity that a pose counts as having if no camera saw it
 
 
 class Belief(NamedTuple):
@@ -50,12 +51,16 @@ class _Places(NamedTuple):
     ahead: np.ndarray  # [N, 64]
     background: np.ndarray  # a few random rows
     indexed: np.ndarray  # the row of each of the index's vectors
+    known: np.ndarray  # bool [N * 64]
+    unknown_share: float
 
 
 class Localiser:
     """`table` `[L, N, 32, 128]` has the descriptors of L visits, and `clusters` are its own.
 
-    `ahead` `[N, 64]` is the node to which forward leads from each node and bearing bin.
+    `ahead` `[N, 64]` is the node to which forward leads from each node and bearing bin. `seen`,
+    bool `[L, N, 32]`, is where the table has descriptors, if cameras did not see all round. A view
+    speaks neither for nor against the other poses.
     """
 
     def __init__(
@@ -65,16 +70,21 @@ class Localiser:
         ahead: np.ndarray,
         poses_kept: int = 256,
         model: Model = Model(),  # noqa: B008
+        seen: np.ndarray | None = None,
     ) -> None:
         self._model, self._poses_kept = model, poses_kept
-        background = np.random.default_rng(0).integers(
-            table[0, ..., 0].size, size=_BACKGROUND_POSES
-        )
+        self.known = np.ones(ahead.shape, bool)  # whether some visit saw each pose
+        if seen is not None:
+            both = np.stack([seen, seen & np.roll(seen, -1, axis=2)], axis=-1)
+            self.known = both.any(axis=0).reshape(ahead.shape)
+        known = np.flatnonzero(self.known[:, ::2])
+        background = known[np.random.default_rng(0).integers(len(known), size=_BACKGROUND_POSES)]
         vectors = table.reshape(-1, table.shape[-1])
         centroids, start, rows = clusters
         self._index = PlaceIndex.of(centroids, start, vectors[rows])
         scale, between_scale = _scales(vectors)
-        self._places = _Places(vectors, scale, between_scale, ahead, background, rows)
+        unknown = self.known.ravel(), 1 - float(self.known.mean())
+        self._places = _Places(vectors, scale, between_scale, ahead, background, rows, *unknown)
         self._scratch = np.zeros(ahead.size)
         self.reset(1)
 
@@ -181,10 +191,16 @@ def _update(
         best = min(max(similarity.max(), 0.05), 0.99)
         # As for a signal in Gaussian noise: the better the best match, the less noise there is.
         sharpness = trust[agent] * min(model.sharpness * best / (1 - best**2), model.most_sharpness)
+        neutral = min(model.unseen, best)
+        similarity[~places.known[poses]] = neutral
         chances *= np.exp(sharpness * (similarity - best)) + model.outlier
         # The median, since a random pose may be one of those that are already counted.
         rest = (even + model.carried / all_poses) * (all_poses - count)
-        rest *= math.exp(sharpness * (np.median(usual) - best)) + model.outlier
+        rest *= (
+            (1 - places.unknown_share) * math.exp(sharpness * (np.median(usual) - best))
+            + places.unknown_share * math.exp(sharpness * (neutral - best))
+            + model.outlier
+        )
 
         likeliest, total = np.argsort(-chances)[:kept], chances.sum() + rest
         belief.chance[agent] = 0

@@ -15,13 +15,14 @@ _MAX_VIEWS = 2**20
 
 
 def cluster(table: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Spherical k-means of a `table` `[L, N, 32, 128]` that is `covered` `[L, N]`.
+    """Spherical k-means of a `table` `[L, N, 32, 128]` where `covered` `[L, N]` or `[L, N, 32]`.
 
     Gives the centroids, where each one's list starts, and the lists' rows of the flattened table.
     """
     vectors, rng = table.reshape(-1, table.shape[-1]), np.random.default_rng(0)
-    rows = rng.permutation(np.flatnonzero(covered.repeat(BEARINGS)))[:_MAX_VIEWS]
-    lists = round(2 * len(rows) ** 0.5)
+    poses = covered.repeat(BEARINGS) if covered.ndim == 2 else covered
+    rows = rng.permutation(np.flatnonzero(poses))[:_MAX_VIEWS]
+    lists = min(round(2 * len(rows) ** 0.5), len(rows))
     sample = unit(vectors[rows[: _SAMPLES_A_LIST * lists]])
     centroids = sample[:lists].copy()
     for _ in range(_ROUNDS):

@@ -6,10 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
+from citynav.city.store import City
 from citynav.city.visits import Visit
-from citynav.perception.feature_noise import NoisyFeatures
+from citynav.perception.feature_noise import NoisyFeatures, is_black, lasting_draw
 from citynav.perception.features import CityFeatures
 from citynav.perception.place_index import PlaceIndex
+from citynav.perception.seen_poses import SeenPoses, views_of
 
 _DAYS = 2**62
 
@@ -28,11 +30,22 @@ class Pose(Protocol):
 
 
 class TrainingViews:
-    """With `features` it gives recalled descriptors `[B, 128]`, or else pixels `[B, H, W, 3]`."""
+    """With `features` it gives recalled descriptors `[B, 128]`, or else pixels `[B, H, W, 3]`.
 
-    def __init__(self, visits: Sequence[Visit], features: CityFeatures | None, seed: int) -> None:
-        self._visits = visits
+    Where no camera looked it gives black, or another place's view, so that agents learn to turn
+    through both. For pixels that takes the `city`.
+    """
+
+    def __init__(
+        self,
+        visits: Sequence[Visit],
+        features: CityFeatures | None,
+        seed: int,
+        city: City | None = None,
+    ) -> None:
+        self._visits, self._city = visits, city
         self._cached = features and (NoisyFeatures(features), PlaceIndex.of(*features.indexed))
+        self.seen = self._cached[0].seen if self._cached else city and SeenPoses.of(city, visits)
         self._rng, self._day = np.random.default_rng(seed), np.zeros(0, np.int64)
 
     def of_episodes(self, poses: Pose, own: Callable[[], np.ndarray]) -> np.ndarray:
@@ -61,8 +74,16 @@ class TrainingViews:
         if self._cached:
             noisy, index = self._cached
             return index.recall(noisy.at(day, node, bearing_deg, xy_m))
-        views = own()
+        views, wanted = own(), day % (len(self._visits) + 1)
+        if self.seen:
+            wanted = self.seen.visit_for(wanted, node, bearing_deg)
         for number, visit in enumerate(self._visits, 1):
-            shown = (day % (len(self._visits) + 1) == number) & visit.covered[node]
+            shown = (wanted == number) & visit.covered[node]
             views[shown] = visit.views(node[shown], bearing_deg[shown])
+        if self.seen and self._city:
+            # Of the other days, half keep the stored pixels, with their stretched edges.
+            unfamiliar = (wanted < 0) & (day >= _DAYS // 2)
+            elsewhere = self.seen.pick(lasting_draw(day, node, bearing_deg)[unfamiliar])
+            views[unfamiliar] = views_of([self._city, *self._visits], *elsewhere)
+            views[is_black(self.seen, day, node, bearing_deg)] = 0
         return views

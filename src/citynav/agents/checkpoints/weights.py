@@ -117,6 +117,8 @@ class Weights:
         with torch.random.fork_rng(devices=[]):
             network = CityNav(self.metadata["goal_sizes"], settings, self.board, self.view)
         network.remember(self.build_memories())
+        if network.descriptor and f"{DESCRIPTOR}rows" in self.tensors:
+            network.descriptor.keep_rows(0, self.view.size_px)  # to be overwritten
         self.copy_into(network)
         return network
 

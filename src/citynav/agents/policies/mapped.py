@@ -21,6 +21,11 @@ _UNARRIVED = 0.02  # the likelihood of standing at a goal without being given th
 _RECENT_VIEWS, _SAME_VIEW, _REPEAT_TRUST = 8, 0.97, 0.3
 _RESTLESSNESS = 0.3  # actions' worth of randomness for each return to a pose
 _NODES_PLANNED_A_STEP = 256
+# These are for maps that were not seen all round.
+_BLACK_COLUMNS = 0.1  # the share of a view from which it is no evidence
+_BLIND_REGRET, _BLIND_DOUBT_REGRET = 0.3, 1.0  # of coming to face the unseen: always, and if unsure
+_LOST = 0.9  # the chance of being at none of the belief's poses
+_LOOK_ROUND = (4, 4, 4, 4, 4, FORWARD, FORWARD)  # far right is 67.5 degrees
 
 
 class MappedPolicy:
@@ -42,8 +47,9 @@ class MappedPolicy:
         ahead = ahead_of_each(
             street_exits(graph, self._task.forward), node, facing * BEARING_BIN_DEG
         )
+        self._ahead = ahead.reshape(len(graph), -1)
         self.localiser = Localiser(
-            self._map.table, self._map.clusters, ahead.reshape(len(graph), -1)
+            self._map.table, self._map.clusters, self._ahead, seen=self._map.seen
         )
         self._action = np.zeros(0, np.int64)
 
@@ -61,13 +67,23 @@ class MappedPolicy:
     ) -> np.ndarray:
         """Actions `[B]` from `views` `[B, H, W, 3]`, `goal` `[B, K]`, `reward` and `first`."""
         self.check(views, goal, reward)
-        return self.steer(self._descriptor(upload(views, self._device)).cpu().numpy(), goal, first)
+        descriptors = self._descriptor(upload(views, self._device)).cpu().numpy()
+        if self._map.seen is None:
+            return self.steer(descriptors, goal, first)
+        shown = (~views.any(axis=1).any(axis=2)).mean(axis=1) < _BLACK_COLUMNS
+        return self.steer(descriptors, goal, first, shown)
 
-    def steer(self, descriptors: np.ndarray, goal: np.ndarray, first: np.ndarray) -> np.ndarray:
-        """`choose`, from the views' `descriptors` `[B, 128]`."""
+    def steer(
+        self,
+        descriptors: np.ndarray,
+        goal: np.ndarray,
+        first: np.ndarray,
+        shown: np.ndarray | bool = True,
+    ) -> np.ndarray:
+        """`choose`, from the views' `descriptors` `[B, 128]`. Those not `shown` are ignored."""
         if len(first) != len(self._action):
             self._start(descriptors, goal)
-        belief = self._locate(descriptors, first)
+        belief = self._locate(descriptors, first, shown)
         is_new = first | (goal != self._goal_code).any(axis=1)
         self._goal_code = goal.copy()
         self._plan(belief, is_new)
@@ -78,6 +94,8 @@ class MappedPolicy:
         luck = self._rng.gumbel(size=(len(first), len(TURN_BINS)))
         luck *= _RESTLESSNESS * self._returns(belief, is_new)[:, None]
         self._action = (self._expected_regrets(belief) - luck).argmin(axis=1)
+        if self._map.seen is not None:
+            self._look_round(belief, first)
         return self._action.copy()
 
     @property
@@ -90,16 +108,26 @@ class MappedPolicy:
         self._planner = Planner(self._map.graph, self._task, agents)
         self._action, self._goal_code = np.zeros(agents, np.int64), np.full(goal.shape, np.nan)
         self._recent = np.zeros((agents, _RECENT_VIEWS, descriptors.shape[1]), np.float32)
-        self._plan_age = np.zeros(agents, np.int64)
+        self._plan_age, self._lost_steps = np.zeros((2, agents), np.int64)
         self._seen: list[Counter[tuple[int, int]]] = [Counter() for _ in range(agents)]
 
-    def _locate(self, descriptors: np.ndarray, first: np.ndarray) -> Belief:
+    def _locate(
+        self, descriptors: np.ndarray, first: np.ndarray, shown: np.ndarray | bool
+    ) -> Belief:
         self.localiser.forget(first)
         self._recent[first] = 0
         repeats = (self._recent @ descriptors[..., None]).max(axis=(1, 2)) > _SAME_VIEW
         self._recent = np.concatenate([self._recent[:, 1:], descriptors[:, None]], axis=1)
         moved = self._action == FORWARD, TURN_BINS[self._action] * BIN_DEG
-        return self.localiser.update(*moved, descriptors, np.where(repeats, _REPEAT_TRUST, 1.0))
+        trust = np.where(repeats, _REPEAT_TRUST, 1.0) * shown
+        return self.localiser.update(*moved, descriptors, trust)
+
+    def _look_round(self, belief: Belief, first: np.ndarray) -> None:
+        """An agent that is lost may be facing what no camera saw, so it turns before it goes on."""
+        lost = belief.elsewhere > _LOST
+        self._lost_steps[first | ~lost] = 0
+        self._action[lost] = np.take(_LOOK_ROUND, self._lost_steps[lost], mode="wrap")
+        self._lost_steps += lost
 
     def _plan(self, belief: Belief, is_new: np.ndarray) -> None:
         """A plan suits the 16 bearings of one agent, so it follows the belief, when it can."""
@@ -133,4 +161,15 @@ class MappedPolicy:
         )
         regrets = np.nan_to_num(regrets, posinf=_BLOCKED_REGRET).reshape(*node.shape, -1)
         chance = belief.chance[:, :_VOTERS, None]
+        if self._map.seen is not None:
+            regrets = regrets + self._blind_regrets(belief)
         return (chance * regrets).sum(axis=1) / chance.sum(axis=1)
+
+    def _blind_regrets(self, belief: Belief) -> np.ndarray:
+        """`[B, voters, 5]`: what each action costs for leading to a pose that no camera saw."""
+        node, facing = belief.node[:, :_VOTERS, None], belief.bearing_bin[:, :_VOTERS, None]
+        reached = np.where(TURN_BINS == 0, self._ahead[node, facing], node)
+        turned = (facing + TURN_BINS * round(BIN_DEG / BEARING_BIN_DEG)) % BEARING_BINS
+        doubt = 1 - (belief.chance * (belief.node == belief.node[:, :1])).sum(axis=1)
+        regret = _BLIND_REGRET + _BLIND_DOUBT_REGRET * doubt
+        return regret[:, None, None] * ~self.localiser.known[reached, turned]

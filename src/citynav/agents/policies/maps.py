@@ -23,6 +23,7 @@ class CityMap:
     clusters: tuple[np.ndarray, np.ndarray, np.ndarray]  # as `place_index.cluster` gives them
     code_projection: np.ndarray  # [K, 8]; a random one keeps the nodes' goal codes apart
     code_sketches: np.ndarray  # [N, 8]
+    seen: np.ndarray | None = None  # bool [L, N, 32], unless every pose was seen
 
     @classmethod
     def of(cls, city: City, task: TaskSettings, features: CityFeatures) -> "CityMap":
@@ -31,7 +32,8 @@ class CityMap:
         chunks = np.array_split(nodes, -(-len(nodes) // _CHUNK_NODES))
         sketches = np.concatenate([code.of(chunk) @ projection for chunk in chunks])
         clusters = features.centroids, features.start, features.rows
-        return cls(city.graph, features.table, clusters, projection, sketches)
+        seen = None if features.seen is None or features.seen[0].all() else features.seen
+        return cls(city.graph, features.table, clusters, projection, sketches, seen)
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> "CityMap":
@@ -39,9 +41,8 @@ class CityMap:
         ids = np.arange(len(arrays["lat_deg"])).astype(str)
         graph = StreetGraph(ids, **{name: arrays[name] for name in _GRAPH_FIELDS if name in arrays})
         clusters = arrays["centroids"], arrays["start"], arrays["rows"]
-        found = cls(
-            graph, arrays["table"], clusters, arrays["code_projection"], arrays["code_sketches"]
-        )
+        codes = arrays["code_projection"], arrays["code_sketches"]
+        found = cls(graph, arrays["table"], clusters, *codes, arrays.get("seen"))
         found._check()
         return found
 
@@ -49,7 +50,8 @@ class CityMap:
         arrays = {name: getattr(self.graph, name) for name in _GRAPH_FIELDS}
         arrays |= dict(zip(("centroids", "start", "rows"), self.clusters, strict=True))
         arrays |= {
-            name: getattr(self, name) for name in ("table", "code_projection", "code_sketches")
+            name: getattr(self, name)
+            for name in ("table", "code_projection", "code_sketches", "seen")
         }
         return {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
 
@@ -67,5 +69,10 @@ class CityMap:
             (nodes, self.code_projection.shape[1]),
         )
         counted = (self.graph.edges, nodes), (start, len(rows) + 1), (rows, self.table[..., 0].size)
+        seen = self.seen
+        if seen is not None and (
+            (seen.shape, seen.dtype) != (self.table.shape[:3], bool) or not seen.any()
+        ):
+            raise ValueError("the poses that were seen do not fit its map")
         if shapes != wanted or any(((each < 0) | (each >= end)).any() for each, end in counted):
             raise ValueError("the parts of its map do not fit together")

@@ -31,6 +31,7 @@ from citynav.settings import Settings
 _LARGE_CITY_NODES = 5000
 _ALONG_STREET_SHARE = 0.5
 _DIFFICULTY_RATE = 0.05
+_OVERDRAWN = 8
 _COSTS = {"cell": 1.0, "heading": 1.0, "exits": 0.25, "drill": 3.0}
 _WALK_COSTS = {"direction": 3.0, "place": 3.0, "heading": 1.0, "drill": 1.0}
 _WALKERS = 64  # for each thread
@@ -66,14 +67,26 @@ class _Ground:
         self._nodes = start_nodes(city, task)
         self._difficulty = np.ones(len(city.graph))
 
-    def draw(self, count: int, rng: np.random.Generator) -> "_Shard":
+    def _poses(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         exits = self._exits
         chance = self._difficulty[self._nodes] + 0.3 * self._difficulty[self._nodes].mean() + 1e-3
         node = rng.choice(self._nodes, count, p=chance / chance.sum())
         street_deg = exits.bearing_deg[rng.integers(exits.start[node], exits.start[node + 1])]
         spread_deg = np.where(rng.random(count) < _ALONG_STREET_SHARE, FORWARD_CONE_DEG, 360)
-        bearing_deg = (street_deg + spread_deg * (rng.random(count) - 0.5)) % 360
-        xy_m = None
+        return node, (street_deg + spread_deg * (rng.random(count) - 0.5)) % 360
+
+    def _seen_poses(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A single view that no camera saw has nothing to teach."""
+        if not (self._seen and self._seen.seen):
+            return self._poses(count, rng)
+        node, bearing_deg = self._poses(_OVERDRAWN * count, rng)
+        is_seen = self._seen.seen.has(node, bearing_deg).any(axis=0)
+        kept = np.argsort(~is_seen, kind="stable")[:count]
+        return node[kept], bearing_deg[kept]
+
+    def draw(self, count: int, rng: np.random.Generator) -> "_Shard":
+        node, bearing_deg = self._seen_poses(count, rng)
+        exits, xy_m = self._exits, None
         if terrain := self._terrain:
             xy_m = terrain.scatter(node, rng)
             looks = terrain.walls_m(count, rng), terrain.light(count, rng)

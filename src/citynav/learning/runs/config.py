@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from citynav.agents.devices import DeviceName
 from citynav.agents.networks.citynav import NetworkSettings
@@ -43,6 +43,8 @@ class RunConfig(Settings):
     """The folders of the cities to train in. Each gets a goal pathway and `world.agents`."""
     visits: tuple[str, ...] = Field(default=(), max_length=MAX_VISITS)
     """The folders of other imports of the same streets, whose pictures are learned too."""
+    hold_out: tuple[int, ...] = ()
+    """The numbers of the cities' own visits not to learn, so that they can be scored as unseen."""
     transfer_from: str | None = Field(default=None, min_length=1)
     """A run whose network is taken and frozen, so that only the new cities' pathways learn."""
     gridworld: Board | None = None
@@ -89,6 +91,13 @@ class RunConfig(Settings):
     def world_seed(self, world: int) -> int:
         """The seed of one world's nodes."""
         return stream_seed(self.seed, Stream.WORLD, world) if world else self.seed
+
+    @field_validator("hold_out")
+    @classmethod
+    def _further_visits(cls, numbers: tuple[int, ...]) -> tuple[int, ...]:
+        if min(numbers, default=2) < 2:
+            raise ValueError("give a visit from 2 up: 1 is the city's own, which is always learned")
+        return tuple(sorted(set(numbers)))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -138,6 +147,7 @@ class RunConfig(Settings):
         for name in (
             "cities",
             "visits",
+            "hold_out",
             "transfer_from",
             "survey",
             "teacher",

@@ -39,15 +39,18 @@ def cache_folder() -> Path:
     ).resolve()
 
 
-def new_descriptor(config: RunConfig, cities: Sequence[City]) -> Descriptor:
+def new_descriptor(run: Run, cities: Sequence[City]) -> Descriptor:
+    config = run.config
+    visits = [[] if city.seen is None else run.open_visits(city) for city in cities]
     backbone, device = config.network.encoder, pick_device(config.device)
     weights = published_weights(backbone, config.encoder_weights)
 
     def fit() -> bytes:
-        fitted = fit_descriptor(backbone, weights, cities, device)
+        fitted = fit_descriptor(backbone, weights, cities, visits, device)
         return safetensors.torch.save(fitted.state_dict())
 
-    path = _cached("descriptor", [backbone, weights.read_bytes(), *cities], fit)
+    others = [part for own in visits for visit in own for part in (visit.source, visit.node)]
+    path = _cached("descriptor", [backbone, weights.read_bytes(), *cities, *others], fit)
     descriptor = Descriptor(config.view.shape, backbone)
     descriptor.load_state_dict(safetensors.torch.load_file(path))
     return descriptor
@@ -71,7 +74,7 @@ def features_file(run: Run, city: City, descriptor: Descriptor | None = None) ->
 def training_views(run: Run, city: City, descriptor: Descriptor | None, seed: int) -> TrainingViews:
     """From cached features if there is a `descriptor`."""
     if descriptor is None:
-        return TrainingViews(run.open_visits(city), None, seed)
+        return TrainingViews(run.open_visits(city), None, seed, city)
     return TrainingViews((), CityFeatures.read(features_file(run, city, descriptor)), seed)
 
 
@@ -97,6 +100,7 @@ def _cached(kind: str, inputs: Sequence[object], make: Callable[[], bytes]) -> P
         if isinstance(given, City):
             # A fingerprint samples only a few of the pictures.
             parts = [given.fingerprint, given.view, given.panoramas.swapaxes(1, 2)]
+            parts += [] if given.seen is None else [given.seen]
         for part in parts:
             plain = np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else part
             digest.update(plain if isinstance(plain, bytes | memoryview) else repr(plain).encode())

@@ -37,7 +37,7 @@ def _network(run: Run, cities: Sequence[City]) -> Weights:
 
 
 def _maps(run: Run, cities: Sequence[City]) -> Weights:
-    config, descriptor = run.config, new_descriptor(run.config, cities)
+    config, descriptor = run.config, new_descriptor(run, cities)
     maps = [
         CityMap.of(city, config.task, CityFeatures.read(features_file(run, city, descriptor)))
         for city in cities

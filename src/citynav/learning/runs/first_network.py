@@ -51,7 +51,7 @@ def starting_point(run: Run, cities: Sequence[City]) -> Start:
         network.pathway(0).code_whitening.mul_(_GRID_GOAL_REACH / max(board.width, board.height))
     if descriptor := network.descriptor:
         stored = run.checkpoint or source
-        known = stored.build_descriptor() if stored else new_descriptor(config, cities)
+        known = stored.build_descriptor() if stored else new_descriptor(run, cities)
         descriptor.load_state_dict(known.state_dict())
         network.remember(stored.build_memories() if stored else [])
         for city in [] if run.checkpoint else cities:

@@ -16,7 +16,7 @@ from citynav.agents.checkpoints.city_records import CityRecord, city_records_of
 from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint
 from citynav.agents.checkpoints.weights import Weights
 from citynav.city.store import City, open_city
-from citynav.city.visits import Visit, match_nodes, open_visit
+from citynav.city.visits import Visit, open_visit, own_visits, visit_of
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading, replace_file
 from citynav.learning.runs.config import RunConfig, read_yaml
@@ -74,12 +74,16 @@ class Run:
         return open_city(folder, self.config.view)
 
     def open_visits(self, city: City) -> list[Visit]:
-        """Those of one of the run's cities. Each of several cities takes the ones that cover it."""
+        """Those that one of the run's cities learns: its own, unless held out, and the run's.
+
+        Each of several cities takes those of the run's that cover it.
+        """
+        own = own_visits(city, self.config.hold_out)
         if self.config.worlds == 1:
-            return [open_visit(city, folder) for folder in self.config.visits]
+            return own + [open_visit(city, folder) for folder in self.config.visits]
         sources = (open_city(folder, city.view) for folder in self.config.visits)
-        visits = (Visit(source, match_nodes(city.graph, source.graph)) for source in sources)
-        return [visit for visit in visits if visit.covered.any()]
+        visits = (visit_of(city, source) for source in sources)
+        return own + [visit for visit in visits if visit.covered.any()]
 
     def open_cities(self) -> list[City]:
         """The cities that the run trains in."""

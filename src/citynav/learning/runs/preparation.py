@@ -138,7 +138,14 @@ def new_config(config: str | None, asked: Layer) -> RunConfig:
     if source.gridworld or source.agent == "mapped" or source.network.architecture == "goalnav":
         raise CitynavError(f"{source_folder} has no city's pathway to transfer beside")
     inherited = source.model_dump(
-        mode="json", exclude={"cities": True, "visits": True, "device": True, "task": {"landmarks"}}
+        mode="json",
+        exclude={
+            "cities": True,
+            "visits": True,
+            "hold_out": True,
+            "device": True,
+            "task": {"landmarks"},
+        },
     )
     layer = config_layer(config or "default", source.is_pretrained)
     layer = layer | {key: inherited[key] for key in ("network", "view")} if config else inherited
@@ -164,6 +171,28 @@ def _settled_encoder(config: RunConfig) -> str:
     return "resnet18" if config.is_pretrained else "paper"
 
 
+def _check_own_visits(config: RunConfig, cities: list[City]) -> None:
+    """Says which are learned and which held out."""
+    most = max((city.visit_count for city in cities), default=1)
+    if max(config.hold_out, default=0) > most:
+        has = f"the last is {most}" if most > 1 else "there is only the city's own"
+        raise CitynavError(f"--hold-out {max(config.hold_out)}: there is no such visit; {has}")
+    given = {open_city(folder).fingerprint: folder for folder in config.visits}
+    for city in cities:
+        learned = ["1"]
+        for number, folder in enumerate(city.visit_folders, 2):
+            is_held = number in config.hold_out
+            if given and (twice := given.get(open_city(folder).fingerprint)):
+                state = "held out" if is_held else "learned without being named"
+                raise CitynavError(f"--visit {twice} is visit {number} of {city.path}, and {state}")
+            learned += [] if is_held else [str(number)]
+            if is_held:
+                print(f"{folder} is held out: score it with eval --visit", file=sys.stderr)
+        if city.visit_folders:
+            which = f"visits {', '.join(learned)}" if learned[1:] else "visit 1"
+            print(f"learning {which} of the {city.visit_count} in {city.path}", file=sys.stderr)
+
+
 def _check_visits(run: Run, cities: list[City]) -> None:
     """Says how much each covers."""
     unused = {open_city(folder).fingerprint: folder for folder in run.config.visits}
@@ -185,6 +214,7 @@ def _check_visits(run: Run, cities: list[City]) -> None:
 
 def check_cities(run: Run, cities: list[City]) -> None:
     config = run.config
+    _check_own_visits(config, cities)
     _check_visits(run, cities)
     source = config.transfer_from if run.checkpoint is None else None
     taken = (

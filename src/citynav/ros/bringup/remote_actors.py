@@ -14,6 +14,8 @@ from typing import Any
 from pydantic import Field
 
 from citynav.agents.devices import DeviceName, pick_device
+from citynav.city.store import open_city
+from citynav.city.visits import own_visits
 from citynav.errors import CitynavError
 from citynav.files import check_format
 from citynav.learning.runs.config import RunConfig
@@ -62,7 +64,11 @@ def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Pr
     # Small packets would slow views down even on their way to the policy beside them.
     keeps_views = bool(config.survey or config.transfer_from or config.is_pretrained)
     is_far, nodes = not IPv4Address(address).is_loopback, []
-    for node in actor_nodes(config, group, told["world_steps"], remote=True):
+    pictures = [
+        {"visits": [str(visit.source.path) for visit in own_visits(city, config.hold_out)]}
+        for city in map(open_city, cities)
+    ]
+    for node in actor_nodes(config, group, told["world_steps"], remote=True, pictures=pictures):
         small_packets = not (node.name == "streetlearn" and keeps_views)
         environment = open_environment(address, small_packets) if is_far else CLOSED
         given = node.parameters
