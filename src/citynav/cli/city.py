@@ -72,15 +72,18 @@ def generate(out: Path, **options: Any) -> None:
 )
 @field_option
 def info(folder: Path, as_json: bool, preview: Path | None, field_deg: float) -> None:
-    """Print a city's size, box, kind of pictures and day.
+    """Print a city's size, box, kind of pictures, day and visits, and what to record next.
 
     The box is south, west, north and east, in degrees. panorama_px is a width and a height, and
     sharpest_view_px the largest view of --field degrees that needs no enlarging.
     """
+    from citynav.city.coverage import Coverage
     from citynav.city.render.days import kind_of_day
+    from citynav.city.visits import own_visits
 
     opened = _open_for_view(folder, VIEW_SIZE, field_deg)
     graph, band = opened.graph, Band.of(opened.panoramas)
+    coverage = Coverage(opened, own_visits(opened))
     summary = {
         "nodes": len(graph),
         "edges": len(graph.edges),
@@ -97,8 +100,24 @@ def info(folder: Path, as_json: bool, preview: Path | None, field_deg: float) ->
     if preview:
         from citynav.evaluation.drawing.preview import draw_preview
 
-        replace_file(preview, draw_preview(opened))
-    print_summary(summary | ({"credit": opened.credit} if opened.credit else {}), as_json)
+        replace_file(preview, draw_preview(opened, coverage))
+    seen = coverage.summary()
+    if not as_json:
+        seen = _for_reading(seen, opened)
+    print_summary(summary | ({"credit": opened.credit} if opened.credit else {}) | seen, as_json)
+
+
+def _for_reading(seen: dict[str, Any], opened: "City") -> dict[str, Any]:
+    """Without what goes without saying, and with a line for each stretch."""
+    kept = ["visits", *(["visit_coverage"] if opened.visit_folders else [])]
+    kept += [] if opened.seen is None else ["nodes_seen", "street_length_seen"]
+    lines = {
+        str(number): "{length_m:.0f} m from {from[0]},{from[1]} to {to[0]},{to[1]},".format(**each)
+        + f" setting out {each['direction']}"
+        + (f" on {each['street']}" if each["street"] else "")
+        for number, each in enumerate(seen["record_next"], 1)
+    }
+    return {key: seen[key] for key in kept} | ({"record next": lines} if lines else {})
 
 
 @city.command()
@@ -128,15 +147,30 @@ def nodes(folder: Path) -> None:
 def view(
     folder: Path, node: str, bearing: float, out: Path, size_px: int, field_deg: float
 ) -> None:
-    """Save the view that an agent has at a node."""
+    """Save the view that an agent has at a node.
+
+    If only a later visit saw that way, the view is that visit's. It says so, and if none did.
+    """
     import cv2
 
     opened = _open_for_view(folder, size_px, field_deg)
     rows = [row for row, name in enumerate(opened.graph.ids) if node in (name, as_text(name))]
     if not rows:
         raise CitynavError(f"--node {node}: {folder} has no such node")
-    rgb = opened.views(np.array(rows[:1]), np.array([bearing]))[0]
+    rgb = _seen_view(opened, np.array(rows[:1]), np.array([bearing]))
     replace_file(out, cv2.imencode(".png", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes())
+
+
+def _seen_view(opened: "City", node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+    from citynav.city.visits import own_visits
+
+    if not opened.has_seen(node, bearing_deg)[0]:
+        for visit in own_visits(opened):
+            if visit.has_seen(node, bearing_deg)[0]:
+                click.echo(f"this view is from {visit.source.path}", err=True)
+                return visit.views(node, bearing_deg)[0]
+        click.echo("no camera saw most of this view: it is stretched or black there", err=True)
+    return opened.views(node, bearing_deg)[0]
 
 
 def _open_for_view(folder: Path, size_px: int, field_deg: float) -> "City":

@@ -10,13 +10,15 @@ from matplotlib.figure import Figure
 from scipy.cluster.vq import kmeans
 from scipy.spatial import KDTree
 
-from citynav.city.store import City
+from citynav.city.coverage import Coverage
+from citynav.city.geodesy import wrap_deg
+from citynav.city.store import SEEN_BINS, City
 
 _ROWS, _COLUMNS = 3, 3
 _MARGIN_M = 30.0
 
 
-def draw_preview(city: City) -> bytes:
+def draw_preview(city: City, coverage: Coverage | None = None) -> bytes:
     """A PNG. Each view is from its number on the map, along its arrow."""
     graph = city.graph
     figure = Figure((12, 6.2), layout="constrained")
@@ -24,9 +26,11 @@ def draw_preview(city: City) -> bytes:
     left, right = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     chart = left.add_subplot(xlabel="east (m)", ylabel="north (m)", aspect="equal")
     _draw_map(chart, city)
+    if coverage:
+        _draw_unseen(chart, city, coverage)
     centres_m, _ = kmeans(graph.xy_m, min(_ROWS * _COLUMNS, len(graph)), iter=1, seed=0)
     nodes = KDTree(graph.xy_m).query(centres_m)[1]
-    bearings_deg = graph.heading_deg[nodes]
+    bearings_deg = np.array([_best_bearing_deg(city, node) for node in nodes])
     cells = right.add_gridspec(_ROWS, _COLUMNS)
     for index, view in enumerate(city.views(nodes, bearings_deg)):
         axes = right.add_subplot(cells[index])
@@ -44,6 +48,32 @@ def draw_preview(city: City) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=110)
     return file.getvalue()
+
+
+def _best_bearing_deg(city: City, node: int) -> float:
+    """Of the views that were seen most fully, the nearest to the node's heading."""
+    heading_deg = float(city.graph.heading_deg[node])
+    if city.seen is None:
+        return heading_deg
+    bins_deg = np.arange(SEEN_BINS) * 360 / SEEN_BINS
+    in_view = abs(wrap_deg(bins_deg[:, None] - bins_deg)) <= city.view.field_of_view_deg / 2
+    columns = (in_view & (city.seen[node] > 0)).sum(axis=1)
+    return float(bins_deg[(columns - abs(wrap_deg(bins_deg - heading_deg)) / 360).argmax()])
+
+
+def _draw_unseen(chart: Axes, city: City, coverage: Coverage) -> None:
+    """Over the map. An arrow at the start of each stretch to record points the way to go."""
+    xy_m = city.graph.xy_m
+    for ways, colour, label in ((1, "#ff9f1c", "seen one way"), (0, "#999999", "not seen")):
+        if streets := list(xy_m[city.graph.edges[coverage.ways_seen == ways]]):
+            chart.add_collection(LineCollection(streets, colors=colour, label=label))
+    for rank, stretch in enumerate(coverage.stretches()):
+        path_m = xy_m[[coverage.start[stretch[0]], *coverage.end[stretch]]]
+        chart.plot(*path_m.T, color="#c2189b", linewidth=2.5, label=None if rank else "record next")
+        arrow = 3, 0, -coverage.way_deg[stretch[0]]
+        chart.plot(*path_m[0], marker=arrow, markersize=11, color="#c2189b")
+    if (coverage.ways_seen < 2).any():
+        chart.legend(fontsize="small")
 
 
 def _draw_map(chart: Axes, city: City) -> None:
