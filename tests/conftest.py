@@ -10,7 +10,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 from citynav.city.build import build_invented_city
-from citynav.city.geodesy import LocalFrame
+from citynav.city.geodesy import LocalFrame, wrap_deg
 from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.landmarks import place_landmarks
 from citynav.city.sources.nodes_links import read_graph
@@ -119,6 +119,45 @@ def make_visit(tmp_path):
         return write_city(tmp_path / name, graph, city.landmarks, panoramas, shape).path
 
     return make
+
+
+@pytest.fixture
+def make_recorded(tmp_path):
+    """A city as a forward camera of 70 by 43 degrees saw it: a visit for each of `facing_deg`.
+
+    Each is a bearing, or one for each node, with NaN where that visit has no picture.
+    """
+
+    def write(folder, city, facing_deg, **options):
+        facing_deg = np.broadcast_to(facing_deg, len(city.graph))
+        nodes, (height, width, _) = np.flatnonzero(~np.isnan(facing_deg)), city.panoramas.shape[1:]
+        graph, facing_deg = city.graph.subgraph(nodes), facing_deg[nodes, None]
+        columns_deg = graph.heading_deg[:, None] + (np.arange(width) + 0.5) * 360 / width - 180
+        shown = abs(wrap_deg(columns_deg - facing_deg)) <= 35
+        half = round(width * 21.5 / 360)
+        rows = np.arange(height).clip(height // 2 - half, height // 2 + half - 1)
+        pictures = city.panoramas[nodes][:, rows] * shown[:, None, :, None]
+        seen = np.uint8(43) * (abs(wrap_deg(np.arange(128) * 360 / 128 - facing_deg)) <= 35)
+        shape = pictures.shape[1:]
+        return write_city(folder, graph, city.landmarks, pictures, shape, seen=seen, **options)
+
+    def make(city, first_deg, *later_deg):
+        def add_visits(draft):
+            for number, facing_deg in enumerate(later_deg, 2):
+                write(draft / "visits" / str(number), city, facing_deg)
+
+        return write(tmp_path / "recorded", city, first_deg, add_to=add_visits)
+
+    return make
+
+
+@pytest.fixture
+def lane(tmp_path, make_graph):
+    """A street of 31 nodes that runs east, with whole panoramas of coloured blocks."""
+    graph = make_graph([(10 * node, 0) for node in range(31)])
+    blocks = np.random.default_rng(0).integers(20, 256, (31, 24, 32, 3), np.uint8)
+    pictures = blocks.repeat(4, axis=1).repeat(16, axis=2)
+    return write_city(tmp_path / "lane", graph, place_landmarks(graph), pictures, (96, 512, 3))
 
 
 @pytest.fixture(scope="session")

@@ -89,3 +89,26 @@ def test_a_newer_format_is_refused(town, tmp_path):
     path.write_text(json.dumps({"format_version": 99}))
     with pytest.raises(CitynavError, match="format version 99"):
         open_city(path.parent)
+
+
+def test_only_a_city_with_unseen_bearings_or_visits_is_format_2(lane, make_recorded):
+    recorded = make_recorded(lane, 90, 270)
+    manifests = [json.loads((each.path / "city.json").read_text()) for each in (lane, recorded)]
+    assert [each["format_version"] for each in manifests] == [1, 2]
+    bearing_deg = np.array([90, 110, 130, 270])
+    assert recorded.has_seen(np.full(4, 3), bearing_deg).tolist() == [True, True, False, False]
+    assert lane.has_seen(np.full(4, 3), bearing_deg).all()
+
+
+def test_damaged_bearings_and_a_missing_visit_are_named(lane, make_recorded):
+    folder = make_recorded(lane, 90, 270).path
+    shutil.rmtree(folder / "visits" / "2")
+    with pytest.raises(CitynavError, match="visits/2 is missing"):
+        open_city(folder)
+    for damage in (lambda path: os.truncate(path, 200), lambda path: np.save(path, np.zeros(3))):
+        damage(folder / "seen.npy")
+        with pytest.raises(CitynavError, match=r"seen\.npy is damaged"):
+            open_city(folder)
+    (folder / "seen.npy").unlink()
+    with pytest.raises(CitynavError, match=r"seen\.npy: no such file"):
+        open_city(folder)

@@ -60,3 +60,30 @@ def test_a_tunnel_matches_only_a_tunnel(make_graph):
 def test_a_visit_to_another_place_says_how_far_it_is(village, make_city):
     with pytest.raises(CitynavError, match=r"covers none of .* is [\d,.]+ km away"):
         open_visit(village, make_city(street(50, 10)).path)
+
+
+def test_a_citys_own_visit_covers_only_the_nodes_that_it_names(lane, make_recorded):
+    city = make_recorded(lane, 90, np.where(np.arange(31) % 2, 270, np.nan))
+    visit = open_visit(city, city.visit_folders[0])
+    np.testing.assert_array_equal(visit.covered, np.arange(31) % 2)
+    assert (visit.source.graph.ids == city.graph.ids[visit.covered]).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_smooth_drift_along_and_across_streets_is_taken_out(town, seed):
+    graph, phase = town.graph, np.random.default_rng(seed).uniform(0, 7, 3)
+    drift_m = 14 * np.array([np.cos(phase[2]), np.sin(phase[2])])
+    drift_m = drift_m + 7 * np.sin(graph.xy_m[:, ::-1] / 120 + phase[:2])
+    lat_deg, lng_deg = graph.frame.to_lat_lng(graph.xy_m + drift_m)
+    node = match_nodes(graph, replace(graph, lat_deg=lat_deg, lng_deg=lng_deg))
+    assert (node == np.arange(len(graph))).mean() > 0.9
+
+
+def test_drift_does_not_lead_to_the_parallel_street(make_graph):
+    """Each street of the ladder has drifted nearer to the other's place than to its own."""
+    xy_m = np.array([*street(200, 10), *street(200, 10, 30), (0, 15), (200, 15)])
+    links = [(n, n + 1) for n in range(41) if n != 20] + [(0, 42), (42, 21), (20, 43), (43, 41)]
+    source = make_graph(xy_m + np.array([8, 18]), links)
+    assert match_nodes(make_graph(xy_m, links), source).tolist() == [*range(44)]
+    one_street = make_graph(street(200, 10, 3))
+    assert (match_nodes(make_graph(xy_m, links), one_street)[21:42] == -1).all()

@@ -68,3 +68,18 @@ def test_views_that_tell_nothing_leave_it_unsure():
     for _ in range(20):
         belief = localiser.update(NO, NONE + 22.5, np.zeros((1, 128)), NONE + 1)
     assert belief.elsewhere[0] > 0.95
+
+
+@pytest.mark.parametrize("trust", [0, 1])
+def test_the_belief_is_carried_through_bearings_that_no_camera_saw(trust):
+    table, ahead, _ = ring(40)
+    seen, rng = np.broadcast_to(abs(np.arange(32) - 8) <= 2, (1, 40, 32)), np.random.default_rng(2)
+    known = table[None].astype(np.int8) * seen[..., None]
+    localiser = Localiser(known, cluster(known, seen), ahead, seen=seen)
+    for node in range(3):
+        localiser.update(YES, NONE, noisy(unit(table[node, 8]), 0.7, rng), NONE + 1)
+    for turn in range(1, 5):
+        unfamiliar = unit(rng.standard_normal((1, 128)))
+        belief = localiser.update(NO, NONE + 67.5, unfamiliar, NONE + trust)
+        assert (belief.node[0, 0], belief.bearing_bin[0, 0]) == (2, (16 + 12 * turn) % 64)
+    assert belief.chance[0, 0] > 0.7

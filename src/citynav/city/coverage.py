@@ -99,5 +99,6 @@ class Coverage:
 
 
 def _shares(ways: np.ndarray, weight: np.ndarray) -> dict[str, float]:
-    none, one, both = np.bincount(ways, weight, 3) / max(weight.sum(), 1e-9)
+    sums = np.bincount(ways, weight, 3)
+    none, one, both = sums / max(sums.sum(), 1e-9)
     return {"both_ways": float(both), "one_way": float(one), "not_at_all": float(none)}

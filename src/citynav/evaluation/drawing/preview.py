@@ -62,7 +62,7 @@ def _best_bearing_deg(city: City, node: int) -> float:
 
 
 def _draw_unseen(chart: Axes, city: City, coverage: Coverage) -> None:
-    """Over the map. An arrow at the start of each stretch to record points the way to go."""
+    """Over the map. Each stretch to record ends in an arrowhead."""
     xy_m = city.graph.xy_m
     for ways, colour, label in ((1, "#ff9f1c", "seen one way"), (0, "#999999", "not seen")):
         if streets := list(xy_m[city.graph.edges[coverage.ways_seen == ways]]):
@@ -70,8 +70,8 @@ def _draw_unseen(chart: Axes, city: City, coverage: Coverage) -> None:
     for rank, stretch in enumerate(coverage.stretches()):
         path_m = xy_m[[coverage.start[stretch[0]], *coverage.end[stretch]]]
         chart.plot(*path_m.T, color="#c2189b", linewidth=2.5, label=None if rank else "record next")
-        arrow = 3, 0, -coverage.way_deg[stretch[0]]
-        chart.plot(*path_m[0], marker=arrow, markersize=11, color="#c2189b")
+        arrow = {"arrowstyle": "-|>", "color": "#c2189b", "mutation_scale": 22}
+        chart.annotate("", path_m[-1], path_m[-2], arrowprops=arrow | {"shrinkA": 0, "shrinkB": 0})
     if (coverage.ways_seen < 2).any():
         chart.legend(fontsize="small")
 
