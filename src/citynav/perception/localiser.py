@@ -28,7 +28,7 @@ class Model(NamedTuple):
     sharpness: float = 16.0  # log-likelihood for a unit of similarity, at a best match of 0.62
     most_sharpness: float = 40.0
     outlier: float = 1e-3  # the least likelihood, as a share of the best
-    unseen: float = 0.3  # the similarity that a pose counts as having if no camera saw it
+    unseen: float = 0.38  # the similarity that a pose counts as having if no camera saw it
 
 
 class Belief(NamedTuple):
@@ -191,7 +191,7 @@ def _update(
         best = min(max(similarity.max(), 0.05), 0.99)
         # As for a signal in Gaussian noise: the better the best match, the less noise there is.
         sharpness = trust[agent] * min(model.sharpness * best / (1 - best**2), model.most_sharpness)
-        neutral = min(model.unseen, best)
+        neutral = min(model.unseen, 0.85 * best)  # or a dim day could never find itself
         similarity[~places.known[poses]] = neutral
         chances *= np.exp(sharpness * (similarity - best)) + model.outlier
         # The median, since a random pose may be one of those that are already counted.

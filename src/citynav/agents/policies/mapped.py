@@ -24,6 +24,9 @@ _NODES_PLANNED_A_STEP = 256
 # These are for maps that were not seen all round.
 _BLACK_COLUMNS = 0.1  # the share of a view from which it is no evidence
 _BLIND_REGRET, _BLIND_DOUBT_REGRET = 0.3, 1.0  # of coming to face the unseen: always, and if unsure
+_EDGE_REGRET = 1.5  # of a step whose end depends on an error of one bin in the bearing
+_STILL_VIEW = 0.995
+_MOVED_YET_SAME, _BLOCKED_YET_CHANGED = 0.2, 0.1  # likelihoods of the view after a step
 _LOST = 0.9  # the chance of being at none of the belief's poses
 _LOOK_ROUND = (4, 4, 4, 4, 4, FORWARD, FORWARD)  # far right is 67.5 degrees
 
@@ -116,11 +119,21 @@ class MappedPolicy:
     ) -> Belief:
         self.localiser.forget(first)
         self._recent[first] = 0
+        if self._map.seen is not None:
+            self._weigh_step(descriptors, (self._action == FORWARD) & shown)
         repeats = (self._recent @ descriptors[..., None]).max(axis=(1, 2)) > _SAME_VIEW
         self._recent = np.concatenate([self._recent[:, 1:], descriptors[:, None]], axis=1)
         moved = self._action == FORWARD, TURN_BINS[self._action] * BIN_DEG
         trust = np.where(repeats, _REPEAT_TRUST, 1.0) * shown
         return self.localiser.update(*moved, descriptors, trust)
+
+    def _weigh_step(self, descriptors: np.ndarray, stepped: np.ndarray) -> None:
+        """Even an unfamiliar view tells whether a step was blocked: it then stays as it was."""
+        belief = self.localiser.belief
+        blocked = self._ahead[belief.node, belief.bearing_bin] == belief.node
+        same = (self._recent[:, -1] * descriptors).sum(axis=1, keepdims=True) > _STILL_VIEW
+        unlikely = np.where(same, _MOVED_YET_SAME, _BLOCKED_YET_CHANGED)
+        self.localiser.weigh(np.where(stepped[:, None] & (blocked != same), unlikely, 1.0))
 
     def _look_round(self, belief: Belief, first: np.ndarray) -> None:
         """An agent that is lost may be facing what no camera saw, so it turns before it goes on."""
@@ -166,10 +179,13 @@ class MappedPolicy:
         return (chance * regrets).sum(axis=1) / chance.sum(axis=1)
 
     def _blind_regrets(self, belief: Belief) -> np.ndarray:
-        """`[B, voters, 5]`: what each action costs for leading to a pose that no camera saw."""
+        """`[B, voters, 5]`: what each action costs for leading where no view can check it."""
         node, facing = belief.node[:, :_VOTERS, None], belief.bearing_bin[:, :_VOTERS, None]
         reached = np.where(TURN_BINS == 0, self._ahead[node, facing], node)
         turned = (facing + TURN_BINS * round(BIN_DEG / BEARING_BIN_DEG)) % BEARING_BINS
         doubt = 1 - (belief.chance * (belief.node == belief.node[:, :1])).sum(axis=1)
         regret = _BLIND_REGRET + _BLIND_DOUBT_REGRET * doubt
-        return regret[:, None, None] * ~self.localiser.known[reached, turned]
+        left, right = (self._ahead[node, (facing + off) % BEARING_BINS] for off in (-1, 1))
+        on_edge = (left != right) & (TURN_BINS == 0)
+        blind = ~self.localiser.known[reached, turned]
+        return blind * (regret[:, None, None] + _EDGE_REGRET * on_edge)
