@@ -61,7 +61,7 @@ def visit_of(city: City, source: City) -> Visit:
     node = _by_id(city.graph, source.graph) if source.path.resolve().parent.name == VISITS else None
     node = match_nodes(city.graph, source.graph) if node is None else node
     if source.seen is not None:
-        node = np.where(source.seen.any(axis=1)[node], node, -1)
+        node = np.where(source.seen[node].any(axis=1), node, -1)
     return Visit(source, node)
 
 

@@ -76,7 +76,7 @@ class Localiser:
         self.known = np.ones(ahead.shape, bool)  # whether some visit saw each pose
         if seen is not None:
             both = np.stack([seen, seen & np.roll(seen, -1, axis=2)], axis=-1)
-            self.known = both.any(axis=0).reshape(ahead.shape)
+            self.known = both.max(axis=0).reshape(ahead.shape)
         known = np.flatnonzero(self.known[:, ::2])
         background = known[np.random.default_rng(0).integers(len(known), size=_BACKGROUND_POSES)]
         vectors = table.reshape(-1, table.shape[-1])

@@ -73,7 +73,7 @@ class MappedPolicy:
         descriptors = self._descriptor(upload(views, self._device)).cpu().numpy()
         if self._map.seen is None:
             return self.steer(descriptors, goal, first)
-        shown = (~views.any(axis=1).any(axis=2)).mean(axis=1) < _BLACK_COLUMNS
+        shown = (views.max(axis=(1, 3)) == 0).mean(axis=1) < _BLACK_COLUMNS
         return self.steer(descriptors, goal, first, shown)
 
     def steer(
