@@ -1,4 +1,6 @@
-# `default`, for an agent that will drive a robot: off the nodes, imprecisely, in other light.
+# `default`, for an agent that will drive a robot: off the nodes, imprecisely, and right up to its goals.
 preset: default
 minutes: 30
 roaming: {}
+task:
+  goal_radius_m: 15.0

@@ -1,4 +1,4 @@
-"""Deciding whether a robot may move, and when the agent gets its next look."""
+"""Deciding a robot's velocity at each moment, and when its trip has failed."""
 
 import math
 import time
@@ -6,96 +6,163 @@ from collections.abc import Callable
 
 from pydantic import Field
 
-from citynav.robot.moves import Move, MoveSettings, Odometry, Velocity
+from citynav.robot.interlock import EMERGENCY, INACTIVE, Interlock, InterlockSettings
+from citynav.robot.motion_check import MotionCheck
+from citynav.robot.odometry import ORIGIN, Pose, Track, Velocity, advance
+from citynav.robot.routes import Route
+from citynav.robot.steering import MoveSettings, Stepper, pursue, ramp, way_along
 
-NO_GOAL = "no goal"
-_MOST_STALLS = 3
+NO_GOAL, LOST, UNSURE = "no goal", "lost", "at the goal, but not sure of it"
+_LONGEST_TICK_S = 0.25
+_PAUSE_S = 1.0  # before it looks around: a view may only have been blocked
+_LOOKING_RAD_S = 0.5
+_FOUND_M = 20.0  # that it must drive before it may look around afresh
 
 
-class PilotSettings(MoveSettings):
-    timeout_s: float = Field(default=0.7, gt=0)
-    """The robot stops when the camera, the policy or the courier has been quiet for this long."""
-    fix_timeout_s: float = Field(default=0.0, ge=0)
-    """It also stops after this long without a GPS fix; with 0 it drives without one."""
-    geofence: bool = True
-    """Whether it stops while its last fix is over 50 m from the city's streets."""
+class PilotSettings(MoveSettings, InterlockSettings):
+    patience_s: float = Field(default=60.0, gt=0)
+    """The goal fails once a fault has kept the robot standing for this long."""
+    look_around_turns: float = Field(default=2.0, ge=0, le=20)
+    """How often a robot that is lost turns round on the spot, before the goal fails."""
 
 
 class Pilot:
-    """Look, move, stop, and look again. Whatever hinders a move ends it for good.
-
-    Silences are timed on `wall_s`, which goes on when a simulated clock does not.
-    """
+    """A fault stops it at once. All other changes of velocity keep to the accelerations."""
 
     def __init__(
         self, settings: PilotSettings, wall_s: Callable[[], float] = time.monotonic
     ) -> None:
         self._settings, self._wall_s = settings, wall_s
-        self._timeouts_s = dict.fromkeys(("camera", "policy", "courier"), settings.timeout_s)
-        if settings.fix_timeout_s:
-            self._timeouts_s["gps"] = settings.fix_timeout_s
-        self._heard_s = dict.fromkeys([*self._timeouts_s, "odom"], -math.inf)
-        self._odometry = Odometry(0.0, 0.0, 0.0)
-        self._move: Move | None = None
-        self._stalled_trip, self._astray = 0, False
-        self._serving = 0  # the trip that the present look or move is for; 0 once it is void
-        self.trip, self.stalls = 0, 0  # stalls are counted in a row
-        self.active, self.emergency, self.looking = False, False, False
+        self.interlock, self.check = Interlock(settings, wall_s), MotionCheck()
+        self.track, self.is_measured = Track(), False  # without odometry it adds up its commands
+        self.velocity, self._steered_s = Velocity(), math.nan
+        self._fix: tuple[Pose, Pose] | None = None  # one moment's pose on the map, and on the track
+        self._routes: dict[int, Route] = {}
+        self._stepper: Stepper | None = None
+        self._look_counts = self.looking = False
+        self.trip = 0
+        self.begin(0)
 
-    def hear(self, source: str) -> None:
-        """A name on `heartbeat`; `astray` is a fix off the city's streets."""
-        if source in ("gps", "astray"):
-            source, self._astray = "gps", source == "astray"
-        if source in self._heard_s:
-            self._heard_s[source] = self._wall_s()
+    def begin(self, trip: int) -> None:
+        """Trip 0 is none."""
+        self.trip, self.failure, self._doubt = trip, "", ""
+        self._hindered_s, self._doubted_s, self._looked_rad = math.inf, 0.0, 0.0
+        self._driven_m, self._look_counts = 0.0, False
+        self._stepper = None
+        self.check.retry()
 
-    def measure(self, odometry: Odometry) -> None:
-        if all(map(math.isfinite, odometry)):
-            self._odometry = odometry
-            self.hear("odom")
+    def hear(self, beat: str) -> None:
+        self.interlock.hear(beat)
+        if beat in ("camera", "camera still"):
+            self.check.see(has_changed=beat == "camera")
 
-    @property
-    def odometry(self) -> Odometry | None:
-        return None if self._quiet("odom", self._settings.timeout_s) else self._odometry
+    def measure(self, time_s: float, reading: Pose, reported: Velocity) -> None:
+        if not self.is_measured:
+            self.track.reading = None
+        if motion := self.track.add(time_s, reading):
+            self.is_measured = True
+            self.interlock.hear("odometry")
+            self.check.measure(motion, reported)
+
+    def locate(self, time_s: float, pose: Pose) -> None:
+        """On the map."""
+        self._fix = pose, self.track.at(time_s)
+
+    def follow(self, trip: int, route: Route | None) -> None:
+        self._routes = {trip: route} if route else {}
 
     @property
     def hindrance(self) -> str | None:
-        if self.emergency:
-            return "emergency stop"
-        if not self.active:
-            return "not active"
-        if quiet := [name for name, s in self._timeouts_s.items() if self._quiet(name, s)]:
-            return f"nothing from the {' or the '.join(quiet)}"
-        if self._astray and self._settings.geofence:
-            return "off the city's streets"
+        if fault := self.interlock.hindrance or self.check.fault:
+            return fault
         if not self.trip:
             return NO_GOAL
-        return "stuck until the next goal" if self.trip == self._stalled_trip else None
+        return self.failure or self._doubt or None
+
+    @property
+    def way_ahead(self) -> list[Pose]:
+        """In the base's odometry frame, from the robot on; empty while it must not move."""
+        if self.hindrance or self.track.reading is None:
+            return []
+        motions = self._stepper.way_ahead if self._stepper else []
+        if (route := self._routes.get(self.trip)) and (pose := self._pose):
+            motions = way_along(route, pose)
+        return [self.track.reading.then(motion) for motion in (ORIGIN, *motions)]
 
     def wants_look(self) -> bool:
-        """True once for each step, when the robot stands ready for it."""
-        if self.looking or self._move or self.hindrance not in (None, NO_GOAL):
+        """True once for each of the policy's steps, when the robot is ready for it."""
+        if self.looking or self._settings.guide != "policy":
             return False
-        self.looking, self._serving = True, self.trip
-        return True
+        is_ready = self._stepper.wants_look if self._stepper else self.hindrance == NO_GOAL
+        self.looking, self._look_counts = is_ready, self._stepper is not None
+        return is_ready
 
-    def take(self, action: int, now_s: float) -> None:
-        """The answer to a look. One that was not asked for is ignored."""
-        if self.looking and self._serving:
-            self._move = Move(action, self._settings, now_s, self.odometry)
+    def take(self, action: int) -> None:
+        """The answer to a look. It is void if the robot has had to stop since."""
+        if self.looking and self._look_counts and self._stepper:
+            self._stepper.take(action)
         self.looking = False
 
     def steer(self, now_s: float) -> Velocity:
-        if self.hindrance or self.trip != self._serving:
-            self._move, self._serving = None, 0
-        if self._move:
-            if velocity := self._move.velocity(now_s, self.odometry):
-                return velocity
-            self.stalls = self.stalls + 1 if self._move.stalled else 0
-            self._move = None
-            if self.stalls == _MOST_STALLS:
-                self._stalled_trip, self.stalls = self.trip, 0
-        return Velocity()
+        seconds = min(now_s - self._steered_s, _LONGEST_TICK_S) if now_s > self._steered_s else 0.0
+        self._steered_s = now_s
+        self.interlock.tick(now_s)
+        self._account(now_s, seconds)
+        fault = self.interlock.hindrance or self.check.fault
+        self._mind_patience(fault)
+        wanted = None if fault else self._wanted(seconds)
+        if wanted is None or self.hindrance:
+            self._stepper, self._look_counts = None, False
+        self.velocity = ramp(self.velocity, wanted, seconds, self._settings) if wanted else Velocity()
+        return self.velocity
 
-    def _quiet(self, source: str, timeout_s: float) -> bool:
-        return self._wall_s() - self._heard_s[source] > timeout_s
+    @property
+    def _pose(self) -> Pose | None:
+        return self._fix and self._fix[0].then(self._fix[1].to(self.track.pose))
+
+    def _account(self, now_s: float, seconds: float) -> None:
+        """For the command that has been in force."""
+        if not self.is_measured:
+            reading = advance(self.track.reading or ORIGIN, self.velocity, seconds)
+            self.check.measure(self.track.add(now_s, reading) or ORIGIN, Velocity())
+        self.check.command(self.velocity, seconds)
+        self._driven_m += self.velocity.forward_m_s * seconds
+
+    def _mind_patience(self, fault: str | None) -> None:
+        if fault in (None, EMERGENCY, INACTIVE) or not (self.trip and self.interlock.has_started):
+            self._hindered_s = math.inf
+            return
+        self._hindered_s = min(self._hindered_s, self._wall_s())
+        if self._wall_s() - self._hindered_s > self._settings.patience_s:
+            self.failure = self.failure or fault or ""
+
+    def _wanted(self, seconds: float) -> Velocity | None:
+        """None to stop at once."""
+        if not self.trip or self.failure:
+            return Velocity()
+        if self.interlock.is_lost:
+            return self._look_around(LOST, seconds)
+        if self._settings.guide == "policy":
+            self._stepper = self._stepper or Stepper(self._settings, self.track.pose)
+            wanted = self._stepper.steer(self.track.pose)
+        elif (route := self._routes.get(self.trip)) and (pose := self._pose):
+            if (pursuit := pursue(route, pose, self._settings)) is None:
+                return self._look_around(UNSURE, seconds)
+            wanted = pursuit
+        else:
+            wanted = Velocity()
+        self._doubt, self._doubted_s = "", 0.0
+        if self._driven_m > _FOUND_M:
+            self._looked_rad = 0.0
+        return wanted
+
+    def _look_around(self, doubt: str, seconds: float) -> Velocity | None:
+        self._doubt, self._driven_m = doubt, 0.0
+        self._doubted_s += seconds
+        if self._doubted_s < _PAUSE_S:
+            return None if doubt == LOST else Velocity()
+        self._looked_rad += abs(self.velocity.left_rad_s) * seconds
+        if self._looked_rad >= math.tau * self._settings.look_around_turns:
+            self.failure = f"{doubt}, even after looking around"
+            return Velocity()
+        return Velocity(0.0, min(_LOOKING_RAD_S, self._settings.max_turn_rad_s))

@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -20,17 +20,29 @@ from citynav.envs.world import Poses
 from citynav.robot.camera import CameraSettings, Lens, cut_view
 
 _KEPT_S = 5.0  # for which a reading, or a complaint, counts
+_LOCATED_S = 2.0
 _LEAST_WIDTH_PX = 640  # to which a large JPEG is reduced as it is decoded
 _GOOD_COVERAGE, _LEAST_COVERAGE = 0.95, 0.25
+_LAGS_KEPT, _LEAST_LAG_S = 50, 0.25
+_UNTOLD_ERROR_M = 5.0
 
 
 class SenseSettings(CameraSettings):
     max_age_s: float = Field(default=1.0, ge=0)
     """A message stamped further than this from the node's clock is skipped; 0 takes any."""
+    max_lag_s: float = Field(default=1.5, ge=0)
+    """So much of a frame's age is put down to the camera's stamps, if all its frames have it."""
+    max_fix_error_m: float = Field(default=50.0, gt=0)
+    """A fix that declares a larger standard deviation is skipped."""
     declination_deg: float = Field(default=0.0, ge=-180, le=180)
     """How far east of true north the IMU's north lies."""
     view: ViewSettings = PAPER_VIEW
     """What to cut from each frame: in YAML, with the keys of the setting `view`."""
+
+
+class Fix(NamedTuple):
+    xy_m: np.ndarray  # [2], in the city's frame
+    error_m: float  # a standard deviation
 
 
 def stamp_s(message: Any) -> float:
@@ -52,16 +64,24 @@ class Senses:
         self._taken_s: dict[str, float] = {}
         self._refusals: dict[str, tuple[float, str]] = {}
         self.counts: Counter[str] = Counter()
+        self._ages_s: deque[float] = deque(maxlen=_LAGS_KEPT)
+        self._located: tuple[np.ndarray, float] | None = None
 
     def calibrate(self, info: Any) -> None:
         with self._reading("camera_info"):
             lens = Lens(info.width, info.height, tuple(info.k), info.distortion_model, (*info.d,))
             self._lens = lens.checked()
 
+    def taken_s(self, frame: Any, now_s: float) -> float:
+        """When a frame was taken. Some drivers stamp every frame early, by the same amount."""
+        self._ages_s.append(now_s - stamp_s(frame))
+        lag_s = min(*self._ages_s, self._settings.max_lag_s)
+        return stamp_s(frame) + lag_s * (lag_s > _LEAST_LAG_S)
+
     def see(self, frame: Any, now_s: float) -> np.ndarray | None:
         """The view `[S, S, 3]`, unless the frame is refused."""
         with self._reading("camera"):
-            self._check_age(frame, now_s)
+            self._check_age(frame, now_s, self.taken_s(frame, now_s) - stamp_s(frame))
             rgb = frame_rgb(frame, self._enough_width_px)
             view, self._coverage = cut_view(rgb, self._settings, self._lens, self._settings.view)
             if self._coverage < _LEAST_COVERAGE:
@@ -69,18 +89,22 @@ class Senses:
             return view
         return None
 
-    def locate(self, fix: Any, now_s: float) -> np.ndarray | None:
-        """East and north `[2]` in the city's frame, unless the fix is refused."""
+    def locate(self, fix: Any, now_s: float) -> Fix | None:
+        """None if the fix is refused."""
         with self._reading("gps"):
             self._check_age(fix, now_s)
             if fix.status.status < 0 and fix.status.status != STATUS_UNKNOWN:
                 raise ValueError("the receiver has no fix")
             if not (on_earth(fix.latitude, fix.longitude) and (fix.latitude or fix.longitude)):
                 raise ValueError(f"{fix.latitude}, {fix.longitude} is no position")
+            variance_m2 = np.max([fix.position_covariance[0], fix.position_covariance[4]])
+            error_m = math.sqrt(variance_m2) if variance_m2 > 0 else _UNTOLD_ERROR_M
+            if error_m > self._settings.max_fix_error_m:
+                raise ValueError(f"it declares an error of {error_m:,.0f} m")
             self._xy_m = self._graph.frame.to_xy_m(fix.latitude, fix.longitude)
             distances_m = self._graph.distances_m(self._xy_m)
             self._node, self.away_m = int(distances_m.argmin()), float(distances_m.min())
-            return self._xy_m
+            return Fix(self._xy_m, error_m)
         return None
 
     def orient(self, imu: Any, now_s: float) -> None:
@@ -91,12 +115,22 @@ class Senses:
             bearing_deg = bearing_deg_from_yaw(yaw_rad_of(imu.orientation))
             self._bearing_deg = float(bearing_deg + self._settings.declination_deg) % 360
 
+    def place(self, xy_m: np.ndarray, yaw_rad: float | None) -> None:
+        """By the localiser, which comes before the GPS and the IMU."""
+        bearing_deg = math.nan if yaw_rad is None else float(bearing_deg_from_yaw(yaw_rad))
+        self._located, self._taken_s["localiser"] = (xy_m, bearing_deg), time.monotonic()
+
     def poses(self, first: bool) -> Poses:
         """A batch of one. What is not known is NaN, and the node -1 off the city's streets."""
         has_fix = self.has("gps")
         xy_m = self._xy_m if has_fix else np.full(2, math.nan)
         node = self._node if has_fix and self.away_m <= OFF_STREET_M else -1
         bearing_deg = self._bearing_deg if self.has("imu") else math.nan
+        if self._located and self.has("localiser", _LOCATED_S):
+            xy_m, located_deg = self._located
+            bearing_deg = bearing_deg if math.isnan(located_deg) else located_deg
+            distances_m = self._graph.distances_m(xy_m)
+            node = int(distances_m.argmin()) if distances_m.min() <= OFF_STREET_M else -1
         return Poses(*map(np.array, ([node], [bearing_deg], [first], [False], [xy_m])))
 
     def has(self, sensor: str, within_s: float = _KEPT_S) -> bool:
@@ -111,9 +145,9 @@ class Senses:
         if self._coverage < _GOOD_COVERAGE:
             view = f"{self._settings.view.field_of_view_deg:g}-degree view"
             found.append(f"the camera covers only {self._coverage:.0%} of the {view}")
-        if not self.has("gps"):
-            found.append("no fix, so no arrival can be seen")
-        elif self.away_m > OFF_STREET_M:
+        if not (self.has("gps") or self.has("localiser")):
+            found.append("no position, so no arrival can be seen")
+        elif self.has("gps") and self.away_m > OFF_STREET_M:
             found.append(f"the fix is {self.away_m:,.0f} m from the city's streets")
         return found
 
@@ -128,8 +162,8 @@ class Senses:
             self.counts[f"{sensor} taken"] += 1
             self._taken_s[sensor] = time.monotonic()
 
-    def _check_age(self, message: Any, now_s: float) -> None:
+    def _check_age(self, message: Any, now_s: float, lag_s: float = 0.0) -> None:
         age_s, limit_s = now_s - stamp_s(message), self._settings.max_age_s
-        if limit_s and abs(age_s) > limit_s:
+        if limit_s and abs(age_s - lag_s) > limit_s:
             when = "old" if age_s > 0 else "ahead"
             raise ValueError(f"its stamp is {abs(age_s):,.1f} s {when}; max_age_s is {limit_s:g}")

@@ -1,0 +1,165 @@
+"""Where a robot is, from its views, its odometry and any GPS fixes, and whether that is sure."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from citynav.city.graph import StreetGraph
+from citynav.perception.view_map import ViewMap
+from citynav.robot.odometry import ORIGIN, Pose
+from citynav.robot.particles import Particles
+
+MOST_ERROR_M = 10.0  # the standard deviation beyond which a position from the camera is no use
+_FOUND, _LOST = 0.97, 0.5  # chances of the likeliest neighbourhood
+_MOST_YAW_ERROR_RAD = 0.5
+_FLOOR_M, _FLOOR_RAD = 2.0, 0.04  # the errors that views share, and so cannot average away
+
+_PROPOSED, _PARTICLES_A_MATCH = 16, 8
+_MATCH_SPREAD = (3.0, 3.0, 0.06)
+_CHANCE_SHARE, _CHANCE_RANKS = 0.003, (24, 256)
+_LEAST_CHANCE_SIMILARITY = 0.25
+_SHARPNESS, _MOST_SHARPNESS = 20.0, 40.0  # log-likelihood for a unit of similarity
+_MOST_AGAINST = 3.0  # the log-likelihood that one view can take from a pose
+_NOVELTY, _NOVELTY_M = 0.35, 8.0  # at which a view is wholly new evidence
+_LEAST_NOVELTY = 0.2  # as a share of that
+_CARRIED = 1e-4  # the chance, at each new view, of being anywhere at all
+_CUT_SIMILARITY, _CUT_M, _CUT_RAD, _CUT_CARRIED = 0.5, 1.5, 0.15, 0.5
+_LANE_M = 5.0  # how far from a centre line robots usually keep
+
+_FIX_PARTICLES, _FIX_OUTLIERS, _FIX_CARRIED = 128, 0.3, 1e-4
+_FIX_GATE = 5.0  # standard deviations, beyond which a camera that knows its place overrules GPS
+_STREET_M2_A_NODE = 200.0
+_UNMEASURED_M_S, _UNMEASURED_RAD_S = 1.5, 0.3
+
+
+class Estimate(NamedTuple):
+    pose: Pose  # in the city's frame
+    covariance: np.ndarray  # [3, 3], of x, y and yaw
+
+    @property
+    def error_m(self) -> float:
+        """The standard deviation in the direction in which it is greatest."""
+        return math.sqrt(np.linalg.eigvalsh(self.covariance[:2, :2])[-1])
+
+
+class Localiser:
+    """Each reading comes with the `odometry` of its moment, in any frame that does not jump.
+
+    Without a `view_map` it goes by fixes alone.
+    """
+
+    def __init__(self, graph: StreetGraph, view_map: ViewMap | None, seed: int = 0) -> None:
+        self._graph, self._map, self._rng = graph, view_map, np.random.default_rng(seed)
+        self._particles = Particles(self._rng)
+        self._odometry = ORIGIN  # at which the particles stand
+        self._estimate: Estimate | None = None
+        self._last_view: tuple[np.ndarray, Pose] | None = None
+        self._counted_view: tuple[np.ndarray, Pose] | None = None
+        self._floor_m, self._recognition = _FLOOR_M, 0.0
+        self.overruled_fixes = 0
+
+    @property
+    def recognises(self) -> bool:
+        """Whether the last few views bear the estimate out."""
+        return self._recognition > 0.5
+
+    def estimate(self, odometry: Pose) -> Estimate | None:
+        """None while it is lost."""
+        if self._estimate is None:
+            return None
+        return self._estimate._replace(pose=self._estimate.pose.then(self._odometry.to(odometry)))
+
+    def see(self, descriptor: np.ndarray, odometry: Pose) -> None:
+        """A view counts by how new it is, so that a robot grows no surer by staring."""
+        assert self._map
+        is_cut, trust = self._is_cut(descriptor, odometry), 1.0
+        if self._counted_view and not is_cut:
+            counted, counted_at = self._counted_view
+            novelty = (1 - counted @ descriptor) / _NOVELTY
+            trust = min(max(novelty, counted_at.to(odometry).length_m / _NOVELTY_M), 1.0)
+        self._last_view = descriptor, odometry
+        if trust < _LEAST_NOVELTY:
+            return
+        self._counted_view = self._last_view
+        self._move(odometry)
+        self._particles.doubt(_CUT_CARRIED if is_cut else _CARRIED * trust)
+        self._weigh_view(self._map, descriptor, trust)
+
+    def fix(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> None:
+        """A position `[2]` with that standard deviation."""
+        error_m, known = max(error_m, 1.0), self.estimate(odometry)
+        if known and self.recognises:
+            gate_m = _FIX_GATE * math.hypot(error_m, known.error_m)
+            if math.dist(known.pose[:2], xy_m) > gate_m:
+                self.overruled_fixes += 1
+                return
+        self._move(odometry)
+        particles = self._particles
+        particles.doubt(_FIX_CARRIED)
+        # A receiver's error lasts, so that each fix says less than it claims.
+        variance_m2 = (2 * error_m) ** 2
+        squares_m2 = ((particles.poses[:, :2] - xy_m) ** 2).sum(axis=1)
+        density = np.exp(-squares_m2 / (2 * variance_m2)) / (math.tau * variance_m2)
+        area_m2 = max(_STREET_M2_A_NODE * len(self._graph), 1000 * variance_m2)
+        likelihoods = _FIX_OUTLIERS + (1 - _FIX_OUTLIERS) * area_m2 * density
+        places_m = self._rng.normal(xy_m, error_m, (_FIX_PARTICLES, 2))
+        yaws_rad = self._rng.uniform(-math.pi, math.pi, _FIX_PARTICLES)
+        particles.propose(np.column_stack([places_m, yaws_rad]), 1 - _FIX_OUTLIERS)
+        particles.weigh(np.concatenate([likelihoods, np.ones(_FIX_PARTICLES)]))
+        self._floor_m = _FLOOR_M if self.recognises else error_m
+        self._conclude()
+
+    def drift(self, seconds: float) -> None:
+        """That long has passed with no odometry, and the robot may have moved."""
+        root_s = math.sqrt(seconds)
+        self._particles.scatter(_UNMEASURED_M_S * root_s, _UNMEASURED_RAD_S * root_s)
+
+    def _is_cut(self, descriptor: np.ndarray, odometry: Pose) -> bool:
+        """Whether the view has changed by far more than the robot's motion explains."""
+        if self._last_view is None:
+            return False
+        last, last_at = self._last_view
+        motion = last_at.to(odometry)
+        is_small = motion.length_m < _CUT_M and abs(motion.yaw_rad) < _CUT_RAD
+        return bool(is_small and last @ descriptor < _CUT_SIMILARITY)
+
+    def _move(self, odometry: Pose) -> None:
+        self._particles.move(self._odometry.to(odometry))
+        self._estimate, self._odometry = self.estimate(odometry), odometry
+
+    def _weigh_view(self, view_map: ViewMap, descriptor: np.ndarray, trust: float) -> None:
+        particles, poses_seen = self._particles, view_map.poses_seen
+        rank = int(np.clip(_CHANCE_SHARE * view_map.views, *_CHANCE_RANKS))
+        matches = view_map.matches(descriptor, rank)
+        # What a view of some other place could score too, which is the level for elsewhere.
+        by_chance = max(matches.similarity[-1], _LEAST_CHANCE_SIMILARITY)
+        nodes, yaws_rad = matches.node[:_PROPOSED], matches.yaw_rad[:_PROPOSED]
+        proposed = np.column_stack([self._graph.xy_m[nodes], yaws_rad])
+        proposed = self._rng.normal(proposed.repeat(_PARTICLES_A_MATCH, axis=0), _MATCH_SPREAD)
+        particles.propose(proposed, trust * min(len(nodes) / poses_seen, 1) / 2)
+
+        similarity, aside_m = view_map.compare(particles.poses, descriptor)
+        best = min(float(matches.similarity[0]), 0.99)
+        # As for a signal in Gaussian noise: the better the best match, the less noise there is.
+        sharpness = np.clip(16 * best / (1 - best**2), _SHARPNESS, _MOST_SHARPNESS)
+        evidence = np.nan_to_num(sharpness * (similarity - by_chance)).clip(min=-_MOST_AGAINST)
+        evidence -= np.minimum((aside_m / _LANE_M) ** 2 / 2, _MOST_AGAINST)
+        weights = particles.chances * np.exp(trust * evidence)
+        borne_out = weights[evidence > 0].sum() / max(weights.sum(), 1e-300)
+        self._recognition += trust / 2 * (borne_out - self._recognition)
+        particles.weigh(np.exp(trust * evidence))
+        if self.recognises:
+            self._floor_m = _FLOOR_M
+        self._conclude()
+
+    def _conclude(self) -> None:
+        mode, needed = self._particles.mode(), _LOST if self._estimate else _FOUND
+        self._estimate = None
+        if mode is None or mode.chance < needed:
+            return
+        floor = np.diag([self._floor_m**2, self._floor_m**2, _FLOOR_RAD**2])
+        found = Estimate(mode.pose, mode.covariance + floor)
+        has_heading = math.sqrt(found.covariance[2, 2]) < _MOST_YAW_ERROR_RAD
+        if self._map is None or (has_heading and found.error_m < MOST_ERROR_M):
+            self._estimate = found

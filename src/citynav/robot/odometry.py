@@ -1,0 +1,98 @@
+"""Poses and velocities in a plane, and a base's recent odometry."""
+
+import math
+from bisect import bisect_left
+from collections import deque
+from typing import NamedTuple
+
+_KEPT_READINGS = 600
+_JUMP_M, _FASTEST_M_S = 2.0, 15.0
+_OTHER_CLOCK_S = 3.0
+
+
+class Velocity(NamedTuple):
+    forward_m_s: float = 0.0
+    left_rad_s: float = 0.0
+
+
+class Pose(NamedTuple):
+    x_m: float
+    y_m: float
+    yaw_rad: float
+
+    def then(self, motion: "Pose") -> "Pose":
+        """Where a motion ends that is given in this pose's own frame."""
+        cos, sin = math.cos(self.yaw_rad), math.sin(self.yaw_rad)
+        return Pose(
+            self.x_m + cos * motion.x_m - sin * motion.y_m,
+            self.y_m + sin * motion.x_m + cos * motion.y_m,
+            wrap_rad(self.yaw_rad + motion.yaw_rad),
+        )
+
+    def to(self, other: "Pose") -> "Pose":
+        """The motion that leads to `other`, in this pose's own frame."""
+        cos, sin = math.cos(self.yaw_rad), math.sin(self.yaw_rad)
+        x_m, y_m = other.x_m - self.x_m, other.y_m - self.y_m
+        turn_rad = wrap_rad(other.yaw_rad - self.yaw_rad)
+        return Pose(cos * x_m + sin * y_m, cos * y_m - sin * x_m, turn_rad)
+
+    @property
+    def length_m(self) -> float:
+        return math.hypot(self.x_m, self.y_m)
+
+
+ORIGIN = Pose(0.0, 0.0, 0.0)
+
+
+def wrap_rad(angle_rad: float) -> float:
+    return math.remainder(angle_rad, math.tau)
+
+
+def advance(pose: Pose, velocity: Velocity, seconds: float) -> Pose:
+    length_m, turn_rad = velocity.forward_m_s * seconds, velocity.left_rad_s * seconds
+    midway_rad = turn_rad / 2
+    return pose.then(
+        Pose(length_m * math.cos(midway_rad), length_m * math.sin(midway_rad), turn_rad)
+    )
+
+
+class Track:
+    """Odometry by its stamps, in a frame of its own that goes on smoothly if the base's jumps."""
+
+    def __init__(self) -> None:
+        self._times_s: deque[float] = deque([0.0], _KEPT_READINGS)
+        self._poses = deque([ORIGIN], _KEPT_READINGS)
+        self.reading: Pose | None = None  # the last, in the base's own frame
+
+    @property
+    def pose(self) -> Pose:
+        return self._poses[-1]
+
+    @property
+    def time_s(self) -> float:
+        return self._times_s[-1]
+
+    def add(self, time_s: float, reading: Pose) -> Pose | None:
+        """The motion since the last reading; None for one that is not finite, or is repeated."""
+        if not all(map(math.isfinite, reading)) or (time_s and time_s == self.time_s):
+            return None
+        motion, pose = (self.reading or reading).to(reading), self.pose
+        if motion.length_m > _JUMP_M + _FASTEST_M_S * min(abs(time_s - self.time_s), 1):
+            motion = ORIGIN
+        if time_s <= self.time_s or self.reading is None:
+            self._times_s.clear()
+            self._poses.clear()
+        self._times_s.append(time_s)
+        self._poses.append(pose.then(motion))
+        self.reading = reading
+        return motion
+
+    def at(self, time_s: float) -> Pose:
+        """The newest pose, for a time that is later or is on another clock."""
+        if not self._times_s[0] - _OTHER_CLOCK_S < time_s < self.time_s:
+            return self.pose
+        if not (after := bisect_left(self._times_s, time_s)):
+            return self._poses[0]
+        before_s, after_s = self._times_s[after - 1], self._times_s[after]
+        share, before = (time_s - before_s) / (after_s - before_s), self._poses[after - 1]
+        return before.then(Pose(*(share * each for each in before.to(self._poses[after]))))

@@ -1,0 +1,87 @@
+"""Watching one of a robot's trips: its route, its progress and its arrival."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from citynav.envs.tasks.waypoints import State
+from citynav.robot.localiser import Estimate
+from citynav.robot.odometry import Pose
+from citynav.robot.routes import OFF_ROUTE_M, Route, Router
+from citynav.settings import Settings
+
+_SURE_DEVIATIONS, _SURE_ESTIMATES, _SURE_S = 2.0, 3, 1.0
+_PROGRESS_M = 2.0
+_RELOCATED_M = 30.0
+_WARNING_M = 2.0
+
+
+class TripSettings(Settings):
+    follows_route: bool = False
+    """Whether the driver follows `route`. If not, a trip fails before it enters a closed street."""
+    max_detour_m: float = Field(default=300.0, gt=0)
+    """A goal fails once the robot has moved this far and come no nearer along the streets."""
+
+
+class Ending(NamedTuple):
+    state: State
+    reason: str = ""
+
+
+class Trip:
+    """To the node `goal`, which lies at `goal_m` `[2]`."""
+
+    def __init__(
+        self, router: Router, goal: int, goal_m: np.ndarray, radius_m: float, settings: TripSettings
+    ) -> None:
+        self._router, self._goal, self._goal_m = router, goal, goal_m
+        self._radius_m, self._settings = radius_m, settings
+        self.route: Route | None = None
+        self._xy_m: np.ndarray | None = None
+        self._inside_s: list[float] = []
+        self._was_in_closed = True
+        self._least_left_m, self._detour_m = math.inf, 0.0
+
+    def replan(self) -> None:
+        """Streets have been closed or opened."""
+        self.route, self._least_left_m, self._was_in_closed = None, math.inf, True
+
+    def move(self, moved_m: float) -> Ending | None:
+        self._detour_m += moved_m
+        if self._detour_m > self._settings.max_detour_m:
+            return Ending("failed", f"no progress towards the goal in {self._detour_m:,.0f} m")
+        return None
+
+    def locate(self, estimate: Estimate, time_s: float) -> Ending | None:
+        xy_m = np.array(estimate.pose[:2])
+        if self._has_arrived(math.dist(xy_m, self._goal_m), estimate.error_m, time_s):
+            return Ending("arrived")
+        if self._xy_m is not None and math.dist(xy_m, self._xy_m) > _RELOCATED_M:
+            self.replan()
+        self._xy_m = xy_m
+        if self.route is None or self.route.track(xy_m) > OFF_ROUTE_M:
+            self.route = self._router.route(xy_m, self._goal)
+        if self.route is None:
+            return Ending("failed", "every way to the goal is closed")
+        if self.route.left_m < self._least_left_m - _PROGRESS_M:
+            self._least_left_m, self._detour_m = self.route.left_m, 0.0
+        if not self._settings.follows_route and self._enters_closed(estimate.pose):
+            return Ending("failed", "the street ahead is closed")
+        return None
+
+    def _has_arrived(self, distance_m: float, error_m: float, time_s: float) -> bool:
+        """Sure to be within the radius, for several estimates in a row."""
+        if distance_m + _SURE_DEVIATIONS * error_m > self._radius_m:
+            self._inside_s = []
+            return False
+        self._inside_s.append(time_s)
+        # A recording's stamps may all be zero.
+        is_long = not time_s or abs(time_s - self._inside_s[0]) >= _SURE_S
+        return is_long and len(self._inside_s) >= _SURE_ESTIMATES
+
+    def _enters_closed(self, pose: Pose) -> bool:
+        ahead = pose.then(Pose(_WARNING_M, 0.0, 0.0))
+        was, self._was_in_closed = self._was_in_closed, self._router.is_in_closed(np.array(ahead[:2]))
+        return self._was_in_closed and not was
