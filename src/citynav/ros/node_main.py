@@ -33,6 +33,7 @@ _NODES = {
     "visualizer": "citynav.ros.nodes.visualizer:VisualizerNode",
     "viewer": "citynav.ros.nodes.viewer:ViewerNode",
     "recorder": "citynav.ros.nodes.recorder:RecorderNode",
+    "nav2_actions": "citynav.ros.nodes.nav2_actions:Nav2ActionsNode",
 }
 _ACTORS = ("streetlearn", "gridworld", "courier", "policy")
 _HUNG_ACTOR_S = 60  # short enough for it to be restarted within the trainer's patience

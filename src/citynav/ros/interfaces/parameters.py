@@ -184,3 +184,12 @@ class ViewerParameters(NodeParameters):
 class RecorderParameters(NodeParameters):
     out: str = Field(min_length=1)
     """A new bag: one file if its name ends in .mcap, and otherwise a folder."""
+
+
+class Nav2ActionsParameters(_OnMap):
+    city: str = Field(min_length=1)
+    """The city's folder."""
+    patience_s: float = Field(default=30.0, gt=0)
+    """How long the courier, which may be restarting, can be silent before a goal is aborted."""
+    stop_on_failure: bool = False
+    """Whether a missed waypoint aborts `follow_gps_waypoints`, or the next one is tried."""
