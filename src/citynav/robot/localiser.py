@@ -1,11 +1,11 @@
 """Where a robot is, from its views, its odometry and any GPS fixes, and whether that is sure."""
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 
-from citynav.city.graph import StreetGraph
 from citynav.perception.view_map import ViewMap
 from citynav.robot.odometry import ORIGIN, Pose
 from citynav.robot.particles import Particles
@@ -29,6 +29,7 @@ _LANE_M = 5.0  # how far from a centre line robots usually keep
 
 _FIX_PARTICLES, _FIX_OUTLIERS, _FIX_CARRIED = 128, 0.3, 1e-4
 _FIX_GATE = 5.0  # standard deviations, beyond which a camera that knows its place overrules GPS
+_FIXES_A_PLACE, _FIX_SPACING_M = 3, 1.0
 _STREET_M2_A_NODE = 200.0
 _UNMEASURED_M_S, _UNMEASURED_RAD_S = 1.5, 0.3
 
@@ -44,18 +45,16 @@ class Estimate(NamedTuple):
 
 
 class Localiser:
-    """Each reading comes with the `odometry` of its moment, in any frame that does not jump.
+    """Each reading comes with the `odometry` of its moment, in any frame that does not jump."""
 
-    Without a `view_map` it goes by fixes alone.
-    """
-
-    def __init__(self, graph: StreetGraph, view_map: ViewMap | None, seed: int = 0) -> None:
-        self._graph, self._map, self._rng = graph, view_map, np.random.default_rng(seed)
+    def __init__(self, view_map: ViewMap, seed: int = 0) -> None:
+        self._graph, self._map, self._rng = view_map.graph, view_map, np.random.default_rng(seed)
         self._particles = Particles(self._rng)
         self._odometry = ORIGIN  # at which the particles stand
         self._estimate: Estimate | None = None
         self._last_view: tuple[np.ndarray, Pose] | None = None
         self._counted_view: tuple[np.ndarray, Pose] | None = None
+        self._counted_fixes: deque[tuple[np.ndarray, Pose]] = deque(maxlen=_FIXES_A_PLACE)
         self._floor_m, self._recognition = _FLOOR_M, 0.0
         self.overruled_fixes = 0
 
@@ -72,7 +71,6 @@ class Localiser:
 
     def see(self, descriptor: np.ndarray, odometry: Pose) -> None:
         """A view counts by how new it is, so that a robot grows no surer by staring."""
-        assert self._map
         is_cut, trust = self._is_cut(descriptor, odometry), 1.0
         if self._counted_view and not is_cut:
             counted, counted_at = self._counted_view
@@ -84,7 +82,9 @@ class Localiser:
         self._counted_view = self._last_view
         self._move(odometry)
         self._particles.doubt(_CUT_CARRIED if is_cut else _CARRIED * trust)
-        self._weigh_view(self._map, descriptor, trust)
+        if is_cut:
+            self._counted_fixes.clear()
+        self._weigh_view(descriptor, trust)
 
     def fix(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> None:
         """A position `[2]` with that standard deviation."""
@@ -94,6 +94,8 @@ class Localiser:
             if math.dist(known.pose[:2], xy_m) > gate_m:
                 self.overruled_fixes += 1
                 return
+        if self._repeats_fixes(xy_m, error_m, odometry):
+            return
         self._move(odometry)
         particles = self._particles
         particles.doubt(_FIX_CARRIED)
@@ -115,6 +117,18 @@ class Localiser:
         root_s = math.sqrt(seconds)
         self._particles.scatter(_UNMEASURED_M_S * root_s, _UNMEASURED_RAD_S * root_s)
 
+    def _repeats_fixes(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> bool:
+        """A robot that stands learns nothing from more of the same."""
+        is_same = [
+            at.to(odometry).length_m < _FIX_SPACING_M
+            and math.dist(earlier_m, xy_m) < _FIX_GATE * error_m
+            for earlier_m, at in self._counted_fixes
+        ]
+        if sum(is_same) == _FIXES_A_PLACE:
+            return True
+        self._counted_fixes.append((xy_m, odometry))
+        return False
+
     def _is_cut(self, descriptor: np.ndarray, odometry: Pose) -> bool:
         """Whether the view has changed by far more than the robot's motion explains."""
         if self._last_view is None:
@@ -128,8 +142,8 @@ class Localiser:
         self._particles.move(self._odometry.to(odometry))
         self._estimate, self._odometry = self.estimate(odometry), odometry
 
-    def _weigh_view(self, view_map: ViewMap, descriptor: np.ndarray, trust: float) -> None:
-        particles, poses_seen = self._particles, view_map.poses_seen
+    def _weigh_view(self, descriptor: np.ndarray, trust: float) -> None:
+        particles, view_map = self._particles, self._map
         rank = int(np.clip(_CHANCE_SHARE * view_map.views, *_CHANCE_RANKS))
         matches = view_map.matches(descriptor, rank)
         # What a view of some other place could score too, which is the level for elsewhere.
@@ -137,7 +151,7 @@ class Localiser:
         nodes, yaws_rad = matches.node[:_PROPOSED], matches.yaw_rad[:_PROPOSED]
         proposed = np.column_stack([self._graph.xy_m[nodes], yaws_rad])
         proposed = self._rng.normal(proposed.repeat(_PARTICLES_A_MATCH, axis=0), _MATCH_SPREAD)
-        particles.propose(proposed, trust * min(len(nodes) / poses_seen, 1) / 2)
+        particles.propose(proposed, trust * min(len(nodes) / view_map.poses_seen, 1) / 2)
 
         similarity, aside_m = view_map.compare(particles.poses, descriptor)
         best = min(float(matches.similarity[0]), 0.99)
@@ -161,5 +175,5 @@ class Localiser:
         floor = np.diag([self._floor_m**2, self._floor_m**2, _FLOOR_RAD**2])
         found = Estimate(mode.pose, mode.covariance + floor)
         has_heading = math.sqrt(found.covariance[2, 2]) < _MOST_YAW_ERROR_RAD
-        if self._map is None or (has_heading and found.error_m < MOST_ERROR_M):
+        if has_heading and found.error_m < MOST_ERROR_M:
             self._estimate = found

@@ -10,6 +10,7 @@ from citynav.errors import CitynavError
 from citynav.perception.view_map import ViewMap
 from citynav.robot.camera import CameraSettings, cut_view
 
+ENOUGH_WIDTH_PX = 1024
 _FIELDS_DEG = (45, 55, 65, 75, 90, 105)
 _SPHERE_VIEWS = 8
 _CANDIDATES, _OTHER_PLACE_M = 128, 40.0

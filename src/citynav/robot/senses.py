@@ -24,7 +24,7 @@ _LOCATED_S = 2.0
 _LEAST_WIDTH_PX = 640  # to which a large JPEG is reduced as it is decoded
 _GOOD_COVERAGE, _LEAST_COVERAGE = 0.95, 0.25
 _LAGS_KEPT, _LEAST_LAG_S = 50, 0.25
-_UNTOLD_ERROR_M = 5.0
+UNTOLD_ERROR_M = 5.0
 
 
 class SenseSettings(CameraSettings):
@@ -98,7 +98,7 @@ class Senses:
             if not (on_earth(fix.latitude, fix.longitude) and (fix.latitude or fix.longitude)):
                 raise ValueError(f"{fix.latitude}, {fix.longitude} is no position")
             variance_m2 = np.max([fix.position_covariance[0], fix.position_covariance[4]])
-            error_m = math.sqrt(variance_m2) if variance_m2 > 0 else _UNTOLD_ERROR_M
+            error_m = math.sqrt(variance_m2) if variance_m2 > 0 else UNTOLD_ERROR_M
             if error_m > self._settings.max_fix_error_m:
                 raise ValueError(f"it declares an error of {error_m:,.0f} m")
             self._xy_m = self._graph.frame.to_xy_m(fix.latitude, fix.longitude)

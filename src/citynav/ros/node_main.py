@@ -29,15 +29,18 @@ _NODES = {
     "trainer": "citynav.ros.nodes.trainer:TrainerNode",
     "sensors": "citynav.ros.nodes.sensors:SensorsNode",
     "driver": "citynav.ros.nodes.driver:DriverNode",
+    "localiser": "citynav.ros.nodes.localiser:LocaliserNode",
+    "watchdog": "citynav.ros.nodes.watchdog:WatchdogNode",
     "robot_sim": "citynav.ros.nodes.robot_sim:RobotSimNode",
     "visualizer": "citynav.ros.nodes.visualizer:VisualizerNode",
     "viewer": "citynav.ros.nodes.viewer:ViewerNode",
     "recorder": "citynav.ros.nodes.recorder:RecorderNode",
     "nav2_actions": "citynav.ros.nodes.nav2_actions:Nav2ActionsNode",
 }
-_ACTORS = ("streetlearn", "gridworld", "courier", "policy")
-_HUNG_ACTOR_S = 60  # short enough for it to be restarted within the trainer's patience
 _HUNG_S = 600
+# Short enough for a restart within the trainer's patience, or the driver's.
+_HUNG_SOONER_S = dict.fromkeys(("streetlearn", "gridworld", "courier", "policy"), 60)
+_HUNG_SOONER_S |= dict.fromkeys(("sensors", "localiser", "driver", "watchdog"), 20)
 _SHUTDOWN_S = 10
 
 
@@ -73,7 +76,7 @@ def main(name: str) -> NoReturn:
 def _run(name: str, executor: SingleThreadedExecutor, interrupted: Callable[[], bool]) -> int:
     def show_life() -> None:
         if not interrupted():
-            _die_after(_HUNG_ACTOR_S if name in _ACTORS else _HUNG_S)
+            _die_after(_HUNG_SOONER_S.get(name, _HUNG_S))
 
     try:
         kind = pkgutil.resolve_name(_NODES[name])

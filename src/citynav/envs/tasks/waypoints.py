@@ -105,7 +105,7 @@ class WaypointQueue:
         self.goal, self.present, self._is_ordered = -1, Order((0.0, 0.0), ""), False
         self.trips, self._stepped_trip, self._earned = 0, 0, 0.0
         self._told: dict[str, GoalStatus] = {}  # the last word on each id
-        self._asked, self._asked_s = self.present, -math.inf
+        self._asked, self._asked_s, self._was_repeated = self.present, -math.inf, False
 
     @property
     def trip(self) -> int:
@@ -131,7 +131,10 @@ class WaypointQueue:
         if not given_id and self.trip and self._is_at(place, self.present):
             given_id = self.present.id
         elif not given_id and is_repeat:
-            given_id = self._asked.id
+            # A goal that was sent once, cancelled and sent again is meant anew.
+            was_cancelled = (last := self._told.get(self._asked.id)) and last.state == "cancelled"
+            given_id = "" if was_cancelled and not self._was_repeated else self._asked.id
+        self._was_repeated = is_repeat and given_id == self._asked.id
         self._asked, self._asked_s = Order(place, given_id or new_id()), time.monotonic()
         if (told := self._told.get(given_id)) is None:
             self.order([place], [self._asked.id])

@@ -55,7 +55,7 @@ def _process(program: Program, supervisor: Supervisor) -> Action:
     return ExecuteProcess(
         cmd=tied(program.command),
         name=program.label.replace("/", "."),
-        additional_env=dict(program.environment),
+        additional_env={**program.environment, **supervisor.environment},
         output="screen",
         sigterm_timeout=str(GRACE_S),
         on_exit=on_exit,

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from citynav.errors import EXPLAINED_STATUS
@@ -20,7 +20,7 @@ def run_graph(nodes: Sequence[Program], interrupted: Callable[[], bool]) -> None
         print(f"topics are under {nodes[0].namespace}", file=sys.stderr)
         try:
             for node in nodes:
-                processes[node.label] = start_node(node)
+                processes[node.label] = start_node(node, supervisor.environment)
             _watch(list(nodes), processes, supervisor, interrupted)
         finally:
             _stop(list(processes.values()))
@@ -32,11 +32,11 @@ def run_graph(nodes: Sequence[Program], interrupted: Callable[[], bool]) -> None
             supervisor.check_end(node, status)
 
 
-def start_node(node: Program) -> subprocess.Popen:
+def start_node(node: Program, environment: Mapping[str, str] = {}) -> subprocess.Popen:
     """In a session of its own, so that only we signal it."""
     return subprocess.Popen(
         tied(node.command),
-        env={**os.environ, **node.environment},
+        env={**os.environ, **node.environment, **environment},
         stdin=subprocess.DEVNULL,
         start_new_session=True,
     )
@@ -51,7 +51,7 @@ def _watch(
     while not interrupted():
         for node in [each for each in nodes if processes[each.label].poll() is not None]:
             if supervisor.restarts(node, processes[node.label].returncode):
-                processes[node.label] = start_node(node)
+                processes[node.label] = start_node(node, supervisor.environment)
             elif node.essential:
                 return
             else:

@@ -17,6 +17,7 @@ from citynav.ros.bringup.dds.environment import CLOSED
 from citynav.ros.interfaces.parameters import NodeParameters, to_parameter
 from citynav.user_classes import search_environment
 
+STATE_VARIABLE = "CITYNAV_STATE"  # a folder for what nodes must know after a restart
 GRACE_S = 60  # for a node that is told to stop to finish its update and save
 TERMINATED_STATUS = 143  # of a node that stopped for SIGTERM and then hung, as shells write it
 

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from citynav.agents.checkpoints.store import list_checkpoints
 from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.learning.runs.locks import claimed
 from citynav.ros.bringup.dds.shared_memory import check_shared_memory, clean_shared_memory
-from citynav.ros.bringup.programs import TERMINATED_STATUS, NodeSpec, Program, claim_topics
+from citynav.ros.bringup.programs import STATE_VARIABLE, TERMINATED_STATUS, NodeSpec, Program, claim_topics
 from citynav.ros.interfaces.parameters import TrainerParameters
 
 MAX_FAILURES = 5
@@ -34,6 +35,8 @@ class Supervisor(ExitStack):
             claims.enter_context(claim_topics(programs))
             clean_shared_memory()
             check_shared_memory(programs)
+            state = claims.enter_context(tempfile.TemporaryDirectory(prefix="citynav-"))
+            self.environment = {STATE_VARIABLE: state}
             self.push(claims.pop_all())
         self.callback(clean_shared_memory)
 

@@ -28,6 +28,7 @@ class BaseNode(Node):
         self._trust = ExitStack()  # for as long as the node lives
         self._wall = Clock(clock_type=ClockType.STEADY_TIME)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 1)
+        self._reported_gist = ""
         self.every(1.0, self._report)
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
@@ -82,6 +83,13 @@ class BaseNode(Node):
         given = validate(kind, values)
         self._trust.enter_context(trusting(getattr(given, "trust", ())))
         return given
+
+    def report_change(self) -> None:
+        """So that a fault need not wait for the next second. Numbers that change are no news."""
+        gist = "".join(filter(str.isalpha, self.health().message))
+        if gist != self._reported_gist:
+            self._reported_gist = gist
+            self._report()
 
     def _report(self) -> None:
         if self._diagnostics.get_subscription_count():

@@ -7,6 +7,7 @@ from typing import Any
 from rclpy.lifecycle import LifecycleNodeMixin, LifecycleState, TransitionCallbackReturn
 
 from citynav.ros.components.base_node import Spin
+from citynav.ros.components.saved_state import SavedState
 from citynav.ros.components.step_node import StepNode
 from citynav.ros.interfaces.diagnostics import OK
 
@@ -18,7 +19,7 @@ class ManagedNode(LifecycleNodeMixin, StepNode):
     def __init__(self, name: str) -> None:
         StepNode.__init__(self, name)
         LifecycleNodeMixin.__init__(self)
-        self._said = ""
+        self._said, self._was_active = "", SavedState(f"{name}-active")
         service = self._service_change_state
         service.callback = partial(self._change_if_possible, service.callback)
 
@@ -26,8 +27,10 @@ class ManagedNode(LifecycleNodeMixin, StepNode):
         raise NotImplementedError
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
-        if self.autostart:
+        was_active = self._was_active.read()  # before a restart
+        if self.autostart or was_active is not None:
             self.trigger_configure()
+        if self.autostart if was_active is None else was_active:
             self.trigger_activate()
         self.every(5.0, self._log_trouble)
         try:
@@ -42,10 +45,12 @@ class ManagedNode(LifecycleNodeMixin, StepNode):
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
         self.switch(True)
+        self._was_active.write(True)
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
         self.switch(False)
+        self._was_active.write(False)
         return TransitionCallbackReturn.SUCCESS
 
     on_shutdown = on_deactivate

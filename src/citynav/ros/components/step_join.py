@@ -59,5 +59,21 @@ class StepJoin:
         return {topic: waiting.popleft() for topic, waiting in self._waiting.items()}
 
 
+class NewestJoin(StepJoin):
+    """For a robot, whose nodes may be restarted one by one: only each topic's newest step counts."""
+
+    def add(self, topic: str, step: int, values: np.ndarray) -> None:
+        self._early[topic] = step, values
+        self.step = step
+        for name, waiting in self._waiting.items():
+            waiting.clear()
+            if name in self._early and self._early[name][0] == step:
+                waiting.append(self._early[name][1])
+
+    def pop(self) -> dict[str, np.ndarray]:
+        self._early.clear()
+        return super().pop()
+
+
 def stall_text(step: int, topics: Iterable[str], waited_s: float) -> str:
     return f"step {step} has not come on {', '.join(topics)} for {waited_s:g} s"

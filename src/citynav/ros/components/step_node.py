@@ -11,7 +11,7 @@ from rclpy.publisher import Publisher
 from citynav.envs.tasks.task import TaskStep
 from citynav.errors import CitynavError
 from citynav.ros.components.base_node import BaseNode, latched
-from citynav.ros.components.step_join import StepJoin, stall_text
+from citynav.ros.components.step_join import NewestJoin, StepJoin, stall_text
 from citynav.ros.interfaces.diagnostics import WARN, Health
 from citynav.ros.interfaces.topics import DESTINATION, GOAL, RESTART, REWARD, Topic
 
@@ -35,6 +35,8 @@ class StepPublisher(NamedTuple):
 class StepNode(BaseNode):
     strict = False
     """Whether a bad message ends the node. If not it is dropped, and a trainer mends any gap."""
+    resync = False
+    """Whether it goes on from whatever step comes, and hears none from before it started."""
 
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__(name, **options)
@@ -105,7 +107,8 @@ class StepNode(BaseNode):
             if read:
                 receive(*read)
 
-        self.create_subscription(topic.kind, topic.name, on_message, latched(depth))
+        qos = depth if self.resync else latched(depth)
+        self.create_subscription(topic.kind, topic.name, on_message, qos)
 
     def join(
         self,
@@ -118,7 +121,9 @@ class StepNode(BaseNode):
 
         `check` is for the values of the first.
         """
-        join = self._join = StepJoin((topic.name for topic in topics), rounds=not self.strict)
+        names = [topic.name for topic in topics]
+        join = NewestJoin(names) if self.resync else StepJoin(names, rounds=not self.strict)
+        self._join = join
 
         def receive(name: str, step: int, values: np.ndarray) -> None:
             with self.dropping():
@@ -143,7 +148,8 @@ class StepNode(BaseNode):
 
     def _count_idleness(self, join: StepJoin) -> None:
         """Nobody moves during a survey, and a courier then waits at step 1."""
-        is_idle = 1 < join.step == self._reported_step and self.awaited() and not self.strict
+        is_idle = 1 < join.step == self._reported_step and self.awaited()
+        is_idle = is_idle and not (self.strict or self.resync)
         self._idle_reports = self._idle_reports + 1 if is_idle else 0
         self._reported_step = join.step
         if self._idle_reports == _STALL_REPORTS:

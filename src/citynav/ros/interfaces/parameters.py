@@ -19,6 +19,7 @@ from citynav.errors import CitynavError
 from citynav.robot.body import BodySettings
 from citynav.robot.pilot import PilotSettings
 from citynav.robot.senses import SenseSettings
+from citynav.robot.trips import TripSettings
 from citynav.settings import Settings
 
 REMOTE_PREFIX = "actors_"  # of the namespace, under a trainer's, of a group that joins it
@@ -88,9 +89,16 @@ class _Managed(NodeParameters):
     """Whether it configures and activates itself, or waits for a lifecycle manager."""
 
 
-class _Commanding(NodeParameters):
-    stamped: bool = False
-    """Whether `cmd_vel` is TwistStamped, as after Jazzy, and not Twist."""
+class _Resyncing(NodeParameters):
+    resync: bool = False
+    """Whether it goes on from whatever step comes next, so that any node may be restarted."""
+
+
+class CommandParameters(NodeParameters):
+    stamped: bool | Literal["auto"] = "auto"
+    """Whether `cmd_vel` is TwistStamped and not Twist; auto goes by what subscribes to it."""
+    base_frame: str = "base_link"
+    """Of a TwistStamped."""
 
 
 class StreetLearnParameters(_InCity, WorldParameters, StartSettings):
@@ -108,11 +116,15 @@ class StreetLearnParameters(_InCity, WorldParameters, StartSettings):
     """Whether it hears `reward` too, and starts a new episode after one that is terminal."""
 
 
-class CourierParameters(_InCity, _Trusting, _OnMap, TaskSettings, Curriculum):
+class CourierParameters(_InCity, _Trusting, _OnMap, _Resyncing, TaskSettings, Curriculum, TripSettings):
     errands: Literal["off", "wait", "wander"] = "off"
     """Unless off, one agent takes orders; with none it waits, or goes to random goals."""
     stops: Stops = ()
     """The first orders: a CSV file of latitudes and longitudes, or a YAML list of such pairs."""
+    located_by: Literal["position", "localiser"] = "position"
+    """Whether any `pose` or `position` shows an arrival, or only a sure `localiser/pose`."""
+    visits: tuple[str, ...] = ()
+    """A YAML list of the folders of other visits. Routes prefer the directions that they saw."""
 
 
 class GridWorldParameters(WorldParameters):
@@ -120,7 +132,7 @@ class GridWorldParameters(WorldParameters):
     """In YAML, with the keys of the setting `gridworld`."""
 
 
-class PolicyParameters(_Seeded, _Trusting, _Computing):
+class PolicyParameters(_Seeded, _Trusting, _Computing, _Resyncing):
     pathway: int = -1
     """Which city's goal pathway acts, counted from 0, or back from the last."""
     run: str = ""
@@ -142,19 +154,45 @@ class TrainerParameters(_Trusting, _Computing):
     """Whether to learn from groups of actors that join while it runs."""
 
 
-class SensorsParameters(_OnMap, _Managed, SenseSettings):
+class SensorsParameters(_OnMap, _Managed, _Resyncing, SenseSettings):
     city: str = Field(min_length=1)
     """The city's folder."""
-    pace: Literal["camera", "policy", "driver"] = "camera"
-    """A frame becomes a step always, once the last has its action, or once the driver is ready."""
+    pace: Literal["camera", "policy", "driver", "steady"] = "camera"
+    """A frame is a step always, after the last one's action, when the driver asks, or at 2 Hz."""
 
 
-class DriverParameters(_Managed, _Commanding, PilotSettings):
+class LocaliserParameters(_OnMap, _Trusting, _Computing):
+    run: str = Field(min_length=1)
+    """A trained run's folder."""
+    city: str = Field(min_length=1)
+    """The city's folder."""
+    camera: bool = True
+    """Whether it uses the views, which takes a run with a pretrained encoder."""
+    gps: bool = True
+    """Whether it uses the fixes."""
+    timeout_s: float = Field(default=1.6, gt=0)
+    """It has no position after this long without a view or a fix."""
     base_frame: str = "base_link"
-    """Of a TwistStamped."""
+    """Of `localiser/fix`."""
 
 
-class RobotSimParameters(_InCity, _Commanding, BodySettings):
+class DriverParameters(_Managed, _Resyncing, CommandParameters, PilotSettings):
+    silent_when_idle: bool = False
+    """Whether it stops publishing zeros while it has no goal, so that others can steer."""
+
+
+class WatchdogParameters(CommandParameters):
+    timeout_s: float = Field(default=0.5, gt=0)
+    """It sends zeros once the driver has been quiet for this long."""
+
+
+class RobotSimParameters(_InCity, _OnMap, BodySettings):
+    stamped: bool = False
+    """Whether it takes `cmd_vel` as TwistStamped, as a stock Jazzy base does, and not Twist."""
+    gps: bool = True
+    """Whether it has a GPS receiver."""
+    view: ViewSettings = PAPER_VIEW
+    """Its camera's, among photographs: in YAML, with the keys of the setting `view`."""
     start: Place | None = None
     """[LAT, LNG], of which the nearest node is taken; by default a random node."""
     speedup: float = Field(default=1.0, ge=0.5, le=1e4)

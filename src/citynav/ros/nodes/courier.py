@@ -17,7 +17,8 @@ class CourierNode(StepNode):
     def __init__(self) -> None:
         super().__init__("courier")
         given = self._given = self.declare(CourierParameters)
-        self.strict, self._start_step = given.errands != "off", given.start_step
+        self.resync, self._start_step = given.resync, given.start_step
+        self.strict = given.errands != "off" and not given.resync
         task_class(given)  # to refuse now one that cannot be had
         self._city = open_city(given.city)
         self._task: TaskRunner | None = None
@@ -50,7 +51,8 @@ class CourierNode(StepNode):
     def _judge(self) -> None:
         step, poses = self._poses.step, topics.read_poses(self._poses.pop()["pose"])
         if self._goal_server:
-            self._send_task_step(step, *self._goal_server.step(poses))
+            with self.dropping():
+                self._send_task_step(step, *self._goal_server.step(poses))
             return
         if self._task is None:
             given, start_step = self._given, self._start_step

@@ -1,28 +1,33 @@
-"""Turns actions into `cmd_vel`, and into zero whenever the robot should not move."""
+"""Turns a route or a policy's actions into `cmd_vel`, and into zero whenever it is in doubt."""
 
+import json
+import math
 import time
-from collections import deque
-from typing import Any
 
-from geometry_msgs.msg import Twist, TwistStamped
-from nav_msgs.msg import Odometry as OdometryMessage
-from rclpy.duration import Duration
-from rclpy.event_handler import SubscriptionEventCallbacks
-from rclpy.qos import QoSProfile, qos_profile_sensor_data
-from std_msgs.msg import Bool, String, UInt32
+import numpy as np
+from geometry_msgs.msg import PoseWithCovarianceStamped
+from nav_msgs.msg import Odometry, Path
+from rclpy.qos import qos_profile_sensor_data
+from std_msgs.msg import String, UInt32
 
-from citynav.city.geodesy import yaw_rad_of
 from citynav.envs.world import check_actions
-from citynav.robot.moves import Odometry, Velocity
+from citynav.robot.interlock import EMERGENCY, INACTIVE
+from citynav.robot.odometry import Velocity
 from citynav.robot.pilot import NO_GOAL, Pilot
+from citynav.robot.routes import Route
 from citynav.robot.senses import stamp_s
-from citynav.ros.components.base_node import latched
+from citynav.ros.components.base_node import BEAT_S, latched
+from citynav.ros.components.command_publisher import CommandPublisher
+from citynav.ros.components.emergency_stop import EmergencyStop
 from citynav.ros.components.lifecycle_node import ManagedNode
-from citynav.ros.interfaces import topics
-from citynav.ros.interfaces.diagnostics import OK, WARN, Health
+from citynav.ros.interfaces import poses, topics
+from citynav.ros.interfaces.diagnostics import ERROR, OK, WARN, Health
 from citynav.ros.interfaces.parameters import DriverParameters
 
-_PERIOD_S = 0.05
+_PERIOD_S, _STATUS_S = 0.05, 0.2
+_LAST_ZEROS_S = 0.5
+_UNANSWERED_S = 2.0
+_LEVELS = {NO_GOAL: OK, INACTIVE: WARN, EMERGENCY: WARN}
 
 
 class DriverNode(ManagedNode):
@@ -30,88 +35,115 @@ class DriverNode(ManagedNode):
         super().__init__("driver")
         given = self._given = self.declare(DriverParameters)
         self.autostart, self._pilot = given.autostart, Pilot(given)
-        kind = TwistStamped if given.stamped else Twist
-        self._commands = self.create_publisher(kind, "cmd_vel", 1)
+        self.resync, self.strict = given.resync, not given.resync
+        self._commands, self._beat = CommandPublisher(self, given), self.heart()
         self._ready = self.create_publisher(UInt32, "ready", 1)
-        self._sent, self._sent_s, self._stopped_ns = Velocity(), 0.0, 0
-        self._odometry_s = 0.0
-        self._stops_ns: deque[int] = deque(maxlen=1000)
-        self._actions = self.join([topics.ACTION], given.queue_depth, self._take)
+        self._status = self.create_publisher(String, "driver_status", 10)
+        self._way_ahead = self.create_publisher(Path, "way_ahead", 1)
+        self._commanded = self.create_publisher(Odometry, "driver/odom", qos_profile_sensor_data)
+        self._sent, self._sent_s, self._busy_s = Velocity(), 0.0, -math.inf
+        self._step, self._asked_s, self._odometry_frame = 0, 0.0, "odom"
+        if given.guide == "policy":
+            self._actions = self.join([topics.ACTION], given.queue_depth, self._take)
+        else:
+            self.create_subscription(Path, "route", self._follow, latched(1))
+            self.create_subscription(PoseWithCovarianceStamped, "localiser/pose", self._locate, 1)
         self.create_subscription(UInt32, "trip", self._set_trip, latched(1))
-        self.create_subscription(String, "heartbeat", self._hear, 10)
-        self.create_subscription(OdometryMessage, "odom", self._measure, qos_profile_sensor_data)
-        stop: Any = self._stop  # rclpy's types know no callback that takes the message's info
-        # No one subscription hears every publisher, gets lost stops again and learns of old ones.
-        for qos in (qos_profile_sensor_data, QoSProfile(depth=10), latched(10)):
-            quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
-            self.create_subscription(Bool, "emergency_stop", stop, qos, event_callbacks=quiet)
+        self.create_subscription(String, "heartbeat", lambda beat: self._pilot.hear(beat.data), 50)
+        self.create_subscription(Odometry, "odom", self._measure, qos_profile_sensor_data)
+        self._stop = EmergencyStop(self, self._steer)
         self.every(_PERIOD_S, self._tick)
+        self.every(BEAT_S, lambda: self._beat("driver" if self._is_commanding else "driver silent"))
+        self.every(_STATUS_S, self._tell)
 
     def switch(self, active: bool) -> None:
-        was_active, self._pilot.active = self._pilot.active, active
-        if was_active:
-            self._send(self._pilot.steer(self.now_s()))
-            self._commands.wait_for_all_acked(Duration(seconds=0.5))
+        was_commanding, self._pilot.interlock.active = self._is_commanding, active
+        if was_commanding and not active:
+            self._commands.send(self._pilot.steer(self.now_s()))
+            self._commands.flush()
 
     def health(self) -> Health:
-        pilot = self._pilot
-        values = {"step": self._actions.step, "control": "odom" if pilot.odometry else "timed"}
+        pilot, unheard = self._pilot, self._commands.complaint
+        values = {"step": self._step, "control": "odom" if pilot.is_measured else "timed"}
         if hindrance := pilot.hindrance:
-            return Health(f"stopped: {hindrance}", values, OK if hindrance == NO_GOAL else WARN)
-        if pilot.stalls:
-            return Health("odom showed too little motion to finish the last move", values, WARN)
-        return Health("driving", values)
+            level = _LEVELS.get(hindrance, ERROR)
+            also = f"; {unheard}" if unheard else ""
+            return Health(f"stopped: {hindrance}{also}", values, max(level, WARN if also else OK))
+        return Health(unheard, values, ERROR) if unheard else Health("driving", values)
+
+    @property
+    def _is_commanding(self) -> bool:
+        is_idle = time.monotonic() - self._busy_s > _LAST_ZEROS_S
+        return self._pilot.interlock.active and not (is_idle and self._given.silent_when_idle)
 
     def _take(self) -> None:
-        actions = self._actions.pop()["action"]
-        check_actions(actions, 1)
-        self._pilot.take(int(actions[0]), self.now_s())
-        self._steer()
+        step, actions = self._actions.step, self._actions.pop()["action"]
+        with self.dropping():
+            check_actions(actions, 1)
+            if step == self._step or not self.resync:
+                self._step = step + 1
+                self._pilot.take(int(actions[0]))
+                self._steer(repeat=True)
 
-    def _hear(self, beat: String) -> None:
-        self._pilot.hear(beat.data)
+    def _follow(self, path: Path) -> None:
+        """A route's stamp is the number of its trip."""
+        points_m = np.array([poses.read_pose(each.pose)[:2] for each in path.poses])
+        is_sound = len(points_m) and np.isfinite(points_m).all()
+        self._pilot.follow(path.header.stamp.sec, Route(points_m) if is_sound else None)
+
+    def _locate(self, message: PoseWithCovarianceStamped) -> None:
+        if estimate := poses.read_estimate(message):
+            self._pilot.locate(stamp_s(message), estimate.pose)
+            self._steer(repeat=True)
 
     def _set_trip(self, trip: UInt32) -> None:
-        self._pilot.trip = trip.data
-        self._steer()
+        if trip.data != self._pilot.trip:
+            self._pilot.begin(trip.data)
+            self._steer()
 
-    def _measure(self, message: OdometryMessage) -> None:
-        if stamp_s(message) and stamp_s(message) == self._odometry_s:
-            return  # a base that repeats its last reading measures nothing
-        pose, self._odometry_s = message.pose.pose, stamp_s(message)
-        self._pilot.measure(
-            Odometry(pose.position.x, pose.position.y, yaw_rad_of(pose.orientation))
-        )
+    def _measure(self, message: Odometry) -> None:
+        twist, self._odometry_frame = message.twist.twist, message.header.frame_id
+        reported = Velocity(twist.linear.x, twist.angular.z)
+        self._pilot.measure(stamp_s(message), poses.read_pose(message.pose.pose), reported)
         self._steer(repeat=True)
 
-    def _stop(self, stop: Bool, info: dict[str, Any]) -> None:
-        """Each message may come three times, in any order: its time tells it from the others."""
-        sent_ns = info["source_timestamp"]
-        if sent_ns not in self._stops_ns and (stop.data or sent_ns > self._stopped_ns):
-            self._pilot.emergency = stop.data
-            self._stopped_ns = sent_ns if stop.data else self._stopped_ns
-            self._steer()
-        self._stops_ns.append(sent_ns)
-
     def _tick(self) -> None:
-        if self._pilot.looking:
-            self._ask()  # again, for a sensors node that has only just started
+        pilot = self._pilot
+        if pilot.looking and self.resync and time.monotonic() - self._asked_s > _UNANSWERED_S:
+            self._step, self._asked_s = self._step + 1, time.monotonic()  # lost in a restart
+        if pilot.looking:
+            self._ready.publish(UInt32(data=self._step))  # again, for a node that has just started
         self._steer(repeat=time.monotonic() - self._sent_s > _PERIOD_S / 2)
+        if not pilot.is_measured and pilot.track.reading:
+            message = Odometry(header=poses.header(pilot.track.time_s, self._odometry_frame))
+            poses.write_pose(message.pose.pose, pilot.track.reading)
+            self._commanded.publish(message)
 
     def _steer(self, repeat: bool = False) -> None:
-        velocity = self._pilot.steer(self.now_s())
-        if self._pilot.active and (repeat or velocity != self._sent):
-            self._send(velocity)
-        if self._pilot.wants_look():
-            self._ask()
+        pilot, wall_s = self._pilot, time.monotonic()
+        pilot.interlock.emergency = self._stop.is_pressed
+        velocity = pilot.steer(self.now_s())
+        if pilot.trip or any(velocity):
+            self._busy_s = wall_s
+        if self._is_commanding and (repeat or velocity != self._sent):
+            self._commands.send(velocity)
+            self._sent, self._sent_s = velocity, wall_s
+        # With no goal it looks only so that displays have something to show.
+        if (pilot.trip or wall_s - self._asked_s > _STATUS_S) and pilot.wants_look():
+            self._ready.publish(UInt32(data=self._step))
+            self._asked_s = wall_s
 
-    def _ask(self) -> None:
-        self._ready.publish(UInt32(data=self._actions.step))
-
-    def _send(self, velocity: Velocity) -> None:
-        command = TwistStamped()
-        command.twist.linear.x, command.twist.angular.z = velocity
-        command.header.stamp = self.get_clock().now().to_msg()
-        command.header.frame_id = self._given.base_frame
-        self._commands.publish(command if self._given.stamped else command.twist)
-        self._sent, self._sent_s = velocity, time.monotonic()
+    def _tell(self) -> None:
+        pilot = self._pilot
+        status = {
+            "trip": pilot.trip,
+            "hindrance": pilot.hindrance or self._commands.complaint,
+            "travelled_m": round(pilot.check.travelled_m, 2),
+            "failure": pilot.failure,
+            "emergency": pilot.interlock.is_stopped,
+        }
+        self._status.publish(String(data=json.dumps(status)))
+        if self._way_ahead.get_subscription_count():
+            head = poses.header(self.now_s(), self._odometry_frame)
+            self._way_ahead.publish(poses.path_message(head, pilot.way_ahead))
+        self.report_change()

@@ -28,7 +28,8 @@ class PolicyNode(StepNode):
         torch.set_num_threads(given.threads)
         self._device = pick_device(given.device)
         self._seed = stream_seed(given.seed, Stream.POLICY, given.start_step)
-        self._pathway, self.strict = given.pathway, bool(given.run)
+        self._pathway, self.resync = given.pathway, given.resync
+        self.strict = bool(given.run) and not given.resync
         self._actor: Policy | None = None
         self._frozen: Weights | None = None
         self._digest: str | None = None  # of the frozen part of the actor's weights

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from geometry_msgs.msg import Twist, TwistStamped
+from geometry_msgs.msg import PoseStamped, Twist, TwistStamped
 from nav_msgs.msg import Odometry
 from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
@@ -16,11 +16,12 @@ from citynav.city.store import open_city
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.tasks.waypoints import Streets
 from citynav.robot.body import Body
-from citynav.robot.moves import Velocity
+from citynav.robot.odometry import Velocity
 from citynav.ros.components.base_node import BaseNode, Spin
 from citynav.ros.interfaces.diagnostics import Health
 from citynav.ros.interfaces.messages import image_message, quaternion
 from citynav.ros.interfaces.parameters import RobotSimParameters
+from citynav.ros.interfaces.poses import write_pose
 
 _TICK_S = 0.1
 _TICKS_A_FIX = 10
@@ -33,6 +34,7 @@ _TOPICS = {
     NavSatFix: "gps/fix",
     CameraInfo: "camera/camera_info",
     Image: "camera/image_raw",
+    PoseStamped: "robot_sim/true_pose",
 }
 
 
@@ -40,7 +42,7 @@ class RobotSimNode(BaseNode):
     def __init__(self) -> None:
         super().__init__("robot_sim")
         given = self._given = self.declare(RobotSimParameters)
-        city, seed = open_city(given.city), stream_seed(given.seed, Stream.WORLD)
+        city, seed = open_city(given.city, given.view), stream_seed(given.seed, Stream.WORLD)
         largest = np.flatnonzero(city.graph.piece == np.bincount(city.graph.piece).argmax())
         node = np.random.default_rng(seed).choice(largest)
         if given.start:
@@ -84,7 +86,11 @@ class RobotSimNode(BaseNode):
         self._stamp = Time(nanoseconds=self._ticks * round(_TICK_S * 1e9)).to_msg()
         self._out[Clock].publish(Clock(clock=self._stamp))
         self._send(self._odometry(), "odom")
-        if self._ticks % _TICKS_A_FIX == 0:
+        if self._out[PoseStamped].get_subscription_count():
+            truth = PoseStamped()
+            write_pose(truth.pose, self._body.pose)
+            self._send(truth, self._given.frame)
+        if self._given.gps and self._ticks % _TICKS_A_FIX == 0:
             self._send(self._fix(), "base_link")
         self._frames_due += self._given.camera_hz * _TICK_S
         if self._frames_due >= 1 - 1e-9:
@@ -98,10 +104,9 @@ class RobotSimNode(BaseNode):
         self._out[type(message)].publish(message)
 
     def _odometry(self) -> Odometry:
-        message, (x_m, y_m, yaw_rad) = Odometry(child_frame_id="base_link"), self._body.odometry
-        pose, twist = message.pose.pose, message.twist.twist
-        pose.position.x, pose.position.y, pose.orientation = x_m, y_m, quaternion(yaw_rad)
-        twist.linear.x, twist.angular.z = self._wheels
+        message = Odometry(child_frame_id="base_link")
+        write_pose(message.pose.pose, self._body.odometry)
+        message.twist.twist.linear.x, message.twist.twist.angular.z = self._wheels
         return message
 
     def _fix(self) -> NavSatFix:

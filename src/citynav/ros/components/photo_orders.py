@@ -1,0 +1,39 @@
+"""Goals that come as a photograph of the place."""
+
+import json
+from collections.abc import Callable
+
+import numpy as np
+from rclpy.node import Node
+from sensor_msgs.msg import CompressedImage, Image
+from std_msgs.msg import String
+
+from citynav.city.sources.bags.frames import frame_rgb
+from citynav.city.views.projection import ViewSettings
+from citynav.errors import CitynavError
+from citynav.perception.view_map import ViewMap
+from citynav.robot.photo_goals import ENOUGH_WIDTH_PX, node_shown
+
+Recognition = tuple[ViewMap, Callable[[np.ndarray], np.ndarray], ViewSettings]
+
+
+class PhotoOrders:
+    """Passes each on to the courier as a place, or as the reason why it shows none."""
+
+    def __init__(self, node: Node, recognition: Recognition | None) -> None:
+        self._recognition = recognition
+        self._requests = node.create_publisher(String, "goal_request", 10)
+        node.create_subscription(Image, "goal_image", self._order, 1)
+        node.create_subscription(CompressedImage, "goal_image/compressed", self._order, 1)
+
+    def _order(self, photograph: Image | CompressedImage) -> None:
+        request: dict[str, object]
+        try:
+            if self._recognition is None:
+                raise CitynavError("this run cannot tell a place from a picture")
+            node = node_shown(frame_rgb(photograph, ENOUGH_WIDTH_PX), *self._recognition)
+            graph = self._recognition[0].graph
+            request = {"lat": graph.lat_deg[node], "lng": graph.lng_deg[node]}
+        except ValueError as error:
+            request = {"refused": str(error)}
+        self._requests.publish(String(data=json.dumps(request)))

@@ -1,0 +1,108 @@
+"""The courier node's topics for a robot's route, its arrival, and the streets that are closed."""
+
+import json
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import PoseWithCovarianceStamped
+from nav_msgs.msg import Path
+from rclpy.node import Node
+from sensor_msgs.msg import NavSatFix
+from std_msgs.msg import String
+
+from citynav.city.geodesy import on_earth
+from citynav.city.store import City
+from citynav.city.visits import open_visit
+from citynav.envs.tasks.waypoints import WaypointQueue
+from citynav.errors import CitynavError
+from citynav.robot.odometry import Pose
+from citynav.robot.routes import Route, Router
+from citynav.robot.senses import stamp_s
+from citynav.robot.trips import Ending, Trip
+from citynav.ros.components.base_node import latched
+from citynav.ros.components.saved_state import SavedState
+from citynav.ros.interfaces import poses
+from citynav.ros.interfaces.parameters import CourierParameters
+
+
+class TripMonitor:
+    def __init__(
+        self, node: Node, city: City, given: CourierParameters, waypoints: WaypointQueue
+    ) -> None:
+        self._graph, self._given, self._waypoints = city.graph, given, waypoints
+        self._router = Router(city, [open_visit(city, folder) for folder in given.visits])
+        self._routes = node.create_publisher(Path, "route", latched(1))
+        self._closures = node.create_publisher(String, "closed_streets", latched(1))
+        self._trip: Trip | None = None
+        self._trip_number, self._travelled_m = 0, math.inf
+        self._saved = SavedState("closed-streets")
+        for stretch in self._saved.read() or []:
+            self._router.set_closed(stretch, True)
+        self._tell_closures()
+        self.handlers: list[tuple[type, str, Callable[[Any], None]]] = [
+            (PoseWithCovarianceStamped, "localiser/pose", self._locate),
+            (NavSatFix, "close_street", partial(self._set_closed, True)),
+            (NavSatFix, "open_street", partial(self._set_closed, False)),
+        ]
+
+    @property
+    def left_m(self) -> float | None:
+        """Along the route."""
+        is_present = self._trip_number == self._waypoints.trip
+        return self._trip.route.left_m if is_present and self._trip and self._trip.route else None
+
+    def begin(self) -> None:
+        """The queue's present trip, if it has one."""
+        goal, self._trip_number, self._trip = self._waypoints.goal, self._waypoints.trip, None
+        if self._trip_number:
+            radius_m = self._given.goal_radius_m
+            self._trip = Trip(self._router, goal, self._graph.xy_m[goal], radius_m, self._given)
+        self._tell_route(None)
+
+    def travel(self, travelled_m: float) -> None:
+        """The driver's total, which starts again if the driver does."""
+        moved_m, self._travelled_m = max(travelled_m - self._travelled_m, 0), travelled_m
+        if self._trip:
+            self._end(self._trip.move(moved_m))
+
+    def _locate(self, message: PoseWithCovarianceStamped) -> None:
+        if (estimate := poses.read_estimate(message)) is None:
+            return
+        self._waypoints.locate(np.array(estimate.pose[:2]))
+        if trip := self._trip:
+            route = trip.route
+            self._end(trip.locate(estimate, stamp_s(message)))
+            if trip.route is not route:
+                self._tell_route(trip.route)
+
+    def _end(self, ending: Ending | None) -> None:
+        if ending and self._trip_number == self._waypoints.trip:
+            self._waypoints.end(*ending)
+
+    def _set_closed(self, closed: bool, at: NavSatFix) -> None:
+        if not on_earth(at.latitude, at.longitude):
+            raise CitynavError(f"{at.latitude}, {at.longitude} is no position")
+        before = self._router.closed
+        xy_m = self._graph.frame.to_xy_m(at.latitude, at.longitude)
+        self._router.set_closed(self._router.stretch_at(xy_m), closed)
+        if len(self._router.closed) != len(before):
+            self._tell_closures()
+            if self._trip:
+                self._trip.replan()
+
+    def _tell_closures(self) -> None:
+        graph, closed = self._graph, self._router.closed
+        lines = [np.column_stack([graph.lat_deg[n], graph.lng_deg[n]]).tolist() for n in closed]
+        self._closures.publish(String(data=json.dumps(lines)))
+        self._saved.write(closed)
+
+    def _tell_route(self, route: Route | None) -> None:
+        """Its stamp is the trip's number, so that the driver never follows another trip's."""
+        points_m = route.points_m if route else np.empty((0, 2))
+        steps_m = np.gradient(points_m, axis=0) if route else points_m
+        way = map(Pose, *points_m.T, np.arctan2(steps_m[:, 1], steps_m[:, 0]))
+        head = poses.header(self._trip_number, self._given.frame)
+        self._routes.publish(poses.path_message(head, way))
