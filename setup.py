@@ -15,7 +15,9 @@ setup(
     package_dir={"": "src"},
     packages=find_packages("src"),
     # src/citynav/config links to config/, so presets are found however the package is installed.
-    package_data={"citynav": ["py.typed", "config/*", "evaluation/report/*.html"]},
+    package_data={
+        "citynav": ["py.typed", "config/*", "evaluation/report/*.html", "ros/operator/static/*"]
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/citynav"]),
         ("share/citynav", ["package.xml"]),

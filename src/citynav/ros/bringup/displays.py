@@ -58,7 +58,8 @@ def screens(shown: NodeSpec, display: Display) -> list[Program]:
     assert isinstance(shown.parameters, VisualizerParameters)
     display = check_display(display)
     if display == "browser":
-        return [shown.beside("viewer", ViewerParameters(), essential=False)]
+        shared = shown.parameters.model_dump(include={"city", "frame", "goal_radius_m"})
+        return [shown.beside("viewer", ViewerParameters(**shared), essential=False)]
     config = "gridworld.rviz" if shown.parameters.board else "city.rviz"
     namespace = str(PurePosixPath(shown.namespace, shown.prefix))
     rviz = Rviz(namespace, config, shown.parameters.frame, shown.environment)

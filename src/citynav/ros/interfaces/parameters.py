@@ -176,7 +176,11 @@ class VisualizerParameters(_OnMap, CodeSettings):
     """The most drawings a second."""
 
 
-class ViewerParameters(NodeParameters):
+class ViewerParameters(_OnMap):
+    city: str = ""
+    """The city's folder. Without one, the page has the visualizer's picture in place of a map."""
+    goal_radius_m: float = Field(default=100.0, ge=1)
+    """Of the ring around the goal of an agent that is no robot."""
     port: int = Field(default=0, ge=0, le=65535)
     """Of the page on 127.0.0.1; 0 takes any that is free."""
 

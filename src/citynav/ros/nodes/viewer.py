@@ -1,88 +1,130 @@
-"""The visualizer's picture as a live page on this machine, for those who have no rviz2."""
+"""The operator's page: shows a robot or an agent in a browser on this machine, and commands it."""
 
 import os
 import sys
 import threading
+import time
 import webbrowser
 from collections.abc import Callable
-from contextlib import suppress
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 
-import cv2
+from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import PoseWithCovarianceStamped
+from nav_msgs.msg import Path
+from pydantic import ValidationError
+from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import Image
+from std_msgs.msg import Bool, String
 
 from citynav.city.sources.bags.frames import frame_rgb
+from citynav.city.store import open_city
 from citynav.errors import CitynavError
-from citynav.ros.components.base_node import BaseNode, Spin
+from citynav.ros.components.base_node import BaseNode, Spin, latched
+from citynav.ros.interfaces.diagnostics import WARN, Health
 from citynav.ros.interfaces.parameters import ViewerParameters
+from citynav.ros.interfaces.topics import DESTINATION, POSE
+from citynav.ros.operator.chart import chart
+from citynav.ros.operator.controls import Controls
+from citynav.ros.operator.server import PageServer
+from citynav.ros.operator.situation import Situation
+from citynav.ros.operator.whereabouts import Stepped
 
-_PAGE = b"""<!doctype html><title>citynav</title><link rel="icon" href="data:,">
-<body style="margin:0;background:#222">
-<img src="live" alt="The agent" style="width:100vw;height:100vh;object-fit:contain;display:block">
-"""
-
-
-class _Server(ThreadingHTTPServer):
-    def __init__(self, port: int) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.jpeg, self.news = b"", threading.Condition()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-
-    def do_GET(self) -> None:
-        # Checking the host keeps other sites' pages, by rebinding their names, from the camera.
-        if self.headers.get("Host", "").partition(":")[0] not in ("127.0.0.1", "localhost"):
-            self.send_error(HTTPStatus.FORBIDDEN)
-        elif self.path == "/":
-            self._begin("text/html")
-            self.wfile.write(_PAGE)
-        elif self.path == "/live":
-            self._begin("multipart/x-mixed-replace; boundary=picture")
-            with suppress(ConnectionError):
-                self._stream()
-        else:
-            self.send_error(HTTPStatus.NOT_FOUND)
-
-    def log_message(self, *_: object) -> None:
-        pass
-
-    def _begin(self, content_type: str) -> None:
-        self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", content_type)
-        self.end_headers()
-
-    def _stream(self) -> None:
-        while True:
-            with self.server.news:
-                self.server.news.wait(1.0)
-            if jpeg := self.server.jpeg:
-                head = b"--picture\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
-                self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
+# Best effort hears any publisher, and never holds one up.
+_NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+_RECENT = QoSProfile(depth=50, reliability=ReliabilityPolicy.BEST_EFFORT)
+_COMPLAINT_S = 10.0
 
 
 class ViewerNode(BaseNode):
-    def __init__(self) -> None:
-        super().__init__("viewer")
-        port = self.declare(ViewerParameters).port
-        try:
-            self._server = _Server(port)
-        except OSError as error:
-            raise CitynavError(f"port {port}: {error.strerror}") from error
-        self.create_subscription(Image, "viz/picture", self._show, 1)
+    def __init__(self, **options: Any) -> None:
+        super().__init__("viewer", **options)
+        given = self._given = self.declare(ViewerParameters)
+        city = open_city(given.city) if given.city else None
+        frame, streets = (city.graph.frame, chart(city)) if city else (None, None)
+        now = self._situation = Situation(self.get_namespace(), frame, given.goal_radius_m)
+        self._server = PageServer(given.port, streets, now, Controls(self, frame))
+        self._complaint, self._complained_s = "", 0.0
+        self._costly: dict[tuple[str, str], Any] = {}
+        inputs: list[tuple[type, str, Callable[[Any], None], QoSProfile]] = [
+            (PoseWithCovarianceStamped, "localiser/pose", self._hear_pose, _NEWEST),
+            (Bool, "localiser/lost", now.localised.hear_lost, latched(1)),
+            (String, "goal_status", now.trips.hear_status, latched(100)),
+            (String, "goal_feedback", now.trips.hear_feedback, _NEWEST),
+            (Path, "route", self._hear_route, latched(1)),
+            (String, "closed_streets", now.hear_closed_streets, latched(1)),
+            (String, "driver_status", now.hear_driver, _NEWEST),
+            (DiagnosticArray, "/diagnostics", now.problems.hear, _RECENT),
+        ]
+        for each in inputs:
+            self._subscribe(*each)
+        self.every(0.2, self._follow_demand)
+
+    @property
+    def address(self) -> str:
+        return f"http://127.0.0.1:{self._server.server_port}/"
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
-        address = f"http://127.0.0.1:{self._server.server_port}/"
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
-        print(f"watch at {address}", file=sys.stderr, flush=True)
+        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        print(f"watch at {self.address}", file=sys.stderr, flush=True)
         if os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-        super().run(spin, interrupted)
+            threading.Thread(target=webbrowser.open, args=[self.address], daemon=True).start()
+        try:
+            super().run(spin, interrupted)
+        finally:
+            self._server.shutdown()
+            self._server.server_close()
 
-    def _show(self, picture: Image) -> None:
-        bgr = cv2.cvtColor(frame_rgb(picture), cv2.COLOR_RGB2BGR)
-        with self._server.news:
-            self._server.jpeg = cv2.imencode(".jpg", bgr)[1].tobytes()
-            self._server.news.notify_all()
+    def health(self) -> Health:
+        if self._complaint and time.monotonic() - self._complained_s < _COMPLAINT_S:
+            return Health(self._complaint, level=WARN)
+        return super().health()
+
+    def _subscribe(
+        self, kind: type, name: str, hear: Callable[[Any], None], qos: QoSProfile
+    ) -> Any:
+        def guarded(message: Any) -> None:
+            """No bad message may take the stop button away."""
+            try:
+                with self._situation.lock:
+                    hear(message)
+            except (ValueError, CitynavError) as error:
+                cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+                self._complaint = f"dropped a message on {name}: {cause}"
+                self._complained_s = time.monotonic()
+
+        return self.create_subscription(kind, name, guarded, qos)
+
+    def _follow_demand(self) -> None:
+        """Pictures and steps cost their senders time, so they are heard only while shown."""
+        now, wanted = self._situation, {}
+        now.has_robot_camera |= self.count_publishers(self.resolve_topic_name("view")) > 0
+        drawn = "viz/view" if self._given.city else "viz/picture"
+        if now.page_demand or (now.sketch_demand and now.has_robot_camera):
+            camera = "view" if now.has_robot_camera else drawn
+            wanted["camera", camera] = Image, lambda image: now.camera.show(frame_rgb(image))
+        if now.sketch_demand:
+            wanted["sketch", "viz/picture"] = Image, lambda image: now.sketch.show(frame_rgb(image))
+        if now.page_demand and not now.localised.is_heard:
+            wanted["steps", POSE.name] = POSE.kind, now.stepped.hear_pose
+            wanted["steps", DESTINATION.name] = DESTINATION.kind, now.stepped.hear_destination
+        for use, name in self._costly.keys() - wanted.keys():
+            self.destroy_subscription(self._costly.pop((use, name)))
+            if use == "steps":
+                now.stepped = Stepped()
+            else:
+                (now.camera if use == "camera" else now.sketch).show(None)
+        for use, name in wanted.keys() - self._costly.keys():
+            kind, hear = wanted[use, name]
+            self._costly[use, name] = self._subscribe(kind, name, hear, _NEWEST)
+
+    def _hear_pose(self, pose: PoseWithCovarianceStamped) -> None:
+        self._check_frame(pose.header.frame_id)
+        self._situation.localised.hear_pose(pose)
+
+    def _hear_route(self, route: Path) -> None:
+        self._check_frame(route.header.frame_id)
+        self._situation.hear_route(route)
+
+    def _check_frame(self, frame: str) -> None:
+        if frame not in ("", self._given.frame):
+            raise ValueError(f"it is in frame {frame}, not {self._given.frame}")

@@ -1,0 +1,78 @@
+// What the page says of a state.
+
+const ROBOT_STALE_S = 2;
+const AGENT_STALE_S = 5; // training pauses to learn
+
+export const isStale = (state, part) => part.age_s > (state.is_robot ? ROBOT_STALE_S : AGENT_STALE_S);
+export const isPlaced = (state) => Boolean(state.position) && !state.is_lost && !isStale(state, state.position);
+export const isUnderWay = (state) => state.trip?.state === "accepted";
+export const goalOf = (state) => (isUnderWay(state) ? state.trip.goal_m : state.destination_m);
+
+export function length(metres) {
+  if (metres >= 1e6) return "> 999 km";
+  return metres < 999.5 ? `${Math.round(metres)} m` : `${Number((metres / 1000).toFixed(metres < 1e4 ? 2 : 0))} km`;
+}
+
+export function duration(seconds) {
+  return seconds < 120 ? `${Math.round(seconds)} s` : `${Math.round(seconds / 60)} min`;
+}
+
+const sentence = (text) => (text ? text[0].toUpperCase() + text.slice(1) : "");
+
+// [tone, headline, detail]. Only the driver can say that the robot has stopped.
+export function status(state) {
+  const { driver, trip, position } = state;
+  if (driver && isStale(state, driver)) {
+    const stop = state.is_stop_sent ? " The stop is not confirmed." : "";
+    return ["error", "Driver silent", `Nothing heard for ${duration(driver.age_s)}.${stop}`];
+  }
+  if (driver?.emergency) return ["error", "Emergency stop", "It stands until you release it."];
+  if (state.is_stop_sent) return ["error", "Stop sent", "The driver does not confirm it."];
+  if (state.is_lost) return ["error", "Lost", trip?.state === "failed" ? `The goal failed: ${trip.reason}` : "It does not know where it is."];
+  const isHeld = driver?.hindrance && driver.hindrance !== "no goal";
+  if (trip?.state === "failed" && !state.destination_m) return ["error", "Goal failed", sentence(trip.reason || driver?.failure)];
+  if (isHeld || (driver?.hindrance && isUnderWay(state))) return ["warning", "Standing still", sentence(driver.hindrance)];
+  if (!driver && position && isStale(state, position)) return ["warning", "No news", `Nothing heard for ${duration(position.age_s)}.`];
+  if (isUnderWay(state) || (driver && !driver.hindrance)) return ["busy", driver ? "Driving" : "Under way", "On the way to the goal."];
+  if (state.destination_m) return ["busy", "Running", "On the way to a goal of its own."];
+  if (trip?.state === "arrived") return ["good", "Arrived", "Waiting for the next goal."];
+  if (trip?.state === "cancelled") return ["", "Trip cancelled", "Waiting for the next goal."];
+  if (driver || position) return ["", "No goal", "Waiting for a goal."];
+  return state.camera && !isStale(state, state.camera) ? ["busy", "Running", ""] : ["", "Waiting", "The other nodes are silent."];
+}
+
+// [[tone, text], ...], to lay over the map.
+export function notices(state) {
+  const { position } = state;
+  const found = [];
+  if (state.is_lost) {
+    found.push(["error", position ? `Lost. The map shows where it was ${duration(position.age_s)} ago.` : "Lost. It has had no position yet."]);
+  } else if (position && isStale(state, position)) {
+    found.push(["warning", `The position is ${duration(position.age_s)} old.`]);
+  }
+  if (state.controls.includes("stop") && !state.is_stop_heard) found.push(["error", "No node is listening for the stop."]);
+  if (state.refusal) found.push(["warning", `Goal refused: ${state.refusal}`]);
+  return found;
+}
+
+// [name, value]
+export function distance(state) {
+  if (isUnderWay(state) && state.trip.distance_m !== null) return ["To go", length(state.trip.distance_m)];
+  const goal = goalOf(state);
+  if (!goal || !isPlaced(state)) return ["To go", "–"];
+  const [east, north] = state.position.xy_m;
+  return ["Beeline", length(Math.hypot(goal[0] - east, goal[1] - north))];
+}
+
+export function doubt(state) {
+  if (state.is_lost) return "Lost";
+  if (!isPlaced(state)) return state.position ? "Old" : "None";
+  const metres = state.position.doubt?.major_m;
+  if (metres === undefined) return null;
+  return metres >= 1e6 ? length(metres) : `±${metres < 9.95 ? `${metres.toFixed(1)} m` : length(metres)}`;
+}
+
+export function hint({ controls }) {
+  const uses = [controls.includes("goal") && "set a goal", controls.includes("close") && "close a street"].filter(Boolean);
+  return uses.length ? `Click the map to ${uses.join(" or ")}.` : "";
+}
