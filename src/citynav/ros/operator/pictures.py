@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 
 _ASKED_S = 5.0
+# Views are small and are shown enlarged.
+_FULL_COLOUR = cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444
 
 
 class Demand:
@@ -39,4 +41,4 @@ class Picture:
         """Empty while there is no picture."""
         if (rgb := self._rgb) is None:
             return b""
-        return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes()
+        return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), _FULL_COLOUR)[1].tobytes()

@@ -45,8 +45,8 @@ async function update() {
   if (state.revision !== layers.revision) layers = await getJson("layers");
   map?.show(state, layers);
   if (state.camera && state.camera.count !== pictureCount) {
-    showPicture(await getPicture());
     pictureCount = state.camera.count;
+    await getPicture().then(showPicture, () => (pictureCount = null));
   }
 }
 
@@ -66,7 +66,9 @@ function stop() {
 $("stop").onpointerdown = stop;
 $("stop").onclick = (event) => event.detail || stop();
 $("cancel").onclick = () => command("cancel");
-$("release").onclick = () => $("confirm").showModal();
+// Not modal, which would put the stop out of reach.
+$("release").onclick = () => $("confirm").show();
+addEventListener("keydown", ({ key }) => key === "Escape" && $("confirm").close());
 $("keep").onclick = () => $("confirm").close();
 $("confirm-release").onclick = () => {
   $("confirm").close();

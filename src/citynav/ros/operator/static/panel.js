@@ -59,6 +59,7 @@ export function showPanel(state, cityName) {
   $("cancel").hidden = !(controls.includes("cancel") && words.isUnderWay(state));
   $("safety").hidden = !controls.includes("stop");
   $("release").hidden = !(state.is_stop_sent || driver?.emergency);
+  if ($("release").hidden) $("confirm").close();
 }
 
 export function showPicture(bitmap) {

@@ -14,7 +14,7 @@ export function length(metres) {
 }
 
 export function duration(seconds) {
-  return seconds < 120 ? `${Math.round(seconds)} s` : `${Math.round(seconds / 60)} min`;
+  return seconds < 120 ? `${Math.round(seconds)}\u00a0s` : `${Math.round(seconds / 60)}\u00a0min`;
 }
 
 const sentence = (text) => (text ? text[0].toUpperCase() + text.slice(1) : "");
