@@ -71,7 +71,7 @@ export class Ground {
       for (const { path } of seen(tiles)) context.stroke(path);
     };
     stroke(this.water, colours.water, this.waterWidthM);
-    if (pxPerM < BUILDINGS_PX_PER_M) return stroke(this.streets, colours.kerb, 1 / pxPerM, "butt");
+    if (pxPerM < BUILDINGS_PX_PER_M) return stroke(this.streets, colours.faint, 1 / pxPerM, "butt");
     context.fillStyle = colours.building;
     for (const { path } of seen(this.buildings)) context.fill(path);
     stroke(this.streets, colours.kerb, 8 + 1.5 / pxPerM);

@@ -38,7 +38,7 @@ export function status(state) {
   if (trip?.state === "arrived") return ["good", "Arrived", "Waiting for the next goal."];
   if (trip?.state === "cancelled") return ["", "Trip cancelled", "Waiting for the next goal."];
   if (driver || position) return ["", "No goal", "Waiting for a goal."];
-  return state.camera && !isStale(state, state.camera) ? ["busy", "Running", ""] : ["", "Waiting", "The other nodes are silent."];
+  return state.camera && !isStale(state, state.camera) ? ["busy", "Running", ""] : ["", "Waiting", "There is no position or picture yet."];
 }
 
 // [[tone, text], ...], to lay over the map.
