@@ -80,6 +80,14 @@ def drive(display: Any, minutes: float | None, **options: Any) -> None:
 @_shared_options
 @click.option("--simulate", is_flag=True, help="Start a simulated robot too.")
 @click.option("--speedup", type=float, default=1.0, help="Of the simulated robot's clock.")
+@click.option(
+    "--day", type=click.IntRange(0), help="Show the simulated robot a rendered city on this day."
+)
+@click.option("--visit", type=PATH, metavar="CITY", help="Show it these pictures of the streets.")
+@click.option("--goal-photo", type=PATH, help="Go to the place that this photograph shows.")
+@click.option(
+    "--nav2", is_flag=True, help="Run beside Nav2: under citynav/, and steering by cmd_vel_nav."
+)
 @click.option("--dry-run", is_flag=True, help="Start no driver, so that nothing moves.")
 @click.option("--use-sim-time", is_flag=True, help="Take the time from /clock, as for a bag.")
 @click.option(
@@ -91,8 +99,9 @@ def drive(display: Any, minutes: float | None, **options: Any) -> None:
 def robot(display: Any, minutes: float | None, **options: Any) -> None:
     """Let the agent of RUN drive a robot, from camera/image_raw to cmd_vel.
 
-    It stands until it has a goal, from --goal, --stops, rviz or the topic goal_fix. It sees its
-    arrival by gps/fix. It avoids no obstacles: true on emergency_stop halts it.
+    It stands until it has a goal, from --goal, --stops, rviz or the topic goal_fix. It finds its
+    place by its camera and odom, and by gps/fix if there is one. It avoids no obstacles: true on
+    emergency_stop halts it.
     """
     require_ros()
     from citynav.ros.bringup.driving_graph import RobotOptions, robot_graph

@@ -10,6 +10,7 @@ import click
 
 from citynav.cli.actors import actors
 from citynav.cli.bench import bench
+from citynav.cli.check import check
 from citynav.cli.city import city
 from citynav.cli.drive import drive, robot
 from citynav.cli.evaluate import evaluate
@@ -31,6 +32,7 @@ from citynav.signals import on_stop_signals
         evaluate,
         report,
         drive,
+        check,
         robot,
         export,
         play,

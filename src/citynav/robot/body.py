@@ -45,13 +45,14 @@ class BodySettings(Settings):
     """From wall to wall, among photographs."""
 
 
-def shown_city(city: City, settings: BodySettings) -> City:
-    """With the pictures that the robot is to see, or a refusal of settings that cannot serve."""
+def check_pictures(city: City, settings: BodySettings) -> None:
+    """Refuse a day or a visit that the city cannot be shown with."""
     if settings.day is not None and settings.visit:
         raise CitynavError("give either a day or a visit")
     if settings.day is not None and city.imagery != "rendered":
         raise CitynavError(f"{city.path} is photographed, and has no other days: give a visit")
-    return with_pictures_of(open_visit(city, settings.visit), city) if settings.visit else city
+    if settings.visit:
+        open_visit(city, settings.visit)
 
 
 class Body:
@@ -60,7 +61,7 @@ class Body:
     def __init__(self, city: City, settings: BodySettings, start_m: np.ndarray, seed: int) -> None:
         self._frame, self._settings = city.graph.frame, settings
         rng = self._rng = np.random.default_rng(seed)
-        self._scenery = _scenery(shown_city(city, settings), settings, rng)
+        self._scenery = _scenery(city, settings, rng)
         self._curves = tone_curves(1, settings.light, rng)[0].T.reshape(256, 1, 3).copy()
         self.lens = self._scenery.lens
         self.pose = Pose(start_m[0], start_m[1], rng.uniform(-math.pi, math.pi))  # the true one
@@ -95,6 +96,9 @@ class Body:
 
 
 def _scenery(city: City, settings: BodySettings, rng: np.random.Generator) -> Scenery:
+    check_pictures(city, settings)
+    if settings.visit:
+        city = with_pictures_of(open_visit(city, settings.visit), city)
     if settings.visit or (scene := city.scene()) is None:
         return PhotographedScenery(city, settings.street_width_m / 2)
     if day := city.day if settings.day is None else settings.day:

@@ -19,6 +19,8 @@ from citynav.ros.bringup.supervisor import Supervisor
 from citynav.settings import SettingsT, validate
 from citynav.user_classes import trusting
 
+_PATHS = ("run", "city", "record", "visit", "goal_photo")
+
 
 def rviz_argument(default: bool) -> DeclareLaunchArgument:
     return DeclareLaunchArgument(
@@ -95,4 +97,4 @@ def city_folders(text: str) -> tuple[str, ...]:
 def _value(name: str, text: str) -> Any:
     if name in ("set", "remap", "trust"):
         return shlex.split(text)
-    return Path(text).expanduser() if name in ("run", "city", "record") else text
+    return Path(text).expanduser() if name in _PATHS else text

@@ -1,0 +1,123 @@
+"""Which nodes a robot needs for a run, and their parameters."""
+
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import ImageOps
+
+from citynav.city.cameras.pictures import open_picture
+from citynav.envs.roaming import STEP_M
+from citynav.errors import CitynavError
+from citynav.evaluation.subjects import TrainedAgent
+from citynav.learning.runs.folder import Run
+from citynav.robot.body import check_pictures
+from citynav.robot.photo_goals import ENOUGH_WIDTH_PX, node_shown
+from citynav.robot.run_maps import Describer, has_view_map, view_map_of
+from citynav.ros import has_nav2_actions
+from citynav.ros.bringup.driving_options import RobotOptions
+from citynav.ros.interfaces import parameters
+from citynav.settings import validate
+
+_MAPPED_RADIUS_M, _MAPPED_DETOUR_M = 15.0, 60.0
+_NAV2_FRAME = "citynav_map"
+_SHARED_WITH_NAV2 = (
+    "camera/image_raw",
+    "camera/camera_info",
+    "gps/fix",
+    "imu/data",
+    "odom",
+    "emergency_stop",
+)
+
+
+def robot_parameters(
+    run: Run, agent: TrainedAgent, options: RobotOptions, agent_nodes: dict[str, Any]
+) -> dict[str, Any]:
+    """By node. `agent_nodes` has those of the courier and the policy as a simulator needs them."""
+    _check_simulation(options)
+    if has_view_map(run):
+        view_map_of(run, agent.city)  # here, where a progress bar shows if features are computed
+    city, roaming = str(agent.city.path.resolve()), run.config.roaming
+    frame = {"frame": _NAV2_FRAME} if options.nav2 else {}
+    pace = "steady" if agent.is_mapped else "policy" if options.dry_run else "driver"
+    wanted: dict[str, tuple[Any, dict[str, Any]]] = {
+        "sensors": (
+            parameters.SensorsParameters,
+            {"city": city, "pace": pace, "view": run.config.view, "resync": True, **frame},
+        ),
+        "localiser": (
+            parameters.LocaliserParameters,
+            {"run": str(run.folder.resolve()), "city": city, "device": options.device, **frame},
+        ),
+        "courier": (
+            parameters.CourierParameters,
+            dict(agent_nodes["courier"]) | _courier_changes(run, agent, options) | frame,
+        ),
+    }
+    if not agent.is_mapped:
+        wanted["policy"] = parameters.PolicyParameters, dict(agent_nodes["policy"], resync=True)
+    if not options.dry_run:
+        driver = {
+            "guide": "route" if agent.is_mapped else "policy",
+            "needs": ("localiser", "watchdog"),
+            "step_m": roaming.step_m if roaming else STEP_M,
+            "resync": True,
+            "silent_when_idle": options.nav2,
+        }
+        wanted["driver"] = parameters.DriverParameters, driver
+        wanted["watchdog"] = parameters.WatchdogParameters, {}
+    if has_nav2_actions():
+        wanted["nav2_actions"] = parameters.Nav2ActionsParameters, {"city": city, **frame}
+    if options.simulate:
+        body = {"city": city, "seed": options.seed, "speedup": options.speedup, "day": options.day}
+        body |= {"visit": str(options.visit.resolve()) if options.visit else ""}
+        body |= {"street_width_m": roaming.street_width_m} if roaming else {}
+        wanted["robot_sim"] = parameters.RobotSimParameters, body | frame | {"view": run.config.view}
+    nodes = {name: validate(*each) for name, each in wanted.items()}
+    if options.simulate:
+        check_pictures(agent.city, nodes["robot_sim"])
+    return nodes
+
+
+def nav2_names(namespace: str) -> tuple[str, tuple[str, ...]]:
+    """A namespace under the robot's, and the remaps by which its nodes reach the robot's topics."""
+    robot = PurePosixPath(namespace)
+    names = {name: robot / name for name in _SHARED_WITH_NAV2} | {"cmd_vel": robot / "cmd_vel_nav"}
+    return str(robot / "citynav"), tuple(f"{name}:={to}" for name, to in names.items())
+
+
+def _check_simulation(options: RobotOptions) -> None:
+    given = {"speedup": options.speedup != 1, "day": options.day is not None, "visit": options.visit}
+    for name, is_given in given.items():
+        if is_given and not options.simulate:
+            raise CitynavError(f"{name} is for a simulated robot")
+
+
+def _courier_changes(run: Run, agent: TrainedAgent, options: RobotOptions) -> dict[str, Any]:
+    changes: dict[str, Any] = {"located_by": "localiser", "resync": True}
+    if options.goal_photo:
+        if options.stops:
+            raise CitynavError("give either a photograph of the goal or its position")
+        changes["stops"] = [_place_shown(options.goal_photo, run, agent)]
+    if agent.is_mapped:
+        changes |= {"follows_route": True, "max_detour_m": _MAPPED_DETOUR_M}
+        changes["goal_radius_m"] = min(agent.task.goal_radius_m, _MAPPED_RADIUS_M)
+    if agent.city.seen is not None:
+        changes["visits"] = [str(v.source.path.resolve()) for v in run.open_visits(agent.city)]
+    return changes
+
+
+def _place_shown(path: Path, run: Run, agent: TrainedAgent) -> tuple[float, float]:
+    view_map, graph = view_map_of(run, agent.city), agent.city.graph
+    if not path.is_file():
+        raise CitynavError(f"{path}: no such file")
+    try:
+        with open_picture(path) as picture:
+            upright = ImageOps.exif_transpose(picture).convert("RGB")
+        upright.thumbnail((2 * ENOUGH_WIDTH_PX,) * 2)
+        describe = Describer(run, agent.device)
+        node = node_shown(np.asarray(upright), view_map, describe, agent.city.view)
+    except CitynavError as error:
+        raise CitynavError(f"{path}: {error}") from error
+    return float(graph.lat_deg[node]), float(graph.lng_deg[node])
