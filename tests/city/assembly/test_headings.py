@@ -50,3 +50,8 @@ def test_a_constant_offset_is_removed_from_a_flat_camera_only(eastwards, caplog)
 
 def test_a_camera_that_looks_sideways_keeps_its_heading(eastwards):
     assert eastwards(180, 180, 80, scenes=range(20)) == pytest.approx(180)
+
+
+def test_headings_that_are_all_zero_are_doubted(eastwards, caplog):
+    assert eastwards(90, 0, 360) == pytest.approx(0)
+    assert "--heading travel or --heading-offset=90" in caplog.text

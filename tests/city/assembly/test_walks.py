@@ -127,3 +127,13 @@ def test_a_ramble_stays_connected_and_covered(seed):
     graph = link(path)
     assert graph.piece.max() == 0 and np.isfinite(graph.heading_deg).all()
     assert KDTree(FRAME.to_xy_m(graph.lat_deg, graph.lng_deg)).query(path)[0].max() < 18
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_cold_receivers_last_fix_is_stale_if_nothing_could_travel_from_it(count):
+    shots = taken([(3000, 3000)] * count + line((0, 0), (100, 0), 10).tolist())
+    shots = [shot._replace(heading_deg=90) for shot in shots]
+    assert len(link_shots(shots, 10, skipped := Skipped())) == 11
+    assert skipped["all on one stale position"] == [shot.name for shot in shots[:count]]
+    earlier = [shot._replace(time_s=shot.time_s - 600) for shot in shots[:count]]
+    assert len(link_shots(earlier + shots[count:], 10)) == 12

@@ -331,3 +331,30 @@ def test_a_row_of_poses_that_lacks_a_cell_does_not_shift_its_heading_into_its_pl
     (tmp_path / "poses.csv").write_text("file,lat,lng,heading_deg\na.jpg,1.5,2,90\nb.jpg,1.6,90\n")
     with pytest.raises(CitynavError, match="line 3: 3 values where other rows have 4"):
         read(tmp_path, field_of_view=70)
+
+
+def test_poses_as_a_spreadsheet_on_another_system_saves_them(tmp_path):
+    for name in ("cafe\u0301.jpg", "%b.jpg"):
+        save(tmp_path / name)
+    (tmp_path / "poses.csv").write_text(
+        "File name,Latitude (deg),Longitude [°],Time (UTC),Camera\n"
+        "caf\xe9.jpg,1.5,2,45418.5,Nose\n// left here, then right\n%b.jpg,1.6,2,45418.500023148,nose\n"
+    )
+    first, second = (recording := read(tmp_path)).shots
+    assert (first.lat_deg, second.lat_deg) == (1.5, 1.6) and not recording.skipped
+    assert first.camera == second.camera
+    assert (first.time_s, second.time_s) == pytest.approx((1714996800, 1714996802), abs=1e-3)
+
+
+def test_seconds_of_the_day_are_not_a_spreadsheets_days(tmp_path):
+    for name in ("a.jpg", "b.jpg"):
+        save(tmp_path / name)
+    table = "file,lat,lng,time\na.jpg,1.5,2,45418.5\nb.jpg,1.6,2,45418.51\n"
+    (tmp_path / "poses.csv").write_text(table)
+    assert [shot.time_s for shot in read(tmp_path).shots] == [45418.5, 45418.51]
+
+
+def test_poses_with_only_a_header_are_refused(tmp_path):
+    (tmp_path / "poses.csv").write_text("file,lat,lng\n")
+    with pytest.raises(CitynavError, match="has no rows"):
+        read(tmp_path)

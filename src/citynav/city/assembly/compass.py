@@ -168,12 +168,11 @@ class Compass:
                     every, self.heading_deg - usual_deg, f"all {abs(usual_deg):.0f} degrees off"
                 )
                 return -usual_deg
-            if self.heading_deg.any():
-                self.doubt = (
-                    f"{these} point {abs(usual_deg):.0f} degrees away from the direction of travel:"
-                    " if the camera faced forward, give --heading travel or"
-                    f" --heading-offset={-usual_deg:.0f}"
-                )
+            self.doubt = (
+                f"{these} point {abs(usual_deg):.0f} degrees away from the direction of travel:"
+                " if the camera faced forward, give --heading travel or"
+                f" --heading-offset={-usual_deg:.0f}"
+            )
         elif forward and told and not self._reverses():
             self._set(every, self._travel_deg, "that do not turn with the travel")
         elif not (told and np.median(abs(self._misfit_deg[known])) < _NOISY_DEG):

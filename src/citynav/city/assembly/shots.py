@@ -1,8 +1,10 @@
 """The shots of all recordings as one table, without those that cannot serve."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from citynav.errors import CitynavError
 _STRAY_M = 50_000.0
 _SPOT_DEG = 1e-4
 _STALE_SHOTS = 10
+_LEAP_M, _LEAP_M_PER_S = 500.0, 100.0
 
 
 @dataclass(frozen=True)
@@ -131,14 +134,25 @@ def _stale(shots: Shots) -> list[int]:
     """A receiver without a fix repeats its last one, and then jumps to where it is."""
     walks = [(walk, np.ptp(shots.xy_m[walk], axis=0).any()) for walk in shots.walks()]
     moving = {shots.track[walk[0]] for walk, moves in walks if moves}
+    left_by_a_leap = {
+        walk[0] for (walk, _), (after, _) in pairwise(walks) if _leaps(shots, walk[-1], after[0])
+    }
+    firsts = {shots.track[walk[0]]: walk[0] for walk, _ in reversed(walks)}
+    cold_starts = left_by_a_leap & set(firsts.values())
     return [
         row
         for walk, moves in walks
         if not moves and shots.track[walk[0]] in moving
-        if len(set(shots.time_s[walk])) >= _STALE_SHOTS
+        if len(set(shots.time_s[walk])) >= _STALE_SHOTS or walk[0] in cold_starts
         if shots.span_deg[walk[0]] == 360 or not np.ptp(shots.heading_deg[walk]) > 90
         for row in walk.tolist()
     ]
+
+
+def _leaps(shots: Shots, start: int, end: int) -> bool:
+    """Whether no vehicle could have gone from one shot to the other."""
+    reach_m = max(_LEAP_M, _LEAP_M_PER_S * (shots.time_s[end] - shots.time_s[start]))
+    return math.dist(shots.xy_m[start], shots.xy_m[end]) > reach_m
 
 
 def _directionless(shots: Shots) -> np.ndarray:

@@ -63,14 +63,15 @@ def split_rows(lines: list[str], width: int, prose: bool) -> list[Row]:
     """Where only the least `width` is known. The last rows choose the separator, not titles."""
     sample = [line for line in lines if line.strip() and not _MARK.match(line)][-_LAST_LINES:]
 
-    def merit(separator: str) -> tuple[bool, int]:
+    def merit(separator: str) -> tuple[bool, int, bool]:
+        rows = list(_split(sample, separator, prose))
         whole = [
             row.width >= width
             and not any(cell.endswith((",", ";")) for cell in row.cells[:2])
             and any(map(NUMBER.fullmatch, row.cells))
-            for row in _split(sample, separator, prose)
+            for row in rows
         ]
-        return whole[-1:] == [True], sum(whole)
+        return whole[-1:] == [True], sum(whole), bool(rows) and rows[-1].width >= width
 
     separator = max(_SEPARATORS.strip(" ") if prose else _SEPARATORS, key=merit)
     return list(_split(lines, separator, prose))

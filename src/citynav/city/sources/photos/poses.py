@@ -5,6 +5,7 @@ import math
 import os
 import posixpath
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
@@ -17,6 +18,8 @@ from citynav.city.cameras.patches import Tilt
 from citynav.city.geodesy import LocalFrame
 from citynav.city.sources.photos.tags import Tags
 from citynav.city.sources.source import Reading, Skipped
+from citynav.city.sources.table_columns import NUMBER
+from citynav.city.sources.table_rows import Row
 from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_rows
 from citynav.errors import CitynavError
 
@@ -37,6 +40,8 @@ _COLUMNS = {
     "camera": Column(("camera", "cam")),
 }
 _BLANKS = ("", "nan", "na", "n/a", "#n/a", "null", "none")
+_UNIT = re.compile(r"[(\[](deg|degrees|°|m|metres|meters|s|seconds|utc)[)\]]")
+_DAY_S, _SERIAL_DAY_OF_1970 = 86_400, 25_569
 
 
 class Pose(NamedTuple):
@@ -74,13 +79,13 @@ def read_poses(
     for name in names:
         short = posixpath.basename(name)
         for spelling in {name, short, *(posixpath.splitext(each)[0] for each in (name, short))}:
-            spellings[spelling.casefold()].append(name)
+            spellings[_folded(spelling)].append(name)
     poses: dict[str, Pose | None] = {}
     for where, row in _named_rows(path, how):
         told = posixpath.normpath(row["file"].replace("\\", "/"))
         if posixpath.isabs(told):
             told = os.path.relpath(told, path.parent.absolute())
-        found = [told] if told in names else spellings.get(told.casefold(), [])
+        found = [told] if told in names else spellings.get(_folded(told), [])
         if told.startswith("../") or re.match(r"[A-Za-z]:/", told):
             skipped[f"rows of {POSES} whose file is outside its folder"].append(row["file"])
         elif len(found) != 1:
@@ -92,13 +97,35 @@ def read_poses(
             poses[found[0]] = _pose(row, how, where)
     if lost := [name for name, pose in poses.items() if pose is None]:
         skipped[f"no position in {POSES}"] += lost
-    return poses
+    return _in_seconds(poses)
+
+
+def _folded(name: str) -> str:
+    """macOS stores a file's accents as characters of their own."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _in_seconds(poses: dict[str, Pose | None]) -> dict[str, Pose | None]:
+    """Spreadsheets count days. As seconds, those would be a thousand pictures in each."""
+    times = np.unique([pose.time_s for pose in poses.values() if pose])
+    are_days = len(times) > 1 and times[0] > _SERIAL_DAY_OF_1970 and times[-1] < 80_000
+    if not are_days or np.median(np.diff(times)) > 1e-3:
+        return poses
+    return {
+        name: pose and pose._replace(time_s=(pose.time_s - _SERIAL_DAY_OF_1970) * _DAY_S)
+        for name, pose in poses.items()
+    }
+
+
+def _is_comment(row: Row) -> bool:
+    """A path may begin with the other marks of a comment."""
+    if not row.is_marked or _keys(row.cells):
+        return False
+    return row.cells[0].startswith("#") or not any(map(NUMBER.fullmatch, row.cells))
 
 
 def _named_rows(path: Path, how: Reading) -> Iterator[tuple[str, dict[str, Any]]]:
-    read = [
-        row for row in read_rows(path, 3) if not row.cells[0].startswith("#") or _keys(row.cells)
-    ]
+    read = [row for row in read_rows(path, 3) if not _is_comment(row)]
     rows = [(row.line, row.cells[row.cells[0] == "#" :]) for row in read]
     widths = {row.line: row.width for row in read}
     start = next((i for i, (_, cells) in enumerate(rows) if _keys(cells)), -1)
@@ -140,7 +167,7 @@ def _keys(cells: list[str]) -> list[str]:
     """A header's columns, with "" for unknown and repeated ones. Empty if this is no header."""
     keys: list[str] = []
     for cell in cells:
-        word = re.sub(r"[\W_]", "", cell.casefold())
+        word = re.sub(r"[\W_]", "", _UNIT.sub("", cell.casefold()))
         keys.append(next((k for k, c in _COLUMNS.items() if word in c.names and k not in keys), ""))
     has_number = any(re.fullmatch(r"[-+]?\d+[.,]?\d*", cell) for cell in cells)
     return keys if sum(map(bool, keys)) >= 2 and not has_number else []
@@ -166,7 +193,7 @@ def _pose(row: dict[str, Any], how: Reading, where: str) -> Pose | None:
         Tilt(*angles_deg) if "pitch_deg" in row or "roll_deg" in row else None,
         None if math.isnan(field_deg) else field_deg,
         row["error_m"] if row.get("error_m", 0) > 0 else math.nan,
-        row.get("camera", ""),
+        _folded(row.get("camera", "")),
     )
 
 
