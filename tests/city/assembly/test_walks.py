@@ -4,7 +4,7 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
@@ -121,6 +121,9 @@ def test_a_jump_is_no_street():
 
 
 @given(st.integers(0, 1000))
+@example(5)
+@example(641)
+@example(971)
 def test_a_ramble_stays_connected_and_covered(seed):
     turns = np.random.default_rng(seed).normal(0, 0.4, 300).cumsum()
     path = (2 * np.stack([np.sin(turns), np.cos(turns)], axis=1)).cumsum(axis=0)

@@ -38,7 +38,7 @@ def join_ends(streets: nx.Graph, ends: Iterable[int], xy_m: np.ndarray, reach_m:
             streets.add_edge(end, min(others, key=lambda node: math.dist(xy_m[node], xy_m[end])))
 
 
-def join_corners(streets: nx.Graph, xy_m: np.ndarray, reach_m: float) -> None:
+def join_corners(streets: nx.Graph, xy_m: np.ndarray, reach_m: float, end_reach_m: float) -> None:
     """Walks that only turned at one junction share no street by which they could be aligned."""
     nodes, gaps = np.array(streets), []
     tree = KDTree(xy_m[nodes])
@@ -48,7 +48,8 @@ def join_corners(streets: nx.Graph, xy_m: np.ndarray, reach_m: float) -> None:
         inwards_m = xy_m[second] - xy_m[node]
         outward = -(inwards_m / (np.hypot(*inwards_m.T)[:, None] + 1e-9)).mean(axis=0)
         if (sharpness := np.hypot(*outward)) > 0.25:
-            for other in nodes[tree.query_ball_point(xy_m[node], reach_m)].tolist():
+            within_m = end_reach_m if streets.degree(node) == 1 else reach_m
+            for other in nodes[tree.query_ball_point(xy_m[node], within_m)].tolist():
                 gap_m = xy_m[other] - xy_m[node]
                 if gap_m @ outward > 0.5 * sharpness * np.hypot(*gap_m):
                     gaps.append((np.hypot(*gap_m), node, other))

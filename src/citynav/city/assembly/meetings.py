@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from citynav.city.assembly.appearance import Looks
+from citynav.city.assembly.walks import steps_m
 
 MOST_REACH_M = 55.0
 _PARALLEL_COS = np.cos(np.radians(28))
@@ -16,6 +18,7 @@ _SEQUENCE, _SHIFTS = np.arange(-3, 4), np.arange(-5, 6)
 _ALIKE, _UNLIKE, _PEAK = 0.25, 0.16, 0.15
 _LEAST_RUN, _INDEPENDENT_KNOTS = 5, 40
 _TOUCH_M = 2.0
+_MOST_SWING_PER_M, _MOST_DRIFT_PER_M = 0.25, 0.1
 
 
 class Knots(NamedTuple):
@@ -134,6 +137,20 @@ def _deviation_m(apart_m: np.ndarray) -> float:
     return float(np.quantile(apart_m, 0.8)) / 1.8
 
 
+def _could_be_drift(
+    knots: Knots, meetings: Meetings, run: np.ndarray, step_m: np.ndarray
+) -> np.ndarray:
+    """Bool `[M]`. Winding paths cross too, but more steeply than an error wanders."""
+    a, b, _, _, offset_m = meetings
+    each = np.arange(run.max() + 1)
+    swing_m = ndimage.maximum(offset_m, run, each) - ndimage.minimum(offset_m, run, each)
+    gentle = swing_m < _MOST_SWING_PER_M * np.bincount(run, step_m)
+    comes_close = ndimage.minimum(abs(offset_m), run, each) < 2 * _TOUCH_M
+    walked_m = np.r_[0, steps_m(knots.xy_m).cumsum()]
+    between_m = np.where(knots.walk[a] == knots.walk[b], abs(walked_m[a] - walked_m[b]), np.inf)
+    return (gentle & comes_close)[run] & (abs(offset_m) < _TOUCH_M + _MOST_DRIFT_PER_M * between_m)
+
+
 def measured_error_m(knots: Knots, meetings: Meetings, verdicts: Verdicts) -> np.ndarray:
     """The standard deviation of each recording's positions, or NaN with no street to tell it.
 
@@ -158,11 +175,12 @@ def measured_error_m(knots: Knots, meetings: Meetings, verdicts: Verdicts) -> np
     step_m = np.hypot(*(knots.xy_m[knots.moved(a, 1)] - knots.xy_m[a]).T)
     apart_m = np.maximum(abs(offset_m), along_m - 1.5 * step_m)
     independent = (knots.walk[a] != knots.walk[b]) | (abs(a - b) > _INDEPENDENT_KNOTS)
+    telling = _could_be_drift(knots, meetings, run, step_m) | (count(verdicts.twin >= 0) > 0)
     for recording in range(len(error_m)):
         ours, theirs = knots.recording[a] == recording, knots.recording[b] == recording
         own, every = apart_m[certain & ours & theirs], apart_m[certain & (ours | theirs)]
         is_exact = len(own) >= 4 * _LEAST_RUN and np.quantile(own, 0.8) < _TOUCH_M / 2
-        if len(every) < 2 * _LEAST_RUN:
+        if (telling & certain & (ours | theirs)).sum() < 2 * _LEAST_RUN:
             continue
         error_m[recording] = 0
         if is_exact or _deviation_m(every) < _TOUCH_M / 2:

@@ -46,7 +46,9 @@ def link_stops(stops: Stops, xy_m: np.ndarray, error_m: float) -> Streets:
         # Where several recordings were aligned, little error is left for a gap to be blamed on.
         visits = len(np.unique(founder + 1j * shots.recording[stops.row])) / len(streets)
         gap_m = 1.2 * stops.usual_m + _CORNER_PER_ERROR * error_m / visits**3
-        join_corners(streets, xy_m, gap_m)
+        # Not so where a walk turned back: passes are aligned across their street, not along it.
+        end_gap_m = 1.2 * stops.usual_m + _CORNER_PER_ERROR * error_m
+        join_corners(streets, xy_m, gap_m, end_gap_m)
     kept = np.array(sorted(streets, key=stops.row.__getitem__))
     number, rows = np.empty(len(stops), int), stops.row[kept]
     number[kept] = np.arange(len(kept))
