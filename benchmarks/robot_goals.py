@@ -1,104 +1,153 @@
-"""Send the simulated robot to goals 300 to 600 m away, and count its arrivals.
+"""Send the simulated robot, without GPS, to goals 300 to 600 m away, and judge it by its true pose.
 
-Usage: python benchmarks/robot_goals.py RUN [GOALS] [options of `citynav robot`]
+Usage: python benchmarks/robot_goals.py RUN [--goals N] [--days D...] [options of `citynav robot`]
 
-A trip fails after 300 actions, or 50 m off the streets, where the driver stops.
-The robot starts anew, elsewhere and in other light, after every five goals and after a failure.
+The robot starts anew, lost, elsewhere and on the next of the days, after every five goals and
+after a failure. A trip also fails after four times the time that its shortest way needs.
 """
 
+import argparse
 import json
+import math
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import rclpy
-from geometry_msgs.msg import PointStamped
+from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
+from rclpy.executors import SingleThreadedExecutor
 from sensor_msgs.msg import NavSatFix
 from std_msgs.msg import String
 
-from citynav.city.graph import StreetGraph
-from citynav.city.store import open_city
-from citynav.envs.tasks.waypoints import OFF_STREET_M
+from citynav.city.store import City, open_city
 from citynav.learning.runs.folder import open_run
-from citynav.ros.components.base_node import latched
-from citynav.ros.components.step_node import StepNode
-from citynav.ros.interfaces import topics
+from citynav.robot.routes import Router
+from citynav.robot.senses import stamp_s
+from citynav.ros.components.base_node import BaseNode, latched
+from citynav.ros.interfaces.poses import read_estimate
 
-NEAREST_M, FURTHEST_M = 300, 600
-MOST_ACTIONS = 300
-GOALS_AN_OUTING = 5
+NEAREST_M, FURTHEST_M, RADIUS_M = 300, 600, 15
+GOALS_AN_OUTING, PATIENCE = 5, 4
+CHI2_95 = 5.991
 
 
-class Dispatcher(StepNode):
-    def __init__(self, namespace: str) -> None:
+class Result(NamedTuple):
+    announced: bool
+    off_m: float
+    driven_m: float
+    seconds: float
+
+
+class Dispatcher(BaseNode):
+    def __init__(self, namespace: str, errors: list[tuple[float, float]]) -> None:
         super().__init__("dispatcher", namespace=namespace)
-        self.xy_m, self.actions, self.states = None, 0, []
+        self.spinner = SingleThreadedExecutor()
+        self.spinner.add_node(self)
+        self.truth: dict[float, np.ndarray] = {}
+        self.errors, self.statuses, self.hindrance = errors, [], None
+        self.xy_m, self.time_s, self.driven_m = None, 0.0, 0.0
         self.orders = self.create_publisher(NavSatFix, "goal_fix", 1)
-        self.create_subscription(PointStamped, "position", self.locate, 1)
+        self.create_subscription(PoseStamped, "robot_sim/true_pose", self.follow, 100)
+        self.create_subscription(PoseWithCovarianceStamped, "localiser/pose", self.compare, 10)
         self.create_subscription(String, "goal_status", self.note, latched(9))
-        self.listen(topics.ACTION, 9, lambda step, _: setattr(self, "actions", step))
+        self.create_subscription(String, "driver_status", self.hear_driver, 1)
 
-    def locate(self, at: PointStamped) -> None:
-        self.xy_m = np.array([at.point.x, at.point.y])
+    def follow(self, truth: PoseStamped) -> None:
+        xy_m = np.array([truth.pose.position.x, truth.pose.position.y])
+        self.driven_m += 0 if self.xy_m is None else math.dist(self.xy_m, xy_m)
+        self.xy_m, self.time_s = xy_m, stamp_s(truth)
+        self.truth[self.time_s] = xy_m
+
+    def compare(self, message: PoseWithCovarianceStamped) -> None:
+        if (true_m := self.truth.get(stamp_s(message))) is not None:
+            pose, covariance = read_estimate(message)
+            error_m = pose[:2] - true_m
+            squared = error_m @ np.linalg.solve(covariance[:2, :2], error_m)
+            self.errors.append((np.linalg.norm(error_m), squared))
 
     def note(self, status: String) -> None:
-        self.states.append(json.loads(status.data)["state"])
+        self.statuses.append(json.loads(status.data))
+
+    def hear_driver(self, status: String) -> None:
+        self.hindrance = json.loads(status.data)["hindrance"]
 
     def until(self, done: Callable[[], object]) -> None:
-        deadline_s = time.monotonic() + 900
+        deadline_s = time.monotonic() + 1800
         while not done():
             if time.monotonic() > deadline_s:
                 raise TimeoutError("the robot's nodes have stalled")
-            rclpy.spin_once(self, timeout_sec=0.1)
+            self.spinner.spin_once(0.1)
 
-    def trip(self, graph: StreetGraph, rng: np.random.Generator) -> tuple[bool, int]:
-        """Whether it arrived, and after how many actions."""
-        self.until(lambda: self.xy_m is not None and self.actions)
+    def trip(self, city: City, speed_m_s: float, rng: np.random.Generator) -> Result:
+        self.until(lambda: self.xy_m is not None and self.hindrance == "no goal")
         self.until(self.orders.get_subscription_count)
+        graph = city.graph
         away_m = graph.distances_m(self.xy_m)
         in_reach = graph.piece == graph.piece[away_m.argmin()]
         goal = rng.choice(np.flatnonzero(in_reach & (away_m >= NEAREST_M) & (away_m <= FURTHEST_M)))
-        self.states, start = [], self.actions
+        way_m = Router(city).route(self.xy_m, goal).left_m
+        self.statuses, self.driven_m, start_s = [], 0.0, self.time_s
         self.orders.publish(NavSatFix(latitude=graph.lat_deg[goal], longitude=graph.lng_deg[goal]))
-        self.until(
-            lambda: (
-                "arrived" in self.states
-                or self.actions - start >= MOST_ACTIONS
-                or graph.distances_m(self.xy_m).min() > OFF_STREET_M
-            )
+        end_s = start_s + PATIENCE * way_m / speed_m_s
+        self.until(lambda: len(self.statuses) > 1 or self.time_s > end_s)
+        last = self.statuses[1] if self.statuses[1:] else {"state": "too slow", "reason": ""}
+        off_m, seconds = math.dist(self.xy_m, graph.xy_m[goal]), self.time_s - start_s
+        print(
+            f"{way_m:.0f} m of streets: {last['state']} {off_m:.1f} m from the goal, after"
+            f" {self.driven_m:.0f} m and {seconds:.0f} s. {last['reason']}",
+            flush=True,
         )
-        arrived, actions = "arrived" in self.states, self.actions - start
-        print(f"{away_m[goal]:.0f} m: {'arrived' if arrived else 'failed'}, {actions} actions")
-        return arrived, actions
+        return Result(last["state"] == "arrived", off_m, self.driven_m, seconds)
 
 
-def main(run: str, goals: str = "30", *options: str) -> None:
-    graph = open_city(open_run(Path(run)).config.cities[0]).graph
-    rng, trips, seed = np.random.default_rng(0), [], 0
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--goals", type=int, default=60)
+    parser.add_argument("--days", type=int, nargs="+", default=[5, 6, 7, 8])
+    parser.add_argument("--speed", type=float, default=2.0, help="the limit, in m/s")
+    parser.add_argument("--camera-hz", type=float, default=2.0)
+    given, options = parser.parse_known_args()
+    city = open_city(open_run(given.run).config.cities[0])
+    rng, trips, errors, seed = np.random.default_rng(0), [], [], 0
     rclpy.init()
-    while len(trips) < int(goals):
-        namespace = f"/goals_{os.getpid()}_{seed}"
-        command = [sys.executable, "-m", "citynav.cli", "robot", run, "--simulate"]
-        command += ["--speedup=1000", "--set=robot_sim.camera_hz=1", f"--seed={seed}"]
+    while len(trips) < given.goals:
+        namespace, day = f"/goals_{os.getpid()}_{seed}", given.days[seed % len(given.days)]
+        print(f"day {day}")
+        command = [sys.executable, "-m", "citynav.cli", "robot", given.run, "--simulate"]
+        command += ["--speedup=40", f"--seed={seed}", f"--day={day}", "--set=robot_sim.gps=false"]
+        command += [f"--set=robot_sim.camera_hz={given.camera_hz}"]
+        command += [f"--set=driver.max_speed_m_s={given.speed}"]
         robot = subprocess.Popen([*command, "--namespace", namespace, *options])
-        dispatcher, seed = Dispatcher(namespace), seed + 1
+        dispatcher, seed = Dispatcher(namespace, errors), seed + 1
         try:
-            for _ in range(min(GOALS_AN_OUTING, int(goals) - len(trips))):
-                trips.append(dispatcher.trip(graph, rng))
-                if not trips[-1][0]:
+            for _ in range(min(GOALS_AN_OUTING, given.goals - len(trips))):
+                trips.append(dispatcher.trip(city, given.speed, rng))
+                if not trips[-1].announced:
                     break
         finally:
             robot.terminate()
             robot.wait()
             dispatcher.destroy_node()
-    actions = [count for arrived, count in trips if arrived]
-    print(f"{len(actions)} of {len(trips)} goals, in a median of {np.median(actions):.0f} actions")
+    announced, off_m, driven_m, seconds = map(np.array, zip(*trips, strict=True))
+    errors_m, squared = np.transpose(errors)
+    summary = {
+        "goals": len(trips),
+        "arrived": int((announced & (off_m <= RADIUS_M)).sum()),
+        "false_arrivals": int((announced & (off_m > RADIUS_M)).sum()),
+        "share_of_speed_limit": driven_m.sum() / seconds.sum() / given.speed,
+        "median_error_m": np.median(errors_m),
+        "error_99_m": np.percentile(errors_m, 99),
+        "within_95_ellipse": (squared <= CHI2_95).mean(),
+    }
+    print(json.dumps({name: round(value, 3) for name, value in summary.items()}))
 
 
 if __name__ == "__main__":
     os.environ.setdefault("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
-    main(*sys.argv[1:])
+    main()

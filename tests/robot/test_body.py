@@ -3,12 +3,12 @@ import math
 import numpy as np
 import pytest
 import shapely
+from citynav.robot.moves import Velocity
 
 from citynav.city.geodesy import yaw_rad_from_bearing
 from citynav.errors import CitynavError
 from citynav.robot.body import Body, BodySettings
 from citynav.robot.camera import CameraSettings, cut_view
-from citynav.robot.moves import Velocity
 
 
 def placed(town, turn_deg=0.0, **settings):

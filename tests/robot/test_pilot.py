@@ -2,10 +2,10 @@ import math
 
 import numpy as np
 import pytest
+from citynav.robot.moves import Move, MoveSettings, Odometry, Velocity
 from hypothesis import given
 from hypothesis import strategies as st
 
-from citynav.robot.moves import Move, MoveSettings, Odometry, Velocity
 from citynav.robot.pilot import Pilot, PilotSettings
 
 STILL = Velocity(0, 0)

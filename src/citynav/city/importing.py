@@ -2,35 +2,30 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
-from dataclasses import fields
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 
 from citynav.city import arguments
 from citynav.city.assembly.assemble import Cut, assemble_city, assemble_graph
-from citynav.city.assembly.shots import prefixes
 from citynav.city.build import build_photo_city, build_rendered_city, check_size
 from citynav.city.graph import StreetGraph
 from citynav.city.named_regions import REGIONS
 from citynav.city.regions import region_cutter
 from citynav.city.render.buildings import invent_scene
 from citynav.city.render.footprints import mapped_scene
-from citynav.city.sources.kinds import OSM, MapKind, RecordingKind, kind_of
+from citynav.city.sources.kinds import OSM, MapKind
+from citynav.city.sources.opening import Kinds, checked_kinds, checked_reading, open_recordings
 from citynav.city.sources.osm.buildings import read_buildings
 from citynav.city.sources.osm.file import CREDIT, checked_format
-from citynav.city.sources.recording import Recording
 from citynav.city.sources.source import Heading, Reading, Skipped
 from citynav.city.store import City, Origin
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import require_unused
-
-_SIDES = ("south", "west", "north", "east")
 
 
 def import_city(
@@ -106,21 +101,19 @@ def import_city(
     paths, folder = arguments.paths("source", source), arguments.path("out", out)
     if not paths:
         raise CitynavError("give a source to import")
-    how = Reading(
-        spacing=arguments.number("spacing", spacing, 0, 100),
-        heading=arguments.choice("heading", heading, get_args(Heading)),
-        heading_offset=arguments.number("heading_offset", heading_offset),
-        topic=arguments.names("topic", topic),
-        footpaths=arguments.flag("footpaths", footpaths),
-        private_roads=arguments.flag("private_roads", private_roads),
-        field_of_view=None
-        if field_of_view is None
-        else arguments.number("field_of_view", field_of_view, 10, 360),
-        track=arguments.paths("track", track),
-        start_time=None if start_time is None else arguments.moment("start_time", start_time),
-        origin=None if origin is None else arguments.coordinates("origin", origin, ("lat", "lng")),
-        server=None if server is None else arguments.names("server", [server])[0],
-        bbox=None if bbox is None else arguments.coordinates("bbox", bbox, _SIDES),
+    how = checked_reading(
+        spacing=spacing,
+        heading=heading,
+        heading_offset=heading_offset,
+        topic=topic,
+        field_of_view=field_of_view,
+        track=track,
+        start_time=start_time,
+        origin=origin,
+        server=server,
+        bbox=bbox,
+        footpaths=footpaths,
+        private_roads=private_roads,
     )
     cut = region_cutter(
         paths[0],
@@ -136,7 +129,7 @@ def import_city(
     day = arguments.whole_number("day", day, 0)
     band = arguments.band(view_size_px, view_field_deg, view_size, view_field)
     require_unused(folder)
-    kinds = _checked_kinds(paths, how)
+    kinds = checked_kinds(paths, how)
     if map_file:
         checked_format(map_file)
     skipped, rendering = Skipped(), _Rendering(map_file, day, band)
@@ -170,23 +163,6 @@ class _Rendering(NamedTuple):
         return build_rendered_city(out, graph, scene, origin, self.day, self.band)
 
 
-def _checked_kinds(paths: Sequence[Path], how: Reading) -> dict[Path, MapKind | RecordingKind]:
-    kinds = {path: kind_of(path, how.bbox is not None) for path in paths}
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise CitynavError("a source is given twice")
-    for path, kind in kinds.items():
-        if isinstance(kind, MapKind) and len(paths) > 1:
-            raise CitynavError(
-                f"{path} is {kind.name}, and only recordings can be joined with others"
-            )
-    taken = {"bbox", *(option for kind in kinds.values() for option in kind.options)}
-    for option in fields(how):
-        if getattr(how, option.name) != option.default and option.name not in taken:
-            flag, name = option.name.replace("_", "-"), kinds[paths[0]].name
-            raise CitynavError(f"--{flag} does not apply to {paths[0]}, which is {name}")
-    return kinds
-
-
 def _from_map(
     kind: MapKind,
     path: Path,
@@ -211,32 +187,15 @@ def _from_map(
 
 
 def _from_recordings(
-    kinds: dict[Path, MapKind | RecordingKind],
+    kinds: Kinds,
     out: Path,
     how: Reading,
     cut: Cut,
     rendering: _Rendering,
     skipped: Skipped,
 ) -> City:
-    paths = list(kinds)
-    rendering.refuse_day(paths[0])
-    with ExitStack() as opened:
-        recordings: list[Recording] = []
-        for kind in dict.fromkeys(kinds.values()):
-            assert isinstance(kind, RecordingKind)
-            recordings += opened.enter_context(
-                kind.open([p for p in paths if kinds[p] is kind], how)
-            )
-        # In the order given, since the first has the city's own pictures.
-        recordings.sort(
-            key=lambda each: min(
-                (i for i, path in enumerate(paths) if each.path.is_relative_to(path)),
-                default=len(paths),
-            )
-        )
-        for recording, prefix in zip(recordings, prefixes(recordings), strict=True):
-            for reason, names in recording.skipped.items():
-                skipped[reason] += [prefix + name for name in names]
+    rendering.refuse_day(next(iter(kinds)))
+    with open_recordings(kinds, how, skipped) as recordings:
         if rendering.buildings:
             check_size(graph := assemble_graph(recordings, how, cut, skipped))
             return rendering.among_buildings(rendering.buildings, out, graph, skipped)

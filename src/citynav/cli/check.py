@@ -68,7 +68,7 @@ def check(
     lost, or been sure and wrong. The recording's own positions are taken as the truth.
     """
     from citynav.agents.devices import pick_device
-    from citynav.city.importing import checked_reading, open_recordings
+    from citynav.city.sources.opening import checked_kinds, checked_reading, open_recordings
     from citynav.city.sources.source import Skipped
     from citynav.evaluation.subjects import one_trained_agent
     from citynav.files import replace_file
@@ -83,12 +83,15 @@ def check(
     if (map_format := map_file.suffix[1:].lower()) not in _MAP_FORMATS:
         raise CitynavError(f"--map {map_file}: its name must end in .png, .svg or .pdf")
     opened, how = open_run(run), checked_reading(**reading)
+    kinds = checked_kinds(sources, how, maps=False)
     if opened.weights.board:
         raise CitynavError(f"{run} learned GridWorld, and a recording needs a city")
     agent = one_trained_agent(opened, pick_device(device), city)
     view_map, describe = view_map_of(opened, agent.city), Describer(opened, agent.device)
-    with open_recordings(sources, how, skipped) as recordings:
-        frames = progress_bar(replay(recordings, how, agent.city, skipped), "replaying", None, unit=" frames")
+    with open_recordings(kinds, how, skipped) as recordings:
+        frames = progress_bar(
+            replay(recordings, how, agent.city, skipped), "replaying", None, unit=" frames"
+        )
         found = check_frames(frames, view_map, describe, tolerance_m, seed)
     for line in skipped.lines():
         logging.getLogger(__name__).warning(line)

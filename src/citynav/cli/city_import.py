@@ -1,5 +1,6 @@
 """`citynav city import`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +49,53 @@ view_field_option = click.option(
     callback=finite,
     help="The field of those views. More than 67.5 stores taller panoramas.",
 )
+_RECORDING_OPTIONS = [
+    click.option(
+        "--heading",
+        type=click.Choice(["auto", "recorded", "travel"]),
+        default="auto",
+        help="Of recordings. auto is the recorded one, unless it is a placeholder.",
+    ),
+    click.option(
+        "--heading-offset",
+        type=float,
+        default=0.0,
+        callback=finite,
+        help="Degrees clockwise from that heading to the pictures' middle.",
+    ),
+    click.option(
+        "--topic", multiple=True, help="Of a bag's cameras, fixes or IMUs, the one to use."
+    ),
+    click.option(
+        "--field-of-view",
+        metavar="DEG",
+        type=click.FloatRange(10, 360),
+        callback=finite,
+        help="Across a flat camera's picture, where its files do not say.",
+    ),
+    click.option(
+        "--track", metavar="GPX", multiple=True, type=PATH, help="Where a video was filmed."
+    ),
+    click.option(
+        "--start-time",
+        metavar="ISO8601",
+        help="Of a video's first frame, by the track's clock; UTC unless it names a zone.",
+    ),
+    click.option(
+        "--origin",
+        type=Coordinates("LAT,LNG"),
+        help="Where a bag's odometry or SLAM pose is zero, for places without GPS.",
+    ),
+    click.option(
+        "--server", metavar="URL", help="A Panoramax server's API, for the source panoramax."
+    ),
+]
+
+
+def recording_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_RECORDING_OPTIONS):
+        command = option(command)
+    return command
 
 
 @click.command("import")
@@ -75,39 +123,7 @@ view_field_option = click.option(
     help="Metres between nodes, for OpenStreetMap and recordings; 0 thins no walk.",
 )
 @click.option("--footpaths", is_flag=True, help="Take OpenStreetMap's paths and cycleways too.")
-@click.option(
-    "--heading",
-    type=click.Choice(["auto", "recorded", "travel"]),
-    default="auto",
-    help="Of recordings. auto is the recorded one, unless it is a placeholder.",
-)
-@click.option(
-    "--heading-offset",
-    type=float,
-    default=0.0,
-    callback=finite,
-    help="Degrees clockwise from that heading to the pictures' middle.",
-)
-@click.option("--topic", multiple=True, help="Of a bag's cameras, fixes or IMUs, the one to use.")
-@click.option(
-    "--field-of-view",
-    metavar="DEG",
-    type=click.FloatRange(10, 360),
-    callback=finite,
-    help="Across a flat camera's picture, where its files do not say.",
-)
-@click.option("--track", metavar="GPX", multiple=True, type=PATH, help="Where a video was filmed.")
-@click.option(
-    "--start-time",
-    metavar="ISO8601",
-    help="Of a video's first frame, by the track's clock; UTC unless it names a zone.",
-)
-@click.option(
-    "--origin",
-    type=Coordinates("LAT,LNG"),
-    help="Where a bag's odometry or SLAM pose is zero, for places without GPS.",
-)
-@click.option("--server", metavar="URL", help="A Panoramax server's API, for the source panoramax.")
+@recording_options
 @click.option(
     "--private-roads",
     is_flag=True,

@@ -43,7 +43,7 @@ class GpsLocaliser:
             since_m *= np.exp(1j * turn_rad)
             places_m = places_m + np.column_stack([since_m.real, since_m.imag])
         error_m = math.hypot(error_m, min(turn_error_rad, 1) * abs(since_m[_VOTERS // 2]))
-        pose = Pose(*np.median(places_m, axis=0).tolist(), odometry.yaw_rad + turn_rad)
+        pose = Pose.at(np.median(places_m, axis=0), odometry.yaw_rad + turn_rad)
         return Estimate(pose, np.diag([error_m, error_m, turn_error_rad]) ** 2)
 
     def _turn_rad(self, error_m: float) -> tuple[float, float]:

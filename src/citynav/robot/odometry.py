@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _KEPT_READINGS = 600
 _JUMP_M, _FASTEST_M_S = 2.0, 15.0
@@ -19,6 +19,10 @@ class Pose(NamedTuple):
     x_m: float
     y_m: float
     yaw_rad: float
+
+    @classmethod
+    def at(cls, xy_m: Any, yaw_rad: float = 0.0) -> "Pose":
+        return cls(float(xy_m[0]), float(xy_m[1]), float(yaw_rad))
 
     def then(self, motion: "Pose") -> "Pose":
         """Where a motion ends that is given in this pose's own frame."""

@@ -113,7 +113,9 @@ class Pilot:
         wanted = None if fault else self._wanted(seconds)
         if wanted is None or self.hindrance:
             self._stepper, self._look_counts = None, False
-        self.velocity = ramp(self.velocity, wanted, seconds, self._settings) if wanted else Velocity()
+        self.velocity = (
+            ramp(self.velocity, wanted, seconds, self._settings) if wanted else Velocity()
+        )
         return self.velocity
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import networkx as nx
 import numpy as np
@@ -52,7 +53,9 @@ class Route:
     def ahead(self, distances_m: Sequence[float] | np.ndarray) -> np.ndarray:
         """The points `[D, 2]` that lie so much further along, or else its end."""
         marks_m = self.along_m + np.asarray(distances_m)
-        return np.column_stack([np.interp(marks_m, self._starts_m, axis) for axis in self.points_m.T])
+        return np.column_stack(
+            [np.interp(marks_m, self._starts_m, axis) for axis in self.points_m.T]
+        )
 
 
 class Router:
@@ -91,7 +94,7 @@ class Router:
         self._closed.pop(frozenset(stretch), None)
         if closed:
             self._closed[frozenset(stretch)] = stretch
-        links = {link for each in self.closed for link in zip(each, each[1:], strict=False)}
+        links = {link for each in self.closed for link in pairwise(each)}
         self._closed_links, self._plan = links | {link[::-1] for link in links}, None
 
     def is_in_closed(self, xy_m: np.ndarray) -> bool:
@@ -116,7 +119,7 @@ class Router:
         nodes = [link[totals.argmin()]]
         while nodes[-1] != goal:
             nodes.append(int(onward[nodes[-1]]))
-        shut = [each in self._closed_links for each in zip(nodes, nodes[1:], strict=False)]
+        shut = [each in self._closed_links for each in pairwise(nodes)]
         if shut != sorted(shut, reverse=True) or (any(shut) and not self.is_in_closed(xy_m)):
             return None
         return Route(np.vstack([foot_m, self._graph.xy_m[nodes]]))
@@ -128,7 +131,8 @@ class Router:
             shut = [link in self._closed_links for link in links] if self._closed else False
             costs = self._lengths_m * np.where(shut, _CLOSED_COST, self._rates)
             backwards = csr_array((costs, (self._end, self._start)), (len(self._graph),) * 2)
-            self._plan = goal, *dijkstra(backwards, indices=goal, return_predecessors=True)
+            totals, onward = dijkstra(backwards, indices=goal, return_predecessors=True)
+            self._plan = goal, totals, onward
         return self._plan[1:]
 
     @cached_property

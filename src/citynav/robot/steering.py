@@ -48,7 +48,7 @@ def pursue(route: Route, pose: Pose, settings: MoveSettings) -> Velocity | None:
     route.track(np.array(pose[:2]))
     if route.left_m < _END_M:
         return None
-    aim = pose.to(Pose(*route.ahead([settings.lookahead_m])[0], 0.0))
+    aim = pose.to(Pose.at(route.ahead([settings.lookahead_m])[0]))
     off_rad = math.atan2(aim.y_m, aim.x_m)
     speed_m_s = _speed_m_s(route.left_m, off_rad, settings)
     if abs(off_rad) > _ON_THE_SPOT_RAD / 2:
@@ -63,7 +63,7 @@ def way_along(route: Route, pose: Pose) -> list[Pose]:
     points_m = route.ahead(np.unique(_WAY_AHEAD_M.clip(max=route.left_m)))
     steps_m = np.diff(points_m, axis=0)
     yaws_rad = np.arctan2(steps_m[:, 1], steps_m[:, 0])
-    return [pose.to(Pose(*xy_m, yaw)) for xy_m, yaw in zip(points_m[1:], yaws_rad, strict=True)]
+    return list(map(pose.to, map(Pose.at, points_m[1:], yaws_rad)))
 
 
 class Stepper:

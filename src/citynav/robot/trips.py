@@ -83,5 +83,8 @@ class Trip:
 
     def _enters_closed(self, pose: Pose) -> bool:
         ahead = pose.then(Pose(_WARNING_M, 0.0, 0.0))
-        was, self._was_in_closed = self._was_in_closed, self._router.is_in_closed(np.array(ahead[:2]))
+        was, self._was_in_closed = (
+            self._was_in_closed,
+            self._router.is_in_closed(np.array(ahead[:2])),
+        )
         return self._was_in_closed and not was

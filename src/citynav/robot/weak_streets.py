@@ -33,7 +33,9 @@ def draw_weak_streets(city: City, check: Check, title: str, file_format: str = "
         links = list(graph.xy_m[graph.edges[which]])
         chart.add_collection(LineCollection(links, colors=colour, linewidths=width, label=label))
     chart.plot(*check.places_m[near & check.is_lost].T, "k.", markersize=3, label="lost")
-    chart.plot(*check.places_m[near & check.is_wrong].T, "x", color="#d62728", label="sure and wrong")
+    chart.plot(
+        *check.places_m[near & check.is_wrong].T, "x", color="#d62728", label="sure and wrong"
+    )
     chart.update_datalim([graph.xy_m.min(axis=0) - _MARGIN_M, graph.xy_m.max(axis=0) + _MARGIN_M])
     chart.set_aspect("equal", "datalim")
     figure.legend(loc="outside lower center", ncols=5, fontsize="small")

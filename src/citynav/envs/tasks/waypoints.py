@@ -211,7 +211,7 @@ class WaypointQueue:
         return bool(np.linalg.norm(one_m - other_m) < _SAME_GOAL_M)
 
     def _short_of_goal_m(self) -> np.ndarray:
-        """The task would draw a new goal for an agent within the radius that has not yet arrived."""
+        """Or the task would draw a new goal for an agent that is not yet sure of its arrival."""
         if self.distance_m <= self._radius_m:
             return self._graph.xy_m[self.goal] + (1.001 * self._radius_m, 0)
         return self.xy_m

@@ -2,34 +2,25 @@
 
 import logging
 import os
-import re
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
-from citynav.agents.devices import DeviceName, pick_device
-from citynav.envs.roaming import STEP_M
+from citynav.agents.devices import pick_device
 from citynav.envs.tasks.courier import CourierTask
-from citynav.envs.tasks.goal_codes import CodeSettings
 from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.tasks.runner import task_class
-from citynav.envs.tasks.waypoints import Stops, Streets
+from citynav.envs.tasks.waypoints import Streets
 from citynav.errors import CitynavError
 from citynav.evaluation.subjects import TrainedAgent, one_trained_agent
-from citynav.learning.runs.config import assignments_layer
 from citynav.learning.runs.folder import Run, open_run
 from citynav.ros.bringup.dds.environment import robot_environment
-from citynav.ros.bringup.displays import Display, screens, visualizer
+from citynav.ros.bringup.displays import Display
 from citynav.ros.bringup.driving_options import DriveOptions, DrivingOptions, RobotOptions
 from citynav.ros.bringup.graph_changes import completed
+from citynav.ros.bringup.programs import NodeSpec, Program, check_namespace
 from citynav.ros.bringup.robot_nodes import nav2_names, robot_parameters
-from citynav.ros.bringup.programs import NodeSpec, Program, check_bag, check_namespace
 from citynav.ros.bringup.training_graph import world_rules
 from citynav.ros.interfaces import parameters
-from citynav.settings import Settings, validate
-from citynav.user_classes import trusted
+from citynav.settings import validate
 
 _FOREVER_STEPS = 10**9
 _ON_THE_ROBOTS_CLOCK = ("sensors", "driver", "watchdog", "nav2_actions")
@@ -129,5 +120,3 @@ def _policy(options: DrivingOptions, pathway: int) -> Any:
     return parameters.PolicyParameters(
         run=str(options.run.resolve()), pathway=pathway, device=options.device, seed=options.seed
     )
-
-

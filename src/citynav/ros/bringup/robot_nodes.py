@@ -73,7 +73,10 @@ def robot_parameters(
         body = {"city": city, "seed": options.seed, "speedup": options.speedup, "day": options.day}
         body |= {"visit": str(options.visit.resolve()) if options.visit else ""}
         body |= {"street_width_m": roaming.street_width_m} if roaming else {}
-        wanted["robot_sim"] = parameters.RobotSimParameters, body | frame | {"view": run.config.view}
+        wanted["robot_sim"] = (
+            parameters.RobotSimParameters,
+            body | frame | {"view": run.config.view},
+        )
     nodes = {name: validate(*each) for name, each in wanted.items()}
     if options.simulate:
         check_pictures(agent.city, nodes["robot_sim"])
@@ -88,7 +91,11 @@ def nav2_names(namespace: str) -> tuple[str, tuple[str, ...]]:
 
 
 def _check_simulation(options: RobotOptions) -> None:
-    given = {"speedup": options.speedup != 1, "day": options.day is not None, "visit": options.visit}
+    given = {
+        "speedup": options.speedup != 1,
+        "day": options.day is not None,
+        "visit": options.visit,
+    }
     for name, is_given in given.items():
         if is_given and not options.simulate:
             raise CitynavError(f"{name} is for a simulated robot")

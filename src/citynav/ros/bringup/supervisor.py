@@ -13,7 +13,13 @@ from citynav.agents.checkpoints.store import list_checkpoints
 from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.learning.runs.locks import claimed
 from citynav.ros.bringup.dds.shared_memory import check_shared_memory, clean_shared_memory
-from citynav.ros.bringup.programs import STATE_VARIABLE, TERMINATED_STATUS, NodeSpec, Program, claim_topics
+from citynav.ros.bringup.programs import (
+    STATE_VARIABLE,
+    TERMINATED_STATUS,
+    NodeSpec,
+    Program,
+    claim_topics,
+)
 from citynav.ros.interfaces.parameters import TrainerParameters
 
 MAX_FAILURES = 5

@@ -41,11 +41,15 @@ class CommandPublisher:
         self._publisher.wait_for_all_acked(Duration(seconds=0.5))
 
     def _new_publisher(self) -> Publisher:
-        return self._node.create_publisher(TwistStamped if self._is_stamped else Twist, "cmd_vel", 1)
+        return self._node.create_publisher(
+            TwistStamped if self._is_stamped else Twist, "cmd_vel", 1
+        )
 
     def _match_subscribers(self) -> None:
         """One process cannot offer both types on one topic. If both are wanted, the newer wins."""
-        kinds = {each.topic_type for each in self._node.get_subscriptions_info_by_topic(self._topic)}
+        kinds = {
+            each.topic_type for each in self._node.get_subscriptions_info_by_topic(self._topic)
+        }
         if kinds and ("geometry_msgs/msg/TwistStamped" in kinds) != self._is_stamped:
             self._node.destroy_publisher(self._publisher)
             self._is_stamped = not self._is_stamped

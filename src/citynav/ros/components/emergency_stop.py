@@ -18,7 +18,8 @@ class EmergencyStop:
 
     def __init__(self, node: Node, on_change: Callable[[], None]) -> None:
         self._on_change, self._saved = on_change, SavedState(f"{node.get_name()}-stop")
-        self.is_pressed, self._stopped_ns = self._saved.read() or (False, 0)
+        saved = self._saved.read() or (False, 0)
+        self.is_pressed, self._stopped_ns = bool(saved[0]), int(saved[1])
         self._heard_ns: deque[int] = deque(maxlen=1000)
         hear: Any = self._hear  # rclpy's types know no callback that takes the message's info
         # No one subscription hears every publisher, gets lost stops again and learns of old ones.

@@ -62,7 +62,9 @@ class GoalServer:
             (Empty, "goal_cancel", lambda _: self._waypoints.cancel()),
             (String, "driver_status", self._hear_driver),
         ]
-        handlers += self._monitor.handlers if self._monitor else [(PointStamped, "position", self._locate)]
+        handlers += (
+            self._monitor.handlers if self._monitor else [(PointStamped, "position", self._locate)]
+        )
         for kind, name, handler in handlers:
             node.create_subscription(kind, name, partial(self._handle, handler), 10)
         node.every(BEAT_S, partial(node.heart(), "courier"))
@@ -91,7 +93,11 @@ class GoalServer:
     def _hear_driver(self, message: String) -> None:
         with parsing("a message on topic driver_status"):
             status = json.loads(message.data)
-            trip, failure, travelled_m = status["trip"], status["failure"], float(status["travelled_m"])
+            trip, failure, travelled_m = (
+                status["trip"],
+                status["failure"],
+                float(status["travelled_m"]),
+            )
         if failure and trip and trip == self._waypoints.trip:
             self._waypoints.end("failed", str(failure))
         if self._monitor:

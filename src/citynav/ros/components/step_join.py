@@ -60,7 +60,7 @@ class StepJoin:
 
 
 class NewestJoin(StepJoin):
-    """For a robot, whose nodes may be restarted one by one: only each topic's newest step counts."""
+    """Only each topic's newest step counts, since a robot's nodes are restarted one by one."""
 
     def add(self, topic: str, step: int, values: np.ndarray) -> None:
         self._early[topic] = step, values

@@ -148,8 +148,8 @@ class StepNode(BaseNode):
 
     def _count_idleness(self, join: StepJoin) -> None:
         """Nobody moves during a survey, and a courier then waits at step 1."""
-        is_idle = 1 < join.step == self._reported_step and self.awaited()
-        is_idle = is_idle and not (self.strict or self.resync)
+        trains = not (self.strict or self.resync)
+        is_idle = 1 < join.step == self._reported_step and self.awaited() and trains
         self._idle_reports = self._idle_reports + 1 if is_idle else 0
         self._reported_step = join.step
         if self._idle_reports == _STALL_REPORTS:

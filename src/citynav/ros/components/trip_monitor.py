@@ -102,7 +102,7 @@ class TripMonitor:
     def _tell_route(self, route: Route | None) -> None:
         """Its stamp is the trip's number, so that the driver never follows another trip's."""
         points_m = route.points_m if route else np.empty((0, 2))
-        steps_m = np.gradient(points_m, axis=0) if route else points_m
-        way = map(Pose, *points_m.T, np.arctan2(steps_m[:, 1], steps_m[:, 0]))
+        east_m, north_m = np.transpose(np.gradient(points_m, axis=0) if route else points_m)
+        way = map(Pose.at, points_m, np.arctan2(north_m, east_m))
         head = poses.header(self._trip_number, self._given.frame)
         self._routes.publish(poses.path_message(head, way))

@@ -116,7 +116,9 @@ class StreetLearnParameters(_InCity, WorldParameters, StartSettings):
     """Whether it hears `reward` too, and starts a new episode after one that is terminal."""
 
 
-class CourierParameters(_InCity, _Trusting, _OnMap, _Resyncing, TaskSettings, Curriculum, TripSettings):
+class CourierParameters(
+    _InCity, _Trusting, _OnMap, _Resyncing, TaskSettings, Curriculum, TripSettings
+):
     errands: Literal["off", "wait", "wander"] = "off"
     """Unless off, one agent takes orders; with none it waits, or goes to random goals."""
     stops: Stops = ()

@@ -49,7 +49,7 @@ class DriverNode(ManagedNode):
             self.create_subscription(Path, "route", self._follow, latched(1))
             self.create_subscription(PoseWithCovarianceStamped, "localiser/pose", self._locate, 1)
         self.create_subscription(UInt32, "trip", self._set_trip, latched(1))
-        self.create_subscription(String, "heartbeat", lambda beat: self._pilot.hear(beat.data), 50)
+        self.create_subscription(String, "heartbeat", self._hear, 50)
         self.create_subscription(Odometry, "odom", self._measure, qos_profile_sensor_data)
         self._stop = EmergencyStop(self, self._steer)
         self.every(_PERIOD_S, self._tick)
@@ -84,6 +84,9 @@ class DriverNode(ManagedNode):
                 self._step = step + 1
                 self._pilot.take(int(actions[0]))
                 self._steer(repeat=True)
+
+    def _hear(self, beat: String) -> None:
+        self._pilot.hear(beat.data)
 
     def _follow(self, path: Path) -> None:
         """A route's stamp is the number of its trip."""

@@ -51,7 +51,10 @@ class LocaliserNode(StepNode):
         self._localiser: Localiser | GpsLocaliser = GpsLocaliser()
         self._camera: Localiser | None = None
         if given.camera and has_view_map(run):
-            view_map, self._describe = view_map_of(run, city), Describer(run, pick_device(given.device))
+            view_map, self._describe = (
+                view_map_of(run, city),
+                Describer(run, pick_device(given.device)),
+            )
             # The first view takes far longer than the rest, so spend it on nothing.
             Localiser(view_map).see(self._describe(np.zeros(city.view.shape, np.uint8)), ORIGIN)
             self._localiser = self._camera = Localiser(view_map)
@@ -67,7 +70,9 @@ class LocaliserNode(StepNode):
         self._fixes = self.create_publisher(NavSatFix, "localiser/fix", 10)
         self._lost = self.create_publisher(Bool, "localiser/lost", latched(1))
         for name in ("odom", "driver/odom"):
-            self.create_subscription(Odometry, name, partial(self._measure, name == "odom"), _RECENT)
+            self.create_subscription(
+                Odometry, name, partial(self._measure, name == "odom"), _RECENT
+            )
         if given.gps:
             self.create_subscription(PoseWithCovarianceStamped, "gps/pose", self._hear_gps, 10)
             self.create_subscription(PointStamped, "position", self._hear_position, 10)
@@ -125,7 +130,9 @@ class LocaliserNode(StepNode):
         time_s = self._track.time_s if self._has("odom") else time_s
         estimate = self._estimate = self._localiser.estimate(self._track.pose)
         if estimate:
-            self._poses.publish(poses.estimate_message(poses.header(time_s, self._given.frame), estimate))
+            self._poses.publish(
+                poses.estimate_message(poses.header(time_s, self._given.frame), estimate)
+            )
             away_m = self._graph.distances_m(np.array(estimate.pose)).min()
             self._is_astray = bool(away_m > OFF_STREET_M)
         if self._fixes.get_subscription_count():

@@ -16,7 +16,7 @@ from citynav.envs.tasks.waypoints import OFF_STREET_M
 from citynav.robot.localiser import Estimate
 from citynav.robot.odometry import Pose
 from citynav.robot.picture_check import ChangeDetector, picture_fault
-from citynav.robot.senses import Senses, stamp_s
+from citynav.robot.senses import Senses
 from citynav.ros.components.base_node import BEAT_S
 from citynav.ros.components.lifecycle_node import ManagedNode
 from citynav.ros.interfaces import poses, topics
@@ -136,7 +136,7 @@ class SensorsNode(ManagedNode):
         position = PointStamped()
         position.header.stamp, position.header.frame_id = message.header.stamp, self._given.frame
         position.point.x, position.point.y = fix.xy_m.tolist()
-        told = Estimate(Pose(*fix.xy_m, 0.0), np.diag([fix.error_m, fix.error_m, math.pi]) ** 2)
+        told = Estimate(Pose.at(fix.xy_m), np.diag([fix.error_m, fix.error_m, math.pi]) ** 2)
         self._fixes.publish(poses.estimate_message(position.header, told))
         self._positions.publish(position)
         self._beat("gps" if self._senses.away_m <= OFF_STREET_M else "astray")
@@ -144,4 +144,6 @@ class SensorsNode(ManagedNode):
     def _place(self, message: PoseWithCovarianceStamped) -> None:
         if estimate := poses.read_estimate(message):
             has_yaw = estimate.covariance[2, 2] < _KNOWN_YAW_RAD2
-            self._senses.place(np.array(estimate.pose[:2]), estimate.pose.yaw_rad if has_yaw else None)
+            self._senses.place(
+                np.array(estimate.pose[:2]), estimate.pose.yaw_rad if has_yaw else None
+            )
