@@ -25,7 +25,7 @@ _NOVELTY, _NOVELTY_M = 0.35, 8.0  # at which a view is wholly new evidence
 _LEAST_NOVELTY = 0.2  # as a share of that
 _CARRIED = 1e-4  # the chance, at each new view, of being anywhere at all
 _CUT_SIMILARITY, _CUT_M, _CUT_RAD, _CUT_CARRIED = 0.5, 1.5, 0.15, 0.5
-_LANE_M = 5.0  # how far from a centre line robots usually keep
+_LANE_M = 3.0  # how far from a centre line robots usually keep
 
 _FIX_PARTICLES, _FIX_OUTLIERS, _FIX_CARRIED = 128, 0.3, 1e-4
 _FIX_GATE = 5.0  # standard deviations, beyond which a camera that knows its place overrules GPS

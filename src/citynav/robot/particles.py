@@ -9,7 +9,8 @@ from citynav.robot.odometry import Pose
 
 _COUNT = 400
 # Standard deviations after one metre or one radian, which grow with the square root.
-_ALONG_M, _ACROSS_M, _VEER_RAD, _TURN_RAD = 0.25, 0.15, 0.02, 0.07
+# That across is wide since a camera may point several degrees off the way that the robot goes.
+_ALONG_M, _ACROSS_M, _VEER_RAD, _TURN_RAD = 0.25, 0.5, 0.02, 0.07
 _SCALE_SPREAD, _SCALE_LASTS_M = 0.1, 200.0
 _MODE_M, _MODE_VOTERS = 12.0, 24
 
