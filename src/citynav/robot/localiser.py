@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from citynav.perception.view_map import ViewMap
+from citynav.perception.view_map import Matches, ViewMap
 from citynav.robot.odometry import ORIGIN, Pose
 from citynav.robot.particles import Particles
 
@@ -18,6 +18,7 @@ _FLOOR_M, _FLOOR_RAD = 2.0, 0.04  # the errors that views share, and so cannot a
 _PROPOSED, _PARTICLES_A_MATCH = 16, 8
 _MATCH_SPREAD = (3.0, 3.0, 0.06)
 _CHANCE_SHARE, _CHANCE_RANKS = 0.003, (24, 256)
+_RIVAL_M, _RIVAL_RANK = 30.0, 7
 _LEAST_CHANCE_SIMILARITY = 0.22
 _SHARPNESS, _MOST_SHARPNESS = 20.0, 40.0  # log-likelihood for a unit of similarity
 _MOST_AGAINST = 3.0  # the log-likelihood that one view can take from a pose
@@ -84,6 +85,7 @@ class Localiser:
         self._particles.doubt(_CUT_CARRIED if is_cut else _CARRIED * trust)
         if is_cut:
             self._counted_fixes.clear()
+            self._estimate = None
         self._weigh_view(descriptor, trust)
 
     def fix(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> None:
@@ -146,8 +148,7 @@ class Localiser:
         particles, view_map = self._particles, self._map
         rank = int(np.clip(_CHANCE_SHARE * view_map.views, *_CHANCE_RANKS))
         matches = view_map.matches(descriptor, rank)
-        # What a view of some other place could score too, which is the level for elsewhere.
-        by_chance = max(matches.similarity[-1], _LEAST_CHANCE_SIMILARITY)
+        by_chance = self._by_chance(matches)
         nodes, yaws_rad = matches.node[:_PROPOSED], matches.yaw_rad[:_PROPOSED]
         proposed = np.column_stack([self._graph.xy_m[nodes], yaws_rad])
         proposed = self._rng.normal(proposed.repeat(_PARTICLES_A_MATCH, axis=0), _MATCH_SPREAD)
@@ -166,6 +167,18 @@ class Localiser:
         if self.recognises:
             self._floor_m = _FLOOR_M
         self._conclude()
+
+    def _by_chance(self, matches: Matches) -> float:
+        """The similarity that a view of some other place could have too.
+
+        Streets look alike. So to be found, a place must stand out even from its best rivals.
+        """
+        level = matches.similarity[-1]
+        if self._estimate is None:
+            places_m = self._graph.xy_m[matches.node]
+            rivals = matches.similarity[np.linalg.norm(places_m - places_m[0], axis=1) > _RIVAL_M]
+            level = rivals[_RIVAL_RANK] if len(rivals) > _RIVAL_RANK else level
+        return max(float(level), _LEAST_CHANCE_SIMILARITY)
 
     def _conclude(self) -> None:
         mode, needed = self._particles.mode(), _LOST if self._estimate else _FOUND
