@@ -3,12 +3,13 @@ import math
 import numpy as np
 import pytest
 import shapely
-from citynav.robot.moves import Velocity
+from citynav.robot.odometry import Pose, Velocity
 
 from citynav.city.geodesy import yaw_rad_from_bearing
 from citynav.errors import CitynavError
 from citynav.robot.body import Body, BodySettings
 from citynav.robot.camera import CameraSettings, cut_view
+from citynav.robot.picture_check import picture_fault
 
 
 def placed(town, turn_deg=0.0, **settings):
@@ -53,6 +54,34 @@ def test_fixes_scatter_as_set(town):
     np.testing.assert_allclose(fixes_m.std(axis=0), 3, rtol=0.15)
 
 
-def test_a_photographed_city_cannot_be_simulated(make_city):
-    with pytest.raises(CitynavError, match="needs a rendered city"):
-        Body(make_city([(0, 0), (10, 0)]), BodySettings(), np.zeros(2), 0)
+def test_another_day_shows_that_days_panoramas(town, night):
+    view, _ = cut_view(
+        (body := placed(town, day=4, light=0)).picture(), CameraSettings(), body.lens
+    )
+    on_node = np.array([30]), town.graph.heading_deg[[30]]
+    by_night, by_day = (abs(view.astype(int) - c.views(*on_node)).mean() for c in (night, town))
+    assert by_night < 5 < 20 < by_day
+
+
+def test_photographs_and_a_visits_are_shown_between_walls(lane, make_visit):
+    negative = str(make_visit(lane, "negative", paint=lambda panorama: 255 - panorama))
+    stored = lane.views(np.array([9]), np.array([90.0]))[0].astype(int)
+    for visit, expected in (("", stored), (negative, 255 - stored)):
+        body = Body(lane, BodySettings(light=0, visit=visit), lane.graph.xy_m[9], 0)
+        body.pose = Pose.at(lane.graph.xy_m[9])
+        assert abs(body.picture() - expected).mean() < 4
+    body.pose = body.pose._replace(yaw_rad=math.pi / 2)
+    for _ in range(200):
+        body.drive(Velocity(1, 0), 0.1)
+    assert 8 < body.pose.y_m - lane.graph.xy_m[9, 1] <= 8.5
+
+
+def test_what_no_camera_saw_is_unfamiliar_and_not_black(lane, make_recorded):
+    body = Body(make_recorded(lane, 90), BodySettings(), lane.graph.xy_m[9], 0)
+    body.pose = body.pose._replace(yaw_rad=math.pi)
+    assert picture_fault(body.picture()) is None
+
+
+def test_photographs_have_no_other_day(lane):
+    with pytest.raises(CitynavError, match="has no other days"):
+        Body(lane, BodySettings(day=1), np.zeros(2), 0)

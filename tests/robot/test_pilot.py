@@ -2,131 +2,188 @@ import math
 
 import numpy as np
 import pytest
-from citynav.robot.moves import Move, MoveSettings, Odometry, Velocity
 from hypothesis import given
 from hypothesis import strategies as st
 
+from citynav.robot.odometry import ORIGIN, Pose, Velocity, advance
 from citynav.robot.pilot import Pilot, PilotSettings
+from citynav.robot.routes import Route
 
-STILL = Velocity(0, 0)
-SOURCES = ("camera", "policy", "courier", "gps")
-
-
-def carry_out(action, settings, yaw_rad, grip, measured):
-    """Metres gone and degrees turned left by wheels that do `grip` of what they are told."""
-    pose = Odometry(3.0, -4.0, yaw_rad)
-    move, now_s = Move(action, settings, 0.0, pose if measured else None), 0.0
-    while (velocity := move.velocity(now_s, pose)) is not None:
-        assert 0 <= velocity.forward_m_s <= settings.max_speed_m_s
-        assert abs(velocity.left_rad_s) <= settings.max_turn_rad_s
-        length_m, turn_rad = np.multiply(velocity, grip * 0.02)
-        pose = Odometry(
-            pose.x_m + length_m * math.cos(pose.yaw_rad),
-            pose.y_m + length_m * math.sin(pose.yaw_rad),
-            math.remainder(pose.yaw_rad + turn_rad, math.tau),
-        )
-        now_s += 0.02
-    turned_deg = math.degrees(math.remainder(pose.yaw_rad - yaw_rad, math.tau))
-    return math.dist(pose[:2], (3, -4)), turned_deg, move.stalled
-
-
-@given(
-    action=st.integers(0, 4),
-    yaw_rad=st.floats(-math.pi, math.pi),
-    speed=st.floats(0.5, 3),
-    turn=st.floats(0.2, 1.2),
-    measured=st.booleans(),
-)
-def test_a_move_does_its_action_within_the_limits(action, yaw_rad, speed, turn, measured):
-    settings = MoveSettings(max_speed_m_s=speed, max_turn_rad_s=turn)
-    grip = 0.7 if measured else 1.0
-    gone_m, turned_deg, stalled = carry_out(action, settings, yaw_rad, grip, measured)
-    assert gone_m == pytest.approx(10 * (action == 0), abs=0.11) and not stalled
-    assert turned_deg == pytest.approx([0, 22.5, 67.5, -22.5, -67.5][action], abs=1.6)
-
-
-def test_blocked_wheels_end_the_move():
-    assert carry_out(0, MoveSettings(), 0.0, 0.0, True) == (0, 0, True)
+STILL, TICK_S = Velocity(0, 0), 0.05
+BEATS = {name: name for name in ("camera", "policy", "courier", "gps", "localiser", "watchdog")}
 
 
 class Rig:
-    """A pilot that has begun to drive forward."""
+    """A pilot on a base. Its policy gives the `actions`, and by default goes forward for ever."""
 
-    def __init__(self):
-        self.wall_s = 0.0
-        self.pilot = Pilot(PilotSettings(fix_timeout_s=0.9), lambda: self.wall_s)
-        self.pilot.active, self.pilot.trip = True, 1
-        self.wait(0.1)
-        assert self.pilot.wants_look() and not self.pilot.wants_look()
-        self.pilot.take(0, self.wall_s)
-        assert self.wait(2) == (1, 0)
+    def __init__(self, actions=None, **settings):
+        self.wall_s = self.clock_s = 100.0
+        needs = {"needs": ("localiser", "watchdog"), "fix_timeout_s": 0.9}
+        self.pilot = Pilot(PilotSettings(**needs | settings), lambda: self.wall_s)
+        self.pilot.interlock.active = True
+        self.pilot.begin(1)
+        self.actions, self.beats, self.commands = actions, dict(BEATS), []
+        self.pose, self.top_m_s, self.odometry, self.clock_runs = ORIGIN, 10, "true", True
 
-    def wait(self, seconds, quiet=None):
-        for _ in range(round(10 * seconds)):
-            self.wall_s += 0.1
-            for source in set(SOURCES) - {quiet}:
-                self.pilot.hear(source)
-            velocity = self.pilot.steer(self.wall_s)
-        return velocity
+    def wait(self, seconds):
+        pilot = self.pilot
+        for _ in range(round(seconds / TICK_S)):
+            self.wall_s += TICK_S
+            self.clock_s += TICK_S * self.clock_runs
+            wheels = Velocity(*np.clip(pilot.velocity, -self.top_m_s, self.top_m_s))
+            if self.odometry != "frozen":
+                self.pose, self.reported = advance(self.pose, wheels, TICK_S), wheels
+            if self.odometry:
+                pilot.measure(self.wall_s, self.pose, self.reported)
+                pilot.locate(self.wall_s, self.pose)
+            for beat in self.beats.values():
+                pilot.hear(beat)
+            self.commands.append(pilot.steer(self.clock_s))
+            pilot.wants_look()
+            if pilot.looking and self.actions != []:
+                pilot.take(self.actions.pop(0) if self.actions else 0)
+        return self.commands[-1]
+
+    def keeps_to_its_limits(self, **settings):
+        limits = PilotSettings(**settings)
+        changes = abs(np.diff([STILL, *self.commands], axis=0)).max(axis=0) / TICK_S - 1e-6
+        fastest = np.abs(self.commands).max(axis=0)
+        return (changes <= (limits.max_accel_m_s2, limits.max_turn_accel_rad_s2)).all() and (
+            fastest <= (limits.max_speed_m_s, limits.max_turn_rad_s)
+        ).all()
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_silence_stops_it_within_a_second_until_it_has_looked_again(source):
-    rig = Rig()
-    assert rig.wait(1, quiet=source) == STILL
-    assert source in rig.pilot.hindrance and not rig.pilot.wants_look()
-    assert rig.wait(1) == STILL and rig.pilot.wants_look()
+def driving(**settings):
+    rig = Rig(**settings)
+    assert rig.wait(3) == (1, 0)
+    return rig
+
+
+@given(
+    actions=st.lists(st.integers(0, 4), min_size=1, max_size=3),
+    speed=st.floats(1, 3),
+    turn=st.floats(0.4, 1.2),
+    odometry=st.sampled_from(["true", None]),
+)
+def test_actions_are_carried_out_within_the_limits(actions, speed, turn, odometry):
+    limits = {"max_speed_m_s": speed, "max_turn_rad_s": turn}
+    rig = Rig(list(actions), **limits)
+    rig.odometry = odometry
+    assert rig.wait(36) == STILL and rig.keeps_to_its_limits(**limits)
+    turned_rad = math.radians(sum([0, 22.5, 67.5, -22.5, -67.5][action] for action in actions))
+    assert abs(math.remainder(rig.pose.yaw_rad - turned_rad, math.tau)) < math.radians(3.1)
+    driven_m, steps = sum(each.forward_m_s for each in rig.commands) * TICK_S, actions.count(0)
+    assert 8.4 * steps <= driven_m <= 12.2 * steps
+
+
+def test_it_does_not_stop_between_steps_or_for_a_small_turn():
+    rig = Rig([0, 0, 1, 0, 3, 0, 0])
+    rig.wait(40)
+    assert min(each.forward_m_s for each in rig.commands[40:]) > 0.9
+
+
+@pytest.mark.parametrize("start", [ORIGIN, Pose(0, 4, 3.0)])
+def test_a_route_is_followed_smoothly_and_fast(start):
+    rig, corners_m = Rig(guide="route"), np.array([(0, 0), (60, 0), (60, 60), (0, 70)], float)
+    rig.pose, line, asides_m = start, Route(corners_m), []
+    rig.pilot.follow(1, Route(corners_m))
+    while line.left_m > 1:
+        rig.wait(1)
+        asides_m.append(line.track(np.array(rig.pose[:2])))
+        assert line.left_m < 3 or math.dist(rig.pilot.way_ahead[1][:2], line.ahead([2])[0]) < 0.1
+    assert max(asides_m[15:]) < 2 and len(asides_m) < 181 / 0.9 and rig.keeps_to_its_limits()
+    assert rig.wait(40) == STILL and "not sure" in rig.pilot.failure
+
+
+def test_another_trips_route_is_not_followed():
+    rig = Rig(guide="route")
+    rig.pilot.follow(2, Route(np.array([(0.0, 0.0), (60, 0)])))
+    assert rig.wait(1) == STILL
+    rig.pilot.begin(2)
+    assert rig.wait(2) == (1, 0)
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("emergency", True), ("active", False), ("trip", 0), ("trip", 2)]
+    ("source", "beat", "cause"),
+    [
+        *[(source, "", f"nothing from the {source}") for source in BEATS],
+        ("camera", "camera black", "black"),
+        ("camera", "camera noise", "noise"),
+        ("camera", "camera still", "picture is frozen"),
+        ("localiser", "localiser no fix", "no position"),
+        ("localiser", "localiser astray", "off the city's streets"),
+        ("watchdog", "watchdog stop", "emergency stop"),
+    ],
 )
-def test_a_stop_an_arrival_or_a_new_goal_ends_the_move_at_once(name, value):
-    rig = Rig()
-    setattr(rig.pilot, name, value)
-    assert rig.pilot.steer(rig.wall_s) == STILL
+def test_a_fault_stops_it_within_a_second_until_it_is_over(source, beat, cause):
+    rig = driving()
+    rig.beats[source] = beat
+    assert rig.wait(1) == STILL and cause in rig.pilot.hindrance and not rig.pilot.way_ahead
+    assert rig.wait(20) == STILL and not rig.pilot.failure
+    rig.beats = BEATS
+    assert rig.wait(2) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("odometry", None, "nothing from the odometry"),
+        ("odometry", "frozen", "odometry is frozen"),
+        ("clock_runs", False, "clock is frozen"),
+        ("top_m_s", 0, "no progress"),
+    ],
+)
+def test_a_faulty_base_stops_it_within_two_seconds_and_in_the_end_the_goal_fails(
+    name, value, cause
+):
+    rig = driving()
+    setattr(rig, name, value)
+    assert rig.wait(1.5) == STILL and cause in rig.pilot.hindrance
+    assert rig.wait(100) == STILL and cause in rig.pilot.failure
+    rig.odometry, rig.clock_runs, rig.top_m_s = "true", True, 1
+    assert rig.wait(2) == STILL
+    rig.pilot.begin(2)
+    assert rig.wait(2) == (1, 0)
+
+
+def test_a_slow_base_and_one_that_was_held_go_on():
+    rig = driving()
+    rig.top_m_s = 0.3
+    rig.wait(200)
+    assert STILL not in rig.commands[10:]
+    rig.top_m_s = 0
+    rig.wait(8)
+    rig.top_m_s = 1
+    assert rig.wait(12) == (1, 0)
+
+
+def test_a_lost_robot_looks_around_on_the_spot_and_then_gives_up():
+    rig = driving()
+    rig.beats["localiser"], place = "localiser lost", rig.pose
+    assert rig.wait(TICK_S) == STILL and rig.wait(3) == (0, 0.5)
+    assert rig.wait(30) == STILL and rig.pilot.failure.startswith("lost")
+    assert math.dist(rig.pose[:2], place[:2]) < 0.1
+
+
+def test_a_stop_is_at_once_and_fails_no_goal():
+    for name, value in (("emergency", True), ("active", False)):
+        rig = driving()
+        setattr(rig.pilot.interlock, name, value)
+        assert rig.pilot.steer(rig.clock_s) == STILL == rig.wait(100) and not rig.pilot.failure
 
 
 def test_it_ignores_actions_without_a_goal_or_a_look():
-    rig = Rig()
-    rig.pilot.trip = 0
+    rig = Rig([])
+    rig.pilot.begin(0)
     rig.wait(0.1)
-    assert rig.pilot.wants_look()
-    rig.pilot.trip = 2
-    rig.pilot.take(0, rig.wall_s)  # decided while there was no goal
-    assert rig.wait(0.1) == STILL
-    rig.pilot.take(0, rig.wall_s)
-    assert rig.wait(0.1) == STILL
+    assert rig.pilot.looking
+    rig.pilot.begin(2)
+    rig.pilot.take(0)  # decided while there was no goal
+    rig.pilot.take(0)
+    assert rig.wait(1) == STILL
 
 
-def test_losing_odometry_ends_a_measured_move():
-    rig = Rig()
-    rig.wait(10)
-    rig.pilot.measure(Odometry(0, 0, 0))
-    assert rig.pilot.wants_look()
-    rig.pilot.take(0, rig.wall_s)
-    assert rig.wait(0.5) == (1, 0)
-    rig.pilot.measure(Odometry(math.nan, 0, 0))
-    assert rig.wait(0.5) == STILL
-
-
-def test_it_stops_off_the_streets_until_a_fix_is_back_on_them():
-    rig = Rig()
-    rig.pilot.hear("astray")
-    assert rig.pilot.steer(rig.wall_s) == STILL and "streets" in rig.pilot.hindrance
-    rig.pilot.hear("gps")
-    assert rig.pilot.wants_look()
-
-
-def test_three_stalls_in_a_row_end_the_trip():
-    rig = Rig()
-    rig.wait(10)
-    for _ in range(3):
-        assert rig.pilot.wants_look()
-        rig.pilot.measure(Odometry(0, 0, 0))
-        rig.pilot.take(1, rig.wall_s)
-        while rig.wait(0.1) != STILL:
-            rig.pilot.measure(Odometry(0, 0, 0))
-    assert "stuck" in rig.pilot.hindrance and not rig.pilot.wants_look()
-    rig.pilot.trip += 1
-    assert rig.pilot.wants_look()
+def test_without_a_localiser_a_fix_off_the_streets_stops_it():
+    rig = driving(needs=())
+    rig.beats["gps"] = "astray"
+    assert rig.wait(TICK_S) == STILL and "streets" in rig.pilot.hindrance

@@ -152,3 +152,21 @@ def test_a_large_view_keeps_a_jpegs_detail_and_a_wide_one_is_named(town):
     senses = Senses(town.graph, SenseSettings(view=ViewSettings(field_of_view_deg=100)))
     senses.see(image(RGB, "rgb8"), 0)
     assert "of the 100-degree view" in senses.complaints()[0]
+
+
+def test_stamps_that_lag_steadily_are_taken_and_put_right(senses):
+    frame = image(RGB, "rgb8")
+    for now_s in range(10, 20):
+        frame.header.stamp.sec = now_s - 1
+        assert senses.see(frame, now_s + 0.05) is not None
+        assert senses.taken_s(frame, now_s + 0.05) == pytest.approx(now_s, abs=0.1)
+    assert senses.see(frame, 20.5) is None and "2.5 s old" in senses.complaints()[0]
+
+
+@pytest.mark.parametrize(("variance_m2", "error_m"), [(9, 3), (0, 5), (math.nan, 5), (1e6, None)])
+def test_a_fix_is_as_good_as_it_declares(town, senses, variance_m2, error_m):
+    fix = NavSatFix(latitude=town.graph.lat_deg[7], longitude=town.graph.lng_deg[7])
+    fix.position_covariance[4] = variance_m2
+    found = senses.locate(fix, 0)
+    assert (found and found.error_m) == error_m
+    assert error_m or "an error of 1,000 m" in senses.complaints()[0]

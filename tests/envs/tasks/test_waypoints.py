@@ -84,3 +84,50 @@ def test_the_first_fix_refuses_a_goal_that_no_street_leads_to(make_city):
     rig.waypoints.order([rig.place(90), rig.place(40)])
     assert rig.step(0)[0].goal_node == 40
     assert rig.states == ["accepted", "refused", "accepted"] and "no street" in rig.status[1].reason
+
+
+def test_an_order_that_is_repeated_starts_one_trip(make_city):
+    rig = Rig(make_city)
+    for _ in range(3):
+        rig.waypoints.request(rig.place(40))
+    assert rig.states == ["accepted"] and rig.waypoints.trip == 1
+    rig.waypoints.cancel()
+    rig.waypoints.request(rig.place(40))
+    assert rig.states == ["accepted", "cancelled", "cancelled"] and not rig.waypoints.trip
+    assert len({status.id for status in rig.status}) == 1
+
+
+def test_an_order_that_was_sent_once_can_be_sent_again_after_a_cancel(make_city):
+    rig = Rig(make_city)
+    rig.waypoints.request(rig.place(40))
+    rig.waypoints.cancel()
+    rig.waypoints.request(rig.place(40))
+    assert rig.waypoints.trip == 2 and rig.status[0].id != rig.status[2].id
+
+
+def test_an_id_names_one_order_for_good(make_city):
+    rig = Rig(make_city)
+    for node, name in ((40, "a"), (90, "b"), (40, "a")):
+        rig.waypoints.request(rig.place(node), name)
+    rig.waypoints.cancel("a")
+    assert rig.waypoints.present.id == "b" and rig.states == ["accepted"] * 2
+    rig.waypoints.cancel("b")
+    assert (rig.status[-1].state, rig.status[-1].id) == ("cancelled", "b")
+
+
+def test_a_failure_drops_the_later_stops(make_city):
+    rig = Rig(make_city)
+    rig.waypoints.order([rig.place(40), rig.place(90)])
+    rig.waypoints.end("failed", "lost")
+    assert rig.states == ["accepted", "failed", "cancelled"] and not rig.waypoints.trip
+
+
+def test_a_robot_keeps_its_goal_until_its_arrival_is_sure(make_city):
+    rig = Rig(make_city)
+    rig.waypoints = WaypointQueue(rig.city, TaskSettings(), False, 0, rig.status.append, False)
+    rig.waypoints.locate(rig.city.graph.xy_m[0])
+    rig.waypoints.order([rig.place(40)])
+    rig.waypoints.locate(rig.city.graph.xy_m[40])
+    assert [rig.step(40)[0].goal_node for _ in range(2)] == [40, 40]
+    rig.waypoints.end("arrived")
+    assert rig.step(40)[0].goal_reward == 40 and rig.states == ["accepted", "arrived"]

@@ -23,10 +23,12 @@ from std_msgs.msg import String
 from visualization_msgs.msg import Marker, MarkerArray
 
 from citynav.errors import CitynavError
+from citynav.robot.routes import Router
 from citynav.ros.bringup.driving_graph import DriveOptions, RobotOptions, drive_graph, robot_graph
 from citynav.ros.bringup.programs import claim_topics
 from citynav.ros.components.base_node import latched
 from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.messages import image_message
 from citynav.settings import CONFIG_FOLDER
 
 KINDS = {"MarkerArray": MarkerArray, "Path": Path, "Image": Image}
@@ -149,6 +151,50 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
         assert cli.wait(60) == 0
 
 
+def test_without_gps_it_goes_round_a_closed_street_to_a_photograph(
+    probe, namespace, town, mapped_run
+):
+    graph, router, start, goal = town.graph, Router(town), *trip_with_a_way_round(town)
+    closed = router.stretch_at(router.route(graph.xy_m[start], goal).ahead([25])[0])
+    options = ["--simulate", "--day", 2, "--speedup", 30, "--namespace", namespace]
+    options += ["--set", f"robot_sim.start=[{graph.lat_deg[start]},{graph.lng_deg[start]}]"]
+    options += ["--set=robot_sim.gps=false", "--set=robot_sim.camera_hz=2"]
+    statuses = probe.collect(String, "goal_status", latched(9))
+    closures = probe.collect(String, "closed_streets", latched(1))
+    feedback = probe.collect(String, "goal_feedback")
+    truths = probe.collect(PoseStamped, "robot_sim/true_pose")
+    with probe.running([command("robot", mapped_run, *options, "--set=driver.max_speed_m_s=3")]):
+        middle = closed[len(closed) // 2]
+        at = NavSatFix(latitude=graph.lat_deg[middle], longitude=graph.lng_deg[middle])
+        probe.connected(NavSatFix, "close_street").publish(at)
+        probe.until(lambda: closures and news(closures)[-1])
+        photographs = probe.connected(Image, "goal_image")
+        probe.until(lambda: probe.count_subscribers("goal_request"))
+        photograph = image_message(town.views(np.array([goal]), graph.heading_deg[[goal]])[0])
+        timer = probe.every(1.0, lambda: photographs.publish(photograph))
+        probe.until(lambda: len(statuses) > 1)
+        timer.cancel()
+    accepted, arrived, *_ = news(statuses)
+    assert arrived["state"] == "arrived" and arrived["id"] == accepted["id"]
+    path_m = np.array([[each.pose.position.x, each.pose.position.y] for each in truths])
+    assert np.linalg.norm(path_m[-1] - graph.xy_m[goal]) < 15
+    assert np.linalg.norm(path_m - graph.xy_m[middle], axis=1).min() > 10
+    left_m = [each["distance_m"] for each in news(feedback) if each["distance_m"]]
+    assert max(left_m) > 100 > left_m[-1]
+
+
+def trip_with_a_way_round(city):
+    """The two ends of the stretch, of 50 m or more, that has the shortest way round it."""
+    graph, found = city.graph, []
+    for node in np.flatnonzero(graph.degree == 2)[::3]:
+        router = Router(city)
+        router.set_closed(stretch := router.stretch_at(graph.xy_m[node]), True)
+        start, goal = stretch[0], stretch[-1]
+        if len(stretch) > 5 and (route := router.route(graph.xy_m[start], goal)):
+            found += [(route.left_m, start, goal)] * bool(graph.degree[[start, goal]].min() > 2)
+    return min(found)[1:]
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -159,6 +205,9 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
         ({"set": ["driver=1"]}, "NAME=VALUE"),
         ({"remap": ["cmd_vel=wheels"]}, "FROM:=TO"),
         ({"record": "."}, "already exists"),
+        ({"day": 2}, "for a simulated robot"),
+        ({"simulate": True, "day": 2, "visit": "."}, "either a day or a visit"),
+        ({"goal_photo": "door.jpg"}, "no pretrained encoder"),
     ],
 )
 def test_bad_options_are_refused_before_a_node_starts(robot_run, options, cause):

@@ -1,0 +1,135 @@
+import math
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from citynav.city.geodesy import bearing_deg_from_yaw
+from citynav.errors import CitynavError
+from citynav.learning.runs.folder import open_run
+from citynav.perception.features import quantise, unit
+from citynav.perception.place_index import cluster
+from citynav.perception.view_map import ViewMap
+from citynav.robot.body import Body, BodySettings
+from citynav.robot.camera import CameraSettings, cut_view
+from citynav.robot.gps_localiser import GpsLocaliser
+from citynav.robot.localiser import Localiser
+from citynav.robot.odometry import ORIGIN, Pose, Velocity
+from citynav.robot.photo_goals import node_shown
+from citynav.robot.routes import Router
+from citynav.robot.run_maps import Describer, view_map_of
+from citynav.robot.steering import MoveSettings, pursue
+
+
+@pytest.fixture(scope="module")
+def sight(mapped_run, town):
+    run = open_run(mapped_run)
+    return view_map_of(run, town), Describer(run, torch.device("cpu"))
+
+
+class Rig:
+    """A robot on an overcast day, which the map does not have."""
+
+    def __init__(self, sight, city, node=30):
+        self.localiser, self.describe = Localiser(sight[0]), sight[1]
+        self.body = Body(city, BodySettings(day=2), city.graph.xy_m[node], seed=node)
+
+    def move(self, velocity):
+        body = self.body
+        body.drive(velocity, 1.0)
+        view = cut_view(body.picture(), CameraSettings(), body.lens).view
+        self.localiser.see(self.describe(view), body.odometry)
+        return self.localiser.estimate(body.odometry)
+
+    def look_around(self):
+        return next(filter(None, (self.move(Velocity(0, 0.3)) for _ in range(30))), None)
+
+    def is_right(self, estimate):
+        return math.dist(estimate.pose[:2], self.body.pose[:2]) < 7.5
+
+
+def test_the_maps_similarity_is_that_of_a_plain_blend(make_graph):
+    rng, graph = np.random.default_rng(0), make_graph([(0, 0), (10, 0), (20, 0)])
+    table = quantise(rng.normal(size=(2, 3, 32, 128)))
+    table[:, :, 20:] = 0
+    view_map = ViewMap(graph, table, cluster(table, table.any(axis=-1)))
+    stored = unit(table)
+    descriptor = unit(rng.normal(size=128))
+    for share, yaw_rad in rng.uniform((0, -1.5), (1, 1.5), (20, 2)):
+        below = math.floor(bearing := bearing_deg_from_yaw(yaw_rad) * 32 / 360)
+        turned = np.array([below + 1 - bearing, bearing - below]) @ stored[:, 1:, below:][:, :, :2]
+        expected = (unit(np.array([1 - share, share]) @ turned) @ descriptor).max()
+        found, aside_m = view_map.compare(np.array([[10 * share, 3, yaw_rad]]), descriptor)
+        assert (found[0], aside_m[0]) == pytest.approx((expected, 3), abs=1e-3)
+    assert np.isnan(view_map.compare(np.array([[5, 0, math.pi]]), descriptor)[0])
+
+
+def test_it_keeps_its_place_along_a_route_and_knows_its_error(sight, town):
+    rig, squares = Rig(sight, town), []
+    estimate = rig.look_around()
+    route = Router(town).route(np.array(estimate.pose[:2]), 120)
+    while len(squares) < 100 and (
+        velocity := pursue(route, estimate.pose, MoveSettings(max_speed_m_s=2, max_turn_rad_s=0.4))
+    ):
+        assert rig.is_right(estimate := rig.move(velocity))
+        error_m = np.subtract(estimate.pose, rig.body.pose)[:2]
+        squares.append(error_m @ np.linalg.solve(estimate.covariance[:2, :2], error_m))
+    assert len(squares) > 40 and np.percentile(squares, 95) < 5.99 and estimate.error_m < 4
+
+
+def test_carried_it_is_lost_at_once_and_then_finds_itself(sight, town):
+    rig = Rig(sight, town)
+    assert rig.is_right(rig.look_around())
+    rig.body.pose = Pose.at(town.graph.xy_m[150], 1.0)
+    estimate = rig.move(Velocity())
+    assert estimate is None or rig.is_right(estimate)
+    assert rig.is_right(rig.look_around())
+
+
+def test_in_another_town_it_stays_lost(sight, village):
+    assert [Rig(sight, village, node).look_around() for node in (10, 50, 90)] == [None] * 3
+
+
+def test_a_camera_that_knows_its_place_overrules_a_wild_fix(sight, town):
+    rig = Rig(sight, town)
+    for _ in range(20):
+        rig.move(Velocity(0, 0.3))
+    for _ in range(5):
+        rig.localiser.fix(town.graph.xy_m[150], 1.0, rig.body.odometry)
+    assert rig.is_right(rig.move(Velocity())) and rig.localiser.overruled_fixes == 5
+
+
+@pytest.mark.parametrize(("error_m", "least_m", "most_m"), [(1, 2, 6), (40, 0, 1)])
+def test_a_fix_counts_by_its_covariance(sight, town, error_m, least_m, most_m):
+    rig = Rig(sight, town)
+    before = rig.look_around()
+    for _ in range(3):
+        rig.localiser.fix(np.add(before.pose[:2], (5, 0)), error_m, rig.body.odometry)
+    moved_m = math.dist(rig.localiser.estimate(rig.body.odometry).pose[:2], before.pose[:2])
+    assert least_m <= moved_m <= most_m
+
+
+def test_by_gps_alone_no_single_fix_counts_and_motion_gives_the_heading():
+    localiser, rng = GpsLocaliser(), np.random.default_rng(0)
+    for second in range(40):
+        odometry, truth = Pose(second, 0, 0), Pose(0, 0, 2).then(Pose(second, 0, 0))
+        localiser.fix(rng.normal(truth[:2], 2) + 900 * (second % 10 == 0), 2.0, odometry)
+        estimate = localiser.estimate(odometry)
+        assert (estimate is None) == (second < 2)
+        assert estimate is None or math.dist(estimate.pose[:2], truth[:2]) < 3 * estimate.error_m
+    assert estimate.pose.yaw_rad == pytest.approx(2, abs=0.15) and estimate.error_m < 2.5
+    assert GpsLocaliser().estimate(ORIGIN) is None
+
+
+def test_a_photograph_names_its_place_or_is_refused(sight, town, village):
+    def photograph(city, node):
+        camera = BodySettings(day=1, width_px=400, height_px=300, field_of_view_deg=68)
+        body = Body(city, camera, city.graph.xy_m[node], seed=0)
+        body.pose = body.pose._replace(yaw_rad=math.radians(90 - city.graph.heading_deg[node]))
+        return cv2.GaussianBlur(body.picture(), (3, 3), 0)
+
+    shown = node_shown(photograph(town, 77), *sight, town.view)
+    assert math.dist(*town.graph.xy_m[[shown, 77]]) < 15
+    with pytest.raises(CitynavError, match="the photograph looks"):
+        node_shown(photograph(village, 50), *sight, town.view)
