@@ -56,6 +56,11 @@ def things(tmp_path_factory, village, small):
         write_city(
             folder / name, village.graph, village.landmarks, pictures, shape, village.scene()
         )
+
+    def write_home(home, shade, **more):
+        write_city(home, village.graph, village.landmarks, village.panoramas ^ shade, shape, **more)
+
+    write_home(folder / "home", 8, add_to=lambda draft: write_home(draft / "visits" / "2", 9))
     settings = [*small, "task.held_out=fine", "task.goal_radius_m=20"]
     train_in_process(
         prepare_run(folder / "run", None, settings, cities=[str(folder / "town")], steps=1)

@@ -28,7 +28,10 @@ def test_every_option_is_an_argument_with_its_default(name, make):
     taken = signature(make).parameters
     given = city_command.commands[name].make_context(name, ["a", "b"][: 1 + (name == "import")])
     for option in given.command.params:
-        assert {option.name, option.opts[0].lstrip("-").replace("-", "_")} <= taken.keys()
+        names = {option.name, option.opts[0].lstrip("-").replace("-", "_")}
+        if option.nargs == -1:
+            names = {option.metavar.removesuffix("...").lower()}
+        assert names <= taken.keys()
         if not option.required and not option.name.startswith("view"):
             assert taken[option.name].default == given.params[option.name]
     assert all(f"{argument}:" in make.__doc__ for argument in taken)

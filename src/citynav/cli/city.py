@@ -72,9 +72,9 @@ def generate(out: Path, **options: Any) -> None:
 )
 @field_option
 def info(folder: Path, as_json: bool, preview: Path | None, field_deg: float) -> None:
-    """Print a city's size, box, kind of pictures, day and visits, and what to record next.
+    """Describe a city, and say what to record next.
 
-    The box is south, west, north and east, in degrees. panorama_px is a width and a height, and
+    bbox is south, west, north and east, in degrees. panorama_px is a width and a height, and
     sharpest_view_px the largest view of --field degrees that needs no enlarging.
     """
     from citynav.city.coverage import Coverage

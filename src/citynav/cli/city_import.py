@@ -117,7 +117,7 @@ view_field_option = click.option(
 @view_size_option
 @view_field_option
 def import_(sources: tuple[Path, ...], out: Path, region: str | None, **options: Any) -> None:
-    """Make the city OUT from each SOURCE, whose files are never changed.
+    """Make the city OUT from each SOURCE, which is never changed.
 
     \b
     Any number of recordings, with any camera:

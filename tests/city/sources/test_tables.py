@@ -1,7 +1,7 @@
 import pytest
 
 from citynav.city.landmarks import read_landmarks
-from citynav.city.sources.tables import Column, _rows, read_table
+from citynav.city.sources.tables import Column, read_rows, read_table
 from citynav.errors import CitynavError
 
 PLACES = [(51.5012, -0.1204), (51.5033, -0.1187)]
@@ -62,7 +62,8 @@ def test_a_row_that_is_commented_out_is_skipped_and_named(read, caplog):
 @pytest.mark.parametrize("separator", ",;\t")
 def test_titles_do_not_choose_the_separator_of_optional_columns(tmp_path, separator):
     (path := tmp_path / "a.csv").write_text("Walk 3 of 12\n" * 5 + NAMED.replace(",", separator))
-    assert _rows(path, 3, False)[-1] == (8, ["East Door", "51.5033", "-0.1187"])
+    last = read_rows(path, 3)[-1]
+    assert (last.line, last.cells) == (8, ["East Door", "51.5033", "-0.1187"])
 
 
 def test_ids_may_all_begin_with_a_mark(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from scipy.cluster.vq import kmeans
 from scipy.spatial import KDTree
 
@@ -16,6 +17,7 @@ from citynav.city.store import SEEN_BINS, City
 
 _ROWS, _COLUMNS = 3, 3
 _MARGIN_M = 30.0
+_OVER_ARROWS = 4
 
 
 def draw_preview(city: City, coverage: Coverage | None = None) -> bytes:
@@ -41,7 +43,8 @@ def draw_preview(city: City, coverage: Coverage | None = None) -> bytes:
         here = graph.xy_m[nodes[index]]
         centred: dict[str, Any] = {"ha": "center", "va": "center", "size": "small"}
         chart.annotate("    ", here, bbox=arrow, rotation=90 - bearings_deg[index], **centred)
-        chart.annotate(str(index + 1), here, **centred)
+        halo = [withStroke(linewidth=3, foreground="gold")]
+        chart.annotate(str(index + 1), here, zorder=_OVER_ARROWS + 1, path_effects=halo, **centred)
     title = f"{city.path.resolve().name}: {len(graph):,} nodes, {city.imagery} panoramas"
     figure.suptitle(title, parse_math=False)
     figure.supxlabel(city.credit, size="small", parse_math=False)
@@ -69,11 +72,13 @@ def _draw_unseen(chart: Axes, city: City, coverage: Coverage) -> None:
             chart.add_collection(LineCollection(streets, colors=colour, label=label))
     for rank, stretch in enumerate(coverage.stretches()):
         path_m = xy_m[[coverage.start[stretch[0]], *coverage.end[stretch]]]
-        chart.plot(*path_m.T, color="#c2189b", linewidth=2.5, label=None if rank else "record next")
+        name = "" if rank else "record next"
+        chart.plot(*path_m.T, color="#c2189b", linewidth=2.5, label=name, zorder=_OVER_ARROWS)
         arrow = {"arrowstyle": "-|>", "color": "#c2189b", "mutation_scale": 22}
-        chart.annotate("", path_m[-1], path_m[-2], arrowprops=arrow | {"shrinkA": 0, "shrinkB": 0})
+        arrow |= {"shrinkA": 0, "shrinkB": 0}
+        chart.annotate("", path_m[-1], path_m[-2], arrowprops=arrow, zorder=_OVER_ARROWS)
     if (coverage.ways_seen < 2).any():
-        chart.legend(fontsize="small")
+        chart.legend(fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
 
 
 def _draw_map(chart: Axes, city: City) -> None:
