@@ -76,11 +76,12 @@ def test_generate_then_score_the_baselines(command):
     assert scores["heuristic"]["oracle_ratio"] < scores["oracle"]["oracle_ratio"] == 1
 
 
-def test_eval_prints_one_object_and_draws(citynav, trained_run, tmp_path):
+def test_eval_prints_one_object_and_draws(command, trained_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 110)
     gif = tmp_path / "drive.gif"
-    score = json.loads(
-        citynav("eval", trained_run, "--episodes", 2, "--json", "--animation", gif).stdout
-    )
+    status, out, _ = command(f"eval {trained_run} --episodes 2 --json --animation {gif}")
+    assert status == 0
+    score = json.loads(out)
     assert score["oracle_ratio"] == pytest.approx(
         score["goal_reward"] / score["oracle_goal_reward"]
     )

@@ -11,9 +11,9 @@ onnxruntime = pytest.importorskip("onnxruntime")
 
 
 @pytest.mark.parametrize("world", ["robot_run", "board_run"])
-def test_onnx_steps_match_torchs_unroll(citynav, request, tmp_path, world):
+def test_onnx_steps_match_torchs_unroll(command, request, tmp_path, world):
     run, out = open_run(request.getfixturevalue(world)), tmp_path / "agent.onnx"
-    citynav("export", run.folder, "--out", out)
+    assert command(f"export {run.folder} --out {out}")[0] == 0
     network, rng, shape = run.weights.build_network(), np.random.default_rng(0), (6, 3)
     if network.board:
         views = rng.integers(2, size=(*shape, network.board.surroundings_size))
