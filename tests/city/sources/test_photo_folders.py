@@ -338,7 +338,8 @@ def test_poses_as_a_spreadsheet_on_another_system_saves_them(tmp_path):
         save(tmp_path / name)
     (tmp_path / "poses.csv").write_text(
         "File name,Latitude (deg),Longitude [°],Time (UTC),Camera\n"
-        "caf\xe9.jpg,1.5,2,45418.5,Nose\n// left here, then right\n%b.jpg,1.6,2,45418.500023148,nose\n"
+        "caf\xe9.jpg,1.5,2,45418.5,Nose\n// left here, then right\n"
+        "%b.jpg,1.6,2,45418.500023148,nose\n"
     )
     first, second = (recording := read(tmp_path)).shots
     assert (first.lat_deg, second.lat_deg) == (1.5, 1.6) and not recording.skipped
