@@ -1,4 +1,5 @@
 import math
+from contextlib import suppress
 
 import cv2
 import numpy as np
@@ -129,7 +130,11 @@ def test_a_photograph_names_its_place_or_is_refused(sight, town, village):
         body.pose = body.pose._replace(yaw_rad=math.radians(90 - city.graph.heading_deg[node]))
         return cv2.GaussianBlur(body.picture(), (3, 3), 0)
 
-    shown = node_shown(photograph(town, 77), *sight, town.view)
-    assert math.dist(*town.graph.xy_m[[shown, 77]]) < 15
+    off_m = []
+    for node in range(0, 200, 20):
+        with suppress(CitynavError):
+            shown = node_shown(photograph(town, node), *sight, town.view)
+            off_m.append(math.dist(*town.graph.xy_m[[shown, node]]))
+    assert len(off_m) >= 5 and max(off_m) < 15
     with pytest.raises(CitynavError, match="the photograph looks"):
         node_shown(photograph(village, 50), *sight, town.view)

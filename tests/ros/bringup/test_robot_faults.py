@@ -197,8 +197,8 @@ def test_an_older_run_goes_by_gps_beside_nav2(probe, namespace, town, robot_run)
         robot.stops("no position from any source")
         robot.gps = True
         probe.until(lambda: any(robot.wheels))
-        for name in ("policy", "sensors"):
-            robot.node(name).kill()
+        for node in [robot.node("policy"), robot.node("sensors")]:
+            node.kill()
         robot.stops("nothing from the camera or the policy")
         probe.until(lambda: any(robot.wheels))
         assert [each["state"] for each in robot.news()] == ["accepted"]
