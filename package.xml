@@ -7,6 +7,7 @@
   <license>MIT</license>
 
   <!-- The Python libraries come from pip: see pyproject.toml. -->
+  <exec_depend>builtin_interfaces</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>geometry_msgs</exec_depend>
   <exec_depend>launch</exec_depend>

@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/robot_goals.py RUN [--goals N] [--days D...] [options of `citynav robot`]
 
-The robot starts anew, lost, elsewhere and on the next of the days, after every five goals and
-after a failure. A trip also fails after four times the time that its shortest way needs.
+Each day has five goals in turn. The robot starts anew, lost and elsewhere, for each day and after
+a failure. A trip also fails after four times the time that its shortest way needs.
 """
 
 import argparse
@@ -117,7 +117,8 @@ def main() -> None:
     rng, trips, errors, seed = np.random.default_rng(0), [], [], 0
     rclpy.init()
     while len(trips) < given.goals:
-        namespace, day = f"/goals_{os.getpid()}_{seed}", given.days[seed % len(given.days)]
+        outing, done = divmod(len(trips), GOALS_AN_OUTING)
+        namespace, day = f"/goals_{os.getpid()}_{seed}", given.days[outing % len(given.days)]
         print(f"day {day}")
         command = [sys.executable, "-m", "citynav.cli", "robot", given.run, "--simulate"]
         command += ["--speedup=40", f"--seed={seed}", f"--day={day}", "--set=robot_sim.gps=false"]
@@ -126,7 +127,7 @@ def main() -> None:
         robot = subprocess.Popen([*command, "--namespace", namespace, *options])
         dispatcher, seed = Dispatcher(namespace, errors), seed + 1
         try:
-            for _ in range(min(GOALS_AN_OUTING, given.goals - len(trips))):
+            for _ in range(min(GOALS_AN_OUTING - done, given.goals - len(trips))):
                 trips.append(dispatcher.trip(city, given.speed, rng))
                 if not trips[-1].announced:
                     break

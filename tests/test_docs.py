@@ -15,7 +15,7 @@ from citynav.learning.runs.preparation import prepare_run
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-ONLY_PARSED = ("city import", "play", "actors", "experiments", "bench", "report")
+ONLY_PARSED = ("city import", "play", "actors", "experiments", "bench", "report", "check")
 """They need outside data, a terminal, another host or minutes, and have tests of their own."""
 BUDGETS = {
     "city generate": "--nodes 100",

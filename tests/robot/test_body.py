@@ -3,12 +3,12 @@ import math
 import numpy as np
 import pytest
 import shapely
-from citynav.robot.odometry import Pose, Velocity
 
 from citynav.city.geodesy import yaw_rad_from_bearing
 from citynav.errors import CitynavError
 from citynav.robot.body import Body, BodySettings
 from citynav.robot.camera import CameraSettings, cut_view
+from citynav.robot.odometry import Pose, Velocity
 from citynav.robot.picture_check import picture_fault
 
 

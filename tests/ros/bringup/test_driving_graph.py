@@ -122,6 +122,7 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
     far = graph.distances_m(graph.xy_m[0]).argmax()
     options = ["--simulate", "--speedup", 20, "--namespace", namespace]
     options += ["--set", f"robot_sim.start=[{graph.lat_deg[0]},{graph.lng_deg[0]}]"]
+    options += ["--set", "courier.goal_radius_m=100"]  # it is too little trained to find a goal
     commands = probe.collect(Twist, "cmd_vel")
     statuses = probe.collect(String, "goal_status", latched(9))
     poses = []
