@@ -25,8 +25,9 @@ run: demo/town demo/town-at-night
 	$(BIN)/citynav train --city demo/town --out $(RUN) --minutes $(MINUTES)
 	$(BIN)/citynav eval $(RUN) --visit demo/town-at-night --episodes 16 --animation $(RUN)/drive.gif
 
+# One worker more than cores, since the tests of nodes spend much of their time waiting.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 4 --dist worksteal
 
 # Fails at once without a GPU, rather than skip every test.
 gpu: setup

@@ -73,7 +73,8 @@ def test_it_keeps_its_place_along_a_route_and_knows_its_error(sight, town):
     while len(squares) < 100 and (
         velocity := pursue(route, estimate.pose, MoveSettings(max_speed_m_s=2, max_turn_rad_s=0.4))
     ):
-        assert rig.is_right(estimate := rig.move(velocity))
+        estimate = rig.move(velocity)
+        assert rig.is_right(estimate)
         error_m = np.subtract(estimate.pose, rig.body.pose)[:2]
         squares.append(error_m @ np.linalg.solve(estimate.covariance[:2, :2], error_m))
     assert len(squares) > 40 and np.percentile(squares, 95) < 5.99 and estimate.error_m < 4

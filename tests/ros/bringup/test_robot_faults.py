@@ -139,8 +139,6 @@ def test_it_stops_for_each_fault_names_it_and_goes_on(probe, namespace, town, vi
             setattr(robot, name, robot.body.picture().copy if is_still else value)
             robot.stops(cause)
             robot.mend()
-            if is_still:  # a camera that comes back shows where the robot has got to since
-                robot.body.drive(Velocity(0.5, 0), 1)
 
         robot.drives()
         probe.until(lambda: len(way_ahead[-1].poses) > 5)
