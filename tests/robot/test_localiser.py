@@ -102,6 +102,18 @@ def test_a_camera_that_knows_its_place_overrules_a_wild_fix(sight, town):
     assert rig.is_right(rig.move(Velocity())) and rig.localiser.overruled_fixes == 5
 
 
+def test_gps_does_not_vouch_for_a_meaningless_picture(sight, town):
+    rig, rng = Rig(sight, town), np.random.default_rng(0)
+    assert rig.look_around()
+    descriptor = unit(rng.normal(size=128))
+    for _ in range(30):
+        descriptor = unit(descriptor + rng.normal(0, 0.04, 128))
+        rig.localiser.see(descriptor, rig.body.odometry)
+        rig.localiser.fix(np.array(rig.body.pose[:2]), 2.0, rig.body.odometry)
+        assert rig.localiser.estimate(rig.body.odometry) is None
+        rig.body.drive(Velocity(1, 0.2), 1)
+
+
 @pytest.mark.parametrize(("error_m", "least_m", "most_m"), [(1, 2, 6), (40, 0, 1)])
 def test_a_fix_counts_by_its_covariance(sight, town, error_m, least_m, most_m):
     rig = Rig(sight, town)

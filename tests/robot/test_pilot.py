@@ -187,3 +187,42 @@ def test_without_a_localiser_a_fix_off_the_streets_stops_it():
     rig = driving(needs=())
     rig.beats["gps"] = "astray"
     assert rig.wait(TICK_S) == STILL and "streets" in rig.pilot.hindrance
+
+
+def test_jitter_is_neither_progress_nor_travel_and_a_long_hold_is_outlasted():
+    rig, rng = driving(), np.random.default_rng(0)
+    rig.top_m_s, held, travelled_m = 0, rig.pose, rig.pilot.check.travelled_m
+    for _ in range(round(40 / TICK_S)):
+        rig.pose = held.then(Pose(*rng.normal(0, 1e-3, 3)))
+        rig.wait(TICK_S)
+    assert "no progress" in rig.pilot.hindrance and rig.pilot.check.travelled_m < travelled_m + 0.5
+    rig.top_m_s = 1
+    assert rig.wait(22).forward_m_s == 1
+
+
+@pytest.mark.parametrize(("guide", "cause"), [("policy", "no action"), ("route", "no route")])
+def test_a_guide_that_lives_and_says_nothing_fails_the_goal(guide, cause):
+    rig = Rig([], guide=guide)
+    assert rig.wait(6) == STILL and cause in rig.pilot.hindrance
+    assert rig.wait(61) == STILL and cause in rig.pilot.failure
+
+
+def test_a_new_goal_frees_a_robot_whose_wheels_spun():
+    rig = driving()
+    rig.beats["camera"] = "camera still"
+    assert rig.wait(2) == STILL
+    rig.pilot.begin(2)
+    assert any(rig.wait(0.3)) and rig.wait(1) == STILL
+
+
+def test_odometry_that_died_before_a_restart_is_still_missed():
+    rig = Rig()
+    rig.odometry = None
+    rig.pilot.require_odometry()
+    assert rig.wait(2) == STILL and "odometry" in rig.pilot.hindrance
+
+
+def test_lost_and_off_the_streets_by_gps_it_does_not_look_around():
+    rig = driving()
+    rig.beats |= {"localiser": "localiser lost", "gps": "astray"}
+    assert rig.wait(4) == STILL and "streets" in rig.pilot.hindrance

@@ -81,3 +81,16 @@ def test_a_robot_without_a_route_stops_in_the_mouth_of_a_closed_street(block):
     trip = Trip(router, 30, block.graph.xy_m[30], 15, TripSettings())
     past_m = next(m for m in range(-20, 20) if trip.locate(at(block, 10, m), 1))
     assert 2 < past_m < 6
+    again = Trip(router, 30, block.graph.xy_m[30], 15, TripSettings())
+    assert next(m for m in range(past_m, 50) if again.locate(at(block, 10, m), 1)) < past_m + 5
+
+
+def test_a_robot_in_one_closed_stretch_does_not_enter_the_next(block):
+    router = Router(block)
+    close(router, block, 15), close(router, block, 25)
+    assert router.route(block.graph.xy_m[19], 25) is None
+
+
+def test_estimates_from_before_a_gap_do_not_make_an_arrival(block):
+    trip = Trip(Router(block), 30, block.graph.xy_m[30], 15, TripSettings())
+    assert not any(trip.locate(at(block, 30), time_s) for time_s in (1, 26, 26.1, 26.2))

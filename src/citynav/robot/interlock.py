@@ -22,7 +22,7 @@ _BAD_PICTURES = {
     "camera noise": "the picture is only noise",
 }
 _OWN_NODES = ("policy", "courier", "localiser", "watchdog")
-_FROZEN_CLOCK_S = 1.0
+_FROZEN_CLOCK_S, _FIX_LASTS_S = 1.0, 3.0
 EMERGENCY, INACTIVE = "emergency stop", "not active"
 
 
@@ -56,10 +56,11 @@ class Interlock:
 
     def hear(self, beat: str) -> None:
         source = _SOURCES.get(beat, beat)
-        if source == "odometry":  # a base that has had it is not trusted without it
-            self._timeouts_s[source] = self._settings.timeout_s
         if source in self._timeouts_s or source == "gps":
             self._heard_s[source], self._said[source] = self._wall_s(), beat
+
+    def require(self, source: str) -> None:
+        self._timeouts_s[source] = self._settings.timeout_s
 
     def tick(self, clock_s: float) -> None:
         if clock_s != self._clock_s:
@@ -97,6 +98,8 @@ class Interlock:
         if fault := _BAD_PICTURES.get(said["camera"]):
             return fault
         place = said.get("localiser") or said.get("gps", "")
+        if self.is_lost and wall_s - self._heard_s.get("gps", -math.inf) < _FIX_LASTS_S:
+            place = said["gps"]
         if place == "localiser no fix":
             return "no position from any source"
         if place.endswith("astray") and self._settings.geofence:

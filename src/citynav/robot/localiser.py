@@ -18,7 +18,9 @@ _FLOOR_M, _FLOOR_RAD = 2.0, 0.04  # the errors that views share, and so cannot a
 _PROPOSED, _PARTICLES_A_MATCH = 16, 8
 _MATCH_SPREAD = (3.0, 3.0, 0.06)
 _CHANCE_SHARE, _CHANCE_RANKS = 0.003, (24, 256)
-_RIVAL_M, _RIVAL_RANK = 30.0, 7
+_RIVAL_M, _RIVAL_RANK, _SAME_WAY = 30.0, 7, 0.9
+# The log-likelihood of recent views alone, so that GPS cannot vouch for a meaningless picture.
+_SUPPORT_RANGE, _LEAST_SUPPORT = (-3.0, 7.0), -2.0
 _LEAST_CHANCE_SIMILARITY = 0.22
 _SHARPNESS, _MOST_SHARPNESS = 20.0, 40.0  # log-likelihood for a unit of similarity
 _MOST_AGAINST = 3.0  # the log-likelihood that one view can take from a pose
@@ -57,6 +59,8 @@ class Localiser:
         self._counted_view: tuple[np.ndarray, Pose] | None = None
         self._counted_fixes: deque[tuple[np.ndarray, Pose]] = deque(maxlen=_FIXES_A_PLACE)
         self._floor_m, self._recognition = _FLOOR_M, 0.0
+        self._last_sure: tuple[Pose, Pose] | None = None  # and the odometry then
+        self._support = 0.0
         self.overruled_fixes = 0
 
     @property
@@ -85,7 +89,7 @@ class Localiser:
         self._particles.doubt(_CUT_CARRIED if is_cut else _CARRIED * trust)
         if is_cut:
             self._counted_fixes.clear()
-            self._estimate = None
+            self._estimate, self._support = None, min(self._support, 0.0)
         self._weigh_view(descriptor, trust)
 
     def fix(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> None:
@@ -148,7 +152,6 @@ class Localiser:
         particles, view_map = self._particles, self._map
         rank = int(np.clip(_CHANCE_SHARE * view_map.views, *_CHANCE_RANKS))
         matches = view_map.matches(descriptor, rank)
-        by_chance = self._by_chance(matches)
         nodes, yaws_rad = matches.node[:_PROPOSED], matches.yaw_rad[:_PROPOSED]
         proposed = np.column_stack([self._graph.xy_m[nodes], yaws_rad])
         proposed = self._rng.normal(proposed.repeat(_PARTICLES_A_MATCH, axis=0), _MATCH_SPREAD)
@@ -158,35 +161,46 @@ class Localiser:
         best = min(float(matches.similarity[0]), 0.99)
         # As for a signal in Gaussian noise: the better the best match, the less noise there is.
         sharpness = np.clip(16 * best / (1 - best**2), _SHARPNESS, _MOST_SHARPNESS)
-        evidence = np.nan_to_num(sharpness * (similarity - by_chance)).clip(min=-_MOST_AGAINST)
-        evidence -= np.minimum((aside_m / _LANE_M) ** 2 / 2, _MOST_AGAINST)
-        weights = particles.chances * np.exp(trust * evidence)
-        borne_out = weights[evidence > 0].sum() / max(weights.sum(), 1e-300)
+        usual, bars = self._by_chance(matches)
+        support, evidence = (
+            np.nan_to_num(sharpness * (similarity - bar)).clip(min=-_MOST_AGAINST)
+            for bar in (usual, bars)
+        )
+        shares = particles.chances / particles.chances.sum()
+        weights = shares * np.exp(trust * support)
+        self._support = np.clip(self._support + math.log(weights.sum()), *_SUPPORT_RANGE)
+        borne_out = weights[support > 0].sum() / weights.sum()
         self._recognition += trust / 2 * (borne_out - self._recognition)
+        evidence -= np.minimum((aside_m / _LANE_M) ** 2 / 2, _MOST_AGAINST)
         particles.weigh(np.exp(trust * evidence))
         if self.recognises:
             self._floor_m = _FLOOR_M
         self._conclude()
 
-    def _by_chance(self, matches: Matches) -> float:
-        """The similarity that a view of some other place could have too.
+    def _by_chance(self, matches: Matches) -> tuple[float, np.ndarray]:
+        """The similarity that a view of some other place could have too, and each particle's bar.
 
-        Streets look alike. So to be found, a place must stand out even from its best rivals.
+        Streets look alike. So to be found anew, a place must stand out even from its best rivals.
         """
-        level = matches.similarity[-1]
-        if self._estimate is None:
-            places_m = self._graph.xy_m[matches.node]
-            rivals = matches.similarity[np.linalg.norm(places_m - places_m[0], axis=1) > _RIVAL_M]
-            level = rivals[_RIVAL_RANK] if len(rivals) > _RIVAL_RANK else level
-        return max(float(level), _LEAST_CHANCE_SIMILARITY)
+        usual = max(float(matches.similarity[-1]), _LEAST_CHANCE_SIMILARITY)
+        places_m, poses = self._graph.xy_m[matches.node], self._particles.poses
+        rivals = matches.similarity[np.linalg.norm(places_m - places_m[0], axis=1) > _RIVAL_M]
+        bars = np.full(len(poses), max([usual, *rivals[_RIVAL_RANK:]]))
+        if self._last_sure:
+            pose, odometry = self._last_sure
+            if (since := odometry.to(self._odometry)).length_m < _RIVAL_M:
+                expected = pose.then(since)
+                is_near = np.linalg.norm(poses[:, :2] - expected[:2], axis=1) < _RIVAL_M
+                bars[is_near & (np.cos(poses[:, 2] - expected.yaw_rad) > _SAME_WAY)] = usual
+        return usual, bars
 
     def _conclude(self) -> None:
         mode, needed = self._particles.mode(), _LOST if self._estimate else _FOUND
         self._estimate = None
-        if mode is None or mode.chance < needed:
+        if mode is None or mode.chance < needed or self._support < _LEAST_SUPPORT:
             return
         floor = np.diag([self._floor_m**2, self._floor_m**2, _FLOOR_RAD**2])
         found = Estimate(mode.pose, mode.covariance + floor)
         has_heading = math.sqrt(found.covariance[2, 2]) < _MOST_YAW_ERROR_RAD
         if has_heading and found.error_m < MOST_ERROR_M:
-            self._estimate = found
+            self._estimate, self._last_sure = found, (found.pose, self._odometry)

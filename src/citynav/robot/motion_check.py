@@ -1,12 +1,10 @@
 """Whether the odometry and the picture show the motion that was commanded."""
 
-import math
-
-from citynav.robot.odometry import Pose, Velocity
+from citynav.robot.odometry import ORIGIN, Pose, Velocity
 
 _TURN_M_PER_RAD = 1.0
-_COMMANDED_M, _COMMANDED_S, _LEAST_SHARE = 0.15, 1.2, 0.02
-_PAUSES_S = (3.0, 10.0, 20.0, math.inf)
+_COMMANDED_M, _COMMANDED_S, _MEASURED_M = 0.15, 1.2, 0.02
+_PAUSES_S = (3.0, 10.0, 20.0)
 _UNSEEN_M, _UNSEEN_S = 0.2, 0.8
 _ROLLING_M_S = 0.02
 
@@ -17,17 +15,17 @@ def effort_m(forward_m: float, turn_rad: float) -> float:
 
 
 class MotionCheck:
-    """Times are on the robot's clock."""
+    """Times are on the robot's clock. Motions are net, so that jitter adds up to none."""
 
     def __init__(self) -> None:
-        self.travelled_m = 0.0
-        self._commanded_m = self._commanded_s = self._measured_m = 0.0
-        self._unseen_m = self._unseen_s = 0.0  # moved since the picture last changed
-        self._is_picture_frozen = self._claims_speed = self._is_odometry_frozen = False
+        self.travelled_m, self._is_commanded = 0.0, False
+        self._claims_speed = self._is_odometry_frozen = False
+        self._restart_window()
         self.retry()
 
     def retry(self) -> None:
-        self._pauses, self._pause_left_s = 0, 0.0
+        self.stalls, self._pause_left_s = 0, 0.0
+        self.see(has_changed=True)
 
     @property
     def fault(self) -> str | None:
@@ -40,34 +38,40 @@ class MotionCheck:
         return None
 
     def measure(self, motion: Pose, reported: Velocity) -> None:
-        moved_m = effort_m(motion.length_m, motion.yaw_rad)
-        self.travelled_m += moved_m
-        self._measured_m += moved_m
-        self._unseen_m += moved_m
+        if self._is_commanded and not self.stalls:
+            self.travelled_m += _size_m(motion)
+        self._measured, self._unseen = self._measured.then(motion), self._unseen.then(motion)
         self._claims_speed = effort_m(*reported) > _ROLLING_M_S
-        self._is_odometry_frozen &= self._claims_speed and not moved_m
+        self._is_odometry_frozen &= self._claims_speed and not _size_m(motion)
 
     def see(self, has_changed: bool) -> None:
         if has_changed:
-            self._unseen_m, self._unseen_s, self._is_picture_frozen = 0.0, 0.0, False
-        elif self._unseen_m > _UNSEEN_M and self._unseen_s > _UNSEEN_S:
+            self._unseen, self._unseen_s, self._is_picture_frozen = ORIGIN, 0.0, False
+        elif _size_m(self._unseen) > _UNSEEN_M and self._unseen_s > _UNSEEN_S:
             self._is_picture_frozen = True
 
     def command(self, velocity: Velocity, seconds: float) -> None:
         """It has been in force for that long."""
         self._pause_left_s -= seconds
-        if velocity == Velocity():
-            self._commanded_m = self._commanded_s = self._measured_m = 0.0
-            return
+        self._is_commanded = any(velocity)
+        if not self._is_commanded:
+            return self._restart_window()
         self._unseen_s += seconds
         self._commanded_s += seconds
         self._commanded_m += effort_m(*velocity) * seconds
-        if self._measured_m > _LEAST_SHARE * _COMMANDED_M:
-            self._commanded_m = self._commanded_s = self._measured_m = 0.0
-            self.retry()
+        if _size_m(self._measured) > _MEASURED_M:
+            self.stalls = 0
+            self._restart_window()
         elif self._commanded_m > _COMMANDED_M and self._commanded_s > _COMMANDED_S:
-            # A base that is held, as by a collision monitor, is tried again after a while.
-            self._is_odometry_frozen = self._claims_speed and not self._measured_m
-            self._pause_left_s = 0.0 if self._is_odometry_frozen else _PAUSES_S[self._pauses]
-            self._pauses = min(self._pauses + 1, len(_PAUSES_S) - 1)
-            self._commanded_m = self._commanded_s = 0.0
+            self._is_odometry_frozen = self._claims_speed and not _size_m(self._measured)
+            if not self._is_odometry_frozen:  # it may only be held, as by a collision monitor
+                self._pause_left_s = _PAUSES_S[min(self.stalls, len(_PAUSES_S) - 1)]
+                self.stalls += 1
+            self._restart_window()
+
+    def _restart_window(self) -> None:
+        self._commanded_m, self._commanded_s, self._measured = 0.0, 0.0, ORIGIN
+
+
+def _size_m(motion: Pose) -> float:
+    return effort_m(motion.length_m, motion.yaw_rad)

@@ -16,6 +16,7 @@ NO_GOAL, LOST, UNSURE = "no goal", "lost", "at the goal, but not sure of it"
 _LONGEST_TICK_S = 0.25
 _PAUSE_S = 1.0  # before it looks around: a view may only have been blocked
 _LOOKING_RAD_S = 0.5
+_UNGUIDED_S = 5.0
 _FOUND_M = 20.0  # that it must drive before it may look around afresh
 
 
@@ -48,7 +49,7 @@ class Pilot:
         self.trip, self.failure, self._doubt = trip, "", ""
         self._hindered_s, self._doubted_s, self._looked_rad = math.inf, 0.0, 0.0
         self._driven_m, self._look_counts = 0.0, False
-        self._stepper = None
+        self._stepper, self._guided_s = None, self._wall_s()
         self.check.retry()
 
     def hear(self, beat: str) -> None:
@@ -56,11 +57,16 @@ class Pilot:
         if beat in ("camera", "camera still"):
             self.check.see(has_changed=beat == "camera")
 
+    def require_odometry(self) -> None:
+        """A base that has had it is not trusted without it."""
+        self.is_measured = True
+        self.interlock.require("odometry")
+
     def measure(self, time_s: float, reading: Pose, reported: Velocity) -> None:
         if not self.is_measured:
             self.track.reading = None
         if motion := self.track.add(time_s, reading):
-            self.is_measured = True
+            self.require_odometry()
             self.interlock.hear("odometry")
             self.check.measure(motion, reported)
 
@@ -77,7 +83,7 @@ class Pilot:
             return fault
         if not self.trip:
             return NO_GOAL
-        return self.failure or self._doubt or None
+        return self.failure or self._doubt or self._stall
 
     @property
     def way_ahead(self) -> list[Pose]:
@@ -91,7 +97,7 @@ class Pilot:
 
     def wants_look(self) -> bool:
         """True once for each of the policy's steps, when the robot is ready for it."""
-        if self.looking or self._settings.guide != "policy":
+        if self.looking or self._has_route:
             return False
         is_ready = self._stepper.wants_look if self._stepper else self.hindrance == NO_GOAL
         self.looking, self._look_counts = is_ready, self._stepper is not None
@@ -109,7 +115,12 @@ class Pilot:
         self.interlock.tick(now_s)
         self._account(now_s, seconds)
         fault = self.interlock.hindrance or self.check.fault
-        self._mind_patience(fault)
+        is_guided = (
+            self._routes.get(self.trip) and self._fix if self._has_route else not self.looking
+        )
+        if is_guided or fault or self.interlock.is_lost:
+            self._guided_s = self._wall_s()
+        self._mind_patience(fault or self._stall)
         wanted = None if fault else self._wanted(seconds)
         if wanted is None or self.hindrance:
             self._stepper, self._look_counts = None, False
@@ -117,6 +128,16 @@ class Pilot:
             ramp(self.velocity, wanted, seconds, self._settings) if wanted else Velocity()
         )
         return self.velocity
+
+    @property
+    def _has_route(self) -> bool:
+        return self._settings.guide == "route"
+
+    @property
+    def _stall(self) -> str | None:
+        if self._wall_s() - self._guided_s < _UNGUIDED_S:
+            return None
+        return "no route from the courier" if self._has_route else "no action from the policy"
 
     @property
     def _pose(self) -> Pose | None:
@@ -131,6 +152,8 @@ class Pilot:
         self._driven_m += self.velocity.forward_m_s * seconds
 
     def _mind_patience(self, fault: str | None) -> None:
+        if fault is None and self.check.stalls:  # it is only trying again
+            return
         if fault in (None, EMERGENCY, INACTIVE) or not (self.trip and self.interlock.has_started):
             self._hindered_s = math.inf
             return
@@ -144,7 +167,7 @@ class Pilot:
             return Velocity()
         if self.interlock.is_lost:
             return self._look_around(LOST, seconds)
-        if self._settings.guide == "policy":
+        if not self._has_route:
             self._stepper = self._stepper or Stepper(self._settings, self.track.pose)
             wanted = self._stepper.steer(self.track.pose)
         elif (route := self._routes.get(self.trip)) and (pose := self._pose):

@@ -97,14 +97,13 @@ class Router:
         links = {link for each in self.closed for link in pairwise(each)}
         self._closed_links, self._plan = links | {link[::-1] for link in links}, None
 
-    def is_in_closed(self, xy_m: np.ndarray) -> bool:
-        """The first metres of a closed stretch belong to its junction."""
-        first, second = self._corridors.footing(xy_m).ends.tolist()
-        if (first, second) not in self._closed_links:
-            return False
-        stretch = next(each for each in self.closed if first in each and second in each)
+    def closed_depth_m(self, xy_m: np.ndarray) -> float:
+        """How far into a closed stretch a point lies. Its first metres belong to the junction."""
+        if not (stretch := self._closed_stretch_at(xy_m)):
+            return 0.0
         mouths = [end for end in (stretch[0], stretch[-1]) if self._graph.degree[end] > 2]
-        return all(np.linalg.norm(self._graph.xy_m[mouths] - xy_m, axis=1) > _JUNCTION_M)
+        depth_m = np.linalg.norm(self._graph.xy_m[mouths] - xy_m, axis=1).min(initial=np.inf)
+        return max(float(depth_m) - _JUNCTION_M, 0.0)
 
     def route(self, xy_m: np.ndarray, goal: int) -> Route | None:
         """None if every way is closed. A robot that is in a closed stretch may leave it."""
@@ -119,10 +118,16 @@ class Router:
         nodes = [link[totals.argmin()]]
         while nodes[-1] != goal:
             nodes.append(int(onward[nodes[-1]]))
-        shut = [each in self._closed_links for each in pairwise(nodes)]
-        if shut != sorted(shut, reverse=True) or (any(shut) and not self.is_in_closed(xy_m)):
+        own = self._closed_stretch_at(xy_m) if self.closed_depth_m(xy_m) else []
+        allowed = {*pairwise(own), *pairwise(reversed(own))}
+        if self._closed_links.intersection(pairwise(nodes)) - allowed:
             return None
         return Route(np.vstack([foot_m, self._graph.xy_m[nodes]]))
+
+    def _closed_stretch_at(self, xy_m: np.ndarray) -> list[int]:
+        link = tuple(self._corridors.footing(xy_m).ends.tolist())
+        found = (each for each in self.closed if {link, link[::-1]} & set(pairwise(each)))
+        return next(found, []) if link in self._closed_links else []
 
     def _ways_to(self, goal: int) -> tuple[np.ndarray, np.ndarray]:
         """From each node, the cost of the best way and the next node on it."""

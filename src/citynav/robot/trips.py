@@ -12,15 +12,17 @@ from citynav.robot.odometry import Pose
 from citynav.robot.routes import OFF_ROUTE_M, Route, Router
 from citynav.settings import Settings
 
-_SURE_DEVIATIONS, _SURE_ESTIMATES, _SURE_S = 2.0, 3, 1.0
+_SURE_ESTIMATES, _SURE_S, _GAP_S = 3, 1.0, 2.5
 _PROGRESS_M = 2.0
 _RELOCATED_M = 30.0
-_WARNING_M = 2.0
+_WARNING_M, _DEEPER_M = 2.0, 1.0
 
 
 class TripSettings(Settings):
     follows_route: bool = False
     """Whether the driver follows `route`. If not, a trip fails before it enters a closed street."""
+    arrival_deviations: float = Field(default=2.0, ge=0)
+    """So many of the position's standard deviations must fit within the goal's radius too."""
     max_detour_m: float = Field(default=300.0, gt=0)
     """A goal fails once the robot has moved this far and come no nearer along the streets."""
 
@@ -41,12 +43,12 @@ class Trip:
         self.route: Route | None = None
         self._xy_m: np.ndarray | None = None
         self._inside_s: list[float] = []
-        self._was_in_closed = True
+        self._least_depth_m = math.inf
         self._least_left_m, self._detour_m = math.inf, 0.0
 
     def replan(self) -> None:
         """Streets have been closed or opened."""
-        self.route, self._least_left_m, self._was_in_closed = None, math.inf, True
+        self.route, self._least_left_m, self._least_depth_m = None, math.inf, math.inf
 
     def move(self, moved_m: float) -> Ending | None:
         self._detour_m += moved_m
@@ -73,18 +75,21 @@ class Trip:
 
     def _has_arrived(self, distance_m: float, error_m: float, time_s: float) -> bool:
         """Sure to be within the radius, for several estimates in a row."""
-        if distance_m + _SURE_DEVIATIONS * error_m > self._radius_m:
+        if distance_m + self._settings.arrival_deviations * error_m > self._radius_m:
             self._inside_s = []
             return False
+        if self._inside_s and abs(time_s - self._inside_s[-1]) > _GAP_S:
+            self._inside_s = []
         self._inside_s.append(time_s)
         # A recording's stamps may all be zero.
         is_long = not time_s or abs(time_s - self._inside_s[0]) >= _SURE_S
         return is_long and len(self._inside_s) >= _SURE_ESTIMATES
 
     def _enters_closed(self, pose: Pose) -> bool:
-        ahead = pose.then(Pose(_WARNING_M, 0.0, 0.0))
-        was, self._was_in_closed = (
-            self._was_in_closed,
-            self._router.is_in_closed(np.array(ahead[:2])),
+        """A robot that starts in a closed stretch may only go towards its nearer end."""
+        here_m, ahead_m = (
+            self._router.closed_depth_m(np.array(pose.then(Pose(metres, 0.0, 0.0))[:2]))
+            for metres in (0.0, _WARNING_M)
         )
-        return self._was_in_closed and not was
+        self._least_depth_m = min(self._least_depth_m, max(here_m, ahead_m))
+        return ahead_m > 0 if not self._least_depth_m else here_m > self._least_depth_m + _DEEPER_M

@@ -1,3 +1,4 @@
+import json
 import math
 
 import numpy as np
@@ -131,3 +132,21 @@ def test_a_robot_keeps_its_goal_until_its_arrival_is_sure(make_city):
     assert [rig.step(40)[0].goal_node for _ in range(2)] == [40, 40]
     rig.waypoints.end("arrived")
     assert rig.step(40)[0].goal_reward == 40 and rig.states == ["accepted", "arrived"]
+
+
+def test_ordering_the_present_stop_drops_the_later_ones(make_city):
+    rig = Rig(make_city)
+    rig.waypoints.order([rig.place(40), rig.place(90)])
+    rig.waypoints.request(rig.place(40))
+    assert rig.step(40)[0].goal_node == -1 and rig.states == ["accepted", "arrived"]
+
+
+def test_a_restart_keeps_the_trip_and_revives_none_that_has_ended(make_city):
+    rig = Rig(make_city)
+    rig.waypoints.request(rig.place(90), "old")
+    rig.waypoints.end("failed", "lost")
+    rig.waypoints.request(rig.place(40), "new")
+    after = WaypointQueue(rig.city, TaskSettings(), False, 0, rig.status.append)
+    after.resume(json.loads(json.dumps(rig.waypoints.memory())))
+    after.request(rig.place(90), "old")
+    assert (after.goal, after.present.id, rig.states[-1]) == (40, "new", "failed")

@@ -25,7 +25,7 @@ OFF_STREET_M = 50.0
 MAX_STOPS = 1000
 _SAME_GOAL_M = 1.0
 _REPEAT_S = 3.0  # within which an order that comes again is the same, even if it is over
-_IDS_KEPT = 1000
+_IDS_KEPT, _IDS_SAVED = 1000, 20
 _NO_WAY = "no street of the trained city leads there from here"
 
 
@@ -117,6 +117,18 @@ class WaypointQueue:
         """Those that are still to be carried out, the present one first."""
         return [self.present, *self._stops] if self.trip else []
 
+    def memory(self) -> list[Any]:
+        """As JSON, what `resume` needs."""
+        recent = list(self._told.values())[-_IDS_SAVED:]
+        return [self.trips, self.orders, recent, self._asked, self._was_repeated]
+
+    def resume(self, memory: list[Any]) -> None:
+        """After a restart. An order that has ended stays so, though it is still being published."""
+        self.trips, orders, recent, (place, name), self._was_repeated = memory
+        self._told = {each[-1]: GoalStatus(*each) for each in recent}
+        self._asked, self._asked_s = Order(place, name), time.monotonic()
+        self.order([at for at, _ in orders], [name for _, name in orders])
+
     def order(self, places: Iterable[tuple[float, float]], ids: Iterable[str] = ()) -> None:
         """Go to these in turn, and drop earlier orders, unless all of them are refused."""
         names = iter(ids)
@@ -130,6 +142,7 @@ class WaypointQueue:
         is_repeat = time.monotonic() - self._asked_s < _REPEAT_S and self._is_at(place, self._asked)
         if not given_id and self.trip and self._is_at(place, self.present):
             given_id = self.present.id
+            self._stops.clear()
         elif not given_id and is_repeat:
             # A goal that was sent once, cancelled and sent again is meant anew.
             was_cancelled = (last := self._told.get(self._asked.id)) and last.state == "cancelled"

@@ -110,6 +110,8 @@ def _courier_changes(run: Run, agent: TrainedAgent, options: RobotOptions) -> di
     if agent.is_mapped:
         changes |= {"follows_route": True, "max_detour_m": _MAPPED_DETOUR_M}
         changes["goal_radius_m"] = min(agent.task.goal_radius_m, _MAPPED_RADIUS_M)
+    if not has_view_map(run):  # or a small radius could never be met by GPS
+        changes["arrival_deviations"] = 1.0
     if agent.city.seen is not None:
         changes["visits"] = [str(v.source.path.resolve()) for v in run.open_visits(agent.city)]
     return changes

@@ -3,6 +3,7 @@
 from geometry_msgs.msg import Twist, TwistStamped
 from rclpy.duration import Duration
 from rclpy.publisher import Publisher
+from rclpy.topic_endpoint_info import TopicEndpointInfo
 
 from citynav.robot.odometry import Velocity
 from citynav.ros.components.base_node import BaseNode
@@ -15,15 +16,17 @@ class CommandPublisher:
     def __init__(self, node: BaseNode, given: CommandParameters) -> None:
         self._node, self._given = node, given
         self._topic, self._is_stamped = node.resolve_topic_name("cmd_vel"), given.stamped is True
-        self._publisher = self._new_publisher()
+        self._publisher, self._is_ambiguous = self._new_publisher(), False
         if given.stamped == "auto":
             node.every(_LOOK_S, self._match_subscribers)
 
     @property
     def complaint(self) -> str | None:
+        kind = "TwistStamped" if self._is_stamped else "Twist"
+        if self._is_ambiguous:
+            return f"{self._topic} is wanted as both types, and sent as {kind}: set driver.stamped"
         if self._publisher.get_subscription_count():
             return None
-        kind = "TwistStamped" if self._is_stamped else "Twist"
         how = "" if self._given.stamped == "auto" else f" as {kind}"
         return f"nothing subscribes to {self._topic}{how}"
 
@@ -46,11 +49,21 @@ class CommandPublisher:
         )
 
     def _match_subscribers(self) -> None:
-        """One process cannot offer both types on one topic. If both are wanted, the newer wins."""
-        kinds = {
-            each.topic_type for each in self._node.get_subscriptions_info_by_topic(self._topic)
-        }
-        if kinds and ("geometry_msgs/msg/TwistStamped" in kinds) != self._is_stamped:
-            self._node.destroy_publisher(self._publisher)
+        """One process cannot offer both types, and it never leaves a base that hears it.
+
+        The watchdog goes by the driver, whose base is the one to stop.
+        """
+        node, topic = self._node, self._topic
+        wanted = {_is_stamped(each) for each in node.get_subscriptions_info_by_topic(topic)}
+        self._is_ambiguous = len(wanted) > 1
+        if self._is_ambiguous:
+            publishers = node.get_publishers_info_by_topic(topic)
+            wanted = {_is_stamped(each) for each in publishers if each.node_name == "driver"}
+        if wanted and self._is_stamped not in wanted:
+            node.destroy_publisher(self._publisher)
             self._is_stamped = not self._is_stamped
             self._publisher = self._new_publisher()
+
+
+def _is_stamped(endpoint: TopicEndpointInfo) -> bool:
+    return endpoint.topic_type == "geometry_msgs/msg/TwistStamped"

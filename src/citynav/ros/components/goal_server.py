@@ -50,8 +50,7 @@ class GoalServer:
         )
         self._monitor = TripMonitor(node, city, given, self._waypoints) if is_robot else None
         if saved := self._saved.read():
-            self._waypoints.trips, orders = saved
-            self._waypoints.order([tuple(at) for at, _ in orders], [name for _, name in orders])
+            self._waypoints.resume(saved)
         else:
             self._waypoints.order(given.stops)
         self._tell_trip()
@@ -138,20 +137,26 @@ class GoalServer:
         if waypoints.trip != self._told_trip:
             self._told_trip = waypoints.trip
             self._trips.publish(UInt32(data=self._told_trip))
-            self._saved.write([waypoints.trips, waypoints.orders])
+            self._save()
             if self._monitor:
                 self._monitor.begin()
+
+    def _save(self) -> None:
+        self._saved.write(self._waypoints.memory())
 
     def _distance_m(self, name: str) -> float | None:
         """Along the streets where a route is known, and otherwise in a straight line."""
         waypoints = self._waypoints
         if not waypoints.trip or name != waypoints.present.id:
             return None
+        if self._monitor and not self._monitor.is_located:
+            return None
         left_m = self._monitor.left_m if self._monitor else None
         left_m = waypoints.distance_m if left_m is None else left_m
         return round(left_m, 1) if math.isfinite(left_m) else None
 
     def _give_feedback(self) -> None:
+        self._save()
         if self._waypoints.trip:
             name = self._waypoints.present.id
             fields = {"id": name, "distance_m": self._distance_m(name)}

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -27,6 +28,8 @@ from citynav.ros.components.saved_state import SavedState
 from citynav.ros.interfaces import poses
 from citynav.ros.interfaces.parameters import CourierParameters
 
+_LOCATED_S = 3.0
+
 
 class TripMonitor:
     def __init__(
@@ -37,7 +40,7 @@ class TripMonitor:
         self._routes = node.create_publisher(Path, "route", latched(1))
         self._closures = node.create_publisher(String, "closed_streets", latched(1))
         self._trip: Trip | None = None
-        self._trip_number, self._travelled_m = 0, math.inf
+        self._trip_number, self._travelled_m, self._located_s = 0, math.inf, -math.inf
         self._saved = SavedState("closed-streets")
         for stretch in self._saved.read() or []:
             self._router.set_closed(stretch, True)
@@ -47,6 +50,10 @@ class TripMonitor:
             (NavSatFix, "close_street", partial(self._set_closed, True)),
             (NavSatFix, "open_street", partial(self._set_closed, False)),
         ]
+
+    @property
+    def is_located(self) -> bool:
+        return time.monotonic() - self._located_s < _LOCATED_S
 
     @property
     def left_m(self) -> float | None:
@@ -71,6 +78,7 @@ class TripMonitor:
     def _locate(self, message: PoseWithCovarianceStamped) -> None:
         if (estimate := poses.read_estimate(message)) is None:
             return
+        self._located_s = time.monotonic()
         self._waypoints.locate(np.array(estimate.pose[:2]))
         if trip := self._trip:
             route = trip.route

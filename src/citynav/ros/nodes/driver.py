@@ -20,6 +20,7 @@ from citynav.ros.components.base_node import BEAT_S, latched
 from citynav.ros.components.command_publisher import CommandPublisher
 from citynav.ros.components.emergency_stop import EmergencyStop
 from citynav.ros.components.lifecycle_node import ManagedNode
+from citynav.ros.components.saved_state import SavedState
 from citynav.ros.interfaces import poses, topics
 from citynav.ros.interfaces.diagnostics import ERROR, OK, WARN, Health
 from citynav.ros.interfaces.parameters import DriverParameters
@@ -43,6 +44,9 @@ class DriverNode(ManagedNode):
         self._commanded = self.create_publisher(Odometry, "driver/odom", qos_profile_sensor_data)
         self._sent, self._sent_s, self._busy_s = Velocity(), 0.0, -math.inf
         self._step, self._asked_s, self._odometry_frame = 0, 0.0, "odom"
+        self._had_odometry = SavedState("odometry")
+        if self._had_odometry.read():
+            self._pilot.require_odometry()
         if given.guide == "policy":
             self._actions = self.join([topics.ACTION], given.queue_depth, self._take)
         else:
@@ -150,3 +154,4 @@ class DriverNode(ManagedNode):
             head = poses.header(self.now_s(), self._odometry_frame)
             self._way_ahead.publish(poses.path_message(head, pilot.way_ahead))
         self.report_change()
+        self._had_odometry.write(pilot.is_measured)
