@@ -17,6 +17,9 @@ def effort_m(forward_m: float, turn_rad: float) -> float:
 class MotionCheck:
     """Times are on the robot's clock. Motions are net, so that jitter adds up to none."""
 
+    _measured: Pose  # while the last commands were in force
+    _unseen: Pose  # since the picture last changed
+
     def __init__(self) -> None:
         self.travelled_m, self._is_commanded = 0.0, False
         self._claims_speed = self._is_odometry_frozen = False
