@@ -136,13 +136,25 @@ class Localiser:
         return False
 
     def _is_cut(self, descriptor: np.ndarray, odometry: Pose) -> bool:
-        """Whether the view has changed by far more than the robot's motion explains."""
+        """Whether the view has changed by far more than the robot's motion explains.
+
+        One that still looks like the place is none: something may have moved out of the way.
+        """
         if self._last_view is None:
             return False
         last, last_at = self._last_view
         motion = last_at.to(odometry)
         is_small = motion.length_m < _CUT_M and abs(motion.yaw_rad) < _CUT_RAD
-        return bool(is_small and last @ descriptor < _CUT_SIMILARITY)
+        if not is_small or last @ descriptor >= _CUT_SIMILARITY:
+            return False
+        if known := self.estimate(odometry):
+            similarity = self._map.compare(np.array([known.pose]), descriptor)[0][0]
+            return not similarity > _usual(self._matches(descriptor))
+        return True
+
+    def _matches(self, descriptor: np.ndarray) -> Matches:
+        rank = int(np.clip(_CHANCE_SHARE * self._map.views, *_CHANCE_RANKS))
+        return self._map.matches(descriptor, rank)
 
     def _move(self, odometry: Pose) -> None:
         self._particles.move(self._odometry.to(odometry))
@@ -150,8 +162,7 @@ class Localiser:
 
     def _weigh_view(self, descriptor: np.ndarray, trust: float) -> None:
         particles, view_map = self._particles, self._map
-        rank = int(np.clip(_CHANCE_SHARE * view_map.views, *_CHANCE_RANKS))
-        matches = view_map.matches(descriptor, rank)
+        matches = self._matches(descriptor)
         nodes, yaws_rad = matches.node[:_PROPOSED], matches.yaw_rad[:_PROPOSED]
         proposed = np.column_stack([self._graph.xy_m[nodes], yaws_rad])
         proposed = self._rng.normal(proposed.repeat(_PARTICLES_A_MATCH, axis=0), _MATCH_SPREAD)
@@ -161,10 +172,9 @@ class Localiser:
         best = min(float(matches.similarity[0]), 0.99)
         # As for a signal in Gaussian noise: the better the best match, the less noise there is.
         sharpness = np.clip(16 * best / (1 - best**2), _SHARPNESS, _MOST_SHARPNESS)
-        usual, bars = self._by_chance(matches)
         support, evidence = (
             np.nan_to_num(sharpness * (similarity - bar)).clip(min=-_MOST_AGAINST)
-            for bar in (usual, bars)
+            for bar in (_usual(matches), self._bars(matches))
         )
         shares = particles.chances / particles.chances.sum()
         weights = shares * np.exp(trust * support)
@@ -177,12 +187,12 @@ class Localiser:
             self._floor_m = _FLOOR_M
         self._conclude()
 
-    def _by_chance(self, matches: Matches) -> tuple[float, np.ndarray]:
-        """The similarity that a view of some other place could have too, and each particle's bar.
+    def _bars(self, matches: Matches) -> np.ndarray:
+        """For each particle, the similarity from which a view speaks for it.
 
         Streets look alike. So to be found anew, a place must stand out even from its best rivals.
         """
-        usual = max(float(matches.similarity[-1]), _LEAST_CHANCE_SIMILARITY)
+        usual = _usual(matches)
         places_m, poses = self._graph.xy_m[matches.node], self._particles.poses
         rivals = matches.similarity[np.linalg.norm(places_m - places_m[0], axis=1) > _RIVAL_M]
         bars = np.full(len(poses), max([usual, *rivals[_RIVAL_RANK:]]))
@@ -192,7 +202,7 @@ class Localiser:
                 expected = pose.then(since)
                 is_near = np.linalg.norm(poses[:, :2] - expected[:2], axis=1) < _RIVAL_M
                 bars[is_near & (np.cos(poses[:, 2] - expected.yaw_rad) > _SAME_WAY)] = usual
-        return usual, bars
+        return bars
 
     def _conclude(self) -> None:
         mode, needed = self._particles.mode(), _LOST if self._estimate else _FOUND
@@ -204,3 +214,8 @@ class Localiser:
         has_heading = math.sqrt(found.covariance[2, 2]) < _MOST_YAW_ERROR_RAD
         if has_heading and found.error_m < MOST_ERROR_M:
             self._estimate, self._last_sure = found, (found.pose, self._odometry)
+
+
+def _usual(matches: Matches) -> float:
+    """The similarity that a view of some other place could have too."""
+    return max(float(matches.similarity[-1]), _LEAST_CHANCE_SIMILARITY)

@@ -12,7 +12,6 @@ from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.city.render.renderer import Renderer
 from citynav.city.render.scene import RAISED, Scene
 from citynav.city.store import City
-from citynav.city.views.light import Light
 from citynav.city.views.view_synthesis import ViewSynthesiser
 from citynav.robot.camera import Lens, rays
 from citynav.robot.odometry import Pose
@@ -59,7 +58,7 @@ class RenderedScenery:
 
 
 class PhotographedScenery:
-    """The nearest panorama, warped as if walls stood `wall_m` from each centre line.
+    """The nearest panoramas, warped as if walls stood `wall_m` from each centre line.
 
     Where no camera looked it shows blotches: a real street is unfamiliar there, and not black.
     """
@@ -74,10 +73,9 @@ class PhotographedScenery:
         self._backdrop = cv2.resize(blotches, (round(360 * self._px_per_deg), side))
 
     def picture(self, pose: Pose) -> np.ndarray:
-        bearing_deg = bearing_deg_from_yaw(np.array([pose.yaw_rad]))
-        placed = np.array([pose[:2]]), bearing_deg, np.array([self._wall_m])
-        view = self._synthesiser.views(*placed, Light.plain(1))[0]
-        shift_deg = bearing_deg[0] + _BACKDROP_DEG_PER_M * (pose.x_m + math.pi * pose.y_m)
+        bearing_deg = float(bearing_deg_from_yaw(pose.yaw_rad))
+        view = self._synthesiser.faded(np.array(pose[:2]), bearing_deg, self._wall_m)
+        shift_deg = bearing_deg + _BACKDROP_DEG_PER_M * (pose.x_m + math.pi * pose.y_m)
         columns = np.arange(len(view)) + round(shift_deg * self._px_per_deg)
         unseen = ~view.any(axis=(0, 2))
         view[:, unseen] = self._backdrop.take(columns[unseen], axis=1, mode="wrap")

@@ -20,6 +20,7 @@ from citynav.city.views.sizes import Band
 _RANGE_M = 45.0
 _BEHIND_M = 2.0  # a panorama lacks the ground at its own feet, so one further back serves better
 _COLUMNS_A_RAY = 4
+_FADE_SHARE = 0.4  # of a link
 _SKY_BLUE, _SKY_EDGE = 185, 48
 
 
@@ -35,6 +36,24 @@ class ViewSynthesiser:
     ) -> np.ndarray:
         """RGB uint8 `[B, S, S, 3]` from `xy_m` `[B, 2]`, with walls `wall_m` `[B]` aside."""
         node = self._corridors.footing(xy_m - _BEHIND_M * direction(bearing_deg)).node
+        return self._from_nodes(node, xy_m, bearing_deg, wall_m, light)
+
+    def faded(self, xy_m: np.ndarray, bearing_deg: float, wall_m: float) -> np.ndarray:
+        """One view that fades from a node's picture to the next's, as a moving camera needs."""
+        ends, share, _ = self._corridors.footing(xy_m - _BEHIND_M * direction(bearing_deg))
+        twice = np.array([xy_m, xy_m]), np.full(2, bearing_deg), np.full(2, wall_m)
+        first, second = self._from_nodes(ends.astype(np.int64), *twice, Light.plain(2))
+        weight = np.clip((share - 0.5) / _FADE_SHARE + 0.5, 0, 1)
+        return np.rint((1 - weight) * first + weight * second).astype(np.uint8)
+
+    def _from_nodes(
+        self,
+        node: np.ndarray,
+        xy_m: np.ndarray,
+        bearing_deg: np.ndarray,
+        wall_m: np.ndarray,
+        light: Light,
+    ) -> np.ndarray:
         views, offsets = np.empty((len(node), *self._view.shape), np.uint8), self._view.offsets
         bearings = np.radians(bearing_deg)[:, None] + np.arctan(offsets)
         range_m = _wall_ranges(
