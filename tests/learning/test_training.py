@@ -139,7 +139,7 @@ def test_remote_actors_add_their_unrolls_and_hold_nobody_up(town, tmp_path, smal
         assert trainer.weights("remote").metadata["act_until_step"] == 15
         trainer.dismiss("remote")
         assert feed("", 5) == [""] and trainer.progress.steps == 160
-    assert trainer.progress.world_steps(run.config) == 120
+    assert trainer.progress.world_steps(run.config) == 160
 
 
 @pytest.mark.parametrize(

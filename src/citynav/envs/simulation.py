@@ -94,6 +94,9 @@ class Simulation:
     def step(self, actions: np.ndarray) -> None:
         self._judge(self._world.step(actions))
 
+    def catch_up(self, steps: int) -> None:
+        self._task.catch_up(steps)
+
     def views(self, agents: slice = EVERYONE) -> np.ndarray:
         """RGB uint8 `[B, H, W, 3]`."""
         if self._visit:

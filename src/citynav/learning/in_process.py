@@ -47,6 +47,11 @@ class World:
             return self._seen.of_episodes(poses, self.now.views)
         return projector.views(poses.node, poses.bearing_deg) if projector else self.now.views()
 
+    def catch_up(self, steps: int) -> None:
+        """With the steps of all learners, for the curriculum."""
+        if isinstance(self.now, Simulation):
+            self.now.catch_up(steps)
+
     def step(self, actor: Actor, with_views: bool) -> Step:
         views, poses, task_step = self.views(), self.now.poses, self.now.task_step
         policy_output = actor.act(views, task_step.goal_code, task_step.reward, poses.first)
@@ -76,5 +81,6 @@ def _train(run: Run, interrupted: Callable[[], bool], on_update: Callback | None
             pairs = zip(worlds, actors, strict=True)
             if trainer.add([world.step(actor, trainer.needs_views) for world, actor in pairs]):
                 weights = trainer.weights()
-                for actor in actors:
+                for world, actor in zip(worlds, actors, strict=True):
                     actor.load(weights)
+                    world.catch_up(trainer.progress.world_steps(run.config))

@@ -95,6 +95,18 @@ def test_the_curriculum_holds_then_grows_then_lets_go():
     assert ranges_m == [500, 500, 1500, math.inf]
 
 
+def test_other_actors_steps_bring_the_curriculum_on_and_never_back(make_city):
+    city = make_city([(50 * node, 0) for node in range(40)])
+    task = TaskRunner(city, TaskSettings(), 50, 0, Curriculum(phase1_steps=10_000))
+    node, first = np.zeros(50, np.int64), np.ones(50, bool)
+    poses = Poses(node, np.zeros(50), first, ~first, city.graph.xy_m[node])
+    furthest = []
+    for steps in (9000, 10_000, 0):
+        task.catch_up(steps)
+        furthest.append(task.step(poses).goal_node.max())
+    assert furthest[0] <= 10 < 30 < min(furthest[1:])
+
+
 def test_goals_follow_the_curriculum_in_agent_steps(make_city):
     city = make_city([(10 * i, 0) for i in range(201)])
     curriculum = Curriculum(phase1_steps=800, phase2_steps=800)

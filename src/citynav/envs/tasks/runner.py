@@ -61,6 +61,10 @@ class TaskRunner:
         """The next goal that each of these agents draws is that node."""
         self._task._next_goals = dict(goals)
 
+    def catch_up(self, steps: int) -> None:
+        """Count at least so many steps: other actors' bring the curriculum on too."""
+        self._task._steps = max(self._task._steps, steps)
+
     def step(self, poses: Poses) -> TaskStep:
         if self._name == "courier":
             told = self._task.step(poses)

@@ -15,8 +15,8 @@ class Progress:
     feature_seconds: float = 0.0  # of the seconds, spent before the survey began
 
     def world_steps(self, config: RunConfig) -> int:
-        """Agent steps of one of the trainer's own worlds, which are what the curriculum counts."""
-        return self.updates * config.batch_steps // config.worlds
+        """All actors' and learners' steps in one city, which are what the curriculum counts."""
+        return self.steps // config.worlds
 
     def of_survey(self, config: RunConfig) -> float:
         """From 0 to 1 or more. A survey that is over stays over, however the run is extended."""

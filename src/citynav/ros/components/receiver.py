@@ -57,6 +57,7 @@ class Receiver:
             for topic in (
                 topics.WEIGHTS,
                 topics.RESTART,
+                *[topics.PROGRESS] * bool(trainer.config.curriculum),
                 *[topics.FROZEN_WEIGHTS] * bool(trainer.frozen),
             )
         }
@@ -64,7 +65,11 @@ class Receiver:
             self._send(topics.FROZEN_WEIGHTS, 0, np.frombuffer(trainer.frozen.to_bytes(), np.uint8))
 
     def send_weights(self) -> None:
-        weights = self._trainer.weights(self._group)
+        trainer = self._trainer
+        if trainer.config.curriculum:
+            steps = trainer.progress.world_steps(trainer.config)
+            self._send(topics.PROGRESS, trainer.progress.updates, np.array([steps]))
+        weights = trainer.weights(self._group)
         weights.metadata["first_step"] = self._watchdog.steps.first_step
         weights.metadata["act_until_step"] = self._watchdog.allow(
             weights.metadata["act_until_step"]

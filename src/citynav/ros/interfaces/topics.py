@@ -60,6 +60,7 @@ OBSTACLES = Topic("obstacles", Float32MultiArray, ("obstacle", "east_m,north_m,y
 WEIGHTS = Topic("weights", UInt8MultiArray, ("safetensors",), max_mb=1024)
 FROZEN_WEIGHTS = Topic("frozen_weights", UInt8MultiArray, ("safetensors",), max_mb=1024)
 RESTART = Topic("restart", Int64MultiArray, ("start_step",))
+PROGRESS = Topic("progress", Int64MultiArray, ("steps",))
 
 
 def pose_rows(poses: Poses) -> np.ndarray:

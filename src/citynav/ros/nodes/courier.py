@@ -29,6 +29,8 @@ class CourierNode(StepNode):
         self._poses = self.join([topics.POSE], given.queue_depth, self._judge, self._check)
         if not self._goal_server:
             self.follow_restarts(self._poses, self._restart)
+            if given.phase1_steps or given.phase2_steps:
+                self.listen(topics.PROGRESS, 1, self._catch_up)
 
     def health(self) -> Health:
         return self._goal_server.health() if self._goal_server else super().health()
@@ -47,6 +49,10 @@ class CourierNode(StepNode):
         self._task, self._start_step = None, start_step
         if self._poses.ready:
             self._judge()
+
+    def _catch_up(self, _updates: int, steps: np.ndarray) -> None:
+        if self._task and len(steps):
+            self._task.catch_up(int(steps[0]))
 
     def _judge(self) -> None:
         step, poses = self._poses.step, topics.read_poses(self._poses.pop()["pose"])
