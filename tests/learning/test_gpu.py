@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 
 from citynav.agents.checkpoints.weights import Weights
@@ -14,6 +15,7 @@ from citynav.learning.impala.rollouts import RolloutBuffer
 from citynav.learning.in_process import World
 from citynav.learning.runs.folder import open_run
 from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.trainer import Trainer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
@@ -44,6 +46,53 @@ def test_the_replayed_policy_follows_the_cpus_through_new_weights_and_sizes(town
             on_gpu.state[:, :2].cpu().float(), on_cpu.state[:, :2].float(), rtol=0, atol=0.01
         )
         assert_close(on_gpu.features.cpu().float(), on_cpu.features.float(), rtol=0, atol=0.01)
+
+
+@needs_gpu
+def test_a_warm_policy_sees_gridworlds_negative_numbers(board_run):
+    run = open_run(board_run)
+    now, features = World(run, 0, CPU).now, []
+    for device in (CPU, CUDA):
+        actor = Actor(run.weights, device, 0, training=False)
+        actor.warm_up()
+        told = now.views(), now.task_step.goal_code, now.task_step.reward, now.poses.first
+        features.append(actor.act(*(each[:1] for each in told)).features.cpu().float())
+    assert now.views()[:1].min() < 0
+    assert_close(*features, rtol=0.02, atol=0.02)
+
+
+class Reads(TorchFunctionMode):
+    """Lists the calls that would wait for a GPU, if their tensor were on one."""
+
+    NAMES = frozenset({"item", "tolist", "cpu", "nonzero", "__bool__", "__float__", "__int__"})
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function.__name__ in self.NAMES or kwargs.get("force"):
+            self.calls.append(function.__name__)
+        return function(*args, **kwargs)
+
+
+def test_an_update_waits_for_its_device_a_few_times_and_not_for_each_loss_or_tensor(
+    town, tmp_path, small
+):
+    run = prepare_run(tmp_path, None, small, cities=[str(town.path)])
+    weights = Trainer(run, CPU).weights()
+    world, actor, buffer = World(run, 0, CPU), Actor(weights, CPU, 0, True), RolloutBuffer(5)
+    with Reads() as acting:
+        rollout = [buffer.add(world.step(actor, False)) for _ in range(6)][-1]
+    learner = Learner(weights.build_network(), run.config.learner, CPU)
+    with Reads() as learning:
+        losses = learner.update([rollout], 0.0)
+        weights.check_finite()
+    assert acting.calls == ["__bool__", "cpu"] * 6
+    # Each LSTM asks where episodes start. Then come the losses, and the weights' sums.
+    assert learning.calls == ["nonzero", "tolist"] * 2 + ["numpy", "tolist"]
+    assert len(losses) > 3 and len(weights.tensors) > 20
 
 
 @needs_gpu

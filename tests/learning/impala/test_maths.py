@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torchrl.objectives.value.functional import vtrace_advantage_estimate
 
 from citynav.errors import CitynavError
-from citynav.learning.impala.losses import impala_losses, teacher_loss, total_loss
+from citynav.learning.impala.losses import impala_losses, read_losses, teacher_loss
 from citynav.learning.impala.vtrace import vtrace
 from citynav.learning.optimisers import TensorFlowRMSProp, descend
 
@@ -85,4 +85,4 @@ def test_rmsprop_follows_tensorflows_rule():
 
 def test_a_loss_that_is_not_finite_stops_the_run():
     with pytest.raises(CitynavError, match="no longer finite"):
-        total_loss({"value": torch.tensor(math.nan)}, {"value": 1.0})
+        read_losses({"value": torch.tensor(math.nan)})

@@ -1,6 +1,7 @@
 """Networks as safetensors bytes, the same on a topic and in a checkpoint."""
 
 import json
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,9 +135,12 @@ class Weights:
                 tensor.copy_(tensors[name])
 
     def check_finite(self) -> None:
-        for name, tensor in self.tensors.items():
-            # Several times quicker than `isfinite` on every number.
-            if not tensor.sum().isfinite():
+        # Sums are several times quicker than `isfinite` on every number. A GPU is waited for once.
+        sums = [tensor.sum().float() for tensor in self.tensors.values()]
+        for name, total in zip(
+            self.tensors, torch.stack(sums).tolist() if sums else [], strict=True
+        ):
+            if not math.isfinite(total):
                 raise CitynavError(f"{name} is not finite: training has diverged")
 
 

@@ -249,6 +249,17 @@ def unroll_lstm(lstm: nn.LSTM, x: Tensor, state: Tensor, first: Tensor) -> tuple
     if len(x) == 1:
         return _step_lstm(lstm, x[0], state.to(x.dtype) * ~first[0, :, None, None])
     starts = (first[1:].any(dim=1).nonzero()[:, 0] + 1).tolist()
+    if x.is_cuda and torch.is_autocast_enabled("cuda"):
+        # Autocast can run cuDNN's LSTM in float16, where small gradients would round to zero.
+        with torch.autocast("cuda", enabled=False):
+            output, last = _run_lstm(lstm, x.float(), state, first, starts)
+        return output.to(x.dtype), last.to(x.dtype)
+    return _run_lstm(lstm, x, state, first, starts)
+
+
+def _run_lstm(
+    lstm: nn.LSTM, x: Tensor, state: Tensor, first: Tensor, starts: list[int]
+) -> tuple[Tensor, Tensor]:
     hidden, cell = state.to(x.dtype).transpose(0, 1).contiguous().split(1)
     outputs = []
     for start, stop in pairwise([0, *starts, len(x)]):

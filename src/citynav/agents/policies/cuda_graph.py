@@ -29,6 +29,11 @@ class CudaGraph:
         with torch.cuda.graph(self._graph, stream=side, capture_error_mode="thread_local"):
             self._outputs = function(*self._inputs)
 
+    def fits(self, inputs: Sequence[Tensor]) -> bool:
+        """Others would be cast or broadcast without a word: as uint8, -4 is 252."""
+        pairs = zip(self._inputs, inputs, strict=True)
+        return all((old.dtype, old.shape) == (new.dtype, new.shape) for old, new in pairs)
+
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         for captured, given in zip(self._inputs, inputs, strict=True):
             captured.copy_(given)

@@ -117,13 +117,12 @@ class Actor:
         if len(self._state) != agents:
             self._state = torch.zeros(agents, *STATE_SHAPE, dtype=fast_dtype(device), device=device)
             self._last_action = torch.zeros(agents, dtype=torch.int64, device=device)
-            self._cuda_graph = None
         keep = torch.ones(agents, HIDDEN, dtype=torch.bool, device=device)
         if self._dropout:
             keep = torch.rand(keep.shape, generator=self._generator, device=device) >= self._dropout
         arrays = views, np.asarray(goal, np.float32), np.asarray(reward, np.float32), first
         given = *(upload(each, device) for each in arrays), self._last_action, self._state, keep
-        if device.type == "cuda" and self._cuda_graph is None:
+        if device.type == "cuda" and not (self._cuda_graph and self._cuda_graph.fits(given)):
             self._cuda_graph = CudaGraph(self._forward, given)
         rest = (self._cuda_graph or self._forward)(*given)
         self.outputs = Outputs(*rest[: len(Outputs._fields)])

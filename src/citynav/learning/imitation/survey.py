@@ -22,7 +22,7 @@ from citynav.envs.tasks.task import TaskSettings
 from citynav.learning.imitation.drill import Questions
 from citynav.learning.imitation.teacher import Teacher
 from citynav.learning.imitation.walks import Walk, Walkers
-from citynav.learning.impala.losses import label_loss, total_loss
+from citynav.learning.impala.losses import label_loss, read_losses, total_loss
 from citynav.learning.optimisers import adam, add_gradients, descend, trainable
 from citynav.learning.threads import THREADS
 from citynav.perception.training_views import TrainingViews
@@ -203,7 +203,7 @@ class Survey:
             losses = shard.walkers.losses(shard) if isinstance(shard, Walk) else self._losses(shard)
         total = total_loss(losses, _WALK_COSTS if isinstance(shard, Walk) else _COSTS)
         gradients = torch.autograd.grad(total, self._parameters, allow_unused=True)
-        return {name: loss.numpy(force=True) for name, loss in losses.items()}, gradients
+        return read_losses(losses), gradients
 
     def _losses(self, shard: _Shard) -> dict[str, Tensor]:
         """Each is `[B]`."""

@@ -13,7 +13,7 @@ from citynav.envs.streets import heading_bin
 from citynav.learning.imitation.teacher import Teacher
 from citynav.learning.impala.encoding import Encoding
 from citynav.learning.impala.extra_loss import ExtraLoss
-from citynav.learning.impala.losses import impala_losses, label_loss, total_loss
+from citynav.learning.impala.losses import impala_losses, label_loss, read_losses, total_loss
 from citynav.learning.impala.rollouts import Rollout
 from citynav.learning.impala.settings import LearnerSettings
 from citynav.learning.optimisers import TensorFlowRMSProp, adam, descend, trainable
@@ -54,7 +54,7 @@ class Learner:
 
     def update(self, rollouts: Sequence[Rollout], progress: float) -> dict[str, float]:
         """Learn at the rate for `progress`, from 0 to 1. Returns each loss term for one step."""
-        means: dict[str, float] = defaultdict(float)
+        sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self._device))
         steps = sum(rollout.agent_steps for rollout in rollouts)
         for rollout in rollouts:
             encoding = None
@@ -70,7 +70,8 @@ class Learner:
             if encoding:
                 encoding.backward()
             for name, loss in losses.items():
-                means[name] += loss.sum().item() / steps
+                sums[name] += loss.detach().sum()
+        means = {name: float(total) / steps for name, total in read_losses(sums).items()}
         descend(self.optimiser, self._settings.learning_rate * (1 - progress))
         return means
 

@@ -1,5 +1,6 @@
 """The terms of the loss. They add up over time and batch, as in IMPALA, and are not averaged."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,11 +34,15 @@ def impala_losses(
 
 
 def total_loss(losses: dict[str, Tensor], costs: dict[str, float]) -> Tensor:
-    """The weighted sum. One that is not finite stops the run."""
-    total = torch.stack([costs[name] * loss.sum() for name, loss in losses.items()]).sum()
-    if not total.isfinite():
+    return torch.stack([costs[name] * loss.sum() for name, loss in losses.items()]).sum()
+
+
+def read_losses(losses: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    """Of one shape, and taken from the device in one copy. One that is not finite stops the run."""
+    values = torch.stack([loss.detach().float() for loss in losses.values()]).numpy(force=True)
+    if not np.isfinite(values).all():
         raise CitynavError("the loss is no longer finite: lower the learning rate")
-    return total
+    return dict(zip(losses, values, strict=True))
 
 
 def label_loss(logits: Tensor, label: Tensor) -> Tensor:
