@@ -13,8 +13,9 @@ from citynav.robot.camera import CameraSettings, cut_view
 ENOUGH_WIDTH_PX = 1024
 _FIELDS_DEG = (45, 55, 65, 75, 90, 105)
 _SPHERE_VIEWS = 8
-_CANDIDATES, _OTHER_PLACE_M = 128, 40.0
-_LEAST_SIMILARITY, _LEAST_MARGIN = 0.5, 0.08
+_CANDIDATES, _LEAST_SIMILARITY = 128, 0.5
+# Over every place further off than so many metres. A few nodes on, a longer lens shows the same.
+_LEAST_MARGINS = {15.0: 0.04, 40.0: 0.08}
 
 
 def node_shown(
@@ -33,9 +34,10 @@ def node_shown(
     found = [view_map.matches(describe(each), _CANDIDATES) for each in views]
     nodes, _, similarity = map(np.concatenate, zip(*found, strict=True))
     best = int(nodes[similarity.argmax()])
-    is_other = view_map.graph.distances_m(view_map.graph.xy_m[best])[nodes] > _OTHER_PLACE_M
+    away_m = view_map.graph.distances_m(view_map.graph.xy_m[best])[nodes]
     if similarity.max() < _LEAST_SIMILARITY:
         raise CitynavError("the photograph looks like no place in the trained city")
-    if similarity.max() - similarity[is_other].max(initial=0) < _LEAST_MARGIN:
-        raise CitynavError("the photograph looks no more like one place than like another")
+    for beyond_m, margin in _LEAST_MARGINS.items():
+        if similarity.max() - similarity[away_m > beyond_m].max(initial=0) < margin:
+            raise CitynavError("the photograph looks no more like one place than like another")
     return best
