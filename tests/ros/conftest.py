@@ -2,6 +2,7 @@ import os
 import shutil
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,18 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def namespace(request):
     return f"/test_{os.getpid()}_{abs(hash(request.node.name))}"
+
+
+@pytest.fixture
+def paced():
+    """Slows a graph's worlds, so that they leave the cores to processes that are starting."""
+
+    def pace(node):
+        if "step_s" not in type(node.parameters).model_fields:
+            return node
+        return replace(node, parameters=node.parameters.model_copy(update={"step_s": 0.05}))
+
+    return lambda nodes: [*map(pace, nodes)]
 
 
 @pytest.fixture

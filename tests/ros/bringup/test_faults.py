@@ -136,7 +136,7 @@ def hang(node, spin, interrupted):
     while True:
         spin(0.1)
 
-GridWorldNode.run, node_main._HUNG_ACTOR_S = hang, 1
+GridWorldNode.run, node_main._HUNG_SOONER_S["gridworld"] = hang, 1
 node_main.main("gridworld")
 """
     command = [sys.executable, "-c", program, "--ros-args", "-r", f"__ns:={namespace}"]

@@ -26,7 +26,7 @@ from citynav.ros.interfaces import topics
     "launcher", ["command", pytest.param("ros2_launch", marks=pytest.mark.launch)]
 )
 def test_remote_actors_join_and_leave_and_a_bad_one_is_dismissed(
-    probe, namespace, tmp_path, request, launcher
+    probe, namespace, tmp_path, request, launcher, paced
 ):
     run = prepare_run(tmp_path, "gridworld", ["world.agents=4"], minutes=10)
     join = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
@@ -34,7 +34,7 @@ def test_remote_actors_join_and_leave_and_a_bad_one_is_dismissed(
     if launcher == "ros2_launch":
         join = ["ros2", "launch", request.config.rootpath / "launch" / "actors.launch.py"]
         join += ["trainer:=127.0.0.1", f"namespace:={namespace}", "wait_s:=15"]
-    home = training_graph(run, namespace, accept_actors=True)
+    home = paced(training_graph(run, namespace, accept_actors=True))
     with probe.running([*map(start_node, home)]) as processes:
         probe.diagnosis("trainer", "")
         processes.append(subprocess.Popen(join))
