@@ -134,20 +134,23 @@ def test_the_view_is_saved_with_the_run(train, command, monkeypatch, encoder):
 
 def test_visits_are_learned_recorded_and_kept_on_resuming(train, lane, make_visit, capsys):
     visit = make_visit(lane, "inverted", paint=lambda panorama: 255 - panorama)
-    run = train("run", config="robot", visits=[str(visit)])
+    run = train("run", "survey.on_places=true", config="robot", visits=[str(visit)])
     assert "covers 100%" in capsys.readouterr().err
     assert run.city_records[0].visits == (open_city(visit).fingerprint,)
     features = CityFeatures.read(features_file(run, lane))
     assert features.visits == 2 and len(features.table) == 6
     assert (features.table[0] != features.table[1]).mean() > 0.5
+    node, _, xy_m = features.indexed_poses
+    assert np.linalg.norm(xy_m - lane.graph.xy_m[node], axis=1).max() == pytest.approx(3.6)
     with pytest.raises(CitynavError, match="cannot change visits"):
         train("run", resume=True, steps=160, visits=[str(make_visit(lane, "other"))])
     with pytest.raises(CitynavError, match="has the pictures of --city"):
         train("twice", visits=[str(lane.path)])
 
 
-def test_a_transfer_keeps_the_descriptor_and_the_old_citys_agent(train, lane, make_visit):
-    old = train("old")
+@pytest.mark.parametrize("config", [None, "quick"])
+def test_a_transfer_keeps_the_descriptor_and_the_old_citys_agent(train, lane, make_visit, config):
+    old = train("old", config=config)
     new = train("new", cities=[str(make_visit(lane, "next"))], transfer_from=str(old.folder))
     kept = old.weights.under("network.")
     assert all(torch.equal(new.weights.under("network.")[k], v) for k, v in kept.items())

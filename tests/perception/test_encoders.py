@@ -91,6 +91,12 @@ def test_an_index_that_points_outside_itself_is_refused(width, start):
         ViewMemory(torch.ones(2, width), start, torch.ones(3, width, dtype=torch.int8))
 
 
+def test_codes_that_do_not_fit_the_index_are_refused():
+    vectors = torch.ones(3, 128, dtype=torch.int8)
+    with pytest.raises(ValueError, match="do not fit"):
+        ViewMemory(torch.ones(2, 128), torch.tensor([0, 1, 3]), vectors, vectors[:2])
+
+
 def test_the_papers_encoder_is_two_plain_convolutions_at_an_odd_size():
     encoder = build_encoder("paper", (51, 51, 3), normalise=False)
     views = torch.randint(256, (3, 51, 51, 3), dtype=torch.uint8)

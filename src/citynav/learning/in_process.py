@@ -73,6 +73,7 @@ def _train(run: Run, interrupted: Callable[[], bool], on_update: Callback | None
     with trainer.session(interrupted):
         trainer.survey(interrupted)
         weights = trainer.weights()
+        weights = weights.joined(trainer.frozen) if trainer.frozen else weights
         actors = [
             Actor(weights, device, world.policy_seed, True, pathway)
             for pathway, world in enumerate(worlds, -len(worlds))

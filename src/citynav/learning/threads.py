@@ -15,4 +15,9 @@ def thread_pool() -> Executor:
     The layers are too small to keep several cores busy, so each thread takes whole batches.
     """
     each = max(1, cores() // THREADS)
-    return ThreadPoolExecutor(THREADS, initializer=torch.set_num_threads, initargs=(each,))
+    return ThreadPoolExecutor(THREADS, initializer=_set_up, initargs=(each,))
+
+
+def _set_up(threads: int) -> None:
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # saturated gates give many, and Intel's cores crawl on them

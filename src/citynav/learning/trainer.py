@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import cached_property
 from itertools import zip_longest
 
 import torch
@@ -19,8 +20,10 @@ from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.tasks.task import NO_GOAL
 from citynav.errors import CitynavError
 from citynav.learning.distributed import LearnerLeftError, ProcessGroup
+from citynav.learning.imitation.place_survey import PlaceSurvey
 from citynav.learning.imitation.survey import Survey
 from citynav.learning.imitation.teacher import Teacher
+from citynav.learning.imitation.view_survey import ViewSurvey
 from citynav.learning.impala.groups import HOME, Group
 from citynav.learning.impala.learner import Learner
 from citynav.learning.impala.rollouts import Step, check_step
@@ -53,14 +56,14 @@ class Trainer:
         torch.manual_seed(stream_seed(config.seed, Stream.LEARNER))
         with self._fitting_checkpoint():
             network, self._city_records, head = starting_point(run, cities)
-        self.frozen = Weights.of(network).frozen_part()
         seed = stream_seed(config.seed, Stream.DAYS, self.progress.survey_views)
-        surveyed = cities if self.progress.of_survey(config) < 1 else []
+        surveyed = cities if config.survey and not self.progress.steps else []
         views = [training_views(run, city, network.descriptor, seed) for city in surveyed]
         self._network = network.to(device)
         self._heads = nn.ModuleDict()
         teachers: list[Teacher] = []
-        self._teachers, self._survey = teachers, None
+        self._teachers = teachers
+        self._survey: Survey | None = None
         done = self.progress.survey_views + self.progress.steps
         terrains = [
             Terrain(city, start_nodes(city, config.task), config.roaming)
@@ -82,7 +85,8 @@ class Trainer:
         self._optimisers = {"learner": self._learner.optimiser}
         if config.survey:
             seed = stream_seed(config.seed, Stream.SURVEY, done)
-            self._survey = Survey(
+            kind = PlaceSurvey if config.learns_places else ViewSurvey
+            self._survey = kind(
                 network, teachers, cities, config.task, config.survey, seed, terrains, views
             )
             self._heads["survey"] = self._survey.head
@@ -101,6 +105,11 @@ class Trainer:
         learns = self._survey is None and bool(trainable(self._network.encoder))
         return learns and not self._network.descriptor
 
+    @cached_property
+    def frozen(self) -> Weights | None:
+        """A pretrained encoder's tensors, which nothing changes once the survey is over."""
+        return Weights.of(self._network).frozen_part()
+
     @property
     def finished(self) -> bool:
         return self.progress.finished(self.config)
@@ -109,8 +118,7 @@ class Trainer:
     def session(self, interrupted: Callable[[], bool] = lambda: False) -> Iterator[None]:
         """Hold the run's folder, and save at the end. After an error the last save stands."""
         with locked(self._run.folder), self._process_group.joined("training"):
-            for module in (self._network, self._heads):
-                self._process_group.broadcast(module.state_dict().values())
+            self._agree()
             self._started_s = time.monotonic() - self.progress.seconds
             done = self.progress.of_run(self.config)
             folder, quiet = self._run.folder / LOG_FOLDER, self._process_group.rank > 0
@@ -139,7 +147,15 @@ class Trainer:
                 progress.survey_views += self._advance(views)
                 self._record({f"survey/{name}": loss for name, loss in losses.items()})
                 progress.survey_seconds = progress.seconds
+        if done >= 1 and not progress.steps:
+            self._survey.finish()
+            self._agree()
         self._monitor.write()
+
+    def _agree(self) -> None:
+        """Take the first learner's weights. Unlike processors find unlike eigenvectors for SOAP."""
+        for module in (self._network, self._heads):
+            self._process_group.broadcast(module.state_dict().values())
 
     def admit(self, group: str) -> None:
         """Its next step opens new episodes. Any earlier ones that are not yet learned are lost."""
@@ -190,7 +206,7 @@ class Trainer:
     def weights(self, group: str = HOME) -> Weights:
         """For a group's actors, with how many steps since `admit` they may take on them.
 
-        They lack the `frozen` tensors, which an actor that is given descriptors does not need.
+        They lack the `frozen` tensors, which an actor needs only once.
         """
         learner = self.config.learner
         weights = Weights.of(

@@ -13,7 +13,7 @@ from citynav.user_classes import blaming, load_class
 
 PRETRAINED = ("resnet18", "dinov2", "auto")
 MAX_FEATURES = 65_536
-_PERCEPTRON_WIDTH = 2048
+PERCEPTRON_WIDTH = 2048
 
 
 class Encoder(nn.Module):
@@ -26,12 +26,15 @@ class Encoder(nn.Module):
         self.view_shape = view_shape
 
 
-def build_encoder(name: str, view_shape: tuple[int, ...], normalise: bool) -> Encoder:
-    """`normalise` is for the paper's: the pretrained ones always do."""
+def build_encoder(
+    name: str, view_shape: tuple[int, ...], normalise: bool, width: int = PERCEPTRON_WIDTH
+) -> Encoder:
+    """`normalise` is for the paper's: the pretrained ones always do. `width` is for those."""
     if name == "paper":
         return PaperEncoder(view_shape, normalise)
-    kind = PretrainedEncoder if name in PRETRAINED else UserEncoder
-    return kind(view_shape, name)
+    if name in PRETRAINED:
+        return PretrainedEncoder(view_shape, name, width)
+    return UserEncoder(view_shape, name)
 
 
 class PaperEncoder(Encoder):
@@ -74,23 +77,24 @@ def _folded_conv(maps: Tensor, conv: nn.Conv2d, scale: float = 1.0) -> Tensor:
 class PretrainedEncoder(Encoder):
     """A frozen `descriptor`, a frozen `ViewMemory` for each city, and a perceptron that learns."""
 
-    def __init__(self, view_shape: tuple[int, ...], backbone: str) -> None:
+    def __init__(self, view_shape: tuple[int, ...], backbone: str, width: int) -> None:
         super().__init__(view_shape)
         self.descriptor = Descriptor(view_shape, backbone)
         self.memories = nn.ModuleList()
-        self.hidden = nn.Linear(DESCRIPTOR_SIZE, _PERCEPTRON_WIDTH)
-        self.linear = nn.Linear(_PERCEPTRON_WIDTH, self.out_features)
+        self.hidden = nn.Linear(DESCRIPTOR_SIZE, width)
+        self.linear = nn.Linear(width, self.out_features)
 
-    def describe(self, seen: Tensor, city: int = -1) -> Tensor:
-        """Recalled descriptors `[B, 128]` of views. Floats are such already, and pass through."""
-        if seen.is_floating_point():
-            return seen
+    def recall(self, seen: Tensor, city: int = -1) -> Tensor:
+        """What the city's memory gives, `[B, 128]`, for uint8 views or their float descriptors."""
         if not self.memories:
-            raise CitynavError("these weights take features: views need the frozen_weights too")
-        return self.memories[city](self.descriptor(seen))
+            raise CitynavError("these weights are not whole: views need the frozen_weights too")
+        return self.memories[city](seen if seen.is_floating_point() else self.descriptor(seen))
 
     def forward(self, seen: Tensor) -> Tensor:
-        unit_variance = self.describe(seen) * DESCRIPTOR_SIZE**0.5
+        """Floats are taken for what `recall` gave."""
+        unit_variance = (
+            seen if seen.is_floating_point() else self.recall(seen)
+        ) * DESCRIPTOR_SIZE**0.5
         hidden = self.hidden(unit_variance.to(working_dtype(seen))).relu()
         return _layer_norm(self.linear(hidden)).relu()
 

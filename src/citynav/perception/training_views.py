@@ -10,7 +10,6 @@ from citynav.city.store import City
 from citynav.city.visits import Visit
 from citynav.perception.feature_noise import NoisyFeatures, is_black, lasting_draw
 from citynav.perception.features import CityFeatures
-from citynav.perception.place_index import PlaceIndex
 from citynav.perception.seen_poses import SeenPoses, views_of
 
 _DAYS = 2**62
@@ -30,7 +29,7 @@ class Pose(Protocol):
 
 
 class TrainingViews:
-    """With `features` it gives recalled descriptors `[B, 128]`, or else pixels `[B, H, W, 3]`.
+    """With `features` it gives descriptors `[B, 128]`, or else pixels `[B, H, W, 3]`.
 
     Where no camera looked it gives black, or another place's view, so that agents learn to turn
     through both. For pixels that takes the `city`.
@@ -44,8 +43,10 @@ class TrainingViews:
         city: City | None = None,
     ) -> None:
         self._visits, self._city = visits, city
-        self._cached = features and (NoisyFeatures(features), PlaceIndex.of(*features.indexed))
-        self.seen = self._cached[0].seen if self._cached else city and SeenPoses.of(city, visits)
+        self.features, self.noisy = features, features and NoisyFeatures(features)
+        self.seen = self.noisy.seen if self.noisy else None
+        if city and not features:
+            self.seen = SeenPoses.of(city, visits)
         self._rng, self._day = np.random.default_rng(seed), np.zeros(0, np.int64)
 
     def of_episodes(self, poses: Pose, own: Callable[[], np.ndarray]) -> np.ndarray:
@@ -71,9 +72,8 @@ class TrainingViews:
         xy_m: np.ndarray | None,
         own: Callable[[], np.ndarray],
     ) -> np.ndarray:
-        if self._cached:
-            noisy, index = self._cached
-            return index.recall(noisy.at(day, node, bearing_deg, xy_m))
+        if self.noisy:
+            return self.noisy.at(day, node, bearing_deg, xy_m)
         views, wanted = own(), day % (len(self._visits) + 1)
         if self.seen:
             wanted = self.seen.visit_for(wanted, node, bearing_deg)

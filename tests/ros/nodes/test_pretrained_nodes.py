@@ -16,18 +16,19 @@ from citynav.ros.interfaces import topics
 
 
 def test_training_runs_on_features_and_sends_frozen_tensors_once(
-    probe, namespace, town, pretrained, tmp_path
+    probe, namespace, town, pretrained, tmp_path, paced
 ):
     settings = [*pretrained, "survey.share=0.0001"]
-    run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=10)
+    run = prepare_run(tmp_path, "quick", settings, cities=[str(town.path)], minutes=10)
     heard = {topic: [] for topic in (topics.WEIGHTS, topics.FROZEN_WEIGHTS, topics.FEATURES)}
     for topic, values in heard.items():
         probe.listen(topic, 1, lambda _, each, values=values: values.append(each))
     remote = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
-    nodes = training_graph(run, namespace, accept_actors=True)
+    nodes = paced(training_graph(run, namespace, accept_actors=True))
     with probe.running([*map(start_node, nodes)]) as processes:
         probe.until(lambda: len(heard[topics.WEIGHTS]) > 3)
-        assert probe.subscriptions_of("policy")() == {"features", "goal", "reward", "weights"}
+        told = {"features", "goal", "reward"}
+        assert probe.subscriptions_of("policy")() == told | {"weights", "frozen_weights"}
         assert not {"observation", "features"} & probe.subscriptions_of("trainer")()
         views = []
         probe.listen(topics.OBSERVATION, 1, lambda step, each: views.append((step, each.shape)))
@@ -46,6 +47,8 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
     [frozen], update = heard[topics.FROZEN_WEIGHTS], heard[topics.WEIGHTS][-1]
     frozen, update = (Weights.from_bytes(each.tobytes()) for each in (frozen, update))
     assert not update.frozen_part() and update.joined(frozen).build_network().encoder.memories
+    [memory] = update.joined(frozen).build_memories()
+    assert (memory.codes != memory.vectors).float().mean() > 0.9  # as the survey left them
     assert heard[topics.FEATURES][-1].shape == (8, 128) and views[-1][1] == (8, 84, 84, 3)
 
 

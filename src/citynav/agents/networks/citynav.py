@@ -15,6 +15,7 @@ from citynav.envs.grid.board import Board
 from citynav.envs.streets import ACTIONS, HEADING_BINS
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.encoders import (
+    PERCEPTRON_WIDTH,
     PRETRAINED,
     BlindEncoder,
     Encoder,
@@ -28,6 +29,7 @@ from citynav.user_classes import checked_name
 HIDDEN = 256
 BOTTLENECK = 64
 _PAST = ACTIONS + 1  # the last action and the last reward
+_FORGET_BIAS = -2.0
 STATE_SHAPE = (4, HIDDEN)  # hidden and cell of the goal LSTM, then of the policy LSTM
 
 
@@ -36,6 +38,8 @@ class NetworkSettings(Settings):
     """`goalnav` has one LSTM for everything. `citynav` in several cities is MultiCityNav."""
     encoder: str = "paper"
     """paper, resnet18, dinov2 or your own MODULE:CLASS; auto is resnet18 where it can be had."""
+    perceptron_width: int = Field(default=PERCEPTRON_WIDTH, ge=16, le=8192)
+    """Hidden units of the perceptron that follows a pretrained encoder."""
     goal_action: bool = False
     """Whether the goal LSTM is told the last action too, and so can follow its own turns."""
     skip: bool = True
@@ -141,14 +145,19 @@ class GoalPathway(nn.Module):
         hidden_weight.mul_(0.1)
         input_bias.chunk(4)[1].sub_(1)
 
-    def fit_whitening(self, codes: Tensor) -> None:
-        """Make goal codes like `codes` `[N, K]` differ: raw, they are nearly all alike."""
+    def fit_whitening(
+        self, codes: Tensor, power: float = 0.35, length: float | None = None
+    ) -> None:
+        """Make goal codes like `codes` `[N, K]` differ: raw, they are nearly all alike.
+
+        A `power` of 0.5 whitens fully. `length` is their mean one after it, or else the root of K.
+        """
         if (codes == codes[0]).all():
             return
         variance, axes = torch.linalg.eigh(torch.cov(codes.double().T))
         # A partial whitening: nearby goals stay alike, and rare directions are not blown up.
-        gain = (variance.clamp(min=0) + 1e-4 * variance.max()) ** -0.35
-        gain *= (len(gain) / (variance * gain**2).sum()).sqrt()
+        gain = (variance.clamp(min=0) + 1e-4 * variance.max()) ** -power
+        gain *= ((length**2 if length else len(gain)) / (variance * gain**2).sum()).sqrt()
         self.code_mean.copy_(codes.mean(dim=0))
         self.code_whitening.copy_(axes * gain @ axes.T)
 
@@ -176,7 +185,9 @@ class CityNav(nn.Module):
             self.encoder = (
                 GridEncoder(board)
                 if board
-                else build_encoder(settings.encoder, view.shape, settings.normalise)
+                else build_encoder(
+                    settings.encoder, view.shape, settings.normalise, settings.perceptron_width
+                )
             )
         features = self.encoder.out_features
         self.pathways = nn.ModuleList(GoalPathway(features, size, settings) for size in goal_sizes)
@@ -200,6 +211,38 @@ class CityNav(nn.Module):
         """Add those of the next cities, if the encoder is one that has any."""
         if isinstance(self.encoder, PretrainedEncoder):
             self.encoder.memories.extend(memories)
+
+    def encode(self, seen: Tensor, pathway: int) -> Tensor:
+        """Features `[B, 256]` of views in that pathway's city, or of their cached descriptors."""
+        encoder = self.encoder
+        return encoder(
+            encoder.recall(seen, pathway) if isinstance(encoder, PretrainedEncoder) else seen
+        )
+
+    def first_logits(self, features: Tensor, message: Tensor) -> Tensor:
+        """`forward`'s logits `[B, 5]` at an episode's first step, given the `message`."""
+        if self.lstm is None:
+            return self.policy(message)
+        told = torch.cat([message, features], -1) if self.settings.skip else message
+        weight, _, input_bias, hidden_bias = self.lstm.parameters()
+        gates = functional.linear(told, weight[:, :-_PAST], input_bias + hidden_bias)
+        admit, _, candidate, emit = gates.chunk(4, dim=-1)
+        return self.policy(emit.sigmoid() * (admit.sigmoid() * candidate.tanh()).tanh())
+
+    @torch.no_grad()
+    def start_without_memory(self, pathways: Iterable[int]) -> None:
+        """Every step is then nearly a first one, until training finds a use for the past.
+
+        A policy LSTM that is frozen stays as it is.
+        """
+        lstms = [(each.lstm, each.past_size) for each in map(self.pathway, pathways)]
+        for lstm, past_size in [*lstms, *([(self.lstm, _PAST)] if self.lstm else [])]:
+            weight, hidden_weight, input_bias, hidden_bias = lstm.parameters()
+            if weight.requires_grad:
+                of_past = weight[:, weight.shape[1] - past_size :]
+                for unused in (hidden_weight, of_past, weight.chunk(4)[1], hidden_bias.chunk(4)[1]):
+                    unused.zero_()
+                input_bias.chunk(4)[1].fill_(_FORGET_BIAS)
 
     def pathway(self, index: int) -> GoalPathway:
         return cast(GoalPathway, self.pathways[index])

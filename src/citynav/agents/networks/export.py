@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from citynav.agents.networks.citynav import STATE_SHAPE, CityNav, Inputs
-from citynav.perception.encoders import PretrainedEncoder
 
 INPUTS = ("view", "goal", "last_action", "last_reward", "first", "state")
 OUTPUTS = ("logits", "value", "next_state")
@@ -29,10 +28,7 @@ class _Step(nn.Module):
         state: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         inputs = Inputs(goal[None], last_action[None], last_reward[None], first[None])
-        encoder = self.network.encoder
-        if isinstance(encoder, PretrainedEncoder):
-            view = encoder.describe(view, self.pathway)
-        features = encoder(view)[None]
+        features = self.network.encode(view, self.pathway)[None]
         outputs = self.network(features, inputs, state, None, self.pathway)
         return outputs.logits[0], outputs.value[0], outputs.state
 

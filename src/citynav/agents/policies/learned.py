@@ -32,7 +32,7 @@ class PolicyOutput(NamedTuple):
     state: Tensor  # [B, 4, 256], before this step
     keep: Tensor  # bool [B, 256], the dropout mask
     version: Tensor  # [B], updates that the weights had had
-    descriptor: Tensor | None = None  # [B, 128], from which a pretrained encoder made the features
+    descriptor: Tensor | None = None  # [B, 128], as a pretrained encoder recalled it
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "PolicyOutput":
@@ -98,6 +98,8 @@ class Actor:
         described = self._network.descriptor and views.dtype == np.float32
         shape = (DESCRIPTOR_SIZE,) if described else self._network.view_shape
         check_inputs(views, goal, reward, shape, self._goal_size)
+        if described and not np.isfinite(views).all():
+            raise CitynavError("a descriptor is not finite")
 
     def choose(
         self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
@@ -157,7 +159,7 @@ class Actor:
         with autocast(self._device):
             encoder, described = self._network.encoder, []
             if isinstance(encoder, PretrainedEncoder):
-                described = [views := encoder.describe(views, self._pathway)]
+                described = [views := encoder.recall(views, self._pathway)]
             features = self._cache(views.numpy()) if self._cache else encoder(views)
             mask = keep[None] if self._dropout else None
             outputs = self._network(features[None], inputs, state, mask, self._pathway)

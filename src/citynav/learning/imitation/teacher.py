@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from citynav.agents.devices import upload
 from citynav.agents.networks.citynav import HIDDEN, GoalPathway, Outputs
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
@@ -102,7 +102,7 @@ class Teacher:
         ways = self.ways(xy_m[rows].reshape(-1, 2), drilled_deg)
         questions = self.drill.ask(node[rows].ravel(), drilled_deg, ways)
         return {
-            "teacher": self._loss(outputs.logits[:count], action_regrets(regrets)),
+            "teacher": self.mark_actions(outputs.logits[:count], regrets),
             **self.pathway_losses(
                 outputs.goal_hidden[:count], outputs.message[:count], node, regrets
             ),
@@ -115,23 +115,32 @@ class Teacher:
         """Each `[T, B]`, from the goal LSTM's output and its message at each step."""
         losses = {"direction": self._loss(self.head(message), turn_regrets)}
         if self.place_head:
-            place = torch.as_tensor(self._place[node], device=self._device)
+            place = upload(self._place[node], self._device)
             losses["place"] = label_loss(self.place_head(hidden), place)
         return losses
 
     def mark(self, features: Tensor, questions: Questions) -> Tensor:
         """The loss `[B]` of answering the drill from single views' `features` `[B, 256]`."""
-        goals = torch.as_tensor(questions.goal_code, device=self._device)
-        asked = torch.as_tensor(questions.asked, device=self._device)
-        message = self._pathway.bottleneck(self._pathway.first_glance(features, goals, asked))
-        return self._loss(self.head(message), questions.turn_regrets).mean(dim=1)
+        return self.mark_directions(self.answer(features, questions), questions.turn_regrets)
+
+    def answer(self, features: Tensor, questions: Questions) -> Tensor:
+        """The goal pathway's messages `[B, G, 64]`."""
+        goals, asked = (upload(each, self._device) for each in questions[:2])
+        return self._pathway.bottleneck(self._pathway.first_glance(features, goals, asked))
+
+    def mark_directions(self, message: Tensor, turn_regrets: np.ndarray) -> Tensor:
+        """`[B]`, a mean over the G goals."""
+        return self._loss(self.head(message), turn_regrets).mean(dim=1)
+
+    def mark_actions(self, logits: Tensor, turn_regrets: np.ndarray) -> Tensor:
+        return self._loss(logits, action_regrets(turn_regrets))
 
     def ways(self, xy_m: np.ndarray, bearing_deg: np.ndarray) -> Ways | None:
         """Those of agents that roam, from their places `[B, 2]` and bearings `[B]`."""
         return self._terrain.ways(xy_m, bearing_deg) if self._terrain else None
 
     def _loss(self, logits: Tensor, regrets: np.ndarray) -> Tensor:
-        return teacher_loss(logits, torch.as_tensor(regrets, device=self._device), self._tolerance)
+        return teacher_loss(logits, upload(regrets, self._device), self._tolerance)
 
 
 def _places(graph: StreetGraph, side_m: float) -> np.ndarray:

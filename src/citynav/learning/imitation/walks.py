@@ -3,6 +3,7 @@
 They are led by the oracle and not by the policy, so they need neither nodes nor the policy LSTM.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,19 +20,20 @@ from citynav.envs.streets import ACTIONS, heading_bin
 from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import Poses, WorldSettings
 from citynav.learning.imitation.drill import Questions
+from citynav.learning.imitation.survey import Shard
 from citynav.learning.imitation.teacher import Teacher
 from citynav.learning.impala.losses import label_loss
 from citynav.perception.training_views import TrainingViews
 
+_COSTS = {"walk_direction": 3.0, "walk_place": 3.0, "walk_heading": 1.0, "walk_drill": 1.0}
 _UNROLL_STEPS = 16
 _EPISODE_UNROLLS = 8
 _STRAY_CHANCE = 0.2  # of a random action, since a learner's route is not the oracle's
 
 
-class Walk(NamedTuple):
+class _Walk(NamedTuple):
     """One unroll of B walkers. The arrays lead with `[T, B]`."""
 
-    walkers: "Walkers"
     seen: np.ndarray
     inputs: Inputs
     node: np.ndarray
@@ -41,7 +43,7 @@ class Walk(NamedTuple):
 
 
 class Walkers:
-    """In the city of the network's `pathway`. Call `draw` and `losses` in turn."""
+    """In the city of the network's `pathway`. Shards' losses must be taken in their order."""
 
     def __init__(
         self,
@@ -55,7 +57,10 @@ class Walkers:
         count: int,
         seed: int,
     ) -> None:
-        self._encoder, self._pathway = network.encoder, network.pathway(pathway)
+        self._encode, self._pathway = (
+            partial(network.encode, pathway=pathway),
+            network.pathway(pathway),
+        )
         self._teacher, self._views, self._rng = teacher, views, np.random.default_rng(seed)
         # With its last observation an episode is whole unrolls, so none starts inside one.
         steps = _EPISODE_UNROLLS * _UNROLL_STEPS - 1
@@ -64,7 +69,7 @@ class Walkers:
         self._planner, self._action = Planner(city.graph, task, count), np.zeros(count, np.int64)
         self._state = torch.zeros(count, 2, HIDDEN, device=self._pathway.code_mean.device)
 
-    def draw(self) -> Walk:
+    def draw(self) -> Shard:
         poses, *columns = zip(*(self._step() for _ in range(_UNROLL_STEPS)), strict=True)
         seen, goal, last_action, last_reward, regrets = map(np.stack, columns)
         node, bearing_deg, first = map(np.stack, zip(*(each[:3] for each in poses), strict=True))
@@ -74,13 +79,14 @@ class Walkers:
         questions = self._teacher.drill.ask(
             node[-1], bearing_deg[-1], self._teacher.ways(poses[-1].xy_m, bearing_deg[-1])
         )
-        return Walk(self, seen, Inputs(*told), node, bearing_deg, regrets, questions)
+        walk = _Walk(seen, Inputs(*told), node, bearing_deg, regrets, questions)
+        return Shard(node.size, partial(self._losses, walk), _COSTS)
 
-    def losses(self, walk: Walk) -> dict[str, Tensor]:
+    def _losses(self, walk: _Walk) -> dict[str, Tensor]:
         """Each is `[B]`, a mean over the steps."""
         teacher, device = self._teacher, self._state.device
         seen = upload(walk.seen, device)
-        features = self._encoder(seen.flatten(0, 1)).unflatten(0, seen.shape[:2])
+        features = self._encode(seen.flatten(0, 1)).unflatten(0, seen.shape[:2])
         hidden, state = self._pathway(features, walk.inputs, walk.inputs.past(), self._state)
         self._state = state.detach()
         message = self._pathway.bottleneck(hidden)
@@ -90,7 +96,8 @@ class Walkers:
                 head(hidden), upload(heading_bin(walk.bearing_deg), device)
             )
         losses = {name: loss.mean(dim=0) for name, loss in losses.items()}
-        return losses | {"drill": teacher.mark(features[-1], walk.questions)}
+        losses["drill"] = teacher.mark(features[-1], walk.questions)
+        return {f"walk_{name}": loss for name, loss in losses.items()}
 
     def _step(self) -> tuple[Poses, *tuple[np.ndarray, ...]]:
         now, last_action = self._now, self._action

@@ -79,6 +79,11 @@ class RunConfig(Settings):
         return self.network.encoder in PRETRAINED and self.network.vision and not self.gridworld
 
     @property
+    def learns_places(self) -> bool:
+        """Whether its survey learns routes on places, whose codes the encoder then recalls."""
+        return bool(self.is_pretrained and self.teacher and self.survey and self.survey.on_places)
+
+    @property
     def user_classes(self) -> tuple[str, ...]:
         """The names of the classes of the user's own that it needs."""
         names = self.network.encoder, self.learner.extra_loss, self.task.kind

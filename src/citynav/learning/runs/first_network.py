@@ -18,6 +18,7 @@ from citynav.learning.runs.folder import Run, open_run
 from citynav.perception.features import CityFeatures
 from citynav.perception.view_memory import ViewMemory
 
+_PLACE_WHITENING = (0.25, 18.0)  # smoother and louder, so that goals count from the first update
 _GRID_GOAL_SIZE = 2
 _GRID_GOAL_REACH = 56.0  # what an offset of a board's whole side is amplified to
 
@@ -40,10 +41,11 @@ def starting_point(run: Run, cities: Sequence[City]) -> Start:
     sizes = [code.size for code in codes] or [_GRID_GOAL_SIZE]
     network = CityNav(old_sizes + sizes, config.network, config.gridworld, config.view)
     head = nn.Linear(network.message_size, HEADING_BINS)
+    whitening = _PLACE_WHITENING if config.learns_places else ()
     for index, (city, code) in enumerate(zip(cities, codes, strict=True), len(old_sizes)):
         if config.network.normalise:
             goals = np.flatnonzero(goal_nodes(city.graph, config.task))
-            network.pathway(index).fit_whitening(torch.as_tensor(code.of(goals)))
+            network.pathway(index).fit_whitening(torch.as_tensor(code.of(goals)), *whitening)
         if config.teacher:
             network.pathway(index).start_forgetful()
     if board := config.gridworld:
@@ -56,13 +58,17 @@ def starting_point(run: Run, cities: Sequence[City]) -> Start:
         network.remember(stored.build_memories() if stored else [])
         for city in [] if run.checkpoint else cities:
             features = CityFeatures.read(features_file(run, city, descriptor))
-            network.remember([ViewMemory(*map(torch.tensor, features.indexed))])
+            centroids, start, vectors = map(torch.tensor, features.indexed)
+            unlearned = vectors.clone() if config.learns_places else None
+            network.remember([ViewMemory(centroids, start, vectors, unlearned)])
     if source:
         network.load_state_dict(source.build_network().state_dict(), strict=False)
         network.requires_grad_(False).pathways[len(old_sizes) :].requires_grad_(True)
         if taught := source.under("heads.teacher."):
             head.load_state_dict(taught)
         head.requires_grad_(False)
+    if config.learns_places:
+        network.start_without_memory(range(-len(cities), 0))
     return Start(network, old_records + new_city_records(run, cities), head)
 
 

@@ -58,14 +58,17 @@ class Receiver:
                 topics.WEIGHTS,
                 topics.RESTART,
                 *[topics.PROGRESS] * bool(trainer.config.curriculum),
-                *[topics.FROZEN_WEIGHTS] * bool(trainer.frozen),
+                *[topics.FROZEN_WEIGHTS] * trainer.config.is_pretrained,
             )
         }
-        if trainer.frozen:
-            self._send(topics.FROZEN_WEIGHTS, 0, np.frombuffer(trainer.frozen.to_bytes(), np.uint8))
+        self._is_first = True
 
     def send_weights(self) -> None:
+        """Once the survey is over. The frozen ones go with the first."""
         trainer = self._trainer
+        if self._is_first and trainer.frozen:
+            self._send(topics.FROZEN_WEIGHTS, 0, np.frombuffer(trainer.frozen.to_bytes(), np.uint8))
+        self._is_first = False
         if trainer.config.curriculum:
             steps = trainer.progress.world_steps(trainer.config)
             self._send(topics.PROGRESS, trainer.progress.updates, np.array([steps]))

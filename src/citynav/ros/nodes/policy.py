@@ -45,8 +45,7 @@ class PolicyNode(StepNode):
             self.every(BEAT_S, partial(self.heart(), "policy"))
         else:
             self.listen(topics.WEIGHTS, 1, self._hear_weights)
-            if not given.features:
-                self.listen(topics.FROZEN_WEIGHTS, 1, self._hear_frozen)
+            self.listen(topics.FROZEN_WEIGHTS, 1, self._hear_frozen)
         self._seen = topics.FEATURES if given.features else topics.OBSERVATION
         inputs = [self._seen, topics.GOAL, topics.REWARD]
         self._inputs = self.join(inputs, given.queue_depth, self._act)
@@ -93,7 +92,7 @@ class PolicyNode(StepNode):
         if isinstance(self._actor, Actor) and digest == self._digest:
             self._actor.load(weights)
         else:
-            if digest and not self._given.features:
+            if digest:
                 if not self._frozen or self._frozen.metadata.get("frozen_digest") != digest:
                     self._waiting = weights
                     return
