@@ -52,6 +52,18 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
     assert heard[topics.FEATURES][-1].shape == (8, 128) and views[-1][1] == (8, 84, 84, 3)
 
 
+def test_each_citys_policy_hears_the_frozen_tensors(
+    probe, namespace, lane, make_visit, pretrained, brief_extraction, tmp_path, paced
+):
+    settings = [*pretrained, "survey.share=0.0001", "task.goal_radius_m=10"]
+    cities = [str(lane.path), str(make_visit(lane, "other"))]
+    run = prepare_run(tmp_path / "run", None, settings, cities=cities, minutes=10)
+    updates = []
+    probe.listen(topics.WEIGHTS, 1, lambda update, _: updates.append(update))
+    with probe.running([*map(start_node, paced(training_graph(run, namespace)))]):
+        probe.until(lambda: updates and updates[-1] > 1)
+
+
 def test_the_mapped_agent_drives_in_the_policy_node(probe, namespace, mapped_run):
     options = [mapped_run, "--namespace", namespace, "--display", "none", "--pace", "200"]
     rewards = []

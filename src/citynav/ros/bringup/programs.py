@@ -78,7 +78,7 @@ class NodeSpec:
         root = PurePosixPath(self.namespace)
         command = [sys.executable, "-P", "-m", "citynav.ros.node_main", self.name]
         command += ["--ros-args", "-r", f"__ns:={root / self.prefix}"]
-        for shared in ("weights", "restart", "progress"):
+        for shared in ("weights", "frozen_weights", "restart", "progress"):
             command += ["-r", f"{shared}:={root / shared}"]
         for remap in self.remaps:
             command += ["-r", remap]
