@@ -21,7 +21,7 @@ learner:
   heading_cost: 0.1
 survey: {}
 teacher: {}
-# Only with a pretrained encoder, which trains on errors that its memory must learn to outlast.
+# Only with a pretrained encoder. With no route table its survey has more to teach, and ends with walks.
 if_pretrained:
   network:
     goal_action: true
@@ -32,3 +32,18 @@ if_pretrained:
     learning_rate: 0.003
   teacher:
     place_cost: 1.0
+# On top of those, unless network.route_table is false, or there is no survey or no teacher.
+if_route_table:
+  world:
+    agents: 64
+  network:
+    route_table: true
+    perceptron_width: 128
+  learner:
+    learning_rate: 0.003
+  survey:
+    share: 0.08
+    batch_views: 128
+    walks_after_views: null
+  teacher:
+    place_cost: 0.0

@@ -4,3 +4,6 @@ minutes: 30
 roaming: {}
 task:
   goal_radius_m: 15.0
+# A route table knows the ways between nodes, and not what it costs to stand off them.
+network:
+  route_table: false

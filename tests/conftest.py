@@ -167,6 +167,7 @@ def small():
         "world.agents=8",
         "learner.unroll_steps=5",
         "survey.batch_views=32",
+        "actor_groups=1",
         "network.encoder=paper",
     ]
 

@@ -15,6 +15,7 @@ from citynav.learning.impala.rollouts import RolloutBuffer
 from citynav.learning.in_process import World
 from citynav.learning.runs.folder import open_run
 from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.tensor_world import TensorWorld
 from citynav.learning.trainer import Trainer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -93,6 +94,17 @@ def test_an_update_waits_for_its_device_a_few_times_and_not_for_each_loss_or_ten
     # Each LSTM asks where episodes start. Then come the losses, and the weights' sums.
     assert learning.calls == ["nonzero", "tolist"] * 2 + ["numpy", "tolist"]
     assert len(losses) > 3 and len(weights.tensors) > 20
+
+
+def test_agents_in_the_tensor_world_never_wait_for_their_device(pretrained_run, town):
+    run = open_run(pretrained_run)
+    world, actor = TensorWorld(run, 0, town, CPU), Actor(run.weights, CPU, 0, True)
+    learner, buffer = Trainer(run, CPU)._learner, RolloutBuffer(5)
+    with Reads() as acting:
+        rollout = [buffer.add(world.step(actor, False)) for _ in range(6)][-1]
+    with Reads() as learning:
+        learner.update([rollout], 0.0)
+    assert acting.calls == [] and learning.calls == ["nonzero", "tolist"] * 2 + ["numpy"]
 
 
 @needs_gpu

@@ -23,7 +23,8 @@ from citynav.learning.runs.feature_store import features_file
 from citynav.learning.runs.folder import open_run
 from citynav.learning.runs.preparation import prepare_run
 from citynav.learning.trainer import Trainer
-from citynav.perception.features import CityFeatures
+from citynav.perception.extraction import extract_features
+from citynav.perception.features import CityFeatures, unit
 from citynav.perception.published import published_weights
 
 
@@ -134,7 +135,7 @@ def test_the_view_is_saved_with_the_run(train, command, monkeypatch, encoder):
 
 def test_visits_are_learned_recorded_and_kept_on_resuming(train, lane, make_visit, capsys):
     visit = make_visit(lane, "inverted", paint=lambda panorama: 255 - panorama)
-    run = train("run", "survey.on_places=true", config="robot", visits=[str(visit)])
+    run = train("run", config="robot", visits=[str(visit)])
     assert "covers 100%" in capsys.readouterr().err
     assert run.city_records[0].visits == (open_city(visit).fingerprint,)
     features = CityFeatures.read(features_file(run, lane))
@@ -148,7 +149,7 @@ def test_visits_are_learned_recorded_and_kept_on_resuming(train, lane, make_visi
         train("twice", visits=[str(lane.path)])
 
 
-@pytest.mark.parametrize("config", [None, "quick"])
+@pytest.mark.parametrize("config", [None, "robot"])
 def test_a_transfer_keeps_the_descriptor_and_the_old_citys_agent(train, lane, make_visit, config):
     old = train("old", config=config)
     new = train("new", cities=[str(make_visit(lane, "next"))], transfer_from=str(old.folder))
@@ -188,11 +189,31 @@ def test_the_exported_agent_sees_as_the_nodes_do(pretrained_run, town):
     }
     state, session = torch.zeros(40, 4, 256), runtime.InferenceSession(to_onnx(network, -1, {}))
     [logits] = session.run(["logits"], told | {"view": views, "state": state.numpy()})
-    inputs = Inputs(*(torch.tensor(each)[None] for each in told.values()))
-    expected = network(network.encoder(torch.tensor(views))[None], inputs, state).logits[0]
+    blend, advice = network.recall(torch.tensor(views), torch.tensor(told["goal"]))
+    inputs = Inputs.of_step(*map(torch.tensor, told.values()), advice)
+    expected = network(network.encoder(blend)[None], inputs, state).logits[0]
     assert np.median(abs(logits - expected.detach().numpy())) < 0.05 * expected.std().item()
 
 
 def test_the_papers_presets_keep_its_encoder():
     for preset in ("paper", "unguided", "gridworld"):
         assert "encoder" not in config_layer(preset, pretrained=True)["network"]
+
+
+@pytest.mark.parametrize(("exact_nodes", "likeness"), [(40, 0.85), (8, 0.8)])
+def test_a_large_citys_other_bearings_are_predicted_better_than_by_blending(
+    mapped_run, town, tmp_path, brief_extraction, monkeypatch, exact_nodes, likeness
+):
+    descriptor, nodes = open_run(mapped_run).weights.build_descriptor(), np.arange(0, 200, 4)
+    graph, shape = town.graph.subgraph(nodes), town.panoramas.shape[1:]
+    city = write_city(tmp_path / "part", graph, town.landmarks, town.panoramas[nodes], shape)
+    monkeypatch.setattr("citynav.perception.extraction._EXACT_NODES", exact_nodes)
+    found = unit(extract_features(descriptor, city, [], [], torch.device("cpu")).table[0])
+    unfitted = np.setdiff1d(np.arange(50), np.linspace(0, 49, 24, dtype=int))[:8]
+    views = city.views(unfitted.repeat(32), np.tile(np.arange(32) * 11.25, 8))
+    exact, found = descriptor(torch.tensor(views)).numpy().reshape(8, 32, 128), found[unfitted]
+    gap = 2 if exact_nodes == 40 else 4
+    anchors, between = exact[:, ::gap], exact[:, gap // 2 :: gap]
+    blended = (unit(anchors + np.roll(anchors, -1, axis=1)) * between).sum(axis=-1).mean()
+    assert (found * exact).sum(axis=-1)[:, ::gap].min() > 0.99
+    assert (found * exact).sum(axis=-1)[:, gap // 2 :: gap].mean() > max(likeness, blended)

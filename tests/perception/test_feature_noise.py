@@ -47,7 +47,8 @@ def test_recall_undoes_errors_and_the_index_agrees_with_comparing_every_view(fea
     memory = ViewMemory(*map(torch.tensor, features.indexed))
     plain = features.at(0 * NODE, NODE, BEARING_DEG)
     seen = torch.tensor(0.6 * plain + features.errors[:500])
-    quick, slow = (unit(each(seen).numpy()) for each in (memory, memory.exhaustively))
+    finds = memory.find, memory.find_exhaustively
+    quick, slow = (unit(memory.blend(find(seen)).numpy()) for find in finds)
     assert (cosines(quick, slow) > 0.95).mean() > 0.9
     assert (
         np.median(cosines(unit(seen.numpy()), plain)) < 0.7 < 0.9 < np.median(cosines(quick, plain))

@@ -70,9 +70,10 @@ class StreetGraph:
         west, east = self.lng_deg[[self.xy_m[:, 0].argmin(), self.xy_m[:, 0].argmax()]]
         return float(self.lat_deg.min()), float(west), float(self.lat_deg.max()), float(east)
 
-    def distances_m(self, xy_m: np.ndarray) -> np.ndarray:
-        """Straight-line distance from one point `[2]` to every node, `[N]`."""
-        return np.sqrt((self.xy_m[:, 0] - xy_m[0]) ** 2 + (self.xy_m[:, 1] - xy_m[1]) ** 2)
+    def distances_m(self, xy_m: np.ndarray, nodes: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Straight-line distance from one point `[2]` to some `nodes`, or to every one."""
+        east_m, north_m = self.xy_m[nodes].T
+        return np.sqrt((east_m - xy_m[0]) ** 2 + (north_m - xy_m[1]) ** 2)
 
     def to_networkx(self) -> nx.Graph:
         graph = nx.empty_graph(len(self))

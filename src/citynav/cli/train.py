@@ -38,7 +38,7 @@ from citynav.cli.options import DEVICE, PATH, SEED, display_option, trust_option
 @click.option(
     "--config",
     metavar="PRESET_OR_YAML",
-    help="default (guided), quick, mapped, robot, unguided, paper, gridworld, or a file.",
+    help="default (guided), mapped, robot, unguided, paper, gridworld, or a file.",
 )
 @click.option(
     "--set",

@@ -16,6 +16,7 @@ class Stream(IntEnum):
     COINS = 7
     LEARNERS = 8
     DAYS = 9
+    GROUPS = 10
 
 
 def stream_seed(seed: int, stream: Stream, start_step: int = 0) -> int:

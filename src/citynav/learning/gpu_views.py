@@ -21,7 +21,10 @@ class GpuProjector:
 
     def __init__(self, city: City, device: torch.device) -> None:
         count, height, self._width, _ = city.panoramas.shape
-        self._heading_deg, self._device = city.graph.heading_deg, device
+        self._heading_deg, self._device = (
+            torch.tensor(city.graph.heading_deg, device=device),
+            device,
+        )
         self._columns = torch.empty(count, self._width, height, 3, dtype=torch.uint8, device=device)
         for start in range(0, count, _UPLOAD_NODES):
             part = city.panoramas[start : start + _UPLOAD_NODES].swapaxes(1, 2)
@@ -33,11 +36,11 @@ class GpuProjector:
         self._lower_weight = (row - self._upper).float()[..., None]
         self._across = torch.arange(len(ahead), device=device)
 
-    def views(self, nodes: np.ndarray, bearing_deg: np.ndarray) -> Tensor:
+    def views(self, nodes: np.ndarray | Tensor, bearing_deg: np.ndarray | Tensor) -> Tensor:
         """RGB uint8 `[B, S, S, 3]` from `nodes` `[B]` towards `bearing_deg` `[B]`."""
-        shift = (bearing_deg - self._heading_deg[nodes]) % 360 * self._width / 360
-        column = upload(shift, self._device)[:, None] + self._ahead
-        node, left = upload(nodes, self._device)[:, None], column.long()
+        node, facing_deg = (upload(each, self._device)[:, None] for each in (nodes, bearing_deg))
+        column = (facing_deg - self._heading_deg[node]) % 360 * self._width / 360 + self._ahead
+        left = column.long()
         blended = torch.lerp(
             self._columns[node, left % self._width].float(),
             self._columns[node, (left + 1) % self._width].float(),

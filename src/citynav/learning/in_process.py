@@ -7,6 +7,7 @@ import torch
 
 from citynav.agents.devices import pick_device
 from citynav.agents.policies.learned import Actor, Views
+from citynav.city.store import City
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import AnySimulation, Simulation
@@ -15,6 +16,7 @@ from citynav.learning.impala.rollouts import Step, step_of
 from citynav.learning.runs.feature_store import training_views
 from citynav.learning.runs.folder import Run
 from citynav.learning.runs.locks import claimed
+from citynav.learning.tensor_world import TensorWorld, has_tensor_world
 from citynav.learning.trainer import Callback, Trainer
 from citynav.perception.training_views import TrainingViews
 
@@ -66,14 +68,19 @@ def train_in_process(
         _train(run, interrupted, on_update)
 
 
+def _world(run: Run, index: int, cities: list[City], device: torch.device) -> World | TensorWorld:
+    if cities and has_tensor_world(run, cities[index], device):
+        return TensorWorld(run, index, cities[index], device)
+    return World(run, index, device)
+
+
 def _train(run: Run, interrupted: Callable[[], bool], on_update: Callback | None) -> None:
     device = pick_device(run.config.device)
     trainer = Trainer(run, device, on_update)
-    worlds = [World(run, index, device) for index in range(run.config.worlds)]
+    worlds = [_world(run, index, trainer.cities, device) for index in range(run.config.worlds)]
     with trainer.session(interrupted):
         trainer.survey(interrupted)
-        weights = trainer.weights()
-        weights = weights.joined(trainer.frozen) if trainer.frozen else weights
+        weights = trainer.first_weights()
         actors = [
             Actor(weights, device, world.policy_seed, True, pathway)
             for pathway, world in enumerate(worlds, -len(worlds))

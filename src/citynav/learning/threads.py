@@ -6,7 +6,12 @@ import torch
 
 from citynav.machine import cores
 
-THREADS = 2
+_MOST_THREADS = 8  # past this they wait for each other's Python
+_FEWEST_ROWS = 32  # of a shard, for its matrix products to repay the adding up of gradients
+
+
+def threads() -> int:
+    return min(max(cores(), 2), _MOST_THREADS)
 
 
 def thread_pool() -> Executor:
@@ -14,8 +19,13 @@ def thread_pool() -> Executor:
 
     The layers are too small to keep several cores busy, so each thread takes whole batches.
     """
-    each = max(1, cores() // THREADS)
-    return ThreadPoolExecutor(THREADS, initializer=_set_up, initargs=(each,))
+    each = max(1, cores() // threads())
+    return ThreadPoolExecutor(threads(), initializer=_set_up, initargs=(each,))
+
+
+def shards(rows: int, device: torch.device) -> int:
+    """Into how many parts to cut a batch of so many views or agents."""
+    return max(1, min(threads(), rows // _FEWEST_ROWS)) if device.type == "cpu" else 1
 
 
 def _set_up(threads: int) -> None:

@@ -57,7 +57,8 @@ class Trainer:
         with self._fitting_checkpoint():
             network, self._city_records, head = starting_point(run, cities)
         seed = stream_seed(config.seed, Stream.DAYS, self.progress.survey_views)
-        surveyed = cities if config.survey and not self.progress.steps else []
+        has_views = config.survey and not (self.progress.steps or config.network.route_table)
+        surveyed = cities if has_views else []
         views = [training_views(run, city, network.descriptor, seed) for city in surveyed]
         self._network = network.to(device)
         self._heads = nn.ModuleDict()
@@ -76,7 +77,8 @@ class Trainer:
                 pathway = network.pathway(world - len(cities))
                 seed = stream_seed(config.world_seed(world), Stream.DRILL, done)
                 taught = config.task, config.world.agents, config.teacher
-                teachers.append(Teacher(pathway, head, city, *taught, seed, terrain))
+                table = network.route_table(world - len(cities))
+                teachers.append(Teacher(pathway, head, city, *taught, seed, terrain, table))
                 if place_head := teachers[-1].place_head:
                     self._heads[f"place{world}"] = place_head
         self._learner = Learner(network, config.learner, device, teachers)
@@ -85,9 +87,11 @@ class Trainer:
         self._optimisers = {"learner": self._learner.optimiser}
         if config.survey:
             seed = stream_seed(config.seed, Stream.SURVEY, done)
-            kind = PlaceSurvey if config.learns_places else ViewSurvey
-            self._survey = kind(
-                network, teachers, cities, config.task, config.survey, seed, terrains, views
+            asked = cities, config.task, config.survey, seed
+            self._survey = (
+                PlaceSurvey(network, *asked)
+                if config.network.route_table
+                else ViewSurvey(network, teachers, *asked, terrains, views)
             )
             self._heads["survey"] = self._survey.head
             self._optimisers["survey"] = self._survey.optimiser
@@ -118,7 +122,8 @@ class Trainer:
     def session(self, interrupted: Callable[[], bool] = lambda: False) -> Iterator[None]:
         """Hold the run's folder, and save at the end. After an error the last save stands."""
         with locked(self._run.folder), self._process_group.joined("training"):
-            self._agree()
+            for module in (self._network, self._heads):
+                self._process_group.broadcast(module.state_dict().values())
             self._started_s = time.monotonic() - self.progress.seconds
             done = self.progress.of_run(self.config)
             folder, quiet = self._run.folder / LOG_FOLDER, self._process_group.rank > 0
@@ -149,13 +154,7 @@ class Trainer:
                 progress.survey_seconds = progress.seconds
         if done >= 1 and not progress.steps:
             self._survey.finish()
-            self._agree()
         self._monitor.write()
-
-    def _agree(self) -> None:
-        """Take the first learner's weights. Unlike processors find unlike eigenvectors for SOAP."""
-        for module in (self._network, self._heads):
-            self._process_group.broadcast(module.state_dict().values())
 
     def admit(self, group: str) -> None:
         """Its next step opens new episodes. Any earlier ones that are not yet learned are lost."""
@@ -164,7 +163,7 @@ class Trainer:
     def dismiss(self, group: str) -> None:
         del self._groups[group]
         for teacher in self._teachers:
-            teacher.forget(group)
+            teacher.adviser.forget(group)
 
     def check(self, steps: Sequence[Step]) -> None:
         """Raise unless they could be this run's, one for each world."""
@@ -173,7 +172,8 @@ class Trainer:
         network, agents = self._network, config.world.agents
         goal_sizes = network.goal_sizes[-config.worlds :]
         for step, goal_size, nodes in zip(steps, goal_sizes, sizes, strict=True):
-            if ("descriptor" in step) != bool(network.descriptor):
+            recalled = bool(network.descriptor), network.settings.route_table
+            if ("descriptor" in step, "advice" in step) != recalled:
                 raise CitynavError("the decision is that of another encoder")
             if "views" in step and step["views"].shape != (agents, *network.view_shape):
                 raise CitynavError(f"views is {step['views'].shape}, for {network.view_shape} each")
@@ -219,6 +219,10 @@ class Trainer:
         weights = weights.without(self.frozen) if self.frozen else weights
         weights.check_finite()
         return weights
+
+    def first_weights(self) -> Weights:
+        """The home group's `weights` with the `frozen` tensors, from which an actor is built."""
+        return self.weights().joined(self.frozen) if self.frozen else self.weights()
 
     def save_if_due(self) -> None:
         if time.monotonic() - self._saved_s >= _CHECKPOINT_EVERY_S:

@@ -60,18 +60,24 @@ class Descriptor(nn.Module):
 
     def forward(self, views: Tensor) -> Tensor:
         """Float32 unit vectors `[B, 128]` of uint8 views `[B, H, W, 3]`."""
-        pooled = self.pooled(views)
-        with torch.autocast(views.device.type, enabled=False):
-            return functional.normalize((pooled - self.mean) @ self.projection)
+        return self.project(self.pooled(views))
+
+    def project(self, pooled: Tensor) -> Tensor:
+        with torch.autocast(pooled.device.type, enabled=False):
+            return functional.normalize((pooled - self.mean) @ self.projection, dim=-1)
 
     def pooled(self, views: Tensor) -> Tensor:
-        """The backbone's cells, each of unit length, averaged by region: `[B, pooled]`."""
+        """The `cells`, averaged by region: `[B, pooled]`."""
         if views.is_cpu and not torch.compiler.is_exporting() and len(views) > _CPU_BATCH:
             return torch.cat([self.pooled(part) for part in views.split(_CPU_BATCH)])
-        cells = self.backbone(self.prepare(views)).float().flatten(2)
+        cells = self.cells(views)
         with torch.autocast(views.device.type, enabled=False):
-            scale = cells.square().sum(dim=1, keepdim=True).clamp(min=1e-12).rsqrt()
-            return (cells * scale @ self.pooling).flatten(1)
+            return (cells @ self.pooling).flatten(1)
+
+    def cells(self, views: Tensor) -> Tensor:
+        """The backbone's output `[B, channels, cells]`, with each cell of unit length."""
+        cells = self.backbone(self.prepare(views)).float().flatten(2)
+        return cells * cells.square().sum(dim=1, keepdim=True).clamp(min=1e-12).rsqrt()
 
     def fit(self, plain: Tensor, changed: Tensor) -> None:
         """Keep the directions in which places differ most, measured against the changes' effect.

@@ -1,6 +1,7 @@
 """From what an agent sees to the features that its pathways read."""
 
 from numbers import Integral
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn import functional
 from citynav.errors import CitynavError
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.features import DESCRIPTOR_SIZE
+from citynav.perception.view_memory import Recalled, ViewMemory
 from citynav.user_classes import blaming, load_class
 
 PRETRAINED = ("resnet18", "dinov2", "auto")
@@ -84,16 +86,18 @@ class PretrainedEncoder(Encoder):
         self.hidden = nn.Linear(DESCRIPTOR_SIZE, width)
         self.linear = nn.Linear(width, self.out_features)
 
-    def recall(self, seen: Tensor, city: int = -1) -> Tensor:
-        """What the city's memory gives, `[B, 128]`, for uint8 views or their float descriptors."""
+    def recall(self, seen: Tensor, city: int = -1) -> tuple[Tensor, Recalled]:
+        """The memory's blend `[B, 128]` and its views, for uint8 views or float descriptors."""
         if not self.memories:
             raise CitynavError("these weights are not whole: views need the frozen_weights too")
-        return self.memories[city](seen if seen.is_floating_point() else self.descriptor(seen))
+        memory = cast(ViewMemory, self.memories[city])
+        recalled = memory.find(seen if seen.is_floating_point() else self.descriptor(seen))
+        return memory.blend(recalled), recalled
 
     def forward(self, seen: Tensor) -> Tensor:
-        """Floats are taken for what `recall` gave."""
+        """Floats are taken for the blend that `recall` gave."""
         unit_variance = (
-            seen if seen.is_floating_point() else self.recall(seen)
+            seen if seen.is_floating_point() else self.recall(seen)[0]
         ) * DESCRIPTOR_SIZE**0.5
         hidden = self.hidden(unit_variance.to(working_dtype(seen))).relu()
         return _layer_norm(self.linear(hidden)).relu()

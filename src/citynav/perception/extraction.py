@@ -17,6 +17,7 @@ from citynav.errors import CitynavError
 from citynav.files import reading
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.features import BEARINGS, CityFeatures, quantise, unit
+from citynav.perception.interpolation import BearingInterpolation
 from citynav.perception.place_index import cluster
 from citynav.perception.samples import Samples
 from citynav.progress import progress_bar
@@ -26,6 +27,7 @@ Views = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _BATCH = 128
 _FIT_VIEWS, _ERROR_VIEWS = 6144, 8192
+_EXACT_NODES, _INTERPOLATION_NODES = 4096, 24
 _LOOKALIKES, _NODES_COMPARED = 8, 128
 
 
@@ -91,11 +93,12 @@ def extract_features(
         seen = np.concatenate([by_visit, by_visit[:1].repeat(len(lanes), axis=0)])
         blank = _run(descriptor, np.zeros((1, *city.view.shape), np.uint8), device).numpy()[0]
     wanted = covered[..., None].repeat(BEARINGS, axis=2) if seen is None else seen
+    between = None if samples.seen else _interpolation(descriptor, city, device)
 
     def fill(layer: int, some: np.ndarray) -> None:
-        node, bearing = some.T
-        described = _run(descriptor, layers[layer](node, bearing * 360 / BEARINGS), device)
-        table[layer, node, bearing] = quantise(described.numpy())
+        node, bearing = some[:: between.gap if between else 1].T
+        views = layers[layer](node, bearing * 360 / BEARINGS)
+        table[layer][tuple(some.T)] = quantise(_run(between or descriptor, views, device).numpy())
 
     def change(batch: int) -> tuple[np.ndarray, ...]:
         *poses, views = samples.changed(_FIT_VIEWS + batch)
@@ -121,6 +124,22 @@ def extract_features(
     kept[:] = (changed * original).sum(axis=1)
     changed -= kept[:, None] * original
     return features
+
+
+def _interpolation(
+    descriptor: Descriptor, city: City, device: torch.device
+) -> BearingInterpolation | None:
+    """For a city that is too large to describe at every bearing."""
+    nodes = len(city.graph)
+    if nodes <= _EXACT_NODES:
+        return None
+    sample = np.linspace(0, nodes - 1, _INTERPOLATION_NODES, dtype=np.int64)
+    bearing_deg = np.arange(BEARINGS) * 360 / BEARINGS
+    panoramas = (city.views(node.repeat(BEARINGS), bearing_deg) for node in sample)
+    gap = 2 if nodes <= 2 * _EXACT_NODES else 4
+    return BearingInterpolation(
+        descriptor, gap, (torch.from_numpy(each).to(device) for each in panoramas)
+    )
 
 
 def _batches(most_views: int, nodes: int) -> range:

@@ -6,14 +6,15 @@ from scipy.special import ndtri
 from citynav.perception.features import BEARINGS, CityFeatures, unit
 from citynav.perception.seen_poses import SeenPoses
 
-_PLAIN_SHARE = 0.1  # of the days, which have no errors
-_SEVERITY = (0.3, 1.5)  # of the others; at 1, errors are as large as those of an augmented view
-_TURN_DEG = 5.0
-_MOST_CONFUSION = 1.1
-_MOST_BIAS_SHARE = 0.5
-_SECTOR_DEG = 45.0
+PLAIN_SHARE = 0.1  # of the days, which have no errors
+SEVERITY = (0.3, 1.5)  # of the others; at 1, errors are as large as those of an augmented view
+TURN_DEG = 5.0
+MOST_CONFUSION = 1.1
+MOST_BIAS_SHARE = 0.5
+SECTOR_DEG = 45.0
 _BLACK_DAYS = 0.4  # on which what was not seen is mostly black; on the others it is unfamiliar
 _BLACK_SECTORS = 0.75
+SPLITMIX = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
 class NoisyFeatures:
@@ -32,24 +33,24 @@ class NoisyFeatures:
         """Unit descriptors `[B, 128]`. `xy_m` `[B, 2]` is where agents stand, if they roam."""
         visit, plain, harshness, confusion, bias, bias_share = _uniform(6, day)
         [turn] = _uniform(1, day, node)
-        error, other, other_share = _uniform(3, day, node, bearing_deg % 360 // _SECTOR_DEG)
-        severity = np.interp(harshness, (0, 1), _SEVERITY) * (plain > _PLAIN_SHARE)
+        error, other, other_share = _uniform(3, day, node, bearing_deg % 360 // SECTOR_DEG)
+        severity = np.interp(harshness, (0, 1), SEVERITY) * (plain > PLAIN_SHARE)
 
-        faced_deg, bearing_deg = bearing_deg, bearing_deg + severity * _TURN_DEG * ndtri(turn)
+        faced_deg, bearing_deg = bearing_deg, bearing_deg + severity * TURN_DEG * ndtri(turn)
         layer = self._layer(visit, node, xy_m)
         if self.seen:
             layer, bearing_deg, known = self._among_seen(
                 self.seen, layer, node, faced_deg, bearing_deg
             )
         seen = self._features.at(layer, node, bearing_deg)
-        share = (_MOST_CONFUSION * confusion * other_share * severity).clip(max=1)[:, None]
+        share = (MOST_CONFUSION * confusion * other_share * severity).clip(max=1)[:, None]
         seen = unit((1 - share) * seen + share * self._lookalike(other, node, bearing_deg))
         if self.seen:
             seen[~known] = self._unfamiliar(self.seen, day[~known], node[~known], faced_deg[~known])
 
         # The pose's own error and the whole day's, in shares of their power.
         rows = (np.stack([error, bias]) * len(self._features.kept)).astype(int)
-        power = np.stack([1 - _MOST_BIAS_SHARE * bias_share, _MOST_BIAS_SHARE * bias_share])
+        power = np.stack([1 - MOST_BIAS_SHARE * bias_share, MOST_BIAS_SHARE * bias_share])
         errors = np.einsum("eb,ebd->bd", np.sqrt(power) * severity, self._features.errors[rows])
         kept = np.sqrt((power * self._features.kept[rows] ** 2).sum(axis=0)).clip(min=1e-3)
         described = unit(kept[:, None] * seen + errors)
@@ -108,7 +109,7 @@ def is_black(
     It may be blind where another visit was not.
     """
     black_day, visit, alone = _uniform(3, day, np.ones_like(day))
-    [sector] = _uniform(1, day, node, bearing_deg % 360 // _SECTOR_DEG, np.zeros_like(node))
+    [sector] = _uniform(1, day, node, bearing_deg % 360 // SECTOR_DEG, np.zeros_like(node))
     has, visit = seen.has(node, bearing_deg), (visit * len(seen.by_visit)).astype(int)
     visit *= seen.by_visit[visit, node].any(axis=1)
     shown = np.where(alone < 0.5, has[visit, np.arange(len(node))], has.any(axis=0))
@@ -117,15 +118,15 @@ def is_black(
 
 def lasting_draw(day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
     """From 0 to 1, `[B]`, and the same whenever that day comes back to that pose."""
-    return _uniform(1, day, node, bearing_deg % 360 // (_SECTOR_DEG / 2), np.ones_like(node))[0]
+    return _uniform(1, day, node, bearing_deg % 360 // (SECTOR_DEG / 2), np.ones_like(node))[0]
 
 
 def _uniform(count: int, *keys: np.ndarray) -> np.ndarray:
     """Numbers `[count, B]` between 0 and 1 that depend only on the `keys`, each `[B]`."""
     state = np.arange(count, dtype=np.uint64)[:, None]
     for key in (0, *keys):  # SplitMix64
-        state = (state ^ np.asarray(key, np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        state = (state ^ np.asarray(key, np.uint64)) + np.uint64(SPLITMIX[0])
+        state = (state ^ state >> np.uint64(30)) * np.uint64(SPLITMIX[1])
+        state = (state ^ state >> np.uint64(27)) * np.uint64(SPLITMIX[2])
         state ^= state >> np.uint64(31)
     return ((state >> np.uint64(32)) + 0.5) / 2**32

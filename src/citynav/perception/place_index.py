@@ -56,13 +56,9 @@ class PlaceIndex(NamedTuple):
         squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float32, casting="unsafe")
         return cls(centroids, start, vectors, squares.clip(min=1) ** -0.5)
 
-    def recall(self, descriptors: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """For each of `descriptors` `[B, 128]`, a blend of the `values` of the most similar views.
-
-        `values` are shaped like `vectors`, and count as unit vectors. The more they differ among
-        themselves, the shorter the blend is.
-        """
-        return _recall(self, values, np.ascontiguousarray(descriptors, np.float32))
+    def nearest(self, descriptors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The views most like `descriptors` `[B, 128]`, and their similarities, `[B, 16]`."""
+        return _nearest(self, np.ascontiguousarray(descriptors, np.float32))
 
 
 @njit(cache=True, fastmath=True, forceinline=True)
@@ -101,17 +97,10 @@ def _insert(items: np.ndarray, scores: np.ndarray, item: int, score: float) -> N
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _recall(index: PlaceIndex, values: np.ndarray, descriptors: np.ndarray) -> np.ndarray:
-    recalled = np.zeros_like(descriptors)
+def _nearest(index: PlaceIndex, descriptors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.zeros((len(descriptors), RECALLED), np.int64)
+    similarities = np.full(rows.shape, -2, np.float32)
     for i in range(len(descriptors)):
-        rows, similarity = search(index, descriptors[i], RECALLED)
-        weights = np.exp(RECALL_SHARPNESS * similarity)
-        weights /= weights.sum()
-        for rank, row in enumerate(rows):
-            square = np.float32(0)
-            for j in range(recalled.shape[1]):
-                square += np.float32(values[row, j]) ** 2
-            weight = np.float32(weights[rank] / np.sqrt(square + 1e-9))
-            for j in range(recalled.shape[1]):
-                recalled[i, j] += weight * values[row, j]
-    return recalled
+        found, similarity = search(index, descriptors[i], RECALLED)
+        rows[i, : len(found)], similarities[i, : len(found)] = found, similarity
+    return rows, similarities

@@ -74,7 +74,7 @@ def test_a_runs_config_serves_as_another_runs(prepare, tmp_path):
         (
             {"config": "papr"},
             "no such file or preset;"
-            " the presets are default, gridworld, mapped, paper, quick, robot, unguided",
+            " the presets are default, gridworld, mapped, paper, robot, unguided",
         ),
         (
             {"assignments": ["learner.discont=1"]},

@@ -19,7 +19,7 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
     probe, namespace, town, pretrained, tmp_path, paced
 ):
     settings = [*pretrained, "survey.share=0.0001"]
-    run = prepare_run(tmp_path, "quick", settings, cities=[str(town.path)], minutes=10)
+    run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=10)
     heard = {topic: [] for topic in (topics.WEIGHTS, topics.FROZEN_WEIGHTS, topics.FEATURES)}
     for topic, values in heard.items():
         probe.listen(topic, 1, lambda _, each, values=values: values.append(each))
@@ -47,8 +47,8 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
     [frozen], update = heard[topics.FROZEN_WEIGHTS], heard[topics.WEIGHTS][-1]
     frozen, update = (Weights.from_bytes(each.tobytes()) for each in (frozen, update))
     assert not update.frozen_part() and update.joined(frozen).build_network().encoder.memories
-    [memory] = update.joined(frozen).build_memories()
-    assert (memory.codes != memory.vectors).float().mean() > 0.9  # as the survey left them
+    [table] = update.joined(frozen).build_route_tables()
+    assert table.scores[:-1].any()  # as the survey left them
     assert heard[topics.FEATURES][-1].shape == (8, 128) and views[-1][1] == (8, 84, 84, 3)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from xxhash import xxh3_128_hexdigest
 
 from citynav.agents.networks.citynav import CityNav, NetworkSettings
+from citynav.agents.networks.route_table import RouteTable
 from citynav.city.views.projection import ViewSettings
 from citynav.envs.grid.board import Board
 from citynav.errors import CitynavError
@@ -20,7 +21,8 @@ from citynav.perception.view_memory import ViewMemory
 
 _NETWORK = "network."
 DESCRIPTOR, _MEMORIES = "network.encoder.descriptor.", "network.encoder.memories."
-FROZEN = DESCRIPTOR, _MEMORIES
+_ROUTE_TABLES = "network.route_tables."
+FROZEN = DESCRIPTOR, _MEMORIES, _ROUTE_TABLES
 
 
 @dataclass(frozen=True)
@@ -112,12 +114,16 @@ class Weights:
         cities = range(len(self.metadata["goal_sizes"]) if self.under(_MEMORIES) else 0)
         return [ViewMemory(**self.under(f"{_MEMORIES}{city}.")) for city in cities]
 
+    def build_route_tables(self) -> list[RouteTable]:
+        cities = range(len(self.metadata["goal_sizes"]) if self.under(_ROUTE_TABLES) else 0)
+        return [RouteTable.from_tensors(self.under(f"{_ROUTE_TABLES}{city}.")) for city in cities]
+
     def build_network(self) -> CityNav:
         settings = NetworkSettings(**self.metadata["network"])
         # Initialising layers draws random numbers, which are not the caller's to lose.
         with torch.random.fork_rng(devices=[]):
             network = CityNav(self.metadata["goal_sizes"], settings, self.board, self.view)
-        network.remember(self.build_memories())
+        network.remember(self.build_memories(), self.build_route_tables())
         if network.descriptor and f"{DESCRIPTOR}rows" in self.tensors:
             network.descriptor.keep_rows(0, self.view.size_px)  # to be overwritten
         self.copy_into(network)

@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from citynav.agents.networks.grid_encoder import GridEncoder
+from citynav.agents.networks.route_table import TURN_SECTORS, RouteTable
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.grid.board import Board
 from citynav.envs.streets import ACTIONS, HEADING_BINS
+from citynav.errors import CitynavError
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.encoders import (
     PERCEPTRON_WIDTH,
@@ -29,7 +31,7 @@ from citynav.user_classes import checked_name
 HIDDEN = 256
 BOTTLENECK = 64
 _PAST = ACTIONS + 1  # the last action and the last reward
-_FORGET_BIAS = -2.0
+_ADVICE_GAIN = 16.0  # to be heard beside 256 features
 STATE_SHAPE = (4, HIDDEN)  # hidden and cell of the goal LSTM, then of the policy LSTM
 
 
@@ -40,6 +42,8 @@ class NetworkSettings(Settings):
     """paper, resnet18, dinov2 or your own MODULE:CLASS; auto is resnet18 where it can be had."""
     perceptron_width: int = Field(default=PERCEPTRON_WIDTH, ge=16, le=8192)
     """Hidden units of the perceptron that follows a pretrained encoder."""
+    route_table: bool = False
+    """Whether the goal pathway starts with routes that the survey learned on places."""
     goal_action: bool = False
     """Whether the goal LSTM is told the last action too, and so can follow its own turns."""
     skip: bool = True
@@ -66,12 +70,25 @@ class Inputs(NamedTuple):
     last_action: Tensor
     last_reward: Tensor
     first: Tensor  # an episode starts: forget the state, the last action and the last reward
+    advice: Tensor | None = None  # [T, B, 32], from `CityNav.recall`, if there is a route table
+
+    @classmethod
+    def of_step(cls, *fields: Tensor | None) -> "Inputs":
+        """From fields that lead with `[B]`."""
+        return cls(*(each[None] for each in fields if each is not None))
 
     def past(self) -> Tensor:
         """The last action, one-hot, and the last reward: `[T, B, 6]`."""
         action = functional.one_hot(self.last_action, ACTIONS)
         past = torch.cat([action, self.last_reward.clamp(-1, 1)[..., None]], -1)
         return past * ~self.first[..., None]
+
+
+class Recall(NamedTuple):
+    """What the frozen layers behind a pretrained backbone make of B views."""
+
+    descriptor: Tensor  # [B, 128], the memory's blend, which the encoder's perceptron reads
+    advice: Tensor | None  # [B, 32], the route table's
 
 
 class Outputs(NamedTuple):
@@ -97,7 +114,8 @@ class GoalPathway(nn.Module):
         self.past_size = _PAST if alone else settings.goal_action * ACTIONS
         self.register_buffer("code_mean", torch.zeros(goal_size))
         self.register_buffer("code_whitening", torch.eye(goal_size))
-        self.lstm = nn.LSTM(features + goal_size + self.past_size, HIDDEN)
+        self.advice_size = settings.route_table * TURN_SECTORS
+        self.lstm = nn.LSTM(features + goal_size + self.past_size + self.advice_size, HIDDEN)
         self.narrowing = None if alone else nn.Linear(HIDDEN, BOTTLENECK)
         self.dropout = settings.dropout
         self.heading = decoder(HEADING_BINS) if settings.heading else None
@@ -109,6 +127,10 @@ class GoalPathway(nn.Module):
         told = [features, self.whiten(inputs.goal).to(features.dtype)]
         if self.past_size:
             told.append(past[..., : self.past_size].to(features.dtype))
+        if self.advice_size:
+            if inputs.advice is None:
+                raise CitynavError("this network has a route table: give it `recall`'s advice")
+            told.append(_ADVICE_GAIN * inputs.advice.to(features.dtype))
         return unroll_lstm(self.lstm, torch.cat(told, -1), state, inputs.first)
 
     def bottleneck(self, hidden: Tensor, keep: Tensor | None = None) -> Tensor:
@@ -145,18 +167,16 @@ class GoalPathway(nn.Module):
         hidden_weight.mul_(0.1)
         input_bias.chunk(4)[1].sub_(1)
 
-    def fit_whitening(
-        self, codes: Tensor, power: float = 0.35, length: float | None = None
-    ) -> None:
+    def fit_whitening(self, codes: Tensor, length: float | None = None) -> None:
         """Make goal codes like `codes` `[N, K]` differ: raw, they are nearly all alike.
 
-        A `power` of 0.5 whitens fully. `length` is their mean one after it, or else the root of K.
+        `length` is their mean one after it, or else the root of K.
         """
         if (codes == codes[0]).all():
             return
         variance, axes = torch.linalg.eigh(torch.cov(codes.double().T))
         # A partial whitening: nearby goals stay alike, and rare directions are not blown up.
-        gain = (variance.clamp(min=0) + 1e-4 * variance.max()) ** -power
+        gain = (variance.clamp(min=0) + 1e-4 * variance.max()) ** -0.35
         gain *= ((length**2 if length else len(gain)) / (variance * gain**2).sum()).sqrt()
         self.code_mean.copy_(codes.mean(dim=0))
         self.code_whitening.copy_(axes * gain @ axes.T)
@@ -191,6 +211,7 @@ class CityNav(nn.Module):
             )
         features = self.encoder.out_features
         self.pathways = nn.ModuleList(GoalPathway(features, size, settings) for size in goal_sizes)
+        self.route_tables = nn.ModuleList()
         self.lstm, self.message_size = None, HIDDEN
         if settings.architecture == "citynav":
             self.lstm = nn.LSTM(BOTTLENECK + settings.skip * features + _PAST, HIDDEN)
@@ -207,45 +228,38 @@ class CityNav(nn.Module):
         """The frozen part of a pretrained encoder."""
         return self.encoder.descriptor if isinstance(self.encoder, PretrainedEncoder) else None
 
-    def remember(self, memories: Iterable[ViewMemory]) -> None:
+    def remember(self, memories: Iterable[ViewMemory], tables: Iterable[RouteTable] = ()) -> None:
         """Add those of the next cities, if the encoder is one that has any."""
         if isinstance(self.encoder, PretrainedEncoder):
             self.encoder.memories.extend(memories)
+            self.route_tables.extend(tables)
+            for memory, table in zip(self.encoder.memories, self.route_tables, strict=False):
+                if len(cast(RouteTable, table).view_ways) != len(cast(ViewMemory, memory).vectors):
+                    raise ValueError("its route table does not fit its memory")
+
+    def recall(self, seen: Tensor, goal: Tensor, pathway: int = -1) -> Recall | None:
+        """Of views in that pathway's city, or of their descriptors, and of goal codes `[B, K]`.
+
+        It is None unless the encoder is a pretrained one.
+        """
+        if not isinstance(self.encoder, PretrainedEncoder):
+            return None
+        blend, recalled = self.encoder.recall(seen, pathway)
+        table = self.route_table(pathway)
+        return Recall(blend, table(recalled, goal) if table else None)
 
     def encode(self, seen: Tensor, pathway: int) -> Tensor:
         """Features `[B, 256]` of views in that pathway's city, or of their cached descriptors."""
         encoder = self.encoder
         return encoder(
-            encoder.recall(seen, pathway) if isinstance(encoder, PretrainedEncoder) else seen
+            encoder.recall(seen, pathway)[0] if isinstance(encoder, PretrainedEncoder) else seen
         )
-
-    def first_logits(self, features: Tensor, message: Tensor) -> Tensor:
-        """`forward`'s logits `[B, 5]` at an episode's first step, given the `message`."""
-        if self.lstm is None:
-            return self.policy(message)
-        told = torch.cat([message, features], -1) if self.settings.skip else message
-        weight, _, input_bias, hidden_bias = self.lstm.parameters()
-        gates = functional.linear(told, weight[:, :-_PAST], input_bias + hidden_bias)
-        admit, _, candidate, emit = gates.chunk(4, dim=-1)
-        return self.policy(emit.sigmoid() * (admit.sigmoid() * candidate.tanh()).tanh())
-
-    @torch.no_grad()
-    def start_without_memory(self, pathways: Iterable[int]) -> None:
-        """Every step is then nearly a first one, until training finds a use for the past.
-
-        A policy LSTM that is frozen stays as it is.
-        """
-        lstms = [(each.lstm, each.past_size) for each in map(self.pathway, pathways)]
-        for lstm, past_size in [*lstms, *([(self.lstm, _PAST)] if self.lstm else [])]:
-            weight, hidden_weight, input_bias, hidden_bias = lstm.parameters()
-            if weight.requires_grad:
-                of_past = weight[:, weight.shape[1] - past_size :]
-                for unused in (hidden_weight, of_past, weight.chunk(4)[1], hidden_bias.chunk(4)[1]):
-                    unused.zero_()
-                input_bias.chunk(4)[1].fill_(_FORGET_BIAS)
 
     def pathway(self, index: int) -> GoalPathway:
         return cast(GoalPathway, self.pathways[index])
+
+    def route_table(self, pathway: int) -> RouteTable | None:
+        return cast(RouteTable, self.route_tables[pathway]) if self.route_tables else None
 
     def forward(
         self,

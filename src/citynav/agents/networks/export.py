@@ -27,8 +27,9 @@ class _Step(nn.Module):
         first: Tensor,
         state: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        inputs = Inputs(goal[None], last_action[None], last_reward[None], first[None])
-        features = self.network.encode(view, self.pathway)[None]
+        seen, advice = self.network.recall(view, goal, self.pathway) or (view, None)
+        inputs = Inputs.of_step(goal, last_action, last_reward, first, advice)
+        features = self.network.encoder(seen)[None]
         outputs = self.network(features, inputs, state, None, self.pathway)
         return outputs.logits[0], outputs.value[0], outputs.state
 

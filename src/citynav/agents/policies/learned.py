@@ -14,7 +14,7 @@ from citynav.agents.networks.citynav import HIDDEN, STATE_SHAPE, CityNav, Inputs
 from citynav.agents.policies.cuda_graph import CudaGraph
 from citynav.agents.policies.feature_cache import FeatureCache
 from citynav.errors import CitynavError
-from citynav.perception.encoders import PretrainedEncoder, UserEncoder
+from citynav.perception.encoders import UserEncoder
 from citynav.perception.features import DESCRIPTOR_SIZE
 
 Views = np.ndarray | Tensor  # a tensor where they were cut on a GPU
@@ -23,7 +23,7 @@ Views = np.ndarray | Tensor  # a tensor where they were cut on a GPU
 class PolicyOutput(NamedTuple):
     """A step's actions, and what a learner needs to retrace them.
 
-    `action` and `version` are on the CPU, and the rest stay on the actor's device.
+    `version` is on the CPU, as is the `action` from `act`. The rest stay on the actor's device.
     """
 
     action: Tensor  # [B]
@@ -33,6 +33,7 @@ class PolicyOutput(NamedTuple):
     keep: Tensor  # bool [B, 256], the dropout mask
     version: Tensor  # [B], updates that the weights had had
     descriptor: Tensor | None = None  # [B, 128], as a pretrained encoder recalled it
+    advice: Tensor | None = None  # [B, 32], from a route table
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "PolicyOutput":
@@ -107,7 +108,6 @@ class Actor:
         """Only the actions `[B]` of `act`."""
         return self.act(views, goal, reward, first).action.numpy()
 
-    @torch.no_grad()
     def act(
         self, views: Views, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
     ) -> PolicyOutput:
@@ -115,6 +115,19 @@ class Actor:
 
         A pretrained encoder takes the views' float descriptors in their place too.
         """
+        arrays = views, np.asarray(goal, np.float32), np.asarray(reward, np.float32), first
+        before = self._state, self._last_action
+        output = self.act_on_device(*(upload(each, self._device) for each in arrays))
+        if output.log_prob.isnan().any():
+            self._state, self._last_action = before
+            raise CitynavError("the policy gives NaN: its input or its weights are not finite")
+        return output._replace(action=output.action.cpu())
+
+    @torch.no_grad()
+    def act_on_device(
+        self, views: Tensor, goal: Tensor, reward: Tensor, first: Tensor
+    ) -> PolicyOutput:
+        """It never waits for the device, and so leaves a NaN for the learner to find."""
         agents, device = len(views), self._device
         if len(self._state) != agents:
             self._state = torch.zeros(agents, *STATE_SHAPE, dtype=fast_dtype(device), device=device)
@@ -122,18 +135,17 @@ class Actor:
         keep = torch.ones(agents, HIDDEN, dtype=torch.bool, device=device)
         if self._dropout:
             keep = torch.rand(keep.shape, generator=self._generator, device=device) >= self._dropout
-        arrays = views, np.asarray(goal, np.float32), np.asarray(reward, np.float32), first
-        given = *(upload(each, device) for each in arrays), self._last_action, self._state, keep
+        given = views, goal, reward, first, self._last_action, self._state, keep
         if device.type == "cuda" and not (self._cuda_graph and self._cuda_graph.fits(given)):
             self._cuda_graph = CudaGraph(self._forward, given)
         rest = (self._cuda_graph or self._forward)(*given)
         self.outputs = Outputs(*rest[: len(Outputs._fields)])
         log_probs = self.outputs.logits[0].log_softmax(-1)
-        if log_probs.isnan().any():
-            raise CitynavError("the policy gives NaN: its input or its weights are not finite")
-        action = torch.multinomial(log_probs.exp(), 1, generator=self._generator)
+        # As `multinomial` samples, but for its check of the probabilities.
+        race = torch.empty_like(log_probs).exponential_(generator=self._generator)
+        action = (log_probs.exp() / race).argmax(dim=1, keepdim=True)
         policy_output = PolicyOutput(
-            action[:, 0].cpu(),
+            action[:, 0],
             log_probs.gather(1, action)[:, 0],
             self.outputs.features[0],
             self._state,
@@ -154,16 +166,15 @@ class Actor:
         state: Tensor,
         keep: Tensor,
     ) -> Sequence[Tensor]:
-        """The network's outputs, and the descriptors if there are any."""
-        inputs = Inputs(goal[None], last_action[None], reward[None], first[None])
+        """The network's outputs, and then the descriptors and the advice, if there are any."""
         with autocast(self._device):
-            encoder, described = self._network.encoder, []
-            if isinstance(encoder, PretrainedEncoder):
-                described = [views := encoder.recall(views, self._pathway)]
-            features = self._cache(views.numpy()) if self._cache else encoder(views)
+            recall = self._network.recall(views, goal, self._pathway)
+            seen, advice = recall or (views, None)
+            features = self._cache(seen.numpy()) if self._cache else self._network.encoder(seen)
+            inputs = Inputs.of_step(goal, last_action, reward, first, advice)
             mask = keep[None] if self._dropout else None
             outputs = self._network(features[None], inputs, state, mask, self._pathway)
-            return *outputs, *described
+            return *outputs, *(each for each in recall or () if each is not None)
 
 
 def check_inputs(

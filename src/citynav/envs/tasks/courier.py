@@ -2,11 +2,9 @@
 
 from functools import cached_property
 
-import networkx as nx
 import numpy as np
-from numba import njit
-from scipy.sparse import csr_array
 
+from citynav.envs.hop_counts import HopCounts
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.tasks.coins import Coins
 from citynav.envs.tasks.task import Task, TaskStep
@@ -48,26 +46,10 @@ class CourierTask(Task):
         return TaskStep(self._goal.copy(), self._goal_code.copy(), reward, goal_reward, never)
 
     @cached_property
-    def _links(self) -> csr_array:
-        return nx.to_scipy_sparse_array(self.city.graph.to_networkx(), format="csr")
+    def _hop_counts(self) -> HopCounts:
+        return HopCounts(self.city.graph)
 
     def _assign_goal(self, agent: int, node: int) -> None:
         graph, goal = self.city.graph, self.draw_goal(agent, node)
-        self._goal[agent], self._closest_m[agent] = goal, graph.distances_m(graph.xy_m[node])[goal]
-        self._worth[agent] = _hops(self._links.indptr, self._links.indices, node, goal)
-
-
-@njit(cache=True)
-def _hops(start: np.ndarray, neighbour: np.ndarray, source: int, target: int) -> int:
-    """Length of the shortest path between two nodes of one piece."""
-    hops = np.full(len(start) - 1, -1, np.int32)
-    queue = np.empty(len(start) - 1, np.int32)
-    hops[source], queue[0], head, tail = 0, source, 0, 1
-    while hops[target] < 0 and head < tail:
-        node = queue[head]
-        head += 1
-        for row in range(start[node], start[node + 1]):
-            if hops[neighbour[row]] < 0:
-                hops[neighbour[row]], queue[tail] = hops[node] + 1, neighbour[row]
-                tail += 1
-    return hops[target]
+        self._goal[agent], self._worth[agent] = goal, self._hop_counts.between(node, goal)
+        [self._closest_m[agent]] = graph.distances_m(graph.xy_m[node], np.array([goal]))

@@ -17,6 +17,7 @@ from citynav.envs.world import Poses
 from citynav.user_classes import checked_name
 
 NO_GOAL = -1
+_MOST_LOTS, _CANDIDATES = 4096, 256  # a city of more nodes than lots first tries some at random
 
 
 class StartSettings(GoalSettings, MotionSettings):
@@ -98,14 +99,17 @@ class Task(ABC):
         """
         if (given := self._next_goals.pop(agent, self._only_goal)) is not None:
             return given
-        graph = self.city.graph
-        distance_m, piece = graph.distances_m(graph.xy_m[node]), graph.piece
-        allowed = self._goals & (distance_m > self.settings.goal_radius_m) & (piece == piece[node])
+        # Either way, agents with one seed get the same goals wherever they stand.
+        nodes, rng = len(self.city.graph), self.rngs[agent]
         range_m = self._curriculum.goal_range_m(self._steps, self._span_m)
-        allowed &= distance_m <= max(range_m, distance_m[allowed].min())
-        # A lot for every node: agents with one seed then get the same goals wherever they stand.
-        lots = self.rngs[agent].random(len(piece))
-        return int(np.where(allowed, lots, -1).argmax())
+        if nodes > _MOST_LOTS:
+            candidates = rng.integers(nodes, size=_CANDIDATES)
+            fits = np.isfinite(distance_m := self._goal_distances_m(node, candidates))
+            if (fits := fits & (distance_m <= range_m)).any():
+                return int(candidates[fits.argmax()])
+        distance_m = self._goal_distances_m(node, slice(None))
+        fits = np.isfinite(distance_m) & (distance_m <= max(range_m, distance_m.min()))
+        return int(np.where(fits, rng.random(nodes), -1).argmax())
 
     def outcome(
         self,
@@ -120,6 +124,13 @@ class Task(ABC):
             np.broadcast_to(a, self.agents) for a in (goal_node, reward, scored, terminal)
         )
         return TaskStep(goal, self.encode_goals(goal) * (goal >= 0)[:, None], *rest)
+
+    def _goal_distances_m(self, node: int, goals: np.ndarray | slice) -> np.ndarray:
+        """Infinite for those that cannot be its goal."""
+        graph = self.city.graph
+        distance_m = graph.distances_m(graph.xy_m[node], goals)
+        allowed = self._goals[goals] & (graph.piece[goals] == graph.piece[node])
+        return np.where(allowed & (distance_m > self.settings.goal_radius_m), distance_m, np.inf)
 
     def _reseed(self, seed: int) -> None:
         self._seed, self.rngs = seed, agent_generators(seed, self.agents)

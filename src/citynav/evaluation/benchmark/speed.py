@@ -39,8 +39,9 @@ def simulator(run: Run, seconds: float) -> float:
 def inference(run: Run, seconds: float) -> float:
     """An untrained policy on its own rollouts, given new weights after each unroll."""
     device, config = pick_device(run.config.device), run.config
-    weights, world = Trainer(run, device).weights(), World(run, 0, device)
-    actor, now = Actor(weights, device, 0, training=True), world.now
+    trainer, world = Trainer(run, device), World(run, 0, device)
+    actor, now = Actor(trainer.first_weights(), device, 0, training=True), world.now
+    weights = trainer.weights()
 
     def lap() -> float:
         total_s = _timed(lambda: actor.load(weights))
@@ -58,7 +59,7 @@ def learner(run: Run, seconds: float) -> float:
     """Updates on that policy's rollouts."""
     device, config = pick_device(run.config.device), run.config
     trainer, world = Trainer(run, device), World(run, 0, device)
-    actor = Actor(trainer.weights(), device, 0, training=True)
+    actor = Actor(trainer.first_weights(), device, 0, training=True)
 
     def lap() -> float:
         steps = [world.step(actor, trainer.needs_views) for _ in range(config.learner.unroll_steps)]

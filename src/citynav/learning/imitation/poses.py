@@ -26,10 +26,7 @@ class Standpoints(NamedTuple):
 
 
 class PoseSampler:
-    """In one city, and most often at the nodes where the drill goes worst.
-
-    At first every junction's difficulty is 1, and every other node's `street_difficulty`.
-    """
+    """In one city, and most often at the nodes where the drill goes worst."""
 
     def __init__(
         self,
@@ -37,18 +34,14 @@ class PoseSampler:
         task: TaskSettings,
         terrain: Terrain | None,
         seen: SeenPoses | None,
-        street_difficulty: float = 1.0,
     ) -> None:
         self._xy_m, self._terrain, self._seen = city.graph.xy_m, terrain, seen
         self._exits, self._nodes = street_exits(city.graph, task.forward), start_nodes(city, task)
-        self._difficulty = np.where(np.diff(self._exits.start) > 2, 1.0, street_difficulty)
+        self._difficulty = np.ones(len(city.graph))
 
     def draw(self, count: int, rng: np.random.Generator) -> Standpoints:
         node, bearing_deg = self._seen_poses(count, rng)
         xy_m = self._terrain.scatter(node, rng) if self._terrain else self._xy_m[node]
-        return self.at(node, bearing_deg, xy_m)
-
-    def at(self, node: np.ndarray, bearing_deg: np.ndarray, xy_m: np.ndarray) -> Standpoints:
         if self._terrain:
             return Standpoints(node, bearing_deg, xy_m, self._terrain.ways(xy_m, bearing_deg))
         return Standpoints(node, bearing_deg, xy_m, ways_on(self._exits, node, bearing_deg))

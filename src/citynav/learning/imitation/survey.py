@@ -10,10 +10,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from citynav.agents.devices import autocast
-from citynav.learning.impala.losses import read_losses, total_loss
-from citynav.learning.optimisers import add_gradients, descend
-from citynav.learning.threads import THREADS
+from citynav.agents.networks.citynav import CityNav
+from citynav.city.store import City
 from citynav.settings import Settings
 
 _LARGE_CITY_NODES = 5000
@@ -24,10 +22,8 @@ class SurveySettings(Settings):
     """Part of the run that the survey takes: of its minutes, or of its views and steps."""
     walks_after_views: int | None = Field(default=None, ge=0)
     """Views for each node after which, or halfway at the latest, the teacher leads walks."""
-    on_places: bool = False
-    """With a pretrained encoder and a teacher, learn routes on places. There are no walks."""
-    batch_views: int | None = Field(default=None, ge=THREADS, le=65536)
-    """Random views of each city in one update; null means 256, or 512 past 5,000 nodes."""
+    batch_views: int | None = Field(default=None, ge=2, le=65536)
+    """Views, or a route table's goals, in an update; null means 256, or 512 past 5,000 nodes."""
     learning_rate: float = Field(default=0.002, gt=0)
     """At its peak."""
 
@@ -48,10 +44,12 @@ class Survey(ABC):
     head: nn.Module  # what it trains beside the network
     optimiser: torch.optim.Optimizer
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._parts = THREADS if device.type == "cpu" else 1
-        self._drawn: Sequence[Shard] = []  # the next update's, drawn while the threads work
+    def __init__(
+        self, network: CityNav, cities: Sequence[City], settings: SurveySettings, seed: int
+    ) -> None:
+        self._network, self._device = network, network.policy.weight.device
+        self._settings, self._rng = settings, np.random.default_rng(seed)
+        self._batch_views = settings.batch_for(max(len(city.graph) for city in cities))
 
     @abstractmethod
     def update(self, progress: float, seen: int, pool: Executor) -> tuple[int, dict[str, float]]:
@@ -62,35 +60,3 @@ class Survey(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """Leave the network ready to act."""
-
-    def _step(
-        self,
-        draw: Callable[[], Sequence[Shard]],
-        learning_rate: float,
-        pool: Executor,
-    ) -> tuple[int, dict[str, float]]:
-        parameters = self.optimiser.param_groups[0]["params"]
-
-        def learn(shard: Shard) -> tuple[dict[str, np.ndarray], tuple[Tensor | None, ...]]:
-            with autocast(self._device):
-                losses = shard.losses()
-            gradients = torch.autograd.grad(
-                total_loss(losses, shard.costs), parameters, allow_unused=True
-            )
-            return read_losses(losses), gradients
-
-        shards = self._drawn or draw()
-        learning = pool.map(learn, shards)
-        self._drawn = draw()
-        losses, gradients = zip(*learning, strict=True)
-        add_gradients(parameters, gradients)
-        descend(self.optimiser, learning_rate)
-        for shard, loss in zip(shards, losses, strict=True):
-            shard.note(loss)
-        means = {name: float(np.mean([loss[name] for loss in losses])) for name in losses[0]}
-        return sum(shard.views for shard in shards), means
-
-
-def warm_then_cool(progress: float) -> float:
-    """The share of the peak learning rate."""
-    return min(0.02 + 30 * progress, 1, 2 * (1 - progress))

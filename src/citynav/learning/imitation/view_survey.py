@@ -7,10 +7,11 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from citynav.agents.devices import upload
+from citynav.agents.devices import autocast, upload
 from citynav.agents.networks.citynav import CityNav
 from citynav.city.store import City
 from citynav.envs.roaming import Terrain
@@ -18,11 +19,12 @@ from citynav.envs.streets import HEADING_BINS, heading_bin
 from citynav.envs.tasks.task import TaskSettings
 from citynav.learning.imitation.drill import Questions
 from citynav.learning.imitation.poses import PoseSampler, Standpoints
-from citynav.learning.imitation.survey import Shard, Survey, SurveySettings, warm_then_cool
+from citynav.learning.imitation.survey import Shard, Survey, SurveySettings
 from citynav.learning.imitation.teacher import Teacher
 from citynav.learning.imitation.walks import Walkers
-from citynav.learning.impala.losses import label_loss
-from citynav.learning.optimisers import adam, trainable
+from citynav.learning.impala.losses import label_loss, read_losses, total_loss
+from citynav.learning.optimisers import adam, add_gradients, descend, trainable
+from citynav.learning.threads import shards
 from citynav.perception.training_views import TrainingViews
 
 _COSTS = {"cell": 1.0, "heading": 1.0, "exits": 0.25, "drill": 3.0}
@@ -56,9 +58,9 @@ class ViewSurvey(Survey):
         terrains: Sequence[Terrain] = (),
         views: Sequence[TrainingViews] = (),
     ) -> None:
-        super().__init__(network.policy.weight.device)
-        self._network, self._settings, self._rng = network, settings, np.random.default_rng(seed)
-        self._batch_views = settings.batch_for(max(len(city.graph) for city in cities))
+        super().__init__(network, cities, settings, seed)
+        self._parts = shards(self._batch_views, self._device)
+        self._drawn: Sequence[Shard] = []  # the next update's, drawn while the threads work
         self._grounds, cells = [], 0
         each_city = zip_longest(cities, teachers, terrains, views)
         for pathway, (city, teacher, terrain, seen) in enumerate(each_city, -len(cities)):
@@ -94,10 +96,37 @@ class ViewSurvey(Survey):
         ]
 
     def update(self, progress: float, seen: int, pool: Executor) -> tuple[int, dict[str, float]]:
-        learning_rate = self._settings.learning_rate * warm_then_cool(progress)
+        learning_rate = self._settings.learning_rate * _warm_then_cool(progress)
         enough = (self._settings.walks_after_views or 0) * self._nodes
         walks = bool(self._walkers) and (seen >= enough or progress >= 0.5)
         return self._step(partial(self._draw, walks), learning_rate, pool)
+
+    def _step(
+        self,
+        draw: Callable[[], Sequence[Shard]],
+        learning_rate: float,
+        pool: Executor,
+    ) -> tuple[int, dict[str, float]]:
+        parameters = self.optimiser.param_groups[0]["params"]
+
+        def learn(shard: Shard) -> tuple[dict[str, np.ndarray], tuple[Tensor | None, ...]]:
+            with autocast(self._device):
+                losses = shard.losses()
+            gradients = torch.autograd.grad(
+                total_loss(losses, shard.costs), parameters, allow_unused=True
+            )
+            return read_losses(losses), gradients
+
+        shards = self._drawn or draw()
+        learning = pool.map(learn, shards)
+        self._drawn = draw()
+        losses, gradients = zip(*learning, strict=True)
+        add_gradients(parameters, gradients)
+        descend(self.optimiser, learning_rate)
+        for shard, loss in zip(shards, losses, strict=True):
+            shard.note(loss)
+        means = {name: float(np.mean([loss[name] for loss in losses])) for name in losses[0]}
+        return sum(shard.views for shard in shards), means
 
     def _draw(self, walks: bool) -> list[Shard]:
         if walks:
@@ -138,3 +167,8 @@ class ViewSurvey(Survey):
         if ground.teacher and questions:
             losses["drill"] = ground.teacher.mark(features, questions)
         return losses
+
+
+def _warm_then_cool(progress: float) -> float:
+    """The share of the peak learning rate."""
+    return min(0.02 + 30 * progress, 1, 2 * (1 - progress))

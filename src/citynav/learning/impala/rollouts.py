@@ -7,7 +7,9 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 import torch
 from torch import Tensor
 
+from citynav.agents.devices import upload
 from citynav.agents.networks.citynav import HIDDEN, STATE_SHAPE, Inputs
+from citynav.agents.networks.route_table import TURN_SECTORS
 from citynav.agents.policies.learned import PolicyOutput, Views
 from citynav.envs.tasks.task import TaskStep
 from citynav.envs.world import Poses
@@ -57,6 +59,7 @@ class Rollout:
     keep: Annotated[Tensor, Column(torch.bool, (HIDDEN,))]
     state: Annotated[Tensor, Column(None, STATE_SHAPE)]  # [B, 4, 256], before the first row
     descriptor: Annotated[Tensor | None, Column(torch.float32, (DESCRIPTOR_SIZE,))] = None
+    advice: Annotated[Tensor | None, Column(torch.float32, (TURN_SECTORS,))] = None
 
     @property
     def agent_steps(self) -> int:
@@ -64,12 +67,20 @@ class Rollout:
 
     def to(self, device: torch.device) -> "Rollout":
         moved: dict[str, Any] = {
-            name: each.to(device) for name, each in vars(self).items() if torch.is_tensor(each)
+            name: upload(each, device) for name, each in vars(self).items() if torch.is_tensor(each)
         }
         return replace(self, **moved)
 
+    def of(self, agents: slice) -> "Rollout":
+        """Those agents' part, which shares its memory."""
+        parts: dict[str, Any] = {
+            name: each[:, agents] for name, each in vars(self).items() if torch.is_tensor(each)
+        }
+        parts |= {"state": self.state[agents], "views": [each[agents] for each in self.views]}
+        return replace(self, **parts)
+
     def inputs(self) -> Inputs:
-        return Inputs(self.goal_code, self.last_action, self.reward, self.first)
+        return Inputs(self.goal_code, self.last_action, self.reward, self.first, self.advice)
 
 
 _COLUMNS: dict[str, Column] = {
@@ -81,7 +92,10 @@ _COLUMNS: dict[str, Column] = {
 
 def step_of(views: Views | None, poses: Poses, task: TaskStep, policy: PolicyOutput) -> Step:
     """`views` is None where the learner reuses the actor's features."""
-    given = poses._asdict() | task._asdict() | policy._asdict()
+    return step_from(views, poses._asdict() | task._asdict() | policy._asdict())
+
+
+def step_from(views: Views | None, given: Mapping[str, Any]) -> Step:
     step = {name: torch.as_tensor(given[name]) for name in _COLUMNS if given.get(name) is not None}
     return step if views is None else step | {"views": views}
 
@@ -106,12 +120,14 @@ class RolloutBuffer:
 
     def __init__(self, length: int, pathway: int = -1, group: str = "") -> None:
         self._length, self._source = length, (pathway, group)
-        self._last_action, self._row = torch.tensor(0), 0
+        self._last_action: Tensor | None = None
+        self._row = 0
 
     def add(self, step: Step) -> Rollout | None:
         """Copies the step into its row. Returns the rollout that this fills, if it does."""
-        step = step | {"last_action": self._last_action.expand(step["action"].shape)}
-        self._last_action = step["action"]
+        action, last = step["action"], self._last_action
+        step = step | {"last_action": torch.zeros_like(action) if last is None else last}
+        self._last_action = action
         self._write(step)
         if self._row <= self._length:
             return None

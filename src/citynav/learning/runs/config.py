@@ -29,6 +29,7 @@ from citynav.user_classes import is_class_name, name_of
 MAX_BATCH_STEPS = 65_536
 MAX_CITIES = 16
 MAX_VISITS = 16
+MAX_ACTOR_GROUPS = 8
 MAX_GRID_INPUTS = 16_384
 
 Layer = dict[str, Any]
@@ -57,6 +58,8 @@ class RunConfig(Settings):
     """How many agent steps to train on, in place of `minutes`."""
     device: DeviceName = "auto"
     """Of the policy and the trainer; auto means CUDA when there is a GPU."""
+    actor_groups: int | None = Field(default=None, ge=1, le=MAX_ACTOR_GROUPS)
+    """Groups of `world.agents` that the nodes drive on this host; null follows its cores."""
     encoder_weights: str | None = Field(default=None, min_length=1)
     """A folder with the pretrained encoder's model.safetensors; null means Hugging Face."""
     view: ViewSettings = PAPER_VIEW
@@ -79,9 +82,9 @@ class RunConfig(Settings):
         return self.network.encoder in PRETRAINED and self.network.vision and not self.gridworld
 
     @property
-    def learns_places(self) -> bool:
-        """Whether its survey learns routes on places, whose codes the encoder then recalls."""
-        return bool(self.is_pretrained and self.teacher and self.survey and self.survey.on_places)
+    def allows_route_table(self) -> bool:
+        """The survey fits one to the oracle's routes, and attaches it to the encoder's memory."""
+        return bool(self.is_pretrained and self.survey and self.teacher)
 
     @property
     def user_classes(self) -> tuple[str, ...]:
@@ -118,6 +121,10 @@ class RunConfig(Settings):
             raise ValueError("goalnav has no pathway for each city: give it one --city")
         if self.network.architecture == "goalnav" and not self.network.skip:
             raise ValueError("goalnav has no skip connection to remove: leave network.skip true")
+        if self.network.route_table and not self.allows_route_table:
+            raise ValueError(
+                "network.route_table needs a pretrained encoder, vision, a survey and a teacher"
+            )
         if self.task.goals != "training":
             raise ValueError("a run trains on task.goals=training; `eval --goals` chooses others")
         if (self.steps or 0) > (self.learner.anneal_steps or math.inf):
@@ -179,16 +186,19 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in CONFIG_FOLDER.glob("*.yaml"))
 
 
-def config_layer(preset_or_file: str, pretrained: bool = False) -> Layer:
+def config_layer(preset_or_file: str, pretrained: bool = False, route_table: bool = False) -> Layer:
     """A preset, or a YAML file on top of the preset that it names (`default` if none).
 
-    What a preset lists under `if_pretrained` applies only to a `pretrained` encoder.
+    What a preset lists under `if_pretrained` applies only to a `pretrained` encoder, and then
+    what it lists under `if_route_table` only to a network with a `route_table`.
     """
     if preset_or_file in preset_names():
         layer = read_yaml(CONFIG_FOLDER / f"{preset_or_file}.yaml")
-        extra = layer.pop("if_pretrained", {})
-        layer = merge(layer, extra) if pretrained else layer
-        under = config_layer(layer.pop("preset"), pretrained) if "preset" in layer else {}
+        for key, applies in (("if_pretrained", pretrained), ("if_route_table", route_table)):
+            extra = layer.pop(key, {})
+            layer = merge(layer, extra) if applies else layer
+        base = layer.pop("preset", None)
+        under = config_layer(base, pretrained, route_table) if base else {}
         return merge(under, layer)
     known = f"the presets are {', '.join(preset_names())}"
     if not Path(preset_or_file).exists():
@@ -200,7 +210,7 @@ def config_layer(preset_or_file: str, pretrained: bool = False) -> Layer:
     if "format_version" in layer:
         # A run's config.yaml names no encoder if it was stored when there was only one.
         layer = merge({"network": {"encoder": "paper"}}, layer)
-    return merge(config_layer(preset, pretrained), layer)
+    return merge(config_layer(preset, pretrained, route_table), layer)
 
 
 def named_classes(config: str | None, asked: Layer) -> list[str]:

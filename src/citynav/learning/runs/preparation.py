@@ -44,6 +44,7 @@ _MAY_CHANGE_ON_RESUME = {
     "minutes",
     "steps",
     "device",
+    "actor_groups",
 }
 _NEAR_LANDMARK_M = 500.0
 _BLURRED = 1.25
@@ -131,9 +132,13 @@ def new_config(config: str | None, asked: Layer) -> RunConfig:
     layer = config_layer(config or "default")
     source_folder = merge(layer, asked).get("transfer_from")
     if not isinstance(source_folder, str):
-        encoder = _settled_encoder(validate(RunConfig, merge(layer, asked)))
-        layer = merge(config_layer(config or "default", encoder in PRETRAINED), asked)
-        return validate(RunConfig, merge(layer, {"network": {"encoder": encoder}}))
+        plain = validate(RunConfig, merge(layer, asked))
+        asked = merge(asked, {"network": {"encoder": (encoder := _settled_encoder(plain))}})
+        pretrained = plain.is_pretrained and encoder in PRETRAINED
+        declined = "route_table" in plain.network.model_fields_set and not plain.network.route_table
+        route_table = pretrained and plain.allows_route_table and not declined
+        layer = config_layer(config or "default", pretrained, route_table)
+        return validate(RunConfig, merge(layer, asked))
     source = open_run(source_folder).config
     if source.gridworld or source.agent == "mapped" or source.network.architecture == "goalnav":
         raise CitynavError(f"{source_folder} has no city's pathway to transfer beside")
@@ -144,10 +149,11 @@ def new_config(config: str | None, asked: Layer) -> RunConfig:
             "visits": True,
             "hold_out": True,
             "device": True,
+            "actor_groups": True,
             "task": {"landmarks"},
         },
     )
-    layer = config_layer(config or "default", source.is_pretrained)
+    layer = config_layer(config or "default", source.is_pretrained, source.network.route_table)
     layer = layer | {key: inherited[key] for key in ("network", "view")} if config else inherited
     new = validate(RunConfig, merge(layer, asked))
     for key in ("network", "view"):
@@ -254,7 +260,8 @@ def _resumed(run: Run, config: str | None, asked: Layer) -> Run:
     saved, progress = run.config.model_dump(mode="json"), run.progress
     if run.config.agent == "mapped" and run.checkpoint:
         raise CitynavError(f"{run.folder} holds a finished map, which --resume cannot add to")
-    repeated = config_layer(config, run.config.is_pretrained) if config else {}
+    kind = run.config.is_pretrained, run.config.network.route_table
+    repeated = config_layer(config, *kind) if config else {}
     ignored = _MAY_CHANGE_ON_RESUME | ({"network", "view"} if run.config.transfer_from else set())
     repeated = {key: value for key, value in repeated.items() if key not in ignored}
     new = validate(RunConfig, merge(merge(saved, repeated), asked))

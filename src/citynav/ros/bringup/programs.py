@@ -56,6 +56,7 @@ class NodeSpec:
     restartable: bool = False
     remaps: tuple[str, ...] = ()
     use_sim_time: bool = False
+    group: str = ""  # of actors, if not the trainer's first
 
     def beside(self, name: str, given: NodeParameters, essential: bool = True) -> "NodeSpec":
         """Another node in the same world."""
@@ -71,11 +72,11 @@ class NodeSpec:
 
     @property
     def label(self) -> str:
-        return self.prefix + self.name
+        return str(PurePosixPath(self.group, self.prefix, self.name))
 
     @property
     def command(self) -> list[str]:
-        root = PurePosixPath(self.namespace)
+        root = PurePosixPath(self.namespace, self.group)
         command = [sys.executable, "-P", "-m", "citynav.ros.node_main", self.name]
         command += ["--ros-args", "-r", f"__ns:={root / self.prefix}"]
         for shared in ("weights", "frozen_weights", "restart", "progress"):

@@ -3,46 +3,68 @@
 import os
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 
+from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.tasks.runner import task_class
 from citynav.envs.tasks.task import StartSettings, TaskSettings
 from citynav.learning.distributed import world_size
-from citynav.learning.runs.config import Layer, RunConfig
+from citynav.learning.runs.config import MAX_ACTOR_GROUPS, MAX_BATCH_STEPS, Layer, RunConfig
 from citynav.learning.runs.feature_store import features_file
 from citynav.learning.runs.folder import Run
 from citynav.machine import cores
 from citynav.ros.bringup.dds.environment import CLOSED, open_environment
+from citynav.ros.bringup.dds.shared_memory import room_for_nodes
 from citynav.ros.bringup.programs import NodeSpec
 from citynav.ros.interfaces import parameters
 from citynav.settings import validate
 from citynav.user_classes import trusted
 
+_CORES_A_WORLD = 4  # for its nodes, and for the learner's threads that take its steps
+_NODES_A_WORLD, _OTHER_NODES = 3, 3
+
 
 def training_graph(
     run: Run, namespace: str | None = None, accept_actors: bool = False
 ) -> list[NodeSpec]:
-    """A trainer, and a world and a policy for each city.
+    """A trainer, and in each group of actors a world and a policy for each city.
 
     Their default namespace is the run's own, so no other run hears them.
     """
     config, folder = run.config, str(run.folder.resolve())
     if namespace is None:
         namespace = f"/citynav/run_{zlib.crc32(os.fsencode(folder)):08x}"
+    groups = config.actor_groups or _groups_for_cores(config)
     trainer = parameters.TrainerParameters(
         run=folder,
         queue_depth=_queue_depth(config),
         device=config.device,
         threads=max(1, cores() // 2),
         accept_actors=accept_actors,
+        actor_groups=groups,
     )
     environment = open_environment() if accept_actors else CLOSED
     # Learners meet only at their start, so torchrun must restart them together.
     is_alone = world_size() == 1
-    nodes = [
-        *actor_nodes(config, namespace, run.progress.world_steps(config), pictures=_pictures(run)),
-        NodeSpec("trainer", namespace, trainer, environment=environment, restartable=is_alone),
+    nodes, pictures, start_step = [], _pictures(run), run.progress.world_steps(config)
+    for number, group in enumerate(["", *parameters.further_groups(groups)]):
+        seed = stream_seed(config.seed, Stream.GROUPS, number) if group else config.seed
+        own = config.model_copy(update={"seed": seed, "actor_groups": groups})
+        actors = actor_nodes(own, namespace, start_step, pictures=pictures)
+        nodes += [replace(node, group=group) for node in actors]
+    nodes += [
+        NodeSpec("trainer", namespace, trainer, environment=environment, restartable=is_alone)
     ]
     return [node.trusting(trusted()) for node in nodes]
+
+
+def _groups_for_cores(config: RunConfig) -> int:
+    """A run of so many steps gets one, so that its batches are the same on any machine."""
+    if config.steps:
+        return 1
+    worlds = min(cores() // _CORES_A_WORLD, (room_for_nodes() - _OTHER_NODES) // _NODES_A_WORLD)
+    most = MAX_BATCH_STEPS // config.batch_steps
+    return max(1, min(min(worlds, MAX_ACTOR_GROUPS) // config.worlds, most))
 
 
 def actor_nodes(
@@ -93,9 +115,10 @@ def _world_nodes(
         "seed": config.world_seed(world),
         "start_step": start_step,
     }
+    sharing = config.worlds * (2 if remote else 3 * (config.actor_groups or 1))
     acting = {
         "device": config.device,
-        "threads": max(1, cores() // ((2 if remote else 3) * config.worlds)),
+        "threads": max(1, cores() // sharing),
         "guest": remote,
         "features": "features" in pictures,
         "pathway": world - config.worlds,

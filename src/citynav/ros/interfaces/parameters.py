@@ -45,6 +45,11 @@ def world_prefixes(worlds: int) -> list[str]:
     return [f"city_{world}/" for world in range(worlds)] if worlds > 1 else [""]
 
 
+def further_groups(groups: int) -> list[str]:
+    """The namespaces, under the trainer's, of its own groups of actors but the first."""
+    return [f"group_{number}" for number in range(2, groups + 1)]
+
+
 class NodeParameters(Settings):
     queue_depth: int = Field(default=128, ge=1)
     """Steps that a topic keeps for a subscriber that is busy or starts late."""
@@ -154,6 +159,8 @@ class TrainerParameters(_Trusting, _Computing):
     """How long to wait for a step before giving up and naming the silent topics."""
     accept_actors: bool = False
     """Whether to learn from groups of actors that join while it runs."""
+    actor_groups: int = Field(default=1, ge=1, le=64)
+    """Groups that start with it. All but the first are under `group_2`, `group_3` and so on."""
 
 
 class SensorsParameters(_OnMap, _Managed, _Resyncing, SenseSettings):

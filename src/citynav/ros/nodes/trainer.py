@@ -18,7 +18,12 @@ from citynav.ros.components.base_node import SPIN_S, Spin, latched
 from citynav.ros.components.receiver import Receiver
 from citynav.ros.components.step_node import StepNode
 from citynav.ros.interfaces.diagnostics import Health
-from citynav.ros.interfaces.parameters import ANNOUNCEMENT, REMOTE_PREFIX, TrainerParameters
+from citynav.ros.interfaces.parameters import (
+    ANNOUNCEMENT,
+    REMOTE_PREFIX,
+    TrainerParameters,
+    further_groups,
+)
 
 MAX_REMOTE_GROUPS = 64
 
@@ -30,7 +35,10 @@ class TrainerNode(StepNode):
         torch.set_num_threads(given.threads)
         self._run = open_run(given.run)
         self._trainer = Trainer(self._run, pick_device(given.device))
-        self._receivers = {HOME: self._receiver(HOME)}
+        self._own = [HOME, *further_groups(given.actor_groups)]
+        for group in self._own:
+            self._trainer.admit(group)
+        self._receivers = {group: self._receiver(group) for group in self._own}
         self._barred: set[str] = set()
         self._driving = False
         if given.accept_actors:
@@ -56,8 +64,12 @@ class TrainerNode(StepNode):
     def health(self) -> Health:
         progress = self._trainer.progress
         values = {"survey_views": progress.survey_views, "steps": progress.steps}
-        values |= {"guests": len(self._receivers) - 1, **self._trainer.faults}
+        values |= {"guests": len(self._remote), **self._trainer.faults}
         return Health("training" if progress.steps else "starting", values)
+
+    @property
+    def _remote(self) -> set[str]:
+        return self._receivers.keys() - self._own
 
     def _receiver(self, group: str) -> Receiver:
         return Receiver(self, self._trainer, group, self._given, partial(self._learn, group))
@@ -90,9 +102,9 @@ class TrainerNode(StepNode):
         pattern = re.compile(rf"{self.get_namespace().rstrip('/')}/({REMOTE_PREFIX}\w+)")
         spaces = (space for _, space in self.get_node_names_and_namespaces())
         present = {found[1] for found in map(pattern.match, spaces) if found}
-        for group in self._receivers.keys() - {HOME} - present:
+        for group in self._remote - present:
             self._dismiss(group, "has left")
-        room = MAX_REMOTE_GROUPS + 1 - len(self._receivers)
+        room = MAX_REMOTE_GROUPS - len(self._remote)
         for group in sorted(present - self._receivers.keys() - self._barred)[:room]:
             self._trainer.admit(group)
             self._receivers[group] = self._receiver(group)

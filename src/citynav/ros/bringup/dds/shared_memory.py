@@ -46,3 +46,8 @@ def check_shared_memory(programs: Sequence[Program] = ()) -> None:
 
 def _free_mb() -> int:
     return shutil.disk_usage(_FOLDER).free // 2**20
+
+
+def room_for_nodes() -> int:
+    """How many more nodes' segments fit."""
+    return _free_mb() // _SEGMENT_MB

@@ -1,0 +1,95 @@
+"""One of a run's worlds as tensor code, so that a GPU is not waited for between updates."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from citynav.agents.policies.cuda_graph import CudaGraph
+from citynav.agents.policies.learned import Actor
+from citynav.city.store import City
+from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.tasks.curriculum import Curriculum
+from citynav.envs.tensors.courier import DRAWS, MOST_NODES, CourierState, TensorCourier
+from citynav.learning.gpu_views import GpuProjector, fits_on_gpu
+from citynav.learning.impala.rollouts import Step, step_from
+from citynav.learning.runs.feature_store import features_file
+from citynav.learning.runs.folder import Run
+from citynav.perception.features import CityFeatures
+from citynav.perception.tensor_noise import TensorNoise
+
+_DAYS = 2**52
+
+
+def has_tensor_world(run: Run, city: City, device: torch.device) -> bool:
+    """Whether `TensorWorld` knows the run's rules and pictures, and has room on a GPU."""
+    config = run.config
+    plain = config.task.kind == "courier" and not (config.task.coin_share or config.roaming)
+    if device.type != "cuda" or not plain or len(city.graph) > MOST_NODES:
+        return False
+    visits = run.open_visits(city)
+    if any(each.seen is not None for each in (city, *(visit.source for visit in visits))):
+        return False
+    return config.is_pretrained or (not visits and fits_on_gpu(city, device))
+
+
+class TensorWorld:
+    """It stands in for `World`, with other random numbers."""
+
+    def __init__(self, run: Run, index: int, city: City, device: torch.device) -> None:
+        config = run.config
+        seed, self._steps = config.world_seed(index), run.progress.world_steps(config)
+        self.policy_seed = stream_seed(seed, Stream.POLICY, self._steps)
+        self._generator = torch.Generator(device)
+        self._generator.manual_seed(stream_seed(seed, Stream.WORLD, self._steps))
+        self._curriculum, self._agents = config.curriculum or Curriculum(), config.world.agents
+        self._span_m = float(np.hypot(*np.ptp(city.graph.xy_m, axis=0)))
+        self._courier = TensorCourier(city, config.world, config.task, device)
+        self._pictures = (
+            TensorNoise(CityFeatures.read(features_file(run, city)), device)
+            if config.is_pretrained
+            else GpuProjector(city, device)
+        )
+        self._cuda_graph: CudaGraph | None = None
+        draws, range_m = self._chance()
+        self._keep(self._look(self._courier.reset(draws, range_m), draws[-1].long(), draws))
+
+    def catch_up(self, steps: int) -> None:
+        self._steps = max(self._steps, steps)
+
+    def step(self, actor: Actor, with_views: bool) -> Step:
+        now, views, courier = self._now, self._views, self._courier
+        goal_code = courier.goal_codes[now.goal_node]
+        output = actor.act_on_device(views, goal_code, now.reward, now.first)
+        given = output.action, *self._chance(), self._day, *now
+        if views.is_cuda and not self._cuda_graph:
+            self._cuda_graph = CudaGraph(self._advance, given)
+        self._keep((self._cuda_graph or self._advance)(*given))
+        more = {"xy_m": courier.xy_m[now.node], "goal_code": goal_code}
+        fields = now._asdict() | output._asdict() | more | {"terminal": torch.zeros_like(now.first)}
+        return step_from(views if with_views else None, fields)
+
+    def _chance(self) -> tuple[Tensor, Tensor]:
+        """The courier's draws, then a day's; and the curriculum's range."""
+        device, shape = self._generator.device, (DRAWS + 1, self._agents)
+        draws = torch.rand(shape, generator=self._generator, dtype=torch.float64, device=device)
+        range_m = self._curriculum.goal_range_m(self._steps, self._span_m)
+        self._steps += self._agents
+        return draws, torch.full((), range_m, device=device)
+
+    def _advance(
+        self, action: Tensor, draws: Tensor, range_m: Tensor, day: Tensor, *state: Tensor
+    ) -> Sequence[Tensor]:
+        return self._look(
+            self._courier.step(CourierState(*state), action, draws, range_m), day, draws
+        )
+
+    def _look(self, now: CourierState, day: Tensor, draws: Tensor) -> Sequence[Tensor]:
+        day = torch.where(now.first, (draws[-1] * _DAYS).long(), day)
+        if isinstance(self._pictures, TensorNoise):
+            return self._pictures.at(day, now.node, now.bearing_deg), day, *now
+        return self._pictures.views(now.node, now.bearing_deg), day, *now
+
+    def _keep(self, looked: Sequence[Tensor]) -> None:
+        self._views, self._day, self._now = looked[0], looked[1], CourierState(*looked[2:])
