@@ -34,6 +34,7 @@ if_pretrained:
     place_cost: 1.0
 # On top of those, unless network.route_table is false, or there is no survey or no teacher.
 if_route_table:
+  minutes: 5
   world:
     agents: 64
   network:
@@ -47,3 +48,4 @@ if_route_table:
     walks_after_views: null
   teacher:
     place_cost: 0.0
+    temperature: 3.0

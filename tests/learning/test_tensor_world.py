@@ -46,7 +46,9 @@ def test_given_the_same_starts_and_goals_it_moves_and_pays_the_same(town, forwar
     assert paid.min() > 3
 
 
-@pytest.mark.parametrize(("range_m", "goals"), [(1, {3}), (260, {3, 4, 5}), (np.inf, set(range(3, 20)))])
+@pytest.mark.parametrize(
+    ("range_m", "goals"), [(1, {3}), (260, {3, 4, 5}), (np.inf, set(range(3, 20)))]
+)
 def test_goals_are_drawn_evenly_from_those_that_the_task_allows(make_city, range_m, goals):
     links = [(node, node + 1) for node in range(29) if node != 19]
     city = make_city([(49 * node, 0) for node in range(30)], links)
@@ -59,7 +61,10 @@ def test_goals_are_drawn_evenly_from_those_that_the_task_allows(make_city, range
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 def test_a_days_errors_are_the_same(mapped_run, town, device):
-    features, rng = CityFeatures.read(features_file(open_run(mapped_run), town)), np.random.default_rng(0)
+    features, rng = (
+        CityFeatures.read(features_file(open_run(mapped_run), town)),
+        np.random.default_rng(0),
+    )
     poses = rng.integers(2**62, size=500), rng.integers(200, size=500), rng.uniform(0, 360, 500)
     found = TensorNoise(features, device).at(*(torch.tensor(each, device=device) for each in poses))
     np.testing.assert_allclose(found.cpu(), NoisyFeatures(features).at(*poses, None), atol=1e-4)
@@ -67,7 +72,10 @@ def test_a_days_errors_are_the_same(mapped_run, town, device):
 
 def test_a_step_reads_no_number_and_leaves_nothing_on_the_cpu(mapped_run, town):
     """PyTorch's meta device holds no numbers, and refuses the CPU's tensors as a GPU does."""
-    meta, features = torch.device("meta"), CityFeatures.read(features_file(open_run(mapped_run), town))
+    meta, features = (
+        torch.device("meta"),
+        CityFeatures.read(features_file(open_run(mapped_run), town)),
+    )
     courier = TensorCourier(town, WorldSettings(agents=4), TaskSettings(), meta)
     chance = torch.empty(3, 4, dtype=torch.float64, device=meta), FAR.to(meta)
     now = courier.reset(*chance)
@@ -83,5 +91,7 @@ def test_a_run_learns_from_it(town, tmp_path, pretrained, monkeypatch, preset):
     run = prepare_run(tmp_path, preset, pretrained[:2], cities=[str(town.path)], steps=1200)
     updates = []
     train_in_process(run, on_update=updates.append)
-    loss = [each["loss/entropy" if preset == "unguided" else "loss/teacher"] for each in updates[-30:]]
+    loss = [
+        each["loss/entropy" if preset == "unguided" else "loss/teacher"] for each in updates[-30:]
+    ]
     assert open_run(tmp_path).progress.steps == 1200 and np.mean(loss[-5:]) < np.mean(loss[:5])

@@ -36,7 +36,15 @@ def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it; emulated, it is slower than float32."""
+    """bfloat16 where the hardware has it, unless `CITYNAV_PRECISION` is float32.
+
+    Emulated, bfloat16 is the slower.
+    """
+    asked = os.environ.get("CITYNAV_PRECISION") or "auto"
+    if asked not in ("auto", "float32"):
+        raise CitynavError(f"CITYNAV_PRECISION is {asked!r}: use auto or float32")
+    if asked == "float32":
+        return torch.float32
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:

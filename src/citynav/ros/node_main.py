@@ -18,6 +18,7 @@ from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.machine import exit_after, keep_large_blocks
 from citynav.ros.bringup.dds.ports import avoiding_dead_ports
 from citynav.ros.bringup.programs import GRACE_S, TERMINATED_STATUS
+from citynav.ros.components.step_executor import StepExecutor
 from citynav.signals import on_stop_signals
 
 # By name, so that the world and the courier never load PyTorch.
@@ -37,6 +38,7 @@ _NODES = {
     "recorder": "citynav.ros.nodes.recorder:RecorderNode",
     "nav2_actions": "citynav.ros.nodes.nav2_actions:Nav2ActionsNode",
 }
+_STEPPING = {"streetlearn", "gridworld", "courier", "policy", "trainer"}
 _HUNG_S = 600
 # Short enough for a restart within the trainer's patience, or the driver's.
 _HUNG_SOONER_S = dict.fromkeys(("streetlearn", "gridworld", "courier", "policy"), 60)
@@ -62,7 +64,7 @@ def main(name: str) -> NoReturn:
     with on_stop_signals(note):
         _die_after(_HUNG_S)
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-        executor = SingleThreadedExecutor()
+        executor = StepExecutor() if name in _STEPPING else SingleThreadedExecutor()
         status = _run(name, executor, lambda: bool(received))
         if not status and received and received[0] != signal.SIGINT:
             status = TERMINATED_STATUS

@@ -128,12 +128,16 @@ def test_a_city_too_small_says_what_to_change(make_city):
         start_nodes(make_city([(0, 0), (150, 0)]), TaskSettings())
 
 
-@pytest.mark.parametrize(("range_m", "goals"), [(1, {3}), (260, {3, 4, 5}), (1e6, set(range(3, 20)))])
+@pytest.mark.parametrize(
+    ("range_m", "goals"), [(1, {3}), (260, {3, 4, 5}), (1e6, set(range(3, 20)))]
+)
 def test_a_large_city_draws_evenly_from_the_same_goals(make_city, monkeypatch, range_m, goals):
     monkeypatch.setattr("citynav.envs.tasks.task._MOST_LOTS", 8)
     monkeypatch.setattr("citynav.envs.tasks.task._CANDIDATES", 8)
     links = [(node, node + 1) for node in range(29) if node != 19]
     city = make_city([(49 * node, 0) for node in range(30)], links)
-    task = CourierTask(city, TaskSettings(), 1, 0, Curriculum(start_range_m=range_m, phase1_steps=9))
+    task = CourierTask(
+        city, TaskSettings(), 1, 0, Curriculum(start_range_m=range_m, phase1_steps=9)
+    )
     drawn, counts = np.unique([task.draw_goal(0, 0) for _ in range(3000)], return_counts=True)
     assert set(drawn) == goals and counts.max() < 1.5 * counts.min()

@@ -60,7 +60,10 @@ def test_a_views_advice_points_along_the_oracles_way(pretrained_run, town):
     advice = network.recall(torch.tensor(views), torch.tensor(codes)).advice
     assert_close(advice.sum(dim=1), torch.ones(400))
 
-    planner, faced_deg = Planner(town.graph, task, 400), advice.argmax(1).numpy() * 360 / TURN_SECTORS
+    planner, faced_deg = (
+        Planner(town.graph, task, 400),
+        advice.argmax(1).numpy() * 360 / TURN_SECTORS,
+    )
     regrets = planner.follow(node, (bearing_deg + faced_deg) % 360, node >= 0, goal)
     is_far = np.linalg.norm(town.graph.xy_m[node] - town.graph.xy_m[goal], axis=1) > 100
     assert (regrets[is_far, 0] == 0).mean() > 0.9

@@ -14,7 +14,7 @@ from citynav.city.geodesy import bearing_deg
 from citynav.city.graph import StreetGraph
 from citynav.envs.streets import HEADING_BINS, Exits
 from citynav.envs.tensors.streets import padded_rows
-from citynav.perception.features import DESCRIPTOR_SIZE, CityFeatures, quantise, unit
+from citynav.perception.features import CityFeatures, quantise, unit
 
 _AT_ONCE = 2**16
 

@@ -10,7 +10,7 @@ import torch
 from scipy.spatial import KDTree
 
 from citynav.agents.checkpoints.store import save_checkpoint
-from citynav.agents.devices import pick_device
+from citynav.agents.devices import fast_dtype, pick_device
 from citynav.city.store import City, open_city
 from citynav.city.views.sizes import Band
 from citynav.envs.simulation import Simulation
@@ -73,7 +73,7 @@ def prepare_run(
     cities = run.open_cities()
     check_cities(run, cities)
     _check_user_classes(run.config)
-    pick_device(run.config.device)
+    fast_dtype(pick_device(run.config.device))
     places: Layer = {"cities": tuple(str(city.path.resolve()) for city in cities)}
     if run.config.transfer_from:
         places["transfer_from"] = str(Path(run.config.transfer_from).resolve())

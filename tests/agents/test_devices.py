@@ -1,0 +1,19 @@
+import pytest
+import torch
+
+from citynav.agents.devices import autocast, fast_dtype
+from citynav.errors import CitynavError
+
+CPU = torch.device("cpu")
+
+
+def test_float32_can_be_asked_for_on_any_processor(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    monkeypatch.delenv("CITYNAV_PRECISION", raising=False)
+    assert fast_dtype(CPU) == torch.bfloat16
+    monkeypatch.setenv("CITYNAV_PRECISION", "float32")
+    with autocast(CPU):
+        assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.float32
+    monkeypatch.setenv("CITYNAV_PRECISION", "half")
+    with pytest.raises(CitynavError, match="use auto or float32"):
+        fast_dtype(CPU)
