@@ -35,17 +35,15 @@ if_pretrained:
 # On top of those, unless network.route_table is false, or there is no survey or no teacher.
 if_route_table:
   minutes: 5
-  world:
-    agents: 64
   network:
     route_table: true
     perceptron_width: 128
   learner:
-    learning_rate: 0.003
+    learning_rate: 0.004
   survey:
     share: 0.08
     batch_views: 128
     walks_after_views: null
   teacher:
     place_cost: 0.0
-    temperature: 3.0
+    temperature: 1.5
