@@ -1,9 +1,9 @@
 """Time preset `paper` beside Sample Factory's APPO and RLlib's IMPALA, one after the other.
 
-Usage: python benchmarks/peers/compare.py CITY FOLDER [--tune]
+Usage: python benchmarks/peers/compare.py CITY FOLDER [--tune] [--rllib]
 
 Each peer is installed into its own environment under FOLDER, once. `--tune` tries every setting
-listed here, and not only the fastest.
+listed here, and not only the fastest. RLlib is the slower, so it runs only with `--rllib`.
 """
 
 import json
@@ -45,10 +45,12 @@ def install(package: str, environment: Path) -> Path:
 
 
 def main(city: str, folder: str, *flags: str) -> None:
-    pythons = {peer: install(package, Path(folder, peer)) for peer, package in PACKAGES.items()}
+    peers = list(PACKAGES) if "--rllib" in flags else ["appo"]
+    pythons = {peer: install(PACKAGES[peer], Path(folder, peer)) for peer in peers}
     environment = os.environ | MALLOC | RAY_KEEPS_TO_THIS_MACHINE
     fastest = {"float32": 0, "bfloat16": 0}
-    for peer, settings in SETTINGS.items():
+    for peer in peers:
+        settings = SETTINGS[peer]
         for setting, precision in product(settings if "--tune" in flags else settings[:1], fastest):
             options = setting + " --bf16" * (precision == "bfloat16")
             command = [pythons[peer], HERE / f"{peer}.py", *options.split()]
@@ -58,14 +60,22 @@ def main(city: str, folder: str, *flags: str) -> None:
             fastest[precision] = max(fastest[precision], rate)
             print(f"{peer} {options}: {rate:,} steps/s, {peak_mb:,.0f} MB", flush=True)
     bench = [sys.executable, "-m", "citynav.cli", "bench", "--city", city, "--device", "cpu"]
-    for reuse in ("true", "false"):
-        options = f"--part nodes --seconds 15 --json --set learner.reuse_features={reuse}"
-        rate, peak_mb = json.loads(run_measured([*bench, *options.split()]).output)[
-            "nodes"
-        ].values()
-        ratios = ", ".join(f"{rate / peer:.1f}x in {name}" for name, peer in fastest.items())
+    # A trained agent's views hardly repeat, so none is reused here either.
+    bench += [
+        "--part",
+        "nodes",
+        "--seconds",
+        "10",
+        "--json",
+        "--set",
+        "learner.reuse_features=false",
+    ]
+    for precision, peer_rate in fastest.items():
+        asked = {"CITYNAV_PRECISION": "float32" if precision == "float32" else "auto"}
+        rate, peak_mb = json.loads(run_measured(bench, os.environ | asked).output)["nodes"].values()
         print(
-            f"citynav, reuse {reuse}: {rate:,} steps/s, {peak_mb:,} MB; to the faster peer {ratios}"
+            f"citynav in {precision}: {rate:,} steps/s, {peak_mb:,} MB,"
+            f" {rate / peer_rate:.1f} times the faster peer"
         )
 
 

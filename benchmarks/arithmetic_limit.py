@@ -1,0 +1,47 @@
+"""The steps a second that a run's training could reach if it did nothing but multiply matrices.
+
+Usage: python benchmarks/arithmetic_limit.py RUN...
+
+A step takes four times the operations of acting: once to act, and three times to learn.
+"""
+
+import sys
+import timeit
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from citynav.agents.policies.learned import Actor
+from citynav.learning.in_process import World
+from citynav.learning.runs.folder import open_run
+
+_SIDE = 2048
+
+
+def peak_flops(dtype: torch.dtype) -> float:
+    """Of a large matrix product, on every core."""
+    matrix = torch.randn(_SIDE, _SIDE).to(dtype)
+    return 2 * _SIDE**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=10))
+
+
+def step_flops(folder: str) -> float:
+    run, cpu = open_run(folder), torch.device("cpu")
+    world, actor = World(run, 0, cpu), Actor(run.weights, cpu, 0, training=True)
+    with FlopCounterMode(display=False) as counter:
+        world.step(actor, with_views=False)
+    return 4 * counter.get_total_flops() / run.config.world.agents
+
+
+def main(*folders: str) -> None:
+    peaks = {dtype: peak_flops(dtype) for dtype in (torch.float32, torch.bfloat16)}
+    for folder in folders:
+        flops = step_flops(folder)
+        for dtype, peak in peaks.items():
+            print(
+                f"{folder}, {dtype}: {flops / 1e6:.1f} MFLOP a step at {peak / 1e9:.0f} GFLOP/s"
+                f" is {peak / flops:,.0f} steps a second"
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
