@@ -4,4 +4,4 @@ network:
 world:
   agents: 32
 survey:
-  share: 0.2
+  share: 0.5

@@ -1,5 +1,6 @@
 # Plain IMPALA on a 7x7 board, with a random start and goal and three moving obstacles.
 minutes: 3
+actor_groups: 1
 gridworld:
   width: 7
   height: 7

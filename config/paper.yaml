@@ -1,5 +1,6 @@
 # CityNav as Mirowski et al. (2018) trained it for NYU, with nothing added.
 steps: 2000000000
+actor_groups: 1
 world:
   agents: 256
   episode_steps: 1000

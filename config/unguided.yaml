@@ -1,6 +1,7 @@
 # IMPALA from rewards and the paper's heading loss, with no survey and no teacher, tuned for a
 # small machine and a few hundred nodes.
 minutes: 30
+actor_groups: 1
 world:
   agents: 32
   episode_steps: 199

@@ -14,6 +14,7 @@ from citynav.agents.checkpoints.weights import DESCRIPTOR
 from citynav.agents.networks.citynav import Inputs
 from citynav.agents.networks.export import to_onnx
 from citynav.city.store import open_city, write_city
+from citynav.city.views.projection import ViewSettings
 from citynav.envs.tasks.goal_codes import goal_code
 from citynav.envs.tasks.task import TaskSettings
 from citynav.errors import CitynavError
@@ -22,6 +23,7 @@ from citynav.learning.runs.config import config_layer
 from citynav.learning.runs.feature_store import features_file
 from citynav.learning.runs.folder import open_run
 from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.runs.progress import Progress
 from citynav.learning.trainer import Trainer
 from citynav.perception.extraction import extract_features
 from citynav.perception.features import CityFeatures, unit
@@ -157,6 +159,20 @@ def test_a_transfer_keeps_the_descriptor_and_the_old_citys_agent(train, lane, ma
     assert all(torch.equal(new.weights.under("network.")[k], v) for k, v in kept.items())
 
 
+@pytest.mark.parametrize("dropped", [["survey=null"], ["survey=null", "teacher=null"]])
+def test_a_transfer_from_a_route_table_may_do_without_a_survey(train, lane, make_visit, dropped):
+    old, city = train("old"), make_visit(lane, "next")
+    new = train("new", *dropped, cities=[str(city)], transfer_from=str(old.folder))
+    kept, added = new.weights.build_route_tables()
+    assert new.progress.steps == 80 and kept.scores[:-1].any() and not added.scores[:-1].any()
+
+
+def test_a_route_tables_survey_outlasts_a_short_run(train):
+    config = train("run").config.model_copy(update={"steps": None, "minutes": 1})
+    assert Progress(seconds=60, survey_views=12_800).of_survey(config) == pytest.approx(0.5)
+    assert Progress(seconds=2.4, survey_views=10**6).of_survey(config) == pytest.approx(0.5)
+
+
 def test_slow_features_leave_half_of_the_minutes_for_learning(lane, tmp_path, pretrained, caplog):
     settings = [*pretrained, "task.goal_radius_m=10"]
     run = prepare_run(tmp_path / "run", None, settings, cities=[str(lane.path)], minutes=0.002)
@@ -217,3 +233,12 @@ def test_a_large_citys_other_bearings_are_predicted_better_than_by_blending(
     blended = (unit(anchors + np.roll(anchors, -1, axis=1)) * between).sum(axis=-1).mean()
     assert (found * exact).sum(axis=-1)[:, ::gap].min() > 0.99
     assert (found * exact).sum(axis=-1)[:, gap // 2 :: gap].mean() > max(likeness, blended)
+
+
+def test_views_that_would_not_overlap_are_not_interpolated(mapped_run, lane, monkeypatch):
+    monkeypatch.setattr("citynav.perception.extraction._EXACT_NODES", 2)
+    descriptor = open_run(mapped_run).weights.build_descriptor()
+    narrow = open_city(lane.path, ViewSettings(field_of_view_deg=25))
+    found = unit(extract_features(descriptor, narrow, [], [], torch.device("cpu")).table[0, 0])
+    exact = descriptor(torch.tensor(narrow.views(np.zeros(32, int), np.arange(32) * 11.25)))
+    assert (found * exact.numpy()).sum(axis=-1).min() > 0.99

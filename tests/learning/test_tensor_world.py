@@ -85,7 +85,7 @@ def test_a_step_reads_no_number_and_leaves_nothing_on_the_cpu(mapped_run, town):
 
 
 @pytest.mark.parametrize("preset", ["default", "unguided"])
-def test_a_run_learns_from_it(town, tmp_path, pretrained, monkeypatch, preset):
+def test_a_run_in_it_finishes_with_a_lower_loss(town, tmp_path, pretrained, monkeypatch, preset):
     monkeypatch.setattr("citynav.learning.in_process.has_tensor_world", lambda *_: True)
     monkeypatch.setattr("citynav.learning.in_process.World", None)
     run = prepare_run(tmp_path, preset, pretrained[:2], cities=[str(town.path)], steps=1200)

@@ -47,7 +47,7 @@ from citynav.cli.options import DEVICE, PATH, SEED, display_option, trust_option
     metavar="KEY=VALUE",
     help="Change a setting; a run's config.yaml lists them all.",
 )
-@click.option("--minutes", type=float, help="How long to train (20 for the default preset).")
+@click.option("--minutes", type=float, help="How long to train (5 for the default preset).")
 @click.option("--steps", type=int, help="How many agent steps to train on, in place of minutes.")
 @click.option("--seed", type=SEED, help="The run's seed (0).")
 @click.option("--device", type=DEVICE, help="auto, the default, means CUDA when there is a GPU.")

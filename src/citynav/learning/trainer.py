@@ -77,7 +77,7 @@ class Trainer:
                 pathway = network.pathway(world - len(cities))
                 seed = stream_seed(config.world_seed(world), Stream.DRILL, done)
                 taught = config.task, config.world.agents, config.teacher
-                table = network.route_table(world - len(cities))
+                table = network.route_table(world - len(cities)) if config.survey else None
                 teachers.append(Teacher(pathway, head, city, *taught, seed, terrain, table))
                 if place_head := teachers[-1].place_head:
                     self._heads[f"place{world}"] = place_head

@@ -131,12 +131,15 @@ def _interpolation(
 ) -> BearingInterpolation | None:
     """For a city that is too large to describe at every bearing."""
     nodes = len(city.graph)
-    if nodes <= _EXACT_NODES:
+    wanted = 1 if nodes <= _EXACT_NODES else 2 if nodes <= 2 * _EXACT_NODES else 4
+    # Neighbouring views must overlap by a quarter, or what lies between them is made up.
+    widest = 0.75 * city.view.field_of_view_deg * BEARINGS / 360
+    gap = max(each for each in (1, 2, 4) if each <= min(wanted, widest))
+    if gap == 1:
         return None
     sample = np.linspace(0, nodes - 1, _INTERPOLATION_NODES, dtype=np.int64)
     bearing_deg = np.arange(BEARINGS) * 360 / BEARINGS
     panoramas = (city.views(node.repeat(BEARINGS), bearing_deg) for node in sample)
-    gap = 2 if nodes <= 2 * _EXACT_NODES else 4
     return BearingInterpolation(
         descriptor, gap, (torch.from_numpy(each).to(device) for each in panoramas)
     )

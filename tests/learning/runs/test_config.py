@@ -150,3 +150,10 @@ def test_any_assignment_is_taken_or_refused(key, text):
 def test_yaml_that_cannot_be_built_is_named(text):
     with pytest.raises(CitynavError, match="not valid YAML"):
         assignments_layer([f"seed={text}"])
+
+
+def test_groups_of_actors_count_towards_the_limits(prepare, town):
+    with pytest.raises(CitynavError, match="is 102,400, more than the 65,536"):
+        prepare("paper", ["actor_groups=8"])
+    with pytest.raises(CitynavError, match="actor_groups times the cities"):
+        prepare("unguided", ["actor_groups=5"], cities=[str(town.path)] * 2)

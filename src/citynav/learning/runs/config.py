@@ -121,7 +121,7 @@ class RunConfig(Settings):
             raise ValueError("goalnav has no pathway for each city: give it one --city")
         if self.network.architecture == "goalnav" and not self.network.skip:
             raise ValueError("goalnav has no skip connection to remove: leave network.skip true")
-        if self.network.route_table and not self.allows_route_table:
+        if self.network.route_table and not (self.allows_route_table or self.transfer_from):
             raise ValueError(
                 "network.route_table needs a pretrained encoder, vision, a survey and a teacher"
             )
@@ -129,11 +129,14 @@ class RunConfig(Settings):
             raise ValueError("a run trains on task.goals=training; `eval --goals` chooses others")
         if (self.steps or 0) > (self.learner.anneal_steps or math.inf):
             raise ValueError("steps is past learner.anneal_steps, after which nothing is learned")
-        if self.batch_steps > MAX_BATCH_STEPS:
+        groups = self.actor_groups or 1
+        if groups * self.batch_steps > MAX_BATCH_STEPS:
             raise ValueError(
-                "world.agents times learner.unroll_steps, over all cities, is"
-                f" {self.batch_steps:,}, more than the {MAX_BATCH_STEPS:,} allowed"
+                "world.agents times learner.unroll_steps, over all cities and groups, is"
+                f" {groups * self.batch_steps:,}, more than the {MAX_BATCH_STEPS:,} allowed"
             )
+        if groups > 1 and groups * self.worlds > MAX_ACTOR_GROUPS:
+            raise ValueError(f"actor_groups times the cities may be at most {MAX_ACTOR_GROUPS}")
         return self
 
     def _check_mapped(self) -> None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from citynav.learning.runs.config import RunConfig
 
+_FEWEST_TABLE_VIEWS = 320_000  # times `survey.share`: 800 updates under preset `default`
+
 
 @dataclass
 class Progress:
@@ -26,9 +28,12 @@ class Progress:
         if config.steps:
             return self.survey_views / (config.steps * share / (1 - share))
         learning_s = 60 * (config.minutes or 0) - self.feature_seconds
-        return (
-            (self.seconds - self.feature_seconds) / (share * learning_s) if learning_s > 0 else 1.0
-        )
+        spent_s = self.seconds - self.feature_seconds
+        done = spent_s / (share * learning_s) if learning_s > 0 else 1.0
+        if config.network.route_table:
+            # The table is never fitted again, and it teaches all that follows.
+            return min(done, self.survey_views / (share * _FEWEST_TABLE_VIEWS * config.worlds))
+        return done
 
     def of_schedule(self, config: RunConfig) -> float:
         """From 0 to 1, as the learner's rate falls to zero."""

@@ -9,14 +9,13 @@ import numpy as np
 from citynav.agents.policies.learned import PolicyOutput
 from citynav.envs.tasks.task import TaskStep
 from citynav.errors import CitynavError, parsing
-from citynav.learning.impala.groups import HOME
 from citynav.learning.impala.rollouts import Step, step_of
 from citynav.learning.trainer import Trainer
 from citynav.ros.components.base_node import latched
 from citynav.ros.components.step_node import StepNode
 from citynav.ros.components.watchdog import Watchdog
 from citynav.ros.interfaces import topics
-from citynav.ros.interfaces.parameters import TrainerParameters, world_prefixes
+from citynav.ros.interfaces.parameters import REMOTE_PREFIX, TrainerParameters, world_prefixes
 
 _HEARD = (
     topics.POSE,
@@ -91,7 +90,7 @@ class Receiver:
         self._counted = watchdog.dropped
         if not (fault := watchdog.fault):
             return
-        if self._malformed and self._group != HOME:
+        if self._malformed and self._group.startswith(REMOTE_PREFIX):
             raise CitynavError(fault)
         first_step = watchdog.open_round()
         self._node.get_logger().warning(f"{fault}: new episodes start at step {first_step}")

@@ -84,7 +84,7 @@ class TrainerNode(StepNode):
             try:
                 receiver.supervise(waited_s)
             except CitynavError as error:
-                if group == HOME:
+                if group in self._own:
                     self._trainer.save()
                     raise
                 self._dismiss(group, f"is dismissed: {error}")
