@@ -15,13 +15,15 @@ from citynav.agents.policies.learned import Actor
 from citynav.learning.in_process import World
 from citynav.learning.runs.folder import open_run
 
-_SIDE = 2048
+_CHANNELS = 256
 
 
 def peak_flops(dtype: torch.dtype) -> float:
-    """Of a large matrix product, on every core."""
-    matrix = torch.randn(_SIDE, _SIDE).to(dtype)
-    return 2 * _SIDE**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=10))
+    """Of a large convolution on every core. On AMD's, PyTorch's float32 `matmul` is far slower."""
+    maps = torch.randn(32, _CHANNELS, 32, 32).to(dtype, memory_format=torch.channels_last)
+    kernel = torch.randn(_CHANNELS, _CHANNELS, 3, 3).to(dtype, memory_format=torch.channels_last)
+    best_s = min(timeit.repeat(lambda: torch.conv2d(maps, kernel), number=1, repeat=10))
+    return 2 * kernel.numel() * 32 * 30 * 30 / best_s
 
 
 def step_flops(folder: str) -> float:

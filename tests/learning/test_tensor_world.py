@@ -88,7 +88,9 @@ def test_a_step_reads_no_number_and_leaves_nothing_on_the_cpu(mapped_run, town):
 def test_a_run_in_it_finishes_with_a_lower_loss(town, tmp_path, pretrained, monkeypatch, preset):
     monkeypatch.setattr("citynav.learning.in_process.has_tensor_world", lambda *_: True)
     monkeypatch.setattr("citynav.learning.in_process.World", None)
-    run = prepare_run(tmp_path, preset, pretrained[:2], cities=[str(town.path)], steps=1200)
+    # The table gives the teacher's labels, so it has to be fitted.
+    settings = pretrained[:2] + ["survey.share=0.8"] * (preset == "default")
+    run = prepare_run(tmp_path, preset, settings, cities=[str(town.path)], steps=1200)
     updates = []
     train_in_process(run, on_update=updates.append)
     loss = [
