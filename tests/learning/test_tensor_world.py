@@ -88,12 +88,14 @@ def test_a_step_reads_no_number_and_leaves_nothing_on_the_cpu(mapped_run, town):
 def test_a_run_in_it_finishes_with_a_lower_loss(town, tmp_path, pretrained, monkeypatch, preset):
     monkeypatch.setattr("citynav.learning.in_process.has_tensor_world", lambda *_: True)
     monkeypatch.setattr("citynav.learning.in_process.World", None)
-    # The table gives the teacher's labels, so it has to be fitted.
-    settings = pretrained[:2] + ["survey.share=0.8"] * (preset == "default")
-    run = prepare_run(tmp_path, preset, settings, cities=[str(town.path)], steps=1200)
+    # The table gives the teacher's labels, so it has to be fitted. Few agents' losses are noise.
+    guided = ["world.agents=32", "survey.share=0.5"] if preset == "default" else []
+    steps, name, fall = (9600, "loss/teacher", 0.7) if guided else (1200, "loss/entropy", 1.0)
+    run = prepare_run(
+        tmp_path, preset, pretrained[:2] + guided, cities=[str(town.path)], steps=steps
+    )
     updates = []
     train_in_process(run, on_update=updates.append)
-    loss = [
-        each["loss/entropy" if preset == "unguided" else "loss/teacher"] for each in updates[-30:]
-    ]
-    assert open_run(tmp_path).progress.steps == 1200 and np.mean(loss[-5:]) < np.mean(loss[:5])
+    loss = [each[name] for each in updates if name in each]
+    assert open_run(tmp_path).progress.steps == steps
+    assert np.mean(loss[-5:]) < fall * np.mean(loss[:5])
