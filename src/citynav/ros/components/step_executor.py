@@ -18,12 +18,12 @@ class StepExecutor(SingleThreadedExecutor):
         self._wait_set: Any = None
         self._sizes: tuple[int, ...] = ()
 
-    def spin_once(self, timeout_sec: float) -> None:
+    def spin_once(self, timeout_sec: float | None = None) -> None:
         """Handle one message of each subscription that has any, or else a timer or a request."""
         [node] = self.get_nodes()
         subscriptions = list(node.subscriptions)
         wait_set = self._filled(subscriptions, list(node.timers), list(node.services))
-        wait_set.wait(int(timeout_sec * 1e9))
+        wait_set.wait(-1 if timeout_sec is None else int(timeout_sec * 1e9))
         if wait_set.get_ready_entities("timer") or wait_set.get_ready_entities("service"):
             super().spin_once(0)
             return
