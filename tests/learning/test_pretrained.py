@@ -173,6 +173,12 @@ def test_a_route_tables_survey_outlasts_a_short_run(train):
     assert Progress(seconds=2.4, survey_views=10**6).of_survey(config) == pytest.approx(0.5)
 
 
+def test_a_route_table_with_held_out_goals_is_warned_of(town, tmp_path, pretrained, caplog):
+    settings = [*pretrained, "task.held_out=fine", "task.goal_radius_m=20"]
+    prepare_run(tmp_path, None, settings, cities=[str(town.path)], steps=1)
+    assert "seldom reaches held-out goals" in caplog.text
+
+
 def test_slow_features_leave_half_of_the_minutes_for_learning(lane, tmp_path, pretrained, caplog):
     settings = [*pretrained, "task.goal_radius_m=10"]
     run = prepare_run(tmp_path / "run", None, settings, cities=[str(lane.path)], minutes=0.002)

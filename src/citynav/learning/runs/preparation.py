@@ -79,6 +79,10 @@ def prepare_run(
         places["transfer_from"] = str(Path(run.config.transfer_from).resolve())
     places["visits"] = tuple(str(Path(folder).resolve()) for folder in run.config.visits)
     resolved = run.config.model_copy(update=places)
+    if resolved.network.route_table and resolved.task.held_out != "none":
+        logging.getLogger(__name__).warning(
+            "a route table seldom reaches held-out goals: consider network.route_table=false"
+        )
     first = None
     if resolved.is_pretrained and run.checkpoint is None:
         first = first_checkpoint(Run(out, resolved, None), cities)
