@@ -11,7 +11,7 @@ def files(pattern: str) -> list[str]:
 
 setup(
     name="citynav",
-    python_requires=">=3.11",
+    python_requires=">=3.10",
     package_dir={"": "src"},
     packages=find_packages("src"),
     # src/citynav/config links to config/, so presets are found however the package is installed.

@@ -6,7 +6,7 @@ Usage: python benchmarks/video_import.py [MINUTES ...]   (needs 0.6 GB in TMPDIR
 import sys
 import tempfile
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from itertools import islice
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from citynav.machine import cores
 
 WIDTH, HEIGHT, RATE_HZ, BIT_RATE = 3840, 2160, 30, 45_000_000
 PIECE_S, SPEED_M_S = 2, 10.0
-START = datetime(2026, 5, 1, 12, tzinfo=UTC)
+START = datetime(2026, 5, 1, 12, tzinfo=timezone.utc)
 
 
 def write_piece(path: Path) -> None:

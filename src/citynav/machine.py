@@ -3,9 +3,12 @@
 import ctypes
 import os
 import platform
+import re
 import struct
 import time
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 _SIGEV_THREAD = 2
@@ -15,6 +18,14 @@ def cores() -> int:
     """How many this process may use. Under torchrun, this learner's share of them."""
     count = len(os.sched_getaffinity(0)) if platform.system() == "Linux" else os.cpu_count() or 1
     return max(1, count // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    """The instruction sets of an x86 processor, by Linux's names, such as `avx512_bf16`."""
+    told = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
+    flags = re.search(r"^flags\s*:(.*)", told, re.MULTILINE)
+    return frozenset(flags[1].split() if flags else ())
 
 
 def use_one_core() -> None:

@@ -8,7 +8,7 @@ CPU = torch.device("cpu")
 
 
 def test_float32_can_be_asked_for_on_any_processor(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    monkeypatch.setattr("citynav.agents.devices.cpu_flags", lambda: {"avx512_bf16"})
     monkeypatch.delenv("CITYNAV_PRECISION", raising=False)
     assert fast_dtype(CPU) == torch.bfloat16
     monkeypatch.setenv("CITYNAV_PRECISION", "float32")

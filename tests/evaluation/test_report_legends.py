@@ -47,7 +47,8 @@ def test_a_legend_lies_in_the_figure_and_clear_of_the_axes(draw):
 
 def test_a_legend_shows_any_name_as_text():
     names = ["_hidden", "a=$x^$", "a=東京", "a=大阪", "a=Zürich"]
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         figure = learning(names)
         figures.webp(figure)
     assert [text.get_text() for text in figure.legends[0].get_texts()] == [

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from citynav.errors import CitynavError
+from citynav.machine import cpu_flags
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 
@@ -48,7 +49,7 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+        native = "avx512_bf16" in cpu_flags()
     return torch.bfloat16 if native else torch.float32
 
 

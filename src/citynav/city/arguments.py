@@ -5,7 +5,7 @@ import os
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Set
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from citynav.city.views import sizes
+from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 
 
@@ -82,8 +83,8 @@ def paths(name: str, value: Any) -> tuple[Path, ...]:
 def moment(name: str, value: Any) -> datetime:
     """In UTC, unless it names another zone."""
     with suppress(ValueError, TypeError):
-        found = value if isinstance(value, datetime) else datetime.fromisoformat(value)
-        return found if found.tzinfo else found.replace(tzinfo=UTC)
+        found = value if isinstance(value, datetime) else parse_iso_time(value)
+        return found if found.tzinfo else found.replace(tzinfo=timezone.utc)
     raise _refusal(name, value, "a date and a time in ISO 8601, such as 2026-05-01T14:30:00+02:00")
 
 

@@ -30,6 +30,10 @@ def export(run_folder: Path, out: Path | None, city: Path | None) -> None:
     from citynav.evaluation.subjects import one_trained_agent
     from citynav.learning.runs.folder import open_run
 
+    if torch.__version__ < "2.9":  # which compares as a version
+        raise CitynavError(
+            "exporting needs PyTorch 2.9 or later: copy the run to a machine with it"
+        )
     run, pathway, metadata = open_run(run_folder), -1, {}
     if run.weights.is_mapped:
         raise CitynavError(f"{run_folder} holds the mapped agent, which is no network to export")

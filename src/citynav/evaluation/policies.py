@@ -49,7 +49,8 @@ def grid_oracle(episode_steps: int) -> PolicyFactory:
         def choose(now: GridSimulation) -> np.ndarray:
             if not tables:
                 tables.extend(best_actions(now.batch.board, now.batch.goal_xy, episode_steps))
-            return tables.pop(0)[np.arange(agents), *now.batch.agent_xy.T]
+            x, y = now.batch.agent_xy.T
+            return tables.pop(0)[np.arange(agents), x, y]
 
         return choose
 

@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from citynav.agents.devices import DeviceName, pick_device
 from citynav.agents.policies.grid_oracle import solvable

@@ -68,7 +68,7 @@ class Descriptor(nn.Module):
 
     def pooled(self, views: Tensor) -> Tensor:
         """The `cells`, averaged by region: `[B, pooled]`."""
-        if views.is_cpu and not torch.compiler.is_exporting() and len(views) > _CPU_BATCH:
+        if views.is_cpu and not torch.compiler.is_compiling() and len(views) > _CPU_BATCH:
             return torch.cat([self.pooled(part) for part in views.split(_CPU_BATCH)])
         cells = self.cells(views)
         with torch.autocast(views.device.type, enabled=False):

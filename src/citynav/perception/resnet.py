@@ -3,12 +3,14 @@
 import platform
 from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_weights
+
+from citynav.machine import cpu_flags
 
 
 class _Layer(NamedTuple):
@@ -72,7 +74,7 @@ class ResNetStem(nn.Module):
     def forward(self, pictures: Tensor) -> Tensor:
         """Maps `[B, 128, H / 8, W / 8]` of standardised `pictures` `[B, 3, H, W]`."""
         on_x86 = pictures.is_cpu and platform.machine() == "x86_64"
-        if on_x86 and not torch.compiler.is_exporting():
+        if on_x86 and not torch.compiler.is_compiling():
             return self._integer_maps(pictures)
         return self.float_maps(pictures)[-1]
 
@@ -91,22 +93,35 @@ class ResNetStem(nn.Module):
         return self.get_buffer(f"weight{index}"), self.get_buffer(f"bias{index}")
 
     @cached_property
-    def _integers(self) -> list[tuple[tuple, tuple[float, int]]]:
-        """For each layer, oneDNN's arguments, and the step and the zero of its output."""
+    def _integers(self) -> list[dict[str, Any]]:
+        """For each layer, oneDNN's arguments. PyTorch's versions differ in their order."""
         # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights overflow.
-        has = torch.cpu.get_capabilities()
-        top = 127 if has.get("avx512_vnni") or has.get("avx_vnni") else 63
-        layers: list[tuple[tuple, tuple[float, int]]] = []
+        top = 127 if cpu_flags() & {"avx512_vnni", "avx_vnni"} else 63
+        layers: list[dict[str, Any]] = []
         for index, (layer, peak) in enumerate(zip(_LAYERS, self.peaks.tolist(), strict=True)):
             weight, bias = self._conv(index)
             steps = weight.abs().amax(dim=(1, 2, 3)).clamp(min=1e-12) / top
             whole = (weight / steps[:, None, None, None]).round().to(torch.int8).contiguous()
-            geometry = [layer.stride] * 2, [layer.shape[2] // 2] * 2, [1, 1], 1
-            given = layers[layer.source][1] if index else (_PICTURE_STEP, 128)
-            packed = torch.ops.onednn.qconv_prepack(whole, steps, *given, *geometry, None)
-            zeros = torch.zeros(len(steps), dtype=torch.int64)
-            scale = (peak / _LEVELS, 0) if layer.relu else (2 * peak / _LEVELS, 128)
-            layers.append((((*given, packed, steps, zeros), (bias, *geometry, *scale)), scale))
+            geometry = {"stride": [layer.stride] * 2, "padding": [layer.shape[2] // 2] * 2}
+            geometry |= {"dilation": [1, 1]}
+            given = _output_levels(layers[layer.source]) if index else (_PICTURE_STEP, 128)
+            packed = torch.ops.onednn.qconv_prepack(
+                whole, steps, *given, *geometry.values(), 1, None
+            )
+            step, zero = (peak / _LEVELS, 0) if layer.relu else (2 * peak / _LEVELS, 128)
+            arguments: dict[str, Any] = dict(geometry, groups=1, bias=bias)
+            arguments |= dict(x_scale=given[0], x_zero_point=given[1])
+            arguments |= dict(qw=packed, w_scale=steps, w_zero_point=torch.zeros_like(steps).long())
+            arguments |= dict(output_scale=step, output_zero_point=zero, output_dtype=None)
+            if layer.shortcut is None:
+                arguments |= dict(attr="relu" if layer.relu else "none", scalars=[], algorithm="")
+            else:
+                step, zero = _output_levels(layers[layer.shortcut])
+                arguments |= dict(accum_scale=step, accum_zero_point=zero, binary_attr="sum")
+                arguments |= dict(
+                    alpha=1.0, unary_attr="relu", unary_scalars=[], unary_algorithm=""
+                )
+            layers.append(arguments)
         return layers
 
     def _integer_maps(self, pictures: Tensor) -> Tensor:
@@ -114,19 +129,19 @@ class ResNetStem(nn.Module):
         outputs: list[Tensor] = []
         levels = (pictures / _PICTURE_STEP + 128.5).clamp_(0, _LEVELS)
         levels = levels.to(torch.uint8, memory_format=torch.channels_last)
-        for index, (layer, ((head, tail), _)) in enumerate(
-            zip(_LAYERS, self._integers, strict=True)
-        ):
+        for index, (layer, arguments) in enumerate(zip(_LAYERS, self._integers, strict=True)):
             given = outputs[layer.source] if index else levels
             if layer.shortcut is None:
-                maps = conv(given, *head, *tail, None, "relu" if layer.relu else "none", [], "")
+                maps = conv.default(given, **arguments)
             else:
-                added, scale = outputs[layer.shortcut], self._integers[layer.shortcut][1]
-                maps = conv.binary(
-                    given, *head, added, *tail, None, *scale, "sum", 1.0, "relu", [], ""
-                )
+                maps = conv.binary(given, qaccum=outputs[layer.shortcut], **arguments)
             outputs.append(maps if index else _max_pool(maps))
-        return outputs[-1].float().mul_(self._integers[-1][1][0])
+        return outputs[-1].float().mul_(self._integers[-1]["output_scale"])
+
+
+def _output_levels(arguments: dict[str, Any]) -> tuple[float, int]:
+    """The step and the zero of a layer's bytes."""
+    return arguments["output_scale"], arguments["output_zero_point"]
 
 
 def _max_pool(maps: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ class ViewMemory(nn.Module):
 
     def find(self, descriptors: Tensor) -> Recalled:
         """On a GPU, or exported, it compares with every view."""
-        if descriptors.is_cpu and not torch.compiler.is_exporting():
+        if descriptors.is_cpu and not torch.compiler.is_compiling():
             rows, similarity = map(torch.from_numpy, self._index.nearest(descriptors.numpy()))
             return Recalled(rows, (RECALL_SHARPNESS * similarity).softmax(-1))
         return self.find_exhaustively(descriptors)

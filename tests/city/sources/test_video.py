@@ -1,7 +1,7 @@
 """Videos of a walk north, in which each frame's brightness tells its number."""
 
 import struct
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from fractions import Fraction
 
 import av
@@ -19,7 +19,11 @@ from citynav.city.sources.video.reader import read_videos
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 
-START, HERE, BAND = datetime(2026, 5, 1, 12, tzinfo=UTC), LocalFrame(48.0, 2.0), Band(128, 24)
+START, HERE, BAND = (
+    datetime(2026, 5, 1, 12, tzinfo=timezone.utc),
+    LocalFrame(48.0, 2.0),
+    Band(128, 24),
+)
 TENTHS = range(60)
 
 
@@ -87,8 +91,8 @@ def append_to_boxes(path, names, added):
     data, start = bytearray(path.read_bytes()), 0
     for name in names:
         start = data.index(name, start + 8) - 4
-        size = int.from_bytes(data[start : start + 4])
-        data[start : start + 4] = (size + len(added)).to_bytes(4)
+        size = int.from_bytes(data[start : start + 4], "big")
+        data[start : start + 4] = (size + len(added)).to_bytes(4, "big")
     path.write_bytes(data[: start + size] + added + data[start + size :])
 
 
@@ -212,7 +216,7 @@ def test_gps5_is_scaled_and_spread_over_its_payload_and_bad_fixes_are_left_out()
 
 
 def test_gps9_has_a_time_and_a_fix_for_each_sample_and_tells_a_time_lapse():
-    days = (START - datetime(2000, 1, 1, tzinfo=UTC)).days
+    days = (START - datetime(2000, 1, 1, tzinfo=timezone.utc)).days
     rows = (
         struct.pack(">7i2H", 480_000_000 + n, 20_000_000, 0, 0, 0, days, 43_200_000 + 5000 * n, *q)
         for n, q in enumerate([(150, 3), (150, 0), (2000, 3), (150, 2)])

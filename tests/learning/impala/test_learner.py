@@ -45,7 +45,7 @@ def rollouts(town, network, device, with_views):
 def test_with_no_lag_the_learner_retraces_the_actor(town, monkeypatch, with_views, device, bf16):
     """Across rollouts, resets and dropout. Large weights make any slip in those show."""
     if not bf16:
-        monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+        monkeypatch.setattr("citynav.agents.devices.cpu_flags", set)
     device = torch.device(device)
     torch.manual_seed(0)
     network = CityNav([len(town.landmarks)], NetworkSettings(dropout=0.5)).to(device)
@@ -74,7 +74,7 @@ def test_the_encoder_trains_only_on_views(town, with_views):
 
 @pytest.mark.parametrize("reuse", [True, False])
 def test_chunks_of_views_give_the_plain_update(town, monkeypatch, reuse):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    monkeypatch.setattr("citynav.agents.devices.cpu_flags", set)
     monkeypatch.setattr("citynav.learning.impala.encoding._CHUNK_VIEWS", 7)
     network, device = CityNav([len(town.landmarks)], NetworkSettings()), torch.device("cpu")
     rollout, plain = next(rollouts(town, network, device, True)), copy.deepcopy(network)

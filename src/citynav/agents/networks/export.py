@@ -48,7 +48,8 @@ def to_onnx(network: CityNav, pathway: int, metadata: Mapping[str, object]) -> b
         torch.zeros(batch, *STATE_SHAPE),
     )
     # The exporter's warnings are about its own workings.
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         program = torch.onnx.export(
             _Step(network, pathway).eval(),
             example,

@@ -63,7 +63,9 @@ def _on_board(now: GridSimulation) -> np.ndarray:
     agents = zip(
         batch.goal_xy.tolist(), now.steps.clip(max=horizon - 1), batch.agent_xy, strict=True
     )
-    return np.array([_table(batch.board, *goal, horizon)[t, 0, *xy] for goal, t, xy in agents], int)
+    return np.array(
+        [_table(batch.board, *goal, horizon)[t, 0, x, y] for goal, t, (x, y) in agents], int
+    )
 
 
 @lru_cache(64)

@@ -1,8 +1,9 @@
 """What a GridWorld board is made of. Cells are (x, y) from the top left, with y downward."""
 
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from citynav.settings import Settings
 

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from citynav.agents.devices import fast_dtype, pick_device
 from citynav.city.generating import generate_city
+from citynav.compat import python_command
 from citynav.errors import CitynavError
 from citynav.evaluation.benchmark.memory import run_measured
 from citynav.learning.runs.config import assignments_layer, config_layer, merge
@@ -20,7 +21,7 @@ from citynav.user_classes import trusted
 _ALONE = ("simulator", "inference", "learner")
 _WHOLE = ("in_process", "nodes")
 _TOWN_NODES = 1000
-_CITYNAV = (sys.executable, "-P", "-m", "citynav.cli")
+_CITYNAV = python_command("citynav.cli")
 
 
 def run_bench(
@@ -51,7 +52,7 @@ def run_bench(
                 raise CitynavError(f"{config} has several cities: choose one with --city")
             print(f"timing {part}", file=sys.stderr)
             if part in _ALONE:
-                command = [sys.executable, "-P", "-m", "citynav.evaluation.benchmark.speed"]
+                command = python_command("citynav.evaluation.benchmark.speed")
                 output, peak_mb = run_measured([*command, part, folder, seconds, *trusted()])
                 rate = float(output)
             else:

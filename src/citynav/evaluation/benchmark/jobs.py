@@ -2,10 +2,10 @@
 
 import os
 import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from citynav.compat import python_command
 from citynav.errors import CitynavError, command_error
 from citynav.machine import cores, tied
 from citynav.user_classes import search_environment, trusted
@@ -28,7 +28,7 @@ class Jobs(ThreadPoolExecutor):
             if self._stopping:
                 raise CitynavError("stopped")
             process = subprocess.Popen(
-                tied([sys.executable, "-P", "-m", module, *arguments]),
+                tied([*python_command(module), *arguments]),
                 env=self._environment,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,

@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from enum import StrEnum
+from enum import Enum
 from functools import partial
 from typing import Protocol
 
 from tqdm import tqdm
 
 
-class Stage(StrEnum):
+class Stage(Enum):
     """In the order of the work. A run may skip some."""
 
     BASELINES = "baselines"
@@ -41,7 +41,7 @@ def showing_stages(sections: int) -> Iterator[Callable[[int, str], Announce]]:
     ) as bar:
 
         def announce(number: int, title: str, stage: Stage, detail: str = "") -> None:
-            text = f"[{number + 1}/{sections}] {title}: {stage}{detail and f' ({detail})'}"
+            text = f"[{number + 1}/{sections}] {title}: {stage.value}{detail and f' ({detail})'}"
             if on_terminal:
                 bar.n = number * len(Stage) + list(Stage).index(stage)
                 bar.set_description_str(text)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from citynav.agents.devices import upload
 from citynav.agents.networks.citynav import HIDDEN, CityNav, Inputs
@@ -99,7 +100,7 @@ class Walkers:
         losses["drill"] = teacher.mark(features[-1], walk.questions)
         return {f"walk_{name}": loss for name, loss in losses.items()}
 
-    def _step(self) -> tuple[Poses, *tuple[np.ndarray, ...]]:
+    def _step(self) -> tuple[Poses, Unpack[tuple[np.ndarray, ...]]]:
         now, last_action = self._now, self._action
         poses, told = now.poses, now.task_step
         seen = self._views.of_episodes(poses, now.views)

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import yaml
 from pydantic import Field, field_validator, model_validator
+from typing_extensions import Self
 
 from citynav.agents.devices import DeviceName
 from citynav.agents.networks.citynav import NetworkSettings

@@ -5,13 +5,13 @@ import json
 import os
 import re
 import socket
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+from citynav.compat import python_command
 from citynav.errors import CitynavError
 from citynav.ros.bringup.dds.environment import CLOSED
 from citynav.ros.interfaces.parameters import NodeParameters, to_parameter
@@ -77,7 +77,7 @@ class NodeSpec:
     @property
     def command(self) -> list[str]:
         root = PurePosixPath(self.namespace, self.group)
-        command = [sys.executable, "-P", "-m", "citynav.ros.node_main", self.name]
+        command = [*python_command("citynav.ros.node_main"), self.name]
         command += ["--ros-args", "-r", f"__ns:={root / self.prefix}"]
         for shared in ("weights", "frozen_weights", "restart", "progress"):
             command += ["-r", f"{shared}:={root / shared}"]

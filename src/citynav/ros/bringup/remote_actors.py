@@ -16,6 +16,7 @@ from pydantic import Field
 from citynav.agents.devices import DeviceName, pick_device
 from citynav.city.store import open_city
 from citynav.city.visits import own_visits
+from citynav.compat import python_command
 from citynav.errors import CitynavError
 from citynav.files import check_format
 from citynav.learning.runs.config import RunConfig
@@ -82,16 +83,7 @@ def _announcement(address: str, options: RemoteActorOptions) -> tuple[str, dict[
     """Asked by a child, since DDS takes its settings from a process's environment."""
     namespace = check_namespace(options.namespace) if options.namespace else ""
     answer = subprocess.run(
-        tied(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "citynav.ros.bringup.trainer_discovery",
-                options.wait_s,
-                namespace,
-            ]
-        ),
+        tied([*python_command("citynav.ros.bringup.trainer_discovery"), options.wait_s, namespace]),
         env=os.environ | open_environment(address),
         stdout=subprocess.PIPE,
     )

@@ -111,7 +111,7 @@ def _open_mcap(path: Path, file: Path, opened: ExitStack) -> Part:
 def _open_sqlite(path: Path, file: Path, opened: ExitStack) -> Part:
     with file.open("rb") as stream:
         header = stream.read(_SQLITE_HEADER_BYTES)
-    page_bytes, pages = int.from_bytes(header[16:18]), int.from_bytes(header[28:32])
+    page_bytes, pages = (int.from_bytes(field, "big") for field in (header[16:18], header[28:32]))
     page_bytes = 65_536 if page_bytes == 1 else page_bytes
     # SQLite itself reads the lost part of a last page as zeros.
     if file.stat().st_size < max(page_bytes * pages, _SQLITE_HEADER_BYTES):

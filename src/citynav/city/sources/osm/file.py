@@ -20,7 +20,7 @@ MAX_FILE_BYTES = 1_000_000_000
 _HEAD_BYTES = 16_384
 _PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 _NAME = re.compile(r"(.*\.(osm|osh|osc|pbf)|map|interpreter)(\.(gz|bz2|xz))?", re.IGNORECASE)
-_ROOT = re.compile(r"(?>\s|<\?.*?\?>|<!--.*?-->|<![^>]*>)*+<([\w:]+)", re.DOTALL)
+_PROLOGUE = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->|<![^>]*>)*", re.DOTALL)
 _OF_OSM = re.compile(r'"elements"\s*:|overpass|osm3s', re.IGNORECASE)
 
 
@@ -88,7 +88,8 @@ def _format(head: str) -> str:
         return "pbf"
     if head.lstrip().startswith("{"):
         return "json"
-    return root[1].lower() if (root := _ROOT.match(head)) else ""
+    root = re.match(r"<([\w:]+)", _PROLOGUE.sub("", head, count=1))
+    return root[1].lower() if root else ""
 
 
 def _what_else(form: str, head: str) -> str:

@@ -83,7 +83,7 @@ def _check_last_block(path: Path) -> None:
     with path.open("rb") as file:
         while end < size:
             file.seek(end)
-            header_bytes = int.from_bytes(file.read(_LENGTH_BYTES))
+            header_bytes = int.from_bytes(file.read(_LENGTH_BYTES), "big")
             if header_bytes > _MAX_HEADER_BYTES:
                 raise ValueError("it is not in the PBF format")
             end += _LENGTH_BYTES + header_bytes

@@ -1,7 +1,7 @@
 """What a STAC item says of its picture."""
 
 import math
-from datetime import UTC, datetime
+from datetime import timezone
 from typing import Any, NamedTuple
 
 from citynav.city.cameras.lens import lens_of
@@ -11,6 +11,7 @@ from citynav.city.geodesy import on_earth
 from citynav.city.sources.panoramax.client import is_web_address
 from citynav.city.sources.panoramax.search import Item
 from citynav.city.sources.recording import Shot
+from citynav.compat import parse_iso_time
 
 _WIDTHS_PX = {"thumb": 500, "sd": 2048, "hd": math.inf}
 _USUAL_SIZE_PX = (4000, 3000)
@@ -62,11 +63,11 @@ def _photo(item: Item, field_of_view_deg: float | None) -> Photo:
     width, height = map(int, camera.get("sensor_array_dimensions") or _USUAL_SIZE_PX)
     orientation = _number(exif.get("Exif.Image.Orientation"), 1)
     size_px = (height, width) if orientation > 4 else (width, height)
-    time = datetime.fromisoformat(told["datetime"])
+    time = parse_iso_time(told["datetime"])
     shot = Shot(
         str(item["id"]),
         str(item.get("collection") or item["id"]),
-        time.replace(tzinfo=time.tzinfo or UTC).timestamp(),
+        time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp(),
         lat_deg,
         lng_deg,
         _number(told.get("view:azimuth")) % 360,

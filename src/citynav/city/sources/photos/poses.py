@@ -8,7 +8,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime
+from datetime import timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from citynav.city.sources.source import Reading, Skipped
 from citynav.city.sources.table_columns import NUMBER
 from citynav.city.sources.table_rows import Row
 from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_rows
+from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 
 POSES = "poses.csv"
@@ -206,7 +207,7 @@ def _time_s(cell: str, where: str) -> float:
         return time_s
     iso = re.sub(r"^(\d{4})[:/](\d\d)[:/]", r"\1-\2-", cell)
     try:
-        moment = datetime.fromisoformat(f"1970-01-01 {iso}" if iso[2:3] == ":" else iso)
+        moment = parse_iso_time(f"1970-01-01 {iso}" if iso[2:3] == ":" else iso)
     except ValueError as error:
         raise CitynavError(f"{where}: time is {cell!r}, neither seconds nor ISO 8601") from error
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()

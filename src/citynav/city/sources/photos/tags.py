@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -159,7 +159,7 @@ def _time_s(value: Any, decimals: Any = "") -> float:
     """0 for a blank, and for the very start of 1970, which is also written for one."""
     try:
         year, month, day, hour, minute, second = map(int, re.findall(r"\d+", text(value))[:6])
-        whole_s = datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()
+        whole_s = datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp()
     except (ValueError, OverflowError):
         return 0.0
     return whole_s + float("0." + re.sub(r"[^0-9]", "", text(decimals)))

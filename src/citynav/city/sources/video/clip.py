@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import timezone
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from citynav.city.sources.video.files import UNSTITCHED
 from citynav.city.sources.video.gpmf import Telemetry, read_settings, telemetry_of
 from citynav.city.sources.video.index import frame_times
 from citynav.city.sources.video.optics import optics_of, quarter_turns
+from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 from citynav.files import reading
 
@@ -134,8 +135,8 @@ def _stamp(metadata: dict[str, str]) -> Stamp:
     """Apple's own tag is the start, with a zone. Android writes the time when it closes a file."""
     for tag in ("com.apple.quicktime.creationdate", "creation_time"):
         with suppress(KeyError, ValueError):
-            time = datetime.fromisoformat(metadata[tag])
-            time_s = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+            time = parse_iso_time(metadata[tag])
+            time_s = time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()
             has_zone = tag != "creation_time" and time.tzinfo is not None
             return Stamp(time_s, "com.android.version" in metadata, has_zone)
     return Stamp(math.nan)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import numpy as np
 
@@ -67,6 +67,6 @@ def _span(start_s: float, end_s: float) -> str:
 
 def _iso(time_s: float) -> str:
     try:
-        return f"{datetime.fromtimestamp(round(time_s), UTC):%Y-%m-%dT%H:%M:%SZ}"
+        return f"{datetime.fromtimestamp(round(time_s), timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
     except (ValueError, OverflowError):
         return "a time outside the calendar"

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -15,7 +15,7 @@ MAX_DILUTION = 10.0
 
 _HEADER = struct.Struct(">4scBH")  # key, type, bytes in a sample, samples
 _NUMBERS = dict(zip("bBsSlLjJfd", "bBhHiIqQfd", strict=True))  # GPMF's letters, and struct's
-_YEAR_2000_S = datetime(2000, 1, 1, tzinfo=UTC).timestamp()
+_YEAR_2000_S = datetime(2000, 1, 1, tzinfo=timezone.utc).timestamp()
 _MAX_SETTINGS_BYTES = 1 << 20
 
 
@@ -83,7 +83,7 @@ def _fixes(streams: list[dict[bytes, Field]], start_s: float, duration_s: float)
         utc_s = np.full(len(rows), np.nan)
         with suppress(KeyError, ValueError):
             first = datetime.strptime(stream[b"GPSU"].text(), "%y%m%d%H%M%S.%f")
-            utc_s[0] = first.replace(tzinfo=UTC).timestamp()
+            utc_s[0] = first.replace(tzinfo=timezone.utc).timestamp()
         has_fix = b"GPSF" not in stream or stream[b"GPSF"].numbers()[0] >= 2
         is_precise = b"GPSP" not in stream or stream[b"GPSP"].numbers()[0] <= 100 * MAX_DILUTION
         good = np.full(len(rows), has_fix and is_precise)
@@ -118,8 +118,8 @@ def _enter_box(file: BinaryIO, name: bytes, within_bytes: int) -> int:
     """Move to the contents of the next box of that name, and give their size; 0 if it is absent."""
     end = file.tell() + within_bytes
     while (start := file.tell()) + 8 <= end:
-        size, found = int.from_bytes(file.read(4)), file.read(4)
-        size = int.from_bytes(file.read(8)) if size == 1 else size
+        size, found = int.from_bytes(file.read(4), "big"), file.read(4)
+        size = int.from_bytes(file.read(8), "big") if size == 1 else size
         if not file.tell() <= start + size <= end:
             break
         if found == name:

@@ -3,7 +3,7 @@
 import codecs
 import logging
 from collections.abc import Sequence
-from datetime import UTC
+from datetime import timezone
 from functools import reduce
 from pathlib import Path
 
@@ -51,7 +51,11 @@ def _tracks(file: Path) -> list[Track]:
 def _track(points: list) -> Track:
     return Track.of(
         [
-            (p.time.replace(tzinfo=p.time.tzinfo or UTC).timestamp(), p.latitude, p.longitude)
+            (
+                p.time.replace(tzinfo=p.time.tzinfo or timezone.utc).timestamp(),
+                p.latitude,
+                p.longitude,
+            )
             for p in points
             if p.time and p.type_of_gpx_fix != "none"
         ]
