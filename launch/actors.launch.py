@@ -1,10 +1,11 @@
-"""Add worlds and policies to a running trainer: the graph of `citynav actors`."""
+"""Add worlds and policies to a running trainer: the nodes of `citynav actors`."""
+
+import runpy
+from pathlib import Path
 
 from launch import LaunchDescription
 
-from citynav.ros.bringup.launch_files import describe
-from citynav.ros.bringup.remote_actors import RemoteActorOptions, remote_actor_graph
-
 
 def generate_launch_description() -> LaunchDescription:
-    return describe(RemoteActorOptions, remote_actor_graph, rviz=False)
+    common = runpy.run_path(str(Path(__file__).with_name("common.py")))
+    return common["describe"](__file__, "actors")

@@ -1,10 +1,11 @@
-"""Watch a trained agent: the graph of `citynav drive`, with its options as arguments."""
+"""Watch a trained agent: the nodes of `citynav drive`, with its options as arguments."""
+
+import runpy
+from pathlib import Path
 
 from launch import LaunchDescription
 
-from citynav.ros.bringup.driving_graph import DriveOptions, drive_graph
-from citynav.ros.bringup.launch_files import describe
-
 
 def generate_launch_description() -> LaunchDescription:
-    return describe(DriveOptions, drive_graph, rviz=True)
+    common = runpy.run_path(str(Path(__file__).with_name("common.py")))
+    return common["describe"](__file__, "drive")

@@ -1,22 +1,11 @@
-"""Train on GridWorld: train.launch.py, with its arguments, and the preset `gridworld`."""
+"""Train on GridWorld: train.launch.py, with the preset `gridworld`."""
 
+import runpy
 from pathlib import Path
 
 from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription
-from launch.substitutions import LaunchConfiguration
 
 
 def generate_launch_description() -> LaunchDescription:
-    return LaunchDescription(
-        [
-            DeclareLaunchArgument("out", description="The run's folder."),
-            DeclareLaunchArgument(
-                "config", default_value="gridworld", description="A preset or a YAML file."
-            ),
-            IncludeLaunchDescription(
-                str(Path(__file__).with_name("train.launch.py")),
-                launch_arguments=[("out", LaunchConfiguration("out"))],
-            ),
-        ]
-    )
+    common = runpy.run_path(str(Path(__file__).with_name("common.py")))
+    return common["describe"](__file__, "train", config="gridworld")

@@ -1,10 +1,11 @@
-"""Let a trained agent drive a robot: the graph of `citynav robot`, with the same options."""
+"""Let an agent drive a robot: the nodes of `citynav robot`, with its options as arguments."""
+
+import runpy
+from pathlib import Path
 
 from launch import LaunchDescription
 
-from citynav.ros.bringup.driving_graph import RobotOptions, robot_graph
-from citynav.ros.bringup.launch_files import describe
-
 
 def generate_launch_description() -> LaunchDescription:
-    return describe(RobotOptions, robot_graph, rviz=False)
+    common = runpy.run_path(str(Path(__file__).with_name("common.py")))
+    return common["describe"](__file__, "robot")

@@ -21,6 +21,18 @@ def namespace(request):
 
 
 @pytest.fixture
+def nodes_of():
+    """Lists the node processes of a command, or of a launch file's supervisor."""
+
+    def nodes(process):
+        children = psutil.Process(process.pid).children()
+        is_launch = len(children) == 1 and "launch" in children[0].cmdline()
+        return children[0].children() if is_launch else children
+
+    return nodes
+
+
+@pytest.fixture
 def paced():
     """Slows a graph's worlds, so that they leave the cores to processes that are starting."""
 
@@ -38,7 +50,7 @@ def segments_of():
 
     def segments(process):
         paths = [file.path for file in psutil.Process(process.pid).open_files()]
-        locks = [path for path in paths if path.startswith("/dev/shm/fastrtps")]
+        locks = [path for path in paths if path.startswith("/dev/shm/fast")]
         return [Path(lock.removesuffix("_el")) for lock in locks if "port" not in lock]
 
     return segments

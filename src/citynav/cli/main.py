@@ -1,10 +1,4 @@
-"""The entry point, and the one place where errors become a line on standard error."""
-
-import atexit
-import gc
-import signal
-import sys
-from typing import NoReturn
+"""The `citynav` command."""
 
 import click
 
@@ -16,12 +10,10 @@ from citynav.cli.drive import drive, robot
 from citynav.cli.evaluate import evaluate
 from citynav.cli.experiments import experiments
 from citynav.cli.export import export
+from citynav.cli.failures import one_line_failures
 from citynav.cli.play import play
 from citynav.cli.report import report
 from citynav.cli.train import train
-from citynav.errors import CitynavError
-from citynav.machine import keep_large_blocks
-from citynav.signals import on_stop_signals
 
 
 @click.group(
@@ -58,23 +50,5 @@ def citynav() -> None:
 
 
 def main() -> None:
-    keep_large_blocks()
-    atexit.register(gc.freeze)  # or collecting PyTorch's objects takes a last second
-    try:
-        # Unwinding, unlike dying, removes what was half written.
-        with on_stop_signals(signal.default_int_handler):
-            citynav.main(prog_name="citynav", standalone_mode=False)
-    except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-        sys.exit(error.exit_code)
-    except click.ClickException as error:
-        _fail(error.format_message(), error.exit_code)
-    except click.Abort:
-        _fail("interrupted", 130)
-    except (CitynavError, OSError) as error:
-        _fail(str(error), 1)
-
-
-def _fail(message: str, status: int) -> NoReturn:
-    click.echo("citynav: " + " ".join(message.splitlines()), err=True)
-    sys.exit(status)
+    with one_line_failures():
+        citynav.main(prog_name="citynav", standalone_mode=False)

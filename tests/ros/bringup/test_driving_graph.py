@@ -9,7 +9,6 @@ import sys
 import urllib.request
 
 import numpy as np
-import psutil
 import pytest
 import yaml
 from rosbags.highlevel import AnyReader
@@ -243,7 +242,7 @@ def test_a_robot_joins_the_root_namespace_and_a_simulated_one_does_not(robot_run
 
 @pytest.mark.launch
 @pytest.mark.parametrize("name", ["drive", "robot"])
-def test_ros2_launch_starts_the_same_nodes(probe, namespace, robot_run, request, name):
+def test_ros2_launch_starts_the_same_nodes(probe, nodes_of, namespace, robot_run, request, name):
     words = ["ros2", "launch", request.config.rootpath / "launch" / f"{name}.launch.py"]
     words += [f"run:={robot_run}", f"namespace:={namespace}", "rviz:=true"]
     if name == "robot":
@@ -253,7 +252,7 @@ def test_ros2_launch_starts_the_same_nodes(probe, namespace, robot_run, request,
         graph = drive_graph(DriveOptions(run=robot_run, namespace=namespace), "auto")
     with probe.running([subprocess.Popen(words, start_new_session=True)]) as (process,):
         as_rviz_would(probe, rviz_config("city.rviz"))
-        nodes = psutil.Process(process.pid).children()
+        nodes = nodes_of(process)
         assert sorted(n.cmdline()[1:] for n in nodes) == sorted(p.command[1:] for p in graph)
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(60) == 0

@@ -36,7 +36,7 @@ def has_ended(process):
     "launcher", ["command", pytest.param("ros2_launch", marks=pytest.mark.launch)]
 )
 def test_killed_nodes_are_restarted_and_a_killed_launcher_leaves_nothing(
-    probe, namespace, segments_of, town, small, tmp_path, request, launcher
+    probe, namespace, nodes_of, segments_of, town, small, tmp_path, request, launcher
 ):
     settings, options = [*small, "survey.share=0.0001"], {"city": town.path, "out": tmp_path}
     options["namespace"] = namespace
@@ -56,17 +56,18 @@ def test_killed_nodes_are_restarted_and_a_killed_launcher_leaves_nothing(
     with probe.running([psutil.Popen(command, start_new_session=True)]) as (process,):
         train_past(0)
         for name in ("trainer", "streetlearn", "courier", "policy"):
-            [node] = [each for each in process.children() if name in each.cmdline()]
+            [node] = [each for each in nodes_of(process) if name in each.cmdline()]
             segments += segments_of(node)
             node.send_signal(signal.SIGTERM if name == "streetlearn" else signal.SIGKILL)
             with pytest.raises(CitynavError, match="another process"):
                 prepare_run(tmp_path, resume=True)
             train_past((steps[-1] // ROUND_STEPS + 1) * ROUND_STEPS)
         assert int(probe.diagnosis("trainer", "training")["restarts"]) >= 4
-        nodes = process.children()
+        nodes = nodes_of(process)
         segments += [segment for node in nodes for segment in segments_of(node)]
+        descendants = process.children(recursive=True)
         process.kill()
-        probe.until(lambda: all(map(has_ended, nodes)))
+        probe.until(lambda: all(map(has_ended, descendants)))
     assert len(nodes) == 4 and len(segments) >= 8
     assert not any(segment.exists() for segment in segments)
     assert prepare_run(tmp_path, resume=True).progress.updates >= 16

@@ -8,7 +8,6 @@ import sys
 from contextlib import contextmanager
 
 import numpy as np
-import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -40,17 +39,22 @@ def launch_command(town, tmp_path, small, namespace, request):
     return command
 
 
-@contextmanager
-def training(command, probe):
-    """Yields the command's process, and its nodes' processes, once they have learned a little."""
-    versions = [0]
-    probe.listen(topics.WEIGHTS, 1, lambda version, _: versions.append(version))
-    process = subprocess.Popen(list(map(str, command)), start_new_session=True)
-    with probe.running([process]):
-        probe.until(lambda: versions[-1] >= 3 or process.poll() is not None)
-        nodes = psutil.Process(process.pid).children()
-        assert len(nodes) == 4
-        yield process, nodes
+@pytest.fixture
+def training(probe, nodes_of):
+    """Yields a command's process, and its nodes' processes, once they have learned a little."""
+
+    @contextmanager
+    def run(command):
+        versions = [0]
+        probe.listen(topics.WEIGHTS, 1, lambda version, _: versions.append(version))
+        process = subprocess.Popen(list(map(str, command)), start_new_session=True)
+        with probe.running([process]):
+            probe.until(lambda: versions[-1] >= 3 or process.poll() is not None)
+            nodes = nodes_of(process)
+            assert len(nodes) == 4
+            yield process, nodes
+
+    return run
 
 
 def reward_rows(now):
@@ -144,8 +148,8 @@ def test_four_processes_train_with_bounded_lag(citynav, town, tmp_path):
     assert 1 <= max(event.value for event in lags) <= 2
 
 
-def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tmp_path):
-    with training(train_command(options), probe) as (process, nodes):
+def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, training, namespace, options, tmp_path):
+    with training(train_command(options)) as (process, nodes):
         heard = probe.subscriptions_of("policy")
         probe.until(lambda: len(heard()) >= 5)
         assert heard() == {"observation", "goal", "reward", "weights", "frozen_weights"}
@@ -163,9 +167,9 @@ def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, namespace, options, tm
 
 
 @pytest.mark.launch
-def test_ros2_launch_starts_the_same_graph(launch_command, probe, namespace, tmp_path):
+def test_ros2_launch_starts_the_same_graph(launch_command, training, namespace, tmp_path):
     out = tmp_path / "run"
-    with training(launch_command, probe) as (process, nodes):
+    with training(launch_command) as (process, nodes):
         expected = [spec.command[1:] for spec in training_graph(open_run(out), namespace)]
         assert sorted(node.cmdline()[1:] for node in nodes) == sorted(expected)
         os.killpg(process.pid, signal.SIGINT)
@@ -175,9 +179,9 @@ def test_ros2_launch_starts_the_same_graph(launch_command, probe, namespace, tmp
 
 
 @pytest.mark.launch
-def test_ros2_launch_fails_when_the_last_save_does(launch_command, probe, tmp_path, capfd):
+def test_ros2_launch_fails_when_the_last_save_does(launch_command, training, tmp_path, capfd):
     out = tmp_path / "run"
-    with training(launch_command, probe) as (process, nodes):
+    with training(launch_command) as (process, nodes):
         (out / "checkpoints").rename(out / "moved")
         (out / "checkpoints").touch()
         os.killpg(process.pid, signal.SIGINT)

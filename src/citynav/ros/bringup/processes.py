@@ -1,4 +1,4 @@
-"""Running a graph's nodes as child processes, where there is no `ros2 launch`."""
+"""Running a graph's nodes as child processes of the command or of a launch file's supervisor."""
 
 import os
 import subprocess
@@ -13,15 +13,26 @@ from citynav.ros.bringup.programs import GRACE_S, Program
 from citynav.ros.bringup.supervisor import Supervisor
 
 
-def run_graph(nodes: Sequence[Program], interrupted: Callable[[], bool]) -> None:
-    """Run until `interrupted`, or an essential node ends for good. Its failure is raised."""
+def run_graph(
+    nodes: Sequence[Program],
+    interrupted: Callable[[], bool],
+    prefix_of: Callable[[Program], Sequence[str]] = lambda _: (),
+) -> None:
+    """Run until `interrupted`, or an essential node ends for good. Its failure is raised.
+
+    `prefix_of` gives the words that go before a node's command, such as a debugger's.
+    """
     processes: dict[str, subprocess.Popen] = {}
     with Supervisor(nodes) as supervisor:
+
+        def start(node: Program) -> None:
+            processes[node.label] = start_node(node, supervisor.environment, prefix_of(node))
+
         print(f"topics are under {nodes[0].namespace}", file=sys.stderr)
         try:
             for node in nodes:
-                processes[node.label] = start_node(node, supervisor.environment)
-            _watch(list(nodes), processes, supervisor, interrupted)
+                start(node)
+            _watch(list(nodes), processes, supervisor, start, interrupted)
         finally:
             _stop(list(processes.values()))
     for node in nodes:
@@ -32,10 +43,12 @@ def run_graph(nodes: Sequence[Program], interrupted: Callable[[], bool]) -> None
             supervisor.check_end(node, status)
 
 
-def start_node(node: Program, environment: Mapping[str, str] = {}) -> subprocess.Popen:
+def start_node(
+    node: Program, environment: Mapping[str, str] = {}, prefix: Sequence[str] = ()
+) -> subprocess.Popen:
     """In a session of its own, so that only we signal it."""
     return subprocess.Popen(
-        tied(node.command),
+        tied([*prefix, *node.command]),
         env={**os.environ, **node.environment, **environment},
         stdin=subprocess.DEVNULL,
         start_new_session=True,
@@ -46,12 +59,13 @@ def _watch(
     nodes: list[Program],
     processes: dict[str, subprocess.Popen],
     supervisor: Supervisor,
+    start: Callable[[Program], None],
     interrupted: Callable[[], bool],
 ) -> None:
     while not interrupted():
         for node in [each for each in nodes if processes[each.label].poll() is not None]:
             if supervisor.restarts(node, processes[node.label].returncode):
-                processes[node.label] = start_node(node, supervisor.environment)
+                start(node)
             elif node.essential:
                 return
             else:

@@ -1,4 +1,4 @@
-"""What becomes of a graph when one of its programs ends, whichever launcher started it."""
+"""What becomes of a graph when one of its programs ends."""
 
 import signal
 import sys

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from rclpy.event_handler import SubscriptionEventCallbacks
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, qos_profile_sensor_data
+from rclpy.subscription import SubscriptionEventCallbacks  # its own module is renamed after Humble
 from std_msgs.msg import Bool
 
 from citynav.ros.components.base_node import latched

@@ -16,7 +16,7 @@ from pathlib import Path
 from citynav.ros.bringup.dds.environment import CLOSED_PROFILE, OPEN_PROFILE, PROFILE
 from citynav.ros.bringup.dds.shared_memory import clean_shared_memory
 
-_MAPPED = re.compile(rb"/fastrtps_port(\d+)( \(deleted\))?$", re.MULTILINE)
+_MAPPED = re.compile(rb"/fast(?:rtps|dds)_port(\d+)( \(deleted\))?$", re.MULTILINE)
 _BASE, _DOMAIN_GAIN, _PARTICIPANT_GAIN, _OFFSETS = 7400, 250, 2, (0, 10, 1, 11)  # as in RTPS
 _GRAPH_PORTS = 400  # below the base, for ROS's lists of nodes; all domains share them
 _SPARE_PORTS = 16  # for processes that start meanwhile, or that we cannot see

@@ -8,7 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from citynav.errors import CitynavError
-from citynav.ros.bringup.dds.environment import CLOSED_PROFILE, OPEN_PROFILE, PROFILE
+from citynav.ros.bringup.dds.environment import (
+    CLOSED_PROFILE,
+    OPEN_PROFILE,
+    PROFILE,
+    SEGMENT_PREFIX,
+)
 from citynav.ros.bringup.programs import Program
 
 _FOLDER = Path("/dev/shm")
@@ -22,7 +27,7 @@ def clean_shared_memory() -> None:
     `fastdds shm clean` is not safe beside running nodes: it lets go of a lock before it removes,
     and takes a live port for dead if a sender is just opening it.
     """
-    for lock in _FOLDER.glob("fastrtps_*_el"):
+    for lock in _FOLDER.glob(f"{SEGMENT_PREFIX}_*_el"):
         with suppress(OSError), lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.path.samestat(os.fstat(file.fileno()), lock.stat()):

@@ -1,0 +1,112 @@
+"""Running the graph that a launch file asks for, from the text of its arguments."""
+
+import re
+import shlex
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from citynav.errors import parsing
+from citynav.learning.runs.config import asked_layer, named_classes
+from citynav.learning.runs.preparation import prepare_run
+from citynav.ros.bringup.dds.shared_memory import check_shared_memory
+from citynav.ros.bringup.displays import Display, with_display
+from citynav.ros.bringup.driving_graph import drive_graph, robot_graph
+from citynav.ros.bringup.launch_arguments import OPTIONS
+from citynav.ros.bringup.processes import run_graph
+from citynav.ros.bringup.programs import Program, check_namespace
+from citynav.ros.bringup.remote_actors import remote_actor_graph
+from citynav.ros.bringup.training_graph import training_graph
+from citynav.settings import validate
+from citynav.signals import deferred_interrupts
+from citynav.user_classes import trusting
+
+_GRAPHS: dict[str, Callable[[Any, Display], list[Program]]] = {
+    "drive": drive_graph,
+    "robot": robot_graph,
+    "actors": remote_actor_graph,
+}
+_PATHS = ("run", "city", "record", "visit", "goal_photo")
+
+
+def launch(graph: str, given: Mapping[str, str]) -> None:
+    """`given` has the arguments that are not empty."""
+    display: Display = "auto" if _is_set(given, "rviz") else "none"
+    trust = _words(given, "trust")
+    if graph == "train":
+        trust += named_classes(_expanded(given.get("config")), asked_layer(_words(given, "set")))
+    with trusting(trust):
+        if graph == "train":
+            programs = _training_programs(given, display)
+        else:
+            programs = _GRAPHS[graph](_options(graph, given), display)
+    if not programs:
+        print("The map is made: there is nothing to train.")
+        return
+    # Ctrl-Z would suspend only the launcher, and leave a robot driving.
+    with deferred_interrupts(*[signal.SIGTSTP] * (graph in ("drive", "robot"))) as interrupted:
+        run_graph(programs, interrupted, partial(_prefix, given))
+
+
+def _training_programs(given: Mapping[str, str], display: Display) -> list[Program]:
+    namespace = check_namespace(given["namespace"]) if "namespace" in given else None
+    check_shared_memory()
+    named: dict[str, Any] = {key: given.get(key) for key in ("minutes", "steps", "seed", "device")}
+    run = prepare_run(
+        Path(given["out"]).expanduser(),
+        _expanded(given.get("config")),
+        _words(given, "set"),
+        _is_set(given, "resume"),
+        cities=_folders(given, "city"),
+        visits=_folders(given, "visit"),
+        hold_out=tuple(given.get("hold_out", "").strip("[]").replace(",", " ").split()),
+        transfer_from=_expanded(given.get("transfer_from")),
+        **named,
+    )
+    if run.config.agent == "mapped":
+        return []
+    return with_display(training_graph(run, namespace, _is_set(given, "accept_actors")), display)
+
+
+def _options(graph: str, given: Mapping[str, str]) -> Any:
+    values: dict[str, Any] = {}
+    for name in OPTIONS[graph].model_fields.keys() & given.keys():
+        if name in ("set", "remap", "trust"):
+            values[name] = _words(given, name)
+        elif (graph, name) == ("actors", "city"):
+            values[name] = _folders(given, name)
+        else:
+            values[name] = Path(given[name]).expanduser() if name in _PATHS else given[name]
+    return validate(OPTIONS[graph], values)
+
+
+def _prefix(given: Mapping[str, str], program: Program) -> Sequence[str]:
+    """What `ros2 launch --launch-prefix` puts before the program's command."""
+    with parsing("launch-prefix-filter"):
+        is_chosen = re.match(given.get("launch-prefix-filter", ""), program.label)
+    return _words(given, "launch-prefix") if is_chosen else ()
+
+
+def _is_set(given: Mapping[str, str], name: str) -> bool:
+    return given.get(name, "").lower() == "true"
+
+
+def _words(given: Mapping[str, str], name: str) -> list[str]:
+    with parsing(name):
+        return shlex.split(given.get(name, ""))
+
+
+def _folders(given: Mapping[str, str], name: str) -> tuple[str, ...]:
+    """From one folder, or a YAML list of them."""
+    text = given.get(name, "[]")
+    with parsing(name):
+        folders = yaml.load(text, yaml.BaseLoader) if text.startswith("[") else [text]
+        return tuple(str(Path(folder).expanduser()) for folder in folders)
+
+
+def _expanded(path: str | None) -> str | None:
+    return path and str(Path(path).expanduser())

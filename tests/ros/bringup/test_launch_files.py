@@ -1,0 +1,139 @@
+"""The launch files and `ros2 run`'s executables, from a Python that has none of our libraries."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("rclpy")
+
+from citynav.errors import CitynavError
+from citynav.learning.runs.folder import open_run
+from citynav.ros.bringup.launch_arguments import declarations
+from citynav.ros.bringup.launching import launch
+from citynav.ros.node_main import _NODES
+
+ROOT = Path(__file__).parents[3]
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+
+
+def entry_script(path, python):
+    script(path, f"#!/bin/sh\nexec {python} -c 'import _citynav_start as s; s.ros()' \"$@\"\n")
+
+
+@pytest.fixture
+def prefix(tmp_path):
+    """Laid out as pip and colcon install the package."""
+    shutil.copytree(ROOT / "launch", tmp_path / "prefix/share/citynav/launch")
+    shutil.copytree(ROOT / "resource/executables", tmp_path / "prefix/lib/citynav")
+    return tmp_path / "prefix"
+
+
+def run_node(prefix, **environment):
+    """`-S` leaves Python without its site-packages."""
+    python = Path(sys.base_prefix, "bin", "python3")
+    command = [
+        python,
+        "-S",
+        prefix / "lib/citynav/streetlearn",
+        "--ros-args",
+        "-p",
+        "city:=nowhere",
+    ]
+    environment = os.environ | {"PATH": "/nonexistent"} | environment
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize("where", ["prefix", "path", "variable"])
+def test_a_node_starts_under_the_python_that_has_citynav(prefix, tmp_path, where):
+    # As after a colcon build that the system's Python ran.
+    script(prefix / "bin/citynav-ros", "#!/bin/sh\nexit 1\n")
+    folder = prefix / "bin" if where == "prefix" else tmp_path / "venv"
+    entry_script(folder / "citynav-ros", sys.executable)
+    given = {"path": {"PATH": str(folder)}, "variable": {"CITYNAV_PYTHON": sys.executable}}
+    result = run_node(prefix, **given.get(where, {}))
+    assert result.stderr == "citynav streetlearn: nowhere is not a city: no such folder\n"
+
+
+def test_without_such_a_python_one_line_says_what_to_do(prefix):
+    result = run_node(prefix, CITYNAV_PYTHON="/nonexistent/python")
+    [line] = result.stderr.splitlines()
+    assert result.returncode == 1 and "CITYNAV_PYTHON" in line and "/nonexistent/python" in line
+
+
+def test_every_node_has_an_executable():
+    assert {each.name for each in (ROOT / "resource/executables").iterdir()} == set(_NODES)
+
+
+def test_the_launch_files_import_nothing_of_ours():
+    allowed = {*sys.stdlib_module_names, "launch"}
+    for file in [*ROOT.glob("launch/*.py"), ROOT / "resource/run_node"]:
+        lines = [line.split() for line in file.read_text().splitlines()]
+        imports = {w[1].partition(".")[0] for w in lines if w[:1] in (["import"], ["from"])}
+        assert imports <= allowed, file
+
+
+@pytest.mark.parametrize("graph", ["train", "drive", "robot", "actors"])
+def test_every_argument_is_described_and_one_is_required(graph):
+    arguments = json.loads(json.dumps(declarations(graph)))
+    assert all(each["description"] for each in arguments.values())
+    required = [name for name, each in arguments.items() if each.get("default_value") is None]
+    assert required == [{"train": "out", "actors": "trainer"}.get(graph, "run")]
+
+
+def test_the_supervisor_trains_with_a_prefix_before_the_chosen_node(tmp_path):
+    script(tmp_path / "note", f'#!/bin/sh\necho "$@" >> {tmp_path}/noted\nexec "$@"\n')
+    given = {"out": str(tmp_path / "run"), "config": "gridworld", "steps": "200"}
+    given |= {"set": "world.agents=4 'learner.unroll_steps=5'"}
+    launch("train", given | {"launch-prefix": f"{tmp_path}/note", "launch-prefix-filter": "pol"})
+    assert open_run(tmp_path / "run").progress.steps == 200
+    [noted] = (tmp_path / "noted").read_text().splitlines()
+    assert " policy --ros-args" in noted
+
+
+@pytest.mark.parametrize("name, text", [("set", "a='b"), ("city", "[a, b"), ("visit", "[[a]]")])
+def test_a_malformed_argument_is_named(tmp_path, name, text):
+    with pytest.raises(CitynavError, match=name):
+        launch("train", {"out": str(tmp_path), name: text})
+
+
+def ros2_launch(*words):
+    command = ["ros2", "launch", *words]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return result.returncode, result.stdout + result.stderr
+
+
+@pytest.mark.launch
+def test_a_misspelt_argument_is_refused(tmp_path):
+    file = ROOT / "launch/gridworld.launch.py"
+    status, said = ros2_launch(file, f"out:={tmp_path}/run", "minuts:=1")
+    assert status == 1 and not (tmp_path / "run").exists()
+    assert "minuts is not an argument of gridworld.launch.py; the nearest is minutes" in said
+
+
+@pytest.mark.launch
+def test_a_file_that_includes_ours_keeps_its_own_arguments_and_ends_with_it(tmp_path):
+    (tmp_path / "gridworld.launch.xml").write_text(
+        f"""<launch><arg name="colour"/><executable cmd="sleep 1000"/>
+        <include file="{ROOT}/launch/gridworld.launch.py">
+        <arg name="out" value="{tmp_path}/run"/><arg name="steps" value="640"/>
+        <arg name="sead" value="1"/></include></launch>"""
+    )
+    status, said = ros2_launch(tmp_path / "gridworld.launch.xml", "colour:=red")
+    assert status == 0 and open_run(tmp_path / "run").progress.steps >= 640
+    assert "the nearest is seed" in said and "colour is not" not in said
+
+
+@pytest.mark.launch
+def test_bad_input_fails_with_its_line(tmp_path):
+    status, said = ros2_launch(ROOT / "launch/drive.launch.py", f"run:={tmp_path}/none")
+    assert status == 1 and f"citynav: {tmp_path}/none" in said and "Traceback" not in said
