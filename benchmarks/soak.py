@@ -1,6 +1,6 @@
-"""Train while a random node is killed every minute, then undisturbed, and compare the two.
+"""Train while a random node is killed again and again, then undisturbed, and compare the two.
 
-Usage: python benchmarks/soak.py CITY OUT [MINUTES]
+Usage: python benchmarks/soak.py CITY OUT [MINUTES [SECONDS_BETWEEN_KILLS]]
 """
 
 import json
@@ -18,7 +18,6 @@ import psutil
 from citynav.learning.runs.folder import open_run
 
 CITYNAV = (sys.executable, "-m", "citynav.cli")
-KILL_EVERY_S = 60
 
 
 def nodes_of(command: psutil.Popen) -> dict[str, psutil.Process]:
@@ -31,8 +30,8 @@ def private_mb(process: psutil.Process) -> int:
     return round((size.rss - size.shared) / 1e6)
 
 
-def train(city: str, out: Path, minutes: str, kills: bool) -> dict[str, object]:
-    """Prints memory each minute, just before the kill."""
+def train(city: str, out: Path, minutes: str, every_s: float, kills: bool) -> dict[str, object]:
+    """Prints memory just before each kill."""
     rng, killed, start_s = random.Random(0), Counter(), time.monotonic()
     shm_before = shutil.disk_usage("/dev/shm").used
 
@@ -42,7 +41,7 @@ def train(city: str, out: Path, minutes: str, kills: bool) -> dict[str, object]:
     command = psutil.Popen([*CITYNAV, "train", "--city", city, "--out", out, "--minutes", minutes])
     while True:
         with suppress(psutil.TimeoutExpired):
-            assert command.wait(KILL_EVERY_S) == 0
+            assert command.wait(every_s) == 0
             break
         nodes = nodes_of(command)
         memory = {name: private_mb(each) for name, each in sorted(nodes.items())}
@@ -54,7 +53,9 @@ def train(city: str, out: Path, minutes: str, kills: bool) -> dict[str, object]:
             nodes[victim].kill()
             killed[victim] += 1
     wall_minutes = round((time.monotonic() - start_s) / 60, 1)
-    score = json.loads(subprocess.check_output([*CITYNAV, "eval", out, "--json"]))
+    score = json.loads(
+        subprocess.check_output([*CITYNAV, "eval", out, "--episodes", "16", "--json"])
+    )
     return {
         "kills": killed,
         "wall_minutes": wall_minutes,
@@ -64,9 +65,9 @@ def train(city: str, out: Path, minutes: str, kills: bool) -> dict[str, object]:
     }
 
 
-def main(city: str, out: str, minutes: str = "30") -> None:
+def main(city: str, out: str, minutes: str = "30", every_s: str = "60") -> None:
     for name in ("disturbed", "undisturbed"):
-        result = train(city, Path(out, name), minutes, kills=name == "disturbed")
+        result = train(city, Path(out, name), minutes, float(every_s), kills=name == "disturbed")
         print(json.dumps({name: result}), flush=True)
 
 
