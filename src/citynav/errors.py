@@ -1,13 +1,27 @@
 """The one exception that citynav raises for bad input."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 EXPLAINED_STATUS = 3  # a node exits with this once it has printed why
+MAX_MESSAGE_CHARACTERS = 1000
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 class CitynavError(ValueError):
     """Bad input. The message is one line that names the file or option and the cause."""
+
+    def __str__(self) -> str:
+        """Short and on one line, whatever it quotes from a file."""
+        message = _CONTROL.sub(lambda found: repr(found[0])[1:-1], super().__str__())
+        return shortened(message, MAX_MESSAGE_CHARACTERS)
+
+
+def shortened(text: object, characters: int = 80) -> str:
+    """Without its middle, if it is longer than that."""
+    whole, half = str(text), (characters - len("...")) // 2
+    return whole if len(whole) <= characters else f"{whole[:half]}...{whole[-half:]}"
 
 
 @contextmanager

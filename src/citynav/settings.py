@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from citynav.errors import CitynavError
+from citynav.errors import CitynavError, shortened
 
 CONFIG_FOLDER = Path(__file__).parent / "config"
 _NEAR = 0.8
@@ -38,6 +38,7 @@ def validate(
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"])) or kind.__name__.removesuffix("Settings").lower()
+        key = shortened(key)
         if fault["type"] == "extra_forbidden":
             raise CitynavError(
                 f"{key} is not a setting{nearest(key, [*_keys(kind), *also])}"
@@ -46,7 +47,8 @@ def validate(
             raise CitynavError(str(fault["ctx"]["error"])) from error
         if fault["type"] == "missing":
             raise CitynavError(f"{key} must be given") from error
-        raise CitynavError(f"{key} is {fault['input']!r}: {fault['msg'].lower()}") from error
+        given = shortened(repr(fault["input"]))
+        raise CitynavError(f"{key} is {given}: {fault['msg'].lower()}") from error
 
 
 def nearest(key: str, known: Iterable[str]) -> str:

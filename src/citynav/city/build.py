@@ -20,6 +20,7 @@ from citynav.errors import CitynavError
 
 MAX_NODES = 500_000
 MAX_EXTENT_M = 100_000.0
+_CUT_ADVICE = "cut a region with --center or --bbox"
 
 
 def build_invented_city(
@@ -72,16 +73,19 @@ def check_day(day: int) -> None:
         raise CitynavError(f"--day {day}: days are numbered from 0 up")
 
 
-def check_size(graph: StreetGraph) -> None:
-    advice = "cut a region with --center or --bbox"
-    if len(graph) > MAX_NODES:
+def check_node_count(nodes: int) -> None:
+    if nodes > MAX_NODES:
         raise CitynavError(
-            f"{len(graph):,} nodes are more than the {MAX_NODES:,} allowed: {advice}"
+            f"{nodes:,} nodes are more than the {MAX_NODES:,} allowed: {_CUT_ADVICE}"
         )
+
+
+def check_size(graph: StreetGraph) -> None:
+    check_node_count(len(graph))
     extent_m = np.ptp(graph.xy_m, axis=0).max()
     if extent_m > MAX_EXTENT_M:
         stray = graph.ids[graph.distances_m(np.median(graph.xy_m, axis=0)).argmax()]
         raise CitynavError(
             f"the nodes span {extent_m / 1000:,.0f} km, more than the {MAX_EXTENT_M / 1000:.0f} km"
-            f" allowed: check the position of node {stray}, or {advice}"
+            f" allowed: check the position of node {stray}, or {_CUT_ADVICE}"
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import networkx as nx
 import numpy as np
@@ -107,5 +108,6 @@ def street_names(names: Iterable[str]) -> np.ndarray | None:
 
 def undirected_edges(links: Iterable[tuple[int, int]]) -> np.ndarray:
     """Each link once, `[E, 2]`, whichever way round and however often it is listed."""
-    pairs = sorted({(min(a, b), max(a, b)) for a, b in links if a != b})
-    return np.array(pairs, np.int32).reshape(-1, 2)
+    pairs = np.sort(np.fromiter(chain.from_iterable(links), np.int64).reshape(-1, 2), axis=1)
+    low, high = pairs[pairs[:, 0] != pairs[:, 1]].T
+    return np.column_stack(np.divmod(np.unique(low << 32 | high), 1 << 32)).astype(np.int32)

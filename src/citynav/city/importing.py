@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -134,6 +135,8 @@ def import_city(
         checked_format(map_file)
     skipped, rendering = Skipped(), _Rendering(map_file, day, band)
     if isinstance(kind := kinds[paths[0]], MapKind):
+        is_whole = all(each is None for each in (region, bbox, depth, max_nodes))
+        how = replace(how, is_whole=is_whole)
         city = _from_map(kind, paths[0], folder, how, cut, rendering, skipped)
     else:
         city = _from_recordings(kinds, folder, how, cut, rendering, skipped)

@@ -1,6 +1,7 @@
 """The landmarks that goals are described by: placed automatically, or read from a table."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from citynav.city.sources.tables import LATITUDE, LONGITUDE, read_table
 SPACING_M = 150.0
 MIN_LANDMARKS = 8
 MAX_PLACED = 644  # as many as the paper has
+MAX_PLACE_LINES = 100_000
 
 
 def place_landmarks(graph: StreetGraph) -> np.ndarray:
@@ -31,7 +33,10 @@ def spread(xy_m: np.ndarray, count: int) -> np.ndarray:
 
 def read_landmarks(path: Path) -> list[tuple[float, float]]:
     """Rows of latitude and longitude. Under a header, other columns may stand beside them."""
-    return [(lat_deg, lng_deg) for _, (lat_deg, lng_deg) in read_table(path, (LATITUDE, LONGITUDE))]
+    with suppress(RuntimeError, ValueError):  # there is no such user, and so no such file
+        path = path.expanduser()
+    rows = read_table(path, (LATITUDE, LONGITUDE), MAX_PLACE_LINES)
+    return [(lat_deg, lng_deg) for _, (lat_deg, lng_deg) in rows]
 
 
 def _farthest_first(xy_m: np.ndarray) -> Iterator[tuple[int, float]]:

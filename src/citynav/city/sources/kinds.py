@@ -40,7 +40,9 @@ _MARKERS = ("CURRENT", "metadata.yaml", "nodes.txt")
 _PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif")
 _OF_SHOTS = ("spacing", "heading", "heading_offset", "field_of_view")
 
-TABLES = MapKind("tables of nodes and links", (), lambda path, _: nullcontext(read_tables(path)))
+TABLES = MapKind(
+    "tables of nodes and links", (), lambda path, how: nullcontext(read_tables(path, how.is_whole))
+)
 
 LEVELDB = MapKind("a LevelDB", (), lambda path, _: open_leveldb(path))
 

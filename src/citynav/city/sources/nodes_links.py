@@ -6,19 +6,21 @@ Touchdown and StreetLearn's 2019 release have `nodes.txt` and `links.txt`; its l
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from citynav.city.build import check_node_count
 from citynav.city.cameras.pictures import PictureError, decode_band
 from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.sources.source import Picture, Skipped, Source
 from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_table
 from citynav.city.views.sizes import Band
-from citynav.errors import CitynavError
+from citynav.errors import CitynavError, shortened
 
+MAX_ID_CHARACTERS = 255  # in an array, every id takes as much room as the longest
 _NODES_NAME = re.compile(r"nodes\.txt|[^.].*_metadata_nodes\.tsv", re.IGNORECASE)
 _PICTURES_NAME = re.compile(r"jpegs_(.+)_\d{4}", re.IGNORECASE)
 _HEADING = Column(("heading", "headingdeg", "yaw", "panoyawangle", "bearing"), 720)
@@ -44,24 +46,20 @@ def find_tables(path: Path) -> list[Path]:
 
 def read_graph(path: Path) -> StreetGraph:
     """Every node of the tables. A link counts both ways, and its heading is not used."""
-    nodes_path = _nodes_table(path)
-    nodes: dict[str, list[float]] = {}
-    for line, (node_id, *values) in read_table(nodes_path, _NODE_COLUMNS):
-        if nodes.setdefault(node_id, values) != values:
-            raise CitynavError(f"{nodes_path}, line {line}: node {node_id} is listed twice")
-    name = nodes_path.name
-    links_name = name[: -len("nodes.txt")] + "links" + name[-len(".txt") :]
-    links_path = _find(nodes_path.parent, links_name)
-    links = list(_links(links_path, name, {node_id: row for row, node_id in enumerate(nodes)}))
-    heading_deg, lat_deg, lng_deg = np.array(list(nodes.values())).T.copy()
-    ids = np.array(list(nodes))
-    return StreetGraph(ids, lat_deg, lng_deg, heading_deg % 360, undirected_edges(links))
+    table = _nodes_table(path)
+    return _graph(table, _nodes(table))
 
 
-def read_tables(path: Path) -> Source:
-    """The graph; and if its nodes have pictures, those nodes with them."""
-    graph, skipped = read_graph(path), Skipped()
-    files = _picture_files(path, set(graph.ids.tolist()))
+def read_tables(path: Path, is_whole: bool = False) -> Source:
+    """The graph; and if its nodes have pictures, those nodes with them.
+
+    If it `is_whole`, as no region will be cut, too many nodes are refused before a link is read.
+    """
+    nodes = _nodes(table := _nodes_table(path))
+    files = _picture_files(path, nodes)
+    if is_whole:
+        check_node_count(len(files or nodes))
+    graph, skipped = _graph(table, nodes), Skipped()
     if not files:
         return Source(graph)
     for node_id in graph.ids.tolist():
@@ -73,6 +71,31 @@ def read_tables(path: Path) -> Source:
 
     pictured = (row for row, node_id in enumerate(graph.ids) if node_id in files)
     return Source(graph.subgraph(pictured), pictures, skipped)
+
+
+def _nodes(path: Path) -> dict[str, tuple[float, float, float]]:
+    """Heading, latitude and longitude, by id."""
+    nodes: dict[str, tuple[float, float, float]] = {}
+    for line, (node_id, heading_deg, lat_deg, lng_deg) in read_table(path, _NODE_COLUMNS):
+        if len(node_id) > MAX_ID_CHARACTERS:
+            raise CitynavError(
+                f"{path}, line {line}: the id has more than the {MAX_ID_CHARACTERS} characters"
+                " allowed"
+            )
+        pose = heading_deg, lat_deg, lng_deg
+        if nodes.setdefault(node_id, pose) != pose:
+            raise CitynavError(f"{path}, line {line}: node {node_id} is listed twice")
+    return nodes
+
+
+def _graph(nodes_path: Path, nodes: dict[str, tuple[float, float, float]]) -> StreetGraph:
+    name = nodes_path.name
+    links_name = name[: -len("nodes.txt")] + "links" + name[-len(".txt") :]
+    links_path = _find(nodes_path.parent, links_name)
+    links = _links(links_path, name, {node_id: row for row, node_id in enumerate(nodes)})
+    edges = undirected_edges(links)
+    heading_deg, lat_deg, lng_deg = np.array(list(nodes.values())).T.copy()
+    return StreetGraph(np.array(list(nodes)), lat_deg, lng_deg, heading_deg % 360, edges)
 
 
 def _nodes_table(path: Path) -> Path:
@@ -91,15 +114,16 @@ def _links(path: Path, nodes_name: str, row: dict[str, int]) -> Iterator[tuple[i
     is_tsv = path.suffix.lower() == ".tsv"
     rows = read_table(path, (_FROM, _TO) if is_tsv else (_FROM, _HEADING, _TO))
     titles, started = [], False
-    for line, (start, *_, end) in rows:
-        unknown = [node_id for node_id in (start, end) if node_id not in row]
-        if is_tsv and not started and len(unknown) == 2:
+    for line, cells in rows:
+        start, end = cells[0], cells[-1]
+        if start in row and end in row:
+            started = True
+            yield row[start], row[end]
+        elif is_tsv and not started and start not in row and end not in row:
             titles.append(line)  # or a header, whose names are not published
-            continue
-        if unknown:
-            raise CitynavError(f"{path}, line {line}: node {unknown[0]} is not in {nodes_name}")
-        started = True
-        yield row[start], row[end]
+        else:
+            unknown = shortened(end if start in row else start)
+            raise CitynavError(f"{path}, line {line}: node {unknown} is not in {nodes_name}")
     if len(titles) > 1:
         cause = f"{path}, lines {titles[0]} to {titles[-1]} name no node of {nodes_name}"
         if not started:
@@ -107,7 +131,7 @@ def _links(path: Path, nodes_name: str, row: dict[str, int]) -> Iterator[tuple[i
         logging.getLogger(__name__).warning("%s: skipped as titles", cause)
 
 
-def _picture_files(path: Path, ids: set[str]) -> dict[str, Path]:
+def _picture_files(path: Path, ids: Container[str]) -> dict[str, Path]:
     """From the folder given, the tables' own or one in it: whichever pictures most nodes."""
     table = _nodes_table(path)
     folders = [path, table.parent, *sorted(table.parent.iterdir())]

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from citynav.errors import CitynavError
+from citynav.errors import CitynavError, shortened
 
-NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_MAX_HEADER_CELLS, _MAX_NAME_CHARACTERS = 2000, 200
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _OTHER_QUANTITY = re.compile(
     r"(alt|altitude|ele|elev|elevation|height|z|time|timestamp|date|speed|accuracy|hdop|pitch|roll"
@@ -22,21 +23,26 @@ class Column:
     limit: float | None = None  # a number's largest magnitude; None for text
     prose: bool = False  # text that may begin with a quotation mark of its own
 
-    def fault(self, cell: str) -> str | None:
-        """Why the cell cannot be of this column."""
-        name = self.names[0]
+    def parsed(self, cell: str) -> str | float | None:
+        """None if the cell cannot be of this column."""
         if self.limit is None:
-            if _CONTROL.search(cell):
-                return f"{name} {cell!r} holds a control character"
-            return None if cell else f"{name} is empty"
-        if abs(_number(cell)) <= self.limit:
-            return None
-        return f"{name} is {cell!r}, not a number from -{self.limit:g} to {self.limit:g}"
+            return cell if cell and (cell.isprintable() or not _CONTROL.search(cell)) else None
+        try:
+            number = float(cell)
+        except ValueError:
+            number = _number(cell)
+        return number if abs(number) <= self.limit and "_" not in cell else None
 
     def value(self, cell: str, where: str) -> str | float:
-        if fault := self.fault(cell):
-            raise CitynavError(f"{where}: {fault}")
-        return cell if self.limit is None else _number(cell)
+        if (value := self.parsed(cell)) is not None:
+            return value
+        name, shown = self.names[0], shortened(repr(cell))
+        if self.limit is not None:
+            raise CitynavError(
+                f"{where}: {name} is {shown}, not a number from -{self.limit:g} to {self.limit:g}"
+            )
+        fault = f"{shown} holds a control character" if cell else "is empty"
+        raise CitynavError(f"{where}: {name} {fault}")
 
 
 LATITUDE = Column(("lat", "latitude", "latdeg", "coordslat"), 90)
@@ -50,8 +56,9 @@ class Header(NamedTuple):
     @classmethod
     def of(cls, cells: list[str], columns: Sequence[Column]) -> "Header | None":
         """None if a cell is a number. Units in brackets, and a label such as `Columns:`, go."""
-        if any(map(NUMBER.fullmatch, cells)):
+        if len(cells) > _MAX_HEADER_CELLS or any(map(NUMBER.fullmatch, cells)):
             return None
+        cells = [cell[:_MAX_NAME_CHARACTERS] for cell in cells]
         names = [_plain(re.sub(r"^.*:|\(.*\)|\[.*\]", "", cell)) for cell in cells]
         whole = [_plain(cell) for cell in cells]
         found = (
@@ -87,9 +94,12 @@ class Header(NamedTuple):
         return [column.names[0] for _, column in unnamed]
 
     def fits(self, cells: list[str], columns: Sequence[Column]) -> bool:
-        return max(self.order) < len(cells) <= len(self.names) and not any(
-            column.fault(cells[at]) for at, column in zip(self.order, columns, strict=True)
+        return max(self.order) < len(cells) <= len(self.names) and (
+            None not in self.parsed(cells, columns)
         )
+
+    def parsed(self, cells: list[str], columns: Sequence[Column]) -> list:
+        return list(map(Column.parsed, columns, map(cells.__getitem__, self.order)))
 
 
 def is_other(name: str) -> bool:

@@ -2,14 +2,17 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from typing import NamedTuple
 
 from citynav.city.sources.table_columns import LATITUDE, NUMBER, Column, Header
+from citynav.city.sources.table_lines import Lines, last_lines
 
 _SEPARATORS = "\t;|, "
-_FIRST_LINES, _LAST_LINES = 1000, 200  # that the separator is chosen by
+_TOP_ROWS, _TOP_CHARACTERS = 20_000, 2_000_000  # within which the data must begin
 _MARK = re.compile(r"\s*(#+|//+|%+|;+|--+\s)\s*")
 _NUMBERED_NAME = re.compile(r"#\d+ \D")
 _COORDINATE = re.compile(r"[-+\N{MINUS SIGN}]?\d+[.,]\d{3,}")
@@ -28,10 +31,11 @@ class Row(NamedTuple):
 
 class Table(NamedTuple):
     above: list[Row]  # titles, comments and the header
-    rows: list[Row]  # from the first row of data on, comments included
+    rows: list[Row]  # from the first row of data on, comments included; of a long table, the first
     header: Header | None
     header_row: Row | None
     marks_are_text: bool  # as where every id begins with #
+    separator: str
 
     def is_comment(self, row: Row, header: Header, columns: Sequence[Column]) -> bool:
         if not row.is_marked:
@@ -39,10 +43,10 @@ class Table(NamedTuple):
         return not (self.marks_are_text or (_is_name(row) and header.fits(row.cells, columns)))
 
 
-def split_table(lines: list[str], columns: Sequence[Column]) -> Table:
+def split_table(lines: Lines, columns: Sequence[Column]) -> Table:
     """With the separator that gives the most sound rows: titles and comments have no vote."""
     prose = any(column.prose for column in columns)
-    sample = lines[:_FIRST_LINES] + lines[_FIRST_LINES:][-_LAST_LINES:]
+    sample = lines.sample()
 
     def merit(separator: str) -> tuple[int, ...]:
         rows = list(_split(sample, separator, prose))
@@ -56,12 +60,23 @@ def split_table(lines: list[str], columns: Sequence[Column]) -> Table:
         return ends_well, sum(sound), bool(table.header), numbers, len(table.rows), len(last) > 1
 
     separator = max(_SEPARATORS.strip(" ") if prose else _SEPARATORS, key=merit)
-    return _table(list(_split(lines, separator, prose)), columns, separator)
+    rows, top, characters = _split(lines, separator, prose), [], 0
+    for row in islice(rows, _TOP_ROWS):
+        top.append(row)
+        if (characters := characters + len(row.text)) > _TOP_CHARACTERS:
+            break
+    return _table(top, columns, separator, rows)
 
 
-def split_rows(lines: list[str], width: int, prose: bool) -> list[Row]:
+def data_rows(lines: Lines, table: Table, columns: Sequence[Column]) -> Iterator[Row]:
+    """The table's `rows`, to the end of the file."""
+    rows = _split(lines, table.separator, any(column.prose for column in columns))
+    return islice(rows, len(table.above), None)
+
+
+def split_rows(lines: Lines, width: int, prose: bool) -> list[Row]:
     """Where only the least `width` is known. The last rows choose the separator, not titles."""
-    sample = [line for line in lines if line.strip() and not _MARK.match(line)][-_LAST_LINES:]
+    sample = last_lines(line for line in lines if line.strip() and not _MARK.match(line))
 
     def merit(separator: str) -> tuple[bool, int, bool]:
         rows = list(_split(sample, separator, prose))
@@ -77,25 +92,45 @@ def split_rows(lines: list[str], width: int, prose: bool) -> list[Row]:
     return list(_split(lines, separator, prose))
 
 
-def _split(lines: list[str], separator: str, prose: bool) -> Iterator[Row]:
-    index = 0
-    while index < len(lines):
-        text = lines[index]
-        try:
-            # Strictly, so that a title's stray quotation mark does not take in the rows below it.
-            more = (lines[i] for i in range(index, len(lines)))
-            source = [text.rstrip()] if prose else more
-            reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
-            cells = next(reader, [])
-            index += reader.line_num
-        except csv.Error:
-            cells = text.split(separator) if prose else _cells(text, separator)
-            index += 1
-        cells, width = [cell.strip() for cell in cells], len(cells)
+def _split(lines: Iterable[str], separator: str, prose: bool) -> Iterator[Row]:
+    for line, text, cells in _records(iter(lines), separator, prose):
+        cells, width = list(map(str.strip, cells)), len(cells)
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(index, text, cells, len(cells) if separator == " " else width)
+            yield Row(line, text, cells, len(cells) if separator == " " else width)
+
+
+def _records(
+    lines: Iterator[str], separator: str, prose: bool
+) -> Iterator[tuple[int, str, list[str]]]:
+    """The number of each one's last line, its first line, and its cells."""
+    line = 0
+    again: deque[str] = deque()  # the lines that a stray quotation mark took in
+    while text := again.popleft() if again else next(lines, ""):
+        line += 1
+        if '"' not in text:
+            cells = (text.rstrip() if prose else text).split(separator)
+            yield line, text, list(filter(None, cells)) if separator == " " else cells
+            continue
+        # Lines that were taken in once are not taken in again, which could take quadratic time.
+        taken: list[str] = []
+        source = [text.rstrip()] if prose else chain([text], () if again else _noted(lines, taken))
+        try:
+            # Strictly, so that a title's stray quotation mark does not take in the rows below it.
+            reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+            cells = next(reader, [])
+            line += len(taken)
+        except csv.Error:
+            cells = text.split(separator) if prose else _cells(text, separator)
+            again.extend(taken)
+        yield line, text, cells
+
+
+def _noted(lines: Iterator[str], taken: list[str]) -> Iterator[str]:
+    for text in lines:
+        taken.append(text)
+        yield text
 
 
 def _cells(text: str, separator: str) -> list[str]:
@@ -104,7 +139,9 @@ def _cells(text: str, separator: str) -> list[str]:
     return [text]
 
 
-def _table(rows: list[Row], columns: Sequence[Column], separator: str) -> Table:
+def _table(
+    rows: list[Row], columns: Sequence[Column], separator: str, further: Iterable[Row] = ()
+) -> Table:
     headers = (None if row.is_marked else Header.of(row.cells, columns) for row in rows)
     at, named = next(((i, h) for i, h in enumerate(headers) if h and h.is_whole), (-1, None))
     usual = Header.usual(columns)
@@ -112,6 +149,7 @@ def _table(rows: list[Row], columns: Sequence[Column], separator: str) -> Table:
     as_text = not below and any(
         " " not in row.cells[0] and (named or usual).fits(row.cells, columns) for row in rows
     )
+    as_text = as_text and all(row.is_marked and not _is_name(row) for row in further)
 
     def is_data(index: int, row: Row) -> bool:
         fits = (named if named and index > at else usual).fits(row.cells, columns)
@@ -124,7 +162,7 @@ def _table(rows: list[Row], columns: Sequence[Column], separator: str) -> Table:
     start = next((i for i, row in enumerate(rows) if is_data(i, row)), len(rows))
     above, data = rows[:start], rows[start:]
     header, header_row = _header(above, data[0] if data else None, columns, separator)
-    return Table(above, data, header, header_row, as_text)
+    return Table(above, data, header, header_row, as_text, separator)
 
 
 def _header(
@@ -179,7 +217,7 @@ def _is_damaged_row(row: Row, columns: Sequence[Column], is_under_header: bool) 
     if any(" " in cell for column, cell in pairs if not (column.limit or column.prose)):
         return False
     numbers = sum(bool(column.limit) for column in columns)
-    sound = sum(bool(column.limit) and not column.fault(cell) for column, cell in pairs)
+    sound = sum(bool(column.limit) and column.parsed(cell) is not None for column, cell in pairs)
     if len(cells) > len(columns):
         return sound == numbers and " ".join(cells) != row.text.strip()
     if len(cells) == len(columns) and numbers < 2:

@@ -1,8 +1,9 @@
-"""Reading small text tables as people and spreadsheets really save them."""
+"""Reading text tables as people and spreadsheets really save them."""
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from citynav.city.sources.table_columns import (
@@ -13,9 +14,9 @@ from citynav.city.sources.table_columns import (
     Header,
     is_other,
 )
-from citynav.city.sources.table_rows import Row, Table, split_rows, split_table
+from citynav.city.sources.table_lines import MAX_LINES, MAX_TABLE_BYTES, Lines
+from citynav.city.sources.table_rows import Row, Table, data_rows, split_rows, split_table
 from citynav.errors import CitynavError
-from citynav.files import reading
 
 __all__ = [
     "LATITUDE",
@@ -27,13 +28,15 @@ __all__ = [
     "read_table",
 ]
 
-MAX_TABLE_BYTES = 256_000_000
 _NAMED_LINES = 10
 
 
-def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, list]]:
+def read_table(
+    path: Path, columns: Sequence[Column], max_lines: int = MAX_LINES
+) -> Iterator[tuple[int, list]]:
     """Line number and values of each row. Columns come in the given order, or a header's."""
-    table = split_table(_lines(path), columns)
+    lines = Lines(path, max_lines)
+    table = split_table(lines, columns)
     header = _checked_header(path, table, columns)
     expected = ", ".join(column.names[0] for column in columns)
     if not table.rows:
@@ -42,17 +45,24 @@ def read_table(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, lis
         cause = f": line {last.line} has only {len(last.cells)} of these" if last and short else ""
         raise CitynavError(f"{path} has no rows of {expected}{cause}")
     commented_out = []
-    may_shift = _may_shift(header, table.rows)
-    for row in table.rows:
-        cells, where = row.cells, f"{path}, line {row.line}"
+    has_numbers = any(column.limit for column in columns)
+    numbered = cache(lambda: _numbered_places(data_rows(lines, table, columns)))
+    for row in data_rows(lines, table, columns):
+        cells = row.cells
+        # Most rows are whole and sound, and their numbers show that they are no header.
+        is_plain = has_numbers and len(cells) == len(header.names) and not row.is_marked
+        if is_plain and None not in (values := header.parsed(cells, columns)):
+            yield row.line, values
+            continue
+        where = f"{path}, line {row.line}"
         if table.is_comment(row, header, columns):
             if header.fits(cells, columns):
                 commented_out.append(row.line)
         elif (again := Header.of(cells, columns)) and again.is_whole:
-            header, may_shift = again, _may_shift(again, table.rows)
+            header = again
         elif not max(header.order) < row.width or len(cells) > len(header.names):
             raise CitynavError(f"{where}: {len(cells)} values where {expected} are expected")
-        elif may_shift and row.width < len(header.names):
+        elif row.width < len(header.names) and _may_shift(header, numbered):
             raise CitynavError(
                 f"{where}: {row.width} values under the columns {', '.join(header.names)};"
                 " leave an empty cell for the one that is missing"
@@ -72,20 +82,9 @@ def as_text(node_id: str) -> str:
     return node_id if harmless else f"'{node_id}"
 
 
-def read_rows(path: Path, width: int) -> list[Row]:
+def read_rows(path: Path, width: int, max_lines: int = MAX_LINES) -> list[Row]:
     """Every line, for a table of at least that `width` whose further columns are optional."""
-    return list(split_rows(_lines(path), width, False))
-
-
-def _lines(path: Path) -> list[str]:
-    with reading(path):
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise CitynavError(f"{path} is larger than the {MAX_TABLE_BYTES / 1e6:.0f} MB allowed")
-        try:
-            with path.open(encoding="utf-8-sig") as file:
-                return file.readlines()
-        except UnicodeDecodeError as error:
-            raise CitynavError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    return split_rows(Lines(path, max_lines), width, False)
 
 
 def _checked_header(path: Path, table: Table, columns: Sequence[Column]) -> Header:
@@ -103,13 +102,18 @@ def _checked_header(path: Path, table: Table, columns: Sequence[Column]) -> Head
     return usual
 
 
-def _may_shift(header: Header, rows: list[Row]) -> bool:
+def _may_shift(header: Header, numbered: Callable[[], set[int]]) -> bool:
     """Whether a row that lacks a cell would still give numbers: those of the columns after."""
     after = max(header.order) + 1
     if after >= len(header.names):
         return False
-    cells = (row.cells[after] for row in rows if len(row.cells) > after and not row.is_marked)
-    return is_other(header.names[after]) or any(map(NUMBER.fullmatch, cells))
+    return is_other(header.names[after]) or after in numbered()
+
+
+def _numbered_places(rows: Iterable[Row]) -> set[int]:
+    """Where any row has a number."""
+    whole = (row.cells for row in rows if not row.is_marked)
+    return {at for cells in whole for at, cell in enumerate(cells) if NUMBER.fullmatch(cell)}
 
 
 def _warn(path: Path, lines: list[int], what: str) -> None:

@@ -36,9 +36,7 @@ class CodeSettings(Settings):
     @classmethod
     def _read(cls, given: Any) -> Any:
         """The settings keep the places and not the file, so that a run does not depend on it."""
-        places = (
-            read_landmarks(Path(given).expanduser()) if isinstance(given, str | Path) else given
-        )
+        places = read_landmarks(Path(given)) if isinstance(given, str | Path) else given
         if isinstance(places, list | tuple) and len(places) > MAX_LANDMARKS:
             raise ValueError(
                 f"{len(places):,} landmarks are more than the {MAX_LANDMARKS:,} allowed"

@@ -31,7 +31,7 @@ _NO_WAY = "no street of the trained city leads there from here"
 
 def _read_stops(given: Any) -> Any:
     is_file = isinstance(given, str | Path)
-    stops = read_landmarks(Path(given).expanduser()) if is_file else given or ()
+    stops = read_landmarks(Path(given)) if is_file else given or ()
     if isinstance(stops, list | tuple) and len(stops) > MAX_STOPS:
         raise ValueError(f"{len(stops):,} stops are more than the {MAX_STOPS:,} allowed")
     return stops

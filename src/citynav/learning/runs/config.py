@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from pydantic import Field, field_validator, model_validator
 from typing_extensions import Self
 
 from citynav.agents.devices import DeviceName
 from citynav.agents.networks.citynav import NetworkSettings
+from citynav.bounded_yaml import MAX_DEPTH, load_yaml, parse_yaml
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.grid.board import Board
 from citynav.envs.roaming import RoamingSettings
@@ -18,7 +18,7 @@ from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
-from citynav.errors import CitynavError
+from citynav.errors import CitynavError, shortened
 from citynav.files import reading
 from citynav.learning.imitation.survey import SurveySettings
 from citynav.learning.imitation.teacher import TeacherSettings
@@ -32,6 +32,7 @@ MAX_CITIES = 16
 MAX_VISITS = 16
 MAX_ACTOR_GROUPS = 8
 MAX_GRID_INPUTS = 16_384
+MAX_GRID_EPISODE_STEPS = 100_000  # scoring and reports keep something for each
 
 Layer = dict[str, Any]
 
@@ -174,6 +175,10 @@ class RunConfig(Settings):
                 raise ValueError(f"gridworld takes no {name}: start from the preset gridworld")
         if self.task != TaskSettings():
             raise ValueError("task is the courier's: GridWorld's rules are under gridworld")
+        if self.world.episode_steps > MAX_GRID_EPISODE_STEPS:
+            raise ValueError(
+                f"world.episode_steps may be at most {MAX_GRID_EPISODE_STEPS:,} in gridworld"
+            )
         if board.goal and board.goal_method == "random":
             raise ValueError("gridworld.goal needs gridworld.goal_method=right_bottom, not random")
         if any(board.start) and board.start_method == "random":
@@ -210,7 +215,7 @@ def config_layer(preset_or_file: str, pretrained: bool = False, route_table: boo
     layer = read_yaml(Path(preset_or_file))
     preset = layer.pop("preset", "default")
     if preset not in preset_names():
-        raise CitynavError(f"{preset_or_file}: preset {preset} is unknown; {known}")
+        raise CitynavError(f"{preset_or_file}: preset {shortened(preset)} is unknown; {known}")
     if "format_version" in layer:
         # A run's config.yaml names no encoder if it was stored when there was only one.
         layer = merge({"network": {"encoder": "paper"}}, layer)
@@ -255,12 +260,10 @@ def assignments_layer(assignments: Iterable[str]) -> Layer:
     layer: Layer = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
-        try:
-            value = yaml.safe_load(text)
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
-            raise CitynavError(f"--set {assignment}: the value is not valid YAML") from error
-        if not equals or not key or not text:
-            raise CitynavError(f"--set {assignment}: expected KEY=VALUE")
+        option = f"--set {shortened(assignment)}"
+        value = parse_yaml(text, f"{option}: the value")
+        if not equals or not key or not text or key.count(".") >= MAX_DEPTH:
+            raise CitynavError(f"{option}: expected KEY=VALUE")
         for part in reversed(key.strip().split(".")):
             value = {part: value}
         layer = merge(layer, value)
@@ -279,8 +282,8 @@ def merge(under: Layer, over: Layer) -> Layer:
 
 
 def read_yaml(path: Path) -> Layer:
-    with reading(path), path.open("rb") as file:
-        layer = yaml.safe_load(file) or {}
+    with reading(path):
+        layer = load_yaml(path) or {}
     if not isinstance(layer, dict):
         raise CitynavError(f"{path} holds no settings: expected lines of `key: value`")
     return layer

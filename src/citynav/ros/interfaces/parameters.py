@@ -3,10 +3,10 @@
 import json
 from typing import Any, Literal
 
-import yaml
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
+from citynav.bounded_yaml import parse_yaml
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.grid.board import Board
 from citynav.envs.roaming import RoamingSettings
@@ -15,7 +15,6 @@ from citynav.envs.tasks.goal_codes import CodeSettings, Place
 from citynav.envs.tasks.task import StartSettings, TaskSettings
 from citynav.envs.tasks.waypoints import Stops
 from citynav.envs.world import WorldSettings
-from citynav.errors import CitynavError
 from citynav.robot.body import BodySettings
 from citynav.robot.pilot import PilotSettings
 from citynav.robot.senses import SenseSettings
@@ -34,10 +33,7 @@ def to_parameter(value: Any) -> bool | int | float | str:
 def from_parameter(name: str, value: Any, default: Any) -> Any:
     if not (isinstance(value, str) and isinstance(default, tuple | Settings | None)):
         return value
-    try:
-        return yaml.safe_load(value)
-    except yaml.YAMLError as error:
-        raise CitynavError(f"{name} is not valid YAML") from error
+    return parse_yaml(value, name)
 
 
 def world_prefixes(worlds: int) -> list[str]:

@@ -99,3 +99,17 @@ def test_an_mcap_of_another_writer(new_bag, tmp_path, shots_of, layout):
             writer.add_message(writer.register_channel(topic, "cdr", schema), received_ns, raw, 0)
         writer.finish()
     assert [shot.time_s for shot in shots_of(path)] == [1000, 1001, 1002]
+
+
+def test_metadata_may_list_many_topics_but_not_aliases_without_end(
+    new_bag, tmp_path, shots_of, caplog
+):
+    folder = new_bag(tmp_path).drive(range(3)).save()
+    notes = folder / "metadata.yaml"
+    stale = notes.read_text().replace("message_count: 6", "message_count: 7")
+    topic = ", ".join(f"key_of_a_qos_{n}: {2**63 - 1}" for n in range(30))
+    notes.write_text(stale + "topics:\n" + f"- {{{topic}}}\n" * 2000)
+    assert len(shots_of(folder)) == 3 and "counts 7 messages" in caplog.text
+    merges = (f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}]}}\n" for n in range(12))
+    notes.write_text(stale + "a0: &a0 {a: 1}\n" + "".join(merges))
+    assert len(shots_of(folder)) == 3 and "more than the 500,000 values" in caplog.text

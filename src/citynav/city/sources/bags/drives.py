@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-import yaml
-
+from citynav.bounded_yaml import Limits, load_yaml
 from citynav.city.sources.bags.bag import FIX, IMAGES, POSES, Bag
 from citynav.city.sources.bags.storage import (
     MCAP,
@@ -18,13 +17,14 @@ from citynav.city.sources.bags.storage import (
     magic_of,
     open_part,
 )
-from citynav.errors import CitynavError
+from citynav.errors import CitynavError, shortened
 from citynav.files import reading
 
 _NAME = re.compile(r".*\.(bag|mcap|db3)(\.active|\.zstd?)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(?:_\d{4}(?:-\d\d){5})?_\d+\.bag(?:\.active)?", re.IGNORECASE)
 _PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif")
 _MOST_GAP_S, _MOST_OVERLAP_S = 10.0, 5.0
+_METADATA = Limits(5_000_000, 500_000)  # a topic with its QoS takes 1 kB and 60 values
 _log = logging.getLogger(__name__)
 
 
@@ -106,14 +106,18 @@ def _belongs(part: Part, drive: Sequence[Part]) -> bool:
 def _listed_files(folder: Path, parts: Sequence[Part]) -> list[Path]:
     """Those that `metadata.yaml` names as one bag's. The files are believed before it."""
     try:
-        told = yaml.safe_load((folder / "metadata.yaml").read_bytes())
+        told = load_yaml(folder / "metadata.yaml", _METADATA)
         told = told["rosbag2_bagfile_information"]
         names, count = told["relative_file_paths"], int(told["message_count"])
         files = [folder / Path(name).name for name in names]
-    except (OSError, yaml.YAMLError, LookupError, TypeError, ValueError, RecursionError):
+    except CitynavError as error:
+        _log.warning(f"{error}; the bag is read without it")
+        return []
+    except (OSError, LookupError, TypeError, ValueError, OverflowError):
         return []
     if (found := sum(part.counts.total() for part in parts if part.path.parent == folder)) < count:
-        lost = ", ".join(file.name for file in files if not file.exists())
+        present = set(folder.iterdir())
+        lost = shortened(", ".join(file.name for file in files if file not in present), 200)
         _log.warning(
             f"{folder / 'metadata.yaml'} counts {count:,} messages, but leads to {found:,}:"
             + (f" {lost} is missing" if lost else " it is stale, or a part of the bag is lost")

@@ -25,6 +25,7 @@ from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 
 POSES = "poses.csv"
+MAX_POSE_LINES = 2_000_000
 _FURTHEST_M = 100_000
 _COLUMNS = {
     "file": Column(("file", "filename", "image", "imagename", "picture", "photo", "path", "name")),
@@ -42,6 +43,7 @@ _COLUMNS = {
 }
 _BLANKS = ("", "nan", "na", "n/a", "#n/a", "null", "none")
 _UNIT = re.compile(r"[(\[](deg|degrees|°|m|metres|meters|s|seconds|utc)[)\]]")
+_PLAIN_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
 _DAY_S, _SERIAL_DAY_OF_1970 = 86_400, 25_569
 
 
@@ -126,7 +128,7 @@ def _is_comment(row: Row) -> bool:
 
 
 def _named_rows(path: Path, how: Reading) -> Iterator[tuple[str, dict[str, Any]]]:
-    read = [row for row in read_rows(path, 3) if not _is_comment(row)]
+    read = [row for row in read_rows(path, 3, MAX_POSE_LINES) if not _is_comment(row)]
     rows = [(row.line, row.cells[row.cells[0] == "#" :]) for row in read]
     widths = {row.line: row.width for row in read}
     start = next((i for i, (_, cells) in enumerate(rows) if _keys(cells)), -1)
@@ -166,12 +168,17 @@ def _named_rows(path: Path, how: Reading) -> Iterator[tuple[str, dict[str, Any]]
 
 def _keys(cells: list[str]) -> list[str]:
     """A header's columns, with "" for unknown and repeated ones. Empty if this is no header."""
+    if any(map(_PLAIN_NUMBER.fullmatch, cells)):
+        return []
     keys: list[str] = []
+    found = set[str]()
     for cell in cells:
         word = re.sub(r"[\W_]", "", _UNIT.sub("", cell.casefold()))
-        keys.append(next((k for k, c in _COLUMNS.items() if word in c.names and k not in keys), ""))
-    has_number = any(re.fullmatch(r"[-+]?\d+[.,]?\d*", cell) for cell in cells)
-    return keys if sum(map(bool, keys)) >= 2 and not has_number else []
+        keys.append(
+            next((k for k, c in _COLUMNS.items() if word in c.names and k not in found), "")
+        )
+        found.add(keys[-1])
+    return keys if sum(map(bool, keys)) >= 2 else []
 
 
 def _pose(row: dict[str, Any], how: Reading, where: str) -> Pose | None:
