@@ -27,6 +27,7 @@ HOSTILE = {
     "base 60": ("seed: 1" + ":1" * 400_000, "line 1: a whole number has more than the 64 bits"),
     "vast": (f"steps: {2**64}", "64 bits"),
     "tag": ("a: !!python/name:os.getcwd", "not valid YAML: line 1"),
+    "directives": ("".join(f"%TAG !{n}! a\n" for n in range(101)) + "--- a", "100 %TAG"),
     "constructor": ("a: !!timestamp x", "not valid YAML"),
 }
 

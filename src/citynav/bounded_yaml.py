@@ -9,6 +9,7 @@ from citynav.errors import CitynavError
 
 MAX_DEPTH = 32
 _MAX_NUMBER_BITS, _MAX_NUMBER_CHARACTERS = 64, 100
+_MAX_DIRECTIVES = 100
 
 
 class Limits(NamedTuple):
@@ -35,6 +36,10 @@ def parse_yaml(
     """Errors begin with `what`. With `as_text`, such values as `1` and `null` stay strings."""
     if len(text) > limits.size_bytes:
         raise CitynavError(f"{what} is larger than the {limits.size_bytes / 1e6:g} MB allowed")
+    # libyaml compares each with every other before it gives an event. UTF-16 has zeros between.
+    plain = text if isinstance(text, str) else text.replace(b"\0", b"").decode("latin-1")
+    if plain.count("%TAG") > _MAX_DIRECTIVES:
+        raise CitynavError(f"{what} has more than the {_MAX_DIRECTIVES} %TAG directives allowed")
     try:
         _check_size(text, what, limits)
         return yaml.load(text, yaml.BaseLoader if as_text else _Loader)

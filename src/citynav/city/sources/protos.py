@@ -18,6 +18,13 @@ _MESSAGES = {
     "PanoConnection": {1: "string id", 3: "repeated string neighbor"},
     "StreetLearnGraph": {3: "repeated PanoConnection connection", 5: "repeated Pano pano"},
     "BlobHeader": {3: "uint32 datasize"},
+    "Blob": {
+        1: "repeated bytes raw",
+        3: "repeated bytes zlib_data",
+        6: "repeated bytes lz4_data",
+    },
+    "StringTable": {1: "repeated bytes strings"},
+    "PrimitiveBlock": {1: "StringTable table"},
 }
 
 
@@ -38,4 +45,5 @@ def _classes() -> dict[str, Any]:
 
 _CLASSES = _classes()
 Pano, StreetLearnGraph = _CLASSES["citynav.Pano"], _CLASSES["citynav.StreetLearnGraph"]
-BlobHeader = _CLASSES["citynav.BlobHeader"]
+BlobHeader, Blob = _CLASSES["citynav.BlobHeader"], _CLASSES["citynav.Blob"]
+PrimitiveBlock = _CLASSES["citynav.PrimitiveBlock"]

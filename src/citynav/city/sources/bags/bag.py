@@ -15,8 +15,7 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from citynav.city.sources.bags.storage import ZSTD, Part, Row
-from citynav.files import reading
+from citynav.city.sources.bags.storage import MAX_RECORD_BYTES, ZSTD, Part, Row, reading_records
 
 IMAGES = ("sensor_msgs/Image", "sensor_msgs/CompressedImage")
 POSES = (
@@ -26,7 +25,6 @@ POSES = (
 )
 FIX, IMU, INFO = "sensor_msgs/NavSatFix", "sensor_msgs/Imu", "sensor_msgs/CameraInfo"
 TF = "tf2_msgs/TFMessage"
-_MAX_MESSAGE_BYTES = 2**30
 
 
 class Bag:
@@ -73,10 +71,15 @@ class Bag:
 
 
 def _rows(part: Part, topics: Collection[str]) -> Iterator[Row]:
-    with reading(part.path):
+    with reading_records(part.path):
         for topic, received_ns, raw in part.rows(topics):
+            if not (isinstance(received_ns, int) and isinstance(raw, bytes)):  # SQLite holds any
+                raise ValueError(f"a message on {topic} lacks its time or its data")
             if not part.is_ros1 and raw[:4] == ZSTD:
-                raw = zstandard.decompress(raw, _MAX_MESSAGE_BYTES)
+                # The library heeds the limit only where the frame does not tell its size.
+                if zstandard.frame_content_size(raw) > MAX_RECORD_BYTES:
+                    raise ValueError("a message unpacks to more than 1 GiB")
+                raw = zstandard.decompress(raw, MAX_RECORD_BYTES)
             yield topic, received_ns, raw
 
 

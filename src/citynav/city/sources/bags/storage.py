@@ -3,20 +3,24 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import zstandard
+from mcap.exceptions import EndOfFile
 from mcap.reader import SeekingReader
 from rosbags import rosbag1
 
+from citynav.city.sources.unpacking import unpacked_chunks
 from citynav.errors import CitynavError
 from citynav.files import reading
 
 ROS1, MCAP, SQLITE, ZSTD = b"#ROSBAG V", b"\x89MCAP0\r\n", b"SQLite format 3\0", b"\x28\xb5\x2f\xfd"
+MAX_RECORD_BYTES = 2**30  # of a message or a chunk, unpacked
 _SQLITE_HEADER_BYTES = 100
+_MAX_RATIO, _ANY_RATIO_BYTES = 1000, 250_000_000
 
 Row = tuple[str, int, bytes]
 """A message's topic, the time in nanoseconds at which it was received, and its bytes."""
@@ -42,16 +46,33 @@ def magic_of(path: Path) -> bytes | None:
     return next((magic for magic in (ROS1, MCAP, SQLITE, ZSTD) if start.startswith(magic)), None)
 
 
+@contextmanager
+def reading_records(path: Path) -> Iterator[None]:
+    """Gives words to the errors that the libraries raise without any."""
+    with reading(path):
+        try:
+            yield
+        except (AssertionError, EndOfFile) as error:
+            raise ValueError("a record is not where, or as long as, it is said to be") from error
+        except MemoryError as error:
+            raise ValueError("a record claims to be larger than the memory") from error
+
+
 def open_part(path: Path, opened: ExitStack) -> Part:
     file = path
-    with reading(path):
+    with reading_records(path):
         if magic_of(path) == ZSTD:
             file = Path(opened.enter_context(TemporaryDirectory())) / "part"
-            with path.open("rb") as packed, file.open("wb") as unpacked:
-                zstandard.ZstdDecompressor().copy_stream(packed, unpacked)
+            _unpack(path, file)
         if (magic := magic_of(file)) not in _OPENERS:
             raise CitynavError(f"{path} is damaged: it begins like no ROS 1, MCAP or SQLite bag")
         return _OPENERS[magic](path, file, opened)
+
+
+def _unpack(path: Path, file: Path) -> None:
+    with path.open("rb") as packed, file.open("wb") as unpacked:
+        stream = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+        unpacked.writelines(unpacked_chunks(path, stream, _MAX_RATIO, _ANY_RATIO_BYTES))
 
 
 def _open_ros1(path: Path, file: Path, opened: ExitStack) -> Part:
@@ -82,6 +103,8 @@ def _open_mcap(path: Path, file: Path, opened: ExitStack) -> Part:
     stream.seek(0)
     bag = SeekingReader(stream, validate_crcs=True)
     summary, tally = bag.get_summary(), Counter[int]()
+    if summary and any(each.uncompressed_size > MAX_RECORD_BYTES for each in summary.chunk_indexes):
+        raise ValueError("a chunk unpacks to more than 1 GiB")
     if summary and summary.channels and summary.schemas and (told := summary.statistics):
         channels, schemas = summary.channels, summary.schemas
         tally.update(told.channel_message_counts)
@@ -118,12 +141,18 @@ def _open_sqlite(path: Path, file: Path, opened: ExitStack) -> Part:
         raise CitynavError(f"{path} is cut short, or was never closed")
     address = f"{file.resolve().as_uri()}?immutable=1"
     bag = opened.enter_context(closing(sqlite3.connect(address, uri=True, check_same_thread=False)))
+    # A view is a query of the file's own, which need never end.
+    views = bag.execute("SELECT lower(name) FROM sqlite_master WHERE lower(type) = 'view'")
+    if {"messages", "topics"} & {name for (name,) in views}:
+        raise ValueError("its messages or topics are no table")
     tally = dict(bag.execute("SELECT topic_id, count(*) FROM messages GROUP BY topic_id"))
     kinds, counts, names = {}, Counter[str](), {}
     for key, name, kind, form in bag.execute(
         "SELECT id,name,type,serialization_format FROM topics"
     ):
         if key in tally:
+            if not all(isinstance(each, str) for each in (name, kind, form)):
+                raise ValueError("a topic lacks its name, its type or its format")
             kinds[name], names[key] = kind if form in ("cdr", "") else form, name
             counts[name] += tally[key]
     start_ns, end_ns = bag.execute("SELECT min(timestamp), max(timestamp) FROM messages").fetchone()

@@ -12,11 +12,13 @@ from citynav.city.sources.osm.elements import OsmFile
 from citynav.city.sources.osm.merged import MergedFile
 from citynav.city.sources.osm.pbf import open_pbf
 from citynav.city.sources.osm.text import quoted, read_json, read_xml
+from citynav.city.sources.unpacking import unpacked_chunks
 from citynav.errors import CitynavError
 from citynav.files import reading
 
 CREDIT = "Map data © OpenStreetMap contributors (ODbL)"
 MAX_FILE_BYTES = 1_000_000_000
+_MAX_RATIO, _ANY_RATIO_BYTES = 100, 10_000_000  # a map packs to about a fifteenth
 _HEAD_BYTES = 16_384
 _PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 _NAME = re.compile(r"(.*\.(osm|osh|osc|pbf)|map|interpreter)(\.(gz|bz2|xz))?", re.IGNORECASE)
@@ -62,7 +64,8 @@ def open_osm(path: Path) -> OsmFile:
     if form == "pbf":
         return open_pbf(path)
     with _unpacked(path) as file:
-        return MergedFile((read_json if form == "json" else read_xml)(path, file))
+        chunks = unpacked_chunks(path, file, _MAX_RATIO, _ANY_RATIO_BYTES)
+        return MergedFile((read_json if form == "json" else read_xml)(path, chunks))
 
 
 def _packer(path: Path) -> Any:

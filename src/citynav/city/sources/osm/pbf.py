@@ -9,15 +9,13 @@ import osmium
 
 from citynav.city.sources.osm.elements import OsmFile, Place, Relation, Way
 from citynav.city.sources.osm.merged import Element, MergedFile
-from citynav.city.sources.protos import BlobHeader
-from citynav.errors import CitynavError
+from citynav.city.sources.osm.pbf_blocks import check_blocks
 
-_LENGTH_BYTES, _MAX_HEADER_BYTES = 4, 64 * 1024
 _KINDS = {"n": "node", "w": "way", "r": "relation"}
 
 
 def open_pbf(path: Path) -> OsmFile:
-    _check_last_block(path)
+    check_blocks(path)
     # Absolute, since osmium would download a name such as http:city.pbf.
     file = osmium.io.File(str(path.absolute()), "pbf")
     with osmium.io.Reader(file, osmium.osm.NOTHING) as reader:
@@ -75,19 +73,3 @@ def _element(each: Any) -> Element:
     elif each.location.valid():
         element |= {"lat": each.lat, "lon": each.lon}
     return element
-
-
-def _check_last_block(path: Path) -> None:
-    """Osmium takes a file that ends inside a block's length for whole."""
-    size, end = path.stat().st_size, 0
-    with path.open("rb") as file:
-        while end < size:
-            file.seek(end)
-            header_bytes = int.from_bytes(file.read(_LENGTH_BYTES), "big")
-            if header_bytes > _MAX_HEADER_BYTES:
-                raise ValueError("it is not in the PBF format")
-            end += _LENGTH_BYTES + header_bytes
-            if end <= size:
-                end += BlobHeader.FromString(file.read(header_bytes)).datasize
-    if end > size:
-        raise CitynavError(f"{path} is cut short: it ends inside a block")

@@ -5,25 +5,31 @@ remarks and JOSM's deletions.
 """
 
 import json
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from xml.parsers import expat
 
 from citynav.city.sources.osm.merged import Element
 from citynav.errors import CitynavError
 
 MAX_JSON_BYTES = 250_000_000  # it is parsed whole
-_CHUNK_BYTES = 1 << 16
+_MAX_TAG_BYTES = 1_000_000  # expat parses an unfinished one again with each chunk
+_MAX_DEPTH = 32
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
-def read_json(path: Path, file: IO[bytes]) -> Iterator[Element]:
-    data = file.read(MAX_JSON_BYTES + 1)
-    if len(data) > MAX_JSON_BYTES:
-        raise CitynavError(
-            f"{path} is larger than the {MAX_JSON_BYTES / 1e6:g} MB allowed of JSON: ask for XML"
-        )
+def read_json(path: Path, chunks: Iterable[bytes]) -> Iterator[Element]:
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > MAX_JSON_BYTES:
+            raise CitynavError(
+                f"{path} is larger than the {MAX_JSON_BYTES / 1e6:g} MB allowed of JSON:"
+                " ask for XML"
+            )
     reply = json.loads(data)
     _check_remark(path, reply.get("remark", ""))
     if "features" in reply:
@@ -33,13 +39,20 @@ def read_json(path: Path, file: IO[bytes]) -> Iterator[Element]:
     for element in reply["elements"]:
         if "error" in element:
             _check_remark(path, f"error: {element['error']}")
+        for key, value in element.get("tags", {}).items():
+            if not isinstance(value, str) or _HALF_A_CHARACTER.search(value):
+                raise ValueError(f"the value of a tag {quoted(key)} is no text")
         yield element
 
 
-def read_xml(path: Path, file: IO[bytes]) -> Iterator[Element]:
-    builder = _Builder(path)
-    while chunk := file.read(_CHUNK_BYTES):
+def read_xml(path: Path, chunks: Iterable[bytes]) -> Iterator[Element]:
+    builder, read_bytes = _Builder(path), 0
+    for chunk in chunks:
         builder.parser.Parse(chunk)
+        if (
+            read_bytes := read_bytes + len(chunk)
+        ) > builder.parser.CurrentByteIndex + _MAX_TAG_BYTES:
+            raise ValueError(f"it has a tag of more than {_MAX_TAG_BYTES / 1e6:g} MB")
         yield from builder.take()
     builder.parser.Parse(b"", True)
     yield from builder.take()
@@ -66,7 +79,8 @@ class _Builder:
         self.parser.StartElementHandler = self._start
         self.parser.EndElementHandler = self._end
         self.parser.EntityDeclHandler = self._refuse_entity
-        self._path = path
+        self.parser.AttlistDeclHandler = self._refuse_defaults
+        self._path, self._depth = path, 0
         self._done: list[Element] = []
         self._element: Element = {}
         self._line: Element = {}  # the way or member that an <nd> belongs to
@@ -77,6 +91,9 @@ class _Builder:
         return done
 
     def _start(self, name: str, given: dict[str, Any]) -> None:
+        self._depth += 1
+        if self._depth > _MAX_DEPTH:
+            raise ValueError(f"its elements nest more than {_MAX_DEPTH} deep")
         if name == "nd":
             self._line.setdefault("nodes", []).append(given.get("ref"))
             self._line.setdefault("geometry", []).append(given if "lat" in given else None)
@@ -98,6 +115,7 @@ class _Builder:
             )
 
     def _end(self, name: str) -> None:
+        self._depth -= 1
         if name in ("node", "way", "relation"):
             self._done.append(self._element)
             self._element, self._line = {}, {}
@@ -107,3 +125,6 @@ class _Builder:
 
     def _refuse_entity(self, *_: object) -> None:
         raise CitynavError(f"{self._path} declares XML entities, which no map does")
+
+    def _refuse_defaults(self, *_: object) -> None:
+        raise CitynavError(f"{self._path} declares XML attributes, which no map does")

@@ -15,6 +15,7 @@ from citynav.compat import parse_iso_time
 
 _WIDTHS_PX = {"thumb": 500, "sd": 2048, "hd": math.inf}
 _USUAL_SIZE_PX = (4000, 3000)
+_MAX_SIDE_PX = 1_000_000
 _FILM_DIAGONAL_MM = math.hypot(36, 24)
 
 
@@ -61,6 +62,8 @@ def _photo(item: Item, field_of_view_deg: float | None) -> Photo:
     camera, exif = told.get("pers:interior_orientation") or {}, told.get("exif") or {}
     view = _view(camera, exif, field_of_view_deg)
     width, height = map(int, camera.get("sensor_array_dimensions") or _USUAL_SIZE_PX)
+    if not (0 < width <= _MAX_SIDE_PX and 0 < height <= _MAX_SIDE_PX):
+        raise PictureError("malformed items")
     orientation = _number(exif.get("Exif.Image.Orientation"), 1)
     size_px = (height, width) if orientation > 4 else (width, height)
     time = parse_iso_time(told["datetime"])

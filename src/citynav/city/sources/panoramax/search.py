@@ -41,7 +41,7 @@ class Box(NamedTuple):
         ]
 
     def is_far_from(self, item: Item) -> bool:
-        with suppress(KeyError, TypeError, ValueError):
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
             lng, lat = item["geometry"]["coordinates"][:2]
             outside_deg = max(self.south - lat, lat - self.north, self.west - lng, lng - self.east)
             return bool(outside_deg > _ROUNDING_DEG)

@@ -92,6 +92,8 @@ def read_clip(file: Path, field_of_view_deg: float | None) -> Clip:
                 f"{file} is no video, or is damaged or cut short; an MP4 file whose recording or"
                 " copying did not finish lacks its index"
             ) from error
+        except av.error.MemoryError as error:
+            raise ValueError("a box or a frame claims to be larger than the memory") from error
 
 
 def _clip(file: Path, field_of_view_deg: float | None) -> Clip:

@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import re
 from collections.abc import Sequence
 from datetime import timezone
 from functools import reduce
@@ -16,6 +17,7 @@ from citynav.files import reading
 
 MAX_GPX_BYTES = 50_000_000
 MAX_TRACKS = 1_000
+_ENDLESS_NAMESPACE = re.compile(r"\sxmlns[^=]{200}")
 
 
 def read_gpx(files: Sequence[Path]) -> Track:
@@ -72,4 +74,6 @@ def _parsed(file: Path) -> GPX:
         text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
         if "<!ENTITY" in text:
             raise CitynavError(f"{file} declares XML entities, which no GPX file needs")
+        if _ENDLESS_NAMESPACE.search(text):  # many of them would take gpxpy hours
+            raise ValueError("an xmlns has no value")
         return gpxpy.parse(text.lstrip())
