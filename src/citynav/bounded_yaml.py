@@ -8,7 +8,7 @@ import yaml
 from citynav.errors import CitynavError
 
 MAX_DEPTH = 32
-_MAX_NUMBER_BITS, _MAX_NUMBER_CHARACTERS = 64, 100
+_MAX_NUMBER_CHARACTERS, _MAX_VAST_NUMBERS = 100, 100
 _MAX_DIRECTIVES = 100
 
 
@@ -50,13 +50,17 @@ def parse_yaml(
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    _vast_numbers = 0
+
     def whole_number(self, node: yaml.Node) -> int:
-        """A long one in base 60 takes minutes to add up, and a vast one fits no array."""
+        """A long one in base 60 takes minutes to add up, and vast keys can all share a hash."""
+        problem = f"a whole number has more than the {_MAX_NUMBER_CHARACTERS} characters allowed"
         if len(node.value) <= _MAX_NUMBER_CHARACTERS:
             number = self.construct_yaml_int(node)
-            if number.bit_length() <= _MAX_NUMBER_BITS:
+            self._vast_numbers += number.bit_length() > 64
+            if self._vast_numbers <= _MAX_VAST_NUMBERS:
                 return number
-        problem = f"a whole number has more than the {_MAX_NUMBER_BITS} bits allowed"
+            problem = f"more than the {_MAX_VAST_NUMBERS} numbers allowed are past 64 bits"
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
