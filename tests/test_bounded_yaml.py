@@ -3,6 +3,7 @@ import os
 import pytest
 import yaml
 
+import citynav
 from citynav.bounded_yaml import parse_yaml
 from citynav.errors import CitynavError
 from citynav.learning.runs.config import RunConfig, assignments_layer, config_layer
@@ -84,7 +85,6 @@ def test_the_largest_settings_come_back(tmp_path, values):
         ({"x\n" * 10_000: 1}, "is not a setting"),
         ({"task": {"landmarks": os.devnull}}, "is not a file"),
         ({"task": {"landmarks": "~no such user/a.csv"}}, "no such file"),
-        (BOARD | {"world": {"episode_steps": 10**9}}, "at most 100,000"),
     ],
 )
 def test_a_bad_stored_setting_is_named_briefly(tmp_path, values, cause):
@@ -106,3 +106,10 @@ def test_any_message_is_one_short_line_that_keeps_both_ends():
     message = str(CitynavError(f"a.csv: \x1b[2J\n{'x' * 10_000} is wrong"))
     assert message.startswith(r"a.csv: \x1b[2J\nxx") and message.endswith("x is wrong")
     assert len(message) <= 1000
+
+
+def test_a_run_with_endless_episodes_opens_and_is_not_scored(tmp_path):
+    settings = {"world.episode_steps": 10**9, "world.agents": 2}
+    run = citynav.train(tmp_path, config="gridworld", steps=1, settings=settings)
+    with pytest.raises(CitynavError, match="at most 100,000"):
+        citynav.evaluate(run)

@@ -8,10 +8,13 @@ from citynav.agents.policies.grid_oracle import solvable
 from citynav.envs.grid.board import Board
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.world import WorldSettings
+from citynav.errors import CitynavError
 from citynav.evaluation.episodes import AGENTS_AT_ONCE, evaluation_batches
 from citynav.evaluation.metrics import Measures
 from citynav.evaluation.policies import BatchPolicy, PolicyFactory, grid_oracle
 from citynav.evaluation.user_policies import turns
+
+MAX_EPISODE_STEPS = 100_000
 
 
 class _Trips(NamedTuple):
@@ -28,6 +31,10 @@ def measure_grid(
     board: Board, episode_steps: int, make_policy: PolicyFactory, episodes: int, seed: int
 ) -> Measures:
     """The city's measures, `return` and `steps`. The oracle's are None if it has no solution."""
+    if episode_steps > MAX_EPISODE_STEPS:
+        raise CitynavError(
+            f"world.episode_steps is {episode_steps:,}: at most {MAX_EPISODE_STEPS:,} can be scored"
+        )
     trips = _play(board, episode_steps, make_policy, episodes, seed)
     best = None
     if solvable(board, min(episodes, AGENTS_AT_ONCE), episode_steps):

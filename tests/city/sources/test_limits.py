@@ -2,8 +2,10 @@
 
 import bz2
 import json
+import os
 import sqlite3
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import osmium
 import pytest
@@ -148,3 +150,11 @@ def test_a_bag_whose_messages_are_an_endless_query(tmp_path):
         )
     with ExitStack() as opened, pytest.raises(CitynavError, match="are no table"):
         open_part(path, opened)
+
+
+def test_a_table_may_come_through_the_shells_pipe():
+    out, into = os.pipe()
+    os.write(into, b"lat,lng\n40.5,-74\n")
+    os.close(into)
+    assert read_landmarks(Path(f"/dev/fd/{out}")) == [(40.5, -74)]
+    os.close(out)

@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from io import BytesIO, TextIOWrapper
 from itertools import chain, islice
 from pathlib import Path
+from typing import BinaryIO
 
 from citynav.errors import CitynavError
 from citynav.files import reading
@@ -20,13 +22,16 @@ class Lines:
     """Can be gone through more than once. A file past a limit is refused before any is parsed."""
 
     def __init__(self, path: Path, max_lines: int = MAX_LINES) -> None:
-        self._path = path
+        self._path, self._piped = path, b""
         with reading(path):
-            if path.stat().st_size > MAX_TABLE_BYTES:
+            if path.is_fifo() and path.is_relative_to("/dev"):  # the shell's, as in `<(...)`
+                with path.open("rb") as pipe:
+                    self._piped = pipe.read(MAX_TABLE_BYTES + 1)
+            if max(path.stat().st_size, len(self._piped)) > MAX_TABLE_BYTES:
                 raise CitynavError(
                     f"{path} is larger than the {MAX_TABLE_BYTES / 1e6:.0f} MB allowed"
                 )
-            if not path.is_file():  # a device or a pipe may never end
+            if not (self._piped or path.is_file()):  # a device or a pipe may never end
                 raise CitynavError(f"{path} is not a file")
         count = 0
         for block in self._blocks():
@@ -42,8 +47,11 @@ class Lines:
         first = _few(islice(lines, _FIRST_LINES))
         return first + last_lines(lines)
 
+    def _open(self) -> BinaryIO:
+        return BytesIO(self._piped) if self._piped else self._path.open("rb")
+
     def _blocks(self) -> Iterator[list[str]]:
-        with reading(self._path), self._path.open(encoding="utf-8-sig") as file:
+        with reading(self._path), TextIOWrapper(self._open(), "utf-8-sig") as file:
             try:
                 while block := file.readlines(_BLOCK_CHARACTERS):
                     if len(block[-1]) > MAX_LINE_CHARACTERS:  # a long line ends its block

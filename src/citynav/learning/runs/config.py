@@ -32,7 +32,6 @@ MAX_CITIES = 16
 MAX_VISITS = 16
 MAX_ACTOR_GROUPS = 8
 MAX_GRID_INPUTS = 16_384
-MAX_GRID_EPISODE_STEPS = 100_000  # scoring and reports keep something for each
 
 Layer = dict[str, Any]
 
@@ -175,10 +174,6 @@ class RunConfig(Settings):
                 raise ValueError(f"gridworld takes no {name}: start from the preset gridworld")
         if self.task != TaskSettings():
             raise ValueError("task is the courier's: GridWorld's rules are under gridworld")
-        if self.world.episode_steps > MAX_GRID_EPISODE_STEPS:
-            raise ValueError(
-                f"world.episode_steps may be at most {MAX_GRID_EPISODE_STEPS:,} in gridworld"
-            )
         if board.goal and board.goal_method == "random":
             raise ValueError("gridworld.goal needs gridworld.goal_method=right_bottom, not random")
         if any(board.start) and board.start_method == "random":

@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from citynav.bounded_yaml import parse_yaml
 from citynav.errors import parsing
 from citynav.learning.runs.config import asked_layer, named_classes
 from citynav.learning.runs.preparation import prepare_run
@@ -103,8 +102,8 @@ def _words(given: Mapping[str, str], name: str) -> list[str]:
 def _folders(given: Mapping[str, str], name: str) -> tuple[str, ...]:
     """From one folder, or a YAML list of them."""
     text = given.get(name, "[]")
+    folders = parse_yaml(text, name, as_text=True) if text.startswith("[") else [text]
     with parsing(name):
-        folders = yaml.load(text, yaml.BaseLoader) if text.startswith("[") else [text]
         return tuple(str(Path(folder).expanduser()) for folder in folders)
 
 
