@@ -94,3 +94,17 @@ def test_a_newer_or_truncated_checkpoint_is_refused():
     path.write_bytes(data[:-1])
     with pytest.raises(citynav.CitynavError, match=f"{path.name} is damaged"):
         citynav.load_agent("board")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "lane/panoramas.npy",
+        *(f"{run}/checkpoints/00000002.safetensors" for run in ("run", "board")),
+    ],
+)
+def test_zeros_are_noticed_in_files_that_have_no_checksum(name):
+    size = (path := Path(name)).stat().st_size
+    path.write_bytes(path.read_bytes()[: size // 10].ljust(size, b"\0"))
+    with pytest.raises(citynav.CitynavError, match=f"{path.name} (is damaged|do not match)"):
+        open_city("lane") if name.startswith("lane") else open_run(path.parts[0])

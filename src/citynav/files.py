@@ -1,13 +1,20 @@
 """Careful reading and writing, shared by everything that citynav stores."""
 
+import json
 import os
+import stat
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import platformdirs
+from filelock import FileLock
 
 from citynav.errors import CitynavError
+
+MAX_JSON_MB, MAX_JSON_VALUES = 64, 2_000_000
+_MAX_CAUSE = 300  # characters, since a parser may quote the whole of its input
 
 
 @contextmanager
@@ -23,10 +30,46 @@ def reading(path: Path, advice: str = "") -> Iterator[Path]:
         raise CitynavError(f"{path}: {error.strerror or error}") from error
     except Exception as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
-        raise CitynavError(f"{path} is damaged: {cause}{advice}") from error
+        raise CitynavError(f"{path} is damaged: {cause[:_MAX_CAUSE]}{advice}") from error
 
 
-def check_format(path: Path, found: int, newest: int) -> None:
+@contextmanager
+def reading_stored(path: Path, max_mb: float = float("inf"), advice: str = "") -> Iterator[Path]:
+    """As `reading`, for a file that citynav wrote and that anyone may have replaced since."""
+    with reading(path, advice):
+        found = path.stat()
+        if not stat.S_ISREG(found.st_mode):
+            raise ValueError("it is not a regular file")
+        if not found.st_size:  # as the kernel's endless files also claim to be
+            raise ValueError("it is empty")
+        if found.st_size > max_mb * 2**20:
+            raise ValueError(f"it is larger than the {max_mb:,} MB allowed")
+        yield path
+
+
+@contextmanager
+def stored_json(path: Path) -> Iterator[dict[str, Any]]:
+    """The file's object. What is raised while it is looked into names the file."""
+    with reading_stored(path, MAX_JSON_MB):
+        yield json_object(path.read_bytes())
+
+
+def json_object(data: bytes) -> dict[str, Any]:
+    # A value of three bytes takes twenty times that once it is parsed.
+    if sum(map(data.count, b",[{")) > MAX_JSON_VALUES:
+        raise ValueError(f"it holds more than the {MAX_JSON_VALUES:,} values allowed")
+    try:
+        found = json.loads(data)
+    except RecursionError as error:
+        raise ValueError("its JSON is nested too deeply") from error
+    if not isinstance(found, dict):
+        raise ValueError("its JSON is not an object")
+    return found
+
+
+def check_format(path: Path, found: object, newest: int) -> None:
+    if type(found) is not int or not 0 <= found < 2**31:
+        raise CitynavError(f"{path} is damaged: its format_version is not a version number")
     if found not in range(1, newest + 1):
         raise CitynavError(
             f"{path} has format version {found}, and this citynav reads up to {newest}: upgrade it"
@@ -50,24 +93,63 @@ def cache_folder() -> Path:
     ).resolve()
 
 
+def require_no_link(folder: Path) -> None:
+    """For a folder whose name citynav chose: whoever passed its parent on may have linked it."""
+    if folder.is_symlink():
+        raise CitynavError(
+            f"{folder} is a symbolic link, and citynav writes through none that you did not name:"
+            " put a folder in its place"
+        )
+
+
+def make_subfolder(folder: Path) -> None:
+    require_no_link(folder)
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in an error such as a full disk's, which names none."""
+    try:
+        yield
+    except OSError as error:
+        raise CitynavError(f"{path}: {error.strerror or error}") from error
+
+
+def file_lock(path: Path, wait_s: float = -1) -> FileLock:
+    """Locking may truncate, so a link or a pipe of that name is removed first."""
+    with writing(path), suppress(FileNotFoundError):
+        found = path.lstat()
+        if not stat.S_ISREG(found.st_mode) or (found.st_nlink > 1 and found.st_size):
+            path.unlink()
+    return FileLock(path, timeout=wait_s)
+
+
 def draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.draft")
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    """Write so that a reader, or a crash, finds the old contents or the new and never a part."""
+def replace_file(path: Path, *parts: bytes | memoryview) -> None:
+    """Write so that a reader, or a crash, finds the old contents or the new and never a part.
+
+    A link at `path`, or at its draft, is replaced and not followed.
+    """
     draft = draft_of(path)
+    if os.path.lexists(draft):
+        with writing(draft):
+            draft.unlink(missing_ok=True)
     try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with writing(path):
+            with draft.open("xb") as file:
+                file.writelines(parts)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
         _sync_folder(path.parent)
-    except OSError as error:
-        raise CitynavError(f"{path}: {error.strerror}") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _sync_folder(folder: Path) -> None:

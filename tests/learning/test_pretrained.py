@@ -78,7 +78,7 @@ def test_features_are_computed_once_and_again_if_damaged(train, lane, monkeypatc
     first = train("first")
     path = features_file(first, lane)
     whole = path.read_bytes()
-    path.write_bytes(whole[:-9])
+    path.write_bytes(whole[:-9] + bytes(each ^ 1 for each in whole[-9:]))
     assert features_file(first, lane).read_bytes() == whole
     for name in ("extract_features", "fit_descriptor"):
         monkeypatch.setattr(f"citynav.learning.runs.feature_store.{name}", None)
@@ -86,11 +86,12 @@ def test_features_are_computed_once_and_again_if_damaged(train, lane, monkeypatc
     assert all(torch.equal(v, again.weights.tensors[k]) for k, v in first.weights.tensors.items())
 
 
-def test_one_other_picture_gives_other_features(train, lane):
+def test_one_other_picture_gives_other_features(train, lane, tmp_path):
     run = train("run")
     before = features_file(run, lane)
-    np.lib.format.open_memmap(lane.path / "panoramas.npy", "r+")[5] = 0
-    assert features_file(run, open_city(lane.path)) != before
+    pictures = lane.panoramas * (np.arange(16) != 5)[:, None, None, None]
+    other = write_city(tmp_path / "other", lane.graph, lane.landmarks, pictures, pictures.shape[1:])
+    assert other.fingerprint == lane.fingerprint and features_file(run, other) != before
 
 
 def test_offline_the_presets_say_so_and_train_as_they_do_for_the_papers_encoder(

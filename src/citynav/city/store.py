@@ -1,11 +1,11 @@
 """A city's folder: reading it, and writing it whole or not at all."""
 
-import hashlib
 import json
+import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
@@ -15,17 +15,20 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from citynav.city.array_files import MAX_ARCHIVE_MB, mapped_bytes, stored_archive
+from citynav.city.checks import check_graph, check_landmarks, check_panoramas, check_scene
+from citynav.city.checksums import check_file, checksum, fingerprint_of
 from citynav.city.graph import StreetGraph
 from citynav.city.render.scene import Scene
 from citynav.city.views.projection import PAPER_VIEW, Projector, ViewSettings
 from citynav.city.views.seen import nearest_bin, views_seen
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
-from citynav.files import check_format, reading, require_unused
+from citynav.files import check_format, reading_stored, require_unused, stored_json
 
 FORMAT_VERSION = 2  # a city that needs nothing of it is still written as 1
 SEEN_BINS = 128
-VISITS = "visits"
+VISITS, MAX_VISITS = "visits", 16
 _MANIFEST, _GRAPH, _PANORAMAS, _SCENE = "city.json", "graph.npz", "panoramas.npy", "scene.npz"
 _STREET_NAMES, _SEEN = "street_names.json", "seen.npy"
 
@@ -35,6 +38,17 @@ class Origin(NamedTuple):
 
     credit: str = ""
     skipped: Mapping[str, list[str]] = {}  # names, by reason
+
+
+class _Manifest(NamedTuple):
+    imagery: str
+    fingerprint: str
+    credit: str
+    day: int
+    visits: int
+    partly_seen: bool
+    checksums: dict[str, str]  # by the file's name; an older city has none
+    sample_checksums: dict[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +123,9 @@ class City:
         """What the panoramas were rendered from; None for photographs."""
         if self.imagery != "rendered":
             return None
-        with _stored_arrays(self.path / _SCENE) as arrays:
-            return Scene(**arrays)
+        with stored_archive(self.path / _SCENE) as arrays:
+            check_scene(scene := Scene(**arrays))
+        return scene
 
 
 def is_city(folder: Path) -> bool:
@@ -118,42 +133,24 @@ def is_city(folder: Path) -> bool:
 
 
 def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> City:
-    """The city in `folder`, whose `views` are cut as `view` says. No panorama is read yet."""
-    folder = Path(folder)
-    if not (folder / _MANIFEST).is_file():
-        cause = f"it has no {_MANIFEST}" if folder.exists() else "no such folder"
-        raise CitynavError(f"{folder} is not a city: {cause}")
-    with reading(folder / _MANIFEST) as path:
-        manifest = json.loads(path.read_bytes())
-        check_format(path, manifest["format_version"], FORMAT_VERSION)
-        metadata = manifest["imagery"], manifest["fingerprint"], manifest.get("credit", "")
-        if type(day := manifest.get("day", 0)) is not int or day < 0:
-            raise ValueError("its day is not a whole number from 0 up")
-        if type(visits := manifest.get("visits", 1)) is not int or not 1 <= visits <= 1000:
-            raise ValueError("its visits are not a whole number from 1 to 1,000")
-    with _stored_arrays(folder / _GRAPH) as arrays:
-        graph = StreetGraph(**{name: arrays[name] for name in arrays if name != "landmarks"})
-        landmarks = arrays["landmarks"]
-        columns = np.stack([graph.lat_deg, graph.lng_deg, graph.heading_deg])
-        if columns.shape != (3, len(graph)) or not np.isfinite(columns).all():
-            raise ValueError("a node lacks a position or a heading")
-        if ((graph.edges < 0) | (graph.edges >= len(graph))).any():
-            raise ValueError("a link names a node that is not there")
-    if (folder / _STREET_NAMES).exists():
-        graph = replace(graph, street_name=_read_street_names(folder / _STREET_NAMES, graph))
-    with reading(folder / _PANORAMAS) as path:
-        panoramas = np.lib.format.open_memmap(path, "r").swapaxes(1, 2)
-        count, height, width, channels = panoramas.shape
-        too_small = min(height, width) < 2
-        if too_small or (count, channels, panoramas.dtype) != (len(graph), 3, np.uint8):
-            raise ValueError(f"it does not hold {len(graph)} RGB panoramas")
-    Band.of(panoramas).require_field(view.field_of_view_deg, folder)
-    seen = _read_seen(folder / _SEEN, len(graph)) if manifest.get("partly_seen") else None
-    city = City(folder, graph, landmarks, panoramas, *metadata, day, view, seen, visits)
+    """The city in `folder`, whose `views` are cut as `view` says.
+
+    Damage is refused, but of the panoramas only a sample is read for that.
+    """
+    city = _read_city(Path(folder), view)
+    Band.of(city.panoramas).require_field(view.field_of_view_deg, city.path)
     for visit in city.visit_folders:
         if not is_city(visit):
-            raise CitynavError(f"{visit} is missing or incomplete: it is a visit of {folder}")
+            raise CitynavError(f"{visit} is missing or incomplete: it is a visit of {city.path}")
+        _read_city(visit, view)
     return city
+
+
+def verify_city(city: City) -> None:
+    """Read what `open_city` leaves: the scene's arrays, and all panoramas, the visits' too."""
+    city.scene()
+    for folder in (city.path, *city.visit_folders):
+        check_file(folder / _PANORAMAS, _read_manifest(folder).checksums)
 
 
 def write_city(
@@ -181,22 +178,16 @@ def write_city(
     with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
         draft = Path(scratch, "city")
         draft.mkdir()
-        arrays: dict[str, Any] = dict(_arrays(graph), landmarks=landmarks)
-        # Names stay out of the graph's file, and so out of the fingerprint.
-        if (street_name := arrays.pop("street_name", None)) is not None:
-            _write_street_names(draft / _STREET_NAMES, street_name)
+        arrays = _graph_arrays(graph, landmarks)
+        if graph.street_name is not None:
+            _write_street_names(draft / _STREET_NAMES, graph.street_name)
         np.savez(draft / _GRAPH, **arrays)
         if scene is not None:
             np.savez(draft / _SCENE, **_arrays(scene))
         _write_panoramas(draft / _PANORAMAS, panoramas, (len(graph), *panorama_shape))
-        digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values()))
-        # The same streets with other pictures are another city.
-        digest.update(np.load(draft / _PANORAMAS, mmap_mode="r")[:: len(graph) // 16 + 1].tobytes())
-        if day:  # The pictures sampled, as in a tunnel, may look alike on two days.
-            digest.update(f"day {day}".encode())
+        columns = mapped_bytes(draft / _PANORAMAS)
         if seen is not None:
             np.save(draft / _SEEN, seen)
-            digest.update(seen.tobytes())
         add_to(draft)
         added: dict[str, Any] = {} if seen is None else {"partly_seen": True}
         if others := len(list(draft.glob(f"{VISITS}/*/{_MANIFEST}"))):
@@ -204,10 +195,12 @@ def write_city(
         manifest = {
             "format_version": FORMAT_VERSION if added else 1,
             "imagery": "photo" if scene is None else "rendered",
-            "fingerprint": digest.hexdigest()[:16],
+            "fingerprint": fingerprint_of(arrays.values(), columns, day, seen),
             **(origin or Origin())._asdict(),
             **({"day": day} if day else {}),
             **added,
+            "checksums": {path.name: checksum(path) for path in sorted(draft.glob("*.np[yz]"))},
+            "sample_checksums": {_PANORAMAS: checksum(draft / _PANORAMAS, sampled=True)},
         }
         (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         require_unused(folder)  # again, as rendering may have taken hours
@@ -215,11 +208,63 @@ def write_city(
     return open_city(folder)
 
 
-@contextmanager
-def _stored_arrays(path: Path) -> Iterator[Mapping[str, Any]]:
-    """`np.load` would take a file that is cut within its first bytes for a pickle, and say so."""
-    with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-        yield arrays
+def _read_city(folder: Path, view: ViewSettings) -> City:
+    manifest = _read_manifest(folder)
+    with stored_archive(folder / _GRAPH) as arrays:
+        check_landmarks(landmarks := arrays.pop("landmarks"))
+        check_graph(graph := StreetGraph(**arrays, street_name=None))
+    with reading_stored(folder / _PANORAMAS) as path:
+        check_panoramas(columns := mapped_bytes(path), len(graph))
+    seen = _read_seen(folder / _SEEN, len(graph)) if manifest.partly_seen else None
+    check_file(folder / _PANORAMAS, manifest.sample_checksums, sampled=True)
+    for name in (_GRAPH, _SEEN, _SCENE):
+        check_file(folder / name, manifest.checksums, max_mb=MAX_ARCHIVE_MB)
+    found = fingerprint_of(_graph_arrays(graph, landmarks).values(), columns, manifest.day, seen)
+    if found != manifest.fingerprint:
+        files = ", ".join([_GRAPH, *[_SEEN] * manifest.partly_seen])
+        raise CitynavError(
+            f"{folder} is damaged: {files} and {_PANORAMAS} do not match the fingerprint in"
+            f" {_MANIFEST}"
+        )
+    if (folder / _STREET_NAMES).exists():
+        graph = replace(graph, street_name=_read_street_names(folder / _STREET_NAMES, graph))
+    told = manifest.imagery, manifest.fingerprint, manifest.credit, manifest.day
+    return City(
+        folder, graph, landmarks, columns.swapaxes(1, 2), *told, view, seen, manifest.visits
+    )
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    if not os.path.isfile(path := folder / _MANIFEST):  # noqa: PTH113, as a name may be too long
+        cause = f"it has no {_MANIFEST}" if os.path.lexists(folder) else "no such folder"
+        raise CitynavError(f"{folder} is not a city: {cause}")
+    with stored_json(path) as told:
+        check_format(path, told["format_version"], FORMAT_VERSION)
+        if (imagery := told["imagery"]) not in ("photo", "rendered"):
+            raise ValueError("its imagery is neither photo nor rendered")
+        if not re.fullmatch("[0-9a-f]{16}", str(fingerprint := told["fingerprint"])):
+            raise ValueError("its fingerprint is not 16 hexadecimal digits")
+        if not isinstance(credit := told.get("credit", ""), str):
+            raise ValueError("its credit is not a text")
+        if type(day := told.get("day", 0)) is not int or day < 0:
+            raise ValueError("its day is not a whole number from 0 up")
+        if type(visits := told.get("visits", 1)) is not int or not 1 <= visits <= MAX_VISITS:
+            raise ValueError(f"its visits are not a whole number from 1 to {MAX_VISITS}")
+        checksums = told.get("checksums", {}), told.get("sample_checksums", {})
+        if not all(isinstance(each, dict) for each in checksums):
+            raise ValueError("its checksums are not listed by file")
+    partly_seen = bool(told.get("partly_seen"))
+    return _Manifest(imagery, fingerprint, _printable(credit), day, visits, partly_seen, *checksums)
+
+
+def _printable(text: str) -> str:
+    """Without what would steer a terminal, or could not be encoded for one."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", text)
+
+
+def _graph_arrays(graph: StreetGraph, landmarks: np.ndarray) -> dict[str, Any]:
+    """Names stay out of the graph's file, and so out of the fingerprint."""
+    return dict(_arrays(replace(graph, street_name=None)), landmarks=landmarks)
 
 
 def _arrays(record: StreetGraph | Scene) -> dict[str, Any]:
@@ -228,20 +273,19 @@ def _arrays(record: StreetGraph | Scene) -> dict[str, Any]:
 
 
 def _read_seen(path: Path, nodes: int) -> np.ndarray:
-    with reading(path):
-        seen = np.lib.format.open_memmap(path, "r")
-        if (seen.shape, seen.dtype) != ((nodes, SEEN_BINS), np.uint8):
+    with reading_stored(path):
+        if (seen := mapped_bytes(path)).shape != (nodes, SEEN_BINS):
             raise ValueError(f"it does not hold {SEEN_BINS} bearings of {nodes} nodes")
         return np.array(seen)
 
 
 def _read_street_names(path: Path, graph: StreetGraph) -> np.ndarray:
     street_name = np.full(len(graph.edges), "", object)
-    with reading(path):
-        for name, links in json.loads(path.read_bytes()).items():
+    with stored_json(path) as named:
+        for name, links in named.items():
             if not all(type(link) is int and 0 <= link < len(street_name) for link in links):
                 raise ValueError(f"{name!r} names a link that is not there")
-            street_name[links] = name
+            street_name[links] = _printable(name)
     return street_name
 
 

@@ -74,14 +74,18 @@ def generate(out: Path, **options: Any) -> None:
 def info(folder: Path, as_json: bool, preview: Path | None, field_deg: float) -> None:
     """Describe a city, and say what to record next.
 
+    It reads every panorama, to check for damage.
+
     bbox is south, west, north and east, in degrees. panorama_px is a width and a height, and
     sharpest_view_px the largest view of --field degrees that needs no enlarging.
     """
     from citynav.city.coverage import Coverage
     from citynav.city.render.days import kind_of_day
+    from citynav.city.store import verify_city
     from citynav.city.visits import own_visits
 
     opened = _open_for_view(folder, VIEW_SIZE, field_deg)
+    verify_city(opened)
     graph, band = opened.graph, Band.of(opened.panoramas)
     coverage = Coverage(opened, own_visits(opened))
     summary = {

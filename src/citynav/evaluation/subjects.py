@@ -11,6 +11,7 @@ from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.networks.citynav import Outputs
 from citynav.city.store import City, open_city
 from citynav.envs.roaming import RoamingSettings
+from citynav.envs.tasks.goal_codes import goal_code
 from citynav.envs.tasks.task import TaskSettings
 from citynav.errors import CitynavError
 from citynav.evaluation.policies import PolicyFactory, trained
@@ -55,9 +56,12 @@ def trained_agents(
     for folder in folders or map(Path, run.config.cities):
         city = run.open_city(folder)
         pathway = pathway_for(city, city_records, run.folder)
-        agent = TrainedAgent(
-            run.weights, device, pathway, city, city_records[pathway].task, run.config.roaming
-        )
+        task, goal_size = city_records[pathway].task, run.weights.metadata["goal_sizes"][pathway]
+        if task.kind == "courier" and goal_code(city, task).size != goal_size:
+            raise CitynavError(
+                f"{run.folder}: the goal code of its checkpoint does not fit {city.path}"
+            )
+        agent = TrainedAgent(run.weights, device, pathway, city, task, run.config.roaming)
         found.append(agent.with_goals("all"))
     return found
 

@@ -68,12 +68,24 @@ def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
 
 
 def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
+    """Raises unless they fit, since fused Adam reads and writes them without looking."""
     parameters = optimiser.param_groups[0]["params"]
+    is_adam = isinstance(optimiser, torch.optim.Adam)
+    keys = ("step", "exp_avg", "exp_avg_sq") if is_adam else ("mean_square",)
+    stepped = {name.partition(".")[0] for name in tensors}
+    wanted = {
+        f"{index}.{key}": (() if key == "step" else parameter.shape)
+        for index, parameter in enumerate(parameters)
+        if str(index) in stepped
+        for key in keys
+    }
+    if {name: value.shape for name, value in tensors.items()} != wanted:
+        raise RuntimeError("the running averages are those of another optimiser")
     state: dict[int, dict[str, Tensor]] = {}
     for name, value in tensors.items():
         index, key = name.split(".")
         like = parameters[int(index)]
         # Fused Adam walks a weight and its averages in memory order, so their layouts must agree.
-        laid_out = torch.empty_like(like).copy_(value) if value.shape == like.shape else value
+        laid_out = value if key == "step" else torch.empty_like(like).copy_(value)
         state.setdefault(int(index), {})[key] = laid_out
     optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

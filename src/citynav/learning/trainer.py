@@ -134,6 +134,7 @@ class Trainer:
                     self.save()
                 yield
                 self._save_progress()
+                self._monitor.write()
             except LearnerLeftError:
                 self._save_progress()
                 if not interrupted():

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from citynav.files import reading
+from citynav.files import reading_stored
 
 DESCRIPTOR_SIZE = 128
 BEARINGS = 32
@@ -34,7 +34,7 @@ class CityFeatures:
 
     @classmethod
     def read(cls, path: Path) -> "CityFeatures":
-        with reading(path):
+        with reading_stored(path):
             return cls(**safetensors.numpy.load_file(path))
 
     def to_bytes(self) -> bytes:

@@ -34,7 +34,11 @@ class ViewMemory(nn.Module):
     ) -> None:
         super().__init__()
         self._index = PlaceIndex.of(*(each.cpu().numpy() for each in (centroids, start, vectors)))
-        if codes is not None and vectors[:, : codes.shape[-1]].shape != codes.shape:
+        if not len(vectors):
+            raise ValueError("its memory is empty")
+        if codes is not None and (
+            vectors[:, : codes.shape[-1]].shape != codes.shape or codes.dtype != torch.int8
+        ):
             raise ValueError("its codes do not fit its index")
         buffers = {"centroids": centroids, "start": start, "vectors": vectors, "codes": codes}
         for name, tensor in buffers.items():

@@ -1,10 +1,9 @@
 """A run's folder under kills, full disks, moves and numbers that are not finite."""
 
-import os
 import shutil
+import signal
 import subprocess
 import sys
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -48,18 +47,18 @@ def test_a_kill_during_a_write_loses_no_checkpoint(board):
     newest = list_checkpoints(board)[-1]
     kept, steps = newest.read_bytes(), open_run(board).progress.steps
     draft = draft_of(newest.with_stem(f"{int(newest.stem) + 1:08}"))
-    os.mkfifo(draft)  # holds the writer part of the way through
-    command = [sys.executable, "-m", "citynav.cli", "train", "--out", board, "--resume"]
-    with (
-        os.fdopen(os.open(draft, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe,
-        subprocess.Popen([*command, "--in-process", f"--steps={steps + 1}"]) as process,
-    ):
-        while not (written := pipe.read(10_000)):
-            assert process.poll() is None
-            time.sleep(0.05)
-        process.kill()
-    draft.unlink()
-    draft.write_bytes(written)
+    # The kernel kills a process whose file grows past this limit.
+    code = f"""
+import resource, signal
+from citynav.cli.main import main
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, ({len(kept) // 2},) * 2)
+main()
+"""
+    options = ["--out", board, "--resume", "--in-process", f"--steps={steps + 1}"]
+    ended = subprocess.run([sys.executable, "-c", code, "train", *options], timeout=240)
+    assert (ended.returncode, draft.stat().st_size) == (-signal.SIGXFSZ, len(kept) // 2)
     assert list_checkpoints(board)[-1].read_bytes() == kept
     assert_resumes(board)
 

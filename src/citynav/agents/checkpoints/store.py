@@ -3,31 +3,55 @@
 import os
 from pathlib import Path
 
-from citynav.agents.checkpoints.city_records import city_records_of
+from citynav.agents.checkpoints.checks import check_metadata, check_not_blanked, check_tensors
+from citynav.agents.checkpoints.tensor_files import (
+    METADATA,
+    check_checksum,
+    read_header,
+    with_checksum,
+)
 from citynav.agents.checkpoints.weights import Weights
-from citynav.agents.policies.trained import check_layout
 from citynav.errors import CitynavError
-from citynav.files import check_format, reading, replace_file
+from citynav.files import (
+    check_format,
+    json_object,
+    make_subfolder,
+    reading_stored,
+    replace_file,
+    writing,
+)
 from citynav.user_classes import require_trusted
 
 FORMAT_VERSION = 1
-_KEPT = 3
+CHECKPOINT_FOLDER = "checkpoints"
+MAX_CHECKPOINT_MB = 4096
+_KEPT, _DIGITS = 3, 8
 
 
 def list_checkpoints(run: Path) -> list[Path]:
     """Oldest first."""
-    return sorted(run.glob("checkpoints/" + "[0-9]" * 8 + ".safetensors"))
+    return sorted(run.glob(f"{CHECKPOINT_FOLDER}/{'[0-9]' * _DIGITS}.safetensors"))
 
 
 def save_checkpoint(run: Path, weights: Weights) -> None:
     weights.check_finite()
+    make_subfolder(run / CHECKPOINT_FOLDER)
     earlier = list_checkpoints(run)
-    path = run / "checkpoints" / f"{int(earlier[-1].stem) + 1 if earlier else 1:08}.safetensors"
-    path.parent.mkdir(exist_ok=True)
+    number = int(earlier[-1].stem) + 1 if earlier else 1
+    if number >= 10**_DIGITS:
+        raise CitynavError(f"{earlier[-1]} has the last possible number: give it a lower one")
+    path = run / CHECKPOINT_FOLDER / f"{number:0{_DIGITS}}.safetensors"
     versioned = Weights(weights.tensors, weights.metadata | {"format_version": FORMAT_VERSION})
-    replace_file(path, versioned.to_bytes())
+    parts = with_checksum(versioned.to_bytes())
+    if sum(map(len, parts)) > MAX_CHECKPOINT_MB * 2**20:
+        raise CitynavError(
+            f"{path} would be larger than the {MAX_CHECKPOINT_MB:,} MB allowed:"
+            " use fewer or smaller cities, or fewer visits"
+        )
+    replace_file(path, *parts)
     for old in [*earlier, path][:-_KEPT]:
-        old.unlink()
+        with writing(old):
+            old.unlink()
 
 
 def load_checkpoint(run: str | os.PathLike[str]) -> Weights:
@@ -38,10 +62,16 @@ def load_checkpoint(run: str | os.PathLike[str]) -> Weights:
         cause = "it has no checkpoint" if run.exists() else "no such folder"
         raise CitynavError(f"{run} is not a trained run: {cause}")
     advice = "; delete it to use the one before" if len(paths) > 1 else ""
-    with reading(paths[-1], advice) as path:
-        weights = Weights.from_bytes(path.read_bytes())
-        check_format(path, weights.metadata["format_version"], FORMAT_VERSION)
+    with reading_stored(paths[-1], MAX_CHECKPOINT_MB, advice) as path, path.open("rb") as file:
+        header = read_header(file)
+        metadata = json_object(header[METADATA]["citynav"].encode())
+        check_format(path, metadata["format_version"], FORMAT_VERSION)
+        has_checksum = check_checksum(header, file)
+        check_metadata(metadata)
+        file.seek(0)
+        weights = Weights.from_bytes(file.read())
         require_trusted(weights.class_names, run)
-        check_layout(weights)
-        city_records_of(weights)
+        check_tensors(weights)
+        if not has_checksum:
+            check_not_blanked(weights)
     return weights

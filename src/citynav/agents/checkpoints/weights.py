@@ -141,13 +141,14 @@ class Weights:
                 tensor.copy_(tensors[name])
 
     def check_finite(self) -> None:
+        if name := self.first_not_finite():
+            raise CitynavError(f"{name} is not finite: training has diverged")
+
+    def first_not_finite(self) -> str | None:
         # Sums are several times quicker than `isfinite` on every number. A GPU is waited for once.
         sums = [tensor.sum().float() for tensor in self.tensors.values()]
-        for name, total in zip(
-            self.tensors, torch.stack(sums).tolist() if sums else [], strict=True
-        ):
-            if not math.isfinite(total):
-                raise CitynavError(f"{name} is not finite: training has diverged")
+        totals = zip(self.tensors, torch.stack(sums).tolist() if sums else [], strict=True)
+        return next((name for name, total in totals if not math.isfinite(total)), None)
 
 
 def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:

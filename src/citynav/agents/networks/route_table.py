@@ -25,7 +25,9 @@ class GoalFeatures(nn.Module):
 
     def __init__(self, mean: Tensor, axes: Tensor, waves: Tensor, phases: Tensor) -> None:
         super().__init__()
-        if (axes.shape, waves.shape) != ((len(mean), len(waves)), (len(waves), len(phases))):
+        fits = (axes.shape, waves.shape) == ((*mean.shape, len(waves)), (len(waves), *phases.shape))
+        floats = all(each.dtype == torch.float32 for each in (mean, axes, waves, phases))
+        if not (fits and floats and mean.dim() == phases.dim() == 1 and len(phases)):
             raise ValueError("the parts of its goal features do not fit together")
         for name, tensor in {"mean": mean, "axes": axes, "waves": waves, "phases": phases}.items():
             self.register_buffer(name, tensor)
@@ -72,7 +74,9 @@ class RouteTable(nn.Module):
     ) -> None:
         super().__init__()
         fits = view_ways.shape == view_turns.shape and scores.shape[1:] == (goal_features.size,)
-        if not (fits and -1 <= view_ways.min() <= view_ways.max() < len(scores)):
+        dtypes = view_ways.dtype, view_turns.dtype, scores.dtype
+        fits &= view_ways.dim() == 2 and dtypes == (torch.int32, torch.uint8, torch.float32)
+        if not (fits and len(scores) and -1 <= view_ways.min() <= view_ways.max() < len(scores)):
             raise ValueError("the parts of its route table do not fit together")
         self.goal_features = goal_features
         buffers = {"view_ways": view_ways, "view_turns": view_turns, "scores": scores}

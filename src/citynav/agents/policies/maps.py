@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from citynav.city.checks import check_graph
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
 from citynav.envs.tasks.goal_codes import goal_code
@@ -14,6 +15,7 @@ from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, CityFeatures
 
 _SKETCH_SIZE, _CHUNK_NODES = 8, 4096
 _GRAPH_FIELDS = ("lat_deg", "lng_deg", "heading_deg", "edges", "altitude_m")
+_KINDS = [(np.int8, 4), (np.float32, 2), *[(np.int64, 1)] * 2, *[(np.float64, 2)] * 2]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +63,19 @@ class CityMap:
 
     def _check(self) -> None:
         """Compiled code follows these numbers without looking."""
+        check_graph(self.graph)
         nodes, (centroids, start, rows) = len(self.graph), self.clusters
+        codes = self.code_projection, self.code_sketches
+        kinds = [(each.dtype, each.ndim) for each in (self.table, *self.clusters, *codes)]
+        if kinds != _KINDS or not len(rows) or start[0] or (np.diff(start) < 0).any():
+            raise ValueError("the parts of its map do not fit together")
         shapes = self.table.shape[1:], centroids.shape, self.code_sketches.shape
         wanted = (
             (nodes, BEARINGS, DESCRIPTOR_SIZE),
             (len(start) - 1, DESCRIPTOR_SIZE),
             (nodes, self.code_projection.shape[1]),
         )
-        counted = (self.graph.edges, nodes), (start, len(rows) + 1), (rows, self.table[..., 0].size)
+        counted = (start, len(rows) + 1), (rows, self.table[..., 0].size)
         seen = self.seen
         if seen is not None and (
             (seen.shape, seen.dtype) != (self.table.shape[:3], bool) or not seen.any()

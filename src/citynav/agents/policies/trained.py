@@ -8,7 +8,6 @@ import torch
 from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.policies.learned import Actor
 from citynav.agents.policies.mapped import MappedPolicy
-from citynav.agents.policies.maps import CityMap
 
 
 class Policy(Protocol):
@@ -27,13 +26,3 @@ def trained_policy(weights: Weights, device: torch.device, seed: int, pathway: i
     if weights.is_mapped:
         return MappedPolicy(weights, device, seed, pathway)
     return Actor(weights, device, seed, training=False, pathway=pathway)
-
-
-def check_layout(weights: Weights) -> None:
-    """Raise unless the tensors are those that the metadata describe."""
-    if not weights.is_mapped:
-        weights.build_network()
-        return
-    weights.build_descriptor()
-    for index in range(len(weights.metadata["locales"])):
-        CityMap.from_tensors(weights.under(f"maps.{index}."))

@@ -11,8 +11,8 @@ from citynav.city.assembly.appearance import Thumbnail
 from citynav.city.assembly.stops import Stops
 from citynav.city.assembly.streets import Streets
 from citynav.city.assembly.walks import runs
+from citynav.city.store import MAX_VISITS
 
-MAX_VISITS = 16
 _MOST_OVERLAP = 0.4  # of a pass's bearings, that a visit may have already
 _LEAST_REPEAT = 3  # nodes in a row; a walk that only crosses itself makes no visit
 _SAME_PASS_STOPS = 3

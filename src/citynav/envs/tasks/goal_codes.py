@@ -10,12 +10,12 @@ from pydantic import Field, field_validator
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
+from citynav.city.checks import MAX_LANDMARKS
 from citynav.city.landmarks import read_landmarks, spread
 from citynav.city.store import City
 from citynav.errors import CitynavError
 from citynav.settings import Settings
 
-MAX_LANDMARKS = 2048
 _BIN_M = 100.0
 _MAX_LANDMARK_DISTANCE_M = 10_000.0
 
@@ -42,6 +42,12 @@ class CodeSettings(Settings):
                 f"{len(places):,} landmarks are more than the {MAX_LANDMARKS:,} allowed"
             )
         return () if places is None else places
+
+
+def require_listed_landmarks(task: object) -> None:
+    """For the values of a stored task, which must not have us open a file of their choosing."""
+    if isinstance(task, dict) and isinstance(task.get("landmarks"), str):
+        raise ValueError("its task.landmarks name a file, and stored ones must be a list")
 
 
 class GoalCode(NamedTuple):

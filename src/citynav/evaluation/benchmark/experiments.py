@@ -6,11 +6,12 @@ from pathlib import Path
 from citynav.city.importing import import_city
 from citynav.city.sources.nodes_links import read_graph
 from citynav.city.store import open_city
+from citynav.envs.tasks.goal_codes import require_listed_landmarks
 from citynav.errors import CitynavError
 from citynav.evaluation.benchmark.jobs import Jobs
 from citynav.evaluation.benchmark.tables import MANHATTAN_CENTERS, TABLES, markdown, trials_for
 from citynav.evaluation.benchmark.trials import Plan, run_trials
-from citynav.files import reading, replace_file, require_unused
+from citynav.files import replace_file, require_no_link, require_unused, stored_json
 from citynav.learning.runs.config import RunConfig, config_layer, merge
 from citynav.learning.runs.preparation import new_config
 from citynav.machine import cores
@@ -94,8 +95,8 @@ def _hold_to(record: Path, asked: dict[str, object]) -> None:
     if not (record.parent / "runs").exists():
         record.parent.mkdir(parents=True, exist_ok=True)
         replace_file(record, json.dumps(asked, indent=2).encode())
-    with reading(record):
-        before = json.loads(record.read_bytes())
+    with stored_json(record) as before:
+        require_listed_landmarks(before["config"].get("task"))
         # Settings that have been added since take their defaults.
         before["config"] = RunConfig(**before["config"]).model_dump(mode="json")
         changed = [key for key, value in asked.items() if before[key] != value]
@@ -109,5 +110,6 @@ def _cut_regions(source: Path, nodes: int, out: Path) -> list[Path]:
     folders = [(out / f"{name}-{nodes}").absolute() for name in MANHATTAN_CENTERS]
     for folder, center in zip(folders, MANHATTAN_CENTERS.values(), strict=True):
         if not folder.exists():
+            require_no_link(folder)
             import_city(source, folder, center=center, max_nodes=nodes)
     return folders

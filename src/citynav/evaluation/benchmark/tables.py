@@ -109,6 +109,15 @@ def trials_for(tables: Sequence[str]) -> list[str]:
     return [name for name in TRIALS if name in shown | {TRIALS[s].source for s in shown}]
 
 
+def check_scores(trial: str, scores: Mapping[str, object]) -> None:
+    """Raise unless stored `scores` hold what the trial's rows show."""
+    columns = {name for table in TABLES.values() if trial in table.rows for name in table.columns}
+    for name in sorted((columns | {"goal_reward"}) - {"of_single"}):
+        value = scores[name]
+        if value is not None and not (isinstance(value, int | float) and abs(value) < 1e100):
+            raise ValueError(f"its {name} is not a finite number")
+
+
 def markdown(tables: Sequence[str], results: Mapping[str, Sequence[Measures]]) -> str:
     """`results` has each trial's measures, seed by seed."""
     lines = []

@@ -13,10 +13,10 @@ from citynav.city.store import open_city
 from citynav.envs.tasks.goals import held_out_nodes
 from citynav.errors import CitynavError
 from citynav.evaluation.benchmark.jobs import Jobs
-from citynav.evaluation.benchmark.tables import TRIALS
+from citynav.evaluation.benchmark.tables import TRIALS, check_scores
 from citynav.evaluation.metrics import Measures
 from citynav.evaluation.scoring import ScoringOptions, score_run
-from citynav.files import reading, replace_file
+from citynav.files import replace_file, require_no_link, stored_json
 from citynav.learning.in_process import train_in_process
 from citynav.learning.runs.config import assignments_layer, merge
 from citynav.learning.runs.folder import CONFIG_FILE, Run, open_run
@@ -90,11 +90,14 @@ def _trial(
         source.result()
     folder, in_target = plan.folder(name, seed), TRIALS[name].in_target
     if not ((folder / "scores.json").exists() if in_target else _is_trained(folder)):
+        require_no_link(folder.parent)
+        require_no_link(folder)
         jobs.run(__name__, plan.model_dump_json(), name, seed)
     if not in_target:
         return {}
-    with reading(folder / "scores.json") as path:
-        return json.loads(path.read_bytes())
+    with stored_json(folder / "scores.json") as scores:
+        check_scores(name, scores)
+        return scores
 
 
 def _is_trained(folder: Path) -> bool:

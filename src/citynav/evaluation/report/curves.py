@@ -1,13 +1,16 @@
 """Learning curves, from a run's TensorBoard logs."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import SCALARS, EventAccumulator
 
-from citynav.files import reading
+from citynav.files import reading, reading_stored
 from citynav.learning.runs.folder import LOG_FOLDER, Run
+
+MAX_LOG_MB = 1024
 
 
 class Curve(NamedTuple):
@@ -19,13 +22,16 @@ def learning_curve(run: Run, world: int) -> Curve:
     """Empty if the logs are gone. Of steps that a resumed run repeated, the repeat counts."""
     tag = f"city_{world}/goal_reward" if run.config.worlds > 1 else "train/goal_reward"
     points: list[tuple[int, float]] = []
-    if (run.folder / LOG_FOLDER).is_dir():
-        with reading(run.folder / LOG_FOLDER) as folder:
-            logs = EventAccumulator(str(folder), {SCALARS: 0}, purge_orphaned_data=False).Reload()
+    with reading(run.folder / LOG_FOLDER) as folder:
+        files = [each for each in folder.glob("*tfevents*") if each.stat().st_size]
+    for path in sorted(files):
+        with reading_stored(path, MAX_LOG_MB):
+            logs = EventAccumulator(str(path), {SCALARS: 0}, purge_orphaned_data=False).Reload()
         for event in logs.Scalars(tag) if tag in logs.Tags()[SCALARS] else []:
             while points and points[-1][0] >= event.step:
                 points.pop()
-            points.append((event.step, event.value))
+            if math.isfinite(event.value):
+                points.append((event.step, event.value))
     return Curve(*np.array(points).reshape(-1, 2).T)
 
 

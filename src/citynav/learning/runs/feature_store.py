@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.torch
-from filelock import FileLock
 from xxhash import xxh3_128
 
+from citynav.agents.checkpoints.tensor_files import check_checksum, read_header, with_checksum
 from citynav.agents.devices import pick_device
 from citynav.city.geodesy import direction
 from citynav.city.store import City
@@ -17,7 +17,7 @@ from citynav.city.views.light import Light
 from citynav.envs.roaming import Terrain
 from citynav.envs.tasks.goals import start_nodes
 from citynav.errors import CitynavError
-from citynav.files import cache_folder, replace_file
+from citynav.files import cache_folder, file_lock, reading_stored, replace_file
 from citynav.learning.runs.config import RunConfig
 from citynav.learning.runs.folder import Run
 from citynav.perception.descriptor import Descriptor
@@ -100,10 +100,11 @@ def _cached(kind: str, inputs: Sequence[object], make: Callable[[], bytes]) -> P
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Runs that start together wait for the first, and do not repeat its work.
-        with FileLock(path.with_suffix(".lock")):
-            with suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(path, "np"):
-                return path
-            replace_file(path, make())
+        with file_lock(path.with_suffix(".lock")):
+            with suppress(CitynavError), reading_stored(path), path.open("rb") as file:
+                if check_checksum(read_header(file), file):
+                    return path
+            replace_file(path, *with_checksum(make()))
     except OSError as error:
         raise CitynavError(
             f"{path.parent}: {error.strerror}; set CITYNAV_CACHE to a folder that can be written"

@@ -1,6 +1,7 @@
 """A run's folder, as it is read."""
 
 import json
+import os
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,8 +18,9 @@ from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint
 from citynav.agents.checkpoints.weights import Weights
 from citynav.city.store import City, open_city
 from citynav.city.visits import Visit, open_visit, own_visits, visit_of
+from citynav.envs.tasks.goal_codes import require_listed_landmarks
 from citynav.errors import CitynavError
-from citynav.files import check_format, reading, replace_file
+from citynav.files import check_format, reading_stored, replace_file
 from citynav.learning.runs.config import RunConfig, read_yaml
 from citynav.learning.runs.progress import Progress
 from citynav.settings import validate
@@ -121,9 +123,10 @@ def open_run(folder: str | PathLike[str]) -> Run:
     if not (folder / CONFIG_FILE).is_file():
         cause = f"it has no {CONFIG_FILE}" if folder.exists() else "no such folder"
         raise CitynavError(f"{folder} is not a run: {cause}")
-    with reading(folder / CONFIG_FILE) as path:
+    with reading_stored(folder / CONFIG_FILE) as path:
         values = read_yaml(path)
         check_format(path, values["format_version"], FORMAT_VERSION)
+        require_listed_landmarks(values.get("task"))
         try:
             config = validate(RunConfig, values)
         except CitynavError as error:
@@ -132,6 +135,8 @@ def open_run(folder: str | PathLike[str]) -> Run:
     if not list_checkpoints(folder):
         return Run(folder, config, None)
     checkpoint = load_checkpoint(folder)
+    if not _fits(config, checkpoint):
+        raise CitynavError(f"{folder}: {CONFIG_FILE} does not fit the checkpoint")
     known = city_records_of(checkpoint)[-config.worlds :]
     if len(known) == len(config.cities):
         pairs = zip(config.cities, known, strict=True)
@@ -140,9 +145,22 @@ def open_run(folder: str | PathLike[str]) -> Run:
     return Run(folder, config, checkpoint)
 
 
+def _fits(config: RunConfig, checkpoint: Weights) -> bool:
+    """Whether the checkpoint's agent can take what the worlds of these settings show it."""
+    board, learned = config.gridworld, checkpoint.board
+    if board and learned:
+        return board.surroundings_size == learned.surroundings_size
+    return (
+        not (board or learned)
+        and checkpoint.is_mapped == (config.agent == "mapped")
+        and checkpoint.view.shape == config.view.shape
+        and len(checkpoint.metadata["locales"]) >= config.worlds
+    )
+
+
 def _find_city(old: Path, fingerprint: str, run: Path) -> str:
     """A city that is gone may have moved along with the run, and so still lie near it."""
-    if not old.exists():
+    if not os.path.exists(old):  # noqa: PTH110, since pathlib raises for a name that is too long
         near = [run.resolve(), *run.resolve().parents[:_MOVED_DEPTH]]
         for home, depth in product(near, range(1, _MOVED_DEPTH + 1)):
             place = home.joinpath(*old.parts[-depth:])

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from citynav.errors import CitynavError
+from citynav.files import file_lock
 
 LOCK_FILES = _TRAINER, _LAUNCHER = ".lock", ".launcher.lock"
 _LAST_SAVE_S = 5.0  # for the trainer of a command that has just been killed
@@ -25,7 +26,7 @@ def claimed(folder: Path) -> AbstractContextManager[None]:
 @contextmanager
 def _held(path: Path, wait_s: float) -> Iterator[None]:
     try:
-        with FileLock(path, timeout=wait_s):
+        with file_lock(path, wait_s):
             yield
     except Timeout as error:
         raise CitynavError(f"{path.parent} is being trained by another process") from error

@@ -4,13 +4,15 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-from torch.utils.tensorboard import SummaryWriter
 
+from citynav.errors import CitynavError
 from citynav.learning.impala.rollouts import Rollout
+from citynav.learning.runs.event_file import EventFile
 from citynav.learning.runs.progress import Progress
 from citynav.progress import progress_bar
 
@@ -41,7 +43,7 @@ class Monitor:
 
     def __init__(self, folder: Path, progress: Progress, done: float, quiet: bool) -> None:
         self._quiet = quiet
-        self._writer = SummaryWriter(str(folder), flush_secs=10)
+        self._events = EventFile(folder)
         self._progress = progress
         self._values: dict[str, list[float]] = defaultdict(list)
         self._written_s = self._printed_s = time.monotonic()
@@ -87,14 +89,17 @@ class Monitor:
                 f"{progress.steps:,} steps, {rate:,.0f}/s,"
                 f" goal reward {values['train/goal_reward']:.0f} per 1000 steps"
             )
-        for name, value in values.items():
-            at = progress.survey_views if name.startswith("survey/") else progress.steps
-            self._writer.add_scalar(name, value, at)
         self._values.clear()
         self._written_s, self._written_steps = now_s, progress.steps
+        for name, value in values.items():
+            at = progress.survey_views if name.startswith("survey/") else progress.steps
+            self._events.add_scalar(name, value, at)
+        self._events.flush()
 
     def close(self, done: float) -> None:
-        self.write()
-        self._writer.close()
+        """It raises nothing for a full disk, which would hide the error that ended the run."""
+        with suppress(CitynavError):
+            self.write()
+        self._events.close()
         self._bar.update(min(done, 1.0) - self._bar.n)
         self._bar.close()

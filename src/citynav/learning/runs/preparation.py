@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from citynav.agents.checkpoints.store import save_checkpoint
+from citynav.agents.checkpoints.store import CHECKPOINT_FOLDER, save_checkpoint
 from citynav.agents.devices import fast_dtype, pick_device
 from citynav.city.store import City, open_city
 from citynav.city.views.sizes import Band
@@ -18,7 +18,7 @@ from citynav.envs.tasks.goal_codes import goal_code, landmarks_xy_m
 from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.files import draft_of, require_unused
+from citynav.files import draft_of, require_no_link, require_unused
 from citynav.learning.impala.extra_loss import ExtraLoss
 from citynav.learning.runs.config import (
     Layer,
@@ -29,7 +29,7 @@ from citynav.learning.runs.config import (
 )
 from citynav.learning.runs.feature_store import features_file
 from citynav.learning.runs.first_checkpoint import first_checkpoint
-from citynav.learning.runs.folder import CONFIG_FILE, Run, open_run, write_config
+from citynav.learning.runs.folder import CONFIG_FILE, LOG_FOLDER, Run, open_run, write_config
 from citynav.learning.runs.locks import LOCK_FILES, claimed, locked
 from citynav.perception.encoders import PRETRAINED, UserEncoder
 from citynav.perception.published import published_weights
@@ -65,6 +65,8 @@ def prepare_run(
     given = {key: value for key, value in options.items() if not _is_left_out(value)}
     asked = merge(asked_layer(assignments), given)
     if resume:
+        for name in (CHECKPOINT_FOLDER, LOG_FOLDER):
+            require_no_link(out / name)
         run = _resumed(open_run(out), config, asked)
     else:
         _require_new(out)

@@ -12,7 +12,7 @@ from PIL import ImageOps
 from citynav.city.cameras.pictures import PictureError, open_picture
 from citynav.city.sources.panoramax.client import Client, Unavailable
 from citynav.errors import CitynavError
-from citynav.files import cache_folder
+from citynav.files import cache_folder, require_no_link
 
 MAX_FAILURES = 5  # in a row, after which it is the server that fails and not a picture
 
@@ -24,8 +24,10 @@ class Downloads:
     def rgb(self, url: str, least_px: int) -> np.ndarray:
         """Upright, `[H, W, 3]`. A large JPEG is decoded smaller, down to `least_px` a side."""
         file = self._folder / hashlib.sha256(url.encode(errors="replace")).hexdigest()
-        with suppress(PictureError):
-            return _decoded(file, least_px)
+        with suppress(PictureError, OSError):
+            if file.is_file():
+                return _decoded(file, least_px)
+        require_no_link(self._folder)
         data = self._fetched(url)
         rgb = _decoded(io.BytesIO(data), least_px)
         self._keep(file, data)
@@ -54,7 +56,8 @@ class Downloads:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             try:
-                draft.write_bytes(data)
+                with draft.open("xb") as opened:
+                    opened.write(data)
                 draft.replace(file)
             finally:
                 draft.unlink(missing_ok=True)

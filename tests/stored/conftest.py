@@ -1,0 +1,113 @@
+"""A tiny city with every kind of file, and a small checkpoint of every kind of agent."""
+
+import json
+import shutil
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+import torch
+
+from citynav.agents.checkpoints.city_records import CityRecord
+from citynav.agents.checkpoints.weights import DESCRIPTOR, Weights
+from citynav.agents.networks.citynav import CityNav, NetworkSettings
+from citynav.agents.policies.maps import CityMap
+from citynav.city.checksums import fingerprint_of
+from citynav.city.landmarks import place_landmarks
+from citynav.city.render.buildings import invent_scene
+from citynav.city.store import write_city
+from citynav.city.views.projection import ViewSettings
+from citynav.envs.grid.board import Board
+from citynav.envs.streets import street_exits, taken_exits
+from citynav.envs.tasks.goal_codes import goal_code
+from citynav.envs.tasks.task import TaskSettings
+from citynav.learning.imitation.place_memory import untrained_table, view_codes
+from citynav.learning.runs.progress import Progress
+from citynav.perception.features import CityFeatures
+from citynav.perception.place_index import cluster
+from citynav.perception.view_memory import ViewMemory
+
+NODES = 40
+
+
+@pytest.fixture(scope="session")
+def street(tmp_path_factory, make_graph):
+    """Not to be changed: `city` is a copy."""
+    graph = replace(
+        make_graph([(10 * node, node % 2) for node in range(NODES)]),
+        altitude_m=np.zeros(NODES),
+        in_tunnel=np.zeros(NODES, bool),
+        street_name=np.array(["Elm"] * (NODES - 1), object),
+    )
+    rng, shape = np.random.default_rng(0), (12, 64, 3)
+
+    def write(folder, **more):
+        pictures = rng.integers(1, 256, (NODES, *shape), np.uint8)
+        seen = rng.integers(1, 60, (NODES, 128), np.uint8)
+        return write_city(folder, graph, place_landmarks(graph), pictures, shape, seen=seen, **more)
+
+    return write(
+        tmp_path_factory.mktemp("stored") / "street",
+        scene=invent_scene(graph, 0, None),
+        add_to=lambda draft: write(draft / "visits" / "2"),
+    )
+
+
+@pytest.fixture
+def city(street, tmp_path):
+    return shutil.copytree(street.path, tmp_path / "city")
+
+
+@pytest.fixture
+def board(board_run, tmp_path):
+    return shutil.copytree(board_run, tmp_path / "board")
+
+
+@pytest.fixture(scope="session")
+def strip_checksums():
+    """Makes a city like an older one. With `refingerprint`, as if it was written as it is now."""
+
+    def strip(folder, refingerprint=False):
+        manifest = json.loads((folder / "city.json").read_text())
+        del manifest["checksums"], manifest["sample_checksums"]
+        if refingerprint:
+            with np.load(folder / "graph.npz") as graph:
+                columns, seen = (np.load(folder / f"{name}.npy") for name in ("panoramas", "seen"))
+                manifest["fingerprint"] = fingerprint_of(graph.values(), columns, 0, seen)
+        (folder / "city.json").write_text(json.dumps(manifest))
+
+    return strip
+
+
+@pytest.fixture(scope="session")
+def checkpoints(street):
+    """By kind. They are untrained, and their pretrained encoder is noise."""
+    torch.manual_seed(0)
+    task, view, graph = TaskSettings(goal_radius_m=10), ViewSettings(size_px=32), street.graph
+    told = {"format_version": 1, "version": 0, "progress": asdict(Progress())}
+    learned = told | {"locales": [CityRecord.of(street, task).model_dump(mode="json")]}
+    codes = goal_code(street, task).of(np.arange(NODES))
+    table = np.random.default_rng(0).integers(-127, 128, (1, NODES, 32, 128), np.int8)
+    covered = np.ones((1, NODES), bool)
+    features = CityFeatures(table, covered, graph.xy_m[None], *[None] * 3, *cluster(table, covered))
+
+    def network(board=None, **settings):
+        sizes = [2 if board else codes.shape[1]]
+        return CityNav(sizes, NetworkSettings(architecture="goalnav", **settings), board, view)
+
+    routed = network(encoder="resnet18", perceptron_width=16, route_table=True)
+    for tensor in routed.descriptor.buffers():
+        tensor.uniform_(0.01, 0.1)
+    exits = taken_exits(street_exits(graph, task.forward))
+    indexed = map(torch.tensor, (*features.indexed, view_codes(graph, exits, features)))
+    routed.remember([ViewMemory(*indexed)], [untrained_table(graph, exits, features, codes)])
+    layout = {"goal_sizes": routed.goal_sizes, "board": None, "view": view.model_dump()}
+    mapped = Weights({}, learned | layout | {"agent": "mapped", "network": {"encoder": "resnet18"}})
+    mapped.put(DESCRIPTOR, routed.descriptor.state_dict())
+    mapped.put("maps.0.", CityMap.of(street, task, features).tensors())
+    return {
+        "paper": Weights.of(network(), **learned),
+        "board": Weights.of(network(Board()), locales=[], **told),
+        "routed": Weights.of(routed, **learned),
+        "mapped": mapped,
+    }
