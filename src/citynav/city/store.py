@@ -259,7 +259,7 @@ def _read_manifest(folder: Path) -> _Manifest:
 
 def _printable(text: str) -> str:
     """Without what would steer a terminal, or could not be encoded for one."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", text)
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", " ", text)
 
 
 def _graph_arrays(graph: StreetGraph, landmarks: np.ndarray) -> dict[str, Any]:
