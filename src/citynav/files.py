@@ -54,10 +54,10 @@ def stored_json(path: Path) -> Iterator[dict[str, Any]]:
         yield json_object(path.read_bytes())
 
 
-def json_object(data: bytes) -> dict[str, Any]:
+def json_object(data: bytes, max_values: int = MAX_JSON_VALUES) -> dict[str, Any]:
     # A value of three bytes takes twenty times that once it is parsed.
-    if sum(map(data.count, b",[{")) > MAX_JSON_VALUES:
-        raise ValueError(f"it holds more than the {MAX_JSON_VALUES:,} values allowed")
+    if sum(map(data.count, b",[{")) > max_values:
+        raise ValueError(f"it holds more than the {max_values:,} values allowed")
     try:
         found = json.loads(data)
     except RecursionError as error:

@@ -112,6 +112,7 @@ def test_a_city_that_can_be_built_can_be_opened():
         ("graph", "lat_deg", lambda each: each * np.nan, "lat_deg is not finite"),
         ("graph", "lng_deg", lambda each: each * 1000, "its nodes span more than the 100 km"),
         ("graph", "edges", lambda each: each + 1, "edges names a row that is not there"),
+        ("scene", "junctions", lambda each: each.astype(int), "junctions cannot be whole"),
         ("scene", "walls", lambda each: each * np.nan, "walls is not finite"),
         ("scene", "walls", lambda each: each * [1, 1, 20_000, 1], "its lines are longer"),
     ],
@@ -203,6 +204,7 @@ def load(tmp_path):
     [
         ("paper", {"goal_sizes": [30_000]}),
         ("paper", {"goal_sizes": [8] * 100_000}),
+        ("paper", {"junk": [0] * 200_000}),
         ("paper", {"view": {"size_px": 30_000}}),
         ("routed", {"network": {"encoder": "resnet18", "perceptron_width": 10**8}}),
         ("board", {"board": {"relative_state_width": 256}}),

@@ -61,6 +61,9 @@ def check_scene(scene: Scene) -> None:
         _check_numbers(name, array, (None, 4))
     _check_numbers("junctions", scene.junctions, (None, 2))
     _check_numbers("facades", scene.facades, (None, FACADE_COLUMNS))
+    for name in (*segments, "junctions", "facades"):
+        if getattr(scene, name).dtype.kind != "f":
+            raise ValueError(f"{name} cannot be whole numbers")
     _check_numbers("verge_rgb", scene.verge_rgb, (3,), 1)
     _check_numbers("skyline_m", scene.skyline_m, ())
     _check_rows("wall_building", scene.wall_building, (len(scene.walls),), len(scene.facades))

@@ -25,6 +25,7 @@ from citynav.user_classes import require_trusted
 FORMAT_VERSION = 1
 CHECKPOINT_FOLDER = "checkpoints"
 MAX_CHECKPOINT_MB = 4096
+MAX_METADATA_VALUES = 200_000  # each may become an error of its own when they are validated
 _KEPT, _DIGITS = 3, 8
 
 
@@ -64,7 +65,7 @@ def load_checkpoint(run: str | os.PathLike[str]) -> Weights:
     advice = "; delete it to use the one before" if len(paths) > 1 else ""
     with reading_stored(paths[-1], MAX_CHECKPOINT_MB, advice) as path, path.open("rb") as file:
         header = read_header(file)
-        metadata = json_object(header[METADATA]["citynav"].encode())
+        metadata = json_object(header[METADATA]["citynav"].encode(), MAX_METADATA_VALUES)
         check_format(path, metadata["format_version"], FORMAT_VERSION)
         has_checksum = check_checksum(header, file)
         check_metadata(metadata)
