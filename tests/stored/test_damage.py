@@ -15,7 +15,6 @@ import torch
 
 from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint, save_checkpoint
 from citynav.agents.checkpoints.weights import Weights
-from citynav.city import build, checks
 from citynav.city.store import open_city, write_city
 from citynav.errors import CitynavError
 from citynav.evaluation.benchmark.trials import Plan, _trial
@@ -96,10 +95,6 @@ def test_fingerprints_stay_as_they_were(tmp_path, make_graph):
     more = {"day": 2, "seen": np.full((40, 128), 7, np.uint8)}
     city = write_city(tmp_path / "city", graph, np.zeros((1, 2)), pictures, (4, 8, 3), **more)
     assert city.fingerprint == "8a0801e34e70fe32"
-
-
-def test_a_city_that_can_be_built_can_be_opened():
-    assert (build.MAX_NODES, build.MAX_EXTENT_M) == (checks.MAX_NODES, checks.MAX_EXTENT_M)
 
 
 @pytest.mark.parametrize(

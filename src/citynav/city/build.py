@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from citynav.city.checks import MAX_EXTENT_M, MAX_NODES
 from citynav.city.graph import StreetGraph
 from citynav.city.landmarks import place_landmarks
 from citynav.city.parallel import in_parallel
@@ -18,8 +19,6 @@ from citynav.city.store import City, Origin, write_city
 from citynav.city.views.sizes import DEFAULT_BAND, Band
 from citynav.errors import CitynavError
 
-MAX_NODES = 500_000
-MAX_EXTENT_M = 100_000.0
 _CUT_ADVICE = "cut a region with --center or --bbox"
 
 
