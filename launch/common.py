@@ -13,13 +13,15 @@ from pathlib import Path
 from launch import Action, LaunchContext, LaunchDescription
 from launch.actions import (
     DeclareLaunchArgument,
+    EmitEvent,
     ExecuteProcess,
     OpaqueFunction,
     RegisterEventHandler,
     Shutdown,
 )
-from launch.event_handlers import OnProcessIO
-from launch.events.process import ProcessExited, ProcessIO
+from launch.event_handlers import OnProcessIO, OnShutdown
+from launch.events import matches_action
+from launch.events.process import ProcessExited, ProcessIO, SignalProcess
 from launch.logging import get_logger
 
 _INTERPRETER = runpy.run_path(str(Path(__file__).with_name("interpreter.py")))
@@ -96,4 +98,12 @@ def _supervisor(command: list[str]) -> list[Action]:
         on_exit=on_exit,
     )
     listener = OnProcessIO(target_action=process, on_stdout=note, on_stderr=note)
-    return [RegisterEventHandler(listener), process]
+    # At a terminal, launch takes it that its children got its SIGINT too, as after Ctrl-C.
+    stop = SignalProcess(signal_number=signal.SIGINT, process_matcher=matches_action(process))
+
+    def on_shutdown(_event: object, _context: LaunchContext) -> list[Action]:
+        is_running = process.process_details and process.return_code is None
+        return [EmitEvent(event=stop)] if is_running else []
+
+    handlers = listener, OnShutdown(on_shutdown=on_shutdown)
+    return [*map(RegisterEventHandler, handlers), process]

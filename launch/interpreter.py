@@ -55,4 +55,7 @@ def run_node(name: str) -> None:
         command, _ = find("check")
     except RuntimeError as error:
         sys.exit(f"citynav {name}: {error}")
+    except KeyboardInterrupt:
+        print(f"citynav {name}: interrupted", file=sys.stderr)
+        sys.exit(130)
     os.execvpe(command[0], [*command, "node", name, *sys.argv[1:]], environment())

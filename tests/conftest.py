@@ -24,6 +24,7 @@ from citynav.machine import keep_large_blocks
 from citynav.perception.published import published_weights
 
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"  # as Humble always does
 os.environ["ROS_DOMAIN_ID"] = str(60 + os.getpid() % 40)
 
 keep_large_blocks()

@@ -3,9 +3,11 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +17,7 @@ from citynav.errors import CitynavError
 from citynav.learning.runs.folder import open_run
 from citynav.ros.bringup.launch_arguments import declarations
 from citynav.ros.bringup.launching import launch
+from citynav.ros.bringup.processes import run_graph
 from citynav.ros.node_main import _NODES
 
 ROOT = Path(__file__).parents[3]
@@ -100,6 +103,17 @@ def test_the_supervisor_trains_with_a_prefix_before_the_chosen_node(tmp_path):
     assert " policy --ros-args" in noted
 
 
+def test_a_node_under_a_prefix_that_forks_is_stopped_and_waited_for(tmp_path, namespace):
+    script(tmp_path / "fork", '#!/bin/sh\n"$@"\nexit\n')
+    saves = f"trap 'sleep 0.3; touch {tmp_path}/saved; exit' TERM; touch {tmp_path}/begun"
+    command = ["sh", "-c", f"{saves}; while :; do sleep 0.05; done"]
+    node = SimpleNamespace(
+        label="node", namespace=namespace, command=command, environment={}, essential=True
+    )
+    run_graph([node], (tmp_path / "begun").exists, lambda _: [tmp_path / "fork"])
+    assert (tmp_path / "saved").exists()
+
+
 @pytest.mark.parametrize("name, text", [("set", "a='b"), ("city", "[a, b"), ("visit", "[[a]]")])
 def test_a_malformed_argument_is_named(tmp_path, name, text):
     with pytest.raises(CitynavError, match=name):
@@ -137,3 +151,14 @@ def test_a_file_that_includes_ours_keeps_its_own_arguments_and_ends_with_it(tmp_
 def test_bad_input_fails_with_its_line(tmp_path):
     status, said = ros2_launch(ROOT / "launch/drive.launch.py", f"run:={tmp_path}/none")
     assert status == 1 and f"citynav: {tmp_path}/none" in said and "Traceback" not in said
+
+
+@pytest.mark.launch
+def test_sigint_to_ros2_alone_stops_the_nodes_at_a_terminal(tmp_path, probe, namespace):
+    command = ["ros2", "launch", ROOT / "launch/gridworld.launch.py", f"out:={tmp_path}"]
+    _, terminal = os.openpty()
+    process = subprocess.Popen([*command, f"namespace:={namespace}"], stdin=terminal)
+    with probe.running([process]):
+        probe.diagnosis("trainer", "training")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+import psutil
+
 from citynav.errors import EXPLAINED_STATUS
 from citynav.machine import tied
 from citynav.ros.bringup.programs import GRACE_S, Program
@@ -48,7 +50,7 @@ def start_node(
 ) -> subprocess.Popen:
     """In a session of its own, so that only we signal it."""
     return subprocess.Popen(
-        tied([*prefix, *node.command]),
+        tied([*prefix, *tied(node.command)] if prefix else node.command),  # a prefix may fork
         env={**os.environ, **node.environment, **environment},
         stdin=subprocess.DEVNULL,
         start_new_session=True,
@@ -76,6 +78,9 @@ def _watch(
 
 
 def _stop(processes: list[subprocess.Popen]) -> None:
+    running = [psutil.Process(each.pid) for each in processes if each.poll() is None]
+    # Under a prefix that forks, the node is a child, and it too must have time to save.
+    children = [child for each in running for child in each.children(recursive=True)]
     for process in processes:
         process.terminate()
     deadline_s = time.monotonic() + GRACE_S
@@ -85,3 +90,11 @@ def _stop(processes: list[subprocess.Popen]) -> None:
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
+    while time.monotonic() < deadline_s and any(map(_is_alive, children)):
+        time.sleep(0.05)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
