@@ -177,7 +177,7 @@ def test_a_route_tables_survey_outlasts_a_short_run(train):
 def test_a_route_table_with_held_out_goals_is_warned_of(town, tmp_path, pretrained, caplog):
     settings = [*pretrained, "task.held_out=fine", "task.goal_radius_m=20"]
     prepare_run(tmp_path, None, settings, cities=[str(town.path)], steps=1)
-    assert "seldom reaches held-out goals" in caplog.text
+    assert "often misses held-out goals" in caplog.text
 
 
 def test_slow_features_leave_half_of_the_minutes_for_learning(lane, tmp_path, pretrained, caplog):

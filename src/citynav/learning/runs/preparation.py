@@ -83,7 +83,7 @@ def prepare_run(
     resolved = run.config.model_copy(update=places)
     if resolved.network.route_table and resolved.task.held_out != "none":
         logging.getLogger(__name__).warning(
-            "a route table seldom reaches held-out goals: consider network.route_table=false"
+            "a route table often misses held-out goals: consider network.route_table=false"
         )
     first = None
     if resolved.is_pretrained and run.checkpoint is None:
