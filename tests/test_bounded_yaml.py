@@ -83,8 +83,7 @@ def test_the_largest_settings_come_back(tmp_path, values):
     [
         ({"seed": ["x" * 100] * 1000}, r"seed is \['xxx.*valid integer"),
         ({"x\n" * 10_000: 1}, "is not a setting"),
-        ({"task": {"landmarks": os.devnull}}, "is not a file"),
-        ({"task": {"landmarks": "~no such user/a.csv"}}, "no such file"),
+        ({"task": {"landmarks": os.devnull}}, "stored ones must be a list"),
     ],
 )
 def test_a_bad_stored_setting_is_named_briefly(tmp_path, values, cause):
@@ -94,6 +93,14 @@ def test_a_bad_stored_setting_is_named_briefly(tmp_path, values, cause):
     with pytest.raises(CitynavError, match=cause) as caught:
         open_run(tmp_path)
     assert len(str(caught.value)) < 300 and "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"), [(os.devnull, "is not a file"), ("~no such user/a.csv", "no such file")]
+)
+def test_a_file_of_landmarks_that_is_none_is_named(file, cause):
+    with pytest.raises(CitynavError, match=cause):
+        validate(RunConfig, {"cities": ["town"], "steps": 1, "task": {"landmarks": file}})
 
 
 def test_a_pipe_is_not_waited_for(tmp_path):
