@@ -23,8 +23,9 @@ from citynav.machine import cores
 
 _LATE_S = 0.25  # a frame may stand in for one that the index put this much earlier
 _MOST_THREADS = 8  # each holds frames of its own
+_ACCURATE_RND, _FULL_CHR_H_INT = 0x40000, 0x2000  # FFmpeg's, which PyAV 17 does not name
 # Without the last two flags, colours come out about two levels too dark.
-_SCALING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_SCALING = Interpolation.AREA | _ACCURATE_RND | _FULL_CHR_H_INT
 
 
 def decode_frames(clip: Clip, rows: Sequence[int]) -> Iterator[Decode]:
