@@ -5,6 +5,7 @@ import math
 import struct
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import av
 
@@ -56,7 +57,10 @@ def optics_of(
 
 
 def _tagged_cover(file: Path, frame: av.VideoFrame) -> Cover | None:
-    tags = {kind.name: bytes(data) for kind, data in frame.side_data.items()}
+    # By name, since PyAV 17 cannot list them.
+    side_data: Any = frame.side_data
+    found = {name: side_data.get(name) for name in ("STEREO3D", "SPHERICAL")}
+    tags = {name: bytes(data) for name, data in found.items() if data is not None}
     if any(tags.get("STEREO3D", b"")[:4]) and "SPHERICAL" in tags:
         raise CitynavError(f"{file} is stereoscopic: export one eye's view")
     if "SPHERICAL" not in tags:
