@@ -8,8 +8,7 @@ if sys.version_info >= (3, 11):
 else:
     from backports.datetime_fromisoformat import datetime_fromisoformat
 
-    def parse_iso_time(text: str) -> datetime:
-        return datetime_fromisoformat(text)
+    parse_iso_time = datetime_fromisoformat
 
 
 def python_command(module: str) -> list[str]:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from filelock import FileLock
 
 from citynav.errors import CitynavError
 
@@ -115,15 +114,6 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise CitynavError(f"{path}: {error.strerror or error}") from error
-
-
-def file_lock(path: Path, wait_s: float = -1) -> FileLock:
-    """Locking may truncate, so a link or a pipe of that name is removed first."""
-    with writing(path), suppress(FileNotFoundError):
-        found = path.lstat()
-        if not stat.S_ISREG(found.st_mode) or (found.st_nlink > 1 and found.st_size):
-            path.unlink()
-    return FileLock(path, timeout=wait_s)
 
 
 def draft_of(path: Path) -> Path:

@@ -27,8 +27,9 @@ def _is_ours(module: ModuleSpec | None) -> bool:
 
 def ros_distro() -> str:
     """The ROS 2 distribution that is sourced, or whose wheels are installed."""
-    wheels = (name for name in ("kilted", "jazzy") if any(distributions(name=f"ros-{name}-rclpy")))
-    return os.environ.get("ROS_DISTRO") or next(wheels, "jazzy")
+    if sourced := os.environ.get("ROS_DISTRO"):
+        return sourced
+    return "kilted" if any(distributions(name="ros-kilted-rclpy")) else "jazzy"
 
 
 def has_nav2_actions() -> bool:

@@ -17,9 +17,10 @@ from citynav.city.views.light import Light
 from citynav.envs.roaming import Terrain
 from citynav.envs.tasks.goals import start_nodes
 from citynav.errors import CitynavError
-from citynav.files import cache_folder, file_lock, reading_stored, replace_file
+from citynav.files import cache_folder, reading_stored, replace_file
 from citynav.learning.runs.config import RunConfig
 from citynav.learning.runs.folder import Run
+from citynav.learning.runs.locks import file_lock
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.extraction import Views, extract_features, fit_descriptor
 from citynav.perception.features import CityFeatures

@@ -9,9 +9,10 @@ from citynav.errors import CitynavError
 from citynav.ros import ros_distro
 from citynav.settings import CONFIG_FOLDER
 
-IS_HUMBLE = ros_distro() == "humble"  # which has no discovery range and no static peers
+_DISTRO = ros_distro()
+IS_HUMBLE = _DISTRO == "humble"  # which has no discovery range and no static peers
 # From Kilted on, Fast DDS 3 has other names for the variable and for some of a profile's tags.
-_IS_FAST_DDS_2 = ros_distro() in ("humble", "iron", "jazzy")
+_IS_FAST_DDS_2 = _DISTRO in ("humble", "iron", "jazzy")
 _PROFILES = CONFIG_FOLDER if _IS_FAST_DDS_2 else CONFIG_FOLDER / "kilted"
 _OLD_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
 PROFILE = _OLD_PROFILE if _IS_FAST_DDS_2 else "FASTDDS_DEFAULT_PROFILES_FILE"
