@@ -53,9 +53,7 @@ def train(city: str, out: Path, minutes: str, every_s: float, kills: bool) -> di
             nodes[victim].kill()
             killed[victim] += 1
     wall_minutes = round((time.monotonic() - start_s) / 60, 1)
-    score = json.loads(
-        subprocess.check_output([*CITYNAV, "eval", out, "--episodes", "16", "--json"])
-    )
+    score = json.loads(subprocess.check_output([*CITYNAV, "eval", out, "--json"]))
     return {
         "kills": killed,
         "wall_minutes": wall_minutes,

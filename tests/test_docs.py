@@ -103,7 +103,8 @@ def test_python_examples_run(page, desk, monkeypatch):
     for block in save_modules(page, desk):
         names = {}
         exec(re.sub(r"steps=\d+_000", "steps=64", block), names)
-        assert names.keys() & {"reward", "rewards", "scores"}
+        results = {"scores", "losses"} if page == "extending" else {"reward", "rewards"}
+        assert names.keys() & results
 
 
 def record(page, folder):
