@@ -3,7 +3,7 @@ VENV ?= .venv
 MINUTES ?= 5
 BIN := $(VENV)/bin
 
-.PHONY: setup run test lint gpu
+.PHONY: setup run test test-system lint gpu
 
 setup: $(VENV)/.installed
 
@@ -26,8 +26,13 @@ run: demo/town demo/town-at-night
 	$(BIN)/citynav eval $(RUN) --visit demo/town-at-night --episodes 16 --animation $(RUN)/drive.gif
 
 # One worker more than cores, since the tests of nodes spend much of their time waiting.
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 4 --dist worksteal
+
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not system"
+
+test-system: setup
+	$(PYTEST) -m system
 
 # Fails at once without a GPU, rather than skip every test.
 gpu: setup

@@ -2,6 +2,9 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
+import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +26,41 @@ from citynav.learning.runs.preparation import prepare_run
 from citynav.machine import keep_large_blocks
 from citynav.perception.published import published_weights
 
+
+def claim_ros_domain():
+    """One that no other pytest process on this machine has, for as long as the lock lives."""
+    for domain in range(20, 100):
+        lock = FileLock(Path(tempfile.gettempdir()) / f"citynav-test-domain-{domain}.lock")
+        with suppress(OSError):
+            lock.acquire(blocking=False)
+            return str(domain), lock
+    raise RuntimeError("other tests hold every ROS domain")
+
+
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"  # as Humble always does
-os.environ["ROS_DOMAIN_ID"] = str(60 + os.getpid() % 40)
+os.environ["ROS_DOMAIN_ID"], _domain_lock = claim_ros_domain()
 
 keep_large_blocks()
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_state_home(tmp_path_factory):
+    """For the nodes that fixtures of a wider scope than one test start."""
+    folder = tmp_path_factory.mktemp("state")
+    os.environ["XDG_STATE_HOME"] = str(folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def state_home(shared_state_home, monkeypatch):
+    """So that what one test's robot remembers reaches no other test, nor the user's robot."""
+    folder = shared_state_home / uuid.uuid4().hex
+    folder.mkdir()
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -32,6 +32,7 @@ def has_ended(process):
         return True
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "launcher", ["command", pytest.param("ros2_launch", marks=pytest.mark.launch)]
 )
@@ -73,6 +74,7 @@ def test_killed_nodes_are_restarted_and_a_killed_launcher_leaves_nothing(
     assert prepare_run(tmp_path, resume=True).progress.updates >= 16
 
 
+@pytest.mark.system
 def test_training_outlasts_bad_messages_and_a_stall_is_named(probe, namespace, tmp_path, capfd):
     """The nodes start one by one, last first. Rewards pass through a relay that maltreats them."""
     run = prepare_run(tmp_path, "gridworld", ["world.agents=4", "learner.unroll_steps=5"])
