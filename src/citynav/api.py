@@ -110,7 +110,6 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     goals: str = "all",
     probes: bool = False,
-    blank_views: bool = False,
     animation: Folder | None = None,
     device: str = "auto",
     trust: Trust = (),
@@ -135,9 +134,7 @@ def evaluate(
     }
     given |= {"changes": (change,) if isinstance(change, str) else change or ()}
     given |= {"episodes": episodes, "seed": seed, "device": device}
-    options = validate(
-        ScoringOptions, given | {"goals": goals, "probes": probes, "blank_views": blank_views}
-    )
+    options = validate(ScoringOptions, given | {"goals": goals, "probes": probes})
     preset, asked = _expanded(config) if config else None, settings_layer(settings or {})
     if isinstance(policy, EnvOracle):  # which would go on looking at its own environment
         policy = "oracle"

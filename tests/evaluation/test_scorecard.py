@@ -137,7 +137,6 @@ def test_each_visit_goes_to_the_city_that_it_covers(command, town, make_city, ma
         ("eval {run} --visit {elsewhere}", "covers none of"),
         ("eval {run} --visit nowhere", "nowhere is not a city"),
         ("eval {run} --change fog", "'fog' is not a change"),
-        ("eval {run} --change grey --blank-views", "give --change blank"),
         ("eval {board} --change grey", "GridWorld, which has no camera"),
         ("report {board} --change grey", "GridWorld, which has no camera"),
         ("report {run} --visit {elsewhere}", "covers none of"),

@@ -9,6 +9,7 @@ from citynav.agents.checkpoints.store import load_checkpoint
 from citynav.agents.policies.learned import Actor
 from citynav.errors import CitynavError
 from citynav.evaluation.episodes import play
+from citynav.evaluation.pictures import PictureSet
 from citynav.evaluation.policies import heuristic, oracle, trained
 from citynav.learning.in_process import World, train_in_process
 from citynav.learning.runs.folder import open_run
@@ -35,13 +36,13 @@ def same(a, b):
 def test_an_agent_learns_to_deliver_and_needs_its_eyes(town, trained_run):
     run = open_run(trained_run)
 
-    def reward(policy):
-        return play(town, run.config.task, policy, 8, seed=0).goal_reward.sum()
+    def reward(policy, **shown):
+        return play(town, run.config.task, policy, 8, seed=0, **shown).goal_reward.sum()
 
     agent = reward(trained(run.checkpoint, CPU))
     assert agent > 0.5 * reward(oracle(town, run.config.task))
     assert agent > 3 * reward(heuristic(town))
-    assert agent > 3 * reward(trained(run.checkpoint, CPU, blank_views=True))
+    assert agent > 3 * reward(trained(run.checkpoint, CPU), pictures=PictureSet(change="blank"))
 
 
 def test_tensorboard_shows_both_phases(trained_run):

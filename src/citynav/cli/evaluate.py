@@ -39,7 +39,6 @@ from citynav.settings import validate
     help="For a run with task.held_out: which squares the goals lie in.",
 )
 @click.option("--probes", is_flag=True, help="Also decode position and goal from the goal LSTM.")
-@click.option("--blank-views", is_flag=True, help="Show the agent only black.")
 @click.option("--animation", type=PATH, help="Write a GIF of the first episode's start here.")
 @json_option
 @trust_option

@@ -65,7 +65,6 @@ def at_random(agents: int, seed: int) -> BatchPolicy:
 def trained(
     weights: Weights,
     device: torch.device,
-    blank_views: bool = False,
     pathway: int = -1,
     watch: Callable[[Outputs], object] | None = None,
 ) -> PolicyFactory:
@@ -75,9 +74,8 @@ def trained(
         policy = trained_policy(weights, device, seed, pathway)
 
         def choose(now: AnySimulation) -> np.ndarray:
-            views = np.zeros_like(now.views()) if blank_views else now.views()
             goal, reward = now.task_step.goal_code, now.task_step.reward
-            actions = policy.choose(views, goal, reward, now.poses.first)
+            actions = policy.choose(now.views(), goal, reward, now.poses.first)
             if watch and isinstance(policy, Actor):
                 watch(policy.outputs)
             return actions

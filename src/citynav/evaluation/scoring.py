@@ -40,7 +40,6 @@ class ScoringOptions(Settings):
     device: DeviceName = "auto"
     goals: Literal["all", "held-out", "held_out", "training"] = "all"
     probes: bool = False
-    blank_views: bool = False
     animation: Path | None = None
 
     @model_validator(mode="after")
@@ -48,10 +47,6 @@ class ScoringOptions(Settings):
         gif = self.animation
         if gif and (gif.suffix.lower() != ".gif" or not gif.parent.is_dir()):
             raise ValueError(f"--animation {gif}: give a .gif in a folder that exists")
-        if self.probes and self.blank_views:
-            raise ValueError("--probes and --blank-views do not go together")
-        if self.blank_views and (self.visits or self.changes):
-            raise ValueError("beside --visit or --change, give --change blank for --blank-views")
         return self
 
 
@@ -63,7 +58,7 @@ class Scores(NamedTuple):
 def score_run(run: Run, options: ScoringOptions) -> Scores:
     device, episodes, seed = pick_device(options.device), options.episodes, options.seed
     if board := run.config.gridworld:
-        policy = policies.trained(run.weights, device, options.blank_views)
+        policy = policies.trained(run.weights, device)
         steps = run.config.world.episode_steps
         return _on_board(f"{run.folder} learned", board, steps, policy, options)
 
@@ -76,7 +71,7 @@ def score_run(run: Run, options: ScoringOptions) -> Scores:
             print(f"{agent.city.path} is left out: no visit covers it", file=sys.stderr)
             continue
         tested = agent.with_goals(options.goals.replace("-", "_"))
-        city, task, policy = tested.city, tested.task, tested.policy(options.blank_views)
+        city, task, policy = tested.city, tested.task, tested.policy()
         sets = picture_sets(own, options.changes, tested.seen)
         scorecard = score_pictures(city, task, policy, sets, episodes, seed, tested.roaming)
         summary = by_city[str(city.path)] = scorecard.summary()
@@ -101,8 +96,6 @@ def score_policy(
     rules = _rules(config, asked or {})
     if options.probes or (options.goals != "all" and rules.task.held_out == "none"):
         raise CitynavError(f"--goals and --probes are for a trained run, not {name}")
-    if options.blank_views and not isinstance(policy, str):
-        raise CitynavError("blank_views is for a trained run: give change='blank'")
     make: policies.PolicyFactory = UserPolicy(policy, batched, EVERYONE)
     if board := rules.gridworld:
         steps = rules.world.episode_steps

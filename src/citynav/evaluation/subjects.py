@@ -37,10 +37,8 @@ class TrainedAgent:
         """The fingerprints of the cities and visits that it trained on."""
         return seen_fingerprints(city_records_of(self.weights))
 
-    def policy(
-        self, blank_views: bool = False, watch: Callable[[Outputs], object] | None = None
-    ) -> PolicyFactory:
-        return trained(self.weights, self.device, blank_views, self.pathway, watch)
+    def policy(self, watch: Callable[[Outputs], object] | None = None) -> PolicyFactory:
+        return trained(self.weights, self.device, self.pathway, watch)
 
     def with_goals(self, goals: str) -> "TrainedAgent":
         if self.task.held_out == "none" and goals != "all":
