@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -51,6 +55,45 @@ def test_the_resnet_is_the_published_one_in_floats_and_nearly_in_integers(
     assert expected.shape[2:] == (stem.side, stem.side)
     assert_close(stem.float_maps(pictures)[-1], expected, atol=1e-3, rtol=1e-3)
     assert functional.cosine_similarity(stem(pictures).flatten(1), expected.flatten(1)).min() > 0.97
+
+
+_RUN_RESNET = """
+import sys
+from safetensors.torch import load_file, save_file
+from citynav.perception.resnet import ResNetStem
+
+stem, state = ResNetStem(84), load_file(sys.argv[1])
+pictures = state.pop("pictures")
+stem.load_state_dict(state)
+save_file({"maps": stem(pictures).contiguous()}, sys.argv[1])
+"""
+
+
+def test_a_processor_without_vnni_gives_the_same_maps(resnet_weights, views, tmp_path):
+    pictures, stem, path = standardise(views[:8]), ResNetStem(84), tmp_path / "tensors"
+    stem.load_published(safetensors.torch.load_file(resnet_weights), pictures)
+    safetensors.torch.save_file(stem.state_dict() | {"pictures": pictures}, path)
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", _RUN_RESNET, path], env=environment, check=True)
+    maps = safetensors.torch.load_file(path)["maps"]
+    assert functional.cosine_similarity(maps.flatten(1), stem(pictures).flatten(1)).min() > 0.9999
+
+
+def test_descriptors_in_integers_are_nearly_those_in_floats(mapped_run, views, monkeypatch):
+    descriptor = open_run(mapped_run).weights.build_descriptor()
+    in_integers = descriptor(views)
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    assert (in_integers * descriptor(views)).sum(dim=1).mean() > 0.99
+
+
+def test_the_resnet_follows_a_change_to_its_weights(resnet_weights, views):
+    pictures, stem = standardise(views[:2]), ResNetStem(84)
+    stem.load_published(safetensors.torch.load_file(resnet_weights), pictures)
+    before = stem(pictures)
+    stem.weight3.data[:32] = 0
+    fresh = ResNetStem(84)
+    fresh.load_state_dict(stem.state_dict())
+    assert torch.equal(stem(pictures), fresh(pictures)) and not torch.equal(stem(pictures), before)
 
 
 def test_dinov2_gives_what_transformers_gives():

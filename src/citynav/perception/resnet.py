@@ -2,15 +2,14 @@
 
 import platform
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_weights
-
-from citynav.machine import cpu_flags
+from xxhash import xxh3_64_intdigest
 
 
 class _Layer(NamedTuple):
@@ -38,6 +37,13 @@ _LAYERS = [
 ]
 _PICTURE_STEP = 4 / 127  # standard deviations to one of the picture's 8-bit levels
 _LEVELS = 255
+# Without VNNI, pairs of products are summed in 16 bits, which larger weights overflow. Every
+# processor gets the same weights, so that descriptors from one can be compared with another's.
+_WEIGHT_LEVELS = 63
+
+_Arguments = dict[str, Any]
+# Packed weights can be neither copied nor pickled, so they are not attributes of their module.
+_packed: WeakKeyDictionary[nn.Module, tuple[list[int], list[_Arguments]]] = WeakKeyDictionary()
 
 
 class ResNetStem(nn.Module):
@@ -54,7 +60,6 @@ class ResNetStem(nn.Module):
             self.register_buffer(f"weight{index}", torch.zeros(layer.shape))
             self.register_buffer(f"bias{index}", torch.zeros(layer.shape[0]))
         self.register_buffer("peaks", torch.ones(len(_LAYERS)))
-        self.register_load_state_dict_post_hook(_forget_integers)
 
     def load_published(self, tensors: Mapping[str, Tensor], pictures: Tensor) -> None:
         """From timm's or torchvision's tensors. `pictures` show how large the outputs get."""
@@ -69,7 +74,6 @@ class ResNetStem(nn.Module):
                 buffer.copy_(value.detach())
         peaks = [maps.abs().amax(dim=(1, 2, 3)).median() for maps in self.float_maps(pictures)]
         self.peaks.copy_(torch.stack(peaks).clamp(min=1e-3))
-        _forget_integers(self)
 
     def forward(self, pictures: Tensor) -> Tensor:
         """Maps `[B, 128, H / 8, W / 8]` of standardised `pictures` `[B, 3, H, W]`."""
@@ -92,16 +96,20 @@ class ResNetStem(nn.Module):
     def _conv(self, index: int) -> tuple[Tensor, Tensor]:
         return self.get_buffer(f"weight{index}"), self.get_buffer(f"bias{index}")
 
-    @cached_property
-    def _integers(self) -> list[dict[str, Any]]:
+    def _integers(self) -> list[_Arguments]:
+        """The result of `_pack`, which runs again whenever a buffer has changed."""
+        digests = [xxh3_64_intdigest(each.contiguous().numpy().data) for each in self.buffers()]
+        if self not in _packed or _packed[self][0] != digests:
+            _packed[self] = digests, self._pack()
+        return _packed[self][1]
+
+    def _pack(self) -> list[_Arguments]:
         """For each layer, oneDNN's arguments. PyTorch's versions differ in their order."""
-        # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights overflow.
-        top = 127 if cpu_flags() & {"avx512_vnni", "avx_vnni"} else 63
-        layers: list[dict[str, Any]] = []
+        layers: list[_Arguments] = []
         for index, (layer, peak) in enumerate(zip(_LAYERS, self.peaks.tolist(), strict=True)):
             weight, bias = self._conv(index)
-            steps = weight.abs().amax(dim=(1, 2, 3)).clamp(min=1e-12) / top
-            whole = (weight / steps[:, None, None, None]).round().to(torch.int8).contiguous()
+            steps = weight.abs().amax(dim=(1, 2, 3)).clamp(min=1e-12) / _WEIGHT_LEVELS
+            whole = _round_kernels(weight / steps[:, None, None, None])
             geometry = {"stride": [layer.stride] * 2, "padding": [layer.shape[2] // 2] * 2}
             geometry |= {"dilation": [1, 1]}
             given = _output_levels(layers[layer.source]) if index else (_PICTURE_STEP, 128)
@@ -109,7 +117,7 @@ class ResNetStem(nn.Module):
                 whole, steps, *given, *geometry.values(), 1, None
             )
             step, zero = (peak / _LEVELS, 0) if layer.relu else (2 * peak / _LEVELS, 128)
-            arguments: dict[str, Any] = dict(geometry, groups=1, bias=bias)
+            arguments: _Arguments = dict(geometry, groups=1, bias=bias)
             arguments |= dict(x_scale=given[0], x_zero_point=given[1])
             arguments |= dict(qw=packed, w_scale=steps, w_zero_point=torch.zeros_like(steps).long())
             arguments |= dict(output_scale=step, output_zero_point=zero, output_dtype=None)
@@ -125,21 +133,30 @@ class ResNetStem(nn.Module):
         return layers
 
     def _integer_maps(self, pictures: Tensor) -> Tensor:
-        conv = torch.ops.onednn.qconv2d_pointwise
+        conv, integers = torch.ops.onednn.qconv2d_pointwise, self._integers()
         outputs: list[Tensor] = []
         levels = (pictures / _PICTURE_STEP + 128.5).clamp_(0, _LEVELS)
         levels = levels.to(torch.uint8, memory_format=torch.channels_last)
-        for index, (layer, arguments) in enumerate(zip(_LAYERS, self._integers, strict=True)):
+        for index, (layer, arguments) in enumerate(zip(_LAYERS, integers, strict=True)):
             given = outputs[layer.source] if index else levels
             if layer.shortcut is None:
                 maps = conv.default(given, **arguments)
             else:
                 maps = conv.binary(given, qaccum=outputs[layer.shortcut], **arguments)
             outputs.append(maps if index else _max_pool(maps))
-        return outputs[-1].float().mul_(self._integers[-1]["output_scale"])
+        return outputs[-1].float().mul_(integers[-1]["output_scale"])
 
 
-def _output_levels(arguments: dict[str, Any]) -> tuple[float, int]:
+def _round_kernels(weight: Tensor) -> Tensor:
+    """Int8 `[out, in, H, W]`, with each rounding error carried on to the kernel's next weight.
+
+    Neighbouring pixels are alike, so the errors then mostly cancel in the convolution.
+    """
+    sums = weight.flatten(2).double().cumsum(dim=2).round()
+    return functional.pad(sums, (1, 0)).diff().to(torch.int8).reshape(weight.shape)
+
+
+def _output_levels(arguments: _Arguments) -> tuple[float, int]:
     """The step and the zero of a layer's bytes."""
     return arguments["output_scale"], arguments["output_zero_point"]
 
@@ -153,7 +170,3 @@ def _max_pool(maps: Tensor) -> Tensor:
             torch.maximum(part, between[: len(part)], out=part)
         maps = pooled.transpose(0, axis)
     return maps
-
-
-def _forget_integers(stem: nn.Module, *_: object) -> None:
-    stem.__dict__.pop("_integers", None)
