@@ -5,7 +5,7 @@ import pytest
 from citynav.city.views.projection import Projector
 from citynav.robot.camera import CameraSettings, Lens, cut_view
 
-PINHOLE = CameraSettings()
+PINHOLE = CameraSettings(field_of_view_deg=90)
 
 
 def painted(rays):
@@ -70,7 +70,9 @@ def test_a_sphere_is_cut_as_a_citys_panorama_is(forward_deg):
     level = np.cos(down)
     sphere = painted(np.dstack([level * np.sin(right), np.sin(down), level * np.cos(right)]))
     expected = Projector(sphere[None], np.zeros(1)).views(np.array([0]), np.array([forward_deg]))
-    view, _ = cut_view(sphere, CameraSettings(forward_deg=forward_deg))
+    view, _ = cut_view(
+        sphere, CameraSettings(projection="equirectangular", forward_deg=forward_deg)
+    )
     assert np.abs(view.astype(int) - expected[0]).mean() < 1
 
 

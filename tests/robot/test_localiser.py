@@ -14,9 +14,8 @@ from citynav.perception.place_index import cluster
 from citynav.perception.view_map import ViewMap
 from citynav.robot.body import Body, BodySettings
 from citynav.robot.camera import CameraSettings, cut_view
-from citynav.robot.gps_localiser import GpsLocaliser
 from citynav.robot.localiser import Localiser
-from citynav.robot.odometry import ORIGIN, Pose, Velocity
+from citynav.robot.odometry import Pose, Velocity
 from citynav.robot.photo_goals import node_shown
 from citynav.robot.routes import Router
 from citynav.robot.run_maps import Describer, view_map_of
@@ -26,7 +25,7 @@ from citynav.robot.steering import MoveSettings, pursue
 @pytest.fixture(scope="module")
 def sight(mapped_run, town):
     run = open_run(mapped_run)
-    return view_map_of(run, town), Describer(run, torch.device("cpu"))
+    return view_map_of(run, town), Describer(run, town, torch.device("cpu"))
 
 
 class Rig:
@@ -122,18 +121,6 @@ def test_a_fix_counts_by_its_covariance(sight, town, error_m, least_m, most_m):
         rig.localiser.fix(np.add(before.pose[:2], (5, 0)), error_m, rig.body.odometry)
     moved_m = math.dist(rig.localiser.estimate(rig.body.odometry).pose[:2], before.pose[:2])
     assert least_m <= moved_m <= most_m
-
-
-def test_by_gps_alone_no_single_fix_counts_and_motion_gives_the_heading():
-    localiser, rng = GpsLocaliser(), np.random.default_rng(0)
-    for second in range(40):
-        odometry, truth = Pose(second, 0, 0), Pose(0, 0, 2).then(Pose(second, 0, 0))
-        localiser.fix(rng.normal(truth[:2], 2) + 900 * (second % 10 == 0), 2.0, odometry)
-        estimate = localiser.estimate(odometry)
-        assert (estimate is None) == (second < 2)
-        assert estimate is None or math.dist(estimate.pose[:2], truth[:2]) < 3 * estimate.error_m
-    assert estimate.pose.yaw_rad == pytest.approx(2, abs=0.15) and estimate.error_m < 2.5
-    assert GpsLocaliser().estimate(ORIGIN) is None
 
 
 def test_a_photograph_names_its_place_or_is_refused(sight, town, village):

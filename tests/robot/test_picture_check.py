@@ -1,7 +1,10 @@
+import cv2
 import numpy as np
 import pytest
 
+from citynav.robot.body import Body, BodySettings
 from citynav.robot.camera import CameraSettings, cut_view
+from citynav.robot.odometry import Pose
 from citynav.robot.picture_check import ChangeDetector, picture_fault
 
 RNG = np.random.default_rng(0)
@@ -14,7 +17,7 @@ RNG = np.random.default_rng(0)
 )
 def test_a_picture_of_nothing_is_named(size, low, high, fault):
     frame = RNG.integers(low, high, (*size, 3)).astype(np.uint8)
-    assert picture_fault(cut_view(frame, CameraSettings()).view) == fault
+    assert picture_fault(cut_view(frame, CameraSettings(field_of_view_deg=90)).view) == fault
 
 
 def test_no_street_is_taken_for_one_even_by_night(town, night):
@@ -23,8 +26,21 @@ def test_no_street_is_taken_for_one_even_by_night(town, night):
         assert not any(map(picture_fault, views))
 
 
-def test_a_sensors_grain_is_no_change_and_a_degrees_turn_is(town):
-    view, turned = town.views(np.array([9, 9]), np.array([0.0, 1.0]))
-    grainy = (view + RNG.normal(0, 1, view.shape)).round().clip(0, 255).astype(np.uint8)
-    detector = ChangeDetector()
-    assert [detector.has_changed(each) for each in (view, grainy, turned)] == [True, False, True]
+def filmed(body, noise_levels, rng):
+    """Through a camera that vibrates, whose exposure flickers and whose sensor has noise."""
+    shake = np.column_stack([np.eye(2), rng.normal(0, 0.3, 2)])
+    frame = cv2.warpAffine(body.picture(), shake, (160, 120), borderMode=cv2.BORDER_REPLICATE)
+    frame = rng.normal(frame * rng.normal(1, 0.02), noise_levels).clip(0, 255).astype(np.uint8)
+    return cut_view(frame, CameraSettings(), body.lens).view
+
+
+@pytest.mark.parametrize(("day", "noise_levels"), [(1, 1.5), (1, 8), (4, 4)])
+def test_a_real_cameras_noise_is_no_motion_and_a_few_decimetres_are(town, day, noise_levels):
+    body, rng = Body(town, BodySettings(day=day), (0, 0), 0), np.random.default_rng(0)
+    for node in (9, 60, 150):
+        body.pose, detector = Pose.at(town.graph.xy_m[node], node), ChangeDetector()
+        changes = []
+        for motion in [*[(0, 0, 0)] * 6, (0.4, 0, 0), (0, 0, 0.05)]:
+            body.pose = body.pose.then(Pose(*motion))
+            changes.append(detector.has_changed(filmed(body, noise_levels, rng)))
+        assert changes == [True, *[False] * 5, True, True]

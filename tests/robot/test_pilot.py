@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from citynav.robot.localiser import Estimate
 from citynav.robot.odometry import ORIGIN, Pose, Velocity, advance
 from citynav.robot.pilot import Pilot, PilotSettings
 from citynav.robot.routes import Route
 
 STILL, TICK_S = Velocity(0, 0), 0.05
+COVARIANCE = np.diag([2, 2, 0.04]) ** 2
 BEATS = {name: name for name in ("camera", "policy", "courier", "gps", "localiser", "watchdog")}
 
 
@@ -18,8 +20,8 @@ class Rig:
 
     def __init__(self, actions=None, **settings):
         self.wall_s = self.clock_s = 100.0
-        needs = {"needs": ("localiser", "watchdog"), "fix_timeout_s": 0.9}
-        self.pilot = Pilot(PilotSettings(**needs | settings), lambda: self.wall_s)
+        self.settings = PilotSettings(**{"max_speed_m_s": 1, "fix_timeout_s": 0.9} | settings)
+        self.pilot, self.jump = Pilot(self.settings, lambda: self.wall_s), ORIGIN
         self.pilot.interlock.active = True
         self.pilot.begin(1)
         self.actions, self.beats, self.commands = actions, dict(BEATS), []
@@ -35,7 +37,7 @@ class Rig:
                 self.pose, self.reported = advance(self.pose, wheels, TICK_S), wheels
             if self.odometry:
                 pilot.measure(self.wall_s, self.pose, self.reported)
-                pilot.locate(self.wall_s, self.pose)
+                pilot.locate(self.wall_s, Estimate(self.jump.then(self.pose), COVARIANCE))
             for beat in self.beats.values():
                 pilot.hear(beat)
             self.commands.append(pilot.steer(self.clock_s))
@@ -44,8 +46,8 @@ class Rig:
                 pilot.take(self.actions.pop(0) if self.actions else 0)
         return self.commands[-1]
 
-    def keeps_to_its_limits(self, **settings):
-        limits = PilotSettings(**settings)
+    def keeps_to_its_limits(self):
+        limits = self.settings
         changes = abs(np.diff([STILL, *self.commands], axis=0)).max(axis=0) / TICK_S - 1e-6
         fastest = np.abs(self.commands).max(axis=0)
         return (changes <= (limits.max_accel_m_s2, limits.max_turn_accel_rad_s2)).all() and (
@@ -66,10 +68,9 @@ def driving(**settings):
     odometry=st.sampled_from(["true", None]),
 )
 def test_actions_are_carried_out_within_the_limits(actions, speed, turn, odometry):
-    limits = {"max_speed_m_s": speed, "max_turn_rad_s": turn}
-    rig = Rig(list(actions), **limits)
+    rig = Rig(list(actions), max_speed_m_s=speed, max_turn_rad_s=turn, open_loop=not odometry)
     rig.odometry = odometry
-    assert rig.wait(36) == STILL and rig.keeps_to_its_limits(**limits)
+    assert rig.wait(36) == STILL and rig.keeps_to_its_limits()
     turned_rad = math.radians(sum([0, 22.5, 67.5, -22.5, -67.5][action] for action in actions))
     assert abs(math.remainder(rig.pose.yaw_rad - turned_rad, math.tau)) < math.radians(3.1)
     driven_m, steps = sum(each.forward_m_s for each in rig.commands) * TICK_S, actions.count(0)
@@ -112,7 +113,8 @@ def test_another_trips_route_is_not_followed():
         ("camera", "camera still", "picture is frozen"),
         ("localiser", "localiser no fix", "no position"),
         ("localiser", "localiser astray", "off the city's streets"),
-        ("watchdog", "watchdog stop", "emergency stop"),
+        ("camera", "camera late", "sensors.max_lag_s"),
+        ("camera", "camera uncalibrated", "sensors.field_of_view_deg"),
     ],
 )
 def test_a_fault_stops_it_within_a_second_until_it_is_over(source, beat, cause):
@@ -183,12 +185,6 @@ def test_it_ignores_actions_without_a_goal_or_a_look():
     assert rig.wait(1) == STILL
 
 
-def test_without_a_localiser_a_fix_off_the_streets_stops_it():
-    rig = driving(needs=())
-    rig.beats["gps"] = "astray"
-    assert rig.wait(TICK_S) == STILL and "streets" in rig.pilot.hindrance
-
-
 def test_jitter_is_neither_progress_nor_travel_and_a_long_hold_is_outlasted():
     rig, rng = driving(), np.random.default_rng(0)
     rig.top_m_s, held, travelled_m = 0, rig.pose, rig.pilot.check.travelled_m
@@ -215,11 +211,56 @@ def test_a_new_goal_frees_a_robot_whose_wheels_spun():
     assert any(rig.wait(0.3)) and rig.wait(1) == STILL
 
 
-def test_odometry_that_died_before_a_restart_is_still_missed():
+def test_it_never_sets_off_without_odometry():
     rig = Rig()
     rig.odometry = None
-    rig.pilot.require_odometry()
-    assert rig.wait(2) == STILL and "odometry" in rig.pilot.hindrance
+    rig.wait(5)
+    assert set(rig.commands) == {STILL} and "odometry" in rig.pilot.hindrance
+
+
+def test_at_its_default_speed_spinning_wheels_stop_it_within_two_seconds():
+    rig = Rig(max_speed_m_s=PilotSettings().max_speed_m_s)
+    assert rig.wait(3) == (0.3, 0)
+    rig.beats["camera"] = "camera still"
+    assert rig.wait(1.6) == STILL
+
+
+@pytest.mark.parametrize("guide", ["policy", "route"])
+def test_a_jump_of_the_pose_stops_it_until_a_full_turn_bears_it_out(guide):
+    rig = Rig(guide=guide)
+    rig.pilot.follow(1, Route(np.array([(0.0, 0.0), (200, 0)])))
+    assert rig.wait(3) == (1, 0)
+    rig.jump, place = Pose(50, 0, 0), rig.pose
+    assert rig.wait(TICK_S) == STILL and "jumped by 50 m" in rig.pilot.hindrance
+    assert rig.wait(12) == (0, 0.5) and math.dist(rig.pose[:2], place[:2]) < 0.1
+    assert rig.wait(8).forward_m_s == 1
+
+
+def test_a_cancel_holds_for_the_rest_of_its_trip():
+    rig = driving()
+    rig.pilot.cancel()
+    assert rig.wait(1.1) == STILL == rig.wait(20) and rig.pilot.trip_travelled_m > 2
+    rig.pilot.begin(2)
+    assert rig.pilot.trip_travelled_m == 0 and rig.wait(2) == (1, 0)
+
+
+@pytest.mark.parametrize("end", ["found", "cancel", "stop", "never"])
+def test_asked_to_find_its_place_it_turns_and_does_not_drive_off(end):
+    rig = Rig()
+    rig.pilot.begin(0)
+    rig.beats["localiser"] = "localiser lost"
+    assert rig.wait(5) == STILL and rig.pilot.hindrance == "no goal"
+    rig.pilot.search()
+    assert rig.wait(3) == (0, 0.5) and rig.pilot.is_searching
+    if end == "found":
+        rig.beats = BEATS
+    elif end == "cancel":
+        rig.pilot.cancel()
+    rig.pilot.interlock.emergency = end == "stop"
+    rig.wait(30 if end == "never" else 1)
+    rig.pilot.interlock.emergency = False
+    assert rig.wait(3) == STILL and not rig.pilot.is_searching and rig.pose.length_m == 0
+    assert ("even after looking" if end == "never" else "no goal") in rig.pilot.hindrance
 
 
 def test_lost_and_off_the_streets_by_gps_it_does_not_look_around():

@@ -65,24 +65,31 @@ def test_a_route_that_doubles_back_is_tracked_in_order():
 def test_arrival_takes_several_sure_estimates(block):
     trip = Trip(Router(block), 30, block.graph.xy_m[30], 15, TripSettings())
     told = [at(block, 30), at(block, 5), *[at(block, 30, error_m=8)] * 5, *[at(block, 29)] * 3]
-    endings = [trip.locate(estimate, 1 + index / 2) for index, estimate in enumerate(told)]
+    endings = [trip.locate(estimate, 1 + index / 2, True) for index, estimate in enumerate(told)]
     assert endings == [None] * 9 + [("arrived", "")]
+
+
+def test_a_pose_that_is_not_proven_does_not_arrive(block):
+    trip = Trip(Router(block), 30, block.graph.xy_m[30], 15, TripSettings())
+    assert not any(trip.locate(at(block, 30), time_s, False) for time_s in range(1, 20))
 
 
 def test_progress_is_judged_by_metres_and_not_by_time(block):
     trip = Trip(Router(block), 30, block.graph.xy_m[30], 15, TripSettings(max_detour_m=20))
     for index in range(1000):
-        assert not trip.locate(at(block, 0, index / 10), 60 * index) and not trip.move(0.1)
+        assert not trip.locate(at(block, 0, index / 10), 60 * index, True) and not trip.move(0.1)
     assert "no progress" in trip.move(21).reason
 
 
 def test_a_robot_without_a_route_stops_in_the_mouth_of_a_closed_street(block):
     close(router := Router(block), block, 15)
     trip = Trip(router, 30, block.graph.xy_m[30], 15, TripSettings())
-    past_m = next(m for m in range(-20, 20) if trip.locate(at(block, 10, m), 1))
+    past_m = next(m for m in range(-20, 20) if trip.locate(at(block, 10, m), 1, True))
     assert 2 < past_m < 6
     again = Trip(router, 30, block.graph.xy_m[30], 15, TripSettings())
-    assert next(m for m in range(past_m, 50) if again.locate(at(block, 10, m), 1)) < past_m + 5
+    assert (
+        next(m for m in range(past_m, 50) if again.locate(at(block, 10, m), 1, True)) < past_m + 5
+    )
 
 
 def test_a_robot_in_one_closed_stretch_does_not_enter_the_next(block):
@@ -93,4 +100,4 @@ def test_a_robot_in_one_closed_stretch_does_not_enter_the_next(block):
 
 def test_estimates_from_before_a_gap_do_not_make_an_arrival(block):
     trip = Trip(Router(block), 30, block.graph.xy_m[30], 15, TripSettings())
-    assert not any(trip.locate(at(block, 30), time_s) for time_s in (1, 26, 26.1, 26.2))
+    assert not any(trip.locate(at(block, 30), time_s, True) for time_s in (1, 26, 26.1, 26.2))

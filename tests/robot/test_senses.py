@@ -9,7 +9,15 @@ from hypothesis import strategies as st
 pytest.importorskip("rclpy")
 
 from geometry_msgs.msg import Quaternion
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Imu, NavSatFix, NavSatStatus
+from sensor_msgs.msg import (
+    CameraInfo,
+    CompressedImage,
+    Image,
+    Imu,
+    NavSatFix,
+    NavSatStatus,
+    RegionOfInterest,
+)
 
 from citynav.city.views.projection import ViewSettings
 from citynav.robot.senses import Senses, SenseSettings
@@ -18,9 +26,13 @@ RGB = np.dstack([*np.meshgrid(np.arange(0, 256, 4), np.arange(0, 240, 5)), np.fu
 RGB = RGB.astype(np.uint8)
 
 
+def senses_of(town, topic="", **settings):
+    return Senses(town.graph, SenseSettings(**{"field_of_view_deg": 90} | settings), topic)
+
+
 @pytest.fixture
 def senses(town):
-    return Senses(town.graph, SenseSettings())
+    return senses_of(town)
 
 
 def image(pixels, encoding, padding=0):
@@ -87,15 +99,73 @@ def test_a_useless_frame_is_skipped_with_its_cause(senses, frame, now_s, cause):
 def test_no_frame_raises(town, encoding, height, width, step, extra):
     data = bytes(max(height * step + extra, 0))
     frame = Image(height=height, width=width, step=step, encoding=encoding, data=data)
-    view = Senses(town.graph, SenseSettings()).see(frame, 0)
+    view = senses_of(town).see(frame, 0)
     assert view is None or view.shape == (84, 84, 3)
+
+
+def calibration(focal_px=32.0, **fields):
+    """By default of `RGB`'s size, with 90 degrees across."""
+    k = [focal_px, 0, 31.5, 0, focal_px, 23.5, 0, 0, 1]
+    return CameraInfo(**{"width": 64, "height": 48, "k": [*map(float, k)]} | fields)
 
 
 def test_an_empty_calibration_leaves_the_field_of_view(senses):
     before = senses.see(image(RGB, "rgb8"), 0)
     senses.calibrate(CameraInfo())
     np.testing.assert_array_equal(senses.see(image(RGB, "rgb8"), 0), before)
-    assert "not calibrated" in senses.complaints()[0]
+    assert not any("camera" in each for each in senses.complaints())
+
+
+@pytest.mark.parametrize("pixels", [RGB, RGB[:32]], ids=["4:3", "2:1"])
+@pytest.mark.parametrize("info", [None, CameraInfo(), calibration(width=640)])
+def test_no_lens_is_guessed(town, pixels, info):
+    senses = senses_of(town, field_of_view_deg=None)
+    senses.calibrate(info)
+    assert senses.see(image(pixels, "rgb8"), 0) is None and senses.camera_state == "uncalibrated"
+    assert "sensors.field_of_view_deg" in senses.complaints()[0]
+
+
+@pytest.mark.parametrize(
+    ("topic", "info"),
+    [
+        ("image_raw", calibration()),
+        (
+            "image_rect_color",
+            calibration(
+                45.0,
+                distortion_model="plumb_bob",
+                d=[-0.3, 0.1, 0.0, 0.0, 0.0],
+                p=[32.0, 0.0, 31.5, 0.0, 0.0, 32.0, 23.5, 0.0, 0.0, 0.0, 1.0, 0.0],
+            ),
+        ),
+        (
+            "image_raw",
+            calibration(
+                width=200,
+                height=100,
+                k=[32.0, 0.0, 41.5, 0.0, 32.0, 43.5, 0.0, 0.0, 1.0],
+                roi=RegionOfInterest(x_offset=10, y_offset=20, width=64, height=48),
+            ),
+        ),
+    ],
+    ids=["plain", "rectified", "region"],
+)
+def test_camera_info_is_read_as_a_bags_is(town, senses, topic, info):
+    calibrated, frame = senses_of(town, topic, field_of_view_deg=None), image(RGB, "rgb8")
+    calibrated.calibrate(info)
+    assert abs(calibrated.see(frame, 0).astype(int) - senses.see(frame, 0)).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("model", "projection", "same_model"),
+    [("fisheye", "auto", "equidistant"), ("equirectangular", "equirectangular", "")],
+)
+def test_a_lens_model_has_its_other_names(town, model, projection, same_model):
+    one, other = senses_of(town, field_of_view_deg=None), senses_of(town, projection=projection)
+    one.calibrate(calibration(distortion_model=model, d=[0.1, 0.0, 0.0, 0.0]))
+    other.calibrate(calibration(distortion_model=same_model, d=[0.1, 0.0, 0.0, 0.0]))
+    frame = image(RGB, "rgb8")
+    assert abs(one.see(frame, 0).astype(int) - other.see(frame, 0)).max() == 0
 
 
 @pytest.mark.parametrize(
@@ -126,7 +196,7 @@ def test_a_fix_and_an_orientation_make_a_pose(town, senses, status):
 
 
 def test_a_sliver_of_the_view_and_a_huge_quaternion_are_skipped(town):
-    senses = Senses(town.graph, SenseSettings(field_of_view_deg=15))
+    senses = senses_of(town, field_of_view_deg=15)
     assert senses.see(image(RGB, "rgb8"), 0) is None
     senses.orient(Imu(orientation=Quaternion(w=1e200)), 0)
     assert senses.counts == {"camera skipped": 1, "imu skipped": 1}
@@ -147,15 +217,26 @@ def test_a_large_view_keeps_a_jpegs_detail_and_a_wide_one_is_named(town):
     stripes = np.roll(stripes, 2, axis=1)  # which a quarter of the size would turn grey
     frame = CompressedImage(format="jpeg", data=cv2.imencode(".jpg", stripes)[1].tobytes())
     assert (
-        Senses(town.graph, SenseSettings(view=ViewSettings(size_px=224))).see(frame, 0).std() > 60
+        senses_of(town, projection="equirectangular", view=ViewSettings(size_px=224))
+        .see(frame, 0)
+        .std()
+        > 60
     )
-    senses = Senses(town.graph, SenseSettings(view=ViewSettings(field_of_view_deg=100)))
+    senses = senses_of(town, view=ViewSettings(field_of_view_deg=100))
     senses.see(image(RGB, "rgb8"), 0)
     assert "of the 100-degree view" in senses.complaints()[0]
 
 
-def test_stamps_that_lag_steadily_are_taken_and_put_right(senses):
+def test_frames_that_are_steadily_late_are_refused(senses):
     frame = image(RGB, "rgb8")
+    for now_s in range(10, 20):
+        frame.header.stamp.sec = now_s - 1
+        assert senses.see(frame, now_s + 0.4) is None and senses.camera_state == "late"
+    assert senses.see(frame, 18.6) is not None and senses.taken_s(frame, 18.6) == 18
+
+
+def test_stamps_that_are_said_to_be_early_are_taken_and_put_right(town):
+    senses, frame = senses_of(town, max_lag_s=1.5), image(RGB, "rgb8")
     for now_s in range(10, 20):
         frame.header.stamp.sec = now_s - 1
         assert senses.see(frame, now_s + 0.05) is not None

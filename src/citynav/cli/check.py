@@ -87,7 +87,8 @@ def check(
     if opened.weights.board:
         raise CitynavError(f"{run} learned GridWorld, and a recording needs a city")
     agent = one_trained_agent(opened, pick_device(device), city)
-    view_map, describe = view_map_of(opened, agent.city), Describer(opened, agent.device)
+    view_map = view_map_of(opened, agent.city)
+    describe = Describer(opened, agent.city, agent.device)
     with open_recordings(kinds, how, skipped) as recordings:
         frames = progress_bar(
             replay(recordings, how, agent.city, skipped), "replaying", None, unit=" frames"

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import Field
 
 from citynav.city.cameras.lens import Lens
-from citynav.city.cameras.pictures import is_two_to_one
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.settings import Settings
 
@@ -18,8 +17,8 @@ _OVERSAMPLING = 4  # sampled this much finer and then averaged, so that nothing 
 
 class CameraSettings(Settings):
     projection: Literal["auto", "pinhole", "equirectangular"] = "auto"
-    """auto takes an uncalibrated picture twice as wide as high for a sphere."""
-    field_of_view_deg: float = Field(default=90.0, ge=10, le=170)
+    """auto means pinhole, unless the model in `camera_info` is equirectangular."""
+    field_of_view_deg: float | None = Field(default=None, ge=10, le=170)
     """Horizontal, of a pinhole camera that has no `camera_info`."""
     forward_deg: float = Field(default=0.0, ge=-360, le=360)
     """How far to the right of an equirectangular picture's middle the robot's front lies."""
@@ -36,16 +35,17 @@ def cut_view(
     lens: Lens | None = None,
     view: ViewSettings = PAPER_VIEW,
 ) -> Cut:
-    """From a picture `[H, W, 3]`."""
+    """From a picture `[H, W, 3]`. A pinhole camera needs a `lens` or a field of view."""
     height, width, _ = rgb.shape
     sampled_px = _OVERSAMPLING * view.size_px
     wanted = Lens.ideal(sampled_px, sampled_px, view.field_of_view_deg)
-    looks_round = lens is None and is_two_to_one(width, height)
-    if settings.projection == "equirectangular" or (settings.projection == "auto" and looks_round):
+    if settings.projection == "equirectangular":
         maps, coverage = _sphere_maps(width, height, settings.forward_deg, wanted)
         border = cv2.BORDER_WRAP
     else:
-        lens = lens or Lens.ideal(width, height, settings.field_of_view_deg)
+        if lens is None:
+            assert settings.field_of_view_deg
+            lens = Lens.ideal(width, height, settings.field_of_view_deg)
         maps, coverage = _pinhole_maps(width, height, lens, wanted)
         border = cv2.BORDER_REPLICATE
     sampled = cv2.remap(rgb, *maps, cv2.INTER_LINEAR, borderMode=border)

@@ -11,15 +11,19 @@ from citynav.settings import Settings
 # The source of each heartbeat that says more than that it is alive.
 _SOURCES = {
     **dict.fromkeys(("camera", "camera still", "camera black", "camera blank"), "camera"),
-    "camera noise": "camera",
+    **dict.fromkeys(("camera noise", "camera late", "camera uncalibrated"), "camera"),
     **dict.fromkeys(("localiser lost", "localiser no fix", "localiser astray"), "localiser"),
     "astray": "gps",
-    "watchdog stop": "watchdog",
+    "odometry late": "odometry",
 }
-_BAD_PICTURES = {
+_FAULTS = {
     "camera black": "the picture is black",
     "camera blank": "the picture is blank",
     "camera noise": "the picture is only noise",
+    "camera late": "the frames are stale: if only their stamps are early, set sensors.max_lag_s",
+    "camera uncalibrated": "the lens is unknown: publish camera_info, or set"
+    " sensors.field_of_view_deg or sensors.projection",
+    "odometry late": "the odometry's stamps are further from the clock than driver.max_age_s",
 }
 _OWN_NODES = ("policy", "courier", "localiser", "watchdog")
 _FROZEN_CLOCK_S, _FIX_LASTS_S = 1.0, 3.0
@@ -29,8 +33,8 @@ EMERGENCY, INACTIVE = "emergency stop", "not active"
 class InterlockSettings(Settings):
     guide: Literal["policy", "route"] = "policy"
     """Whether it carries out the policy's actions, or follows the courier's route."""
-    needs: tuple[Literal["localiser", "watchdog"], ...] = ()
-    """A YAML list of the further nodes without which it does not move."""
+    open_loop: bool = False
+    """Whether it adds up its own commands in place of odometry, for a base that has none."""
     timeout_s: float = Field(default=0.7, gt=0)
     """The robot stops when the camera, the odometry or a node has been quiet for this long."""
     fix_timeout_s: float = Field(default=0.0, ge=0)
@@ -44,8 +48,9 @@ class Interlock:
 
     def __init__(self, settings: InterlockSettings, wall_s: Callable[[], float]) -> None:
         self._settings, self._wall_s = settings, wall_s
-        guide = "policy" if settings.guide == "policy" else "localiser"
-        needed = "camera", guide, "courier", *settings.needs
+        needed = ["camera", "localiser", "courier", "watchdog"]
+        needed += ["policy"] * (settings.guide == "policy")
+        needed += ["odometry"] * (not settings.open_loop)
         self._timeouts_s = dict.fromkeys(needed, settings.timeout_s)
         if settings.fix_timeout_s:
             self._timeouts_s["gps"] = settings.fix_timeout_s
@@ -53,14 +58,12 @@ class Interlock:
         self._said: dict[str, str] = {}
         self._clock_s, self._ticked_s = math.nan, -math.inf
         self.active = self.emergency = False
+        self.graph_fault: str | None = None  # of the ROS graph, such as a node that runs twice
 
     def hear(self, beat: str) -> None:
         source = _SOURCES.get(beat, beat)
         if source in self._timeouts_s or source == "gps":
             self._heard_s[source], self._said[source] = self._wall_s(), beat
-
-    def require(self, source: str) -> None:
-        self._timeouts_s[source] = self._settings.timeout_s
 
     def tick(self, clock_s: float) -> None:
         if clock_s != self._clock_s:
@@ -76,16 +79,13 @@ class Interlock:
         return self._said.get("localiser") == "localiser lost"
 
     @property
-    def is_stopped(self) -> bool:
-        """The watchdog knows of a stop that was pressed while the driver was being restarted."""
-        return self.emergency or self._said.get("watchdog") == "watchdog stop"
-
-    @property
     def hindrance(self) -> str | None:
-        if self.is_stopped:
+        if self.emergency:
             return EMERGENCY
         if not self.active:
             return INACTIVE
+        if self.graph_fault:
+            return self.graph_fault
         wall_s, said = self._wall_s(), self._said
         if wall_s - self._ticked_s > _FROZEN_CLOCK_S:
             return "the clock is frozen"
@@ -95,9 +95,9 @@ class Interlock:
             if wall_s - self._heard_s.get(name, -math.inf) > timeout_s
         ]:
             return f"nothing from the {' or the '.join(quiet)}"
-        if fault := _BAD_PICTURES.get(said["camera"]):
-            return fault
-        place = said.get("localiser") or said.get("gps", "")
+        if faults := [_FAULTS[beat] for beat in said.values() if beat in _FAULTS]:
+            return faults[0]
+        place = said["localiser"]
         if self.is_lost and wall_s - self._heard_s.get("gps", -math.inf) < _FIX_LASTS_S:
             place = said["gps"]
         if place == "localiser no fix":

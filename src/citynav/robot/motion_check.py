@@ -5,7 +5,7 @@ from citynav.robot.odometry import ORIGIN, Pose, Velocity
 _TURN_M_PER_RAD = 1.0
 _COMMANDED_M, _COMMANDED_S, _MEASURED_M = 0.15, 1.2, 0.02
 _PAUSES_S = (3.0, 10.0, 20.0)
-_UNSEEN_M, _UNSEEN_S = 0.2, 0.8
+_UNSEEN_M, _UNSEEN_S = 0.45, 0.8
 _ROLLING_M_S = 0.02
 
 

@@ -91,6 +91,10 @@ class Track:
         self.reading = reading
         return motion
 
+    def motion_over(self, seconds: float) -> Pose:
+        """The net motion during the newest readings."""
+        return self.at(self.time_s - seconds).to(self.pose)
+
     def at(self, time_s: float) -> Pose:
         """The newest pose, for a time that is later or is on another clock."""
         if not self._times_s[0] - _OTHER_CLOCK_S < time_s < self.time_s:

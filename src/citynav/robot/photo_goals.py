@@ -28,7 +28,8 @@ def node_shown(
     cameras = [CameraSettings(projection="pinhole", field_of_view_deg=deg) for deg in _FIELDS_DEG]
     if is_two_to_one(rgb.shape[1], rgb.shape[0]):
         cameras += [
-            CameraSettings(forward_deg=360 * k / _SPHERE_VIEWS) for k in range(_SPHERE_VIEWS)
+            CameraSettings(projection="equirectangular", forward_deg=360 * k / _SPHERE_VIEWS)
+            for k in range(_SPHERE_VIEWS)
         ]
     views = (cut_view(rgb, camera, None, view).view for camera in cameras)
     found = [view_map.matches(describe(each), _CANDIDATES) for each in views]

@@ -7,12 +7,15 @@ from collections.abc import Callable
 from pydantic import Field
 
 from citynav.robot.interlock import EMERGENCY, INACTIVE, Interlock, InterlockSettings
+from citynav.robot.localiser import Estimate
 from citynav.robot.motion_check import MotionCheck
 from citynav.robot.odometry import ORIGIN, Pose, Track, Velocity, advance
+from citynav.robot.pose_check import PoseCheck
 from citynav.robot.routes import Route
 from citynav.robot.steering import MoveSettings, Stepper, pursue, ramp, way_along
 
 NO_GOAL, LOST, UNSURE = "no goal", "lost", "at the goal, but not sure of it"
+CANCELLED = "the trip is cancelled"
 _LONGEST_TICK_S = 0.25
 _PAUSE_S = 1.0  # before it looks around: a view may only have been blocked
 _LOOKING_RAD_S = 0.5
@@ -35,55 +38,65 @@ class Pilot:
     ) -> None:
         self._settings, self._wall_s = settings, wall_s
         self.interlock, self.check = Interlock(settings, wall_s), MotionCheck()
-        self.track, self.is_measured = Track(), False  # without odometry it adds up its commands
+        self.track, self._pose_check = Track(), PoseCheck()
         self.velocity, self._steered_s = Velocity(), math.nan
         self._fix: tuple[Pose, Pose] | None = None  # one moment's pose on the map, and on the track
         self._routes: dict[int, Route] = {}
         self._stepper: Stepper | None = None
         self._look_counts = self.looking = False
-        self.trip = 0
+        self.trip, self._trip_start_m = 0, 0.0
         self.begin(0)
 
     def begin(self, trip: int) -> None:
         """Trip 0 is none."""
         self.trip, self.failure, self._doubt = trip, "", ""
+        self.is_cancelled = self.is_searching = False
+        self._trip_start_m = self.check.travelled_m if trip else self._trip_start_m
         self._hindered_s, self._doubted_s, self._looked_rad = math.inf, 0.0, 0.0
         self._driven_m, self._look_counts = 0.0, False
         self._stepper, self._guided_s = None, self._wall_s()
         self.check.retry()
+
+    def cancel(self) -> None:
+        """Stand still for the rest of this trip, whether or not the courier has heard of that."""
+        self.is_cancelled, self.is_searching = bool(self.trip), False
+
+    def search(self) -> None:
+        """With no goal, turn on the spot until the localiser knows the place."""
+        if not (self.trip or self.is_searching or self._fault):
+            self.begin(0)
+            self.is_searching = True
 
     def hear(self, beat: str) -> None:
         self.interlock.hear(beat)
         if beat in ("camera", "camera still"):
             self.check.see(has_changed=beat == "camera")
 
-    def require_odometry(self) -> None:
-        """A base that has had it is not trusted without it."""
-        self.is_measured = True
-        self.interlock.require("odometry")
-
     def measure(self, time_s: float, reading: Pose, reported: Velocity) -> None:
-        if not self.is_measured:
-            self.track.reading = None
         if motion := self.track.add(time_s, reading):
-            self.require_odometry()
             self.interlock.hear("odometry")
             self.check.measure(motion, reported)
 
-    def locate(self, time_s: float, pose: Pose) -> None:
+    def locate(self, time_s: float, estimate: Estimate) -> None:
         """On the map."""
-        self._fix = pose, self.track.at(time_s)
+        self._fix = estimate.pose, self.track.at(time_s)
+        self._pose_check.locate(estimate, self._fix[1])
 
     def follow(self, trip: int, route: Route | None) -> None:
         self._routes = {trip: route} if route else {}
 
     @property
     def hindrance(self) -> str | None:
-        if fault := self.interlock.hindrance or self.check.fault:
+        if fault := self._fault:
             return fault
         if not self.trip:
-            return NO_GOAL
-        return self.failure or self._doubt or self._stall
+            return (self._place_doubt and (self.failure or self._doubt)) or NO_GOAL
+        return CANCELLED if self.is_cancelled else self.failure or self._doubt or self._stall
+
+    @property
+    def trip_travelled_m(self) -> float:
+        """On the present trip, or the last."""
+        return self.check.travelled_m - self._trip_start_m
 
     @property
     def way_ahead(self) -> list[Pose]:
@@ -114,11 +127,13 @@ class Pilot:
         self._steered_s = now_s
         self.interlock.tick(now_s)
         self._account(now_s, seconds)
-        fault = self.interlock.hindrance or self.check.fault
+        fault = self._fault
+        if fault or self.failure or not self._place_doubt:
+            self.is_searching = False
         is_guided = (
             self._routes.get(self.trip) and self._fix if self._has_route else not self.looking
         )
-        if is_guided or fault or self.interlock.is_lost:
+        if is_guided or fault or self._place_doubt:
             self._guided_s = self._wall_s()
         self._mind_patience(fault or self._stall)
         wanted = None if fault else self._wanted(seconds)
@@ -128,6 +143,18 @@ class Pilot:
             ramp(self.velocity, wanted, seconds, self._settings) if wanted else Velocity()
         )
         return self.velocity
+
+    @property
+    def _fault(self) -> str | None:
+        return self.interlock.hindrance or self.check.fault
+
+    @property
+    def _place_doubt(self) -> str | None:
+        if self.interlock.is_lost:
+            return LOST
+        if (jump_m := self._pose_check.jump_m) is not None:
+            return f"the pose has jumped by {jump_m:,.0f} m or turned, and the odometry has not"
+        return None
 
     @property
     def _has_route(self) -> bool:
@@ -145,7 +172,7 @@ class Pilot:
 
     def _account(self, now_s: float, seconds: float) -> None:
         """For the command that has been in force."""
-        if not self.is_measured:
+        if self._settings.open_loop:
             reading = advance(self.track.reading or ORIGIN, self.velocity, seconds)
             self.check.measure(self.track.add(now_s, reading) or ORIGIN, Velocity())
         self.check.command(self.velocity, seconds)
@@ -163,10 +190,11 @@ class Pilot:
 
     def _wanted(self, seconds: float) -> Velocity | None:
         """None to stop at once."""
-        if not self.trip or self.failure:
+        if not (self.trip or self.is_searching) or self.failure or self.is_cancelled:
+            self._doubt = ""
             return Velocity()
-        if self.interlock.is_lost:
-            return self._look_around(LOST, seconds)
+        if doubt := self._place_doubt:
+            return self._look_around(doubt, seconds)
         if not self._has_route:
             self._stepper = self._stepper or Stepper(self._settings, self.track.pose)
             wanted = self._stepper.steer(self.track.pose)
@@ -185,7 +213,7 @@ class Pilot:
         self._doubt, self._driven_m = doubt, 0.0
         self._doubted_s += seconds
         if self._doubted_s < _PAUSE_S:
-            return None if doubt == LOST else Velocity()
+            return Velocity() if doubt == UNSURE else None
         self._looked_rad += abs(self.velocity.left_rad_s) * seconds
         if self._looked_rad >= math.tau * self._settings.look_around_turns:
             self.failure = f"{doubt}, even after looking around"

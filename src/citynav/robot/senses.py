@@ -12,12 +12,13 @@ from pydantic import Field
 
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, yaw_rad_of
 from citynav.city.graph import StreetGraph
-from citynav.city.sources.bags.frames import frame_rgb
+from citynav.city.sources.bags.frames import frame_rgb, frame_size
+from citynav.city.sources.bags.lenses import calibrated_lens, is_calibrated, is_spherical
 from citynav.city.sources.bags.topics import STATUS_UNKNOWN, has_orientation
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.tasks.waypoints import OFF_STREET_M
 from citynav.envs.world import Poses
-from citynav.robot.camera import CameraSettings, Lens, cut_view
+from citynav.robot.camera import CameraSettings, Cut, cut_view
 
 _KEPT_S = 5.0  # for which a reading, or a complaint, counts
 _LOCATED_S = 2.0
@@ -30,8 +31,8 @@ UNTOLD_ERROR_M = 5.0
 class SenseSettings(CameraSettings):
     max_age_s: float = Field(default=1.0, ge=0)
     """A message stamped further than this from the node's clock is skipped; 0 takes any."""
-    max_lag_s: float = Field(default=1.5, ge=0)
-    """So much of a frame's age is put down to the camera's stamps, if all its frames have it."""
+    max_lag_s: float = Field(default=0.0, ge=0)
+    """How early the camera's driver may stamp its frames. An age that all share is corrected."""
     max_fix_error_m: float = Field(default=50.0, gt=0)
     """A fix that declares a larger standard deviation is skipped."""
     declination_deg: float = Field(default=0.0, ge=-180, le=180)
@@ -52,12 +53,14 @@ def stamp_s(message: Any) -> float:
 class Senses:
     """Each method takes a `sensor_msgs` message; `now_s` is on the clock that stamped it."""
 
-    def __init__(self, graph: StreetGraph, settings: SenseSettings) -> None:
-        self._graph, self._settings = graph, settings
+    def __init__(self, graph: StreetGraph, settings: SenseSettings, topic: str = "") -> None:
+        """The name of the pictures' `topic` tells whether they are rectified."""
+        self._graph, self._settings, self._topic = graph, settings, topic
         # Even of a whole sphere, the view must span as many pixels as it keeps.
         around_px = math.ceil(settings.view.size_px * 360 / settings.view.field_of_view_deg)
         self._enough_width_px = max(around_px, _LEAST_WIDTH_PX)
-        self._lens: Lens | None = None
+        self._info: Any = None
+        self.camera_state = ""  # why the last frame was refused, if a setting could mend that
         self._coverage, self._bearing_deg = 1.0, math.nan
         self._xy_m = np.full(2, math.nan)
         self._node, self.away_m = -1, math.nan  # the node nearest the last fix, and how far it is
@@ -68,9 +71,7 @@ class Senses:
         self._located: tuple[np.ndarray, float] | None = None
 
     def calibrate(self, info: Any) -> None:
-        with self._reading("camera_info"):
-            lens = Lens(info.width, info.height, tuple(info.k), info.distortion_model, (*info.d,))
-            self._lens = lens.checked()
+        self._info = info
 
     def taken_s(self, frame: Any, now_s: float) -> float:
         """When a frame was taken. Some drivers stamp every frame early, by the same amount."""
@@ -81,9 +82,10 @@ class Senses:
     def see(self, frame: Any, now_s: float) -> np.ndarray | None:
         """The view `[S, S, 3]`, unless the frame is refused."""
         with self._reading("camera"):
+            self.camera_state = "late"
             self._check_age(frame, now_s, self.taken_s(frame, now_s) - stamp_s(frame))
-            rgb = frame_rgb(frame, self._enough_width_px)
-            view, self._coverage = cut_view(rgb, self._settings, self._lens, self._settings.view)
+            self.camera_state = ""
+            view, self._coverage = self._cut(frame)
             if self._coverage < _LEAST_COVERAGE:
                 raise ValueError("it shows too little of the view")
             return view
@@ -150,6 +152,23 @@ class Senses:
         elif self.has("gps") and self.away_m > OFF_STREET_M:
             found.append(f"the fix is {self.away_m:,.0f} m from the city's streets")
         return found
+
+    def _cut(self, frame: Any) -> Cut:
+        """No lens is guessed: through a wrong one the robot mistakes its place."""
+        settings, lens = self._settings, None
+        rgb = frame_rgb(frame, self._enough_width_px)
+        if settings.projection == "auto" and is_spherical(self._info):
+            settings = settings.model_copy(update={"projection": "equirectangular"})
+        if settings.projection != "equirectangular":
+            try:
+                lens = calibrated_lens(self._info, self._topic, frame_size(frame))
+            except ValueError as error:
+                if settings.field_of_view_deg is None:
+                    self.camera_state = "uncalibrated"
+                    raise ValueError(f"{error}, so set sensors.field_of_view_deg") from error
+                if is_calibrated(self._info):
+                    self._refusals["camera_info"] = time.monotonic(), str(error)
+        return cut_view(rgb, settings, lens, settings.view)
 
     @contextmanager
     def _reading(self, sensor: str) -> Iterator[None]:

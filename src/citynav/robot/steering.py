@@ -26,8 +26,8 @@ class MoveSettings(Settings):
     """How far the action forward goes."""
     lookahead_m: float = Field(default=6.0, ge=1, le=30)
     """How far ahead on a route it aims. More is smoother, and cuts corners further."""
-    max_speed_m_s: float = Field(default=1.0, gt=0, le=10)
-    """No command is faster."""
+    max_speed_m_s: float = Field(default=0.3, gt=0, le=10)
+    """No command is faster. The default is low because nothing here stops for an obstacle."""
     max_turn_rad_s: float = Field(default=0.8, gt=0, le=10)
     """No command turns faster."""
     max_accel_m_s2: float = Field(default=1.0, gt=0, le=100)

@@ -23,7 +23,7 @@ class TripSettings(Settings):
     """Whether the driver follows `route`. If not, a trip fails before it enters a closed street."""
     arrival_deviations: float = Field(default=2.0, ge=0)
     """So many of the position's standard deviations must fit within the goal's radius too."""
-    max_detour_m: float = Field(default=300.0, gt=0)
+    max_detour_m: float = Field(default=60.0, gt=0)
     """A goal fails once the robot has moved this far and come no nearer along the streets."""
 
 
@@ -56,9 +56,11 @@ class Trip:
             return Ending("failed", f"no progress towards the goal in {self._detour_m:,.0f} m")
         return None
 
-    def locate(self, estimate: Estimate, time_s: float) -> Ending | None:
+    def locate(self, estimate: Estimate, time_s: float, is_proven: bool) -> Ending | None:
+        """Only a pose that the odometry has proven, as `PoseCheck` tells, can arrive."""
         xy_m = np.array(estimate.pose[:2])
-        if self._has_arrived(math.dist(xy_m, self._goal_m), estimate.error_m, time_s):
+        distance_m = math.dist(xy_m, self._goal_m) if is_proven else math.inf
+        if self._has_arrived(distance_m, estimate.error_m, time_s):
             return Ending("arrived")
         if self._xy_m is not None and math.dist(xy_m, self._xy_m) > _RELOCATED_M:
             self.replan()

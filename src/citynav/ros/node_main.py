@@ -16,10 +16,10 @@ from rclpy.signals import SignalHandlerOptions
 
 from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.machine import exit_after, keep_large_blocks
-from citynav.ros.bringup.dds.environment import IS_HUMBLE
+from citynav.ros.bringup.dds.environment import close_unless_accepted
 from citynav.ros.bringup.dds.ports import avoiding_dead_ports
 from citynav.ros.bringup.programs import GRACE_S, TERMINATED_STATUS
-from citynav.ros.components.humble import MessageInfoExecutor
+from citynav.ros.components.humble import InfoExecutor
 from citynav.ros.components.step_executor import StepExecutor
 from citynav.signals import on_stop_signals
 
@@ -56,6 +56,11 @@ def _die_after(seconds: float) -> None:
 def main(name: str) -> NoReturn:
     """After SIGINT the status is 0. Other signals end the process, once it has tidied up."""
     keep_large_blocks()
+    try:
+        close_unless_accepted()
+    except CitynavError as error:
+        print(f"citynav {name}: {error}", file=sys.stderr)
+        sys.exit(EXPLAINED_STATUS)
     received: list[int] = []
 
     def note(number: int, _frame: object) -> None:
@@ -66,8 +71,7 @@ def main(name: str) -> NoReturn:
     with on_stop_signals(note):
         _die_after(_HUNG_S)
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-        usual = MessageInfoExecutor if IS_HUMBLE else SingleThreadedExecutor
-        executor = StepExecutor() if name in _STEPPING else usual()
+        executor = StepExecutor() if name in _STEPPING else InfoExecutor()
         status = _run(name, executor, lambda: bool(received))
         if not status and received and received[0] != signal.SIGINT:
             status = TERMINATED_STATUS

@@ -1,80 +1,203 @@
 """The driver's process, with the test in the place of every other node."""
 
+import json
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 pytest.importorskip("rclpy")
 
+import rclpy
+from action_msgs.srv import CancelGoal
 from geometry_msgs.msg import Twist, TwistStamped
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
+from nav_msgs.msg import Odometry
 from rclpy.qos import qos_profile_sensor_data
-from std_msgs.msg import Bool, UInt32
+from std_msgs.msg import Bool, Empty, String, UInt32
 
+from citynav.robot.odometry import Pose
 from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.programs import NodeSpec
 from citynav.ros.components.base_node import latched
+from citynav.ros.components.saved_state import lasting_state
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.parameters import DriverParameters
+from citynav.ros.interfaces.poses import header, write_pose
 
 
 class Rig:
-    """Answers each look with forward, which here takes minutes."""
+    """Answers each look with forward. Its base does as it is told."""
 
     def __init__(self, probe, namespace, **given):
-        parameters = DriverParameters(step_m=50, max_speed_m_s=0.25, **given)
-        self.probe, self.process = probe, start_node(NodeSpec("driver", namespace, parameters))
-        self.commands = probe.collect(TwistStamped if parameters.stamped else Twist, "cmd_vel")
-        self.alive, beat = {"camera", "policy", "courier"}, probe.heart()
-        probe.every(0.1, lambda: [beat(name) for name in self.alive])
+        self.probe, self.spec = probe, NodeSpec("driver", namespace, DriverParameters(**given))
+        self.commands = probe.collect(TwistStamped if given.get("stamped") else Twist, "cmd_vel")
+        self.statuses = probe.collect(String, "driver_status")
+        self.beat = probe.create_publisher(String, "heartbeat", 10)
+        self.alive = {"camera", "policy", "courier", "localiser", "watchdog"}
+        self.odometry = probe.create_publisher(Odometry, "odom", 10)
+        self.x_m, self.pushed_m_s, self.odometry_age_s = 0.0, 0.0, 0.0
+        probe.every(0.1, self.tick)
         self.act, self.step = probe.publisher_of(topics.ACTION, 9), 0
         probe.create_subscription(UInt32, "ready", self.answer, 1)
         self.trips = probe.create_publisher(UInt32, "trip", latched(1))
         self.trips.publish(UInt32(data=1))
+        self.start()
+
+    def start(self):
+        self.process = start_node(self.spec)
+        return self.process
+
+    def tick(self):
+        for name in self.alive:
+            self.beat.publish(String(data=name))
+        self.x_m += 0.1 * (self.speed_m_s + self.pushed_m_s)
+        if self.odometry_age_s is not None:
+            message = Odometry(header=header(self.probe.now_s() - self.odometry_age_s, "odom"))
+            write_pose(message.pose.pose, Pose(self.x_m, 0, 0))
+            self.odometry.publish(message)
+
+    @property
+    def speed_m_s(self):
+        last = self.commands[-1] if self.commands else Twist()
+        return getattr(last, "twist", last).linear.x
+
+    def status(self, is_wanted=lambda _: True):
+        """The next one that is wanted."""
+        self.statuses.clear()
+        self.probe.until(lambda: self.statuses and is_wanted(json.loads(self.statuses[-1].data)))
+        return json.loads(self.statuses[-1].data)
 
     def answer(self, ready):
-        if ready.data == self.step:
-            self.act(self.step, np.zeros(1))
-            self.step += 1
+        if ready.data != self.step - 1:
+            self.act(ready.data, np.zeros(1))
+            self.step = ready.data + 1
 
-    def until_speed(self, speed_m_s):
-        def latest_m_s():
-            return getattr(self.commands[-1], "twist", self.commands[-1]).linear.x
-
-        self.probe.until(lambda: self.commands and latest_m_s() == speed_m_s)
+    def drives(self):
+        """At the default speed."""
+        self.probe.until(lambda: self.speed_m_s == 0.3)
 
     def stands(self, cause):
-        self.probe.diagnosis("driver", cause)
-        self.until_speed(0)
+        self.status(lambda status: cause in (status["hindrance"] or ""))
+        self.probe.until(lambda: self.speed_m_s == 0)
 
 
 def test_it_publishes_zero_whenever_it_must(probe, namespace, segments_of):
     rig = Rig(probe, namespace)
+    rig.odometry_age_s = None
     with probe.running([rig.process]):
-        for source in ("camera", "policy"):
-            rig.until_speed(0.25)
+        rig.stands("nothing from the odometry")
+        rig.odometry_age_s = 1.4
+        rig.stands("driver.max_age_s")
+        assert rig.x_m == 0
+        rig.odometry_age_s = 0
+        for source in sorted(rig.alive):
+            rig.drives()
             rig.alive.remove(source)
             rig.stands(f"nothing from the {source}")
             rig.alive.add(source)
         for qos in (qos_profile_sensor_data, 10, latched(1)):
-            rig.until_speed(0.25)
+            rig.drives()
             button = probe.connected(Bool, "emergency_stop", qos)
             for pressed in (True, False):
                 message = Bool(data=pressed)
                 timer = probe.every(0.1, lambda b=button, m=message: b.publish(m))
-                rig.stands("emergency stop") if pressed else rig.until_speed(0.25)
+                rig.stands("emergency stop") if pressed else rig.drives()
                 timer.cancel()
         rig.trips.publish(UInt32(data=0))
         rig.stands("no goal")
         rig.trips.publish(UInt32(data=2))
-        rig.until_speed(0.25)
+        rig.drives()
+        probe.connected(Empty, "goal_cancel").publish(Empty())
+        rig.stands("cancelled")
+        rig.trips.publish(UInt32(data=3))
+        rig.drives()
         segments = segments_of(rig.process)
         rig.process.terminate()
-        rig.until_speed(0)
+        probe.until(lambda: rig.speed_m_s == 0)
         assert rig.process.wait(30) == -signal.SIGTERM
     assert segments and not any(segment.exists() for segment in segments)
+
+
+def test_a_stop_outlasts_the_driver_and_only_its_own_release_ends_it(probe, namespace):
+    rig = Rig(probe, namespace, open_loop=True)
+    rig.odometry_age_s = None
+    with probe.running([rig.process]):
+        rig.drives()
+        button = probe.connected(Bool, "emergency_stop")
+        button.publish(Bool(data=True))
+        first = rig.status(lambda status: status["emergency"])["stop_id"]
+        button.publish(Bool(data=True))
+        second = rig.status(lambda status: status["stop_id"] != first)["stop_id"]
+    probe.destroy_publisher(button)
+    with probe.running([rig.start()]):
+        driver = f"process {rig.process.pid} "
+        assert rig.status(lambda status: driver in status["driver"])["stop_id"] == second
+        releases = probe.create_publisher(String, "emergency_release", 10)
+        timer = probe.every(0.1, lambda: releases.publish(String(data=first)))
+        probe.until(releases.get_subscription_count)
+        assert all(rig.status()["stop_id"] == second for _ in range(3)) and not rig.speed_m_s
+        timer.cancel()
+        releases.publish(String(data=second))
+        rig.drives()
+        rig.alive ^= {"watchdog", "watchdog stop 7"}
+        assert rig.status(lambda status: status["emergency"])["stop_id"] == "7"
+
+
+def test_a_damaged_record_of_the_stop_is_a_stop(probe, namespace):
+    lasting_state(f"{namespace}/emergency_stop", "driver").path.write_bytes(b"\0\0")
+    rig = Rig(probe, namespace)
+    with probe.running([rig.process]):
+        rig.stands("emergency stop")
+        assert rig.x_m == 0
+
+
+def test_a_second_driver_is_named(probe, namespace):
+    rig = Rig(probe, namespace)
+    elsewhere = replace(
+        rig.spec, namespace=f"{namespace}/other", remaps=(f"cmd_vel:={namespace}/cmd_vel",)
+    )
+    with probe.running([rig.process]):
+        rig.drives()
+        with probe.running([start_node(rig.spec)]) as (second,):
+            rig.stands(f"process {second.pid}")
+        rig.drives()
+        with probe.running([start_node(elsewhere)]):
+            rig.stands(f"a second driver node, under {namespace}/other")
+        rig.drives()
+
+
+def test_beside_nav2_it_needs_the_monitor_and_a_stop_cancels_nav2s_goal(probe, namespace):
+    options = {"silent_when_idle": True, "needs_collision_monitor": True}
+    rig, cancels = Rig(probe, namespace, nav2_namespace=namespace, **options), []
+    probe.create_service(
+        CancelGoal,
+        "navigate_to_pose/_action/cancel_goal",
+        lambda request, reply: cancels.append(request) or reply,
+    )
+    probe.create_publisher(Twist, "cmd_vel_smoothed", 1)
+    with probe.running([rig.process]):
+        rig.stands("reaches no collision_monitor")
+        assert rig.x_m == 0
+        monitor = rclpy.create_node("collision_monitor", namespace=namespace)
+        monitor.create_subscription(Twist, "cmd_vel_smoothed", lambda _: None, 1)
+        rig.drives()
+        rig.trips.publish(UInt32(data=0))
+        rig.stands("no goal")
+        rig.pushed_m_s = 0.5  # by Nav2
+        for _ in range(5):
+            rig.status()
+        rig.commands.clear()
+        assert rig.status() and not rig.commands and not cancels
+        probe.connected(Bool, "emergency_stop").publish(Bool(data=True))
+        probe.until(lambda: cancels and len(rig.commands) > 15)
+        assert cancels[0] == CancelGoal.Request() and rig.speed_m_s == 0
+        assert (status := rig.status())["stop_id"] and not status["emergency"]
+        rig.pushed_m_s = 0
+        rig.status(lambda status: status["emergency"])
+    monitor.destroy_node()
 
 
 def test_a_manager_switches_it_and_an_earlier_stop_holds(probe, namespace):
@@ -95,7 +218,7 @@ def test_a_manager_switches_it_and_an_earlier_stop_holds(probe, namespace):
         assert not rig.commands and client.wait_for_service(30)
         assert not change(id=Transition.TRANSITION_ACTIVATE)
         assert change(id=Transition.TRANSITION_CONFIGURE) and change(label="activate")
-        rig.until_speed(0.25)
+        rig.drives()
         assert rig.commands[-1].header.frame_id == "base_link"
         assert change(label="deactivate")
         rig.stands("not active")

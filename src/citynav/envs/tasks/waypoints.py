@@ -127,6 +127,7 @@ class WaypointQueue:
         self.trips, orders, recent, (place, name), self._was_repeated = memory
         self._told = {each[-1]: GoalStatus(*each) for each in recent}
         self._asked, self._asked_s = Order(place, name), time.monotonic()
+        self.trips -= bool(orders)  # the driver knows the present trip by its number
         self.order([at for at, _ in orders], [name for _, name in orders])
 
     def order(self, places: Iterable[tuple[float, float]], ids: Iterable[str] = ()) -> None:
@@ -171,18 +172,22 @@ class WaypointQueue:
             self._settle()
 
     def step(self, poses: Poses) -> tuple[TaskStep, np.ndarray]:
-        """Also `first`, which is true as each trip starts. With no goal, its node is -1."""
+        """Also `first`, which is true as each trip starts. With no goal, its node is -1.
+
+        A robot earns nothing, since a reward would tell its policy where the localiser puts it.
+        """
         if self._self_arriving:
             self.xy_m = poses.xy_m[0]
             self._settle()
         first = poses.first | (not self.trip or self.trip != self._stepped_trip)
         now = self._task.step(self._standing(self._short_of_goal_m())) if self.trip else None
-        earned = np.array([self._earned], np.float32)
+        earned = np.array([self._earned * self._self_arriving], np.float32)
         self._stepped_trip, self._earned = self.trip, 0.0
         if now is None:
             code = np.zeros((1, self._task.goal_code.size), np.float32)
             return TaskStep(np.array([-1]), code, earned, earned, np.zeros(1, bool)), first
-        return now._replace(reward=now.reward + earned, goal_reward=earned), first
+        reward = now.reward * self._self_arriving + earned
+        return now._replace(reward=reward, goal_reward=earned), first
 
     @property
     def distance_m(self) -> float:

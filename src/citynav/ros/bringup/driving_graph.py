@@ -1,6 +1,5 @@
 """The graphs in which a trained agent drives, for the launch files and the command line."""
 
-import logging
 import os
 from typing import Any
 
@@ -57,12 +56,13 @@ def robot_graph(options: RobotOptions, display: Display) -> list[Program]:
     agent = _agent(run, options)
     if not _takes_orders(agent):
         raise CitynavError(f"{run.folder} learned {agent.task.kind}, and a robot needs a courier")
-    nodes = robot_parameters(run, agent, options, _courier_and_policy(agent, options, "wait"))
+    environment = robot_environment(options.accept_hosts)
     # A simulated robot's commands must not reach a real one in the same domain.
     namespace = check_namespace(options.namespace or ("/sim" if options.simulate else "/"))
+    agent_nodes = _courier_and_policy(agent, options, "wait")
+    nodes = robot_parameters(run, agent, options, agent_nodes, namespace)
     namespace, remaps = nav2_names(namespace) if options.nav2 else (namespace, ())
     is_simulated = options.simulate or options.use_sim_time
-    environment = robot_environment(options.accept_hosts)
     specs = [
         NodeSpec(
             name,
@@ -75,13 +75,7 @@ def robot_graph(options: RobotOptions, display: Display) -> list[Program]:
         )
         for name, given in nodes.items()
     ]
-    programs = completed(specs, options, display)
-    if not (run.config.roaming or agent.is_mapped):
-        logging.getLogger(__name__).warning(
-            "%s has seen its city only from the nodes: train with --config robot or mapped",
-            run.folder,
-        )
-    return programs
+    return completed(specs, options, display)
 
 
 def _agent(run: Run, options: DrivingOptions) -> TrainedAgent:

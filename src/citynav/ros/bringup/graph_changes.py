@@ -19,6 +19,7 @@ _TOPIC = r"/?[A-Za-z][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*"
 _FOLLOWERS = {
     ("driver", "stamped"): ("watchdog", "robot_sim"),
     ("driver", "base_frame"): ("watchdog", "localiser"),
+    ("sensors", "max_age_s"): ("driver",),
     ("courier", "frame"): ("localiser", "nav2_actions", "robot_sim"),
 }
 

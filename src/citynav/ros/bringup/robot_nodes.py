@@ -13,13 +13,13 @@ from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.runs.folder import Run
 from citynav.robot.body import check_pictures
 from citynav.robot.photo_goals import ENOUGH_WIDTH_PX, node_shown
-from citynav.robot.run_maps import Describer, has_view_map, view_map_of
+from citynav.robot.run_maps import Describer, check_drives_robot, view_map_of
 from citynav.ros import has_nav2_actions
 from citynav.ros.bringup.driving_options import RobotOptions
 from citynav.ros.interfaces import parameters
 from citynav.settings import validate
 
-_MAPPED_RADIUS_M, _MAPPED_DETOUR_M = 15.0, 60.0
+_MAPPED_RADIUS_M, _MAP_FREE_DETOUR_M = 15.0, 300.0
 _NAV2_FRAME = "citynav_map"
 _SHARED_WITH_NAV2 = (
     "camera/image_raw",
@@ -28,30 +28,37 @@ _SHARED_WITH_NAV2 = (
     "imu/data",
     "odom",
     "emergency_stop",
+    "emergency_release",
 )
 
 
 def robot_parameters(
-    run: Run, agent: TrainedAgent, options: RobotOptions, agent_nodes: dict[str, Any]
+    run: Run,
+    agent: TrainedAgent,
+    options: RobotOptions,
+    agent_nodes: dict[str, Any],
+    namespace: str,
 ) -> dict[str, Any]:
     """By node. `agent_nodes` has those of the courier and the policy as a simulator needs them."""
     _check_simulation(options)
-    if has_view_map(run):
-        view_map_of(run, agent.city)  # here, where a progress bar shows if features are computed
+    if not (is_trial := options.simulate or options.dry_run):
+        check_drives_robot(run)
+    view_map_of(run, agent.city)  # here, where a progress bar shows if features are computed
     city, roaming = str(agent.city.path.resolve()), run.config.roaming
     frame = {"frame": _NAV2_FRAME} if options.nav2 else {}
     pace = "steady" if agent.is_mapped else "policy" if options.dry_run else "driver"
     wanted: dict[str, tuple[Any, dict[str, Any]]] = {
         "sensors": (
             parameters.SensorsParameters,
-            {"city": city, "pace": pace, "view": run.config.view, "resync": True, **frame},
+            {"city": city, "pace": pace, "view": run.config.view, **frame},
         ),
         "localiser": (
             parameters.LocaliserParameters,
-            {"run": str(run.folder.resolve()), "city": city, "device": options.device, **frame},
+            {"run": str(run.folder.resolve()), "city": city, "device": options.device}
+            | {"any_run": is_trial, **frame},
         ),
         "courier": (
-            parameters.CourierParameters,
+            parameters.RobotCourierParameters,
             dict(agent_nodes["courier"]) | _courier_changes(run, agent, options) | frame,
         ),
     }
@@ -60,10 +67,10 @@ def robot_parameters(
     if not options.dry_run:
         driver = {
             "guide": "route" if agent.is_mapped else "policy",
-            "needs": ("localiser", "watchdog"),
             "step_m": roaming.step_m if roaming else STEP_M,
-            "resync": True,
             "silent_when_idle": options.nav2,
+            "needs_collision_monitor": options.nav2,
+            "nav2_namespace": namespace if options.nav2 else "",
         }
         wanted["driver"] = parameters.DriverParameters, driver
         wanted["watchdog"] = parameters.WatchdogParameters, {}
@@ -102,16 +109,15 @@ def _check_simulation(options: RobotOptions) -> None:
 
 
 def _courier_changes(run: Run, agent: TrainedAgent, options: RobotOptions) -> dict[str, Any]:
-    changes: dict[str, Any] = {"located_by": "localiser", "resync": True}
+    changes: dict[str, Any] = {"resync": True, "follows_route": agent.is_mapped}
     if options.goal_photo:
         if options.stops:
             raise CitynavError("give either a photograph of the goal or its position")
         changes["stops"] = [_place_shown(options.goal_photo, run, agent)]
     if agent.is_mapped:
-        changes |= {"follows_route": True, "max_detour_m": _MAPPED_DETOUR_M}
         changes["goal_radius_m"] = min(agent.task.goal_radius_m, _MAPPED_RADIUS_M)
-    if not has_view_map(run):  # or a small radius could never be met by GPS
-        changes["arrival_deviations"] = 1.0
+    else:
+        changes["max_detour_m"] = _MAP_FREE_DETOUR_M
     if agent.city.seen is not None:
         changes["visits"] = [str(v.source.path.resolve()) for v in run.open_visits(agent.city)]
     return changes
@@ -125,7 +131,7 @@ def _place_shown(path: Path, run: Run, agent: TrainedAgent) -> tuple[float, floa
         with open_picture(path) as picture:
             upright = ImageOps.exif_transpose(picture).convert("RGB")
         upright.thumbnail((2 * ENOUGH_WIDTH_PX,) * 2)
-        describe = Describer(run, agent.device)
+        describe = Describer(run, agent.city, agent.device)
         node = node_shown(np.asarray(upright), view_map, describe, agent.city.view)
     except CitynavError as error:
         raise CitynavError(f"{path}: {error}") from error

@@ -1,5 +1,7 @@
 """What the nodes have in common: declared parameters, timers and health."""
 
+import os
+import socket
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -20,6 +22,8 @@ from citynav.user_classes import trusting
 Spin = Callable[[float], None]  # handles one event, waiting at most so many seconds for it
 SPIN_S = 0.1
 BEAT_S = 0.1
+_PRESENCE_S = 0.25
+PROCESS = f"process {os.getpid()} on {socket.gethostname()}"
 
 
 class BaseNode(Node):
@@ -46,7 +50,10 @@ class BaseNode(Node):
         return self.get_clock().now().nanoseconds / 1e9
 
     def heart(self) -> Callable[[str], None]:
-        """A function that tells the driver that something is alive."""
+        """A function that tells the driver that something is alive, and in which process."""
+        presence = self.create_publisher(String, "presence", 10)
+        message = String(data=f"{self.get_name()} {PROCESS}")
+        self.every(_PRESENCE_S, lambda: presence.publish(message))
         publisher = self.create_publisher(String, "heartbeat", 10)
         return lambda name: publisher.publish(String(data=name))
 
@@ -68,6 +75,12 @@ class BaseNode(Node):
 
         self.every(step_s, tick)
         return ask
+
+    def peek(self, name: str) -> Any:
+        """The value that was given for a parameter that is still to be declared, or None."""
+        value = self.declare_parameter(name, None, ParameterDescriptor(dynamic_typing=True)).value
+        self.undeclare_parameter(name)
+        return value
 
     def declare(self, kind: type[SettingsT]) -> SettingsT:
         """Declare each field of `kind` as a read-only parameter, and return their values."""

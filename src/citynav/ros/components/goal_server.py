@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from geometry_msgs.msg import PointStamped, PoseStamped
-from pydantic import Field
+from geometry_msgs.msg import PoseStamped
+from pydantic import BaseModel, Field, FiniteFloat
 from sensor_msgs.msg import NavSatFix, NavSatStatus
 from std_msgs.msg import Empty, String, UInt32
 
@@ -27,6 +27,7 @@ from citynav.ros.interfaces.parameters import CourierParameters
 from citynav.settings import Settings, validate
 
 _FEEDBACK_S = 0.5
+_OVERTAKEN_NS = 5 * 10**9  # beyond which the clock must have been set back
 
 
 class _Request(Settings):
@@ -37,6 +38,14 @@ class _Request(Settings):
     refused: str = ""  # by the localiser, of a photograph
 
 
+class _DriverStatus(BaseModel):
+    trip: int
+    failure: str
+    travelled_m: FiniteFloat
+    driver: str = ""
+    cancelled: bool = False
+
+
 class GoalServer:
     def __init__(self, node: StepNode, city: City, given: CourierParameters) -> None:
         self._node, self._frame, self._frame_name = node, city.graph.frame, given.frame
@@ -44,9 +53,9 @@ class GoalServer:
         self._feedback = node.create_publisher(String, "goal_feedback", 10)
         self._trips = node.create_publisher(UInt32, "trip", latched(1))
         self._health, self._told_trip, self._saved = Health("no goal"), -1, SavedState("orders")
-        seed, is_robot = stream_seed(given.seed, Stream.GOALS), given.located_by == "localiser"
+        seed, is_robot = stream_seed(given.seed, Stream.GOALS), given.errands == "wait"
         self._waypoints = WaypointQueue(
-            city, given, given.errands == "wander", seed, self._announce, not is_robot
+            city, given, not is_robot, seed, self._announce, not is_robot
         )
         self._monitor = TripMonitor(node, city, given, self._waypoints) if is_robot else None
         if saved := self._saved.read():
@@ -54,19 +63,20 @@ class GoalServer:
         else:
             self._waypoints.order(given.stops)
         self._tell_trip()
-        handlers: list[tuple[type, str, Callable[[Any], None]]] = [
+        self._obeyed_ns = 0
+        orders: list[tuple[type, str, Callable[[Any], None]]] = [
             (NavSatFix, "goal_fix", self._order_fix),
             (PoseStamped, "goal_pose", self._order_pose),
             (String, "goal_request", self._request),
             (Empty, "goal_cancel", lambda _: self._waypoints.cancel()),
-            (String, "driver_status", self._hear_driver),
         ]
-        handlers += (
-            self._monitor.handlers if self._monitor else [(PointStamped, "position", self._locate)]
-        )
-        for kind, name, handler in handlers:
-            node.create_subscription(kind, name, partial(self._handle, handler), 10)
-        node.every(BEAT_S, partial(node.heart(), "courier"))
+        for kind, name, handler in orders:
+            node.create_subscription(kind, name, partial(self._obey, handler), 10)
+        if self._monitor:
+            handlers = [*self._monitor.handlers, (String, "driver_status", self._hear_driver)]
+            for kind, name, handler in handlers:
+                node.create_subscription(kind, name, partial(self._handle, handler), 10)
+            node.every(BEAT_S, partial(node.heart(), "courier"))
         node.every(_FEEDBACK_S, self._give_feedback)
 
     def step(self, poses: Poses) -> tuple[TaskStep, np.ndarray]:
@@ -86,21 +96,25 @@ class GoalServer:
             self._node.warn_of_drop(error)
         self._tell_trip()
 
-    def _locate(self, at: PointStamped) -> None:
-        self._waypoints.locate(_xy_m(at.point))
+    def _obey(self, handler: Callable[[Any], None], order: Any, info: dict[str, Any]) -> None:
+        """Orders wait on several topics, so one may be taken after a later one, which wins."""
+        if 0 < self._obeyed_ns - info["received_timestamp"] < _OVERTAKEN_NS:
+            return self._refuse("a later order has replaced it")
+        trips = self._waypoints.trips
+        self._handle(handler, order)
+        if isinstance(order, Empty) or self._waypoints.trips != trips:
+            self._obeyed_ns = info["received_timestamp"]
 
     def _hear_driver(self, message: String) -> None:
+        assert self._monitor
         with parsing("a message on topic driver_status"):
-            status = json.loads(message.data)
-            trip, failure, travelled_m = (
-                status["trip"],
-                status["failure"],
-                float(status["travelled_m"]),
-            )
-        if failure and trip and trip == self._waypoints.trip:
-            self._waypoints.end("failed", str(failure))
-        if self._monitor:
-            self._monitor.travel(travelled_m)
+            status = _DriverStatus.model_validate_json(message.data)
+        if status.trip and status.trip == self._waypoints.trip:
+            if status.cancelled:
+                self._waypoints.cancel()
+            elif status.failure:
+                self._waypoints.end("failed", status.failure)
+        self._monitor.travel(status.driver, status.travelled_m)
 
     def _order_fix(self, goal: NavSatFix) -> None:
         """A message that is written by hand has no status, which is not the same as no fix."""

@@ -5,6 +5,8 @@ from typing import Any
 
 from rclpy.executors import SingleThreadedExecutor, await_or_execute
 
+from citynav.ros.bringup.dds.environment import IS_HUMBLE
+
 
 class MessageInfoExecutor(SingleThreadedExecutor):
     """Gives a message's info to a callback that needs a second argument, as later ones do."""
@@ -22,3 +24,6 @@ class MessageInfoExecutor(SingleThreadedExecutor):
         except TypeError:
             pass
         await await_or_execute(sub.callback, *taken)
+
+
+InfoExecutor: Any = MessageInfoExecutor if IS_HUMBLE else SingleThreadedExecutor

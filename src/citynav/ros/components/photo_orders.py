@@ -10,7 +10,6 @@ from std_msgs.msg import String
 
 from citynav.city.sources.bags.frames import frame_rgb
 from citynav.city.views.projection import ViewSettings
-from citynav.errors import CitynavError
 from citynav.perception.view_map import ViewMap
 from citynav.robot.photo_goals import ENOUGH_WIDTH_PX, node_shown
 
@@ -20,7 +19,7 @@ Recognition = tuple[ViewMap, Callable[[np.ndarray], np.ndarray], ViewSettings]
 class PhotoOrders:
     """Passes each on to the courier as a place, or as the reason why it shows none."""
 
-    def __init__(self, node: Node, recognition: Recognition | None) -> None:
+    def __init__(self, node: Node, recognition: Recognition) -> None:
         self._recognition = recognition
         self._requests = node.create_publisher(String, "goal_request", 10)
         node.create_subscription(Image, "goal_image", self._order, 1)
@@ -29,8 +28,6 @@ class PhotoOrders:
     def _order(self, photograph: Image | CompressedImage) -> None:
         request: dict[str, object]
         try:
-            if self._recognition is None:
-                raise CitynavError("this run cannot tell a place from a picture")
             node = node_shown(frame_rgb(photograph, ENOUGH_WIDTH_PX), *self._recognition)
             graph = self._recognition[0].graph
             request = {"lat": graph.lat_deg[node], "lng": graph.lng_deg[node]}

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.impl.implementation_singleton import rclpy_implementation
 
+from citynav.ros.components.humble import InfoExecutor
 
-class StepExecutor(SingleThreadedExecutor):
+
+class StepExecutor(InfoExecutor):
     """Takes subscriptions' messages itself, and leaves timers and services to rclpy.
 
     For each message, rclpy builds a wait set, a timer and a task in Python, which costs as much
@@ -21,6 +22,8 @@ class StepExecutor(SingleThreadedExecutor):
     def spin_once(self, timeout_sec: float | None = None) -> None:
         """Handle one message of each subscription that has any, or else a timer or a request."""
         [node] = self.get_nodes()
+        if getattr(node, "needs_message_info", False):
+            return super().spin_once(timeout_sec)
         subscriptions = list(node.subscriptions)
         wait_set = self._filled(subscriptions, list(node.timers), list(node.services))
         wait_set.wait(-1 if timeout_sec is None else int(timeout_sec * 1e9))

@@ -19,12 +19,15 @@ from citynav.city.store import City
 from citynav.city.visits import open_visit
 from citynav.envs.tasks.waypoints import WaypointQueue
 from citynav.errors import CitynavError
+from citynav.files import reading
 from citynav.robot.odometry import Pose
+from citynav.robot.pose_check import PoseCheck
 from citynav.robot.routes import Route, Router
 from citynav.robot.senses import stamp_s
 from citynav.robot.trips import Ending, Trip
 from citynav.ros.components.base_node import latched
-from citynav.ros.components.saved_state import SavedState
+from citynav.ros.components.odometry_listener import OdometryListener
+from citynav.ros.components.saved_state import lasting_state
 from citynav.ros.interfaces import poses
 from citynav.ros.interfaces.parameters import CourierParameters
 
@@ -40,10 +43,12 @@ class TripMonitor:
         self._routes = node.create_publisher(Path, "route", latched(1))
         self._closures = node.create_publisher(String, "closed_streets", latched(1))
         self._trip: Trip | None = None
-        self._trip_number, self._travelled_m, self._located_s = 0, math.inf, -math.inf
-        self._saved = SavedState("closed-streets")
-        for stretch in self._saved.read() or []:
-            self._router.set_closed(stretch, True)
+        self._trip_number, self._located_s = 0, -math.inf
+        self._travelled_m: dict[str, float] = {}  # by each driver
+        self._odometry, self._pose_check = OdometryListener(node), PoseCheck()
+        self._saved = lasting_state(node.resolve_topic_name("close_street"), "closed")
+        self._closed_elsewhere: list[list[float]] = []  # while the robot had another city
+        self._restore_closures()
         self._tell_closures()
         self.handlers: list[tuple[type, str, Callable[[Any], None]]] = [
             (PoseWithCovarianceStamped, "localiser/pose", self._locate),
@@ -69,20 +74,22 @@ class TripMonitor:
             self._trip = Trip(self._router, goal, self._graph.xy_m[goal], radius_m, self._given)
         self._tell_route(None)
 
-    def travel(self, travelled_m: float) -> None:
-        """The driver's total, which starts again if the driver does."""
-        moved_m, self._travelled_m = max(travelled_m - self._travelled_m, 0), travelled_m
+    def travel(self, driver: str, travelled_m: float) -> None:
+        """That driver's total."""
+        moved_m = max(travelled_m - self._travelled_m.get(driver, travelled_m), 0)
+        self._travelled_m[driver] = travelled_m
         if self._trip:
             self._end(self._trip.move(moved_m))
 
     def _locate(self, message: PoseWithCovarianceStamped) -> None:
         if (estimate := poses.read_estimate(message)) is None:
             return
-        self._located_s = time.monotonic()
+        self._located_s, time_s = time.monotonic(), stamp_s(message)
+        self._pose_check.locate(estimate, self._odometry.track.at(time_s))
         self._waypoints.locate(np.array(estimate.pose[:2]))
         if trip := self._trip:
             route = trip.route
-            self._end(trip.locate(estimate, stamp_s(message)))
+            self._end(trip.locate(estimate, time_s, self._pose_check.is_proven))
             if trip.route is not route:
                 self._tell_route(trip.route)
 
@@ -101,11 +108,25 @@ class TripMonitor:
             if self._trip:
                 self._trip.replan()
 
+    def _restore_closures(self) -> None:
+        """They are saved as places on the Earth, so that they also hold in a city imported anew."""
+        assert self._saved.path
+        with reading(self._saved.path, "; delete it to open every street"):
+            places = [[float(lat), float(lng)] for lat, lng in self._saved.read() or []]
+        for place in places:
+            try:
+                stretch = self._router.stretch_at(self._graph.frame.to_xy_m(*place))
+            except CitynavError:
+                self._closed_elsewhere.append(place)
+            else:
+                self._router.set_closed(stretch, True)
+
     def _tell_closures(self) -> None:
         graph, closed = self._graph, self._router.closed
         lines = [np.column_stack([graph.lat_deg[n], graph.lng_deg[n]]).tolist() for n in closed]
         self._closures.publish(String(data=json.dumps(lines)))
-        self._saved.write(closed)
+        middles = [np.mean(line[len(line) // 2 - 1 :][:2], axis=0).tolist() for line in lines]
+        self._saved.write(self._closed_elsewhere + middles)
 
     def _tell_route(self, route: Route | None) -> None:
         """Its stamp is the trip's number, so that the driver never follows another trip's."""

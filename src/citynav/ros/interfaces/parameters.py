@@ -88,6 +88,8 @@ class _OnMap(NodeParameters):
 class _Managed(NodeParameters):
     autostart: bool = True
     """Whether it configures and activates itself, or waits for a lifecycle manager."""
+    resync: bool = True
+    """Whether it goes on from whatever step comes next, so that any node may be restarted."""
 
 
 class _Resyncing(NodeParameters):
@@ -121,13 +123,21 @@ class CourierParameters(
     _InCity, _Trusting, _OnMap, _Resyncing, TaskSettings, Curriculum, TripSettings
 ):
     errands: Literal["off", "wait", "wander"] = "off"
-    """Unless off, one agent takes orders; with none it waits, or goes to random goals."""
+    """With wait a robot takes orders. With wander a simulated agent does, or has random goals."""
     stops: Stops = ()
     """The first orders: a CSV file of latitudes and longitudes, or a YAML list of such pairs."""
-    located_by: Literal["position", "localiser"] = "position"
-    """Whether any `pose` or `position` shows an arrival, or only a sure `localiser/pose`."""
     visits: tuple[str, ...] = ()
     """A YAML list of the folders of other visits. Routes prefer the directions that they saw."""
+
+
+class RobotCourierParameters(CourierParameters):
+    """The defaults with `errands:=wait`."""
+
+    errands: Literal["wait"] = "wait"
+    resync: bool = True
+    """Whether it goes on from whatever step comes next, so that any node may be restarted."""
+    goal_radius_m: float = Field(default=15.0, ge=1)
+    """How near the goal the robot must be sure to be."""
 
 
 class GridWorldParameters(WorldParameters):
@@ -159,10 +169,10 @@ class TrainerParameters(_Trusting, _Computing):
     """Groups that start with it. All but the first are under `group_2`, `group_3` and so on."""
 
 
-class SensorsParameters(_OnMap, _Managed, _Resyncing, SenseSettings):
+class SensorsParameters(_OnMap, _Managed, SenseSettings):
     city: str = Field(min_length=1)
     """The city's folder."""
-    pace: Literal["camera", "policy", "driver", "steady"] = "camera"
+    pace: Literal["camera", "policy", "driver", "steady"] = "driver"
     """A frame is a step always, after the last one's action, when the driver asks, or at 2 Hz."""
 
 
@@ -171,8 +181,8 @@ class LocaliserParameters(_OnMap, _Trusting, _Computing):
     """A trained run's folder."""
     city: str = Field(min_length=1)
     """The city's folder."""
-    camera: bool = True
-    """Whether it uses the views, which takes a run with a pretrained encoder."""
+    any_run: bool = False
+    """Whether it takes a run that never left the graph's nodes, which no real robot should obey."""
     gps: bool = True
     """Whether it uses the fixes."""
     timeout_s: float = Field(default=1.6, gt=0)
@@ -181,9 +191,15 @@ class LocaliserParameters(_OnMap, _Trusting, _Computing):
     """Of `localiser/fix`."""
 
 
-class DriverParameters(_Managed, _Resyncing, CommandParameters, PilotSettings):
+class DriverParameters(_Managed, CommandParameters, PilotSettings):
     silent_when_idle: bool = False
     """Whether it stops publishing zeros while it has no goal, so that others can steer."""
+    max_age_s: float = Field(default=1.0, ge=0)
+    """Odometry stamped further than this from the node's clock is refused; 0 takes any."""
+    needs_collision_monitor: bool = False
+    """Whether it stands still unless its commands reach a node named `collision_monitor`."""
+    nav2_namespace: str = ""
+    """Of a Nav2 stack whose goals an emergency stop cancels."""
 
 
 class WatchdogParameters(CommandParameters):

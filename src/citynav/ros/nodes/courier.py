@@ -10,15 +10,19 @@ from citynav.ros.components.goal_server import GoalServer
 from citynav.ros.components.step_node import StepNode
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.diagnostics import Health
-from citynav.ros.interfaces.parameters import CourierParameters
+from citynav.ros.interfaces.parameters import CourierParameters, RobotCourierParameters
 
 
 class CourierNode(StepNode):
     def __init__(self) -> None:
         super().__init__("courier")
-        given = self._given = self.declare(CourierParameters)
+        is_robot = self.peek("errands") == "wait"
+        given = self._given = self.declare(
+            RobotCourierParameters if is_robot else CourierParameters
+        )
         self.resync, self._start_step = given.resync, given.start_step
         self.strict = given.errands != "off" and not given.resync
+        self.needs_message_info = given.errands != "off"  # to tell which order came last
         task_class(given)  # to refuse now one that cannot be had
         self._city = open_city(given.city)
         self._task: TaskRunner | None = None

@@ -2,13 +2,11 @@
 
 import math
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from geometry_msgs.msg import PointStamped, PoseWithCovarianceStamped
-from nav_msgs.msg import Odometry
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import Image, NavSatFix
 from std_msgs.msg import Bool
@@ -17,12 +15,12 @@ from citynav.agents.devices import pick_device
 from citynav.envs.tasks.waypoints import OFF_STREET_M
 from citynav.errors import CitynavError
 from citynav.learning.runs.folder import open_run
-from citynav.robot.gps_localiser import GpsLocaliser
 from citynav.robot.localiser import Estimate, Localiser
-from citynav.robot.odometry import ORIGIN, Track
-from citynav.robot.run_maps import Describer, has_view_map, view_map_of
+from citynav.robot.odometry import ORIGIN
+from citynav.robot.run_maps import Describer, check_drives_robot, view_map_of
 from citynav.robot.senses import UNTOLD_ERROR_M, stamp_s
 from citynav.ros.components.base_node import BEAT_S, latched
+from citynav.ros.components.odometry_listener import OdometryListener
 from citynav.ros.components.photo_orders import PhotoOrders
 from citynav.ros.components.step_node import StepNode
 from citynav.ros.interfaces import poses, topics
@@ -30,8 +28,6 @@ from citynav.ros.interfaces.diagnostics import ERROR, OK, WARN, Health
 from citynav.ros.interfaces.parameters import LocaliserParameters
 
 _NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-_RECENT = QoSProfile(depth=20, reliability=ReliabilityPolicy.BEST_EFFORT)
-_GPS_FIRST_S = 5.0
 _STATES = {
     "localiser": ("knows its place", OK),
     "localiser lost": ("lost: the camera shows no place that it is sure of", ERROR),
@@ -46,33 +42,25 @@ class LocaliserNode(StepNode):
         given = self._given = self.declare(LocaliserParameters)
         torch.set_num_threads(given.threads)
         run = open_run(given.run)
+        if not given.any_run:
+            check_drives_robot(run)
         city = run.open_city(Path(given.city))
         self._graph, self._view_shape = city.graph, city.view.shape
-        self._localiser: Localiser | GpsLocaliser = GpsLocaliser()
-        self._camera: Localiser | None = None
-        if given.camera and has_view_map(run):
-            view_map, self._describe = (
-                view_map_of(run, city),
-                Describer(run, pick_device(given.device)),
-            )
-            # The first view takes far longer than the rest, so spend it on nothing.
-            Localiser(view_map).see(self._describe(np.zeros(city.view.shape, np.uint8)), ORIGIN)
-            self._localiser = self._camera = Localiser(view_map)
-            self.create_subscription(Image, "view", self._see, _NEWEST)
-            PhotoOrders(self, (view_map, self._describe, city.view))
-        else:
-            PhotoOrders(self, None)
-        self._track, self._has_wheels = Track(), False
+        view_map, self._describe = (
+            view_map_of(run, city),
+            Describer(run, city, pick_device(given.device)),
+        )
+        # The first view takes far longer than the rest, so spend it on nothing.
+        Localiser(view_map).see(self._describe(np.zeros(city.view.shape, np.uint8)), ORIGIN)
+        self._localiser, self._odometry = Localiser(view_map), OdometryListener(self)
+        self.create_subscription(Image, "view", self._see, _NEWEST)
+        PhotoOrders(self, (view_map, self._describe, city.view))
         self._estimate: Estimate | None = None
-        self._heard_s = dict.fromkeys(("view", "fix", "gps/pose", "odom"), -math.inf)
+        self._heard_s = dict.fromkeys(("view", "fix"), -math.inf)
         self._state, self._is_astray, self._beat = "", False, self.heart()
         self._poses = self.create_publisher(PoseWithCovarianceStamped, "localiser/pose", 10)
         self._fixes = self.create_publisher(NavSatFix, "localiser/fix", 10)
         self._lost = self.create_publisher(Bool, "localiser/lost", latched(1))
-        for name in ("odom", "driver/odom"):
-            self.create_subscription(
-                Odometry, name, partial(self._measure, name == "odom"), _RECENT
-            )
         if given.gps:
             self.create_subscription(PoseWithCovarianceStamped, "gps/pose", self._hear_gps, 10)
             self.create_subscription(PointStamped, "position", self._hear_position, 10)
@@ -88,47 +76,38 @@ class LocaliserNode(StepNode):
         return Health(message, values, level)
 
     def _has(self, source: str) -> bool:
-        return time.monotonic() - self._heard_s[source] < self._given.timeout_s
-
-    def _measure(self, from_wheels: bool, message: Odometry) -> None:
-        """The driver adds up its commands for a base that has no odometry."""
-        if from_wheels and not self._has_wheels:
-            self._has_wheels, self._track.reading = True, None
-        if from_wheels == self._has_wheels:
-            self._track.add(stamp_s(message), poses.read_pose(message.pose.pose))
-            self._heard_s["odom"] = time.monotonic()
+        heard_s = self._odometry.heard_s if source == "odom" else self._heard_s[source]
+        return time.monotonic() - heard_s < self._given.timeout_s
 
     def _see(self, message: Image) -> None:
-        assert self._camera
         with self.dropping():
             view = topics.OBSERVATION.read(message)[1][0]
             if view.shape != self._view_shape:
                 raise CitynavError(f"a view is {view.shape}, and the run's are {self._view_shape}")
             if not self._has("odom") and self._has("view"):
-                self._camera.drift(time.monotonic() - self._heard_s["view"])
-            self._camera.see(self._describe(view), self._track.at(stamp_s(message)))
+                self._localiser.drift(time.monotonic() - self._heard_s["view"])
+            self._localiser.see(self._describe(view), self._odometry.track.at(stamp_s(message)))
             self._publish("view", stamp_s(message))
 
     def _hear_gps(self, message: PoseWithCovarianceStamped) -> None:
-        self._heard_s["gps/pose"] = time.monotonic()
         if told := poses.read_estimate(message):
             self._fix(np.array(told.pose[:2]), told.error_m, stamp_s(message))
 
     def _hear_position(self, message: PointStamped) -> None:
-        """From a node of the user's. `sensors` sends each fix here too, just after `gps/pose`."""
+        """From a node of the user's."""
         xy_m = np.array([message.point.x, message.point.y])
-        if time.monotonic() - self._heard_s["gps/pose"] > _GPS_FIRST_S and np.isfinite(xy_m).all():
+        if np.isfinite(xy_m).all():
             self._fix(xy_m, UNTOLD_ERROR_M, stamp_s(message))
 
     def _fix(self, xy_m: np.ndarray, error_m: float, time_s: float) -> None:
-        self._localiser.fix(xy_m, error_m, self._track.at(time_s))
+        self._localiser.fix(xy_m, error_m, self._odometry.track.at(time_s))
         self._publish("fix", time_s)
 
     def _publish(self, source: str, time_s: float) -> None:
         """Where the robot is at the newest odometry, and with its stamp."""
         self._heard_s[source] = time.monotonic()
-        time_s = self._track.time_s if self._has("odom") else time_s
-        estimate = self._estimate = self._localiser.estimate(self._track.pose)
+        time_s = self._odometry.track.time_s if self._has("odom") else time_s
+        estimate = self._estimate = self._localiser.estimate(self._odometry.track.pose)
         if estimate:
             self._poses.publish(
                 poses.estimate_message(poses.header(time_s, self._given.frame), estimate)
@@ -146,7 +125,7 @@ class LocaliserNode(StepNode):
         if not (self._has("view") or self._has("fix")):
             return "localiser no fix"
         if self._estimate is None:
-            return "localiser lost" if self._camera else "localiser no fix"
+            return "localiser lost"
         return "localiser astray" if self._is_astray else "localiser"
 
     def _tell_state(self) -> None:

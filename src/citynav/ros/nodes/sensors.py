@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
-from geometry_msgs.msg import PointStamped, PoseWithCovarianceStamped
+from geometry_msgs.msg import PoseWithCovarianceStamped
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Imu, NavSatFix
-from std_msgs.msg import UInt32
+from std_msgs.msg import Header, UInt32
 
 from citynav.city.store import open_city
 from citynav.envs.tasks.waypoints import OFF_STREET_M
@@ -35,10 +35,11 @@ class SensorsNode(ManagedNode):
         super().__init__("sensors")
         given = self._given = self.declare(SensorsParameters)
         self.autostart, self._graph = given.autostart, open_city(given.city).graph
-        self._senses, self._beat = Senses(self._graph, given), self.heart()
+        # As with image_transport, remapping the image brings its companions along.
+        self._image = PurePosixPath(self.resolve_topic_name("camera/image_raw"))
+        self._senses, self._beat = Senses(self._graph, given, str(self._image)), self.heart()
         self._send_pose = self.publisher_of(topics.POSE, given.queue_depth)
         self._send_views = self.publisher_of(topics.OBSERVATION, given.queue_depth)
-        self._positions = self.create_publisher(PointStamped, "position", 10)
         self._fixes = self.create_publisher(PoseWithCovarianceStamped, "gps/pose", 10)
         self._views = self.create_publisher(Image, "view", 1)
         self.resync, self.strict = given.resync, not given.resync
@@ -46,8 +47,6 @@ class SensorsNode(ManagedNode):
         self._inputs: list[Any] = []
         self._step, self._asked_step, self._asked_s = 0, 0, -math.inf
         self._looked_s = self._raw_s = self._stepped_s = self._viewed_stamp_s = -math.inf
-        # As with image_transport, remapping the image brings its companions along.
-        self._image = PurePosixPath(self.resolve_topic_name("camera/image_raw"))
         if given.pace == "policy":
             self.listen(topics.ACTION, 1, lambda step, _: self._ask(step + 1, -math.inf))
         if given.pace == "driver":
@@ -105,7 +104,11 @@ class SensorsNode(ManagedNode):
         taken_s = self._senses.taken_s(frame, now_s)
         is_step = self._is_step(taken_s)
         is_due = wall_s - self._looked_s > BEAT_S or taken_s - self._viewed_stamp_s > _VIEW_S
-        if not (is_step or is_due) or (view := self._senses.see(frame, now_s)) is None:
+        if not (is_step or is_due):
+            return
+        if (view := self._senses.see(frame, now_s)) is None:
+            if state := self._senses.camera_state:
+                self._beat(f"camera {state}")
             return
         if is_step:
             rows = topics.pose_rows(self._senses.poses(first=self._step == 0))
@@ -133,12 +136,9 @@ class SensorsNode(ManagedNode):
     def _locate(self, message: NavSatFix) -> None:
         if (fix := self._senses.locate(message, self.now_s())) is None:
             return
-        position = PointStamped()
-        position.header.stamp, position.header.frame_id = message.header.stamp, self._given.frame
-        position.point.x, position.point.y = fix.xy_m.tolist()
+        head = Header(stamp=message.header.stamp, frame_id=self._given.frame)
         told = Estimate(Pose.at(fix.xy_m), np.diag([fix.error_m, fix.error_m, math.pi]) ** 2)
-        self._fixes.publish(poses.estimate_message(position.header, told))
-        self._positions.publish(position)
+        self._fixes.publish(poses.estimate_message(head, told))
         self._beat("gps" if self._senses.away_m <= OFF_STREET_M else "astray")
 
     def _place(self, message: PoseWithCovarianceStamped) -> None:

@@ -37,7 +37,8 @@ class WatchdogNode(BaseNode):
             self._heard_s, self._is_commanding = time.monotonic(), beat.data == "driver"
 
     def _tick(self) -> None:
-        self._beat("watchdog stop" if self._stop.is_pressed else "watchdog")
-        if self._is_driver_quiet and self._is_commanding:
+        stop_id = self._stop.stop_id
+        self._beat("watchdog" if stop_id is None else f"watchdog stop {stop_id}")
+        if self._is_driver_quiet and (self._is_commanding or stop_id is not None):
             self._commands.send(Velocity())
         self.report_change()

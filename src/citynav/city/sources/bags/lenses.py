@@ -48,13 +48,22 @@ def is_second_of_stereo(info: Any) -> bool:
     return info is not None and bool(_field(info, "p")[3])
 
 
+def is_spherical(info: Any) -> bool:
+    return info is not None and info.distortion_model.lower() in ("equirectangular", "spherical")
+
+
+def is_calibrated(info: Any) -> bool:
+    """A driver without a calibration publishes a matrix of zeros, or the identity."""
+    return info is not None and bool(_field(info, "k")[0] > 1) and not is_spherical(info)
+
+
 def calibrated_lens(info: Any, topic: str, size: tuple[int, int]) -> Lens:
     """For pictures of that width and height. A ValueError says why there is none."""
     if info is None:
         raise ValueError("it has no camera_info")
     matrix, model = _field(info, "k").reshape(3, 3), info.distortion_model.lower()
     model, distortion = _MODELS.get(model, model), _field(info, "d")
-    if not matrix[0, 0] > 1 or model in ("equirectangular", "spherical"):
+    if not is_calibrated(info):
         raise ValueError("its camera_info is not calibrated")
     if _RECTIFIED.search(topic.lower()):
         projection, model, distortion = _field(info, "p").reshape(3, 4), "", np.zeros(0)

@@ -20,12 +20,14 @@ SEGMENT_PREFIX = "fastrtps" if _IS_FAST_DDS_2 else "fastdds"  # of its files in 
 CLOSED_PROFILE = str(_PROFILES / "fastdds.xml")
 OPEN_PROFILE = str(_PROFILES / "fastdds-network.xml")
 _RANGE, _PEERS, _RMW = "ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_STATIC_PEERS", "RMW_IMPLEMENTATION"
+_SERVER, _ACCEPT = "ROS_DISCOVERY_SERVER", "CITYNAV_ACCEPT_HOSTS"
 # Idle BLAS threads spin, on cores that the other nodes need.
 _ALWAYS = {"OPENBLAS_NUM_THREADS": "1"}
 CLOSED = _ALWAYS | {
     _RANGE: "LOCALHOST",
     _PEERS: "",
-    "ROS_DISCOVERY_SERVER": "",
+    _SERVER: "",
+    _ACCEPT: "",
     _RMW: "rmw_fastrtps_cpp",
     _OLD_PROFILE: "",
     PROFILE: CLOSED_PROFILE,
@@ -40,31 +42,41 @@ def open_environment(peer: str = "", small_packets: bool = True) -> dict[str, st
     if IS_HUMBLE:
         raise CitynavError("actors on other hosts need ROS 2 Jazzy or later, and this is Humble")
     datagram_bytes = 1400 if small_packets else 65500
-    return CLOSED | {PROFILE: OPEN_PROFILE, _PEERS: peer, "CITYNAV_DATAGRAM": str(datagram_bytes)}
+    opened = {_ACCEPT: "1", PROFILE: OPEN_PROFILE, _PEERS: peer}
+    return CLOSED | opened | {"CITYNAV_DATAGRAM": str(datagram_bytes)}
 
 
 def robot_environment(accept_hosts: bool) -> dict[str, str]:
-    """The user's middleware and named peers stand. A range of SUBNET alone opens nothing, since
-    sourcing ROS sets it.
-    """
-    log, given = logging.getLogger(__name__), os.environ
-    if accept_hosts:
-        return _ALWAYS | {_RANGE: given.get(_RANGE, "SUBNET")}
-    if given.get(_PEERS) or given.get("ROS_DISCOVERY_SERVER"):
-        log.warning("the environment names peers, so any host that reaches this one can send goals")
-        return _ALWAYS | {_RANGE: given.get(_RANGE, "LOCALHOST")}
+    """A range of SUBNET alone opens nothing, since sourcing ROS sets it."""
+    if accept_hosts or os.environ.get(_ACCEPT) == "1":
+        return _ALWAYS | {_RANGE: os.environ.get(_RANGE, "SUBNET"), _ACCEPT: "1"}
+    return _closed("give --accept-hosts")
+
+
+def close_unless_accepted() -> None:
+    """Makes a node that is started by hand as closed to other hosts as a launched one."""
+    if os.environ.get(_ACCEPT) != "1":
+        os.environ.update(_closed(f"set {_ACCEPT}=1"))
+
+
+def _closed(remedy: str) -> dict[str, str]:
+    given = os.environ
+    names = _PEERS, _SERVER, _RMW, _OLD_PROFILE, PROFILE
+    if own := [name for name in dict.fromkeys(names) if not _is_closed(name, given.get(name, ""))]:
+        raise CitynavError(
+            f"with your {' and '.join(own)}, other hosts may be able to send goals and commands:"
+            f" unset that, or {remedy}"
+        )
     if given.get(_RANGE, "LOCALHOST") != "LOCALHOST":
-        log.warning("only this machine's nodes are heard: for other hosts', add --accept-hosts")
-    own = {name: given[name] for name in (_RMW, _OLD_PROFILE, PROFILE) if given.get(name)}
-    own = {name: text for name, text in own.items() if not _is_closed(name, text)}
-    if own:
-        log.warning(f"your {' and '.join(own)} may let other hosts send goals")
-    return CLOSED | ({PROFILE: ""} if _OLD_PROFILE in own else {}) | own
+        logging.getLogger(__name__).warning(
+            "only this machine's nodes are heard: for other hosts', %s", remedy
+        )
+    return CLOSED
 
 
 def _is_closed(variable: str, value: str) -> bool:
     """Whether it names what we would. Each install has its own copy of our profiles."""
-    if variable == _RMW:
-        return value == CLOSED[_RMW]
+    if not value or variable in (_PEERS, _SERVER, _RMW):
+        return value in ("", CLOSED[variable])
     ours = (CLOSED_PROFILE, CONFIG_FOLDER / "fastdds.xml")
     return Path(value).is_file() and any(filecmp.cmp(value, each, shallow=False) for each in ours)

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from citynav.robot.localiser import Estimate
+from citynav.robot.odometry import ORIGIN, Pose, Velocity, advance
+from citynav.robot.pose_check import PoseCheck
+
+
+class Rig:
+    def __init__(self):
+        self.check, self.odometry, self.pose = PoseCheck(), ORIGIN, Pose(100, 50, 1)
+        self.drive(0, 0, 0.2)
+
+    def drive(self, speed_m_s, turn_rad_s, seconds, grip=1.0, noise=(0, 0, 0)):
+        wheels, rng = Velocity(speed_m_s, turn_rad_s), np.random.default_rng(0)
+        for _ in range(round(seconds / 0.2)):
+            self.odometry = advance(self.odometry, wheels, 0.2)
+            self.pose = advance(self.pose, wheels, 0.2 * grip)
+            seen = self.pose.then(Pose(*rng.normal(0, noise)))
+            self.check.locate(Estimate(seen, np.diag([2.5, 2.5, 0.05]) ** 2), self.odometry)
+        return self.check
+
+    def jump(self, *motion):
+        self.pose = self.pose.then(Pose(*motion))
+        return self.drive(0, 0, 0.2)
+
+
+def test_a_pose_is_proven_by_metres_and_not_by_time():
+    rig = Rig()
+    assert not rig.drive(0, 0, 100).is_proven and not rig.drive(1, 0, 3).is_proven
+    assert rig.drive(1, 0, 2).is_proven
+
+
+def test_wheels_that_spin_prove_nothing():
+    assert not Rig().drive(1, 0, 30, grip=0).is_proven
+
+
+@given(st.floats(0.2, 3), st.floats(-0.8, 0.8), st.floats(0.88, 1.12))
+def test_slip_and_noise_are_no_jump(speed_m_s, turn_rad_s, grip):
+    rig = Rig()
+    for _ in range(10):
+        assert rig.drive(speed_m_s, turn_rad_s, 2, grip, (1, 1, 0.03)).jump_m is None
+
+
+@pytest.mark.parametrize("motion", [(50, 0, 0), (0, 12, 0), (0, 0, 3)])
+def test_after_a_jump_a_turn_lets_it_drive_and_only_metres_let_it_arrive(motion):
+    rig = Rig()
+    rig.drive(1, 0, 10)
+    assert rig.jump(*motion).jump_m == pytest.approx(np.hypot(*motion[:2]))
+    assert rig.drive(0, 0, 100).jump_m is not None and not rig.check.is_proven
+    assert rig.drive(0, 0.5, 14).jump_m is None and not rig.check.is_proven
+    assert rig.drive(1, 0, 5).is_proven
+
+
+def test_a_slide_is_a_jump_and_a_jump_back_ends_the_doubt():
+    rig = Rig()
+    rig.drive(1, 0, 10)
+    assert [rig.jump(3, 0, 0).jump_m is None for _ in range(4)] == [True, True, False, False]
+    assert rig.jump(-12, 0, 0).is_proven
+
+
+def test_a_robot_that_starts_at_its_goal_proves_that_by_turning_round():
+    assert Rig().drive(0, 0.5, 14).is_proven
+
+
+def test_the_proof_lapses_over_a_stretch_with_no_pose():
+    rig = Rig()
+    rig.drive(1, 0, 10)
+    rig.odometry = rig.odometry.then(Pose(40, 0, 0))
+    assert rig.jump(40, 0, 0).jump_m is None and not rig.check.is_proven
