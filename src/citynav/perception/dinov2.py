@@ -13,6 +13,7 @@ class Dinov2Stem(nn.Module):
     """It holds buffers and no parameters, so that nothing trains or rounds it."""
 
     repository = "facebook/dinov2-small"
+    revision = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
     channels = 384
     first_token: Tensor  # [1, 1, 384], with its position added
     positions: Tensor  # [1, side * side, 384]

@@ -10,23 +10,28 @@ WEIGHTS_FILE = "model.safetensors"
 
 
 def published_weights(backbone: str, folder: str | None = None) -> Path:
-    """Their file. Hugging Face is asked only if its client has no copy yet."""
-    repository = BACKBONES[backbone].repository
+    """Their file. Hugging Face is asked only if its client has no copy of that revision yet."""
+    repository, revision = BACKBONES[backbone].repository, BACKBONES[backbone].revision
     if folder is not None:
         path = Path(folder).expanduser()
         path = path if path.is_file() else path / WEIGHTS_FILE
         if not path.is_file():
             raise CitynavError(f"encoder_weights: {folder} has no {WEIGHTS_FILE} of {repository}")
         return path
-    import huggingface_hub  # slow to import, and a trained agent has no use for it
+    # It is slow to import, and a trained agent has no use for it.
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if isinstance(kept := huggingface_hub.try_to_load_from_cache(repository, WEIGHTS_FILE), str):
+    if isinstance(kept := try_to_load_from_cache(repository, WEIGHTS_FILE, revision=revision), str):
         return Path(kept)
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it warns at every retry
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # it warns at every retry
     try:
-        return Path(huggingface_hub.hf_hub_download(repository, WEIGHTS_FILE))
+        return Path(hf_hub_download(repository, WEIGHTS_FILE, revision=revision))
     except Exception as error:  # the client lets its HTTP library's errors through
         raise CitynavError(
             f"the weights of {repository} cannot be had from Hugging Face ({type(error).__name__}),"
             " and no folder is set as encoder_weights"
         ) from error
+    finally:
+        logger.setLevel(level)

@@ -50,6 +50,7 @@ class ResNetStem(nn.Module):
     """On x86 it computes in 8-bit integers, which is about three times as fast."""
 
     repository = "timm/resnet18.a1_in1k"
+    revision = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
     channels = 128
     peaks: Tensor  # [layers], the outputs at which the integers saturate
 
