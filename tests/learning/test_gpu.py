@@ -1,5 +1,8 @@
 """The CUDA path against the CPU's. What can run without a GPU does."""
 
+from copy import deepcopy
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -17,6 +20,7 @@ from citynav.learning.runs.folder import open_run
 from citynav.learning.runs.preparation import prepare_run
 from citynav.learning.tensor_world import TensorWorld
 from citynav.learning.trainer import Trainer
+from citynav.user_classes import trusting
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
@@ -60,6 +64,70 @@ def test_a_warm_policy_sees_gridworlds_negative_numbers(board_run):
         features.append(actor.act(*(each[:1] for each in told)).features.cpu().float())
     assert now.views()[:1].min() < 0
     assert_close(*features, rtol=0.02, atol=0.02)
+
+
+USERS_ENCODER = """
+from torch import nn
+
+class Brightness(nn.Module):
+    out_features = 3
+    seen = []
+
+    def __init__(self, view_shape):
+        super().__init__()
+
+    def forward(self, views):
+        self.seen.append(views.max().item())
+        return views.float().mean(dim=(1, 2)) / 255
+"""
+
+
+@pytest.fixture
+def actor_on(tmp_path, monkeypatch):
+    """Builds an actor, and its weights. With `users`, its encoder is the one above."""
+    (tmp_path / "brightness.py").write_text(USERS_ENCODER)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def build(device, users=False):
+        encoder = "brightness:Brightness" if users else "paper"
+        with trusting([encoder] if users else []):
+            weights = Weights.of(CityNav([7], NetworkSettings(encoder=encoder)), version=0)
+            return Actor(weights, device, 0, training=False), weights
+
+    return build
+
+
+def test_only_a_step_with_no_code_of_a_users_is_captured(actor_on, monkeypatch):
+    graph = SimpleNamespace(fits=lambda inputs: True)
+    monkeypatch.setattr("citynav.agents.policies.learned.CudaGraph", lambda *_: graph)
+
+    def captured(actor):
+        actor._device = CUDA
+        return actor._step_function(()) is graph
+
+    actor, weights = actor_on(CPU)
+    assert captured(actor) and not captured(actor_on(CPU, users=True)[0])
+    module = actor.unrounded(weights)
+    assert not captured(actor)
+    monkeypatch.setattr(Weights, "build_network", lambda _: deepcopy(module))  # as when scored
+    assert not captured(Actor(weights, CPU, 0, training=False))
+
+
+@pytest.mark.parametrize("device", [CPU, pytest.param(CUDA, marks=needs_gpu)])
+def test_a_users_encoder_and_hooks_run_at_every_step(actor_on, device):
+    def act(actor, level):
+        views = np.full((1, 84, 84, 3), level, np.uint8)
+        actor.act(views, np.zeros((1, 7)), np.zeros(1), np.zeros(1, bool))
+
+    users, (hooked, weights), levels = actor_on(device, users=True)[0], actor_on(device), []
+    act(hooked, 0)
+    hooked.unrounded(weights).encoder.register_forward_pre_hook(
+        lambda _, inputs: levels.append(inputs[0].max().item())
+    )
+    for level in range(1, 6):
+        act(users, level)
+        act(hooked, level)
+    assert levels == users._network.encoder.module.seen[-5:] == [1, 2, 3, 4, 5]
 
 
 class Reads(TorchFunctionMode):

@@ -22,6 +22,7 @@ from citynav.perception.encoders import (
     BlindEncoder,
     Encoder,
     PretrainedEncoder,
+    UserEncoder,
     build_encoder,
 )
 from citynav.perception.view_memory import ViewMemory
@@ -209,6 +210,8 @@ class CityNav(nn.Module):
                     settings.encoder, view.shape, settings.normalise, settings.perceptron_width
                 )
             )
+        # Once a user holds it, they may change it or hook into it between any two steps.
+        self.held_by_user = False
         features = self.encoder.out_features
         self.pathways = nn.ModuleList(GoalPathway(features, size, settings) for size in goal_sizes)
         self.route_tables = nn.ModuleList()
@@ -222,6 +225,10 @@ class CityNav(nn.Module):
     @property
     def view_shape(self) -> tuple[int, ...]:
         return self.encoder.view_shape
+
+    @property
+    def runs_user_code(self) -> bool:
+        return self.held_by_user or isinstance(self.encoder, UserEncoder)
 
     @property
     def descriptor(self) -> Descriptor | None:

@@ -1,6 +1,6 @@
 """Running a network one step at a time for a batch of agents."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +68,7 @@ class Actor:
         caches = (
             weights.metadata.get("reuse_features") and device.type == "cpu" and not weights.board
         )
-        caches = caches and not self._network.descriptor
+        caches = caches and not (self._network.descriptor or self._network.held_by_user)
         self._cache = FeatureCache(self._network.encoder) if caches else None
         self._cuda_graph: CudaGraph | None = None
         self._generator = torch.Generator(device).manual_seed(seed)
@@ -86,7 +86,7 @@ class Actor:
     def unrounded(self, weights: Weights) -> CityNav:
         """The network that acts, from now on with the float32 `weights` and with gradients."""
         weights.copy_into(self._network.float())
-        self._cuda_graph = None
+        self._network.held_by_user, self._cache = True, None
         return self._network.requires_grad_(True)
 
     def warm_up(self) -> None:
@@ -136,9 +136,7 @@ class Actor:
         if self._dropout:
             keep = torch.rand(keep.shape, generator=self._generator, device=device) >= self._dropout
         given = views, goal, reward, first, self._last_action, self._state, keep
-        if device.type == "cuda" and not (self._cuda_graph and self._cuda_graph.fits(given)):
-            self._cuda_graph = CudaGraph(self._forward, given)
-        rest = (self._cuda_graph or self._forward)(*given)
+        rest = self._step_function(given)(*given)
         self.outputs = Outputs(*rest[: len(Outputs._fields)])
         log_probs = self.outputs.logits[0].log_softmax(-1)
         # As `multinomial` samples, but for its check of the probabilities.
@@ -155,6 +153,14 @@ class Actor:
         )
         self._state, self._last_action = self.outputs.state, action[:, 0]
         return policy_output
+
+    def _step_function(self, inputs: Sequence[Tensor]) -> Callable[..., Sequence[Tensor]]:
+        """A CUDA graph replays kernels only, so it would skip a user's Python."""
+        if self._device.type != "cuda" or self._network.runs_user_code:
+            return self._forward
+        if not (self._cuda_graph and self._cuda_graph.fits(inputs)):
+            self._cuda_graph = CudaGraph(self._forward, inputs)
+        return self._cuda_graph
 
     def _forward(
         self,
