@@ -27,6 +27,9 @@ class AnySimulation(Protocol):
     def restart(self, which: np.ndarray, seed: int | None, placed: Placements = ANYWHERE) -> None:
         """Start the episodes of the agents marked in `which` `[B]` now, and leave the others."""
 
+    def seed_alone(self, agent: int, seed: int) -> None:
+        """From its next start, this agent draws what a lone agent does after `reset(seed)`."""
+
     def step(self, actions: np.ndarray) -> None: ...
 
     def views(self) -> np.ndarray: ...
@@ -90,6 +93,10 @@ class Simulation:
             seed = stream_seed(seed, Stream.WORLD, self._start_step)
         self._task.order(placed.goal_node)
         self._judge(self._world.restart(which, seed, placed))
+
+    def seed_alone(self, agent: int, seed: int) -> None:
+        self._task.seed_alone(agent, stream_seed(seed, Stream.GOALS, self._start_step))
+        self._world.seed_alone(agent, stream_seed(seed, Stream.WORLD, self._start_step))
 
     def step(self, actions: np.ndarray) -> None:
         self._judge(self._world.step(actions))

@@ -111,6 +111,9 @@ class StreetWorld:
         self._place(node.copy(), bearing_deg.copy(), which, placed)
         return self.end_episodes(last & ~which)
 
+    def seed_alone(self, agent: int, seed: int) -> None:
+        [self._rngs[agent]] = agent_generators(seed, 1)
+
     def views(self, city: City, agents: slice = EVERYONE) -> np.ndarray:
         """RGB uint8 `[B, S, S, 3]`."""
         return city.views(self.poses.node[agents], self.poses.bearing_deg[agents])

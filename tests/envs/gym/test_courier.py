@@ -129,6 +129,50 @@ def test_reset_mask_does_not_disturb_an_agent_that_roams(town):
     assert data_equivalence(*(rows(envs.step([0, 0])[:4], 1) for envs in (masked, plain)))
 
 
+OPTIONS_WITH_CHANCE = {
+    "Courier": {"coin_share": 0.5},
+    "GridWorld": {
+        "start_method": "random",
+        "goal_method": "random",
+        "obstacles": [{"x": 3, "y": 3, "dir": 4, "method": "random", "include_state": True}],
+    },
+}
+
+
+@pytest.mark.parametrize("name", OPTIONS_WITH_CHANCE)
+def test_with_a_list_of_seeds_each_agent_plays_as_it_would_alone(town, name):
+    options = OPTIONS_WITH_CHANCE[name] | ({"city": town} if name == "Courier" else {})
+    ours, singles = (
+        gymnasium.make_vec(f"citynav/{name}-v0", 3, mode, episode_steps=50, **options)
+        for mode in (None, "sync")
+    )
+    mask, rng = np.array([True, False, True]), np.random.default_rng(0)
+    for seeds, given in ([7, 3, 7], {}), ([1, None, 2], {"reset_mask": mask}):
+        starts = (envs.reset(seed=seeds, options=dict(given))[0] for envs in (ours, singles))
+        assert data_equivalence(*starts)
+        for actions in rng.integers(5, size=(12, 3)):
+            stepped = ours.step(actions)
+            assert data_equivalence(stepped[:4], singles.step(actions)[:4])
+
+
+def test_a_list_of_seeds_repeats_the_slips_of_agents_that_roam(town):
+    envs = gymnasium.make_vec("citynav/Courier-v0", 2, city=town, roaming=True)
+    first, second = ((envs.reset(seed=np.array([4, 9])), envs.step([0, 3])) for _ in "ab")
+    assert data_equivalence(first, second)
+
+
+def test_an_agent_without_a_seed_in_the_list_starts_anew(town):
+    envs = gymnasium.make_vec("citynav/Courier-v0", 2, city=town)
+    first, second = (envs.reset(seed=[4, None])[1]["bearing_deg"] for _ in "ab")
+    assert (first == second).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("seeds", [[1], [1, 2, 3], [1, -2], [1, 2.5], [[1], [2]], "12"])
+def test_a_wrong_list_of_seeds_is_refused(seeds):
+    with pytest.raises(CitynavError, match="seed must be"):
+        gymnasium.make_vec("citynav/GridWorld-v0", 2).reset(seed=seeds)
+
+
 def rows(parts, row):
     return [{k: v[row] for k, v in p.items()} if isinstance(p, dict) else p[row] for p in parts]
 

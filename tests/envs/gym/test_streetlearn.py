@@ -1,15 +1,21 @@
+from contextlib import closing
 from dataclasses import replace
 
 import gymnasium
 import networkx as nx
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
+from gymnasium.utils.env_checker import check_env, data_equivalence
+from gymnasium.vector.utils import (
+    create_shared_memory,
+    read_from_shared_memory,
+    write_to_shared_memory,
+)
 
 import citynav
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.sources.protos import Pano
-from citynav.envs.streetlearn.observations import SPACES, Moment, Observer
+from citynav.envs.streetlearn.observations import Moment, Observer, spaces_of
 from citynav.envs.streets import ahead, street_exits
 
 
@@ -39,10 +45,10 @@ def test_a_corner_is_cut_only_on_the_level(make_graph, altitude_m, expected):
     assert ahead(street_exits(graph, "nearest"), 0, 45.0) == expected
 
 
-@pytest.mark.filterwarnings("ignore:.*Casting input x")
 @pytest.mark.parametrize("game", ["coin_game", "exploration_game", "courier_game"])
 def test_every_game_and_observation_keeps_gymnasiums_contract(town, game):
-    check_env(make(town, game=game, observations=list(SPACES), render_mode="rgb_array").unwrapped)
+    names = list(spaces_of(town))
+    check_env(make(town, game=game, observations=names, render_mode="rgb_array").unwrapped)
 
 
 def test_observations_are_as_upstream_defines_them(make_city):
@@ -81,3 +87,33 @@ def test_each_coin_pays_once_and_the_last_ends_an_exploration(make_city, game):
 def test_unknown_names_are_refused(town, options):
     with pytest.raises(citynav.CitynavError, match=next(iter(options))):
         make(town, **options)
+
+
+@pytest.mark.parametrize(
+    ("game", "options"),
+    [
+        ("coin_game", {}),
+        ("courier_game", {}),
+        ("step_by_step_instruction_game", {"route_count": 20}),
+    ],
+)
+def test_environments_in_processes_give_what_they_do_in_one(town, game, options):
+    names = list(spaces_of(town, thumbnails=len(options)))
+    options = options | {"city": town.path, "game": game, "observations": names, "episode_steps": 3}
+    played = []
+    for mode in ("sync", "async"):
+        with closing(gymnasium.make_vec("citynav/StreetLearn-v0", 2, mode, **options)) as envs:
+            played.append([envs.reset(seed=[5, 1]), *(envs.step([0, 3]) for _ in range(9))])
+    assert all(data_equivalence(*pair, exact=True) for pair in zip(*played, strict=True))
+    seen, info = played[1][0]
+    ids = [Pano.FromString(each.tobytes()).id for each in seen["metadata"]]
+    assert ids == info["current_pano_id"].tolist()
+
+
+def test_the_longest_metadata_can_be_shared(make_city):
+    city = make_city([(0, 0), (10, 0)])
+    ids = np.array(["\U0001f600" * 200, "p"])
+    city = replace(city, graph=replace(city.graph, ids=ids, altitude_m=np.ones(2)))
+    space, pano = spaces_of(city)["metadata"], Observer(city).metadata(Moment(0, 0, None, 0, 0))
+    write_to_shared_memory(space, 0, pano, memory := create_shared_memory(space))
+    np.testing.assert_array_equal(read_from_shared_memory(space, memory)[0], pano)

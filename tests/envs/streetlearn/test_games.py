@@ -4,17 +4,19 @@ import copy
 import pickle
 
 import gymnasium
+import networkx as nx
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from citynav import CitynavError
+from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.landmarks import place_landmarks
 from citynav.city.regions import cut_around, middle_node
 from citynav.city.sources.osm.streets import read_streets
 from citynav.city.sources.source import Reading
 from citynav.city.store import open_city, write_city
-from citynav.city.views.projection import PAPER_VIEW, ViewSettings
+from citynav.city.views.projection import ViewSettings
 from citynav.envs.streetlearn.instructions.game import INSTRUCTION_GAMES
 from citynav.envs.streetlearn.observations import spaces_of
 
@@ -177,6 +179,87 @@ def test_the_oracle_finds_every_coin_and_delivers(town, forward):
     assert play(env)[-1][4]["num_successes"] >= 4
 
 
+def test_the_couriers_info_follows_its_deliveries(town):
+    graph, streets = town.graph, town.graph.to_networkx()
+    nodes = {name: node for node, name in enumerate(graph.ids)}
+    for a, b, link in streets.edges(data=True):
+        link["metres"] = np.linalg.norm(graph.xy_m[a] - graph.xy_m[b])
+    env = make(town, "courier_game", ["yaw"], goal_radius_m=20, early_reward_radius_m=60)
+    seen, info = env.reset(seed=0)
+    rng, ratios, goal, visited = np.random.default_rng(0), [], None, set()
+    for step in range(400):
+        here = nodes[info["current_pano_id"]]
+        visited |= {here} if step else set()
+        if info["goal_reward"]:
+            hops, left = info["goal_reward"], nx.shortest_path_length(streets, here, goal)
+            ratios.append(min(1, max(hops - left, 1) / max(len(visited) - left, 1)))
+        if goal != (goal := nodes[info["current_goal_id"]]):
+            start, since, visited = here, max(step - 1, 0), set()
+        distance_m = graph.distances_m(graph.xy_m[goal])
+        approaches_m = [distance_m[node] for node in visited if distance_m[node] < 60]
+        ahead = nx.shortest_path(streets, here, goal, "metres")[1]
+        turn_deg = wrap_deg(bearing_deg(graph.xy_m[ahead] - graph.xy_m[here]) - seen["yaw"])
+        assert info == info | {
+            "num_coins": round(len(graph) / 2),
+            "num_steps_this_goal": step - since,
+            "reward_current_goal": nx.shortest_path_length(streets, start, goal),
+            "initial_distance_to_goal": pytest.approx(distance_m[start]),
+            "min_distance_reached": pytest.approx(min([distance_m[start], *approaches_m])),
+            "num_successes": len(ratios),
+            "spl": pytest.approx(np.mean([*ratios, 0])),
+            "spl_without_last_goal": pytest.approx(np.mean(ratios or [0])),
+            "next_pano_id": graph.ids[ahead],
+            "bearing_to_next_pano": pytest.approx(turn_deg),
+        }
+        wanders = step % 100 < 40
+        seen, *_, info = env.step(rng.choice([0, 0, 0, 3]) if wanders else env.oracle_action())
+    assert min(ratios) < max(ratios) == 1
+    assert env.reset()[1]["spl"] == 0
+
+
+def test_the_courier_is_paid_for_each_coin_that_it_takes(town):
+    options = {"coin_reward": 1000, "episode_steps": 60}
+    env = make(town, "courier_game", ["yaw"], **options)
+    before, steps = env.reset(seed=0)[1]["num_coins_left"], play(env)
+    assert sum(step[1] // 1000 for step in steps) == before - steps[-1][4]["num_coins_left"] > 0
+
+
+def test_the_courier_is_told_how_far_its_goal_was_allowed_to_be(town):
+    curriculum = {"start_range_m": 130, "phase1_steps": 3}
+    env = make(town, "courier_game", ["yaw"], curriculum=curriculum, episode_steps=5)
+    *_, info = play(env, action=1)[-1]
+    assert info["initial_distance_to_goal"] <= info["allowed_goal_distance"] == 130
+    assert env.reset()[1]["allowed_goal_distance"] == np.inf
+
+
+COIN, PATH, VISITED = (255, 255, 0), (255, 0, 255), (255, 128, 128)
+
+
+def marked(observation, colour):
+    """The nodes of `STREET` that the map shows in that colour."""
+    columns = np.rint(3 + np.arange(21) * 3.9).astype(int)
+    return np.flatnonzero((observation["graph_image_hwc"][42, columns] == colour).all(1)).tolist()
+
+
+def test_the_map_shows_the_coins_that_are_left_and_the_nodes_visited(make_city, file_of):
+    options = {"instruction_file": file_of(["p2", "p19"]), "coin_share": 1.0}
+    env = make(make_city(STREET), GOAL, ["graph_image_hwc"], **options)
+    env.reset(seed=0)
+    seen = [env.step(0)[0] for _ in range(5)][-1]
+    # The view's cone tints nodes 7 to 9, and the goal covers 19.
+    assert marked(seen, VISITED) == [2, 3, 4, 5, 6]
+    assert marked(seen, COIN) == [0, 1, *range(10, 19), 20]
+    assert marked(env.reset()[0], VISITED) == []
+
+
+def test_the_couriers_map_shows_the_path_to_its_goal(make_city):
+    env = make(make_city(STREET), "courier_game", ["graph_image_hwc"], goal_radius_m=70)
+    seen, info = env.reset(seed=0)
+    first, last = sorted(int(info[key][1:]) for key in ("current_pano_id", "current_goal_id"))
+    assert {*range(first + 3, last - 2)} <= {*marked(seen, PATH)} <= {*range(first, last)}
+    assert marked(seen, COIN) and last - first > 6
+
+
 def test_the_oracle_turns_on_the_spot_once_nothing_is_left(make_city):
     env = make(make_city(STREET), "coin_game", ["yaw"], coin_share=0, episode_steps=5)
     with pytest.raises(gymnasium.error.ResetNeeded):
@@ -184,10 +267,9 @@ def test_the_oracle_turns_on_the_spot_once_nothing_is_left(make_city):
     assert len({step[4]["current_pano_id"] for step in play(env)}) == 1
 
 
-@pytest.mark.filterwarnings("ignore:.*Casting input x")
 @pytest.mark.parametrize("game", INSTRUCTION_GAMES)
 def test_gymnasiums_contract_is_kept(town, game):
-    names = list(spaces_of(PAPER_VIEW, 6))
+    names = list(spaces_of(town, 6))
     check_env(make(town, game, names, view_size_px=32, render_mode="rgb_array"))
 
 

@@ -13,8 +13,8 @@ from citynav.city.graph import street_names
 from citynav.city.sources.tables import MAX_TABLE_BYTES
 from citynav.envs.streetlearn.instructions.directions import describe
 from citynav.envs.streetlearn.instructions.generation import generate_routes
-from citynav.envs.streetlearn.instructions.paths import Paths
 from citynav.envs.streetlearn.instructions.route_file import read_routes, write_routes
+from citynav.envs.streetlearn.paths import Paths
 from citynav.errors import CitynavError
 
 STREET = [(10 * i, 0) for i in range(6)]

@@ -23,6 +23,7 @@ class GridBatch:
 
     def __init__(self, board: Board, agents: int, rng: np.random.Generator) -> None:
         self.board, self.rng = board, rng
+        self.own_rngs: dict[int, np.random.Generator] = {}  # of boards that do not share `rng`
         obstacles = np.array([(o.x, o.y, o.dir) for o in board.obstacles], np.int64).reshape(-1, 3)
         self._home_xy, self._home_dir = obstacles[:, :2], obstacles[:, 2]
         self._reflects = np.array([o.method == "reflect" for o in board.obstacles], bool)
@@ -41,10 +42,10 @@ class GridBatch:
         rows = np.arange(len(self.agent_xy)) if which is None else np.flatnonzero(which)
         cells, start, goal = self._free_cells, self.board.fixed_start, self.board.fixed_goal
         if start is None or goal is None:
-            drawn = self.rng.integers(len(cells), size=len(rows))
+            drawn = self._integers(rows, 0, len(cells))
         self.start_xy[rows] = self.agent_xy[rows] = start or cells[drawn]
         if start is None and goal is None:
-            drawn = (drawn + self.rng.integers(1, len(cells), size=len(rows))) % len(cells)
+            drawn = (drawn + self._integers(rows, 1, len(cells))) % len(cells)
         self.goal_xy[rows] = goal or cells[drawn]
         self.obstacle_xy[rows], self.obstacle_dir[rows] = self._home_xy, self._home_dir
 
@@ -65,8 +66,8 @@ class GridBatch:
         xy += MOVES[direction] * self._inside(xy + MOVES[direction])[..., None]
         turning = self._reflects & ~self._inside(xy + MOVES[direction])
         direction[turning] = _OPPOSITE[direction[turning]]
-        wandering = (len(direction), self._wanders.sum())
-        direction[:, self._wanders] = self.rng.integers(len(MOVES), size=wandering)
+        rows = np.arange(len(direction))
+        direction[:, self._wanders] = self._integers(rows, 0, len(MOVES), self._wanders.sum())
 
     def states(self) -> np.ndarray:
         """`[B, board.state_size]`, laid out as the original's."""
@@ -104,6 +105,15 @@ class GridBatch:
             codes[holds(self.goal_xy)] = _GOAL_CODE
         codes[~self._inside(cells)] = _OFF_GRID_CODE
         return codes
+
+    def _integers(self, rows: np.ndarray, low: int, high: int, *shape: int) -> np.ndarray:
+        """Random ones `[R, *shape]` for the boards in `rows` `[R]`."""
+        drawn = self.rng.integers(low, high, (len(rows), *shape))
+        if self.own_rngs and drawn.size:
+            for place, row in enumerate(rows.tolist()):
+                if row in self.own_rngs:
+                    drawn[place] = self.own_rngs[row].integers(low, high, shape)
+        return drawn
 
     def _inside(self, xy: np.ndarray) -> np.ndarray:
         x, y = xy[..., 0], xy[..., 1]

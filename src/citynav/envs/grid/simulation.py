@@ -25,18 +25,20 @@ class GridSimulation:
 
     def reset(self, seed: int) -> None:
         agents = self.world.agents
-        self.batch.rng = np.random.default_rng(stream_seed(seed, Stream.WORLD, self._start_step))
+        self.batch.rng, self.batch.own_rngs = self._generator(seed), {}
         self.steps = np.zeros(agents, np.int64)
         self._settle(Outcome(np.zeros(agents), np.zeros(agents, bool)), np.ones(agents, bool))
 
     def restart(self, which: np.ndarray, seed: int | None, placed: Placements = ANYWHERE) -> None:
         """A board's starts and goals are its own settings, so nothing can be `placed`."""
         if seed is not None:
-            self.batch.rng = np.random.default_rng(
-                stream_seed(seed, Stream.WORLD, self._start_step)
-            )
+            own = {row: rng for row, rng in self.batch.own_rngs.items() if not which[row]}
+            self.batch.rng, self.batch.own_rngs = self._generator(seed), own
         self.steps = self.steps - 1  # no time passes on the other boards
         self._settle(Outcome(np.zeros(len(which)), self.task_step.terminal), which)
+
+    def seed_alone(self, agent: int, seed: int) -> None:
+        self.batch.own_rngs[agent] = self._generator(seed)
 
     def step(self, actions: np.ndarray) -> None:
         check_actions(actions, self.world.agents)
@@ -53,6 +55,9 @@ class GridSimulation:
         """East, north and yaw `[O, 3]` of those on the first agent's board."""
         east, north = (MOVES[self.batch.obstacle_dir[0]] * (1, -1)).T
         return np.column_stack([self.batch.obstacle_xy[0] * (1, -1), np.arctan2(north, east)])
+
+    def _generator(self, seed: int) -> np.random.Generator:
+        return np.random.default_rng(stream_seed(seed, Stream.WORLD, self._start_step))
 
     def _settle(self, outcome: Outcome, first: np.ndarray) -> None:
         batch, board = self.batch, self.batch.board

@@ -1,7 +1,8 @@
 """Gymnasium's vector and single contracts over a simulation of either world."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, ClassVar
 
 import gymnasium
@@ -42,6 +43,23 @@ def episode_length(episode_steps: int | None, max_episode_steps: int | None, def
     return min(given, default=default)
 
 
+def _split_seeds(seed: Any, which: np.ndarray) -> tuple[int | None, dict[int, int]]:
+    """The seed of what the agents share, and those of the agents marked in `which` `[B]`."""
+    if not isinstance(seed, Sequence | np.ndarray):
+        return seed, {}
+    valid = [each is None or (isinstance(each, Integral) and int(each) >= 0) for each in seed]
+    if valid != [True] * len(which):
+        raise CitynavError(f"seed must be a whole number from 0, or {len(which)} such, not {seed}")
+    own = {n: int(each) for n, each in enumerate(seed) if which[n] and each is not None}
+    if len(own) < len(which):
+        return None, own
+    return _simulation_seed(np.random.default_rng(list(own.values()))), own
+
+
+def _simulation_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**63))
+
+
 class BatchEnv(VectorEnv, ABC):
     metadata: dict[str, Any] = {"render_fps": 10, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
     placing: ClassVar[tuple[str, ...]] = ()  # the options of `reset` that `_placements` reads
@@ -58,20 +76,29 @@ class BatchEnv(VectorEnv, ABC):
         self.observation_space = batch_space(space, self.num_envs)
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
     ) -> tuple[Any, Arrays]:
-        """With the option `reset_mask`, bool `[num_envs]`, only those agents start again."""
+        """With the option `reset_mask`, bool `[num_envs]`, only those agents start again.
+
+        With a list of seeds, each agent starts as a single environment does from its seed.
+        """
         given = check_options(options, ["reset_mask", *self.placing])
         which = np.asarray(given.get("reset_mask", np.ones(self.num_envs, bool)))
         if which.dtype != bool or which.shape != (self.num_envs,):
             raise CitynavError(f"reset_mask must be {self.num_envs} booleans, not {which}")
+        seed, own_seeds = _split_seeds(seed, which)
         super().reset(seed=seed)
-        drawn = int(self.np_random.integers(2**63))
+        drawn = _simulation_seed(self.np_random)
         placed = self._placements(given, which)
         if which.all():
             self.simulation.reset(drawn)
-        if any(placed) or not which.all():
-            self.simulation.restart(which, None if seed is None else drawn, placed)
+        for agent, own in own_seeds.items():
+            self.simulation.seed_alone(agent, _simulation_seed(np.random.default_rng(own)))
+        if own_seeds or any(placed) or not which.all():
+            self.simulation.restart(which, None if seed is None or own_seeds else drawn, placed)
         return self.simulation.observation(), self._info(which)
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Arrays]:

@@ -12,7 +12,8 @@ import numpy as np
 from citynav.city.store import City, open_city
 from citynav.city.views.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE, ViewSettings
 from citynav.envs.gym.bases import Arrays, check_render_mode
-from citynav.envs.streetlearn.games import CoinGame, CourierGame, Game, Turn
+from citynav.envs.streetlearn.courier import CourierGame
+from citynav.envs.streetlearn.games import CoinGame, Game, Turn
 from citynav.envs.streetlearn.instructions.game import INSTRUCTION_GAMES, InstructionGame
 from citynav.envs.streetlearn.instructions.settings import InstructionSettings
 from citynav.envs.streetlearn.observations import Moment, Observer, spaces_of
@@ -57,21 +58,24 @@ class StreetLearnEnv(gymnasium.Env):
             ViewSettings, {"size_px": view_size_px, "field_of_view_deg": view_field_of_view_deg}
         )
         self._rules = rules = _rules(game, task, bool(curriculum))
-        thumbnails = rules.max_instructions + 1 if isinstance(rules, InstructionSettings) else 0
-        spaces = spaces_of(view, thumbnails)
-        if isinstance(observations, str) or not observations or set(observations) - set(spaces):
-            raise CitynavError(
-                f"observations is {observations!r}: for {game}, list some of {', '.join(spaces)}"
-            )
+        if isinstance(observations, str) or not observations:
+            raise CitynavError(f"observations is {observations!r}: give a list of names")
         self._names = list(observations)
         if "ground_truth_direction" in self._names:
             rules = rules.model_copy(update={"calculate_ground_truth": True})
+        opened, phases = open_city(city, view), validate(Curriculum, curriculum or {})
+        self._game = _game(opened, game, rules, phases, world.episode_steps)
+        thumbnails = rules.max_instructions + 1 if isinstance(rules, InstructionSettings) else 0
+        text_bytes = self._game.most_text_bytes if isinstance(self._game, InstructionGame) else 0
+        spaces = spaces_of(opened, thumbnails, text_bytes)
+        if set(observations) - set(spaces):
+            raise CitynavError(
+                f"observations is {observations!r}: for {game}, list some of {', '.join(spaces)}"
+            )
         self.action_space = gymnasium.spaces.Discrete(ACTIONS)
         self.observation_space = gymnasium.spaces.Dict(
             {n: deepcopy(spaces[n]) for n in self._names}
         )
-        opened, phases = open_city(city, view), validate(Curriculum, curriculum or {})
-        self._game = _game(opened, game, rules, phases, world.episode_steps)
         self._world = StreetWorld(opened.graph, world, self._game.start_nodes, 0, rules.forward)
         self._observer, self._graph = Observer(opened, thumbnails), opened.graph
         self._running = False
@@ -109,7 +113,9 @@ class StreetLearnEnv(gymnasium.Env):
     def _play(self, poses: Poses, action: int) -> tuple[Arrays, Turn]:
         turn, node = self._game.step(poses), int(poses.node[0])
         bearing_deg = float(poses.bearing_deg[0])
-        self._now = Moment(node, bearing_deg, turn.goal_node, action, self._reward, turn.guidance)
+        self._now = Moment(
+            node, bearing_deg, turn.goal_node, action, self._reward, turn.marks, turn.guidance
+        )
         self._reward = turn.reward
         turn.info["current_pano_id"] = str(self._graph.ids[node])
         return {name: getattr(self._observer, name)(self._now) for name in self._names}, turn

@@ -1,4 +1,4 @@
-"""What a game is, and those of coins and of the courier, for one agent."""
+"""What a game is, and those of coins, for one agent."""
 
 from typing import NamedTuple, Protocol
 
@@ -7,9 +7,6 @@ import numpy as np
 from citynav.city.store import City
 from citynav.envs.planner import NO_NODES
 from citynav.envs.tasks.coins import Coins
-from citynav.envs.tasks.curriculum import Curriculum
-from citynav.envs.tasks.goals import start_nodes
-from citynav.envs.tasks.runner import TaskRunner
 from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
@@ -20,8 +17,16 @@ class Guidance(NamedTuple):
 
     texts: tuple[str, ...] = ()
     thumbnails: tuple[tuple[int, float], ...] = ()  # the node and the bearing of each
-    waypoints: tuple[int, ...] = ()  # the nodes of those still to be reached, but for the goal
     turn_deg: float = 0.0  # clockwise, towards the next node on the way
+
+
+class Marks(NamedTuple):
+    """The nodes that the map colours. Each field lists them, or is bool `[N]`."""
+
+    coins: np.ndarray = NO_NODES
+    path: np.ndarray = NO_NODES
+    visited: np.ndarray = NO_NODES
+    waypoints: np.ndarray = NO_NODES  # those still to be reached, but for the goal
 
 
 class Aim(NamedTuple):
@@ -36,6 +41,7 @@ class Turn(NamedTuple):
     over: bool
     goal_node: int | None
     info: dict[str, object]
+    marks: Marks
     guidance: Guidance = Guidance()
     out_of_time: bool = False  # by a limit of the game's own
 
@@ -71,39 +77,13 @@ class CoinGame:
 
     def step(self, poses: Poses) -> Turn:
         reward = float(self._coins.collect(poses)[0] * self._task.coin_reward)
-        left = int(self._coins.left()[0])
+        if poses.first[0]:
+            self._visited = np.zeros(self._nodes, bool)
+        self._visited[poses.node] = True
+        marks = Marks(coins=self._coins.lying[0], visited=self._visited)
+        left = int(np.count_nonzero(marks.coins))
         info = {"num_coins": self._coins.count, "num_coins_left": left}
-        return Turn(reward, self._exploring and not left, None, dict(info))
+        return Turn(reward, self._exploring and not left, None, dict(info), marks)
 
     def aims(self) -> list[Aim]:
-        return [Aim(self._coins.nodes(0))]
-
-
-class CourierGame:
-    def __init__(self, city: City, task: TaskSettings, curriculum: Curriculum) -> None:
-        self._graph, self._goal_radius_m = city.graph, task.goal_radius_m
-        self._task = TaskRunner(city, task, 1, 0, curriculum)
-        self.start_nodes = start_nodes(city, task)
-
-    def reseed(self, seed: int) -> None:
-        self._task.reseed(seed)
-        self._successes = 0
-
-    def start(self, drawn: Poses) -> Poses:
-        return drawn
-
-    def step(self, poses: Poses) -> Turn:
-        task_step = self._task.step(poses)
-        goal_node, goal_reward = int(task_step.goal_node[0]), float(task_step.goal_reward[0])
-        self._successes += goal_reward > 0
-        self._goal_node = goal_node
-        info = {
-            "current_goal_id": str(self._graph.ids[goal_node]),
-            "goal_reward": goal_reward,
-            "num_successes": self._successes,
-        }
-        return Turn(float(task_step.reward[0]), False, goal_node, info)
-
-    def aims(self) -> list[Aim]:
-        distance_m = self._graph.distances_m(self._graph.xy_m[self._goal_node])
-        return [Aim(np.flatnonzero(distance_m <= self._goal_radius_m))]
+        return [Aim(np.flatnonzero(self._coins.lying[0]))]

@@ -12,13 +12,15 @@ from citynav.city.geodesy import wrap_deg
 from citynav.city.sources.protos import Pano
 from citynav.city.store import City, open_city
 from citynav.city.views.projection import VIEW_SIZE, ViewSettings
-from citynav.envs.streetlearn.games import Guidance
+from citynav.envs.streetlearn.byte_string import ByteString
+from citynav.envs.streetlearn.games import Guidance, Marks
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, Exits, heading_bin, street_exits
 from citynav.errors import CitynavError
 
 _BINS, _NEIGHBOR_BINS = 32, 8
-_STREET, _OBSERVER, _GOAL = (255, 255, 255), (128, 128, 255), (255, 0, 0)
-_WAYPOINT = (0, 179, 179)
+_STREET, _OBSERVER, _GOAL = (102, 102, 102), (128, 128, 255), (255, 0, 0)
+_COIN, _PATH, _VISITED, _WAYPOINT = (255, 255, 0), (255, 0, 255), (255, 128, 128), (0, 179, 179)
+_PANO_BYTES_BUT_ID = 64
 
 
 def _box(low: float, high: float, shape: tuple[int, ...], dtype: type) -> Space:
@@ -28,10 +30,7 @@ def _box(low: float, high: float, shape: tuple[int, ...], dtype: type) -> Space:
 _CHW = _box(0, 255, (3, VIEW_SIZE, VIEW_SIZE), np.uint8)
 _HWC = _box(0, 255, (VIEW_SIZE, VIEW_SIZE, 3), np.uint8)
 _PLACE, _LABEL = _box(0, 1, (2,), np.float64), _box(0, _BINS**2 - 1, (), np.int32)
-_BYTES = spaces.Sequence(_box(0, 255, (), np.uint8), stack=True)
-SPACES: dict[str, Space] = {
-    "view_image": _CHW,
-    "view_image_hwc": _HWC,
+_FIXED: dict[str, Space] = {
     "graph_image": _CHW,
     "graph_image_hwc": _HWC,
     "yaw": _box(-180, 180, (), np.float64),
@@ -42,25 +41,25 @@ SPACES: dict[str, Space] = {
     "latlng_label": _LABEL,
     "target_latlng_label": _LABEL,
     "neighbors": _box(0, 1, (_NEIGHBOR_BINS,), np.uint8),
-    "metadata": _BYTES,
-    "target_metadata": _BYTES,
     "prev_action": _box(-180, 180, (4,), np.float32),
     "prev_reward": _box(-1e9, 1e9, (), np.float32),
 }
 
 
-def spaces_of(view: ViewSettings, thumbnails: int) -> dict[str, Space]:
-    """`SPACES` for views of any size, and with `thumbnails` those of an instruction game too."""
+def spaces_of(city: City, thumbnails: int = 0, most_text_bytes: int = 0) -> dict[str, Space]:
+    """With `thumbnails`, those of an instruction game too."""
+    view, pano = city.view, ByteString(city.graph.ids.itemsize + _PANO_BYTES_BUT_ID)
     views = {
         "view_image": _box(0, 255, (3, view.size_px, view.size_px), np.uint8),
         "view_image_hwc": _box(0, 255, view.shape, np.uint8),
     }
     guidance = {
         "thumbnails": _box(0, 255, (thumbnails, *view.shape), np.uint8),
-        "instructions": _BYTES,
+        "instructions": ByteString(most_text_bytes),
         "ground_truth_direction": _box(-180, 180, (), np.float32),
     }
-    return SPACES | views | (guidance if thumbnails else {})
+    panos = {"metadata": pano, "target_metadata": pano}
+    return views | _FIXED | panos | (guidance if thumbnails else {})
 
 
 class Moment(NamedTuple):
@@ -69,6 +68,7 @@ class Moment(NamedTuple):
     goal_node: int | None
     action: int  # that led here
     earlier_reward: float  # of the step before that
+    marks: Marks = Marks()
     guidance: Guidance = Guidance()
 
 
@@ -93,13 +93,17 @@ class Observer:
     def graph_image_hwc(self, now: Moment) -> np.ndarray:
         streets, node_px = self._map
         image, half_deg = streets.copy(), self._city.view.field_of_view_deg / 2
-        for node in now.guidance.waypoints:
-            cv2.circle(image, node_px[node].tolist(), 1, _WAYPOINT, -1)
+        marks = now.marks
+        for nodes, colour in (marks.coins, _COIN), (marks.path, _PATH), (marks.visited, _VISITED):
+            column, row = node_px[nodes].T
+            image[row, column] = colour
+        for centre in node_px[marks.waypoints].tolist():
+            cv2.circle(image, centre, 1, _WAYPOINT, -1)
         if now.goal_node is not None:
             cv2.circle(image, node_px[now.goal_node].tolist(), 2, _GOAL, -1)
-        here = node_px[now.node].tolist()
-        cv2.ellipse(image, here, (8, 8), now.bearing_deg - 90, -half_deg, half_deg, _OBSERVER, -1)
-        return image
+        here, cone = node_px[now.node].tolist(), image.copy()
+        cv2.ellipse(cone, here, (8, 8), now.bearing_deg - 90, -half_deg, half_deg, _OBSERVER, -1)
+        return cv2.addWeighted(image, 0.5, cone, 0.5, 0)
 
     def graph_image(self, now: Moment) -> np.ndarray:
         return self.graph_image_hwc(now).transpose(2, 0, 1).copy()

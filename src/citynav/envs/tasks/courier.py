@@ -49,6 +49,11 @@ class CourierTask(Task):
     def _hop_counts(self) -> HopCounts:
         return HopCounts(self.city.graph)
 
+    def _seed_alone(self, agent: int, seed: int) -> None:
+        super()._seed_alone(agent, seed)
+        if self._coins:
+            self._coins.rngs[agent] = np.random.default_rng(stream_seed(seed, Stream.COINS))
+
     def _assign_goal(self, agent: int, node: int) -> None:
         graph, goal = self.city.graph, self.draw_goal(agent, node)
         self._goal[agent], self._worth[agent] = goal, self._hop_counts.between(node, goal)

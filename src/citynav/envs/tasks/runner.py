@@ -48,6 +48,11 @@ class TaskRunner:
     def goal_code(self) -> GoalCode:
         return GoalCode(self._goal_size, self._encode)
 
+    @property
+    def goal_range_m(self) -> float:
+        """How far away the curriculum lets a goal of the next step be."""
+        return self._task._goal_range_m()
+
     def reseed(self, seed: int, which: np.ndarray | None = None) -> None:
         """Start afresh, or only give new generators to the agents marked in `which` `[B]`."""
         if which is None:
@@ -56,6 +61,9 @@ class TaskRunner:
         fresh = agent_generators(seed, self.agents)
         for agent in np.flatnonzero(which):
             self._task.rngs[agent] = fresh[agent]
+
+    def seed_alone(self, agent: int, seed: int) -> None:
+        self._task._seed_alone(agent, seed)
 
     def order(self, goals: Mapping[int, int]) -> None:
         """The next goal that each of these agents draws is that node."""

@@ -101,7 +101,7 @@ class Task(ABC):
             return given
         # Either way, agents with one seed get the same goals wherever they stand.
         nodes, rng = len(self.city.graph), self.rngs[agent]
-        range_m = self._curriculum.goal_range_m(self._steps, self._span_m)
+        range_m = self._goal_range_m()
         if nodes > _MOST_LOTS:
             candidates = rng.integers(nodes, size=_CANDIDATES)
             fits = np.isfinite(distance_m := self._goal_distances_m(node, candidates))
@@ -125,6 +125,9 @@ class Task(ABC):
         )
         return TaskStep(goal, self.encode_goals(goal) * (goal >= 0)[:, None], *rest)
 
+    def _goal_range_m(self) -> float:
+        return self._curriculum.goal_range_m(self._steps, self._span_m)
+
     def _goal_distances_m(self, node: int, goals: np.ndarray | slice) -> np.ndarray:
         """Infinite for those that cannot be its goal."""
         graph = self.city.graph
@@ -135,3 +138,6 @@ class Task(ABC):
     def _reseed(self, seed: int) -> None:
         self._seed, self.rngs = seed, agent_generators(seed, self.agents)
         self.reset()
+
+    def _seed_alone(self, agent: int, seed: int) -> None:
+        [self.rngs[agent]] = agent_generators(seed, 1)

@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from citynav.city.geodesy import bearing_deg, wrap_deg
-from citynav.envs.streetlearn.instructions.paths import Paths
 from citynav.envs.streetlearn.instructions.route import Route, Waypoint, plain_text
+from citynav.envs.streetlearn.paths import Paths
 
 _SIGHT_M = 8.0  # bearings are taken over at least this, as a junction's own links can be tiny
 _STRAIGHT_DEG, _TURN_DEG, _SHARP_DEG = 30.0, 55.0, 135.0

@@ -4,16 +4,15 @@ import math
 
 import numpy as np
 
-from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.store import City
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streetlearn.games import Aim, CoinGame, Guidance, Turn
 from citynav.envs.streetlearn.instructions.curriculum import RouteCurriculum
 from citynav.envs.streetlearn.instructions.generation import generate_routes
-from citynav.envs.streetlearn.instructions.paths import Paths
 from citynav.envs.streetlearn.instructions.route_file import read_routes
 from citynav.envs.streetlearn.instructions.settings import InstructionSettings
 from citynav.envs.streetlearn.instructions.trip import Trip
+from citynav.envs.streetlearn.paths import Paths
 from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
@@ -49,6 +48,9 @@ class InstructionGame:
         self._paths, self._coins = Paths(city.graph), CoinGame(city, task, exploring=False)
         self.start_nodes = self._coins.start_nodes
         self._all_steps = 0
+        self.most_text_bytes = max(
+            sum(len(waypoint.text.encode()) + 1 for waypoint in route) for route in self._routes
+        )
 
     def reseed(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
@@ -80,10 +82,12 @@ class InstructionGame:
         }
         turn_deg = 0.0
         if self._task.calculate_ground_truth:
-            next_id, turn_deg = self._ground_truth(node, float(poses.bearing_deg[0]))
+            next_id, turn_deg = trip.to_upcoming().next_turn(node, float(poses.bearing_deg[0]))
             info |= {"next_pano_id": next_id, "bearing_to_next_pano": turn_deg}
         out_of_time = self._steps >= self._most_steps
-        return Turn(reward, trip.over, goal_node, info, self._guidance(turn_deg), out_of_time)
+        waypoints = np.array([trip.route[n].node for n in trip.left if n != trip.goal], int)
+        marks, guidance = coins.marks._replace(waypoints=waypoints), self._guidance(turn_deg)
+        return Turn(reward, trip.over, goal_node, info, marks, guidance, out_of_time)
 
     def aims(self) -> list[Aim]:
         return self._trip.aims()
@@ -105,13 +109,6 @@ class InstructionGame:
         at_waypoint = 0.0 if self._name == _GOAL else task.reward_at_waypoint - toll
         return sum(task.reward_at_goal if n == self._trip.goal else at_waypoint for n in reached)
 
-    def _ground_truth(self, node: int, facing_deg: float) -> tuple[str, float]:
-        graph, to = self._graph, self._trip.next_node(node)
-        if to is None:
-            return "", 0.0
-        turn_deg = wrap_deg(bearing_deg(graph.xy_m[to] - graph.xy_m[node]) - facing_deg)
-        return str(graph.ids[to]), float(turn_deg)
-
     def _guidance(self, turn_deg: float) -> Guidance:
         trip = self._trip
         shown = trip.route
@@ -120,7 +117,6 @@ class InstructionGame:
         return Guidance(
             tuple(waypoint.text for waypoint in shown[:-1]),
             tuple((waypoint.node, waypoint.heading_deg) for waypoint in shown),
-            tuple(trip.route[each].node for each in trip.left if each != trip.goal),
             turn_deg,
         )
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from citynav.city.store import City
 from citynav.envs.streetlearn.instructions.directions import describe
-from citynav.envs.streetlearn.instructions.paths import Paths
 from citynav.envs.streetlearn.instructions.route import Route
+from citynav.envs.streetlearn.paths import Paths
 from citynav.errors import CitynavError
 
 MAX_ROUTES, MAX_INSTRUCTIONS = 100_000, 100

@@ -1,13 +1,10 @@
 """One episode's way along a route: which waypoints it has reached, and which comes next."""
 
-import math
-
 import numpy as np
 
-from citynav.city.graph import SAME_PLACE_M
 from citynav.envs.streetlearn.games import Aim
-from citynav.envs.streetlearn.instructions.paths import Paths
 from citynav.envs.streetlearn.instructions.route import Route
+from citynav.envs.streetlearn.paths import Paths, PathsTo
 
 
 class Trip:
@@ -21,7 +18,7 @@ class Trip:
         # A node beside two waypoints counts for the earlier, unless it is a waypoint itself.
         self._counts_for = {near: node for node in nodes[::-1] for near in paths.neighbours(node)}
         self._counts_for |= {node: node for node in nodes}
-        self._ways: dict[int, np.ndarray] = {}
+        self._ways: dict[int, PathsTo] = {}
 
     @property
     def over(self) -> bool:
@@ -40,15 +37,11 @@ class Trip:
         self.latest = reached[-1] if reached else self.latest
         return reached
 
-    def next_node(self, node: int) -> int | None:
-        """On the shortest way to the upcoming waypoint; None where that is."""
-        target, xy_m = self.route[self.upcoming].node, self._paths.graph.xy_m
+    def to_upcoming(self) -> PathsTo:
+        target = self.route[self.upcoming].node
         if target not in self._ways:
-            self._ways[target] = self._paths.towards(target)[1]
-        to = node
-        while to >= 0 and math.dist(xy_m[to], xy_m[node]) < SAME_PLACE_M:
-            to = int(self._ways[target][to])
-        return to if to >= 0 else None
+            self._ways[target] = PathsTo(self._paths, target)
+        return self._ways[target]
 
     def aims(self) -> list[Aim]:
         """Each waypoint that is left, by a way that does not end the episode, and the goal."""

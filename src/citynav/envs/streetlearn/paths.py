@@ -1,10 +1,14 @@
 """Shortest paths in metres along a city's links."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 
-from citynav.city.graph import StreetGraph
+from citynav.city.geodesy import bearing_deg, wrap_deg
+from citynav.city.graph import SAME_PLACE_M, StreetGraph
 from citynav.envs.streets import street_exits
 
 _LEAST_LINK_M = 1e-3  # a sparse matrix may take a length of zero for no link
@@ -35,3 +39,24 @@ class Paths:
 
     def street_name(self, a: int, b: int) -> str:
         return self._names.get(frozenset((a, b)), "")
+
+
+class PathsTo:
+    """The shortest path from every node to one `target`."""
+
+    def __init__(self, paths: Paths, target: int) -> None:
+        self._graph, self._next = paths.graph, paths.towards(target)[1]
+
+    def nodes_from(self, node: int) -> Iterator[int]:
+        while node >= 0:
+            yield node
+            node = int(self._next[node])
+
+    def next_turn(self, node: int, facing_deg: float) -> tuple[str, float]:
+        """The next node's id and the clockwise turn towards it; "" and 0 at the target."""
+        xy_m = self._graph.xy_m
+        for to in self.nodes_from(node):
+            if math.dist(xy_m[to], xy_m[node]) >= SAME_PLACE_M:
+                turn_deg = wrap_deg(bearing_deg(xy_m[to] - xy_m[node]) - facing_deg)
+                return str(self._graph.ids[to]), float(turn_deg)
+        return "", 0.0
