@@ -5,12 +5,15 @@ import sys
 import tempfile
 import uuid
 from contextlib import suppress
+from multiprocessing import forkserver
 from pathlib import Path
 
 import numpy as np
 import pytest
 from filelock import FileLock
 from hypothesis import settings
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.dispatcher import Dispatcher
 
 from citynav.city.build import build_invented_city
 from citynav.city.geodesy import LocalFrame, wrap_deg
@@ -20,6 +23,9 @@ from citynav.city.sources.nodes_links import read_graph
 from citynav.city.sources.town import generate_town
 from citynav.city.store import open_city, write_city
 from citynav.cli.main import main
+from citynav.envs.simulation import Simulation
+from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.learning.in_process import train_in_process
 from citynav.learning.runs.preparation import prepare_run
@@ -64,31 +70,61 @@ def state_home(shared_state_home, monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def made_once(tmp_path_factory):
+def shared_folder(tmp_path_factory):
+    """The same for every worker. It holds their cache of features."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["CITYNAV_CACHE"] = str(folder / "cache")
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_once(shared_folder):
+    """A worker waits for the kernel that another is compiling, and then finds it in the cache."""
+    compile_kernel = Dispatcher.compile
+
+    def in_turn(kernel, signature):
+        if not kernel.py_func.__module__.startswith("citynav"):
+            return compile_kernel(kernel, signature)
+        name = f"{kernel.py_func.__module__}.{kernel.py_func.__name__}"
+        with global_compiler_lock, FileLock(shared_folder / f"{name}.lock", is_singleton=True):
+            return compile_kernel(kernel, signature)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Dispatcher, "compile", in_turn)
+        yield
+
+
+@pytest.fixture(scope="session")
+def made_once(shared_folder):
     """Gives the folder of that name, having had `make` fill it unless another worker has."""
-    root = tmp_path_factory.getbasetemp()
-    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
-    os.environ["CITYNAV_CACHE"] = str(root / "cache")
 
     def folder(name, make):
-        with FileLock(root / f"{name}.lock"):
-            if not (root / name).exists():
-                make(root / name)
-        return root / name
+        with FileLock(shared_folder / f"{name}.lock"):
+            if not (shared_folder / name).exists():
+                make(shared_folder / name)
+        return shared_folder / name
 
     return folder
 
 
 @pytest.fixture(scope="session")
 def town(made_once):
-    graph, river = generate_town(200, seed=3)
-    return open_city(made_once("town", lambda out: build_invented_city(out, graph, 3, river)))
+    def build(out):
+        graph, river = generate_town(200, seed=3)
+        city = build_invented_city(out, graph, 3, river)
+        # A node that had to compile these kernels would look stalled.
+        simulation = Simulation(city, WorldSettings(agents=2), TaskSettings(), seed=0)
+        simulation.step(np.zeros(2, np.int64))
+        simulation.views()
+
+    return open_city(made_once("town", build))
 
 
 @pytest.fixture(scope="session")
-def village(tmp_path_factory):
+def village(made_once):
     graph, river = generate_town(120, seed=4)
-    return build_invented_city(tmp_path_factory.mktemp("cities") / "village", graph, 4, river)
+    return open_city(made_once("village", lambda out: build_invented_city(out, graph, 4, river)))
 
 
 @pytest.fixture(scope="session")
@@ -259,11 +295,17 @@ def night(made_once):
 
 
 @pytest.fixture
-def brief_extraction(monkeypatch, tmp_path):
-    """Few changed views, kept apart from the other tests' features."""
-    monkeypatch.setenv("CITYNAV_CACHE", str(tmp_path / "cache"))
+def brief_features(monkeypatch, shared_folder):
+    """Features from few changed views, in a cache that only such tests share."""
+    monkeypatch.setenv("CITYNAV_CACHE", str(shared_folder / "brief-cache"))
     monkeypatch.setattr("citynav.perception.extraction._FIT_VIEWS", 256)
     monkeypatch.setattr("citynav.perception.extraction._ERROR_VIEWS", 128)
+
+
+@pytest.fixture
+def brief_extraction(brief_features, monkeypatch, tmp_path):
+    """The same, in an empty cache of the test's own."""
+    monkeypatch.setenv("CITYNAV_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture(scope="session")
@@ -294,6 +336,29 @@ def citynav():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def fork_node():
+    """As `start_node`, but forked from a process that has done the imports, which take seconds.
+
+    The node is a real process. It is not the test's child, and `capfd` does not hear it.
+    """
+    pytest.importorskip("rclpy")
+    folder = str(Path(__file__).with_name("forking"))
+    sys.path.append(folder)
+    from forked_node import ForkedNode
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", folder, prepend=os.pathsep)
+        forkserver.ensure_running()
+    return ForkedNode
+
+
+@pytest.fixture
+def forked_graphs(fork_node, monkeypatch):
+    """The commands that run in this process start their nodes with `fork_node`."""
+    monkeypatch.setattr("citynav.ros.bringup.processes.start_node", fork_node)
 
 
 @pytest.fixture

@@ -52,8 +52,8 @@ def test_two_learners_match_one_on_the_same_batch(town, request, device):
         assert result["moved"] > 1e-3 and result["apart"] < 1e-3 * result["moved"]
 
 
-def test_two_learners_resume_one_run_and_count_their_steps_together(town, tmp_path, small):
-    run = prepare_run(tmp_path, None, small, cities=[str(town.path)], steps=40)
+def test_two_learners_resume_one_run_and_count_their_steps_together(town, tmp_path, pretrained):
+    run = prepare_run(tmp_path, None, pretrained, cities=[str(town.path)], steps=40)
     train_in_process(run)
     train = ["-m", "citynav.cli", "train", "--in-process", "--out", tmp_path, "--resume"]
     two_learners(*train, "--steps", 440, "--device", "cpu")

@@ -31,7 +31,7 @@ from citynav.perception.published import published_weights
 
 
 @pytest.fixture
-def lane(town, tmp_path, brief_extraction):
+def lane(town, tmp_path, brief_features):
     """So few nodes that their features take no time."""
     nodes = np.sort(np.argsort(town.graph.distances_m(town.graph.xy_m[0]))[:16])
     graph, shape = town.graph.subgraph(nodes), town.panoramas.shape[1:]
@@ -74,7 +74,9 @@ def test_frozen_tensors_are_saved_with_the_run_and_left_out_of_updates(pretraine
     assert citynav.load_agent(pretrained_run).act({"view": view, "goal": goal}) in range(5)
 
 
-def test_features_are_computed_once_and_again_if_damaged(train, lane, monkeypatch):
+def test_features_are_computed_once_and_again_if_damaged(
+    brief_extraction, train, lane, monkeypatch
+):
     first = train("first")
     path = features_file(first, lane)
     whole = path.read_bytes()
@@ -106,7 +108,7 @@ def test_offline_the_presets_say_so_and_train_as_they_do_for_the_papers_encoder(
 
 
 def test_weights_come_from_a_folder_which_the_run_then_needs_no_more(
-    train, resnet_weights, tmp_path, offline
+    brief_extraction, train, resnet_weights, tmp_path, offline
 ):
     folder = tmp_path / "weights"
     folder.mkdir()

@@ -19,11 +19,16 @@ from citynav.learning.trainer import Trainer
 CPU = torch.device("cpu")
 
 
+@pytest.fixture(params=["pretrained", "small"], ids=["default", "paper-encoder"])
+def quick(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
-def prepare(town, tmp_path, small):
+def prepare(town, tmp_path, quick):
     def prepare(name, **options):
         options = {"cities": [str(town.path)], "device": "cpu"} | options
-        return prepare_run(tmp_path / name, None, small, **options)
+        return prepare_run(tmp_path / name, None, quick, **options)
 
     return prepare
 
@@ -55,7 +60,7 @@ def test_tensorboard_shows_both_phases(trained_run):
 
 def test_one_seed_repeats_exactly(prepare, tmp_path):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
-        train_in_process(prepare(name, steps=400, seed=seed))
+        train_in_process(prepare(name, steps=160, seed=seed))
     assert same(tmp_path / "a", tmp_path / "b")
     assert not same(tmp_path / "a", tmp_path / "c")
 
@@ -93,8 +98,8 @@ def test_a_finished_run_goes_on_only_with_a_larger_budget(prepare, tmp_path):
 
 
 @pytest.mark.parametrize("without", ["survey", "teacher"])
-def test_a_run_timed_in_minutes_drives_at_least_once(town, tmp_path, small, without):
-    settings = [*small, f"{without}=null"]
+def test_a_run_timed_in_minutes_drives_at_least_once(town, tmp_path, quick, without):
+    settings = [*quick, f"{without}=null"]
     train_in_process(prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=1e-4))
     assert open_run(tmp_path).progress.steps > 0
 
@@ -119,8 +124,8 @@ def test_every_variant_trains_its_policy(town, tmp_path, preset, settings):
     assert after.isfinite().all() and not torch.equal(after.bfloat16(), before.bfloat16())
 
 
-def test_remote_actors_add_their_unrolls_and_hold_nobody_up(town, tmp_path, small):
-    run = prepare_run(tmp_path, None, [*small, "survey=null"], cities=[str(town.path)], steps=999)
+def test_remote_actors_add_their_unrolls_and_hold_nobody_up(town, tmp_path, quick):
+    run = prepare_run(tmp_path, None, [*quick, "survey=null"], cities=[str(town.path)], steps=999)
     trainer = Trainer(run, CPU)
     trainer.admit("remote")
     sources = {

@@ -43,6 +43,7 @@ def assert_resumes(folder):
     assert not list(folder.glob("checkpoints/.*"))
 
 
+@pytest.mark.system
 def test_a_kill_during_a_write_loses_no_checkpoint(board):
     newest = list_checkpoints(board)[-1]
     kept, steps = newest.read_bytes(), open_run(board).progress.steps
@@ -117,8 +118,9 @@ def test_two_trainings_cannot_share_a_folder(board, monkeypatch, hold):
     assert (board / "config.yaml").read_text() == before
 
 
-def test_a_run_that_diverges_says_so_and_saves_no_ruin(town, tmp_path, small):
-    settings = [*small, "survey=null", "learner.learning_rate=1e30"]
+@pytest.mark.parametrize("settings", ["pretrained", "small"])
+def test_a_run_that_diverges_says_so_and_saves_no_ruin(town, tmp_path, request, settings):
+    settings = [*request.getfixturevalue(settings), "survey=null", "learner.learning_rate=1e30"]
     run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], steps=2000)
     with pytest.raises(CitynavError, match="finite"):
         train_in_process(run)

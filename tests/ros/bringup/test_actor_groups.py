@@ -6,7 +6,6 @@ pytest.importorskip("rclpy")
 
 from citynav.learning.runs.preparation import prepare_run
 from citynav.ros.bringup import training_graph as graphs
-from citynav.ros.bringup.processes import start_node
 from citynav.ros.interfaces import topics
 
 
@@ -32,11 +31,19 @@ def test_groups_follow_the_cores_and_the_shared_memory(
     assert len({node.parameters.seed for node in policies}) == groups
 
 
-def test_the_trainer_learns_from_a_second_group(probe, namespace, town, small, tmp_path, paced):
-    settings = [*small, "actor_groups=2", "survey.share=0.0001"]
+@pytest.mark.parametrize(
+    ("settings", "sight"), [("pretrained", "features"), ("small", "observation")]
+)
+def test_the_trainer_learns_from_a_second_group(
+    probe, namespace, town, tmp_path, paced, fork_node, request, settings, sight
+):
+    settings = [*request.getfixturevalue(settings), "actor_groups=2", "survey.share=0.0001"]
     run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=10)
     served = probe.collect(topics.WEIGHTS.kind, f"{namespace}/group_2/weights")
-    with probe.running([*map(start_node, paced(graphs.training_graph(run, namespace)))]):
+    with probe.running([*map(fork_node, paced(graphs.training_graph(run, namespace)))]):
         probe.until(lambda: len(served) > 3)  # each answers an unroll that was learned
         health = probe.diagnosis("trainer", "training")
+        heard = probe.subscriptions_of("policy")
+        probe.until(lambda: len(heard()) >= 5)
+        assert heard() == {sight, "goal", "reward", "weights", "frozen_weights"}
     assert health["guests"] == health["restarts"] == "0"

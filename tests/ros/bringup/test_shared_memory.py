@@ -50,6 +50,7 @@ def world(namespace, tmp_path):
     return training_graph(prepare_run(tmp_path, "gridworld"), namespace)[0]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("environment", [CLOSED, open_environment()], ids=["closed", "open"])
 def test_a_node_hears_those_who_sent_to_the_one_it_replaces(probe, world, environment):
     world, steps = replace(world, environment=environment), []
@@ -65,6 +66,7 @@ def test_a_node_hears_those_who_sent_to_the_one_it_replaces(probe, world, enviro
     clean_shared_memory()
 
 
+@pytest.mark.system
 def test_cleaning_takes_what_is_dead_and_nothing_else(probe, world, segments_of):
     with probe.running([start_node(world)]) as (node,):
         probe.diagnosis("gridworld", "")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -20,14 +21,13 @@ from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.simulation import Simulation
 from citynav.learning.runs.folder import open_run
 from citynav.learning.runs.preparation import prepare_run
-from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 
 
 @pytest.fixture
-def options(town, tmp_path, small, namespace):
-    settings = [f"--set={setting}" for setting in [*small, "survey.share=0.001"]]
+def options(town, tmp_path, pretrained, namespace):
+    settings = [f"--set={setting}" for setting in [*pretrained, "survey.share=0.001"]]
     return ["--city", town.path, "--out", tmp_path / "run", "--namespace", namespace, *settings]
 
 
@@ -37,6 +37,15 @@ def launch_command(town, tmp_path, small, namespace, request):
     command = ["ros2", "launch", request.config.rootpath / "launch" / "train.launch.py"]
     command += [f"city:={town.path}", f"out:={out}", f"set:={settings}", f"namespace:={namespace}"]
     return command
+
+
+@pytest.fixture
+def train(command, forked_graphs):
+    def run(*words):
+        status, _, errors = command(shlex.join(["train", *map(str, words)]))
+        assert status == 0, errors
+
+    return run
 
 
 @pytest.fixture
@@ -67,7 +76,7 @@ def train_command(options):
 
 
 def test_the_world_and_the_courier_publish_what_the_simulation_holds(
-    town, tmp_path, probe, namespace
+    town, tmp_path, probe, namespace, fork_node
 ):
     settings = ["world.agents=3", "world.episode_steps=12", "task.coin_share=0.5"]
     settings += [
@@ -82,7 +91,7 @@ def test_the_world_and_the_courier_publish_what_the_simulation_holds(
         [topics.OBSERVATION, topics.POSE, topics.GOAL, topics.REWARD], 9, lambda: None
     )
     send_action = probe.publisher_of(topics.ACTION, 9)
-    with probe.running([start_node(node) for node in training_graph(run, namespace)[:2]]):
+    with probe.running([fork_node(node) for node in training_graph(run, namespace)[:2]]):
         for step, actions in enumerate(np.random.default_rng(0).integers(5, size=(40, 3))):
             probe.until(lambda: heard.ready)
             got = heard.pop()
@@ -97,14 +106,14 @@ def test_the_world_and_the_courier_publish_what_the_simulation_holds(
         assert probe.diagnosis("streetlearn", "")["step"] == "40"
 
 
-def test_gridworld_publishes_on_the_citys_topics(tmp_path, probe, namespace):
+def test_gridworld_publishes_on_the_citys_topics(tmp_path, probe, namespace, fork_node):
     run = prepare_run(tmp_path / "run", "gridworld", ["world.agents=16"], seed=5)
     now = GridSimulation(run.config.gridworld, run.config.world, seed=5)
     heard = probe.join(
         [topics.OBSERVATION, topics.POSE, topics.GOAL, topics.REWARD], 9, lambda: None
     )
     send_action, arrivals = probe.publisher_of(topics.ACTION, 9), 0
-    with probe.running([start_node(training_graph(run, namespace)[0])]):
+    with probe.running([fork_node(training_graph(run, namespace)[0])]):
         for step, actions in enumerate(np.random.default_rng(0).integers(5, size=(60, 16))):
             probe.until(lambda: heard.ready)
             got = heard.pop()
@@ -119,15 +128,27 @@ def test_gridworld_publishes_on_the_citys_topics(tmp_path, probe, namespace):
     assert arrivals > 0
 
 
-def test_the_same_nodes_learn_gridworld_from_rewards(citynav, command, tmp_path):
-    citynav("train", "--config", "gridworld", "--out", tmp_path, "--steps", 50_000)
+@pytest.mark.system
+def test_the_same_nodes_learn_gridworld_from_rewards(train, command, tmp_path):
+    train("--config", "gridworld", "--out", tmp_path, "--steps", 50_000)
     score = json.loads(command(f"eval {tmp_path} --episodes 200 --json")[1])
     assert score["fail_rate"] < 0.1 and score["return"] > -1
 
 
-def test_two_cities_train_jointly_under_one_trainer(citynav, town, village, tmp_path, small):
+@pytest.mark.system
+def test_the_nodes_learn_a_town_by_default(train, command, town, resnet_weights, monkeypatch):
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 250)
+    settings = ["--set=world.agents=32", "--set=survey.batch_views=64"]
+    train("--city", town.path, "--out", "run", "--steps", 40_000, *settings)
+    network = open_run("run").config.network
+    assert network.encoder == "resnet18" and network.route_table
+    score = json.loads(command("eval run --change blank --episodes 8 --json")[1])
+    assert score["oracle_ratio"] > 0.5 and score["changes"]["blank"]["oracle_ratio"] < 0.15
+
+
+def test_two_cities_train_jointly_under_one_trainer(train, town, village, tmp_path, small):
     options = ["--city", town.path, "--city", village.path, *(f"--set={s}" for s in small)]
-    citynav("train", "--out", tmp_path, "--steps", 800, "--set=task.goal_code=binned", *options)
+    train("--out", tmp_path, "--steps", 800, "--set=task.goal_code=binned", *options)
     run = open_run(tmp_path)
     assert (run.progress.steps, run.progress.updates) == (800, 10)
     assert len(set(run.checkpoint.metadata["goal_sizes"])) == 2
@@ -137,11 +158,11 @@ def test_two_cities_train_jointly_under_one_trainer(citynav, town, village, tmp_
     assert {"faults/dropped_messages", "faults/restarts"} < set(log.Tags()["scalars"])
 
 
-def test_four_processes_train_with_bounded_lag(citynav, town, tmp_path):
+def test_four_processes_train_with_bounded_lag(train, town, tmp_path):
     out = tmp_path / "a run: it's #1"
     settings = ["world.agents=8", "learner.unroll_steps=5", "learner.max_lag=2"]
     options = ["--config", "paper", "--steps", 1200, *(f"--set={s}" for s in settings)]
-    citynav("train", "--city", town.path, "--out", out, *options)
+    train("--city", town.path, "--out", out, *options)
     assert open_run(out).progress.steps == 1200
     assert load_checkpoint(out).metadata["version"] == 30
     lags = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("train/policy_lag_max")
@@ -152,7 +173,7 @@ def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, training, namespace, o
     with training(train_command(options)) as (process, nodes):
         heard = probe.subscriptions_of("policy")
         probe.until(lambda: len(heard()) >= 5)
-        assert heard() == {"observation", "goal", "reward", "weights", "frozen_weights"}
+        assert heard() == {"features", "goal", "reward", "weights", "frozen_weights"}
         for spec in training_graph(open_run(tmp_path / "run")):
             client = probe.create_client(DescribeParameters, f"{spec.name}/describe_parameters")
             assert client.wait_for_service(30)

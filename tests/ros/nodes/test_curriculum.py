@@ -8,13 +8,12 @@ import pytest
 pytest.importorskip("rclpy")
 
 from citynav.learning.runs.preparation import prepare_run
-from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 
 
 def test_the_trainer_tells_its_steps_and_the_courier_counts_them(
-    probe, namespace, town, tmp_path, paced
+    probe, namespace, town, tmp_path, paced, fork_node
 ):
     near = "curriculum={start_range_m: 120, phase1_steps: 1000000000}"
     settings = [near, "world={agents: 8, episode_steps: 4}", "learner.unroll_steps=5"]
@@ -30,7 +29,7 @@ def test_the_trainer_tells_its_steps_and_the_courier_counts_them(
     probe.listen(topics.PROGRESS, 20, lambda update, steps: told.update({update: steps[0]}))
     probe.listen(topics.POSE, 20, partial(hear, starts))
     probe.listen(topics.DESTINATION, 20, partial(hear, goals))
-    with probe.running([*map(start_node, paced(training_graph(run, namespace)))]):
+    with probe.running([*map(fork_node, paced(training_graph(run, namespace)))]):
         probe.until(lambda: len(told) > 5 and len(trips_m) > 30)
         assert all(steps == 40 * update for update, steps in told.items())
         assert max(trips_m) <= 120.001

@@ -10,13 +10,12 @@ pytest.importorskip("rclpy")
 
 from citynav.agents.checkpoints.weights import Weights
 from citynav.learning.runs.preparation import prepare_run
-from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 
 
 def test_training_runs_on_features_and_sends_frozen_tensors_once(
-    probe, namespace, town, pretrained, tmp_path, paced
+    probe, namespace, town, pretrained, tmp_path, paced, fork_node
 ):
     settings = [*pretrained, "survey.share=0.0001"]
     run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=10)
@@ -25,7 +24,7 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
         probe.listen(topic, 1, lambda _, each, values=values: values.append(each))
     remote = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
     nodes = paced(training_graph(run, namespace, accept_actors=True))
-    with probe.running([*map(start_node, nodes)]) as processes:
+    with probe.running([*map(fork_node, nodes)]) as processes:
         probe.until(lambda: len(heard[topics.WEIGHTS]) > 3)
         told = {"features", "goal", "reward"}
         assert probe.subscriptions_of("policy")() == told | {"weights", "frozen_weights"}
@@ -53,14 +52,14 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
 
 
 def test_each_citys_policy_hears_the_frozen_tensors(
-    probe, namespace, lane, make_visit, pretrained, brief_extraction, tmp_path, paced
+    probe, namespace, lane, make_visit, pretrained, brief_features, tmp_path, paced, fork_node
 ):
     settings = [*pretrained, "survey.share=0.0001", "task.goal_radius_m=10"]
     cities = [str(lane.path), str(make_visit(lane, "other"))]
     run = prepare_run(tmp_path / "run", None, settings, cities=cities, minutes=10)
     updates = []
     probe.listen(topics.WEIGHTS, 1, lambda update, _: updates.append(update))
-    with probe.running([*map(start_node, paced(training_graph(run, namespace)))]):
+    with probe.running([*map(fork_node, paced(training_graph(run, namespace)))]):
         probe.until(lambda: updates and updates[-1] > 1)
 
 
