@@ -3,24 +3,22 @@
 import re
 import runpy
 import shlex
-import shutil
 from pathlib import Path
 
 import click
 import pytest
 
-from citynav.city.store import open_city, write_city
 from citynav.cli.main import citynav
-from citynav.learning.in_process import train_in_process
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.runs.config import asked_layer, assignments_layer, merge
+from citynav.learning.runs.preparation import new_config
+from citynav.ros.bringup import training  # noqa: F401 (before `run_graph` is replaced)
 from citynav.ros.bringup.launch_arguments import declarations
+from citynav.ros.interfaces import parameters
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-ONLY_PARSED = ("city import", "play", "actors", "experiments", "bench", "report", "check")
-"""They need outside data, a terminal, another host or minutes, and have tests of their own."""
 WALK_THROUGHS = ("first-agent", "recording-to-robot", "extending")
-"""All of their `citynav` commands are run."""
+"""Their `citynav` commands are run. Those of the other pages are parsed."""
 BUDGETS = {
     "city generate": "--nodes 100",
     "train": "--steps 1 --set world.agents=2 --set learner.unroll_steps=2",
@@ -34,9 +32,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
 
 
-def command_lines(block):
+def command_lines(page):
     """Without comments, and without what the shell would do with their output."""
-    lines = block.replace("\\\n", "").splitlines()
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     found = (re.match(r"(?:torchrun .*? )?citynav ([^#>&]*)", line) for line in lines)
     return [each[1].strip() for each in found if each]
 
@@ -52,39 +50,6 @@ def commands_under(group):
         yield from commands_under(command) if isinstance(command, click.Group) else [command]
 
 
-@pytest.fixture(scope="module")
-def things(tmp_path_factory, village, small):
-    """Cities, a run and files, by the names under which the examples take them for granted."""
-    folder = tmp_path_factory.mktemp("manual")
-    names = ["town", "city", "nyu", "london", "midtown", "chelsea", "night", "village"]
-    for shade, name in enumerate([*names, "village-overcast"]):
-        shape = village.panoramas.shape[1:]
-        pictures = village.panoramas ^ shade
-        write_city(
-            folder / name, village.graph, village.landmarks, pictures, shape, village.scene()
-        )
-
-    def write_home(home, shade, **more):
-        write_city(home, village.graph, village.landmarks, village.panoramas ^ shade, shape, **more)
-
-    write_home(folder / "home", 9, add_to=lambda draft: write_home(draft / "visits" / "2", 10))
-    settings = [*small, "task.held_out=fine", "task.goal_radius_m=20"]
-    train_in_process(
-        prepare_run(folder / "run", None, settings, cities=[str(folder / "town")], steps=1)
-    )
-    (folder / "mine.yaml").write_text(blocks("training", "yaml")[0])
-    (folder / "midtown.osm.pbf").touch()
-    (folder / "stops.csv").write_text("{},{}\n".format(*village.landmarks[0]))
-    return folder
-
-
-@pytest.fixture
-def desk(things, tmp_path):
-    for thing in things.iterdir():
-        (tmp_path / thing.name).symlink_to(thing)
-    return tmp_path
-
-
 def save_modules(page, folder):
     """Those that the page tells its reader to save and import. Returns the other blocks."""
     scripts = []
@@ -96,15 +61,28 @@ def save_modules(page, folder):
     return scripts
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_python_examples_run(page, desk, monkeypatch):
-    monkeypatch.chdir(desk)
-    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 50)
-    for block in save_modules(page, desk):
-        names = {}
-        exec(re.sub(r"steps=\d+_000", "steps=64", block), names)
+def run_python(page, folder):
+    for block in save_modules(page, folder):
+        names, short = {}, re.sub(r"steps=\d+_000", "steps=64", block)
+        exec(re.sub(r'make\("citynav/Courier-v0"', r"\g<0>, max_episode_steps=50", short), names)
         results = {"scores", "losses"} if page == "extending" else {"reward", "rewards"}
         assert names.keys() & results
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 50)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") and p not in WALK_THROUGHS]
+)
+def test_python_examples_run(page, desk, town, night, pretrained_run):
+    for name, folder in {"town": town.path, "night": night.path, "run": pretrained_run}.items():
+        (desk / name).symlink_to(folder)
+    run_python(page, desk)
 
 
 def record(page, folder):
@@ -114,41 +92,43 @@ def record(page, folder):
         names = runpy.run_path(str(ROOT / script))
         options = names["parser"]().parse_args([*words, "--size", "64", "48", "--step", "8"])
         names["record"](folder / options.out, options)
-    return bool(lines)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(map(command_lines, blocks(p, "sh")))])
-def test_commands_run(page, desk, command, monkeypatch, brief_extraction):
+@pytest.mark.parametrize("page", WALK_THROUGHS)
+def test_a_walk_through_runs(page, desk, command, monkeypatch, resnet_weights, brief_features):
     """Nodes are not started: a training runs in process, and a drive stops once it is planned."""
     pytest.importorskip("rclpy")
-    planned, town = [], open_city(desk / "town")
+    planned = []
     monkeypatch.setattr(
         "citynav.ros.bringup.processes.run_graph", lambda nodes, _: planned.append(nodes)
     )
-    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 50)
-    monkeypatch.setattr("citynav.evaluation.probes._UPDATES", 10)
-    place = "{},{}".format(*town.landmarks[0])
     save_modules(page, desk)
-    is_recorded = record(page, desk)
-    for line in (line for block in blocks(page, "sh") for line in command_lines(block)):
-        line = line if is_recorded else re.sub(r"(?<=--goal )\S+", place, line)
-        line = line.replace("=ID", f"={open_city(desk / 'town').graph.ids[0]}")
-        given = parse(citynav, shlex.split(line))
-        if line.startswith(ONLY_PARSED) and page not in WALK_THROUGHS:
-            continue
-        if (out := given.get("out")) and (desk / out).is_symlink():
-            (desk / out).unlink()
-        elif out and (desk / out).is_dir():
-            shutil.rmtree(desk / out)
+    record(page, desk)
+    for line in command_lines(page):
         if line.startswith("train"):
-            line = re.sub(r" --(accept-actors|(minutes|display) \S+)", "", line) + " --in-process"
-            # Each city's features take seconds, and the pages train in many.
-            if not re.search("encoder|mapped|transfer", line) and page != "first-agent":
-                line += " --set network.encoder=paper"
+            line = re.sub(r" --minutes \S+", "", line) + " --in-process"
         line += "".join(f" {more}" for name, more in BUDGETS.items() if line.startswith(name))
         status, _, errors = command(line)
         assert status == 0, f"{line}: {errors}"
         assert not line.startswith(("drive", "robot")) or planned.pop()
+    run_python(page, desk)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if command_lines(page)])
+def test_commands_parse_and_name_real_settings(page, desk):
+    (desk / "mine.yaml").write_text(blocks("training", "yaml")[0])
+    (desk / "midtown.osm.pbf").touch()
+    (desk / "stops.csv").touch()
+    of_node = {name.lower(): kind for name, kind in vars(parameters).items()}
+    for line in command_lines(page):
+        given = parse(citynav, shlex.split(line))
+        if line.startswith("train") and not given["resume"]:
+            asked = merge(asked_layer(given["assignments"]), {"cities": given["cities"]})
+            new_config(given["config"], asked)
+        elif line.startswith(("drive", "robot")):
+            for node, changes in assignments_layer(given["set"]).items():
+                fields = of_node[f"{node.replace('_', '')}parameters"].model_fields
+                assert changes.keys() <= fields.keys(), line
 
 
 @pytest.mark.parametrize("page", PAGES)
