@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 MINUTES ?= 5
 BIN := $(VENV)/bin
+# Or each of the tests' processes would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup run test test-system lint gpu
+.PHONY: setup run test test-system test-avx2 lint gpu
 
 setup: $(VENV)/.installed
 
@@ -33,6 +35,18 @@ test: setup
 
 test-system: setup
 	$(PYTEST) -m system
+
+# Both, with the arithmetic of a processor that has AVX2 but neither AVX-512 nor VNNI.
+test-avx2: export NPY_DISABLE_CPU_FEATURES = X86_V4 AVX512_ICL AVX512_SPR
+test-avx2: export OPENBLAS_CORETYPE = Haswell
+test-avx2: export OPENCV_CPU_DISABLE = AVX_VNNI,AVX512-SKX,AVX512-CLX
+test-avx2: export NUMBA_CPU_NAME = haswell
+test-avx2: export NUMBA_CPU_FEATURES = +avx2
+test-avx2: export ATEN_CPU_CAPABILITY = avx2
+test-avx2: export MKL_ENABLE_INSTRUCTIONS = AVX2
+test-avx2: export ONEDNN_MAX_CPU_ISA = AVX2
+test-avx2: export CITYNAV_PRECISION = float32
+test-avx2: test test-system
 
 # Fails at once without a GPU, rather than skip every test.
 gpu: setup
