@@ -5,9 +5,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from citynav.city.checks import MAX_EXTENT_M, MAX_NODES
-from citynav.city.graph import StreetGraph
+from citynav.city.checks import MAX_EXTENT_M, MAX_LINKS, MAX_NODES
+from citynav.city.graph import SAME_PLACE_M, StreetGraph
 from citynav.city.landmarks import place_landmarks
 from citynav.city.parallel import in_parallel
 from citynav.city.render.buildings import invent_scene
@@ -19,6 +21,7 @@ from citynav.city.store import City, Origin, write_city
 from citynav.city.views.sizes import DEFAULT_BAND, Band
 from citynav.errors import CitynavError
 
+MAX_DEGREE = 100  # only of new cities, so that a stored one still opens
 _CUT_ADVICE = "cut a region with --center or --bbox"
 
 
@@ -88,3 +91,21 @@ def check_size(graph: StreetGraph) -> None:
             f"the nodes span {extent_m / 1000:,.0f} km, more than the {MAX_EXTENT_M / 1000:.0f} km"
             f" allowed: check the position of node {stray}, or {_CUT_ADVICE}"
         )
+    if len(graph.edges) > MAX_LINKS:
+        raise CitynavError(
+            f"{len(graph.edges):,} links are more than the {MAX_LINKS:,} allowed: {_CUT_ADVICE}"
+        )
+    if (degree := _shared_degree(graph)).max() > MAX_DEGREE:
+        raise CitynavError(
+            f"{degree.max():,} links leave the place of node {graph.ids[degree.argmax()]},"
+            f" more than the {MAX_DEGREE} allowed"
+        )
+
+
+def _shared_degree(graph: StreetGraph) -> np.ndarray:
+    """`[N]`. Nodes that are linked and stand at one place share their other links, and so count."""
+    is_short = np.linalg.norm(np.subtract(*graph.xy_m[graph.edges.T]), axis=1) < SAME_PLACE_M
+    short = coo_array((np.ones(is_short.sum()), graph.edges[is_short].T), shape=(len(graph),) * 2)
+    places, place = connected_components(short, directed=False)
+    ends = place[graph.edges]
+    return np.bincount(ends[ends[:, 0] != ends[:, 1]].ravel(), minlength=places)[place]

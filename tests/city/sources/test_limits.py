@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 from contextlib import ExitStack, closing
+from itertools import pairwise
 from pathlib import Path
 
 import osmium
@@ -12,14 +13,17 @@ import pytest
 import zstandard
 from PIL import Image
 
+from citynav.city.build import check_size
 from citynav.city.importing import import_city
 from citynav.city.landmarks import read_landmarks
 from citynav.city.sources.bags.storage import open_part
 from citynav.city.sources.nodes_links import read_graph, read_tables
 from citynav.city.sources.osm.streets import read_streets
+from citynav.city.sources.protos import StreetLearnGraph, repeats_a_field
 from citynav.city.sources.source import Reading
 from citynav.city.sources.tables import Column, read_rows, read_table
 from citynav.city.sources.video.gpx import read_gpx
+from citynav.city.store import open_city
 from citynav.errors import CitynavError
 
 
@@ -54,6 +58,49 @@ def test_one_long_id_does_not_widen_all(too_many):
     (too_many / "nodes.txt").write_text(f"{'n' * 256},0,1,2\n")
     with pytest.raises(CitynavError, match="line 1: the id has more than the 255"):
         read_graph(too_many)
+
+
+@pytest.mark.parametrize("hubs", [1, 101], ids=["one node", "nodes at one place"])
+def test_a_place_with_too_many_links(make_graph, hubs):
+    ends = [(10 + end, 10) for end in range(101)]
+    links = [*pairwise(range(hubs)), *((end % hubs, hubs + end) for end in range(101))]
+    check_size(make_graph([(0, 0)] * hubs + ends, links[:-1]))
+    with pytest.raises(CitynavError, match=r"101 links leave the place of node p0, .* 100 allowed"):
+        check_size(make_graph([(0, 0)] * hubs + ends, links))
+
+
+def test_a_stored_city_opens_however_many_links_a_node_has(make_city):
+    city = make_city([(10 * n, 0) for n in range(200)], [(0, n) for n in range(1, 200)])
+    assert open_city(city).graph.degree[0] == 199
+
+
+def test_too_many_links_are_refused_before_a_picture_is_made(too_many, tmp_path, monkeypatch):
+    monkeypatch.setattr("citynav.city.build.MAX_LINKS", 1)
+    with pytest.raises(CitynavError, match="2 links are more than the 1 allowed"):
+        import_city(too_many, tmp_path / "city", max_nodes=3)
+
+
+@pytest.mark.parametrize(
+    ("ways", "cause"), [(250, "more than the 2,000,000 nodes"), (60, "more than the 500,000")]
+)
+def test_long_ways_are_refused_before_their_nodes_are_made(tmp_path, monkeypatch, ways, cause):
+    elements = [
+        {"type": "way", "id": way + 1, "tags": {"highway": "road"}}
+        | {"geometry": [{"lat": way / 1000, "lon": lon} for lon in (0, 0.81)]}
+        for way in range(ways)
+    ]
+    (path := tmp_path / "a.osm").write_text(json.dumps({"elements": elements}))
+    monkeypatch.delattr("citynav.city.sources.osm.streets.bearing_deg")
+    with pytest.raises(CitynavError, match=cause):
+        import_city(path, tmp_path / "city")
+
+
+def test_fields_are_counted_as_the_parser_counts_them():
+    graph = StreetLearnGraph(pano=[{"id": "p" * 100 * n} for n in range(5)], connection=[{}] * 4)
+    numbers = b"\x08\xff\x01" + b"\x11" + b"*" * 8 + b"\x25" + b"*" * 4  # of each other wire type
+    data = numbers + graph.SerializeToString()
+    assert len(StreetLearnGraph.FromString(data).pano) == 5
+    assert repeats_a_field(data, 4) and not repeats_a_field(data, 5)
 
 
 TABLES = {

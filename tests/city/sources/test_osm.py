@@ -260,8 +260,15 @@ def test_a_map_of_private_roads_names_the_flag(osm):
 
 def test_a_file_beyond_a_limit_is_refused(osm, imported, tmp_path, monkeypatch):
     path = osm([MAIN])
-    monkeypatch.setattr("citynav.city.sources.osm.streets.MAX_UNCUT_NODES", 5)
-    with pytest.raises(CitynavError, match="streets for more than the 5 nodes"):
+    nodes, limit = len(read_streets(path, Reading()).graph), "citynav.city.sources.osm.streets"
+    monkeypatch.setattr(f"{limit}.MAX_UNCUT_NODES", nodes)
+    read_streets(path, Reading())
+    monkeypatch.setattr(f"{limit}.MAX_UNCUT_NODES", nodes - 1)
+    with pytest.raises(CitynavError, match=f"streets for more than the {nodes - 1} nodes"):
+        imported(path)
+    monkeypatch.setattr(f"{limit}.MAX_UNCUT_NODES", 1)
+    monkeypatch.delattr(f"{limit}._ways")  # the file's own nodes are counted before that
+    with pytest.raises(CitynavError, match="streets for more than the 1 nodes"):
         imported(path)
     os.truncate(path, MAX_FILE_BYTES + 1)
     (tmp_path / "unread.bag").touch()

@@ -15,7 +15,7 @@ import numpy as np
 from citynav.city.cameras.pictures import PictureError, decode_band
 from citynav.city.geodesy import on_earth
 from citynav.city.graph import StreetGraph, street_names, undirected_edges
-from citynav.city.sources.protos import Pano, StreetLearnGraph
+from citynav.city.sources.protos import Pano, StreetLearnGraph, repeats_a_field
 from citynav.city.sources.source import MAX_UNCUT_NODES, Picture, Skipped, Source
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
@@ -74,17 +74,17 @@ def _graph(folder: Path, fetch: _Fetch, skipped: Skipped) -> StreetGraph:
         raise CitynavError(
             f"{folder} is cut short, or not StreetLearn's: it has no key {_GRAPH_KEY}"
         )
-    listed = StreetLearnGraph.FromString(data)
-    known = {pano.id: pano for pano in listed.pano}
-    if len(known) > MAX_UNCUT_NODES:
+    if repeats_a_field(data, MAX_UNCUT_NODES):
         raise CitynavError(f"{folder} has more than the {MAX_UNCUT_NODES:,} nodes allowed")
+    listed = StreetLearnGraph.FromString(data)
+    known = {pano.id: index for index, pano in enumerate(listed.pano)}
     nodes, names = {}, []
     for node_id in progress_bar(sorted(known), "reading", unit=" pictures"):
         if (data := fetch(node_id)) is None:
             raise CitynavError(
                 f"{folder} seems cut short: it lacks panorama {node_id!r} of its graph"
             )
-        record, pano = Pano.FromString(data), known[node_id]
+        record, pano = Pano.FromString(data), listed.pano[known[node_id]]
         if not record.compressed_image:
             skipped["nodes with no picture"].append(node_id)
         elif not (pano.HasField("coords") and on_earth(pano.coords.lat, pano.coords.lng)):

@@ -1,10 +1,12 @@
 """StreetLearn's and OpenStreetMap's protocol buffers, as far as they are used here."""
 
+from collections import defaultdict
 from typing import Any
 
 from google.protobuf import descriptor_pb2, message_factory
 
 _Field = descriptor_pb2.FieldDescriptorProto
+_WITH_LENGTH, _FIXED_BYTES = 2, {1: 8, 5: 4}  # wire types
 _MESSAGES = {
     "LatLng": {1: "double lat", 2: "double lng"},
     "Pano": {
@@ -26,6 +28,34 @@ _MESSAGES = {
     "StringTable": {1: "repeated bytes strings"},
     "PrimitiveBlock": {1: "StringTable table"},
 }
+
+
+def repeats_a_field(message: bytes, most: int) -> bool:
+    """Whether a field occurs over `most` times. Parsing would first make an object of each."""
+    counts: defaultdict[int, int] = defaultdict(int)
+    at = 0
+    while at < len(message):
+        key, at = _varint(message, at)
+        counts[key] += 1
+        if counts[key] > most:
+            return True
+        if key & 7 in _FIXED_BYTES:
+            at += _FIXED_BYTES[key & 7]
+        else:
+            value, at = _varint(message, at)
+            at += value if key & 7 == _WITH_LENGTH else 0
+    return False
+
+
+def _varint(message: bytes, at: int) -> tuple[int, int]:
+    """The number that starts at byte `at`, and where it ends."""
+    value = shift = 0
+    for byte in message[at : at + 10]:
+        value |= (byte & 127) << shift
+        at, shift = at + 1, shift + 7
+        if byte < 128:
+            return value, at
+    raise ValueError("a protocol buffer has a number that does not end")
 
 
 def _classes() -> dict[str, Any]:

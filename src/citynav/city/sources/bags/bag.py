@@ -10,12 +10,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import zstandard
 from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from citynav.city.sources.bags.storage import MAX_RECORD_BYTES, ZSTD, Part, Row, reading_records
+from citynav.city.sources.bags.chunks import unpacked_message
+from citynav.city.sources.bags.storage import ZSTD, Part, Row, reading_records
 
 IMAGES = ("sensor_msgs/Image", "sensor_msgs/CompressedImage")
 POSES = (
@@ -76,10 +76,7 @@ def _rows(part: Part, topics: Collection[str]) -> Iterator[Row]:
             if not (isinstance(received_ns, int) and isinstance(raw, bytes)):  # SQLite holds any
                 raise ValueError(f"a message on {topic} lacks its time or its data")
             if not part.is_ros1 and raw[:4] == ZSTD:
-                # The library heeds the limit only where the frame does not tell its size.
-                if zstandard.frame_content_size(raw) > MAX_RECORD_BYTES:
-                    raise ValueError("a message unpacks to more than 1 GiB")
-                raw = zstandard.decompress(raw, MAX_RECORD_BYTES)
+                raw = unpacked_message(raw)
             yield topic, received_ns, raw
 
 

@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 import zstandard
 from mcap.exceptions import EndOfFile
-from mcap.reader import SeekingReader
 from rosbags import rosbag1
 
+from citynav.city.sources.bags.chunks import Ros1Reader, mcap_reader
 from citynav.city.sources.unpacking import unpacked_chunks
 from citynav.errors import CitynavError
 from citynav.files import reading
 
 ROS1, MCAP, SQLITE, ZSTD = b"#ROSBAG V", b"\x89MCAP0\r\n", b"SQLite format 3\0", b"\x28\xb5\x2f\xfd"
-MAX_RECORD_BYTES = 2**30  # of a message or a chunk, unpacked
 _SQLITE_HEADER_BYTES = 100
 _MAX_RATIO, _ANY_RATIO_BYTES = 1000, 250_000_000
 
@@ -77,7 +76,7 @@ def _unpack(path: Path, file: Path) -> None:
 
 def _open_ros1(path: Path, file: Path, opened: ExitStack) -> Part:
     try:
-        bag = opened.enter_context(rosbag1.Reader(file))
+        bag = opened.enter_context(Ros1Reader(file))
     except rosbag1.ReaderError as error:
         if "not indexed" in str(error):
             raise UnclosedError(f"{path} was never closed: run `rosbag reindex` on it") from error
@@ -101,10 +100,8 @@ def _open_mcap(path: Path, file: Path, opened: ExitStack) -> Part:
     if stream.read() != MCAP:
         raise CitynavError(f"{path} is cut short, or was never closed: run `mcap recover` on it")
     stream.seek(0)
-    bag = SeekingReader(stream, validate_crcs=True)
+    bag = mcap_reader(stream)
     summary, tally = bag.get_summary(), Counter[int]()
-    if summary and any(each.uncompressed_size > MAX_RECORD_BYTES for each in summary.chunk_indexes):
-        raise ValueError("a chunk unpacks to more than 1 GiB")
     if summary and summary.channels and summary.schemas and (told := summary.statistics):
         channels, schemas = summary.channels, summary.schemas
         tally.update(told.channel_message_counts)

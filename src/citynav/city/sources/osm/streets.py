@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 
+from citynav.city.build import check_node_count
 from citynav.city.geodesy import LocalFrame, bearing_deg
 from citynav.city.graph import StreetGraph, street_names, undirected_edges
 from citynav.city.sources.osm.elements import OsmFile
@@ -23,20 +25,44 @@ _UNPLACED = "parts of ways whose nodes the file lacks"
 _QUERY = "end an Overpass query with `out geom;`"
 
 
+class _Stretch(NamedTuple):
+    chain: list[int]  # P of OpenStreetMap's nodes
+    line_m: np.ndarray  # [P, 2]
+    along_m: np.ndarray  # [P]
+    steps: int  # the links that it will have
+
+    @classmethod
+    def of(cls, chain: list[int], xy_m: dict[int, np.ndarray], spacing_m: float) -> "_Stretch":
+        line_m = np.array([xy_m[node] for node in chain])
+        along_m = np.append(0, np.linalg.norm(np.diff(line_m, axis=0), axis=1).cumsum())
+        steps = max(round(along_m[-1] / spacing_m), 3 if chain[0] == chain[-1] else 1)
+        return cls(chain, line_m, along_m, steps)
+
+
 def read_streets(path: Path, how: Reading) -> Source:
     if how.spacing < MIN_SPACING_M:
         raise CitynavError(f"--spacing must be at least {MIN_SPACING_M:g} m for OpenStreetMap")
     skipped = Skipped()
     with reading(path):
         file = open_osm(path)
-        ways = _ways(path, file, how, skipped)
+        _check_points(path, file, how)
+        ways = _ways(file, how, skipped)
         if not ways:
             cause = _why_no_streets(file, how, skipped)
             raise CitynavError("; ".join([f"{path} holds no streets{cause}", *skipped.lines()]))
-    return Source(_resampled(path, ways, how.spacing), skipped=skipped)
+    return Source(_resampled(path, ways, how), skipped=skipped)
 
 
-def _ways(path: Path, file: OsmFile, how: Reading, skipped: Skipped) -> nx.Graph:
+def _check_points(path: Path, file: OsmFile, how: Reading) -> None:
+    """Counts OpenStreetMap's own nodes first, as a graph of them takes ten times the memory."""
+    points: set[int] = set()
+    for way in progress_bar(file.ways(), "counting streets", unit=" ways"):
+        if is_street(way.tags, how.footpaths) and (how.private_roads or not is_private(way.tags)):
+            points.update(node for node, place in file.nodes(way) if place)
+            _check_count(path, len(points))
+
+
+def _ways(file: OsmFile, how: Reading, skipped: Skipped) -> nx.Graph:
     """OpenStreetMap's own nodes with their `place`, and links with `tunnel` and `name`."""
     ways = nx.Graph()
     for way in progress_bar(file.ways(), "reading streets", unit=" ways"):
@@ -53,7 +79,6 @@ def _ways(path: Path, file: OsmFile, how: Reading, skipped: Skipped) -> nx.Graph
                 ways.add_nodes_from([(a, {"place": a_place}), (b, {"place": b_place})])
                 name = way.tags.get("name") or ways.get_edge_data(a, b, {}).get("name", "")
                 ways.add_edge(a, b, tunnel=way.tags.get("tunnel") == "yes", name=name)
-        _check_count(path, len(ways))
     return ways
 
 
@@ -69,19 +94,20 @@ def _why_no_streets(file: OsmFile, how: Reading, skipped: Skipped) -> str:
     return "" if how.footpaths else "; --footpaths takes paths too"
 
 
-def _resampled(path: Path, ways: nx.Graph, spacing_m: float) -> StreetGraph:
+def _resampled(path: Path, ways: nx.Graph, how: Reading) -> StreetGraph:
     """Junctions, ends and portals stay; nodes between them stand evenly."""
     lat_deg, lng_deg = np.array([place for _, place in ways.nodes(data="place")]).T
     frame = LocalFrame.around(lat_deg, lng_deg)
     xy_m = dict(zip(ways, frame.to_xy_m(lat_deg, lng_deg), strict=True))
+    stretches = [_Stretch.of(chain, xy_m, how.spacing) for chain in _chains(ways)]
+    ends = {each.chain[end] for each in stretches for end in (0, -1)}
+    _check_count(path, nodes := len(ends) + sum(each.steps - 1 for each in stretches))
+    if how.is_whole:
+        check_node_count(nodes)
     rows: dict[str, int] = {}
     names: dict[tuple[int, int], str] = {}  # by link, the lower row first
     poses, in_the_open = [], set()
-    for chain in _chains(ways):
-        line_m = np.array([xy_m[node] for node in chain])
-        along_m = np.append(0, np.linalg.norm(np.diff(line_m, axis=0), axis=1).cumsum())
-        steps = max(round(along_m[-1] / spacing_m), 3 if chain[0] == chain[-1] else 1)
-        _check_count(path, len(rows) + steps)
+    for chain, line_m, along_m, steps in stretches:
         stops_m = np.linspace(0, along_m[-1], steps + 1)
         points_m = np.stack([np.interp(stops_m, along_m, axis) for axis in line_m.T], axis=1)
         between = (f"n{chain[0]}-{chain[1]}-{step}" for step in range(1, steps))
