@@ -1,11 +1,13 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from citynav.city.build import build_invented_city
+from citynav.city.landmarks import place_landmarks
 from citynav.city.store import open_city, write_city
 from citynav.errors import CitynavError
 
@@ -91,13 +93,37 @@ def test_a_newer_format_is_refused(town, tmp_path):
         open_city(path.parent)
 
 
-def test_only_a_city_with_unseen_bearings_or_visits_is_format_2(lane, make_recorded):
+def test_every_city_is_format_2_and_knows_what_was_seen(lane, make_recorded):
     recorded = make_recorded(lane, 90, 270)
     manifests = [json.loads((each.path / "city.json").read_text()) for each in (lane, recorded)]
-    assert [each["format_version"] for each in manifests] == [1, 2]
+    assert [each["format_version"] for each in manifests] == [2, 2]
     bearing_deg = np.array([90, 110, 130, 270])
     assert recorded.has_seen(np.full(4, 3), bearing_deg).tolist() == [True, True, False, False]
     assert lane.has_seen(np.full(4, 3), bearing_deg).all()
+
+
+def test_a_processors_rounding_does_not_change_the_fingerprint(tmp_path, make_graph):
+    def written(name, **changes):
+        graph, blank = replace(plain, **changes), np.zeros((3, 4, 8, 3), np.uint8)
+        return write_city(tmp_path / name, graph, place_landmarks(graph), blank, (4, 8, 3))
+
+    plain = replace(
+        make_graph([(0, 0), (10, 0), (30, 5)]),
+        lat_deg=np.array([0, 5e-7, 5e-8]),  # halfway between two decimals
+        heading_deg=np.array([0, 12.3455, 90]),
+        altitude_m=np.array([0, np.nan, 70.0005]),
+    )
+    city = written("plain")
+    for sign in (-1, 1):
+        nudged = {
+            name: getattr(plain, name) + sign * 6e-14
+            for name in ("lat_deg", "lng_deg", "heading_deg", "altitude_m")
+        }
+        other = written(f"nudged{sign}", **nudged | {"heading_deg": nudged["heading_deg"] % 360})
+        assert other.fingerprint == city.fingerprint and other.fingerprints != city.fingerprints
+    for name, change in {"lat_deg": 1e-7, "heading_deg": 0.01, "altitude_m": 0.01}.items():
+        other = written(name, **{name: getattr(plain, name) + change})
+        assert not other.fingerprints & city.fingerprints
 
 
 def test_damaged_bearings_and_a_missing_visit_are_named(lane, make_recorded):

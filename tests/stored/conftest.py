@@ -69,7 +69,7 @@ def strip_checksums():
 
     def strip(folder, refingerprint=False):
         manifest = json.loads((folder / "city.json").read_text())
-        del manifest["checksums"], manifest["sample_checksums"]
+        del manifest["checksums"], manifest["sample_checksums"], manifest["portable_fingerprint"]
         if refingerprint:
             with np.load(folder / "graph.npz") as graph:
                 columns, seen = (np.load(folder / f"{name}.npy") for name in ("panoramas", "seen"))

@@ -97,6 +97,14 @@ def test_fingerprints_stay_as_they_were(tmp_path, make_graph):
     assert city.fingerprint == "8a0801e34e70fe32"
 
 
+@pytest.mark.parametrize("key", ["fingerprint", "portable_fingerprint"])
+def test_a_changed_fingerprint_is_noticed(city, key):
+    manifest = json.loads((path := city / "city.json").read_text())
+    path.write_text(json.dumps(manifest | {key: "0" * 16}))
+    with pytest.raises(CitynavError, match="do not match the fingerprint"):
+        open_city(city)
+
+
 @pytest.mark.parametrize(
     ("file", "name", "change", "cause"),
     [

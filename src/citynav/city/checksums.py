@@ -1,7 +1,7 @@
 """A city's fingerprint, which tells it from others, and the checksums of its files."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,8 @@ from xxhash import xxh3_128
 from citynav.files import reading_stored
 
 _SAMPLED_PANORAMAS = 16
+_STEPS = dict.fromkeys(("lat_deg", "lng_deg", "landmarks"), 2**-24)  # under a centimetre
+_STEPS |= dict.fromkeys(("heading_deg", "altitude_m"), 2**-10)
 _BLOCKS, _BLOCK_BYTES = 128, 4096
 _CHUNK_BYTES = 2**20
 
@@ -27,6 +29,20 @@ def fingerprint_of(
     if seen is not None:
         digest.update(seen.tobytes())
     return digest.hexdigest()[:16]
+
+
+def without_last_bits(graph_arrays: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+    """For a fingerprint that owes nothing to how a processor rounds, as in `np.arctan2`.
+
+    The steps are powers of two, since a source's decimals often lie just between two decimal ones.
+    """
+    for name, array in graph_arrays.items():
+        if name in _STEPS:
+            steps = np.rint(np.nan_to_num(array.astype(np.float64), nan=-1e9) / _STEPS[name])
+            steps = steps % (360 / _STEPS[name]) if name == "heading_deg" else steps
+            yield steps + 0.0  # which takes the sign from -0.0
+        else:
+            yield array
 
 
 def checksum(path: Path, sampled: bool = False) -> str:

@@ -17,7 +17,7 @@ import numpy as np
 
 from citynav.city.array_files import MAX_ARCHIVE_MB, mapped_bytes, stored_archive
 from citynav.city.checks import check_graph, check_landmarks, check_panoramas, check_scene
-from citynav.city.checksums import check_file, checksum, fingerprint_of
+from citynav.city.checksums import check_file, checksum, fingerprint_of, without_last_bits
 from citynav.city.graph import StreetGraph
 from citynav.city.render.scene import Scene
 from citynav.city.views.projection import PAPER_VIEW, Projector, ViewSettings
@@ -26,7 +26,7 @@ from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading_stored, require_unused, stored_json
 
-FORMAT_VERSION = 2  # a city that needs nothing of it is still written as 1
+FORMAT_VERSION = 2
 SEEN_BINS = 128
 VISITS, MAX_VISITS = "visits", 16
 _MANIFEST, _GRAPH, _PANORAMAS, _SCENE = "city.json", "graph.npz", "panoramas.npy", "scene.npz"
@@ -43,6 +43,7 @@ class Origin(NamedTuple):
 class _Manifest(NamedTuple):
     imagery: str
     fingerprint: str
+    portable_fingerprint: str | None  # an older city has none
     credit: str
     day: int
     visits: int
@@ -72,6 +73,8 @@ class City:
     # seen there, and 0 for none. None where every node has a whole panorama.
     seen: np.ndarray | None = None
     visit_count: int = 1  # its own pictures, and each of `visit_folders`
+    # Its own, and the one that it would have if an older or a newer citynav had made it here.
+    fingerprints: frozenset[str] = frozenset()
 
     @property
     def visit_folders(self) -> list[Path]:
@@ -189,16 +192,17 @@ def write_city(
         if seen is not None:
             np.save(draft / _SEEN, seen)
         add_to(draft)
-        added: dict[str, Any] = {} if seen is None else {"partly_seen": True}
-        if others := len(list(draft.glob(f"{VISITS}/*/{_MANIFEST}"))):
-            added["visits"] = 1 + others
+        visits = 1 + len(list(draft.glob(f"{VISITS}/*/{_MANIFEST}")))
+        exact, portable = _fingerprints(arrays, columns, day, seen)
         manifest = {
-            "format_version": FORMAT_VERSION if added else 1,
+            "format_version": FORMAT_VERSION,
             "imagery": "photo" if scene is None else "rendered",
-            "fingerprint": fingerprint_of(arrays.values(), columns, day, seen),
+            "fingerprint": exact,
+            "portable_fingerprint": portable,
             **(origin or Origin())._asdict(),
             **({"day": day} if day else {}),
-            **added,
+            **({} if seen is None else {"partly_seen": True}),
+            **({"visits": visits} if visits > 1 else {}),
             "checksums": {path.name: checksum(path) for path in sorted(draft.glob("*.np[yz]"))},
             "sample_checksums": {_PANORAMAS: checksum(draft / _PANORAMAS, sampled=True)},
         }
@@ -219,8 +223,8 @@ def _read_city(folder: Path, view: ViewSettings) -> City:
     check_file(folder / _PANORAMAS, manifest.sample_checksums, sampled=True)
     for name in (_GRAPH, _SEEN, _SCENE):
         check_file(folder / name, manifest.checksums, max_mb=MAX_ARCHIVE_MB)
-    found = fingerprint_of(_graph_arrays(graph, landmarks).values(), columns, manifest.day, seen)
-    if found != manifest.fingerprint:
+    exact, portable = _fingerprints(_graph_arrays(graph, landmarks), columns, manifest.day, seen)
+    if manifest.fingerprint != exact or manifest.portable_fingerprint not in (None, portable):
         files = ", ".join([_GRAPH, *[_SEEN] * manifest.partly_seen])
         raise CitynavError(
             f"{folder} is damaged: {files} and {_PANORAMAS} do not match the fingerprint in"
@@ -228,10 +232,28 @@ def _read_city(folder: Path, view: ViewSettings) -> City:
         )
     if (folder / _STREET_NAMES).exists():
         graph = replace(graph, street_name=_read_street_names(folder / _STREET_NAMES, graph))
-    told = manifest.imagery, manifest.fingerprint, manifest.credit, manifest.day
     return City(
-        folder, graph, landmarks, columns.swapaxes(1, 2), *told, view, seen, manifest.visits
+        folder,
+        graph,
+        landmarks,
+        columns.swapaxes(1, 2),
+        manifest.imagery,
+        manifest.portable_fingerprint or exact,
+        manifest.credit,
+        manifest.day,
+        view,
+        seen,
+        manifest.visits,
+        frozenset((exact, portable)),
     )
+
+
+def _fingerprints(
+    arrays: Mapping[str, np.ndarray], columns: np.ndarray, day: int, seen: np.ndarray | None
+) -> tuple[str, str]:
+    """The exact one, by which older runs know a city, and the one that any processor gives."""
+    exact = fingerprint_of(arrays.values(), columns, day, seen)
+    return exact, fingerprint_of(without_last_bits(arrays), columns, day, seen)
 
 
 def _read_manifest(folder: Path) -> _Manifest:
@@ -253,8 +275,11 @@ def _read_manifest(folder: Path) -> _Manifest:
         checksums = told.get("checksums", {}), told.get("sample_checksums", {})
         if not all(isinstance(each, dict) for each in checksums):
             raise ValueError("its checksums are not listed by file")
+    fingerprints = fingerprint, told.get("portable_fingerprint")
     partly_seen = bool(told.get("partly_seen"))
-    return _Manifest(imagery, fingerprint, _printable(credit), day, visits, partly_seen, *checksums)
+    return _Manifest(
+        imagery, *fingerprints, _printable(credit), day, visits, partly_seen, *checksums
+    )
 
 
 def _printable(text: str) -> str:

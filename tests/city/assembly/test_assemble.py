@@ -1,5 +1,4 @@
 import csv
-import json
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from citynav.city.store import open_city
 
 def test_one_spherical_walk_is_stored_as_it_came(studio):
     city = studio.city(studio.recording(studio.line((0, 0), (50, 0), 2)))
-    assert json.loads((city.path / "city.json").read_text())["format_version"] == 1
+    assert city.seen is None and city.visit_count == 1
     assert (city.panoramas == np.roll(studio.scenery(0), -128, axis=1)).all()
     assert studio.calls == 1 and list(studio.decoded.values()) == [1] * 6
     assert [path.name for path in city.path.parent.iterdir()] == ["city"]

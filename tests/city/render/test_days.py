@@ -34,10 +34,10 @@ def outlines(boxes):
 
 
 def test_day_0_is_the_city_that_stored_runs_know(town):
-    """The figures are of `city generate --nodes 200 --seed 3` at commit 3da625a."""
+    """The pixels are those of `city generate --nodes 200 --seed 3` at commit 3da625a."""
     stored = np.load(town.path / "panoramas.npy")
     assert hashlib.sha256(stored.tobytes()).hexdigest()[:16] == "11b73ee205af8ac9"
-    assert (town.fingerprint, town.day) == ("bba61f7c18ed2e7a", 0)
+    assert (town.fingerprint, town.day) == ("cb796d0d1dc6e123", 0)
     assert "day" not in (town.path / "city.json").read_text()
 
 

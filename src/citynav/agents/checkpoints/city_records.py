@@ -42,7 +42,7 @@ def seen_fingerprints(city_records: Sequence[CityRecord]) -> frozenset[str]:
 def pathway_for(city: City, city_records: Sequence[CityRecord], run: object) -> int:
     """The index of the city's pathway. `run` is named if there is none."""
     for index, record in enumerate(city_records):
-        if record.fingerprint == city.fingerprint:
+        if record.fingerprint in city.fingerprints:
             return index
     names = ", ".join(record.name for record in city_records) or "GridWorld"
     raise CitynavError(f"{city.path} is not the city that {run} learned ({names})")
