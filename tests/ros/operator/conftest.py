@@ -1,7 +1,9 @@
 import http.client
 import json
-import re
+import os
+import shutil
 import threading
+import time
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
@@ -13,7 +15,7 @@ class Client:
 
     def __init__(self, address, probe):
         self.address, self.host, self._probe = address, urlsplit(address).netloc, probe
-        self.token = re.search('data-token="(.+?)"', self.ask("GET", "/")[1].decode())[1]
+        self.port = urlsplit(address).port
 
     def ask(self, method, path, body=None, headers=None):
         with closing(http.client.HTTPConnection(self.host, timeout=30)) as connection:
@@ -24,12 +26,19 @@ class Client:
     def get(self, path):
         return json.loads(self.ask("GET", path)[1])
 
+    @property
+    def token(self):
+        return self.get("/state")["token"]
+
     def post(self, body, changes=None):
+        """Returns the status, and keeps the rest as `reply`. A command is timed now by default."""
         headers = {"Origin": f"http://{self.host}", "Content-Type": "application/json"}
         headers |= {"X-Citynav-Token": self.token} | (changes or {})
         headers = {name: value for name, value in headers.items() if value is not None}
-        body = body if isinstance(body, str) else json.dumps(body)
-        return self.ask("POST", "/command", body, headers)[0].status
+        body = body if isinstance(body, str) else json.dumps({"pressed_s": time.monotonic()} | body)
+        reply, text = self.ask("POST", "/command", body, headers)
+        self.reply = json.loads(text)
+        return reply.status
 
     def state_when(self, done, tell=lambda: None):
         """`tell` is called again and again, as a best-effort topic needs."""
@@ -57,7 +66,13 @@ def start_viewer(probe, namespace, monkeypatch):
         thread = threading.Thread(target=node.run, args=[executor.spin_once, stopped.is_set])
         thread.start()
         ending = endings.enter_context(ExitStack())
-        for step in (node.destroy_node, executor.shutdown, thread.join, stopped.set):
+        for step in (
+            node._trust.close,
+            node.destroy_node,
+            executor.shutdown,
+            thread.join,
+            stopped.set,
+        ):
             ending.callback(step)
         client = Client(node.address, probe)
         client.node, client.end = node, ending.close
@@ -91,7 +106,10 @@ def robot(probe):
 
         def listen(self):
             self.stops = probe.collect(Bool, "emergency_stop", latched(10))
+            self.releases = probe.collect(String, "emergency_release")
+            self.requests = probe.collect(String, "goal_request")
             self.cancels = probe.collect(Empty, "goal_cancel")
+            self.looks = probe.collect(Empty, "look_around")
             self.goals, self.closings, self.openings = (
                 probe.collect(NavSatFix, name)
                 for name in ("goal_fix", "close_street", "open_street")
@@ -105,12 +123,17 @@ def robot(probe):
         def say(self, name, value):
             self.send(name, String(data=json.dumps(value)))
 
-        def drive(self, hindrance=None, emergency=False):
-            told = {"trip": 1, "travelled_m": 120.4, "failure": None}
-            self.say("driver_status", told | {"hindrance": hindrance, "emergency": emergency})
+        def drive(self, hindrance=None, **changes):
+            status = {"trip": 1, "travelled_m": 900, "trip_travelled_m": 120.4, "failure": ""}
+            status |= {"emergency": False, "stop_id": None, "looking": False}
+            self.say("driver_status", status | {"hindrance": hindrance} | changes)
 
-        def place(self, xy_m, covariance_m2=((4, 0), (0, 4)), yaw_rad=0.0, frame="map"):
+        def stand(self, stop_id):
+            self.drive("emergency stop", emergency=True, stop_id=stop_id)
+
+        def place(self, xy_m, covariance_m2=((4, 0), (0, 4)), yaw_rad=0.0, frame="map", stamp=None):
             pose = PoseWithCovarianceStamped()
+            pose.header.stamp = stamp or pose.header.stamp
             pose.header.frame_id, pose.pose.pose.orientation = frame, quaternion(yaw_rad)
             pose.pose.pose.position.x, pose.pose.pose.position.y = map(float, xy_m)
             pose.pose.covariance = np.pad(np.array(covariance_m2, float), (0, 4)).ravel()
@@ -133,3 +156,49 @@ def robot(probe):
             self.send("/diagnostics", message)
 
     return Robot()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (path := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with playwright.sync_playwright() as driver:
+        # Without its sandbox only as root, where it would not start with it.
+        yield driver.chromium.launch(
+            executable_path=path, args=offline, chromium_sandbox=os.geteuid() != 0
+        )
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 900, "height": 640}, has_touch=True) as context:
+        errors = []
+        context.on("weberror", lambda error: errors.append(error.error))
+        yield context.new_page()
+    assert not errors
+
+
+@pytest.fixture
+def see(page, probe):
+    def wait(selector, text="", tell=lambda: None, tab=page):
+        found = tab.locator(selector, has_text=text)
+        deadline_s = time.monotonic() + 30
+        while not (tell() or found.first.is_visible()):
+            assert time.monotonic() < deadline_s, f"no {selector} with {text!r}"
+            pause_s = time.monotonic() + 0.05  # asking the browser is costly
+            probe.until(lambda end_s=pause_s: time.monotonic() > end_s)
+
+    return wait
+
+
+@pytest.fixture
+def press(page, see):
+    """As from the keyboard, which does not wait for the page to hold still."""
+
+    def click(selector, tell=lambda: None, tab=page):
+        see(selector, tell=tell, tab=tab)
+        tab.dispatch_event(selector, "click")
+
+    return click

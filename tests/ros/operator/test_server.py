@@ -1,5 +1,6 @@
 """The viewer between real topics and plain HTTP requests."""
 
+import json
 import math
 import time
 import urllib.request
@@ -14,25 +15,27 @@ pytest.importorskip("rclpy")
 from sensor_msgs.msg import Image
 from std_msgs.msg import Bool, String
 
+from citynav.envs.tasks.waypoints import Streets
 from citynav.errors import CitynavError
 from citynav.ros.bringup.displays import screens
-from citynav.ros.bringup.programs import NodeSpec
+from citynav.ros.bringup.programs import STATE_VARIABLE, NodeSpec
 from citynav.ros.components.base_node import latched
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.diagnostics import ERROR, OK, WARN, Health, diagnostics_message
 from citynav.ros.interfaces.parameters import VisualizerParameters
 from citynav.ros.operator import problems
+from citynav.ros.operator import trips as trips_module
 from citynav.ros.operator.trips import Trips
 from citynav.ros.operator.whereabouts import ellipse
 
-STOP, RELEASE = {"command": "stop"}, {"command": "release"}
+STOP, RELEASE = {"command": "stop"}, {"command": "release", "stop_id": "1"}
 
 
 def test_commands_are_offered_to_listeners_and_reach_them(viewer, robot, probe, town):
     assert viewer.get("/state")["controls"] == []
     assert viewer.post({"command": "goal", "xy_m": [0, 0]}) == 409
     robot.listen()
-    viewer.state_when(lambda state: len(state["controls"]) == 5)
+    viewer.state_when(lambda state: len(state["controls"]) == 6)
     places = {"goal": robot.goals, "close": robot.closings, "open": robot.openings}
     for node, (command, heard) in enumerate(places.items()):
         assert viewer.post({"command": command, "xy_m": town.graph.xy_m[node].tolist()}) == 200
@@ -41,22 +44,32 @@ def test_commands_are_offered_to_listeners_and_reach_them(viewer, robot, probe, 
         place = town.graph.lat_deg[node], town.graph.lng_deg[node]
         assert (fix.latitude, fix.longitude) == pytest.approx(place, abs=1e-7)
         assert fix.status.status == 0
-    assert viewer.post({"command": "cancel"}) == viewer.post(STOP) == 200
+    assert viewer.post({"command": "look"}) == viewer.post(STOP) == 200
     late = probe.collect(Bool, "emergency_stop", latched(10))
-    probe.until(lambda: robot.cancels and robot.stops and late)
-    assert viewer.post(RELEASE) == 200
-    probe.until(lambda: len(late) == len(robot.stops) == 2)
-    assert [stop.data for stop in robot.stops] == [stop.data for stop in late] == [True, False]
+    probe.until(lambda: robot.looks and robot.stops and late)
 
     for subscription in list(probe.subscriptions):
         probe.destroy_subscription(subscription)
-    state = viewer.state_when(lambda now: now["controls"] == ["stop"] and not now["is_stop_heard"])
-    assert not state["is_stop_sent"]
+    viewer.state_when(lambda state: not state["controls"])
+
+
+def test_the_default_port_is_the_same_after_a_restart(start_viewer, monkeypatch, tmp_path):
+    first = start_viewer()
+    first.end()
+    second = start_viewer()
+    assert second.port == first.port
+    # A viewer that found that port taken keeps its other one, for as long as its launcher runs.
+    monkeypatch.setenv(STATE_VARIABLE, str(tmp_path))
+    third = start_viewer()
+    assert third.port != first.port
+    second.end()
+    third.end()
+    assert start_viewer().port == third.port
 
 
 def test_only_its_own_page_commands_it(viewer, start_viewer, robot, probe):
     robot.listen()
-    viewer.state_when(lambda state: len(state["controls"]) == 5)
+    viewer.state_when(lambda state: len(state["controls"]) == 6)
     other = start_viewer()
     for changes in [
         {"Origin": None},
@@ -84,7 +97,7 @@ def test_only_its_own_page_commands_it(viewer, start_viewer, robot, probe):
     probe.until(lambda: robot.stops)
     assert [stop.data for stop in robot.stops] == [True] and not robot.goals
     with pytest.raises(CitynavError, match=r"port \d+: Address already in use"):
-        start_viewer(port=int(viewer.host.partition(":")[2]))
+        start_viewer(port=viewer.port)
 
 
 def test_bad_messages_are_dropped_and_told(viewer, robot):
@@ -145,6 +158,28 @@ def test_a_trip_outlasts_refusals_and_news_of_others(town):
     assert hear(status, '{"state": "cancelled", "id": "a"}') == ("accepted", 9)
     assert hear(feedback, '{"id": "b", "distance_m": 5}') == ("accepted", 5)
     assert hear(status, '{"state": "failed", "id": "b"}') == ("failed", None)
+    assert hear(status, '{"state": "accepted", "id": "c"}') == ("accepted", None)
+    assert hear(status, '{"state": "refused", "id": "c"}') == ("refused", None)
+
+
+def test_a_refusal_is_short_and_goes_with_the_next_news_or_in_time(town, monkeypatch):
+    with pytest.raises(CitynavError) as outside:
+        Streets(town, np.arange(len(town.graph))).node_at(-1.5, 2.5)
+    refusal = String(data=json.dumps({"state": "refused", "reason": str(outside.value)}))
+    found = Trips(town.graph.frame)
+    found.hear_status(refusal)
+    assert found.refusal() == "it is outside the trained city"
+    found.hear_status(String(data='{"state": "arrived", "id": "a"}'))
+    assert found.refusal() is None
+    found.hear_status(refusal)
+    monkeypatch.setattr(
+        trips_module, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 7)
+    )
+    assert found.refusal() is None
+
+    warnings = problems.Problems("/")
+    warnings.hear(diagnostics_message("/courier", Health("goal refused: no", level=WARN)))
+    assert not warnings.summary()
 
 
 def test_problems_are_of_one_namespace_and_include_silence(monkeypatch):

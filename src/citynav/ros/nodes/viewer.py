@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 import webbrowser
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ from citynav.city.sources.bags.frames import frame_rgb
 from citynav.city.store import open_city
 from citynav.errors import CitynavError
 from citynav.ros.components.base_node import BaseNode, Spin, latched
+from citynav.ros.components.saved_state import SavedState
 from citynav.ros.interfaces.diagnostics import WARN, Health
 from citynav.ros.interfaces.parameters import ViewerParameters
 from citynav.ros.interfaces.topics import DESTINATION, POSE
@@ -33,6 +35,7 @@ from citynav.ros.operator.whereabouts import Stepped
 _NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 _RECENT = QoSProfile(depth=50, reliability=ReliabilityPolicy.BEST_EFFORT)
 _COMPLAINT_S = 10.0
+_PORTS = range(20_000, 30_000)  # below those that Linux gives to outgoing connections
 
 
 class ViewerNode(BaseNode):
@@ -42,7 +45,8 @@ class ViewerNode(BaseNode):
         city = open_city(given.city) if given.city else None
         frame, streets = (city.graph.frame, chart(city)) if city else (None, None)
         now = self._situation = Situation(self.get_namespace(), frame, given.goal_radius_m)
-        self._server = PageServer(given.port, streets, now, Controls(self, frame))
+        controls = Controls(self, frame, now)
+        self._server = self._listen(lambda port: PageServer(port, streets, now, controls))
         self._complaint, self._complained_s = "", 0.0
         self._costly: dict[tuple[str, str], Any] = {}
         inputs: list[tuple[type, str, Callable[[Any], None], QoSProfile]] = [
@@ -57,6 +61,7 @@ class ViewerNode(BaseNode):
         ]
         for each in inputs:
             self._subscribe(*each)
+        self.every(0.1, controls.repeat)
         self.every(0.2, self._follow_demand)
 
     @property
@@ -78,6 +83,19 @@ class ViewerNode(BaseNode):
         if self._complaint and time.monotonic() - self._complained_s < _COMPLAINT_S:
             return Health(self._complaint, level=WARN)
         return super().health()
+
+    def _listen(self, serve: Callable[[int], PageServer]) -> PageServer:
+        """By default on the same port at every start, so that an open page finds it again."""
+        if self._given.port:
+            return serve(self._given.port)
+        graph = f"{self.context.get_domain_id()} {self.get_namespace()}"
+        saved = SavedState("viewer-port")
+        try:
+            server = serve(saved.read() or _PORTS[zlib.crc32(graph.encode()) % len(_PORTS)])
+        except CitynavError:
+            server = serve(0)
+        saved.write(server.server_port)
+        return server
 
     def _subscribe(
         self, kind: type, name: str, hear: Callable[[Any], None], qos: QoSProfile
@@ -119,7 +137,7 @@ class ViewerNode(BaseNode):
 
     def _hear_pose(self, pose: PoseWithCovarianceStamped) -> None:
         self._check_frame(pose.header.frame_id)
-        self._situation.localised.hear_pose(pose)
+        self._situation.hear_pose(pose)
 
     def _hear_route(self, route: Path) -> None:
         self._check_frame(route.header.frame_id)

@@ -10,6 +10,8 @@ from citynav.ros.interfaces.diagnostics import OK, WARN
 
 _SILENT_S = 5.0  # each node reports once a second
 _MAX_NODES, _MAX_TEXT = 100, 500
+# The courier repeats its last word on a goal until the next. The page has it from `goal_status`.
+_GOAL_NEWS = re.compile(r"goal (refused|failed|cancelled): ")
 
 
 class Problems:
@@ -29,7 +31,7 @@ class Problems:
         for node, (heard_s, level, text) in self._reports.items():
             if (age_s := time.monotonic() - heard_s) > _SILENT_S:
                 problems.append((False, node, f"silent for {age_s:.0f} s"))
-            elif level != OK:
+            elif level != OK and not _GOAL_NEWS.match(text):
                 problems.append((level == WARN, node, text))
         return [
             {"node": node, "level": "warning" if is_mild else "error", "text": text}

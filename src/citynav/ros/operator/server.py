@@ -1,5 +1,6 @@
 """Serves the page to this machine, and takes commands from that page alone."""
 
+import hashlib
 import json
 import re
 import secrets
@@ -42,16 +43,19 @@ class PageServer(ThreadingHTTPServer):
         except OSError as error:
             raise CitynavError(f"port {port}: {error.strerror}") from error
         self.situation, self.controls = situation, controls
-        self.token, self.start_id = secrets.token_urlsafe(32), secrets.token_hex(8)
+        self.token = secrets.token_urlsafe(32)
         self.files = {
             f"/{path.name}": (f"{_TYPES[path.suffix]}; charset=utf-8", path.read_bytes())
-            for path in _STATIC.iterdir()
+            for path in sorted(_STATIC.iterdir())
             if path.suffix in _TYPES
         }
-        kind, page = self.files.pop("/index.html")
-        page = page.replace(b"{token}", self.token.encode())
-        self.files["/"] = kind, page.replace(b"{start_id}", self.start_id.encode())
         self.files["/chart"] = _JSON, _json(chart)
+        kind, page = self.files.pop("/index.html")
+        page = page.replace(b"{namespace}", situation.namespace.encode())
+        # An open page outlives a restart of the viewer, and reloads only if this changes.
+        bodies = [page, *(body for _, body in self.files.values())]
+        self.edition = hashlib.sha256(b"".join(bodies)).hexdigest()
+        self.files["/"] = kind, page.replace(b"{edition}", self.edition.encode())
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -73,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(*server.files[path])
         elif path == "/state":
             state = server.situation.summary() | server.controls.summary()
-            self._send(_JSON, _json(state | {"start_id": server.start_id}))
+            self._send(_JSON, _json(state | {"edition": server.edition, "token": server.token}))
         elif path == "/layers":
             self._send(_JSON, _json(server.situation.layers()))
         elif path == "/camera" and (jpeg := server.situation.camera.jpeg()):
@@ -113,13 +117,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _obey(self, body: bytes) -> None:
         try:
-            self.server.controls.obey(body)
+            is_done = self.server.controls.obey(body)
         except CitynavError as error:
             self._refuse(HTTPStatus.CONFLICT, str(error))
         except ValueError:
             self._refuse(HTTPStatus.BAD_REQUEST, "it is no command, or its place is not on Earth")
         else:
-            self._send(_JSON, b"{}")
+            self._send(_JSON, _json({"is_done": is_done}))
 
     def _refuse(self, status: HTTPStatus, reason: str) -> None:
         self._send(_JSON, _json({"error": reason}), status)

@@ -5,11 +5,13 @@ import time
 from typing import Any
 
 import numpy as np
+from geometry_msgs.msg import PoseWithCovarianceStamped
 from nav_msgs.msg import Path
 from pydantic import BaseModel, FiniteFloat, TypeAdapter
 from std_msgs.msg import String
 
 from citynav.city.geodesy import LocalFrame
+from citynav.robot.routes import Route
 from citynav.ros.operator.chart import rounded
 from citynav.ros.operator.pictures import Demand, Picture
 from citynav.ros.operator.problems import Problems
@@ -20,9 +22,12 @@ _POLYLINES = TypeAdapter(list[list[tuple[FiniteFloat, FiniteFloat]]])
 
 
 class _DriverStatus(BaseModel):
+    trip: int
     hindrance: str | None
     emergency: bool
-    travelled_m: FiniteFloat | None = None
+    stop_id: str | None
+    looking: bool
+    trip_travelled_m: FiniteFloat
     failure: str | None = None
 
 
@@ -36,18 +41,26 @@ class Situation:
         self.camera, self.sketch = Picture(), Picture()
         self.page_demand, self.sketch_demand = Demand(), Demand()
         self.has_robot_camera = False
-        self._namespace, self._frame, self._goal_radius_m = namespace, frame, goal_radius_m
+        self.namespace, self._frame, self._goal_radius_m = namespace, frame, goal_radius_m
         self._layers: dict[str, Any] = {"revision": 0, "route_m": [], "closed_m": []}
-        self._driver: _DriverStatus | None = None
-        self._driver_s = 0.0
+        self._route: Route | None = None
+        self.driver: _DriverStatus | None = None
+        self.driver_s = 0.0
 
     def hear_driver(self, message: String) -> None:
-        self._driver = _DriverStatus.model_validate_json(message.data)
-        self._driver_s = time.monotonic()
+        self.driver = _DriverStatus.model_validate_json(message.data)
+        self.driver_s = time.monotonic()
+
+    def hear_pose(self, message: PoseWithCovarianceStamped) -> None:
+        self.localised.hear_pose(message)
+        if self._route:
+            position = message.pose.pose.position
+            self._route.track(np.array([position.x, position.y]))
 
     def hear_route(self, message: Path) -> None:
-        places_m = [(each.pose.position.x, each.pose.position.y) for each in message.poses]
-        self._revise(route_m=rounded(checked_m(places_m)))
+        places_m = checked_m([(at.pose.position.x, at.pose.position.y) for at in message.poses])
+        self._route = Route(places_m) if len(places_m) else None
+        self._revise(route_m=rounded(places_m))
 
     def hear_closed_streets(self, message: String) -> None:
         lines = [line for line in _POLYLINES.validate_json(message.data) if line]
@@ -67,19 +80,19 @@ class Situation:
     def summary(self) -> dict[str, Any]:
         self.page_demand.ask()
         with self.lock:
-            is_robot = self.localised.is_heard or self.has_robot_camera or bool(self._driver)
-            driver_age = {"age_s": time.monotonic() - self._driver_s}
+            is_robot = self.localised.is_heard or self.has_robot_camera or bool(self.driver)
+            driver_age = {"age_s": time.monotonic() - self.driver_s}
             return {
-                "namespace": self._namespace,
                 "is_robot": is_robot,
                 "position": (self.localised if self.localised.is_heard else self.stepped).summary(),
                 "is_lost": self.localised.is_lost,
                 "trip": self.trips.summary(),
+                "route_done_m": self._route.along_m if self._route else 0.0,
                 "refusal": self.trips.refusal(),
                 # A robot's last step may be older than the end of its trip.
                 "destination_m": None if is_robot else self.stepped.goal_m(),
                 "goal_radius_m": None if is_robot else self._goal_radius_m,
-                "driver": self._driver.model_dump() | driver_age if self._driver else None,
+                "driver": self.driver.model_dump() | driver_age if self.driver else None,
                 "camera": self.camera.summary(),
                 "problems": self.problems.summary(),
                 "revision": self._layers["revision"],

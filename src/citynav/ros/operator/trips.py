@@ -1,6 +1,7 @@
 """The present trip, pieced together from `goal_status` and `goal_feedback`."""
 
 import math
+import re
 import time
 from typing import Any, Literal
 
@@ -10,7 +11,9 @@ from std_msgs.msg import String
 from citynav.city.geodesy import LocalFrame, on_earth
 from citynav.ros.operator.chart import rounded
 
-_FEEDBACK_S, _REFUSAL_S = 3.0, 15.0
+_FEEDBACK_S, _REFUSAL_S = 3.0, 6.0
+# The courier words a reason for a log: "LAT, LNG is outside the trained city: THE FIGURES".
+_PLACE_AND_FIGURES = re.compile(r"^-?[\d.]+, -?[\d.]+ (is [^:]+).*")
 
 
 class _Feedback(BaseModel):
@@ -32,15 +35,29 @@ class Trips:
         self._distance_m: float | None = None
         self._refusal, self._refused_s, self._measured_s = "", -math.inf, -math.inf
 
+    @property
+    def present_id(self) -> str | None:
+        trip = self._trip
+        return trip.id if trip and trip.state == "accepted" else None
+
+    def is_over(self, trip_id: str) -> bool:
+        """False before any trip has been heard of, since the courier may yet resume this one."""
+        return self._trip is not None and self.present_id != trip_id
+
     def hear_status(self, message: String) -> None:
         status, trip = _Status.model_validate_json(message.data), self._trip
-        if status.state == "refused":
-            self._refusal, self._refused_s = status.reason or "no reason given", time.monotonic()
-        elif status.state == "accepted":
-            self._trip, self._refused_s = status, -math.inf
+        is_under_way = trip and trip.state == "accepted"
+        self._refused_s = -math.inf
+        if status.state == "accepted":
+            self._trip = status
             self._measure(status)
-        elif not trip or trip.state != "accepted" or trip.id == status.id:
+        elif is_under_way and self.present_id == status.id:
             self._trip, self._distance_m = status, None
+        elif status.state == "refused":
+            self._refusal = _PLACE_AND_FIGURES.sub(r"it \1", status.reason or "no reason given")
+            self._refused_s = time.monotonic()
+        elif not is_under_way:
+            self._trip = status
 
     def hear_feedback(self, message: String) -> None:
         feedback = _Feedback.model_validate_json(message.data)
@@ -59,6 +76,7 @@ class Trips:
             goal_m = rounded(self._frame.to_xy_m(lat_deg, lng_deg)) if is_place else None
         is_fresh = time.monotonic() - self._measured_s < _FEEDBACK_S
         return {
+            "id": trip.id,
             "state": trip.state,
             "reason": trip.reason,
             "goal_m": goal_m,

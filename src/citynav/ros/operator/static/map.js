@@ -1,40 +1,27 @@
 // The map: its viewport, its buttons, and the menu at a chosen place.
 
+import { send } from "./commands.js";
 import { listen } from "./gestures.js";
 import { Ground } from "./ground.js";
+import { apartM, between, nearestSegment } from "./lines.js";
 import { paintMarks } from "./marks.js";
 import { $ } from "./panel.js";
 import { Viewport } from "./viewport.js";
-import { length } from "./words.js";
+import { length, NOTABLE_M } from "./words.js";
 
 const COLOURS = "panel ink faint building water street kerb blue green red trail".split(" ");
 const ROBOT_PX_PER_M = 1.2;
 const NEAR_PX = 16;
+const NEAR_M = 50;
 const ZOOM_STEP = 1.6;
 
-// The place on some lines that is nearest to another, and how far that is.
-function nearestOn(lines, [east, north]) {
-  let best = { awayM: Infinity };
-  for (const line of lines) {
-    for (let end = 1; end < line.length; end++) {
-      const [x, y] = line[end - 1];
-      const [dx, dy] = [line[end][0] - x, line[end][1] - y];
-      // Short of the ends, for a junction belongs to other streets too.
-      const share = Math.min(Math.max(((east - x) * dx + (north - y) * dy) / (dx * dx + dy * dy || 1), 0.3), 0.7);
-      const placeM = [x + share * dx, y + share * dy];
-      const awayM = Math.max(0, Math.hypot(placeM[0] - east, placeM[1] - north) - 0.3 * Math.hypot(dx, dy));
-      if (awayM < best.awayM) best = { placeM, awayM };
-    }
-  }
-  return best;
-}
-
 export class CityMap {
-  #scene = { state: null, layers: null, chosenM: null };
+  #scene = { state: null, layers: null, choice: null };
   #isFollowing = false;
   #isUntouched = true;
 
-  constructor(chart, command) {
+  constructor(chart) {
+    this.streetsM = chart.streets_m;
     this.view = new Viewport(chart.bounds_m);
     this.ground = new Ground(chart, () => this.redraw());
     $("credit").textContent = chart.credit;
@@ -51,7 +38,7 @@ export class CityMap {
     };
     const pan = moving((px) => (this.follow(false), this.view.pan(px)));
     const zoom = moving((factor, aboutPx) => this.view.zoom(factor, this.#isFollowing ? undefined : aboutPx));
-    listen($("map"), { pan, zoom, choose: (px) => this.#choose(this.#scene.chosenM ? null : this.view.toM(px)) });
+    listen($("map"), { pan, zoom, choose: (px) => this.#choose(this.#scene.choice ? null : this.view.toM(px)) });
     $("zoom-in").onclick = () => zoom(ZOOM_STEP);
     $("zoom-out").onclick = () => zoom(1 / ZOOM_STEP);
     $("fit").onclick = moving(() => (this.follow(false), this.view.fit()));
@@ -63,7 +50,8 @@ export class CityMap {
     });
     for (const name of ["goal", "close", "open"]) {
       $(name).onclick = () => {
-        command(name, name === "open" ? this.closedM : this.#scene.chosenM);
+        const { goalM, streetM } = this.#scene.choice;
+        send(name, { xy_m: name === "goal" ? goalM : streetM });
         this.#choose(null);
       };
     }
@@ -101,34 +89,46 @@ export class CityMap {
     this.#paint();
   }
 
+  // The menu acts on the nearest street, and the map shows where before anything is sent.
   #choose(placeM) {
     const { state, layers } = this.#scene;
-    let offered = [];
-    if (placeM && state) {
-      const closed = nearestOn(layers.closed_m, placeM);
-      this.closedM = closed.placeM;
-      const street = closed.awayM * this.view.pxPerM < NEAR_PX ? "open" : "close";
-      offered = ["goal", street].filter((name) => state.controls.includes(name));
-    }
-    for (const button of $("menu").children) button.hidden = !offered.includes(button.id);
-    $("menu").hidden = !offered.length;
-    this.#scene.chosenM = offered.length ? placeM : null;
-    if (offered.length) this.#placeMenu();
+    const isOffered = (name) => state.controls.includes(name);
+    this.#scene.choice = null;
+    $("menu").hidden = !(placeM && state && ["goal", "close", "open"].some(isOffered));
     this.redraw();
+    if ($("menu").hidden) return;
+    const { endsM, share, awayM } = nearestSegment(this.streetsM, placeM);
+    const reachM = Math.max(NEAR_M, NEAR_PX / this.view.pxPerM);
+    const isNear = awayM <= reachM;
+    const streetM = isNear && between(...endsM, 0.5); // the middle, for a junction belongs to other streets too
+    const change = isNear && nearestSegment(layers.closed_m, streetM).awayM < 0.5 ? "open" : "close";
+    const offered = isNear ? ["goal", change].filter(isOffered) : [];
+    const goalM = offered.includes("goal") ? endsM[Math.round(share)] : null;
+    this.#scene.choice = { placeM, goalM, streetM };
+
+    for (const button of $("menu").querySelectorAll("button")) button.hidden = !offered.includes(button.id);
+    const movedM = goalM ? apartM(goalM, placeM) : 0;
+    $("goal").textContent = movedM > NOTABLE_M ? `Go to the pin (moved ${length(movedM)})` : "Go here";
+    $("no-street").textContent = `No street within ${length(reachM)}.`;
+    $("no-street").hidden = isNear;
+    this.#placeMenu();
   }
 
+  // Below the chosen place and its pin, or else above them.
   #placeMenu() {
-    const [[x, y], [width, height]] = [this.view.toPx(this.#scene.chosenM), this.view.sizePx];
+    const { placeM, goalM } = this.#scene.choice;
+    const [[x, y], [, pinY], [width, height]] = [this.view.toPx(placeM), this.view.toPx(goalM ?? placeM), this.view.sizePx];
     const { offsetWidth, offsetHeight, style } = $("menu");
+    const [below, above] = [Math.max(y, pinY) + 16, Math.min(y - 16, pinY - 38) - offsetHeight];
     style.left = `${Math.max(6, Math.min(x - offsetWidth / 2, width - offsetWidth - 6))}px`;
-    style.top = `${y + 16 + offsetHeight < height ? y + 16 : Math.max(0, y - 16 - offsetHeight)}px`;
+    style.top = `${below + offsetHeight < height ? below : Math.max(0, above)}px`;
   }
 
   #paint() {
     const { view, colours } = this;
-    const { state, chosenM } = this.#scene;
+    const { state, choice } = this.#scene;
     // The map holds still under an open menu.
-    if (this.#isFollowing && state?.position && !chosenM) {
+    if (this.#isFollowing && state?.position && !choice) {
       const [x, y] = view.toPx(state.position.xy_m);
       if (Math.hypot(x - view.middlePx[0], y - view.middlePx[1]) >= 1) view.centreM = state.position.xy_m;
     }

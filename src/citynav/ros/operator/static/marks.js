@@ -1,10 +1,11 @@
 // What changes on the map: the route, closed streets, the goal, and the robot with its doubt.
 
+import { remainder } from "./lines.js";
 import { goalOf, isPlaced } from "./words.js";
 
 const TURN = 2 * Math.PI;
 
-export function paintMarks(context, view, colours, { state, layers, chosenM }) {
+export function paintMarks(context, view, colours, { state, layers, choice }) {
   const finish = ({ fill, stroke, width = 2, dash = [], alpha = 1, cap = "round" }) => {
     Object.assign(context, { fillStyle: fill, strokeStyle: stroke, lineWidth: width, lineCap: cap, lineJoin: "round" });
     context.setLineDash(dash);
@@ -38,7 +39,7 @@ export function paintMarks(context, view, colours, { state, layers, chosenM }) {
 
   const { position } = state;
   if (position) line([...position.trail_m, position.xy_m], { stroke: colours.trail, width: 3 });
-  line(layers.route_m, { stroke: colours.panel, width: 8 }, { stroke: colours.blue, width: 5 });
+  line(remainder(layers.route_m, state.route_done_m), { stroke: colours.panel, width: 8 }, { stroke: colours.blue, width: 5 });
   for (const street of layers.closed_m) {
     line(street, { stroke: colours.red, width: 9 }, { stroke: colours.panel, width: 4, dash: [5, 7], cap: "butt" });
   }
@@ -47,6 +48,7 @@ export function paintMarks(context, view, colours, { state, layers, chosenM }) {
     disc(goalM, state.goal_radius_m * view.pxPerM, { fill: colours.green, alpha: 0.1, stroke: colours.green, width: 1 });
   }
   if (goalM) pin(goalM, colours.green);
+  else if (state.trip?.goal_m) pin(state.trip.goal_m, state.trip.state === "arrived" ? colours.green : colours.faint);
   if (position) {
     const { xy_m: placeM, yaw_rad: yawRad, doubt } = position;
     const isSure = isPlaced(state);
@@ -69,5 +71,9 @@ export function paintMarks(context, view, colours, { state, layers, chosenM }) {
     }
     context.restore();
   }
-  if (chosenM) disc(chosenM, 6, { fill: colours.ink, stroke: colours.panel });
+  if (choice?.goalM) {
+    line([choice.placeM, choice.goalM], { stroke: colours.ink, dash: [2, 5] });
+    pin(choice.goalM, colours.blue);
+  }
+  if (choice) disc(choice.placeM, 4, { fill: colours.ink, stroke: colours.panel });
 }

@@ -1,45 +1,41 @@
-// Keeps the page up to date, and sends its commands.
+// Keeps the page up to date.
 
-import { getJson, getPicture, post, startId } from "./link.js";
+import { showButtons } from "./buttons.js";
+import { failureText, pending, repeatPending } from "./commands.js";
+import { getJson, getPicture, getState, namespace } from "./link.js";
 import { CityMap } from "./map.js";
 import { $, showNotices, showPanel, showPicture, showStatus } from "./panel.js";
-import { notices } from "./words.js";
+import { notices, offlineStatus } from "./words.js";
 
 const POLL_MS = 100;
-const RETRY_MS = 500;
-const FAILURE_MS = 10000;
+const RETRY_MS = 300;
 
-let chart, map, pictureCount;
+let chart, map, token, pictureCount;
 let layers = { revision: null, route_m: [], closed_m: [] };
-let failure = { untilMs: 0 };
 
-const failures = () => (performance.now() < failure.untilMs ? [["error", failure.text]] : []);
-
-async function command(name, placeM) {
-  try {
-    await post(name, placeM);
-    if (failure.name === name) failure = { untilMs: 0 };
-  } catch (error) {
-    const text = `“${name.toUpperCase()}” may not have been sent: ${error.message}.`;
-    failure = { name, text, untilMs: performance.now() + FAILURE_MS };
-    showNotices(failures());
-  }
-}
+const failures = () => (failureText() ? [["error", failureText()]] : []);
 
 function showOnline(isOnline) {
   $("offline").hidden = isOnline;
   document.body.classList.toggle("offline", !isOnline);
   if (isOnline) return;
-  showStatus(["error", "No connection", "Trying again."]);
+  showStatus(offlineStatus(pending));
   showNotices(failures());
 }
 
 async function update() {
-  const state = await getJson("state");
-  // A viewer that has started anew has another token, and perhaps another city.
-  if (state.start_id !== startId) return location.reload();
+  const state = await getState();
+  if (!state) return location.reload();
+  if (state.token !== token) {
+    // The viewer has started anew, and counts from zero again.
+    token = state.token;
+    layers.revision = pictureCount = null;
+    repeatPending();
+  }
+  Object.assign(state, { pending, route_m: layers.route_m });
   showOnline(true);
-  showPanel(state, chart?.name);
+  showButtons(state);
+  showPanel(state, [chart?.name, namespace]);
   showNotices([...failures(), ...notices(state)]);
   if (chart === undefined) await loadChart();
   if (state.revision !== layers.revision) layers = await getJson("layers");
@@ -53,34 +49,8 @@ async function update() {
 async function loadChart() {
   chart = await getJson("chart", 20000);
   document.body.classList.toggle("mapless", !chart);
-  if (chart) map = new CityMap(chart, command);
+  if (chart) map = new CityMap(chart);
   else $("stage").append($("camera"));
-}
-
-function stop() {
-  $("confirm").close();
-  command("stop");
-}
-
-// On the press, since a hurried finger may slide off before it lifts. Enter gives only a click.
-$("stop").onpointerdown = stop;
-$("stop").onclick = (event) => event.detail || stop();
-$("cancel").onclick = () => command("cancel");
-// Not modal, which would put the stop out of reach.
-$("release").onclick = () => $("confirm").show();
-addEventListener("keydown", ({ key }) => key === "Escape" && $("confirm").close());
-$("keep").onclick = () => $("confirm").close();
-$("confirm-release").onclick = () => {
-  $("confirm").close();
-  command("release");
-};
-// Space must never press the button that has the focus, which may be the release.
-for (const kind of ["keydown", "keyup"]) {
-  addEventListener(kind, (event) => {
-    if (event.key !== " " || $("safety").hidden) return;
-    event.preventDefault();
-    if (kind === "keydown" && !event.repeat) stop();
-  }, { capture: true });
 }
 
 for (;;) {

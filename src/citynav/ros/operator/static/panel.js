@@ -38,15 +38,15 @@ export function showNotices(notices) {
   fill("notices", notices, ([tone, text]) => element("p", tone, text));
 }
 
-export function showPanel(state, cityName) {
-  const { camera, controls, driver, problems } = state;
+export function showPanel(state, names) {
+  const { camera, driver, problems } = state;
   showStatus(words.status(state));
-  write("where", [cityName, state.namespace].filter((part) => part && part !== "/").join(" · "));
+  write("where", names.filter((part) => part && part !== "/").join(" · "));
 
   const [name, distance] = words.distance(state);
   write("distance-name", name);
   write("distance", distance);
-  offer("travelled", driver?.travelled_m == null ? "" : words.length(driver.travelled_m), $("travelled").parentNode);
+  offer("travelled", driver && words.length(driver.trip_travelled_m), $("travelled").parentNode);
   offer("doubt", state.is_robot && words.doubt(state), $("doubt").parentNode);
 
   const age = camera && words.isStale(state, camera) && `No picture for ${words.duration(camera.age_s)}`;
@@ -55,11 +55,6 @@ export function showPanel(state, cityName) {
   fill("problems", problems, ({ level, node, text }) => element("li", level, element("b", "", node), text));
   $("no-problems").hidden = problems.length > 0;
   offer("hint", words.hint(state));
-
-  $("cancel").hidden = !(controls.includes("cancel") && words.isUnderWay(state));
-  $("safety").hidden = !controls.includes("stop");
-  $("release").hidden = !(state.is_stop_sent || driver?.emergency);
-  if ($("release").hidden) $("confirm").close();
 }
 
 export function showPicture(bitmap) {

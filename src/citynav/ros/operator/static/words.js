@@ -1,11 +1,15 @@
 // What the page says of a state.
 
+import { apartM } from "./lines.js";
+
+export const NOTABLE_M = 10; // a goal that moves further to reach a street is remarked on
 const ROBOT_STALE_S = 2;
 const AGENT_STALE_S = 5; // training pauses to learn
 
 export const isStale = (state, part) => part.age_s > (state.is_robot ? ROBOT_STALE_S : AGENT_STALE_S);
 export const isPlaced = (state) => Boolean(state.position) && !state.is_lost && !isStale(state, state.position);
 export const isUnderWay = (state) => state.trip?.state === "accepted";
+export const isStopSent = (state) => state.is_stop_sent || Boolean(state.pending.stop);
 export const goalOf = (state) => (isUnderWay(state) ? state.trip.goal_m : state.destination_m);
 
 export function length(metres) {
@@ -19,21 +23,39 @@ export function duration(seconds) {
 
 const sentence = (text) => (text ? text[0].toUpperCase() + text.slice(1) : "");
 
+// [tone, headline, detail]
+export function offlineStatus(pending) {
+  const name = pending.stop ? "Stop" : pending.cancel && "Cancel";
+  if (!name) return ["error", "No connection", "Trying again."];
+  return ["error", `${name} not confirmed`, "The robot may be moving. This page keeps sending it."];
+}
+
+function onTheWay({ trip, route_m }) {
+  const movedM = trip?.goal_m && route_m.length ? apartM(trip.goal_m, route_m.at(-1)) : 0;
+  return movedM > NOTABLE_M ? `To the nearest street, ${length(movedM)} from the goal.` : "On the way to the goal.";
+}
+
 // [tone, headline, detail]. Only the driver can say that the robot has stopped.
 export function status(state) {
   const { driver, trip, position } = state;
   if (driver && isStale(state, driver)) {
-    const stop = state.is_stop_sent ? " The stop is not confirmed." : "";
+    const stop = isStopSent(state) ? " The stop is not confirmed." : "";
     return ["error", "Driver silent", `Nothing heard for ${duration(driver.age_s)}.${stop}`];
   }
   if (driver?.emergency) return ["error", "Emergency stop", "It stands until you release it."];
-  if (state.is_stop_sent) return ["error", "Stop sent", "The driver does not confirm it."];
-  if (state.is_lost) return ["error", "Lost", trip?.state === "failed" ? `The goal failed: ${trip.reason}` : "It does not know where it is."];
+  if (driver?.stop_id) return ["error", "Stop not confirmed", "The base has not been seen to stand still."];
+  if (isStopSent(state)) return ["error", "Stop sent", "The driver does not confirm it."];
+  if (isUnderWay(state) && state.pending.cancel?.trip_id === trip.id) return ["warning", "Cancel sent", "The courier does not confirm it."];
+  if (driver?.looking) return ["busy", "Finding its place", "It turns on the spot."];
   const isHeld = driver?.hindrance && driver.hindrance !== "no goal";
-  if (trip?.state === "failed" && !state.destination_m) return ["error", "Goal failed", sentence(trip.reason || driver?.failure)];
+  if (state.is_lost) {
+    if (isHeld && driver.hindrance !== "lost") return ["error", "Lost", sentence(driver.hindrance)];
+    return ["error", "Lost", trip?.state === "failed" ? `The goal failed: ${trip.reason}` : "It does not know where it is."];
+  }
+  if (["failed", "refused"].includes(trip?.state) && !state.destination_m) return ["error", `Goal ${trip.state}`, sentence(trip.reason || driver?.failure)];
   if (isHeld || (driver?.hindrance && isUnderWay(state))) return ["warning", "Standing still", sentence(driver.hindrance)];
   if (!driver && position && isStale(state, position)) return ["warning", "No news", `Nothing heard for ${duration(position.age_s)}.`];
-  if (isUnderWay(state) || (driver && !driver.hindrance)) return ["busy", driver ? "Driving" : "Under way", "On the way to the goal."];
+  if (isUnderWay(state) || (driver && !driver.hindrance)) return ["busy", driver ? "Driving" : "Under way", onTheWay(state)];
   if (state.destination_m) return ["busy", "Running", "On the way to a goal of its own."];
   if (trip?.state === "arrived") return ["good", "Arrived", "Waiting for the next goal."];
   if (trip?.state === "cancelled") return ["", "Trip cancelled", "Waiting for the next goal."];
@@ -43,14 +65,15 @@ export function status(state) {
 
 // [[tone, text], ...], to lay over the map.
 export function notices(state) {
-  const { position } = state;
+  const { driver, position } = state;
   const found = [];
+  if (driver?.stop_id && !driver.emergency) found.push(["alarm", "The robot may still be moving. Use its own emergency stop."]);
   if (state.is_lost) {
-    found.push(["error", position ? `Lost. The map shows where it was ${duration(position.age_s)} ago.` : "Lost. It has had no position yet."]);
+    found.push(position ? ["error", `Lost. The map shows where it was ${duration(position.age_s)} ago.`] : ["warning", "The robot appears here once it knows its place."]);
   } else if (position && isStale(state, position)) {
     found.push(["warning", `The position is ${duration(position.age_s)} old.`]);
   }
-  if (state.controls.includes("stop") && !state.is_stop_heard) found.push(["error", "No node is listening for the stop."]);
+  if (state.is_robot && !state.controls.includes("stop")) found.push(["error", "No node is listening for the stop."]);
   if (state.refusal) found.push(["warning", `Goal refused: ${state.refusal}`]);
   return found;
 }
@@ -60,8 +83,7 @@ export function distance(state) {
   if (isUnderWay(state) && state.trip.distance_m !== null) return ["To go", length(state.trip.distance_m)];
   const goal = goalOf(state);
   if (!goal || !isPlaced(state)) return ["To go", "–"];
-  const [east, north] = state.position.xy_m;
-  return ["Beeline", length(Math.hypot(goal[0] - east, goal[1] - north))];
+  return ["Beeline", length(apartM(goal, state.position.xy_m))];
 }
 
 export function doubt(state) {
