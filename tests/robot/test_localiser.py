@@ -1,3 +1,4 @@
+import copy
 import math
 from contextlib import suppress
 
@@ -15,7 +16,7 @@ from citynav.perception.view_map import ViewMap
 from citynav.robot.body import Body, BodySettings
 from citynav.robot.camera import CameraSettings, cut_view
 from citynav.robot.localiser import Localiser
-from citynav.robot.odometry import Pose, Velocity
+from citynav.robot.odometry import Pose, Velocity, advance
 from citynav.robot.photo_goals import node_shown
 from citynav.robot.routes import Router
 from citynav.robot.run_maps import Describer, view_map_of
@@ -102,15 +103,19 @@ def test_a_camera_that_knows_its_place_overrules_a_wild_fix(sight, town):
 
 
 def test_gps_does_not_vouch_for_a_meaningless_picture(sight, town):
-    rig, rng = Rig(sight, town), np.random.default_rng(0)
+    """Of many such pictures, since one in ten happens to look a little like the place."""
+    rig = Rig(sight, town)
     assert rig.look_around()
-    descriptor = unit(rng.normal(size=128))
-    for _ in range(30):
-        descriptor = unit(descriptor + rng.normal(0, 0.04, 128))
-        rig.localiser.see(descriptor, rig.body.odometry)
-        rig.localiser.fix(np.array(rig.body.pose[:2]), 2.0, rig.body.odometry)
-        assert rig.localiser.estimate(rig.body.odometry) is None
-        rig.body.drive(Velocity(1, 0.2), 1)
+    for seed in range(40):
+        localiser = copy.deepcopy(rig.localiser, {id(each): each for each in (*sight, town.graph)})
+        rng, pose, odometry = np.random.default_rng(seed), rig.body.pose, rig.body.odometry
+        descriptor = unit(rng.normal(size=128))
+        for _ in range(3 if seed else 30):
+            descriptor = unit(descriptor + rng.normal(0, 0.04, 128))
+            localiser.see(descriptor, odometry)
+            localiser.fix(np.array(pose[:2]), 2.0, odometry)
+            assert localiser.estimate(odometry) is None
+            pose, odometry = (advance(each, Velocity(1, 0.2), 1) for each in (pose, odometry))
 
 
 @pytest.mark.parametrize(("error_m", "least_m", "most_m"), [(1, 2, 6), (40, 0, 1)])

@@ -20,7 +20,7 @@ _MATCH_SPREAD = (3.0, 3.0, 0.06)
 _CHANCE_SHARE, _CHANCE_RANKS = 0.003, (24, 256)
 _RIVAL_M, _RIVAL_RANK, _SAME_WAY = 30.0, 7, 0.9
 # The log-likelihood of recent views alone, so that GPS cannot vouch for a meaningless picture.
-_SUPPORT_RANGE, _LEAST_SUPPORT = (-3.0, 7.0), -2.0
+_SUPPORT_RANGE, _FOUND_SUPPORT, _LOST_SUPPORT = (-3.0, 7.0), -0.5, -2.0
 _LEAST_CHANCE_SIMILARITY = 0.22
 _SHARPNESS, _MOST_SHARPNESS = 20.0, 40.0  # log-likelihood for a unit of similarity
 _MOST_AGAINST = 3.0  # the log-likelihood that one view can take from a pose
@@ -28,6 +28,7 @@ _NOVELTY, _NOVELTY_M = 0.35, 8.0  # at which a view is wholly new evidence
 _LEAST_NOVELTY = 0.2  # as a share of that
 _CARRIED = 1e-4  # the chance, at each new view, of being anywhere at all
 _CUT_SIMILARITY, _CUT_M, _CUT_RAD, _CUT_CARRIED = 0.5, 1.5, 0.15, 0.5
+_CUT_MARGIN = 0.1  # above chance, from which a view is clearly of the expected place
 _LANE_M = 3.0  # how far from a centre line robots usually keep
 
 _FIX_PARTICLES, _FIX_OUTLIERS, _FIX_CARRIED = 128, 0.3, 1e-4
@@ -89,7 +90,7 @@ class Localiser:
         self._particles.doubt(_CUT_CARRIED if is_cut else _CARRIED * trust)
         if is_cut:
             self._counted_fixes.clear()
-            self._estimate, self._support = None, min(self._support, 0.0)
+            self._estimate, self._support = None, _SUPPORT_RANGE[0]
         self._weigh_view(descriptor, trust)
 
     def fix(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> None:
@@ -149,7 +150,7 @@ class Localiser:
             return False
         if known := self.estimate(odometry):
             similarity = self._map.compare(np.array([known.pose]), descriptor)[0][0]
-            return not similarity > _usual(self._matches(descriptor))
+            return not similarity > _usual(self._matches(descriptor)) + _CUT_MARGIN
         return True
 
     def _matches(self, descriptor: np.ndarray) -> Matches:
@@ -205,9 +206,9 @@ class Localiser:
         return bars
 
     def _conclude(self) -> None:
-        mode, needed = self._particles.mode(), _LOST if self._estimate else _FOUND
-        self._estimate = None
-        if mode is None or mode.chance < needed or self._support < _LEAST_SUPPORT:
+        chance, support = (_LOST, _LOST_SUPPORT) if self._estimate else (_FOUND, _FOUND_SUPPORT)
+        mode, self._estimate = self._particles.mode(), None
+        if mode is None or mode.chance < chance or self._support < support:
             return
         floor = np.diag([self._floor_m**2, self._floor_m**2, _FLOOR_RAD**2])
         found = Estimate(mode.pose, mode.covariance + floor)
