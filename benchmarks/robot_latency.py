@@ -85,7 +85,9 @@ def main(folder: str, count: str = "300") -> None:
     ]:
         namespace = f"/latency_{os.getpid()}_{label}"
         command = [sys.executable, "-m", "citynav.cli", "robot", folder, "--device=cpu"]
-        robot = subprocess.Popen([*command, "--namespace", namespace])
+        robot = subprocess.Popen(
+            [*command, "--set=sensors.field_of_view_deg=90", "--namespace", namespace]
+        )
         try:
             node = StepNode("camera", namespace=namespace)
             spent_ms = measure(node, name, frames, int(count), not run.weights.is_mapped)

@@ -8,8 +8,9 @@ import numpy as np
 _COARSE_PX = 12
 _DARK_LEVEL, _FLAT_LEVELS = 20, 1.0
 _NOISE_SHARE = 0.3  # of a picture's contrast that is left in its coarse copy
-_FINE_PX, _BLUR_PX, _EDGE_PX, _VIBRATION_PX = 84, 1.5, 4, 1.5
+_FINE_PX, _BLUR_PX, _EDGE_PX, _VIBRATION_PX = 84, 1.5, 4, 2.5
 _CHANGED_LEVELS, _NOISE_FACTOR, _CHANGED_SHARE = 0.7, 1.5, 0.01
+_TONE_KNOTS = (0, 100, 180, 230)  # exposure changes dark and nearly white pixels unequally
 _UNEVEN_SHIFT = 0.5  # the share by which a lens's edges shift more than its middle
 
 
@@ -43,7 +44,7 @@ def _shows_motion(before: np.ndarray, after: np.ndarray) -> bool:
     """Whether two grey views differ by more than exposure, vibration and noise explain."""
     old, new = (cv2.GaussianBlur(each, (0, 0), _BLUR_PX) for each in (before, after))
     mean, inner = (old + new) / 2, np.s_[_EDGE_PX:-_EDGE_PX, _EDGE_PX:-_EDGE_PX]
-    causes = [*np.gradient(mean), mean, np.ones_like(mean)]
+    causes = [*np.gradient(mean), np.ones_like(mean), *((mean - k).clip(0) for k in _TONE_KNOTS)]
     causes_of_pixel = np.column_stack([each[inner].ravel() for each in causes])
     difference = (new - old)[inner].ravel()
     fit = np.linalg.lstsq(causes_of_pixel, difference, rcond=None)[0]

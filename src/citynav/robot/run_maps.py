@@ -16,7 +16,7 @@ from citynav.perception.descriptor import Descriptor
 from citynav.perception.features import CityFeatures
 from citynav.perception.view_map import ViewMap
 
-_BACKBONE = "resnet18"  # for a run whose own encoder is not pretrained
+_BACKBONE = "resnet18"
 
 
 def check_drives_robot(run: Run) -> None:
@@ -33,24 +33,26 @@ def view_map_of(run: Run, city: City) -> ViewMap:
         pathway = pathway_for(city, run.city_records, run.folder)
         stored = CityMap.from_tensors(run.weights.under(f"maps.{pathway}."))
         return ViewMap(city.graph, stored.table, stored.clusters)
-    features = CityFeatures.read(features_file(run, city, _descriptor(run, city)))
+    run, descriptor = _with_descriptor(run, city)
+    features = CityFeatures.read(features_file(run, city, descriptor))
     clusters = features.centroids, features.start, features.rows
     return ViewMap(city.graph, features.table[: features.visits], clusters)
 
 
-def _descriptor(run: Run, city: City) -> Descriptor:
+def _with_descriptor(run: Run, city: City) -> tuple[Run, Descriptor]:
+    """A run with no pretrained encoder is localised as a `mapped` run in its city would be."""
     if run.weights.under(DESCRIPTOR):
-        return run.weights.build_descriptor()
+        return run, run.weights.build_descriptor()
     network = run.config.network.model_copy(update={"encoder": _BACKBONE})
-    config = run.config.model_copy(update={"network": network})
-    return new_descriptor(replace(run, config=config), [city])
+    run = replace(run, config=run.config.model_copy(update={"network": network, "roaming": None}))
+    return run, new_descriptor(run, [city])
 
 
 class Describer:
     """Turns a view `[S, S, 3]` into its descriptor `[128]`."""
 
     def __init__(self, run: Run, city: City, device: torch.device) -> None:
-        self._descriptor, self._device = _descriptor(run, city).to(device), device
+        self._descriptor, self._device = _with_descriptor(run, city)[1].to(device), device
 
     @torch.no_grad()
     def __call__(self, view: np.ndarray) -> np.ndarray:

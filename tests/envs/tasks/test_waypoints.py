@@ -131,7 +131,7 @@ def test_a_robot_keeps_its_goal_until_its_arrival_is_sure(make_city):
     rig.waypoints.locate(rig.city.graph.xy_m[40])
     assert [rig.step(40)[0].goal_node for _ in range(2)] == [40, 40]
     rig.waypoints.end("arrived")
-    assert rig.step(40)[0].goal_reward == 40 and rig.states == ["accepted", "arrived"]
+    assert rig.step(40)[0].reward == 0 and rig.states == ["accepted", "arrived"]
 
 
 def test_ordering_the_present_stop_drops_the_later_ones(make_city):

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import urllib.request
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -116,12 +117,15 @@ def test_an_unwatched_visualizer_listens_to_nothing(probe, namespace, board_run)
         probe.until(lambda: not subscribed())
 
 
+@pytest.mark.system
+@pytest.mark.usefixtures("resnet_weights")
 def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, town, robot_run):
     graph = town.graph
     far = graph.distances_m(graph.xy_m[0]).argmax()
     options = ["--simulate", "--speedup", 20, "--namespace", namespace]
     options += ["--set", f"robot_sim.start=[{graph.lat_deg[0]},{graph.lng_deg[0]}]"]
     options += ["--set", "courier.goal_radius_m=100"]  # it is too little trained to find a goal
+    options += ["--set", "driver.max_speed_m_s=1"]
     commands = probe.collect(Twist, "cmd_vel")
     statuses = probe.collect(String, "goal_status", latched(9))
     poses = []
@@ -151,6 +155,7 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
         assert cli.wait(60) == 0
 
 
+@pytest.mark.system
 def test_without_gps_it_goes_round_a_closed_street_to_a_photograph(
     probe, namespace, town, mapped_run
 ):
@@ -207,17 +212,17 @@ def trip_with_a_way_round(city):
         ({"record": "."}, "already exists"),
         ({"day": 2}, "for a simulated robot"),
         ({"simulate": True, "day": 2, "visit": "."}, "either a day or a visit"),
-        ({"goal_photo": "door.jpg"}, "no pretrained encoder"),
+        ({"goal_photo": "door.jpg"}, "no such file"),
     ],
 )
-def test_bad_options_are_refused_before_a_node_starts(robot_run, options, cause):
+def test_bad_options_are_refused_before_a_node_starts(mapped_run, options, cause):
     with pytest.raises(CitynavError, match=cause):
-        robot_graph(RobotOptions(run=robot_run, **options), "none")
+        robot_graph(RobotOptions(run=mapped_run, **options), "none")
 
 
-def test_a_second_graph_may_not_take_the_same_topics_or_clock(robot_run, namespace):
+def test_a_second_graph_may_not_take_the_same_topics_or_clock(mapped_run, namespace):
     def graph(suffix, simulate=False):
-        options = RobotOptions(run=robot_run, namespace=namespace + suffix, simulate=simulate)
+        options = RobotOptions(run=mapped_run, namespace=namespace + suffix, simulate=simulate)
         return robot_graph(options, "none")
 
     with claim_topics(graph("", simulate=True)), claim_topics(graph("_b")):
@@ -228,16 +233,45 @@ def test_a_second_graph_may_not_take_the_same_topics_or_clock(robot_run, namespa
     claim_topics(graph("_c", simulate=True)).close()
 
 
-def test_the_simulated_robot_takes_the_drivers_kind_of_command(robot_run):
-    options = RobotOptions(run=robot_run, simulate=True, set=["driver.stamped=true"])
+def test_the_simulated_robot_takes_the_drivers_kind_of_command(mapped_run):
+    options = RobotOptions(run=mapped_run, simulate=True, set=["driver.stamped=true"])
     assert {n.label: n for n in robot_graph(options, "none")}["robot_sim"].parameters.stamped
 
 
-def test_a_robot_joins_the_root_namespace_and_a_simulated_one_does_not(robot_run):
+def test_a_robot_joins_the_root_namespace_and_a_simulated_one_does_not(mapped_run):
     for simulate, namespace in ((False, "/"), (True, "/sim")):
-        nodes = robot_graph(RobotOptions(run=robot_run, simulate=simulate), "none")
+        nodes = robot_graph(RobotOptions(run=mapped_run, simulate=simulate), "none")
         assert {node.namespace for node in nodes} == {namespace}
         assert not any("ROS_DOMAIN_ID" in node.environment for node in nodes)
+
+
+def test_a_run_that_never_left_the_nodes_drives_no_real_robot(
+    town, small, run_once, resnet_weights
+):
+    run = run_once("on-nodes", None, small, cities=[str(town.path)], steps=1)
+    with pytest.raises(CitynavError, match="cannot drive a real robot"):
+        robot_graph(RobotOptions(run=run), "none")
+    for trial in ("simulate", "dry_run"):
+        nodes = {n.label: n for n in robot_graph(RobotOptions(run=run, **{trial: True}), "none")}
+        assert ("driver" in nodes) == ("robot_sim" in nodes)
+    localiser = nodes["localiser"]
+    by_hand = replace(
+        localiser, parameters=localiser.parameters.model_copy(update={"any_run": False})
+    )
+    result = subprocess.run(by_hand.command, capture_output=True, text=True, timeout=120)
+    assert result.returncode and "cannot drive a real robot" in result.stderr
+
+
+def test_the_launcher_adds_no_safety_to_the_nodes_own_defaults(mapped_run):
+    changed = {
+        f"{node.name}.{name}"
+        for node in robot_graph(RobotOptions(run=mapped_run), "none")
+        for name, field in type(node.parameters).model_fields.items()
+        if not field.is_required() and getattr(node.parameters, name) != field.default
+    }
+    assert changed <= {"sensors.pace", "driver.guide", "courier.follows_route", "courier.goals"} | {
+        f"visualizer.{name}" for name in ("city", "goal_radius_m")
+    }
 
 
 @pytest.mark.launch

@@ -13,7 +13,15 @@ import pytest
 
 pytest.importorskip("rclpy")
 
+from citynav.errors import CitynavError
 from citynav.learning.runs.preparation import prepare_run
+from citynav.ros.bringup.dds.environment import (
+    CLOSED,
+    CLOSED_PROFILE,
+    OPEN_PROFILE,
+    PROFILE,
+    robot_environment,
+)
 from citynav.ros.bringup.driving_graph import RobotOptions, robot_graph
 from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.training_graph import training_graph
@@ -28,7 +36,7 @@ rclpy.init()
 kept = rclpy.qos.QoSProfile(depth=1, durability=rclpy.qos.DurabilityPolicy.TRANSIENT_LOCAL)
 node, end_s = rclpy.create_node("visitor"), time.monotonic() + 90
 offers = [node.create_publisher(UInt8MultiArray, "/closed/weights", kept)]
-offers += [node.create_publisher(NavSatFix, f"/{n}/goal_fix", 1) for n in ("closed", "open")]
+offers += [node.create_publisher(NavSatFix, f"/{n}/goal_fix", 1) for n in sys.argv[3:]]
 spaces = lambda: sorted(f"{s}/{n}" for n, s in node.get_node_names_and_namespaces() if s != "/")
 counts = lambda: [offer.get_subscription_count() for offer in offers]
 while sum(counts()) < int(sys.argv[1]) and time.monotonic() < end_s:
@@ -55,17 +63,21 @@ def on_host():
         yield lambda host, command: ["ip", "netns", "exec", names[host], *command]
 
 
+@pytest.mark.system
 def test_another_host_is_heard_only_when_that_is_asked_for(
-    on_host, probe, robot_run, tmp_path, monkeypatch
+    on_host, probe, mapped_run, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("ROS_AUTOMATIC_DISCOVERY_RANGE", "SUBNET")  # as sourcing ROS leaves it
     specs = training_graph(prepare_run(tmp_path, "gridworld"), "/closed")[1:2]
     for namespace in ("closed", "open"):
-        options = RobotOptions(run=robot_run, namespace=namespace, accept_hosts=namespace == "open")
+        options = RobotOptions(
+            run=mapped_run, namespace=namespace, accept_hosts=namespace == "open"
+        )
         specs += [node for node in robot_graph(options, "none") if node.name == "courier"]
 
     def visit(host, expected, linger_s, **environment):
         command = on_host(host, [sys.executable, "-c", VISITOR, str(expected), str(linger_s)])
+        command += ["closed", "open", "by_hand"]
         output = subprocess.check_output(command, env=os.environ | environment)
         return json.loads(output.splitlines()[-1])
 
@@ -74,9 +86,39 @@ def test_another_host_is_heard_only_when_that_is_asked_for(
         '<profiles><participant profile_name="mine" is_default_profile="true"/></profiles>'
     )
     nodes = [subprocess.Popen(on_host(1, s.command), env=os.environ | s.environment) for s in specs]
+    by_hand = replace(specs[-1], namespace="/by_hand")
+    nodes.append(subprocess.Popen(on_host(1, by_hand.command)))
     with probe.running(nodes):
-        assert visit(1, 3, 0)[1] == [1, 1, 1]
-        assert visit(2, 1, 4, ROS_STATIC_PEERS="10.77.0.1") == [["/open/courier"], [0, 0, 1]]
+        assert visit(1, 4, 0)[1] == [1, 1, 1, 1]
+        assert visit(2, 1, 4, ROS_STATIC_PEERS="10.77.0.1") == [["/open/courier"], [0, 0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ROS_STATIC_PEERS", "127.0.0.2"),
+        ("ROS_DISCOVERY_SERVER", "127.0.0.1:11811"),
+        ("RMW_IMPLEMENTATION", "rmw_cyclonedds_cpp"),
+        (PROFILE, OPEN_PROFILE),
+    ],
+    ids=["peers", "server", "middleware", "profile"],
+)
+def test_an_environment_that_lets_hosts_in_is_refused_unless_they_are_accepted(
+    monkeypatch, name, value
+):
+    monkeypatch.setenv(PROFILE, CLOSED_PROFILE)
+    assert robot_environment(accept_hosts=False) == CLOSED
+    monkeypatch.setenv(name, value)
+    with pytest.raises(CitynavError, match=f"{name}.*--accept-hosts"):
+        robot_environment(accept_hosts=False)
+    assert name not in robot_environment(accept_hosts=True)
+
+
+def test_a_node_that_is_started_by_hand_refuses_such_an_environment():
+    words = [sys.executable, "-m", "citynav.ros.node_main", "driver"]
+    environment = os.environ | {"ROS_STATIC_PEERS": "127.0.0.2"}
+    result = subprocess.run(words, env=environment, capture_output=True, text=True, timeout=60)
+    assert result.returncode and "CITYNAV_ACCEPT_HOSTS=1" in result.stderr
 
 
 def test_only_a_trainer_that_accepts_actors_is_open(tmp_path):

@@ -12,11 +12,12 @@ import pytest
 
 pytest.importorskip("rclpy")
 
+import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import Twist, TwistStamped
 from nav_msgs.msg import Odometry, Path
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import Image, NavSatFix, NavSatStatus
+from sensor_msgs.msg import CameraInfo, Image, NavSatFix, NavSatStatus
 from std_msgs.msg import Bool, String
 
 from citynav.robot.body import Body, BodySettings
@@ -25,11 +26,12 @@ from citynav.ros.components.base_node import latched
 from citynav.ros.interfaces.messages import image_message
 from citynav.ros.interfaces.poses import header, write_pose
 
+pytestmark = pytest.mark.system
 TICK_S = 0.1
 
 
 class Robot:
-    """Its camera stamps a second early, and its base never times a command out."""
+    """Its camera has a real one's noise, and its base never times a command out."""
 
     def __init__(self, probe, city, kind, topic="cmd_vel", prefix=""):
         self.probe, self.graph, self.prefix = probe, city.graph, prefix
@@ -38,6 +40,8 @@ class Robot:
         self.mend()
         self.clock_s, self.wheels, self.commands, self.gps = 50.0, Velocity(), 0, False
         names = {Clock: "/clock", Odometry: "odom", Image: "camera/image_raw", NavSatFix: "gps/fix"}
+        names[CameraInfo] = "camera/camera_info"
+        self.rng = np.random.default_rng(0)
         self.out = {each: probe.create_publisher(each, name, 5) for each, name in names.items()}
         probe.create_subscription(kind, topic, self.obey, 1)
         self.statuses = probe.collect(String, f"{prefix}goal_status", latched(9))
@@ -46,8 +50,12 @@ class Robot:
         probe.every(TICK_S, self.tick)
 
     def mend(self):
-        self.picture, self.odometry = self.body.picture, "true"
-        self.clock_runs, self.top_m_s = True, 0.3
+        self.picture, self.odometry = self.noisy_picture, "true"
+        self.clock_runs, self.top_m_s, self.is_pinned = True, 0.3, False
+        self.frame_age_s, self.is_calibrated = 0.0, True
+
+    def noisy_picture(self):
+        return self.rng.normal(self.body.picture(), 3).clip(0, 255).astype(np.uint8)
 
     def start(self, run, namespace, *options):
         words = ["robot", run, "--use-sim-time", "--namespace", namespace, *options]
@@ -63,7 +71,9 @@ class Robot:
             self.clock_s += TICK_S
         wheels = self.wheels._replace(forward_m_s=min(self.wheels.forward_m_s, self.top_m_s))
         wheels = wheels if self.top_m_s else Velocity()
+        pose = self.body.pose
         self.body.drive(wheels, TICK_S)
+        self.body.pose = pose if self.is_pinned else self.body.pose
         head = header(self.clock_s, "odom")
         self.out[Clock].publish(Clock(clock=head.stamp))
         if self.odometry == "true":
@@ -75,7 +85,10 @@ class Robot:
             self.out[Odometry].publish(self.reading)
         if round(self.clock_s / TICK_S) % 2 or not self.clock_runs:
             frame = image_message(self.picture())
-            frame.header = header(self.clock_s - 1, "camera")
+            frame.header = header(self.clock_s - self.frame_age_s, "camera")
+            width, height, k, *_ = self.body.lens
+            info = CameraInfo(width=width, height=height, k=k)
+            self.out[CameraInfo].publish(info if self.is_calibrated else CameraInfo())
             self.out[Image].publish(frame)
         elif self.gps:
             self.send_fix(*self.body.fix(), 2.0)
@@ -89,8 +102,9 @@ class Robot:
     def place(self, node):
         return float(self.graph.lat_deg[node]), float(self.graph.lng_deg[node])
 
-    def order(self, name):
-        request = dict(zip(("lat", "lng"), self.place(self.far), strict=True), id=name)
+    def order(self, name, node=None):
+        place = self.place(self.far if node is None else node)
+        request = dict(zip(("lat", "lng"), place, strict=True), id=name)
         orders = self.probe.connected(String, f"{self.prefix}goal_request")
         orders.publish(String(data=json.dumps(request)))
 
@@ -107,7 +121,7 @@ class Robot:
         return [json.loads(each.data) for each in self.statuses]
 
     def drives(self):
-        self.probe.until(lambda: self.wheels.forward_m_s > 0.3)
+        self.probe.until(lambda: self.wheels.forward_m_s == 0.3)
 
     def stops(self, cause):
         """Run pytest with -s to see how soon."""
@@ -123,9 +137,18 @@ class Robot:
 def test_it_stops_for_each_fault_names_it_and_goes_on(probe, namespace, town, village, mapped_run):
     robot, rng = Robot(probe, town, TwistStamped), np.random.default_rng(0)
     way_ahead, fixes = probe.collect(Path, "way_ahead"), probe.collect(NavSatFix, "localiser/fix")
+    robot.frame_age_s, robot.is_calibrated, robot.odometry = 1.4, False, None
     with robot.start(mapped_run, namespace, "--set=driver.look_around_turns=0.6"):
         robot.order("first")
+        robot.stops("set sensors.max_lag_s")
+        robot.frame_age_s = 0
+        robot.stops("the lens is unknown")
+        robot.is_calibrated = True
+        robot.stops("nothing from the odometry")
+        assert robot.body.odometry == (0, 0, 0)
+        robot.mend()
         for name, value, cause in [
+            ("is_pinned", True, "wheels turn on the spot"),
             ("picture", lambda: np.zeros((120, 160, 3), np.uint8), "picture is black"),
             ("picture", lambda: rng.integers(256, size=(120, 160, 3), dtype=np.uint8), "noise"),
             ("picture", "frozen", "picture is frozen"),
@@ -139,6 +162,8 @@ def test_it_stops_for_each_fault_names_it_and_goes_on(probe, namespace, town, vi
             setattr(robot, name, robot.body.picture().copy if is_still else value)
             robot.stops(cause)
             robot.mend()
+            if name == "is_pinned":  # someone pulls it free
+                robot.body.pose = robot.body.pose.then(Pose(-0.4, 0, 0))
 
         robot.drives()
         probe.until(lambda: len(way_ahead[-1].poses) > 5)
@@ -176,10 +201,34 @@ def test_it_stops_for_each_fault_names_it_and_goes_on(probe, namespace, town, vi
         assert np.linalg.norm(np.subtract(robot.body.pose, start)[:2]) < 3
 
 
-def test_an_older_run_goes_by_gps_beside_nav2(probe, namespace, town, robot_run):
+def test_a_stop_outlasts_the_command_and_early_stamps_are_taken_when_declared(
+    probe, namespace, town, mapped_run
+):
+    robot, statuses = Robot(probe, town, Twist), probe.collect(String, "driver_status")
+    robot.frame_age_s = 1.4
+    options = ["--goal={},{}".format(*robot.place(robot.far)), "--set=sensors.max_lag_s=1.5"]
+    with robot.start(mapped_run, namespace, *options):
+        robot.drives()
+        (button := probe.connected(Bool, "emergency_stop")).publish(Bool(data=True))
+        robot.stops("emergency stop")
+    stopped_at = robot.body.odometry
+    with robot.start(mapped_run, namespace, *options):
+        probe.until(lambda: len(robot.news()) == 2)
+        probe.diagnosis("localiser", "")
+        robot.wait(2)
+        assert json.loads(statuses[-1].data)["emergency"] and robot.body.odometry == stopped_at
+        button.publish(Bool(data=False))
+        robot.drives()
+
+
+@pytest.mark.usefixtures("resnet_weights")
+def test_a_run_with_the_papers_encoder_drives_beside_nav2(probe, namespace, town, robot_run):
     robot = Robot(probe, town, Twist, "cmd_vel_nav", "citynav/")
     robot.gps, robot.top_m_s = True, 1
-    with robot.start(robot_run, namespace, "--nav2"):
+    options = ["--set=driver.max_speed_m_s=1", "--set=courier.goal_radius_m=50"]
+    monitor = rclpy.create_node("collision_monitor", namespace=namespace)
+    monitor.create_subscription(Twist, "cmd_vel_nav", lambda _: None, 1)
+    with robot.start(robot_run, namespace, "--nav2", *options):
         probe.until(lambda: robot.says("stopped: no goal"))
         assert not robot.commands and not probe.count_publishers("cmd_vel")
         assert not probe.count_subscribers("goal_pose")
@@ -191,21 +240,21 @@ def test_an_older_run_goes_by_gps_beside_nav2(probe, namespace, town, robot_run)
         assert robot.says("declares an error of 1,000 m") or probe.diagnosis(
             "citynav/sensors", "1,000 m"
         )
-        robot.gps = False
-        robot.stops("no position from any source")
-        robot.gps = True
-        probe.until(lambda: any(robot.wheels))
         for node in [robot.node("policy"), robot.node("sensors")]:
             node.kill()
         robot.stops("nothing from the camera or the policy")
         probe.until(lambda: any(robot.wheels))
         assert [each["state"] for each in robot.news()] == ["accepted"]
 
+        home = robot.body.pose
         robot.body.pose = Pose.at(town.graph.xy_m[0] + 2000)
         robot.stops("off the city's streets")
-        robot.body.pose = Pose.at(town.graph.xy_m[robot.far])
+        robot.body.pose = home
+        probe.until(lambda: any(robot.wheels))
+        robot.order("home", 0)
         probe.until(lambda: robot.news()[-1]["state"] == "arrived")
         robot.wait(2)
         sent = robot.commands
         robot.wait(0.5)
         assert robot.commands == sent and robot.wheels == Velocity()
+    monitor.destroy_node()

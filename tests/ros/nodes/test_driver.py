@@ -19,7 +19,6 @@ from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import Bool, Empty, String, UInt32
 
 from citynav.robot.odometry import Pose
-from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.programs import NodeSpec
 from citynav.ros.components.base_node import latched
 from citynav.ros.components.saved_state import lasting_state
@@ -31,7 +30,8 @@ from citynav.ros.interfaces.poses import header, write_pose
 class Rig:
     """Answers each look with forward. Its base does as it is told."""
 
-    def __init__(self, probe, namespace, **given):
+    def __init__(self, fork_node, probe, namespace, **given):
+        self.fork_node = fork_node
         self.probe, self.spec = probe, NodeSpec("driver", namespace, DriverParameters(**given))
         self.commands = probe.collect(TwistStamped if given.get("stamped") else Twist, "cmd_vel")
         self.statuses = probe.collect(String, "driver_status")
@@ -47,7 +47,7 @@ class Rig:
         self.start()
 
     def start(self):
-        self.process = start_node(self.spec)
+        self.process = self.fork_node(self.spec)
         return self.process
 
     def tick(self):
@@ -84,8 +84,8 @@ class Rig:
         self.probe.until(lambda: self.speed_m_s == 0)
 
 
-def test_it_publishes_zero_whenever_it_must(probe, namespace, segments_of):
-    rig = Rig(probe, namespace)
+def test_it_publishes_zero_whenever_it_must(fork_node, probe, namespace, segments_of):
+    rig = Rig(fork_node, probe, namespace)
     rig.odometry_age_s = None
     with probe.running([rig.process]):
         rig.stands("nothing from the odometry")
@@ -121,8 +121,8 @@ def test_it_publishes_zero_whenever_it_must(probe, namespace, segments_of):
     assert segments and not any(segment.exists() for segment in segments)
 
 
-def test_a_stop_outlasts_the_driver_and_only_its_own_release_ends_it(probe, namespace):
-    rig = Rig(probe, namespace, open_loop=True)
+def test_a_stop_outlasts_the_driver_and_only_its_own_release_ends_it(fork_node, probe, namespace):
+    rig = Rig(fork_node, probe, namespace, open_loop=True)
     rig.odometry_age_s = None
     with probe.running([rig.process]):
         rig.drives()
@@ -146,32 +146,34 @@ def test_a_stop_outlasts_the_driver_and_only_its_own_release_ends_it(probe, name
         assert rig.status(lambda status: status["emergency"])["stop_id"] == "7"
 
 
-def test_a_damaged_record_of_the_stop_is_a_stop(probe, namespace):
+def test_a_damaged_record_of_the_stop_is_a_stop(fork_node, probe, namespace):
     lasting_state(f"{namespace}/emergency_stop", "driver").path.write_bytes(b"\0\0")
-    rig = Rig(probe, namespace)
+    rig = Rig(fork_node, probe, namespace)
     with probe.running([rig.process]):
         rig.stands("emergency stop")
         assert rig.x_m == 0
 
 
-def test_a_second_driver_is_named(probe, namespace):
-    rig = Rig(probe, namespace)
+def test_a_second_driver_is_named(fork_node, probe, namespace):
+    rig = Rig(fork_node, probe, namespace)
     elsewhere = replace(
         rig.spec, namespace=f"{namespace}/other", remaps=(f"cmd_vel:={namespace}/cmd_vel",)
     )
     with probe.running([rig.process]):
         rig.drives()
-        with probe.running([start_node(rig.spec)]) as (second,):
+        with probe.running([fork_node(rig.spec)]) as (second,):
             rig.stands(f"process {second.pid}")
         rig.drives()
-        with probe.running([start_node(elsewhere)]):
+        with probe.running([fork_node(elsewhere)]):
             rig.stands(f"a second driver node, under {namespace}/other")
         rig.drives()
 
 
-def test_beside_nav2_it_needs_the_monitor_and_a_stop_cancels_nav2s_goal(probe, namespace):
+def test_beside_nav2_it_needs_the_monitor_and_a_stop_cancels_nav2s_goal(
+    fork_node, probe, namespace
+):
     options = {"silent_when_idle": True, "needs_collision_monitor": True}
-    rig, cancels = Rig(probe, namespace, nav2_namespace=namespace, **options), []
+    rig, cancels = Rig(fork_node, probe, namespace, nav2_namespace=namespace, **options), []
     probe.create_service(
         CancelGoal,
         "navigate_to_pose/_action/cancel_goal",
@@ -200,10 +202,10 @@ def test_beside_nav2_it_needs_the_monitor_and_a_stop_cancels_nav2s_goal(probe, n
     monitor.destroy_node()
 
 
-def test_a_manager_switches_it_and_an_earlier_stop_holds(probe, namespace):
+def test_a_manager_switches_it_and_an_earlier_stop_holds(fork_node, probe, namespace):
     button = probe.create_publisher(Bool, "emergency_stop", latched(1))
     button.publish(Bool(data=True))
-    rig = Rig(probe, namespace, stamped=True, autostart=False)
+    rig = Rig(fork_node, probe, namespace, stamped=True, autostart=False)
     client = probe.create_client(ChangeState, "driver/change_state")
 
     def change(**transition):

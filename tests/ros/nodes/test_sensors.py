@@ -13,7 +13,7 @@ from rosbags.typesys import Stores, get_typestore
 
 pytest.importorskip("rclpy")
 
-from geometry_msgs.msg import PointStamped
+from geometry_msgs.msg import PoseWithCovarianceStamped
 from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs import msg
 from std_msgs.msg import UInt32
@@ -23,10 +23,10 @@ from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.landmarks import place_landmarks
 from citynav.city.store import write_city
 from citynav.ros.bringup.dds.environment import CLOSED
-from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.programs import NodeSpec
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.parameters import SensorsParameters
+from citynav.ros.interfaces.poses import read_pose
 
 HUSKY = (42.375812, -71.147395)
 CAMERA_DRIVER = """
@@ -76,9 +76,9 @@ def yard(tmp_path):
     return write_city(tmp_path / "yard", graph, place_landmarks(graph), blank, (4, 8, 3))
 
 
-def start(namespace, city, **given):
-    parameters = SensorsParameters(city=str(city.path), **given)
-    return start_node(NodeSpec("sensors", namespace, parameters))
+def spec(namespace, city, **given):
+    parameters = SensorsParameters(city=str(city.path), field_of_view_deg=90, **given)
+    return NodeSpec("sensors", namespace, parameters)
 
 
 def repeat_until(probe, publisher, message, done):
@@ -90,9 +90,9 @@ def repeat_until(probe, publisher, message, done):
     return result
 
 
-def test_real_frames_and_a_real_track_go_through(probe, namespace, yard, recorded):
+def test_real_frames_and_a_real_track_go_through(fork_node, probe, namespace, yard, recorded):
     steps = probe.join([topics.OBSERVATION, topics.POSE], 9, lambda: None)
-    positions = probe.collect(PointStamped, "position")
+    positions = probe.collect(PoseWithCovarianceStamped, "gps/pose")
 
     def look(camera, frame):
         repeat_until(probe, camera, frame, lambda: probe.until(lambda: steps.ready))
@@ -101,7 +101,10 @@ def test_real_frames_and_a_real_track_go_through(probe, namespace, yard, recorde
         return step
 
     act = probe.publisher_of(topics.ACTION, 9)
-    process, raw = start(namespace, yard, max_age_s=0, pace="policy"), RawCamera(namespace)
+    process, raw = (
+        fork_node(spec(namespace, yard, max_age_s=0, pace="policy", resync=False)),
+        RawCamera(namespace),
+    )
     with probe.running([process, raw.process]):
         packed = probe.connected(msg.CompressedImage, "camera/image_raw/compressed")
         gps, imu = probe.connected(msg.NavSatFix, "gps/fix"), probe.connected(msg.Imu, "imu/data")
@@ -124,7 +127,7 @@ def test_real_frames_and_a_real_track_go_through(probe, namespace, yard, recorde
                 lambda at=at: probe.until(lambda: positions and positions[-1].header.stamp == at),
             )
             xy_m = yard.graph.frame.to_xy_m(fix.latitude, fix.longitude)
-            assert [positions[-1].point.x, positions[-1].point.y] == pytest.approx(xy_m)
+            assert read_pose(positions[-1].pose.pose)[:2] == pytest.approx(xy_m)
         for bad, cause in [
             (msg.NavSatFix(status=msg.NavSatStatus(status=-1), latitude=1.0), "has no fix"),
             (msg.NavSatFix(status=msg.NavSatStatus(status=0), latitude=math.nan), "no position"),
@@ -140,11 +143,11 @@ def test_real_frames_and_a_real_track_go_through(probe, namespace, yard, recorde
         assert process.poll() is None
 
 
-def test_a_restarted_node_goes_on_at_the_drivers_step(probe, namespace, yard):
+def test_a_restarted_node_goes_on_at_the_drivers_step(fork_node, probe, namespace, yard):
     steps = []
     probe.listen(topics.OBSERVATION, 9, lambda step, _: steps.append(step))
     frame = msg.Image(height=4, width=4, step=4, encoding="mono8", data=bytes(16))
-    with probe.running([start(namespace, yard, max_age_s=0, pace="driver")]):
+    with probe.running([fork_node(spec(namespace, yard, max_age_s=0, pace="driver"))]):
         camera, ready = (
             probe.connected(msg.Image, "camera/image_raw"),
             probe.connected(UInt32, "ready"),
@@ -155,10 +158,10 @@ def test_a_restarted_node_goes_on_at_the_drivers_step(probe, namespace, yard):
         assert probe.diagnosis("sensors", "")["step"] == "43" and steps == [41, 42]
 
 
-def test_stale_frames_are_skipped_with_a_diagnostic(probe, namespace, yard):
+def test_stale_frames_are_skipped_with_a_diagnostic(fork_node, probe, namespace, yard):
     steps = probe.join([topics.OBSERVATION], 9, lambda: None)
     frame = msg.Image(height=4, width=4, step=4, encoding="mono8", data=bytes(16))
-    with probe.running([start(namespace, yard, max_age_s=100)]):
+    with probe.running([fork_node(spec(namespace, yard, max_age_s=100, pace="camera"))]):
         camera = probe.connected(msg.Image, "camera/image_raw")
         values = repeat_until(probe, camera, frame, lambda: probe.diagnosis("sensors", "s old"))
         assert int(values["camera skipped"]) > 0 and not steps.ready

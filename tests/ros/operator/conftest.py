@@ -67,7 +67,6 @@ def start_viewer(probe, namespace, monkeypatch):
         thread.start()
         ending = endings.enter_context(ExitStack())
         for step in (
-            node._trust.close,
             node.destroy_node,
             executor.shutdown,
             thread.join,

@@ -23,12 +23,12 @@ Spin = Callable[[float], None]  # handles one event, waiting at most so many sec
 SPIN_S = 0.1
 BEAT_S = 0.1
 _PRESENCE_S = 0.25
-PROCESS = f"process {os.getpid()} on {socket.gethostname()}"
 
 
 class BaseNode(Node):
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__(name, **options)
+        self.process = f"process {os.getpid()} on {socket.gethostname()}"
         self._trust = ExitStack()  # for as long as the node lives
         self._wall = Clock(clock_type=ClockType.STEADY_TIME)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 1)
@@ -38,6 +38,10 @@ class BaseNode(Node):
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
         while not interrupted():
             spin(SPIN_S)
+
+    def destroy_node(self) -> None:
+        self._trust.close()
+        super().destroy_node()
 
     def health(self) -> Health:
         return Health("running")
@@ -52,7 +56,7 @@ class BaseNode(Node):
     def heart(self) -> Callable[[str], None]:
         """A function that tells the driver that something is alive, and in which process."""
         presence = self.create_publisher(String, "presence", 10)
-        message = String(data=f"{self.get_name()} {PROCESS}")
+        message = String(data=f"{self.get_name()} {self.process}")
         self.every(_PRESENCE_S, lambda: presence.publish(message))
         publisher = self.create_publisher(String, "heartbeat", 10)
         return lambda name: publisher.publish(String(data=name))

@@ -99,7 +99,7 @@ class GoalServer:
     def _obey(self, handler: Callable[[Any], None], order: Any, info: dict[str, Any]) -> None:
         """Orders wait on several topics, so one may be taken after a later one, which wins."""
         if 0 < self._obeyed_ns - info["received_timestamp"] < _OVERTAKEN_NS:
-            return self._refuse("a later order has replaced it")
+            return self._node.warn_of_drop(CitynavError("an order that a later one has replaced"))
         trips = self._waypoints.trips
         self._handle(handler, order)
         if isinstance(order, Empty) or self._waypoints.trips != trips:

@@ -57,6 +57,8 @@ class GraphCheck:
             for each in node.get_subscriptions_info_by_topic(topic):
                 if each.node_name == _MONITOR:
                     return None
+                if not each.node_namespace.startswith("/"):  # its node is not yet discovered
+                    continue
                 with suppress(NodeNameNonExistentError):
                     outputs = node.get_publisher_names_and_types_by_node(
                         each.node_name, each.node_namespace

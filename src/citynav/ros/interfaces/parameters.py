@@ -134,6 +134,7 @@ class RobotCourierParameters(CourierParameters):
     """The defaults with `errands:=wait`."""
 
     errands: Literal["wait"] = "wait"
+    """A robot takes orders, and stands while it has none."""
     resync: bool = True
     """Whether it goes on from whatever step comes next, so that any node may be restarted."""
     goal_radius_m: float = Field(default=15.0, ge=1)
@@ -241,7 +242,7 @@ class ViewerParameters(_OnMap):
     goal_radius_m: float = Field(default=100.0, ge=1)
     """Of the ring around the goal of an agent that is no robot."""
     port: int = Field(default=0, ge=0, le=65535)
-    """Of the page on 127.0.0.1; 0 takes any that is free."""
+    """Of the page on 127.0.0.1; 0 derives one from the ROS domain and the namespace."""
 
 
 class RecorderParameters(NodeParameters):

@@ -18,7 +18,7 @@ from citynav.robot.odometry import Velocity
 from citynav.robot.pilot import NO_GOAL, Pilot
 from citynav.robot.routes import Route
 from citynav.robot.senses import stamp_s
-from citynav.ros.components.base_node import BEAT_S, PROCESS, latched
+from citynav.ros.components.base_node import BEAT_S, latched
 from citynav.ros.components.command_publisher import CommandPublisher
 from citynav.ros.components.emergency_stop import EmergencyStop
 from citynav.ros.components.graph_check import GraphCheck
@@ -78,6 +78,8 @@ class DriverNode(ManagedNode):
     def health(self) -> Health:
         pilot, unheard = self._pilot, self._commands.complaint
         values = {"step": self._step, "control": "timed" if self._given.open_loop else "odom"}
+        if pilot.interlock.emergency and not self._is_stop_confirmed:
+            return Health("emergency stop, but the base is not seen to stand", values, ERROR)
         if hindrance := pilot.hindrance:
             level = _LEVELS.get(hindrance, ERROR)
             also = f"; {unheard}" if unheard else ""
@@ -177,7 +179,7 @@ class DriverNode(ManagedNode):
         if stop_id is not None and self._nav2:
             self._nav2.cancel_all()
         status = {
-            "driver": PROCESS,
+            "driver": self.process,
             "trip": pilot.trip,
             "hindrance": pilot.hindrance or self._commands.complaint,
             "travelled_m": round(pilot.check.travelled_m, 2),

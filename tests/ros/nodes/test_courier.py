@@ -1,0 +1,131 @@
+"""A robot's courier, started by hand with its defaults. The test is every other node."""
+
+import json
+import os
+import signal
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+pytest.importorskip("rclpy")
+
+from geometry_msgs.msg import PoseWithCovarianceStamped
+from nav_msgs.msg import Odometry
+from sensor_msgs.msg import NavSatFix
+from std_msgs.msg import Empty, String
+
+from citynav.envs.world import Poses
+from citynav.robot.localiser import Estimate
+from citynav.robot.odometry import Pose
+from citynav.ros.components.base_node import latched
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.poses import estimate_message, header, write_pose
+
+
+class Rig:
+    """On a street that runs 300 m east. Its clock is its own, a fifth of a second a move."""
+
+    def __init__(self, fork_node, probe, namespace, city):
+        self.probe, self.graph, self.time_s, self.odometry_m = probe, city.graph, 1.0, 0.0
+        self.words = ["courier", "--ros-args"]
+        self.fork_node = fork_node
+        self.words += ["-r", f"__ns:={namespace}", "-p", f"city:={city.path}"]
+        self.words += ["-p", "errands:=wait"]
+        self.statuses = probe.collect(String, "goal_status", latched(9))
+        self.closures = probe.collect(String, "closed_streets", latched(1))
+        self.rewards, self.out = [], {}
+        probe.listen(topics.REWARD, 9, lambda _, rows: self.rewards.append(rows[0, :2]))
+        self.step = probe.publisher_of(topics.POSE, 9)
+
+    def start(self):
+        self.process = self.fork_node(SimpleNamespace(command=self.words, environment={}))
+        return self.probe.running([self.process])
+
+    def connect(self, kind, name):
+        self.out[name] = self.out.get(name) or self.probe.connected(kind, name)
+        return self.out[name]
+
+    def send(self, name, message):
+        self.connect(type(message), name).publish(message)
+
+    def fix(self, node):
+        return NavSatFix(latitude=self.graph.lat_deg[node], longitude=self.graph.lng_deg[node])
+
+    def move(self, east_m, by_m=0.0):
+        """Tells the pose, and waits until the courier has taken a step there."""
+        self.time_s, self.odometry_m = self.time_s + 0.2, self.odometry_m + by_m
+        odometry = Odometry(header=header(self.time_s, "odom"))
+        write_pose(odometry.pose.pose, Pose(self.odometry_m, 0, 0))
+        self.send("odom", odometry)
+        self.take_step()
+        xy_m = self.graph.xy_m[0] + (east_m, 0)
+        estimate = Estimate(Pose.at(xy_m), np.diag([2, 2, 0.05]) ** 2)
+        self.send("localiser/pose", estimate_message(odometry.header, estimate))
+        self.take_step()
+
+    def take_step(self):
+        self.probe.until(lambda: self.step.is_heard)
+        heard, goal_m = len(self.rewards), self.graph.xy_m[-1]
+        poses = Poses(*map(np.array, ([30], [0.0], [False], [False], [goal_m])))
+        self.step(heard, topics.pose_rows(poses))
+        self.probe.until(lambda: len(self.rewards) > heard)
+
+    def states(self, count):
+        self.probe.until(lambda: len(self.statuses) >= count)
+        return [json.loads(each.data)["state"] for each in self.statuses]
+
+
+@pytest.fixture
+def rig(fork_node, probe, namespace, make_city):
+    return Rig(fork_node, probe, namespace, make_city([(10 * node, 0) for node in range(31)]))
+
+
+def test_only_a_pose_that_the_odometry_bears_out_arrives_and_it_earns_nothing(rig, probe):
+    with rig.start():
+        rig.send("goal_fix", rig.fix(30))
+        assert rig.states(1) == ["accepted"]
+        rig.connect(PoseWithCovarianceStamped, "localiser/pose")
+        for east_m in range(230, 251, 2):
+            rig.move(east_m, 2)
+        assert not probe.count_subscribers(probe.resolve_topic_name("position"))
+        for _ in range(20):
+            rig.move(294)
+        assert rig.states(1) == ["accepted"]
+        for east_m in np.arange(294, 306, 0.5):
+            rig.move(east_m, 0.5)
+        assert rig.states(2) == ["accepted", "arrived"]
+    assert not np.any(rig.rewards)
+
+
+def test_the_later_order_wins_and_two_drivers_make_no_detour(rig):
+    with rig.start():
+        rig.connect(Empty, "goal_cancel")
+        rig.send("goal_fix", rig.fix(30))
+        for driver, travelled_m in [("a", 100), ("b", 0)] * 2:
+            status = {"driver": driver, "trip": 1, "failure": "", "travelled_m": travelled_m}
+            rig.send("driver_status", String(data=json.dumps(status)))
+            rig.take_step()
+        assert rig.states(1) == ["accepted"]
+        rig.send("driver_status", String(data=json.dumps(status | {"cancelled": True})))
+        assert rig.states(2) == ["accepted", "cancelled"]
+
+        os.kill(rig.process.pid, signal.SIGSTOP)
+        for node in (5, 10, 15):
+            rig.send("goal_fix", rig.fix(node))
+        rig.send("goal_cancel", Empty())
+        os.kill(rig.process.pid, signal.SIGCONT)
+        for _ in range(3):
+            rig.take_step()
+        assert rig.probe.diagnosis("courier", "")["trip"] == "0"
+
+
+def test_a_street_stays_closed_when_everything_is_restarted(rig, probe):
+    with rig.start():
+        rig.send("close_street", rig.fix(15))
+        probe.until(lambda: rig.closures and json.loads(rig.closures[-1].data))
+    closed = rig.closures[-1]
+    rig.closures.clear()
+    with rig.start():
+        probe.until(lambda: rig.closures)
+    assert rig.closures == [closed]
