@@ -1,6 +1,8 @@
-"""What version 1 stored must open in every later version."""
+"""What a release stored must open in every later one. `v1` is of 3da625a, and `v2` of ecdb58e."""
 
 import json
+import os
+import shutil
 import tarfile
 from dataclasses import asdict
 from pathlib import Path
@@ -12,33 +14,67 @@ import torch
 import citynav
 from citynav.agents.checkpoints.store import list_checkpoints
 from citynav.agents.checkpoints.weights import Weights
-from citynav.agents.networks.citynav import Inputs
-from citynav.city.store import open_city
+from citynav.agents.networks.citynav import STATE_SHAPE, Inputs
+from citynav.city.geodesy import bearing_deg_from_yaw
+from citynav.city.store import open_city, verify_city, write_city
+from citynav.city.visits import own_visits
 from citynav.envs.tasks.goal_codes import goal_code
 from citynav.evaluation.report.curves import learning_curve
 from citynav.learning.runs.folder import open_run
+from citynav.robot.run_maps import Describer, view_map_of
 
-FIXTURES = Path(__file__).parent / "fixtures" / "v1"
-EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
+FIXTURES = Path(__file__).parent / "fixtures"
+V1, V2 = (json.loads((FIXTURES / each / "expected.json").read_text()) for each in ("v1", "v2"))
+LEARNED, MAPPED = ["table", "no_table", "robot"], ["mapped", "mapped_recorded"]
+NODES, BEARINGS_DEG = np.array([1, 3, 5]), np.array([90.0, 270.0, 90.0])
+# For bfloat16, which only some processors have, and for the rounding of the ResNet to 8 bits.
+LOGIT_TOLERANCE = 0.15
+
+
+@pytest.fixture(scope="session")
+def unpacked(made_once):
+    """The cities `lane`, `street` and `recorded`, and the runs beside them."""
+
+    def unpack(folder):
+        for archive in FIXTURES.glob("*/stored.tar.xz"):
+            with tarfile.open(archive) as stored:
+                stored.extractall(folder, filter="data")
+
+    return made_once("formats", unpack)
 
 
 @pytest.fixture(autouse=True)
-def unpacked(tmp_path, monkeypatch):
-    """The city `lane`, the run `run` in it, and GridWorld's run `board`."""
-    with tarfile.open(FIXTURES / "stored.tar.xz") as stored:
-        stored.extractall(tmp_path, filter="data")
+def copied(unpacked, tmp_path, monkeypatch):
+    """The checkpoints are large, and so only linked: `rewrite` changes one."""
+
+    def copy(source, to):
+        (os.link if source.endswith(".safetensors") else shutil.copyfile)(source, to)
+
+    shutil.copytree(unpacked, tmp_path, copy_function=copy, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+
+
+def rewrite(path, data):
+    path.unlink()
+    path.write_bytes(data)
+
+
+def observation(name):
+    """That of three agents in the run's city, from which the release gave the stored outputs."""
+    [city] = (run := open_run(name)).open_cities()
+    goal = goal_code(city, run.config.task).of(NODES[::-1] + 1)
+    return {"view": city.views(NODES, BEARINGS_DEG), "goal": goal}
 
 
 def test_the_city_opens_whole():
     city = open_city("lane")
-    assert (city.fingerprint, city.day) == (EXPECTED["fingerprint"], 0)
+    assert (city.fingerprint, city.day) == (V1["fingerprint"], 0)
     assert city.graph.ids.tolist() == [f"p{i}" for i in range(7)]
     assert city.graph.heading_deg.tolist() == [30 * i for i in range(7)]
     assert city.graph.edges.tolist() == [[i, i + 1] for i in range(6)]
     assert city.scene() is not None and len(city.landmarks) == 7
     view = city.views(np.array([3]), np.array([40.0]))
-    np.testing.assert_allclose(view.mean((0, 1, 2)), EXPECTED["view_mean_rgb"], atol=0.5)
+    np.testing.assert_allclose(view.mean((0, 1, 2)), V1["view_mean_rgb"], atol=0.5)
 
 
 def test_the_agent_thinks_as_it_did():
@@ -48,15 +84,114 @@ def test_the_agent_thinks_as_it_did():
     goal = torch.as_tensor(goal_code(city, run.config.task).of(np.array([6])))
     told = Inputs(goal[None], torch.tensor([[2]]), torch.tensor([[0.5]]), torch.tensor([[False]]))
     logits = network(features[None], told, torch.full((1, 4, 256), 0.1)).logits
-    np.testing.assert_allclose(logits.detach().flatten(), EXPECTED["logits"], atol=2e-4)
+    np.testing.assert_allclose(logits.detach().flatten(), V1["logits"], atol=2e-4)
 
 
-@pytest.mark.parametrize("name", ["run", "board"])
-def test_a_run_is_scored_and_resumed(command, name):
+def test_a_rendered_city_keeps_its_day_and_its_street_names():
+    verify_city(city := open_city("street"))
+    assert (city.fingerprint, city.day, city.imagery) == (V2["street"], 2, "rendered")
+    assert city.graph.street_name.tolist() == ["Rue de l'Été"] and "OpenStreetMap" in city.credit
+    assert len(city.scene().walls) and not city.graph.in_tunnel.any()
+
+
+def test_a_recorded_city_keeps_what_was_seen_and_its_visit():
+    verify_city(city := open_city("recorded"))
+    assert (city.fingerprint, city.imagery) == (V2["recorded"], "photo")
+    assert city.credit == "monday's camera; tuesday's camera"
+    [visit], around_deg = own_visits(city), np.array([0.0, 90.0, 180.0, 270.0])
+    assert city.has_seen(np.full(4, 3), around_deg).tolist() == [False, True, False, True]
+    assert visit.has_seen(np.full(4, 3), around_deg).tolist() == [False, True, False, False]
+    assert visit.covered.tolist() == [False] * 2 + [True] * 4 + [False]
+    photographed = np.random.default_rng([3, 90]).integers(40, 256, (2, 3, 3))
+    for pictures, brightness in ((city, 1), (visit, 0.8)):
+        [view] = pictures.views(np.array([3]), np.array([90.0]))
+        np.testing.assert_allclose(view[25::34, 8::34], brightness * photographed, atol=2)
+
+
+def test_a_run_accepts_its_city_made_again():
+    old = open_city("lane")
+    stored = old.graph, old.landmarks, old.panoramas, old.panoramas.shape[1:], old.scene()
+    new = write_city(Path("again"), *stored)
+    assert new.fingerprints == old.fingerprints and new.fingerprint != old.fingerprint
+    agent = citynav.load_agent("table", city=new)
+    agent.act(observation("table"))
+    np.testing.assert_allclose(agent.logits, V2["table"]["logits"], atol=LOGIT_TOLERANCE)
+
+
+@pytest.mark.parametrize("name", LEARNED)
+def test_a_pretrained_agent_acts_as_it_did(name):
+    agent = citynav.load_agent(name)
+    assert agent.act(observation(name)).shape == (3,)
+    np.testing.assert_allclose(agent.logits, V2[name]["logits"], atol=LOGIT_TOLERANCE)
+
+
+@pytest.mark.parametrize("name", LEARNED)
+def test_all_that_follows_the_descriptor_is_as_it_was(name):
+    """In float32, and so closely. The view faces west, and the goals are the street's two ends."""
+    [city] = (run := open_run(name)).open_cities()
+    network = run.weights.build_network()
+    goal = torch.tensor(goal_code(city, run.config.task).of(np.array([0, 6])))
+    blend, advice = network.recall(torch.tensor([V2[name]["descriptor"]] * 2) / 1000, goal)
+    if name == "table":
+        np.testing.assert_allclose(advice, V2[name]["advice"], atol=1e-3)
+    past = torch.tensor([2, 0]), torch.tensor([0.5, 0]), torch.tensor([False, False])
+    inputs, state = Inputs.of_step(goal, *past, advice), torch.full((2, *STATE_SHAPE), 0.1)
+    logits = network(network.encoder(blend)[None], inputs, state).logits[0]
+    np.testing.assert_allclose(logits.detach(), V2[name]["float32_logits"], atol=2e-3)
+
+
+@pytest.mark.parametrize("name", LEARNED + MAPPED)
+def test_a_robot_describes_a_view_and_finds_its_place_as_it_did(name):
+    [city] = (run := open_run(name)).open_cities()
+    describe, view_map = Describer(run, city, torch.device("cpu")), view_map_of(run, city)
+    descriptors = [describe(view) for view in observation(name)["view"]]
+    np.testing.assert_allclose(descriptors[1], np.divide(V2[name]["descriptor"], 1000), atol=0.04)
+    found = [view_map.matches(descriptor, 1) for descriptor in descriptors]
+    assert [each.node[0] for each in found] == NODES.tolist()
+    found_deg = [bearing_deg_from_yaw(each.yaw_rad[0]) for each in found]
+    np.testing.assert_allclose(found_deg, BEARINGS_DEG, atol=12)
+
+
+@pytest.mark.parametrize(
+    ("name", "episodes", "factor"),
+    [
+        ("run", 32, 3),
+        ("board", 128, 1.6),
+        ("table", 12, 3),
+        ("no_table", 12, 3),
+        ("robot", 32, 10),
+        *((name, 4, 1.25) for name in MAPPED),
+    ],
+)
+def test_a_run_scores_as_it_did(command, monkeypatch, name, episodes, factor):
+    """Actions are sampled, and rounding changes some: the fewer the goals, the wider the bounds."""
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 100)
+    score = json.loads(command(f"eval {name} --episodes {episodes} --json")[1])
+    assert 1 / factor < score["goal_reward"] / V2[name]["goal_reward"] < factor
+
+
+def test_the_gridworld_agent_acts_as_it_did():
+    (agent := citynav.load_agent("board")).act([0] * 25 + [1, 2])
+    np.testing.assert_allclose(agent.logits, V2["board"]["logits"], atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["table", pytest.param("robot", marks=pytest.mark.system)])
+def test_an_exported_agent_acts_as_it_did(command, name):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    assert command(f"export {name}")[0] == 0
+    start = {"last_action": np.zeros(3, np.int64), "last_reward": np.zeros(3, np.float32)}
+    start |= {"first": np.ones(3, bool), "state": np.zeros((3, *STATE_SHAPE), np.float32)}
+    model = onnxruntime.InferenceSession(f"{name}/agent.onnx")
+    [logits] = model.run(["logits"], observation(name) | start)
+    np.testing.assert_allclose(logits, V2[name]["logits"], atol=LOGIT_TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ["run", "board", *LEARNED])
+def test_a_run_is_resumed(command, name):
     run = open_run(name)
-    assert asdict(run.progress) == EXPECTED["progress"][name] | {"feature_seconds": 0}
+    progress = V2[name]["progress"] if name in LEARNED else V1["progress"][name]
+    assert asdict(run.progress) == {"feature_seconds": 0} | progress
     assert learning_curve(run, 0).steps[-1] == run.progress.steps
-    assert json.loads(command(f"eval {name} --episodes 1 --json")[1])["oracle_goal_reward"] > 0
     steps = run.progress.steps + run.config.batch_steps
     assert command(f"train --out {name} --resume --in-process --steps {steps}")[0] == 0
     after = open_run(name)
@@ -65,6 +200,34 @@ def test_a_run_is_scored_and_resumed(command, name):
     assert {int(kept[name]) for name in kept if name.endswith(".step")} == {
         run.progress.updates + 1
     }
+    before, now = (each.weights.tensors["network.policy.weight"] for each in (run, after))
+    assert (now - before).norm() < 0.5 * before.norm()
+
+
+@pytest.mark.parametrize("name", MAPPED)
+def test_a_map_says_why_it_is_neither_resumed_nor_exported(command, name):
+    assert "holds a finished map" in command(f"train --out {name} --resume --minutes 1")[2]
+    assert "no network to export" in command(f"export {name}")[2]
+
+
+@pytest.mark.parametrize("name", ["run", "board", *LEARNED, *MAPPED])
+def test_the_nodes_that_drive_a_run_are_planned(name):
+    pytest.importorskip("rclpy")
+    from citynav.ros.bringup.driving_graph import (
+        DriveOptions,
+        RobotOptions,
+        drive_graph,
+        robot_graph,
+    )
+
+    def planned(graph, options):
+        return {node.name: node.parameters for node in graph(options, "none")}
+
+    assert planned(drive_graph, DriveOptions(run=name))["policy"].run == str(Path(name).resolve())
+    if name in LEARNED + MAPPED:
+        nodes = planned(robot_graph, RobotOptions(run=name, simulate=True))
+        assert nodes["localiser"].city == open_run(name).config.cities[0]
+        assert nodes["driver"].guide == ("route" if name in MAPPED else "policy")
 
 
 def test_an_old_config_still_means_the_papers_encoder(command):
@@ -88,10 +251,10 @@ def test_a_newer_run_is_refused_and_left_alone(command):
 def test_a_newer_or_truncated_checkpoint_is_refused():
     [path] = list_checkpoints(Path("board"))
     data = path.read_bytes()
-    path.write_bytes(Weights({}, {"format_version": 2}).to_bytes())
+    rewrite(path, Weights({}, {"format_version": 2}).to_bytes())
     with pytest.raises(citynav.CitynavError, match="format version 2"):
         citynav.load_agent("board")
-    path.write_bytes(data[:-1])
+    rewrite(path, data[:-1])
     with pytest.raises(citynav.CitynavError, match=f"{path.name} is damaged"):
         citynav.load_agent("board")
 
@@ -105,6 +268,6 @@ def test_a_newer_or_truncated_checkpoint_is_refused():
 )
 def test_zeros_are_noticed_in_files_that_have_no_checksum(name):
     size = (path := Path(name)).stat().st_size
-    path.write_bytes(path.read_bytes()[: size // 10].ljust(size, b"\0"))
+    rewrite(path, path.read_bytes()[: size // 10].ljust(size, b"\0"))
     with pytest.raises(citynav.CitynavError, match=f"{path.name} (is damaged|do not match)"):
         open_city("lane") if name.startswith("lane") else open_run(path.parts[0])
