@@ -52,6 +52,14 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that needs an agent trained to a threshold is a system test."""
+    for item in items:
+        if {"trained_run", "pretrained_run", "grid_run"} & {*item.fixturenames}:
+            item.add_marker("system")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_state_home(tmp_path_factory):
     """For the nodes that fixtures of a wider scope than one test start."""
@@ -263,6 +271,12 @@ def trained_run(town, run_once):
 
 
 @pytest.fixture(scope="session")
+def paper_run(town, small, run_once):
+    """Hardly trained, with the paper's encoder."""
+    return run_once("paper", None, small, cities=[str(town.path)], steps=80)
+
+
+@pytest.fixture(scope="session")
 def resnet_weights():
     try:
         return published_weights("resnet18")
@@ -280,6 +294,13 @@ def pretrained(small, resnet_weights):
 def pretrained_run(town, run_once, resnet_weights):
     settings = ["world.agents=32", "survey.batch_views=64"]
     return run_once("pretrained", None, settings, cities=[str(town.path)], steps=40_000)
+
+
+@pytest.fixture(scope="session")
+def surveyed_run(town, run_once, resnet_weights):
+    """With as good a route table as `pretrained_run`, but hardly any driving."""
+    settings = ["world.agents=32", "survey.batch_views=64", "survey.share=0.845"]
+    return run_once("surveyed", None, settings, cities=[str(town.path)], steps=640)
 
 
 @pytest.fixture(scope="session")

@@ -79,8 +79,8 @@ def desk(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python") and p not in WALK_THROUGHS]
 )
-def test_python_examples_run(page, desk, town, night, pretrained_run):
-    for name, folder in {"town": town.path, "night": night.path, "run": pretrained_run}.items():
+def test_python_examples_run(page, desk, town, night, surveyed_run):
+    for name, folder in {"town": town.path, "night": night.path, "run": surveyed_run}.items():
         (desk / name).symlink_to(folder)
     run_python(page, desk)
 

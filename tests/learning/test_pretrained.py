@@ -65,13 +65,13 @@ def test_the_default_preset_learns_streets_that_it_knows_by_night(
     assert metadata["oracle_ratio"] > 0.2 and metadata["changes"]["blank"]["oracle_ratio"] < 0.08
 
 
-def test_frozen_tensors_are_saved_with_the_run_and_left_out_of_updates(pretrained_run, offline):
-    run = open_run(pretrained_run)
+def test_frozen_tensors_are_saved_with_the_run_and_left_out_of_updates(surveyed_run, offline):
+    run = open_run(surveyed_run)
     trainer = Trainer(run, torch.device("cpu"))
     assert run.weights.under(DESCRIPTOR) and trainer.weights().frozen_part() is None
     assert trainer.frozen.metadata == run.weights.frozen_part().metadata
     view, goal = np.zeros((84, 84, 3), np.uint8), np.ones(run.weights.metadata["goal_sizes"][0])
-    assert citynav.load_agent(pretrained_run).act({"view": view, "goal": goal}) in range(5)
+    assert citynav.load_agent(surveyed_run).act({"view": view, "goal": goal}) in range(5)
 
 
 def test_features_are_computed_once_and_again_if_damaged(
@@ -189,6 +189,7 @@ def test_slow_features_leave_half_of_the_minutes_for_learning(lane, tmp_path, pr
     assert run.progress.of_survey(run.config) == 0 and "the run will last" in caplog.text
 
 
+@pytest.mark.system
 def test_dinov2_is_fitted_and_tells_the_nodes_apart(train, lane):
     try:
         published_weights("dinov2")
@@ -200,10 +201,10 @@ def test_dinov2_is_fitted_and_tells_the_nodes_apart(train, lane):
     assert (dark @ plain.T).argmax(dim=1).tolist() == list(range(16))
 
 
-def test_the_exported_agent_sees_as_the_nodes_do(pretrained_run, town):
+def test_the_exported_agent_sees_as_the_nodes_do(surveyed_run, town):
     runtime, network = (
         pytest.importorskip("onnxruntime"),
-        open_run(pretrained_run).weights.build_network(),
+        open_run(surveyed_run).weights.build_network(),
     )
     views, goal = town.views(np.arange(40), np.arange(40) * 9.0), goal_code(town, TaskSettings())
     told = {

@@ -84,7 +84,7 @@ def test_a_step_reads_no_number_and_leaves_nothing_on_the_cpu(mapped_run, town):
     assert seen.shape == (4, 128) and all(each.is_meta for each in (seen, *now))
 
 
-@pytest.mark.parametrize("preset", ["default", "unguided"])
+@pytest.mark.parametrize("preset", [pytest.param("default", marks=pytest.mark.system), "unguided"])
 def test_a_run_in_it_finishes_with_a_lower_loss(town, tmp_path, pretrained, monkeypatch, preset):
     monkeypatch.setattr("citynav.learning.in_process.has_tensor_world", lambda *_: True)
     monkeypatch.setattr("citynav.learning.in_process.World", None)

@@ -129,7 +129,8 @@ def test_remote_actors_add_their_unrolls_and_hold_nobody_up(town, tmp_path, quic
     trainer = Trainer(run, CPU)
     trainer.admit("remote")
     sources = {
-        g: (World(run, 0, CPU), Actor(trainer.weights(), CPU, 0, True)) for g in ("", "remote")
+        g: (World(run, 0, CPU), Actor(trainer.first_weights(), CPU, 0, True))
+        for g in ("", "remote")
     }
 
     def feed(group, steps):

@@ -52,8 +52,8 @@ def test_the_written_gradient_is_autograds(new_run, town):
     assert_close(fit.weights.grad, torch.autograd.grad(loss, fit.weights)[0], atol=1e-3, rtol=1e-3)
 
 
-def test_a_views_advice_points_along_the_oracles_way(pretrained_run, town):
-    run, rng = open_run(pretrained_run), np.random.default_rng(0)
+def test_a_views_advice_points_along_the_oracles_way(surveyed_run, town):
+    run, rng = open_run(surveyed_run), np.random.default_rng(0)
     network, task = run.weights.build_network(), run.config.task
     node, goal, bearing_deg = *rng.integers(200, size=(2, 400)), rng.uniform(0, 360, 400)
     views, codes = town.views(node, bearing_deg), goal_code(town, task).of(goal)
@@ -69,8 +69,8 @@ def test_a_views_advice_points_along_the_oracles_way(pretrained_run, town):
     assert (regrets[is_far, 0] == 0).mean() > 0.9
 
 
-def test_the_table_teaches_nearly_what_the_oracle_does(pretrained_run, town):
-    run = open_run(pretrained_run)
+def test_the_table_teaches_nearly_what_the_oracle_does(surveyed_run, town):
+    run = open_run(surveyed_run)
     world, actor, buffer = World(run, 0, CPU), Actor(run.weights, CPU, 0, True), RolloutBuffer(30)
     rollout = [buffer.add(world.step(actor, False)) for _ in range(31)][-1]
     [table], task = run.weights.build_route_tables(), run.config.task
@@ -81,8 +81,8 @@ def test_the_table_teaches_nearly_what_the_oracle_does(pretrained_run, town):
     assert (np.take_along_axis(action_regrets(slow), taught, -1) <= 1).mean() > 0.9
 
 
-def test_no_update_searches_the_city(pretrained_run, monkeypatch):
-    run = open_run(pretrained_run)
+def test_no_update_searches_the_city(surveyed_run, monkeypatch):
+    run = open_run(surveyed_run)
     monkeypatch.setattr("citynav.envs.planner._search_backwards", None)
     world, actor, buffer = World(run, 0, CPU), Actor(run.weights, CPU, 0, True), RolloutBuffer(10)
     rollout = [buffer.add(world.step(actor, False)) for _ in range(11)][-1]
@@ -100,8 +100,8 @@ def test_a_survey_that_is_stopped_goes_on_from_what_it_had_learned(new_run):
     assert open_run(run.folder).weights.build_route_tables()[0].scores[:-1].any()
 
 
-def test_a_table_that_is_not_its_memorys_is_refused(pretrained_run, town):
-    run = open_run(pretrained_run)
+def test_a_table_that_is_not_its_memorys_is_refused(surveyed_run, town):
+    run = open_run(surveyed_run)
     assert len(CityFeatures.read(features_file(run, town)).rows) == 6400
     for name in ("view_ways", "view_turns"):
         key = f"network.route_tables.0.{name}"

@@ -104,6 +104,7 @@ def test_new_weights_empty_the_actors_cache(town):
     assert torch.equal(used.act(*told).features, fresh.act(*told).features)
 
 
+@pytest.mark.system
 def test_rewards_alone_teach_the_action_that_pays(town):
     """Plain IMPALA with the paper's optimiser, paid one step after each sharp right turn."""
     torch.manual_seed(0)

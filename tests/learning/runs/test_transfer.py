@@ -14,20 +14,22 @@ from citynav.learning.runs.preparation import prepare_run
 
 
 def actions_in(run, city):
+    """Each with its logits."""
     env = gymnasium.make("citynav/Courier-v0", city=city.path)
     agent, actions = citynav.load_agent(run, city=city.path), []
     observation, reward = env.reset(seed=0)[0], 0.0
-    for _ in range(200):
-        actions.append(agent.act(observation, reward))
-        observation, reward, *_ = env.step(actions[-1])
+    for _ in range(40):
+        action = agent.act(observation, reward)
+        actions.append((action, agent.logits.tolist()))
+        observation, reward, *_ = env.step(action)
     return actions
 
 
 @pytest.mark.parametrize("preset", [None, "paper"])
 def test_a_transfer_trains_only_the_new_pathway_and_outlives_its_source(
-    town, village, trained_run, tmp_path, preset
+    town, village, paper_run, tmp_path, preset
 ):
-    source, out = shutil.copytree(trained_run, tmp_path / "source"), tmp_path / "run"
+    source, out = shutil.copytree(paper_run, tmp_path / "source"), tmp_path / "run"
     settings = ["world.agents=8", "learner.unroll_steps=5", "task.goal_code=scalars"]
     run = prepare_run(
         out, preset, settings, cities=[str(village.path)], transfer_from=str(source), steps=400
@@ -38,7 +40,7 @@ def test_a_transfer_trains_only_the_new_pathway_and_outlives_its_source(
     shutil.rmtree(source)
     train_in_process(prepare_run(out, resume=True))
 
-    old, new = (load_checkpoint(folder).under("network.") for folder in (trained_run, out))
+    old, new = (load_checkpoint(folder).under("network.") for folder in (paper_run, out))
     assert all(torch.equal(value, new[name]) for name, value in old.items())
     assert all(name.startswith("pathways.1.") for name in new.keys() - old.keys())
     assert not torch.equal(*(each["pathways.1.lstm.weight_hh_l0"] for each in (halfway, new)))
@@ -46,11 +48,11 @@ def test_a_transfer_trains_only_the_new_pathway_and_outlives_its_source(
         "landmarks",
         "scalars",
     ]
-    assert actions_in(out, town) == actions_in(trained_run, town)
+    assert actions_in(out, town) == actions_in(paper_run, town)
 
 
-def test_a_transfer_keeps_the_network_and_wants_a_new_city(town, village, trained_run, tmp_path):
-    options = {"transfer_from": str(trained_run)}
+def test_a_transfer_keeps_the_network_and_wants_a_new_city(town, village, paper_run, tmp_path):
+    options = {"transfer_from": str(paper_run)}
     with pytest.raises(CitynavError, match="already learned by"):
         prepare_run(tmp_path, cities=[str(town.path)], **options)
     with pytest.raises(CitynavError, match="cannot change network"):

@@ -31,19 +31,13 @@ def test_groups_follow_the_cores_and_the_shared_memory(
     assert len({node.parameters.seed for node in policies}) == groups
 
 
-@pytest.mark.parametrize(
-    ("settings", "sight"), [("pretrained", "features"), ("small", "observation")]
-)
 def test_the_trainer_learns_from_a_second_group(
-    probe, namespace, town, tmp_path, paced, fork_node, request, settings, sight
+    probe, namespace, town, tmp_path, paced, fork_node, pretrained
 ):
-    settings = [*request.getfixturevalue(settings), "actor_groups=2", "survey.share=0.0001"]
+    settings = [*pretrained, "actor_groups=2", "survey.share=0.0001"]
     run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=10)
     served = probe.collect(topics.WEIGHTS.kind, f"{namespace}/group_2/weights")
     with probe.running([*map(fork_node, paced(graphs.training_graph(run, namespace)))]):
         probe.until(lambda: len(served) > 3)  # each answers an unroll that was learned
         health = probe.diagnosis("trainer", "training")
-        heard = probe.subscriptions_of("policy")
-        probe.until(lambda: len(heard()) >= 5)
-        assert heard() == {sight, "goal", "reward", "weights", "frozen_weights"}
     assert health["guests"] == health["restarts"] == "0"

@@ -37,9 +37,9 @@ def has_ended(process):
     "launcher", ["command", pytest.param("ros2_launch", marks=pytest.mark.launch)]
 )
 def test_killed_nodes_are_restarted_and_a_killed_launcher_leaves_nothing(
-    probe, namespace, nodes_of, segments_of, town, small, tmp_path, request, launcher
+    probe, namespace, nodes_of, segments_of, town, pretrained, tmp_path, request, launcher
 ):
-    settings, options = [*small, "survey.share=0.0001"], {"city": town.path, "out": tmp_path}
+    settings, options = [*pretrained, "survey.share=0.0001"], {"city": town.path, "out": tmp_path}
     options["namespace"] = namespace
     command = [sys.executable, "-m", "citynav.cli", "train", *(f"--set={s}" for s in settings)]
     command += [f"--{name}={value}" for name, value in options.items()]

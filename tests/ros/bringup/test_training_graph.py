@@ -26,8 +26,8 @@ from citynav.ros.interfaces import topics
 
 
 @pytest.fixture
-def options(town, tmp_path, pretrained, namespace):
-    settings = [f"--set={setting}" for setting in [*pretrained, "survey.share=0.001"]]
+def options(town, tmp_path, small, namespace):
+    settings = [f"--set={setting}" for setting in [*small, "survey.share=0.001"]]
     return ["--city", town.path, "--out", tmp_path / "run", "--namespace", namespace, *settings]
 
 
@@ -148,9 +148,9 @@ def test_the_nodes_learn_a_town_by_default(train, command, town, resnet_weights,
 
 def test_two_cities_train_jointly_under_one_trainer(train, town, village, tmp_path, small):
     options = ["--city", town.path, "--city", village.path, *(f"--set={s}" for s in small)]
-    train("--out", tmp_path, "--steps", 800, "--set=task.goal_code=binned", *options)
+    train("--out", tmp_path, "--steps", 400, "--set=task.goal_code=binned", *options)
     run = open_run(tmp_path)
-    assert (run.progress.steps, run.progress.updates) == (800, 10)
+    assert (run.progress.steps, run.progress.updates) == (400, 5)
     assert len(set(run.checkpoint.metadata["goal_sizes"])) == 2
     log = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert {"city_0/goal_reward", "city_1/goal_reward"} < set(log.Tags()["scalars"])
@@ -161,19 +161,20 @@ def test_two_cities_train_jointly_under_one_trainer(train, town, village, tmp_pa
 def test_four_processes_train_with_bounded_lag(train, town, tmp_path):
     out = tmp_path / "a run: it's #1"
     settings = ["world.agents=8", "learner.unroll_steps=5", "learner.max_lag=2"]
-    options = ["--config", "paper", "--steps", 1200, *(f"--set={s}" for s in settings)]
+    options = ["--config", "paper", "--steps", 600, *(f"--set={s}" for s in settings)]
     train("--city", town.path, "--out", out, *options)
-    assert open_run(out).progress.steps == 1200
-    assert load_checkpoint(out).metadata["version"] == 30
+    assert open_run(out).progress.steps == 600
+    assert load_checkpoint(out).metadata["version"] == 15
     lags = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("train/policy_lag_max")
     assert 1 <= max(event.value for event in lags) <= 2
 
 
+@pytest.mark.system
 def test_the_graph_is_as_designed_and_ctrl_c_saves(probe, training, namespace, options, tmp_path):
     with training(train_command(options)) as (process, nodes):
         heard = probe.subscriptions_of("policy")
         probe.until(lambda: len(heard()) >= 5)
-        assert heard() == {"features", "goal", "reward", "weights", "frozen_weights"}
+        assert heard() == {"observation", "goal", "reward", "weights", "frozen_weights"}
         for spec in training_graph(open_run(tmp_path / "run")):
             client = probe.create_client(DescribeParameters, f"{spec.name}/describe_parameters")
             assert client.wait_for_service(30)

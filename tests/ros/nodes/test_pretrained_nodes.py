@@ -14,17 +14,19 @@ from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 
 
-def test_training_runs_on_features_and_sends_frozen_tensors_once(
-    probe, namespace, town, pretrained, tmp_path, paced, fork_node
-):
+@pytest.fixture
+def run(town, pretrained, tmp_path):
     settings = [*pretrained, "survey.share=0.0001"]
-    run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=10)
+    return prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=10)
+
+
+def test_training_runs_on_features_and_sends_frozen_tensors_once(
+    probe, namespace, run, paced, fork_node
+):
     heard = {topic: [] for topic in (topics.WEIGHTS, topics.FROZEN_WEIGHTS, topics.FEATURES)}
     for topic, values in heard.items():
         probe.listen(topic, 1, lambda _, each, values=values: values.append(each))
-    remote = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
-    nodes = paced(training_graph(run, namespace, accept_actors=True))
-    with probe.running([*map(fork_node, nodes)]) as processes:
+    with probe.running([*map(fork_node, paced(training_graph(run, namespace)))]):
         probe.until(lambda: len(heard[topics.WEIGHTS]) > 3)
         told = {"features", "goal", "reward"}
         assert probe.subscriptions_of("policy")() == told | {"weights", "frozen_weights"}
@@ -32,8 +34,21 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
         views = []
         probe.listen(topics.OBSERVATION, 1, lambda step, each: views.append((step, each.shape)))
         probe.until(lambda: views and views[-1][0] > 0)
+    [frozen], update = heard[topics.FROZEN_WEIGHTS], heard[topics.WEIGHTS][-1]
+    frozen, update = (Weights.from_bytes(each.tobytes()) for each in (frozen, update))
+    assert not update.frozen_part() and update.joined(frozen).build_network().encoder.memories
+    [table] = update.joined(frozen).build_route_tables()
+    assert table.scores[:-1].any()  # as the survey left them
+    assert heard[topics.FEATURES][-1].shape == (8, 128) and views[-1][1] == (8, 84, 84, 3)
 
-        # A remote group has no cached features, so it runs the frozen encoder that it is sent.
+
+@pytest.mark.system
+def test_a_remote_group_is_sent_the_frozen_encoder(probe, namespace, run, paced, fork_node):
+    """It has no cached features."""
+    remote = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
+    nodes = paced(training_graph(run, namespace, accept_actors=True))
+    with probe.running([*map(fork_node, nodes)]) as processes:
+        probe.diagnosis("trainer", "training")
         processes.append(subprocess.Popen(remote))
         probe.until(lambda: probe.diagnosis("trainer", "training")["guests"] == "1")
         [name] = [
@@ -43,12 +58,6 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
         ]
         served = probe.collect(topics.WEIGHTS.kind, name)
         probe.until(lambda: len(served) > 3)
-    [frozen], update = heard[topics.FROZEN_WEIGHTS], heard[topics.WEIGHTS][-1]
-    frozen, update = (Weights.from_bytes(each.tobytes()) for each in (frozen, update))
-    assert not update.frozen_part() and update.joined(frozen).build_network().encoder.memories
-    [table] = update.joined(frozen).build_route_tables()
-    assert table.scores[:-1].any()  # as the survey left them
-    assert heard[topics.FEATURES][-1].shape == (8, 128) and views[-1][1] == (8, 84, 84, 3)
 
 
 def test_each_citys_policy_hears_the_frozen_tensors(
@@ -63,12 +72,15 @@ def test_each_citys_policy_hears_the_frozen_tensors(
         probe.until(lambda: updates and updates[-1] > 1)
 
 
-def test_the_mapped_agent_drives_in_the_policy_node(probe, namespace, mapped_run):
-    options = [mapped_run, "--namespace", namespace, "--display", "none", "--pace", "200"]
-    rewards = []
+def test_the_mapped_agent_drives_in_the_policy_node(
+    probe, namespace, mapped_run, command, fork_node, monkeypatch
+):
+    nodes, rewards = [], []
+    monkeypatch.setattr(
+        "citynav.ros.bringup.processes.run_graph", lambda planned, _: nodes.extend(planned)
+    )
+    command(f"drive {mapped_run} --namespace {namespace} --display none --pace 200")
     probe.listen(topics.REWARD, 128, lambda _, rows: rewards.append(rows[0, 1]))
-    with probe.running(
-        [subprocess.Popen([sys.executable, "-m", "citynav.cli", "drive", *options])]
-    ):
+    with probe.running([*map(fork_node, nodes)]):
         probe.until(lambda: len(rewards) >= 250)
     assert np.count_nonzero(rewards[:250]) >= 3
