@@ -1,10 +1,9 @@
-import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.envs.streets import ahead, street_exits, ways_on
@@ -57,10 +56,8 @@ def test_no_place_in_manhattan_is_a_trap(manhattan, offset_deg):
     _, part = connected_components(moves, connection="strong")
     main = part == np.bincount(part).argmax()
     assert main.mean() > 0.99
-    leading_to_main = nx.descendants(
-        nx.from_scipy_sparse_array(moves.T, create_using=nx.DiGraph), main.argmax()
-    )
-    assert len(leading_to_main) == len(nodes) - 1
+    leading_to_main = breadth_first_order(moves.T, main.argmax(), return_predecessors=False)
+    assert len(leading_to_main) == len(nodes)
 
 
 def test_an_episode_ends_with_its_last_pose_and_then_starts_anew(town):

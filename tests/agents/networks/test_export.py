@@ -43,7 +43,8 @@ def test_onnx_steps_match_torchs_unroll(command, request, tmp_path, world):
         assert len(landmarks) == network.goal_sizes[0]
 
 
-def test_export_overwrites_nothing_of_the_users(citynav, tmp_path):
+def test_export_overwrites_nothing_of_the_users(command, tmp_path):
     (tmp_path / "mine.onnx").write_text("mine")
-    refusal = citynav("export", tmp_path, "--out", tmp_path / "mine.onnx", status=1)
-    assert "already exists" in refusal.stderr and (tmp_path / "mine.onnx").read_text() == "mine"
+    status, _, errors = command(f"export {tmp_path} --out mine.onnx")
+    assert status == 1 and "already exists" in errors
+    assert (tmp_path / "mine.onnx").read_text() == "mine"
