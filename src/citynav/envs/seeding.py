@@ -22,7 +22,7 @@ class Stream(IntEnum):
 def stream_seed(seed: int, stream: Stream, start_step: int = 0) -> int:
     """A seed that shares nothing with other streams, nor with the run before it was resumed."""
     sequence = np.random.SeedSequence(seed, spawn_key=(stream, start_step))
-    return int(sequence.generate_state(1, np.uint64)[0] >> 1)
+    return int(sequence.generate_state(1, np.uint64)[0]) >> 1
 
 
 def agent_generators(seed: int, agents: int) -> list[np.random.Generator]:
