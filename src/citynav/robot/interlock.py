@@ -89,14 +89,15 @@ class Interlock:
         wall_s, said = self._wall_s(), self._said
         if wall_s - self._ticked_s > _FROZEN_CLOCK_S:
             return "the clock is frozen"
-        if quiet := [
+        quiet = [
             name
             for name, timeout_s in self._timeouts_s.items()
             if wall_s - self._heard_s.get(name, -math.inf) > timeout_s
-        ]:
-            return f"nothing from the {' or the '.join(quiet)}"
-        if faults := [_FAULTS[beat] for beat in said.values() if beat in _FAULTS]:
-            return faults[0]
+        ]
+        faults = [_FAULTS.get(beat) for name, beat in said.items() if name not in quiet]
+        faults += [f"nothing from the {' or the '.join(quiet)}"] * bool(quiet)
+        if any(faults):
+            return "; ".join(filter(None, faults))
         place = said["localiser"]
         if self.is_lost and wall_s - self._heard_s.get("gps", -math.inf) < _FIX_LASTS_S:
             place = said["gps"]

@@ -71,6 +71,8 @@ class Senses:
         self._located: tuple[np.ndarray, float] | None = None
 
     def calibrate(self, info: Any) -> None:
+        if self._info is None and self.camera_state == "uncalibrated":
+            self._refusals.pop("camera", None)  # its first frames merely came before it
         self._info = info
 
     def taken_s(self, frame: Any, now_s: float) -> float:

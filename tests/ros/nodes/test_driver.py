@@ -11,20 +11,21 @@ pytest.importorskip("rclpy")
 
 import rclpy
 from action_msgs.srv import CancelGoal
-from geometry_msgs.msg import Twist, TwistStamped
+from geometry_msgs.msg import PoseWithCovarianceStamped, Twist, TwistStamped
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 from nav_msgs.msg import Odometry
 from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import Bool, Empty, String, UInt32
 
+from citynav.robot.localiser import Estimate
 from citynav.robot.odometry import Pose
 from citynav.ros.bringup.programs import NodeSpec
 from citynav.ros.components.base_node import latched
 from citynav.ros.components.saved_state import lasting_state
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.parameters import DriverParameters
-from citynav.ros.interfaces.poses import header, write_pose
+from citynav.ros.interfaces.poses import estimate_message, header, write_pose
 
 
 class Rig:
@@ -106,6 +107,11 @@ def test_it_publishes_zero_whenever_it_must(fork_node, probe, namespace, segment
                 timer = probe.every(0.1, lambda b=button, m=message: b.publish(m))
                 rig.stands("emergency stop") if pressed else rig.drives()
                 timer.cancel()
+        poses = probe.connected(PoseWithCovarianceStamped, "localiser/pose")
+        for jump_m in (0, 50, 0):
+            estimate = Estimate(Pose(rig.x_m + jump_m, 0, 0), np.eye(3))
+            poses.publish(estimate_message(header(probe.now_s(), "map"), estimate))
+            rig.stands("jumped by 50 m") if jump_m else (rig.status(), rig.drives())
         rig.trips.publish(UInt32(data=0))
         rig.stands("no goal")
         rig.trips.publish(UInt32(data=2))
