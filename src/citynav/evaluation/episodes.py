@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from citynav.city.store import City
 from citynav.envs.roaming import RoamingSettings
@@ -41,6 +42,10 @@ def evaluation_batches(episodes: int, seed: int) -> Iterator[tuple[int, int, int
         )
 
 
+def playing_bar(total: int, unit: str) -> tqdm:
+    return progress_bar(desc="playing", total=total, unit=unit, leave=False)
+
+
 def play(
     city: City,
     task: TaskSettings,
@@ -58,7 +63,7 @@ def play(
     that open the first episode.
     """
     batches: list[list[np.ndarray]] = []
-    with progress_bar(total=episodes * EPISODE_STEPS, unit=" steps", leave=False) as bar:
+    with playing_bar(episodes * EPISODE_STEPS, " steps") as bar:
         for agents, world_seed, policy_seed in evaluation_batches(episodes, seed):
             world = WorldSettings(agents=agents, episode_steps=EPISODE_STEPS)
             now = ShownSimulation(city, world, task, world_seed, roaming, pictures, within)

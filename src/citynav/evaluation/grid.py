@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from citynav.agents.policies.grid_oracle import solvable
 from citynav.envs.grid.board import Board
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.evaluation.episodes import AGENTS_AT_ONCE, evaluation_batches
+from citynav.evaluation.episodes import AGENTS_AT_ONCE, evaluation_batches, playing_bar
 from citynav.evaluation.metrics import Measures
 from citynav.evaluation.policies import BatchPolicy, PolicyFactory, grid_oracle
 from citynav.evaluation.user_policies import turns
@@ -59,15 +60,16 @@ def _play(
     board: Board, episode_steps: int, make_policy: PolicyFactory, episodes: int, seed: int
 ) -> _Trips:
     batches = []
-    for agents, world_seed, policy_seed in evaluation_batches(episodes, seed):
-        world = WorldSettings(agents=agents, episode_steps=episode_steps)
-        for make, shown in turns(make_policy, agents):
-            now = GridSimulation(board, world, world_seed)
-            batches.append(_first_trips(now, make(agents, policy_seed), shown))
+    with playing_bar(episodes, " episodes") as bar:
+        for agents, world_seed, policy_seed in evaluation_batches(episodes, seed):
+            world = WorldSettings(agents=agents, episode_steps=episode_steps)
+            for make, shown in turns(make_policy, agents):
+                now = GridSimulation(board, world, world_seed)
+                batches.append(_first_trips(now, make(agents, policy_seed), shown, bar))
     return _Trips(*np.hstack(batches))
 
 
-def _first_trips(now: GridSimulation, choose: BatchPolicy, shown: slice) -> np.ndarray:
+def _first_trips(now: GridSimulation, choose: BatchPolicy, shown: slice, bar: tqdm) -> np.ndarray:
     def moves_left() -> np.ndarray:
         return np.abs(now.batch.goal_xy - now.batch.agent_xy).sum(axis=1)
 
@@ -81,5 +83,6 @@ def _first_trips(now: GridSimulation, choose: BatchPolicy, shown: slice) -> np.n
         arrived += going & now.task_step.terminal
         half_way = going & (half_trip_steps == 0) & (moves_left() <= distance / 2)
         half_trip_steps[half_way] = steps[half_way]
+        bar.update(int((going & now.poses.last)[shown].sum()))
         going &= ~now.poses.last
     return np.stack([reward, arrived, steps, distance, half_trip_steps])[:, shown]

@@ -18,6 +18,7 @@ from citynav.errors import CitynavError
 from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.optimisers import adam, descend
+from citynav.progress import progress_bar
 
 _EPISODES, _TESTED_EPISODES = 64, 16
 _UPDATES, _BATCH, _LEARNING_RATE = 1000, 256, 0.003
@@ -77,7 +78,9 @@ def _guess(hidden: Tensor, label: np.ndarray, classes: int, seed: int) -> np.nda
         torch.manual_seed(seed)
         model = decoder(classes)
         optimiser = adam(model.parameters())
-        for update, rows in enumerate(torch.randint(len(labels), (_UPDATES, _BATCH))):
+        batches = torch.randint(len(labels), (_UPDATES, _BATCH))
+        bar = progress_bar(batches, "fitting a probe", unit=" batches", leave=False)
+        for update, rows in enumerate(bar):
             functional.cross_entropy(model((inputs[rows] - mean) / spread), labels[rows]).backward()
             descend(optimiser, _LEARNING_RATE * (1 - update / _UPDATES))
     with torch.no_grad():

@@ -17,6 +17,7 @@ from citynav.evaluation.episodes import FILMED_STEPS, Episodes, play
 from citynav.evaluation.metrics import Measures, mean_measures, measure
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
 from citynav.evaluation.policies import PolicyFactory
+from citynav.progress import progress_bar
 
 Summary = dict[str, Any]
 
@@ -122,7 +123,11 @@ def score_pictures(
         return Scored(pictures, measure(city.graph, task, played, best), played, film)
 
     if looks:
-        return Scorecard(best, score_on(TRAINING_PICTURES), [*map(score_on, sets)], within)
+        passes = progress_bar(
+            [TRAINING_PICTURES, *sets], "scoring", unit=" sets", leave=False, disable=not sets
+        )
+        training, *others = map(score_on, passes)
+        return Scorecard(best, training, others, within)
     # Played on the set that an animation would show.
     once = score_on(max(sets, key=lambda each: each.unseen, default=TRAINING_PICTURES), bool(sets))
     training, *others = (once._replace(pictures=each) for each in (TRAINING_PICTURES, *sets))

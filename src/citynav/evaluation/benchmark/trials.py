@@ -5,7 +5,7 @@
 
 import json
 import sys
-from concurrent.futures import Future, as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from citynav.learning.runs.config import assignments_layer, merge
 from citynav.learning.runs.folder import CONFIG_FILE, Run, open_run
 from citynav.learning.runs.preparation import check_cities, new_config, prepare_run
 from citynav.machine import keep_large_blocks
+from citynav.progress import progress_bar
 from citynav.settings import Settings, validate
 from citynav.signals import deferred_interrupts
 from citynav.user_classes import trusting
@@ -72,12 +73,18 @@ def run_trials(jobs: Jobs, plan: Plan, trials: list[str], seeds: int) -> dict[st
             source = futures.get((TRIALS[trial].source or "", seed))
             futures[trial, seed] = jobs.submit(_trial, jobs, plan, trial, seed, source)
     names = {future: plan.folder(*key).name for key, future in futures.items()}
-    for done, future in enumerate(as_completed(names), 1):
-        try:
-            future.result()
-        except CitynavError as error:
-            raise CitynavError(f"{names[future]}: {error}") from error
-        print(f"{done} of {len(names)}: {names[future]}", file=sys.stderr, flush=True)
+    waiting = set(names)
+    with progress_bar(desc="training", total=len(names), unit=" runs", miniters=0) as bar:
+        while waiting:
+            # The timeout keeps the bar's clock going, since one run takes minutes.
+            done, waiting = wait(waiting, timeout=1.0, return_when=FIRST_COMPLETED)
+            for future in (each for each in names if each in done):
+                try:
+                    future.result()
+                except CitynavError as error:
+                    raise CitynavError(f"{names[future]}: {error}") from error
+                bar.set_postfix_str(f"finished {names[future]}", refresh=False)
+            bar.update(len(done))
     results = {trial: [futures[trial, seed].result() for seed in range(seeds)] for trial in trials}
     return {trial: measures for trial, measures in results.items() if measures[0]}
 

@@ -1,6 +1,5 @@
 """Telling people how training goes: TensorBoard, and a progress bar or lines in a log."""
 
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +16,6 @@ from citynav.learning.runs.progress import Progress
 from citynav.progress import progress_bar
 
 _WRITE_EVERY_S = 2.0
-_PRINT_EVERY_S = 30.0
 
 
 def rollout_measures(rollouts: Sequence[Rollout], version: int) -> dict[str, float]:
@@ -42,11 +40,10 @@ class Monitor:
     """Averages each measure between writes; a count or a `..._max` keeps its largest value."""
 
     def __init__(self, folder: Path, progress: Progress, done: float, quiet: bool) -> None:
-        self._quiet = quiet
         self._events = EventFile(folder)
         self._progress = progress
         self._values: dict[str, list[float]] = defaultdict(list)
-        self._written_s = self._printed_s = time.monotonic()
+        self._written_s = time.monotonic()
         self._written_steps = progress.steps
         self._summary = ""
         self._bar = progress_bar(
@@ -54,21 +51,18 @@ class Monitor:
             initial=done,
             bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
             smoothing=0,
-            **({"disable": True} if quiet else {}),
+            miniters=0,
+            disable=quiet,
         )
 
     def record(self, measures: dict[str, float], done: float) -> None:
         """Note one update's measures, and the share of the run that is `done`."""
         for name, value in measures.items():
             self._values[name].append(value)
-        now_s = time.monotonic()
-        if now_s - self._written_s >= _WRITE_EVERY_S:
+        if time.monotonic() - self._written_s >= _WRITE_EVERY_S:
             self.write()
             self._bar.set_postfix_str(self._summary, refresh=False)
             self._bar.update(min(done, 1.0) - self._bar.n)
-        if self._bar.disable and not self._quiet and now_s - self._printed_s >= _PRINT_EVERY_S:
-            self._printed_s = now_s
-            print(f"{min(done, 1.0):4.0%} {self._summary}", file=sys.stderr, flush=True)
 
     def write(self) -> None:
         progress, now_s = self._progress, time.monotonic()
