@@ -42,6 +42,15 @@ class TurnRight(nn.Module):
         return {"right": -outputs.logits.log_softmax(-1)[..., 4], "east": east.square()}
 
 
+class Shaped(nn.Module):
+    """A loss of 2 for each step and agent, in the shape that `reshape` gives it."""
+
+    reshape = None
+
+    def forward(self, rollout, outputs):
+        return {"two": Shaped.reshape(0 * outputs.value + 2)}
+
+
 class ThreeSteps(citynav.Task):
     """No goal, and an episode that ends after three actions."""
 

@@ -163,3 +163,33 @@ def test_a_notebooks_class_trains_in_process_only(town, tmp_path, monkeypatch):
     pytest.importorskip("rclpy")
     with pytest.raises(CitynavError, match="exists only in this process"):
         citynav.train(tmp_path / "other", town, in_process=False, **given)
+
+
+@pytest.mark.parametrize(
+    ("reshape", "for_a_step"),
+    [
+        (lambda loss: loss[:-1], 2),
+        (lambda loss: loss[:-1].flatten(), 2),
+        (lambda loss: loss[:-1, :, None].expand(-1, -1, 3), 6),
+        (lambda loss: loss[:-2], 2 * 4 / 5),
+        (lambda loss: loss.mean(), None),
+        (lambda loss: loss.sum(), None),
+        (lambda loss: loss.mean(0), None),
+        (lambda loss: loss[:-1].mean(1), None),
+        (lambda loss: loss.mean(0, keepdim=True), None),
+        (lambda loss: loss.mean(1, keepdim=True), None),
+    ],
+)
+def test_an_extra_loss_counts_at_every_step_or_is_refused(
+    tmp_path, monkeypatch, reshape, for_a_step
+):
+    monkeypatch.setattr("mine.Shaped.reshape", reshape)
+    settings = {"learner.extra_loss": "mine:Shaped", "world.agents": 4, "learner.unroll_steps": 5}
+    updates = []
+    given = {"config": "gridworld", "settings": settings, "steps": 20, "callback": updates.append}
+    if for_a_step is None:
+        with pytest.raises(CitynavError, match=r"each step and agent, here \[5, 4\]"):
+            citynav.train(tmp_path / "run", **given)
+    else:
+        citynav.train(tmp_path / "run", **given)
+        assert updates[0]["loss/extra/two"] == pytest.approx(for_a_step)

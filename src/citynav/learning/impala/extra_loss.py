@@ -29,6 +29,24 @@ class ExtraLoss(nn.Module):
             terms = {f"extra/{name}": term for name, term in given.items()}
         if not all(torch.is_tensor(term) and term.is_floating_point() for term in terms.values()):
             raise CitynavError(f"{self._name} must return a float tensor, or a dict of them")
+        rows, agents = rollout.action.shape
+        for term in terms.values():
+            if not _is_by_step(term.shape, rows - 1, agents):
+                raise CitynavError(
+                    f"{self._name} gave a loss of shape {list(term.shape)}: return one for each"
+                    f" step and agent, here [{rows - 1}, {agents}], without mean() or sum()"
+                )
         if not all(term.sum().isfinite() for term in terms.values()):
             raise CitynavError(f"{self._name} gave a loss that is not finite")
         return {name: term.float() for name, term in terms.items()}
+
+
+def _is_by_step(shape: torch.Size, steps: int, agents: int) -> bool:
+    """Whether it leads with time and agents, apart or flattened.
+
+    The learner sums each term. Once time or agents are reduced, a mean cannot be told from a sum,
+    and would be too weak by their number.
+    """
+    if len(shape) > 1 and shape[1] == agents and min(2, steps) <= shape[0] <= steps + 1:
+        return True
+    return len(shape) > 0 and shape[0] in (steps * agents, (steps + 1) * agents)
