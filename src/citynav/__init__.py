@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium
 
+from citynav.compat import VERSION
 from citynav.envs.grid.classic import GridWorld
 from citynav.errors import CitynavError
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from citynav.evaluation.user_policies import Policy
     from citynav.learning.impala.rollouts import Rollout
 
+__version__ = VERSION
 __all__ = [
     "Agent",
     "City",
@@ -75,7 +77,7 @@ gymnasium.register(
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]
 
 
 if not TYPE_CHECKING:  # or a type checker would let every misspelt name pass

@@ -1,7 +1,9 @@
-"""What Python 3.10, which ROS 2 Humble and Jetson robots have, lacks."""
+"""citynav's version, and what Python 3.10, which ROS 2 Humble and Jetson robots have, lacks."""
 
 import sys
 from datetime import datetime
+
+VERSION = "0.1.0"
 
 if sys.version_info >= (3, 11):
     parse_iso_time = datetime.fromisoformat

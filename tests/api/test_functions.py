@@ -49,6 +49,16 @@ def test_every_export_is_there_and_cities_need_no_pytorch():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 
+def test_the_version_is_the_packages_and_runs_record_it(command, board_run, mapped_run, request):
+    version, root = citynav.__version__, request.config.rootpath
+    assert f'\nversion = "{version}"\n' in (root / "pyproject.toml").read_text()
+    assert f"<version>{version}</version>" in (root / "package.xml").read_text()
+    assert command("--version")[1] == f"citynav, version {version}\n"
+    for run in (board_run, mapped_run):
+        assert open_run(run).weights.metadata["citynav_version"] == version
+        assert (run / "config.yaml").read_text().startswith(f"# Written by citynav {version}\n")
+
+
 def test_train_makes_the_commands_weights_and_leaves_the_callers_generator(town, tmp_path, command):
     before = torch.get_rng_state()
     with ThreadPoolExecutor() as other_thread:

@@ -14,6 +14,7 @@ from citynav.cli.failures import one_line_failures
 from citynav.cli.play import play
 from citynav.cli.report import report
 from citynav.cli.train import train
+from citynav.compat import VERSION
 
 
 @click.group(
@@ -37,7 +38,7 @@ from citynav.cli.train import train
         "max_content_width": 100,
     },
 )
-@click.version_option(package_name="citynav")
+@click.version_option(VERSION)
 def citynav() -> None:
     """Teach an agent to cross a city from its camera alone.
 

@@ -13,6 +13,7 @@ from torch import nn
 from citynav.agents.checkpoints.store import save_checkpoint
 from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.devices import fast_dtype
+from citynav.compat import VERSION
 from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streets import ACTIONS
@@ -253,6 +254,7 @@ class Trainer:
             self._network,
             version=self.progress.updates,
             progress=asdict(self.progress),
+            citynav_version=VERSION,
             extra_loss=self.config.learner.extra_loss,
             locales=[record.model_dump(mode="json") for record in self._city_records],
         )

@@ -9,6 +9,7 @@ import torch
 from citynav.agents.checkpoints.weights import DESCRIPTOR, Weights
 from citynav.agents.policies.maps import CityMap
 from citynav.city.store import City
+from citynav.compat import VERSION
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.learning.runs.feature_store import features_file, new_descriptor
 from citynav.learning.runs.first_network import new_city_records, starting_point
@@ -23,7 +24,7 @@ def first_checkpoint(run: Run, cities: Sequence[City]) -> Weights:
     weights = _maps(run, cities) if run.config.agent == "mapped" else _network(run, cities)
     spent_s = time.monotonic() - start_s
     progress = Progress(seconds=spent_s, survey_seconds=spent_s, feature_seconds=spent_s)
-    weights.metadata.update(version=0, progress=asdict(progress))
+    weights.metadata.update(version=0, progress=asdict(progress), citynav_version=VERSION)
     return weights
 
 

@@ -18,6 +18,7 @@ from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint
 from citynav.agents.checkpoints.weights import Weights
 from citynav.city.store import City, open_city
 from citynav.city.visits import Visit, open_visit, own_visits, visit_of
+from citynav.compat import VERSION
 from citynav.envs.tasks.goal_codes import require_listed_landmarks
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading_stored, replace_file
@@ -101,7 +102,7 @@ class Run:
 
 def write_config(folder: Path, config: RunConfig) -> None:
     text = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
-    replace_file(folder / CONFIG_FILE, text.encode())
+    replace_file(folder / CONFIG_FILE, f"# Written by citynav {VERSION}\n{text}".encode())
 
 
 def check_same_cities(folders: Sequence[str], fingerprints: Sequence[str]) -> list[str]:
