@@ -118,6 +118,8 @@ def test_a_policy_is_scored_on_gridworld_too():
     assert citynav.evaluate(Hashing(), config="gridworld", episodes=6, batched=True) == scores
     best = citynav.evaluate("oracle", config="gridworld", episodes=6)
     assert scores["return"] < scores["oracle_return"] == best["return"]
+    assert np.mean(scores["by_episode"]["return"]) == scores["return"]
+    assert scores["by_episode"]["oracle_return"] == best["by_episode"]["return"]
 
 
 class Saying:

@@ -8,7 +8,7 @@ from PIL import Image
 from citynav.envs.tasks.task import TaskSettings
 from citynav.evaluation.drawing.animation import animate
 from citynav.evaluation.episodes import Episodes, play
-from citynav.evaluation.metrics import measure, score
+from citynav.evaluation.metrics import measure, score, spread
 from citynav.evaluation.policies import heuristic, oracle
 from citynav.evaluation.subjects import one_trained_agent
 from citynav.learning.runs.folder import open_run
@@ -63,6 +63,21 @@ def test_measures_of_a_trip_worked_by_hand(make_graph):
         "half_trip_steps": 6,
         "spl": 0.25,
     }
+
+
+def test_the_standard_error_is_the_scatter_of_the_score_over_seeds():
+    rng = np.random.default_rng(0)
+    best = rng.uniform(200, 900, (2000, 64))
+    reward = best * rng.uniform(0.4, 1, best.shape)
+    told = [
+        spread({"goal_reward": r, "oracle_goal_reward": b})
+        for r, b in zip(reward, best, strict=True)
+    ]
+    scatter = (reward.mean(axis=1) / best.mean(axis=1)).std()
+    errors = [each["oracle_ratio_stderr"] for each in told]
+    assert np.mean(errors) == pytest.approx(scatter, rel=0.05)
+    alone = spread({"goal_reward": reward[0, :1], "oracle_goal_reward": best[0, :1]})
+    assert alone["goal_reward_std"] is alone["oracle_ratio_stderr"] is None
 
 
 def test_the_animation_shows_the_view_beside_the_map(town, best):

@@ -1,5 +1,5 @@
 import json
-from statistics import fmean
+from statistics import fmean, stdev
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.evaluation import policies
 from citynav.evaluation.pictures import picture_sets
-from citynav.evaluation.scorecard import score_pictures
+from citynav.evaluation.scorecard import mean_summary, score_pictures
 from citynav.perception.changes import CHANGES
 
 TASK = TaskSettings(goal_radius_m=20)
@@ -79,6 +79,16 @@ def test_the_headline_is_the_mean_of_the_unseen_sets_alone(town, make_visit):
     assert summary["training_pictures"]["oracle_ratio"] == 1
     assert [visit["unseen"] for visit in summary["visits"].values()] == [False, True]
     assert [each["oracle_ratio"] for each in summary["changes"].values()] == [0, 0]
+    earned, best = summary["by_episode"].values()
+    assert earned == pytest.approx(np.divide(best, 3)) and len(set(best)) > 1
+    assert (fmean(earned), stdev(earned), 0) == pytest.approx(
+        [summary[name] for name in ("goal_reward", "goal_reward_std", "oracle_ratio_stderr")]
+    )
+
+
+def test_cities_pool_their_standard_errors_and_keep_their_episodes_apart():
+    cities = [{"oracle_ratio_stderr": each, "by_episode": {"goal_reward": [1]}} for each in (3, 4)]
+    assert mean_summary(cities) == {"oracle_ratio_stderr": 2.5}
 
 
 def test_a_visit_that_was_trained_on_is_not_unseen(town, make_visit):

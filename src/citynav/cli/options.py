@@ -89,6 +89,7 @@ def print_summary(summary: Mapping[str, object], as_json: bool) -> None:
 
 
 def _lines(summary: Mapping[str, object], indent: str = "") -> Iterator[str]:
+    summary = {name: value for name, value in summary.items() if name != "by_episode"}
     width = max(map(len, summary))
     for name, value in summary.items():
         if isinstance(value, Mapping):

@@ -7,7 +7,14 @@ import click
 
 from citynav.cli.options import PATH, print_summary
 
-_DIGITS = {"oracle_ratio": 3, "goal_reward": 1, "fail_rate": 3, "half_trip_steps": 1, "spl": 3}
+_DIGITS = {
+    "oracle_ratio": 3,
+    "oracle_ratio_stderr": 3,
+    "goal_reward": 1,
+    "fail_rate": 3,
+    "half_trip_steps": 1,
+    "spl": 3,
+}
 
 visit_option = click.option(
     "--visit",

@@ -30,6 +30,11 @@ class Episodes(NamedTuple):
     goal_node: np.ndarray
     goal_reward: np.ndarray
 
+    @property
+    def total_reward(self) -> np.ndarray:
+        """The goal reward of each episode, `[episodes]`."""
+        return self.goal_reward.sum(axis=0, dtype=np.float64)
+
 
 def evaluation_batches(episodes: int, seed: int) -> Iterator[tuple[int, int, int]]:
     """The agents, the world's seed and the policy's seed of each batch of episodes."""

@@ -32,6 +32,13 @@ def measure_grid(
     board: Board, episode_steps: int, make_policy: PolicyFactory, episodes: int, seed: int
 ) -> Measures:
     """The city's measures, `return` and `steps`. The oracle's are None if it has no solution."""
+    return score_grid(board, episode_steps, make_policy, episodes, seed)[0]
+
+
+def score_grid(
+    board: Board, episode_steps: int, make_policy: PolicyFactory, episodes: int, seed: int
+) -> tuple[Measures, dict[str, np.ndarray | None]]:
+    """The measures, and the rewards `[episodes]` whose means are among them."""
     if episode_steps > MAX_EPISODE_STEPS:
         raise CitynavError(
             f"world.episode_steps is {episode_steps:,}: at most {MAX_EPISODE_STEPS:,} can be scored"
@@ -40,20 +47,23 @@ def measure_grid(
     best = None
     if solvable(board, min(episodes, AGENTS_AT_ONCE), episode_steps):
         best = _play(board, episode_steps, grid_oracle(episode_steps), episodes, seed)
-    goal_reward = float(trips.arrived.mean() * board.rewards.goal)
-    oracle_goal_reward = float(best.arrived.mean() * board.rewards.goal) if best else None
+    rewards = {
+        "return": trips.reward,
+        "oracle_return": best.reward if best else None,
+        "goal_reward": trips.arrived * board.rewards.goal,
+        "oracle_goal_reward": best.arrived * board.rewards.goal if best else None,
+    }
+    means = {name: None if each is None else float(each.mean()) for name, each in rewards.items()}
+    earned, most = means["goal_reward"] or 0.0, means["oracle_goal_reward"]
     half_trips = trips.half_trip_steps[trips.half_trip_steps > 0]
-    return {
-        "return": float(trips.reward.mean()),
-        "oracle_return": float(best.reward.mean()) if best else None,
-        "goal_reward": goal_reward,
-        "oracle_goal_reward": oracle_goal_reward,
-        "oracle_ratio": goal_reward / oracle_goal_reward if oracle_goal_reward else None,
+    measures = means | {
+        "oracle_ratio": earned / most if most else None,
         "steps": float(trips.steps.mean()),
         "fail_rate": float(1 - trips.arrived.mean()),
         "half_trip_steps": float(half_trips.mean()) if len(half_trips) else None,
         "spl": float((trips.arrived * trips.distance / trips.steps).mean()),
     }
+    return measures, rewards
 
 
 def _play(

@@ -1,8 +1,9 @@
 """The score, and the other measures of a set of episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def measure(
     An episode's end cuts its last trip short whoever drives, so only the goals given in its
     first half count towards `fail_rate`, `half_trip_steps` and `spl`.
     """
-    reward, best = (float(each.goal_reward.sum(axis=0).mean()) for each in (episodes, oracle))
+    reward, best = (float(each.total_reward.mean()) for each in (episodes, oracle))
     oracle_reward = best if (oracle.goal_node != NO_GOAL).any() else None
     measures = {
         "goal_reward": reward,
@@ -91,3 +92,21 @@ def summarise(several: Sequence[Measures], name: str) -> str:
 
 def _defined(several: Sequence[Measures], name: str) -> list[float]:
     return [value for measures in several if (value := measures[name]) is not None]
+
+
+def spread(by_episode: Mapping[str, np.ndarray | None]) -> dict[str, Any]:
+    """How far the episodes differ, and each one's own rewards, from arrays `[episodes]`.
+
+    The ratio's standard error is the delta method's. It pairs each episode with the oracle's, so
+    starts and goals that are lucky for both add nothing to it.
+    """
+    reward, best = by_episode["goal_reward"], by_episode["oracle_goal_reward"]
+    assert reward is not None
+    deviation = error = None
+    if len(reward) > 1:
+        deviation = float(reward.std(ddof=1))
+        if best is not None and best.mean():
+            residual = reward - best * reward.mean() / best.mean()
+            error = float(residual.std(ddof=1) / len(reward) ** 0.5 / abs(best.mean()))
+    listed = {name: each.tolist() for name, each in by_episode.items() if each is not None}
+    return {"goal_reward_std": deviation, "oracle_ratio_stderr": error, "by_episode": listed}

@@ -1,5 +1,6 @@
 """Scoring the same episodes on the training pictures and on pictures that the agent never saw."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from citynav.errors import CitynavError
 from citynav.evaluation import policies
 from citynav.evaluation.drawing.animation import Format, animate
 from citynav.evaluation.episodes import FILMED_STEPS, Episodes, play
-from citynav.evaluation.metrics import Measures, mean_measures, measure
+from citynav.evaluation.metrics import Measures, mean_measures, measure, spread
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
 from citynav.evaluation.policies import PolicyFactory
 from citynav.progress import progress_bar
@@ -75,24 +76,35 @@ class Scorecard:
     def summary(self) -> Summary:
         """As `eval --json` prints them."""
         if not self.others:
-            return dict(self.training.measures)
+            return self._results([self.training])
         visits = {}
         for each in self.others:
             if (visit := each.pictures.visit) and not each.pictures.change:
                 changed = [other for other in self.others if other.pictures.visit is visit]
-                visits[str(visit.source.path)] = each.measures | {
+                visits[str(visit.source.path)] = self._results([each]) | {
                     "unseen": each.pictures.unseen,
                     "coverage": visit.coverage,
                     "uncovered_steps": each.uncovered_steps,
-                    "changes": _by_change(changed),
+                    "changes": self._by_change(changed),
                 }
-        return self.headline | {
+        return self._results(self.headline_sets) | {
             "unseen_sets": len(self.unseen),
             "coverage": self.coverage,
-            "training_pictures": dict(self.training.measures),
+            "training_pictures": self._results([self.training]),
             "visits": visits,
-            "changes": _by_change(self.others),
+            "changes": self._by_change(self.others),
         }
+
+    def _results(self, several: Sequence[Scored]) -> Summary:
+        """The mean over sets. They share their episodes, so each episode has a mean too."""
+        measures = _mean(several)
+        reward = np.mean([each.played.total_reward for each in several], axis=0)
+        best = None if measures["oracle_goal_reward"] is None else self.oracle.total_reward
+        return measures | spread({"goal_reward": reward, "oracle_goal_reward": best})
+
+    def _by_change(self, several: Sequence[Scored]) -> dict[str, Summary]:
+        names = dict.fromkeys(each.pictures.change for each in several if each.pictures.change)
+        return {n: self._results([e for e in several if e.pictures.change == n]) for n in names}
 
 
 def score_pictures(
@@ -158,7 +170,14 @@ def mean_summary(several: Sequence[Summary]) -> Summary:
     merged: Summary = {}
     for key in dict.fromkeys(key for summary in several for key in summary):
         values = [summary[key] for summary in several if key in summary]
-        if isinstance(values[0], dict):
+        if len(values) == 1:
+            merged[key] = values[0]
+        elif key == "by_episode":  # two cities' episodes have nothing in common
+            continue
+        elif key == "oracle_ratio_stderr":
+            known = [value for value in values if value is not None]
+            merged[key] = math.hypot(*known) / len(known) if known else None
+        elif isinstance(values[0], dict):
             merged[key] = mean_summary(values)
         elif key in ("unseen", "unseen_sets"):
             merged[key] = all(values) if key == "unseen" else sum(values)
@@ -169,8 +188,3 @@ def mean_summary(several: Sequence[Summary]) -> Summary:
 
 def _mean(several: Sequence[Scored]) -> Measures:
     return mean_measures([each.measures for each in several])
-
-
-def _by_change(several: Sequence[Scored]) -> dict[str, Measures]:
-    names = dict.fromkeys(each.pictures.change for each in several if each.pictures.change)
-    return {name: _mean([e for e in several if e.pictures.change == name]) for name in names}

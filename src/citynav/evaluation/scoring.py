@@ -17,7 +17,8 @@ from citynav.errors import CitynavError
 from citynav.evaluation import policies
 from citynav.evaluation.drawing.animation import animate_grid
 from citynav.evaluation.episodes import AGENTS_AT_ONCE
-from citynav.evaluation.grid import measure_grid
+from citynav.evaluation.grid import score_grid
+from citynav.evaluation.metrics import spread
 from citynav.evaluation.pictures import picture_sets, visits_by_city
 from citynav.evaluation.probes import probe
 from citynav.evaluation.scorecard import Summary, mean_summary, score_pictures
@@ -150,6 +151,6 @@ def _on_board(
         raise CitynavError(
             f"{subject} GridWorld, which has no camera: it takes no --visit or --change"
         )
-    measures = measure_grid(board, steps, policy, options.episodes, options.seed)
-    summary: Summary = measures | {"episodes": options.episodes}
+    measures, rewards = score_grid(board, steps, policy, options.episodes, options.seed)
+    summary: Summary = measures | spread(rewards) | {"episodes": options.episodes}
     return Scores(summary, lambda: animate_grid(board, steps, policy, options.seed))
