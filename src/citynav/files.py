@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import stat
+import unicodedata
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -150,3 +152,17 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def spreadsheet_text(cell: str) -> str:
+    """Marked as text if a spreadsheet might run it. Plain ids, Street View's `-abc_1` too, stay."""
+    first = unicodedata.normalize("NFKC", cell)[:1]
+    is_risky = first in ("=", "+", "-", "@") or first.isspace() or not first.isprintable()
+    return f"'{cell}" if is_risky and not re.fullmatch(r"-[\w-]*", cell) else cell
+
+
+def markdown_code(text: str) -> str:
+    """A code span on one line, which nothing in `text` can end."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

@@ -1,14 +1,16 @@
 import csv
+import io
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from citynav.city.store import open_city
+from citynav.city.store import open_city, write_city
 
 
 @pytest.fixture
@@ -34,6 +36,21 @@ def test_import_then_look(command, source, tmp_path):
     assert command("city view city --node=-a --bearing -10 --out view.png")[0] == 0
     expected = open_city("city").views(np.array([0]), np.array([350.0]))[0]
     np.testing.assert_array_equal(Image.open("view.png"), expected)
+
+
+def test_no_id_becomes_a_formula_in_a_spreadsheet(command, make_city, tmp_path):
+    marked = ["\t=1", " =1", "\r@a", "\uff1d1", "+1", "-1+1"]
+    ids = [*marked, "a;=1", "a\t=1", "a\r=1", 'a",=1', "-aB_1"]
+    plain = make_city([(10 * i, 0) for i in range(len(ids))])
+    graph = replace(plain.graph, ids=np.array(ids))
+    write_city(tmp_path / "city", graph, plain.landmarks, plain.panoramas, (4, 8, 3))
+    output = command("city nodes city")[1]
+    for separator in ",;\t":
+        _, *rows = csv.reader(io.StringIO(output, newline=""), delimiter=separator)
+        assert len(rows) == len(ids)
+        assert not any(cell.lstrip().startswith(tuple("=+@")) for row in rows for cell in row)
+    _, *rows = csv.reader(io.StringIO(output, newline=""))
+    assert [row[0] for row in rows] == ["'" * (each in marked) + each for each in ids]
 
 
 @pytest.mark.parametrize("make", ["import source {} --max-nodes 5", "generate {} --nodes 100"])

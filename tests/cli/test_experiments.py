@@ -30,12 +30,14 @@ def test_transfer_is_set_against_the_single_city_of_its_own_seed():
 
 
 def test_the_command_writes_its_table_and_repeats_no_work(command, town, village, tmp_path):
-    (tmp_path / "small.yaml").write_text("{preset: unguided, world: {agents: 4}}")
-    line = f"experiments out --city {town.path} --city {village.path} --config small.yaml"
+    config = "`<b>``\n# small.yaml"
+    (tmp_path / config).write_text("{preset: unguided, world: {agents: 4}}")
+    line = f"experiments out --city {town.path} --city {village.path} --config '{config}'"
     line += " --table transfer --episodes 1 --steps "
     status, output, errors = command(line + "40")
     assert status == 0, errors
     assert output.strip() == (tmp_path / "out" / "results.md").read_text().strip()
+    assert "\nConfig ``` `<b>`` # small.yaml ```, 40 steps" in output
     results = json.loads((tmp_path / "out" / "results.json").read_text())
     assert set(results) == set(TABLES["transfer"].rows)
     alone = command("eval out/runs/joint-seed0 --episodes 1 --json")[1]

@@ -1,14 +1,12 @@
 """`citynav city`: making cities and looking into them."""
 
-import csv
-import sys
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
 
-from citynav.city.sources.tables import as_text
 from citynav.city.views.sizes import FIELD_OF_VIEW_DEG, VIEW_SIZE, Band
 from citynav.cli.city_import import (
     FIELD_DEG,
@@ -22,7 +20,7 @@ from citynav.cli.city_import import (
 from citynav.cli.city_routes import routes
 from citynav.cli.options import PATH, SEED, finite, json_option, print_summary
 from citynav.errors import CitynavError
-from citynav.files import replace_file
+from citynav.files import replace_file, spreadsheet_text
 
 if TYPE_CHECKING:
     from citynav.city.store import City
@@ -131,10 +129,15 @@ def nodes(folder: Path) -> None:
     from citynav.city.store import open_city
 
     graph = open_city(folder).graph
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["id", "lat", "lng", "heading_deg"])
-    ids = map(as_text, graph.ids)
-    writer.writerows(zip(ids, graph.lat_deg, graph.lng_deg, graph.heading_deg, strict=True))
+    print("id,lat,lng,heading_deg")
+    for name, *place in zip(
+        graph.ids, graph.lat_deg, graph.lng_deg, graph.heading_deg, strict=True
+    ):
+        cell = spreadsheet_text(name)
+        # Spreadsheets split at more than commas, and would run a formula that follows.
+        if re.search(r'[,;"\s]', cell):
+            cell = '"{}"'.format(cell.replace('"', '""'))
+        print(cell, *place, sep=",")
 
 
 @city.command()
@@ -158,7 +161,9 @@ def view(
     import cv2
 
     opened = _open_for_view(folder, size_px, field_deg)
-    rows = [row for row, name in enumerate(opened.graph.ids) if node in (name, as_text(name))]
+    rows = [
+        row for row, name in enumerate(opened.graph.ids) if node in (name, spreadsheet_text(name))
+    ]
     if not rows:
         raise CitynavError(f"--node {node}: {folder} has no such node")
     rgb = _seen_view(opened, np.array(rows[:1]), np.array([bearing]))

@@ -11,7 +11,7 @@ from citynav.errors import CitynavError
 from citynav.evaluation.benchmark.jobs import Jobs
 from citynav.evaluation.benchmark.tables import MANHATTAN_CENTERS, TABLES, markdown, trials_for
 from citynav.evaluation.benchmark.trials import Plan, run_trials
-from citynav.files import replace_file, require_no_link, require_unused, stored_json
+from citynav.files import markdown_code, replace_file, require_no_link, require_unused, stored_json
 from citynav.learning.runs.config import RunConfig, config_layer, merge
 from citynav.learning.runs.preparation import new_config
 from citynav.machine import cores
@@ -81,7 +81,7 @@ def run_experiments(
         results = run_trials(pool, plan, trials_for(chosen), seeds)
 
     method = (
-        f"Config `{config}`, {steps:,} steps for each city, seeds {list(range(seeds))},"
+        f"Config {markdown_code(config)}, {steps:,} steps for each city, seeds {list(range(seeds))},"
         f" {episodes} episodes in the first of {len(folders)} cities."
     )
     text = f"# The paper's experiments\n\n{method}\n\n{markdown(chosen, results)}"
