@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import os
 import shutil
 import statistics
 import sys
@@ -35,7 +36,7 @@ class Page(HTMLParser):
             self.rows.append([])
         if tag in ("th", "td"):
             self.rows[-1].append("")
-        self._cell = tag in ("th", "td")
+        self._cell = tag in ("th", "td") or (tag == "wbr" and self._cell)
         if tag == "img":
             data = base64.b64decode(attrs["src"].split(",")[1])
             self.pictures[attrs["alt"]] = Image.open(io.BytesIO(data))
@@ -44,6 +45,7 @@ class Page(HTMLParser):
         self._cell = False
 
     def handle_data(self, data):
+        data = data.replace("\N{NO-BREAK SPACE}", " ")
         self.text += data
         if self._cell:
             self.rows[-1][-1] += data
@@ -145,7 +147,9 @@ def test_each_task_has_its_own_baselines_which_play_once(
     assert (status, out) == (0, "a/report.html\n")
     assert oracle.call_count == heuristic.call_count == 3
     stages = ["baselines", "scores (training pictures)", "scores (mixed)", "maps"]
-    assert errors.splitlines()[-4:] == [f"[4/4] d in town: {stage}" for stage in stages]
+    assert [line for line in errors.splitlines() if line.startswith("[4/4]")] == [
+        f"[4/4] d in town: {stage}" for stage in stages
+    ]
     page = Page(tmp_path / "a" / "report.html")
     rows = page.first_table()
     assert [(row[""], row.get("runs")) for row in rows] == [
@@ -163,6 +167,28 @@ def test_each_task_has_its_own_baselines_which_play_once(
     assert rows[4]["goal_reward"] != rows[8]["goal_reward"] and "different tasks" in page.text
     assert {"Learning curves, task 1", "Learning curves, task 2"} <= set(page.pictures)
     assert not {"Probes", "Animation"} & set(page.pictures) and "LSTM" not in page.text
+
+
+@pytest.mark.system
+def test_no_table_is_clipped_in_a_browser(command, robot_run, tmp_path, hurried):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    twin = shutil.copytree(robot_run, tmp_path / "twin")
+    options = "--episodes 1 --no-probes --no-animation --out page.html"
+    assert command(f"report {robot_run} {twin} {options}")[0] == 0
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(
+            executable_path=chromium, chromium_sandbox=os.geteuid() != 0
+        )
+        page = browser.new_page(offline=True)
+        page.set_content((tmp_path / "page.html").read_text())
+        for width_px in (768, 1100, 1400):
+            page.set_viewport_size({"width": width_px, "height": 800})
+            hidden_px = page.locator(".scrolls").evaluate_all(
+                "boxes => boxes.map(box => box.scrollWidth - box.clientWidth)"
+            )
+            assert hidden_px == [0] * 5
 
 
 def test_a_terminal_gets_one_bar_that_names_the_run_and_stage(monkeypatch):
