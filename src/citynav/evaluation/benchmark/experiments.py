@@ -81,8 +81,9 @@ def run_experiments(
         results = run_trials(pool, plan, trials_for(chosen), seeds)
 
     method = (
-        f"Config {markdown_code(config)}, {steps:,} steps for each city, seeds {list(range(seeds))},"
-        f" {episodes} episodes in the first of {len(folders)} cities."
+        f"Config {markdown_code(config)}, {steps:,} steps for each city,"
+        f" seeds {list(range(seeds))}, {episodes} episodes in the first of"
+        f" {len(folders)} cities."
     )
     text = f"# The paper's experiments\n\n{method}\n\n{markdown(chosen, results)}"
     replace_file(out / "results.md", text.encode())

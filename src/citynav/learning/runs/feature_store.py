@@ -98,16 +98,24 @@ def _cached(kind: str, inputs: Sequence[object], make: Callable[[], bytes]) -> P
             plain = np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else part
             digest.update(plain if isinstance(plain, bytes | memoryview) else repr(plain).encode())
     path = cache_folder() / f"{kind}-{digest.hexdigest()}.safetensors"
+    if _is_whole(path):  # which takes no lock, so that the cache may be read-only
+        return path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Runs that start together wait for the first, and do not repeat its work.
         with file_lock(path.with_suffix(".lock")):
-            with suppress(CitynavError), reading_stored(path), path.open("rb") as file:
-                if check_checksum(read_header(file), file):
-                    return path
-            replace_file(path, *with_checksum(make()))
+            if not _is_whole(path):
+                parts = with_checksum(make())
+                path.parent.mkdir(parents=True, exist_ok=True)  # it may have been deleted meanwhile
+                replace_file(path, *parts)
     except OSError as error:
         raise CitynavError(
             f"{path.parent}: {error.strerror}; set CITYNAV_CACHE to a folder that can be written"
         ) from error
     return path
+
+
+def _is_whole(path: Path) -> bool:
+    with suppress(CitynavError), reading_stored(path), path.open("rb") as file:
+        return check_checksum(read_header(file), file)
+    return False
