@@ -1,7 +1,5 @@
 """The world: turns each step's actions into the next step's views and poses."""
 
-from collections import deque
-from copy import copy
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +9,9 @@ from citynav.city.store import open_city
 from citynav.city.visits import open_visit
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import street_world
-from citynav.envs.world import StreetWorld
 from citynav.errors import CitynavError
 from citynav.perception.features import CityFeatures
 from citynav.perception.training_views import TrainingViews
-from citynav.ros.components.base_node import SPIN_S
 from citynav.ros.components.world_node import WorldNode
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.parameters import StreetLearnParameters
@@ -35,9 +31,6 @@ class StreetLearnNode(WorldNode):
         seed = stream_seed(given.seed, Stream.DAYS, given.start_step)
         self._seen = TrainingViews(visits, features, seed, self._city)
         self._send_features = features and self.publisher_of(topics.FEATURES, given.queue_depth)
-        self._uncut: deque[tuple[int, StreetWorld]] = deque(maxlen=given.queue_depth)
-        if features:
-            self.every(SPIN_S, self._send_views_if_heard)
         self.start(given, [topics.REWARD] if given.task_ends_episodes else [])
 
     def reset(self, seed: int) -> None:
@@ -56,11 +49,5 @@ class StreetLearnNode(WorldNode):
         if not self._send_features:
             return self._send_views(step, seen)
         self._send_features(step, seen)
-        self._uncut.append((step, copy(self._world)))
-        self._send_views_if_heard()
-
-    def _send_views_if_heard(self) -> None:
-        """A listener that comes late gets the latest steps, as if they had all been published."""
-        while self._uncut and self._send_views.is_heard:
-            step, world = self._uncut.popleft()
-            self._send_views(step, world.views(self._city))
+        if self._send_views.is_heard:
+            self._send_views(step, own())
