@@ -18,6 +18,12 @@ from citynav.signals import deferred_interrupts
     metavar="CITY",
     help="This host's copy of each of the run's cities, unless it lies where the trainer's does.",
 )
+@click.option(
+    "--visit",
+    multiple=True,
+    metavar="CITY",
+    help="The same for each --visit of the run.",
+)
 @click.option("--namespace", help="The trainer's, if its host has several that accept actors.")
 @click.option(
     "--wait-s",

@@ -1,9 +1,12 @@
 """Groups of actors that join a running trainer."""
 
+import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ import rclpy
 from citynav.errors import CitynavError
 from citynav.learning.runs.folder import open_run
 from citynav.learning.runs.preparation import prepare_run
+from citynav.perception.features import CityFeatures
 from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.remote_actors import RemoteActorOptions, remote_actor_graph
 from citynav.ros.bringup.training_graph import training_graph
@@ -22,6 +26,7 @@ from citynav.ros.components.base_node import latched
 from citynav.ros.interfaces import topics
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "launcher", ["command", pytest.param("ros2_launch", marks=pytest.mark.launch)]
 )
@@ -69,6 +74,43 @@ def test_remote_actors_join_and_leave_and_a_bad_one_is_dismissed(
         assert trainer.wait(60) == remote.wait(60) == 0
     progress = open_run(tmp_path).progress
     assert progress.steps > progress.updates * run.config.batch_steps
+
+
+def test_a_remote_group_trains_on_the_trainers_visits_and_features(
+    probe, namespace, lane, make_visit, pretrained, brief_extraction, tmp_path, monkeypatch
+):
+    visit, other = make_visit(lane, "visit"), make_visit(lane, "other", paint=lambda rgb: rgb // 2)
+    settings = [*pretrained, "survey.share=0.0001", "task.goal_radius_m=10"]
+    given = {"cities": [str(lane.path)], "visits": [str(visit)], "minutes": 10}
+    run = prepare_run(tmp_path / "run", None, settings, **given)
+    home, *_, trainer = training_graph(run, namespace, accept_actors=True)
+
+    def join(**given):
+        options = RemoteActorOptions(trainer="127.0.0.1", namespace=namespace, **given)
+        return remote_actor_graph(options, "none")
+
+    with probe.running([start_node(trainer)]):
+        monkeypatch.setenv("CITYNAV_CACHE", str(tmp_path / "another host's cache"))
+        world, _, policy = join(visit=[str(shutil.copytree(visit, tmp_path / "copy"))])
+        with pytest.raises(CitynavError, match=f"lacks the run's visits.*{visit}"):
+            join(visit=[str(other)])
+    ours, theirs = (Path(each.parameters.features) for each in (world, home))
+    assert ours.resolve() != theirs.resolve() and ours.read_bytes() == theirs.read_bytes()
+    assert CityFeatures.read(ours).visits == 2 and policy.parameters.features
+
+
+def test_a_remote_group_that_sees_pixels_is_shown_the_runs_visits(
+    lane, make_visit, small, tmp_path, monkeypatch
+):
+    given = {"cities": [str(lane.path)], "visits": [str(visit := make_visit(lane, "visit"))]}
+    run = prepare_run(tmp_path / "run", None, [*small, "task.goal_radius_m=10"], **given)
+    told = "/trainer", json.loads(run.summary())
+    monkeypatch.setattr("citynav.ros.bringup.remote_actors._announcement", lambda *_: told)
+    options = RemoteActorOptions(trainer="127.0.0.1")
+    assert remote_actor_graph(options, "none")[0].parameters.visits == (str(visit),)
+    shutil.rmtree(visit)
+    with pytest.raises(CitynavError, match="give --visit"):
+        remote_actor_graph(options, "none")
 
 
 def test_a_remote_group_without_a_trainer_says_what_it_needs(namespace):

@@ -63,6 +63,7 @@ class Run:
                 "host": socket.gethostname(),
                 "config": self.config.model_dump(mode="json"),
                 "fingerprints": self._fingerprints,
+                "visits": self.visit_fingerprints,
                 "world_steps": (progress or self.progress).world_steps(self.config),
             }
         )
@@ -70,6 +71,12 @@ class Run:
     @cached_property
     def _fingerprints(self) -> list[str]:
         return [city.fingerprint for city in self.open_cities()]
+
+    @cached_property
+    def visit_fingerprints(self) -> list[list[str]]:
+        """Of the visits that each city learns."""
+        visits = map(self.open_visits, self.open_cities())
+        return [sorted(visit.source.fingerprint for visit in own) for own in visits]
 
     def open_city(self, folder: Path) -> City:
         if self.checkpoint and not folder.exists() and str(folder) in self.config.cities:

@@ -6,26 +6,27 @@ import secrets
 import socket
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from ipaddress import IPv4Address
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import safetensors.torch
 from pydantic import Field
 
 from citynav.agents.devices import DeviceName, pick_device
-from citynav.city.store import open_city
-from citynav.city.visits import own_visits
 from citynav.compat import python_command
-from citynav.errors import CitynavError
+from citynav.errors import CitynavError, parsing
 from citynav.files import check_format
 from citynav.learning.runs.config import RunConfig
-from citynav.learning.runs.folder import FORMAT_VERSION, check_same_cities
+from citynav.learning.runs.folder import FORMAT_VERSION, Run, check_same_cities
 from citynav.machine import tied
+from citynav.perception.descriptor import Descriptor
 from citynav.ros.bringup.dds.environment import CLOSED, open_environment
 from citynav.ros.bringup.displays import Display, with_display
 from citynav.ros.bringup.programs import Program, check_namespace
-from citynav.ros.bringup.training_graph import actor_nodes
+from citynav.ros.bringup.training_graph import actor_nodes, training_pictures
 from citynav.ros.interfaces.parameters import REMOTE_PREFIX
 from citynav.settings import Settings, validate
 from citynav.user_classes import require_trusted, trusted
@@ -36,6 +37,8 @@ class RemoteActorOptions(Settings):
     """The name or IPv4 address of the host on which a trainer accepts actors."""
     city: tuple[str, ...] = ()
     """This host's copies of the run's cities, unless they lie where the trainer's do."""
+    visit: tuple[str, ...] = ()
+    """The same for the visits that the run was given."""
     namespace: str | None = None
     """The trainer's, if its host has several that accept actors."""
     device: DeviceName = "auto"
@@ -57,18 +60,20 @@ def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Pr
     check_format(Path(namespace), told["format_version"], FORMAT_VERSION)
     print(f"joining the trainer on the host named {told['host']}", file=sys.stderr)
     cities = check_same_cities(options.city or told["config"]["cities"], told["fingerprints"])
-    own = {"cities": cities, "visits": (), "device": options.device, "seed": secrets.randbits(63)}
+    visits = [str(Path(each).resolve()) for each in options.visit or told["config"]["visits"]]
+    own = {"cities": cities, "visits": visits, "device": options.device}
+    own |= {"seed": secrets.randbits(63)}
     config = validate(RunConfig, told["config"] | own)
     require_trusted(config.user_classes, f"the trainer on {options.trainer}")
+    run = Run(Path(namespace), config, None)
+    _check_same_visits(run, told)
+    descriptor = _descriptor(address, namespace, config, options) if config.is_pretrained else None
+    pictures = training_pictures(run, descriptor)
 
     group = str(PurePosixPath(namespace, REMOTE_PREFIX + secrets.token_hex(4)))
     # Small packets would slow views down even on their way to the policy beside them.
     keeps_views = bool(config.survey or config.transfer_from or config.is_pretrained)
     is_far, nodes = not IPv4Address(address).is_loopback, []
-    pictures = [
-        {"visits": [str(visit.source.path) for visit in own_visits(city, config.hold_out)]}
-        for city in map(open_city, cities)
-    ]
     for node in actor_nodes(config, group, told["world_steps"], remote=True, pictures=pictures):
         small_packets = not (node.name == "streetlearn" and keeps_views)
         environment = open_environment(address, small_packets) if is_far else CLOSED
@@ -79,18 +84,51 @@ def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Pr
     return with_display(nodes, display)
 
 
-def _announcement(address: str, options: RemoteActorOptions) -> tuple[str, dict[str, Any]]:
+def _check_same_visits(run: Run, told: dict[str, Any]) -> None:
+    if "visits" not in told:
+        raise CitynavError("the trainer runs an older citynav: use one version on every host")
+    if not all(map(os.path.exists, run.config.visits)) or run.visit_fingerprints != told["visits"]:
+        named = ", ".join(told["config"]["visits"]) or "none"
+        raise CitynavError(
+            "this host lacks the run's visits, or has others: copy each city's whole folder, and"
+            f" give --visit for a copy of each that the trainer was given ({named})"
+        )
+
+
+def _descriptor(
+    address: str, namespace: str, config: RunConfig, options: RemoteActorOptions
+) -> Descriptor:
+    """The trainer's own, since one that was fitted here would describe the views differently."""
+    with tempfile.TemporaryDirectory(prefix="citynav-") as scratch:
+        file = Path(scratch, "descriptor.safetensors")
+        _ask(address, options.wait_s, namespace, file)
+        if not file.exists():
+            raise CitynavError(
+                f"the trainer's descriptor has not come in {options.wait_s:g} s: raise --wait-s"
+            )
+        descriptor = Descriptor(config.view.shape, config.network.encoder)
+        with parsing("the trainer's descriptor"):
+            descriptor.load_state_dict(safetensors.torch.load_file(file))
+    return descriptor
+
+
+def _ask(address: str, *arguments: object) -> bytes:
     """Asked by a child, since DDS takes its settings from a process's environment."""
-    namespace = check_namespace(options.namespace) if options.namespace else ""
     answer = subprocess.run(
-        tied([*python_command("citynav.ros.bringup.trainer_discovery"), options.wait_s, namespace]),
+        tied([*python_command("citynav.ros.bringup.trainer_discovery"), *arguments]),
         env=os.environ | open_environment(address),
         stdout=subprocess.PIPE,
     )
     if answer.returncode:
         raise CitynavError(f"looking for the trainer failed with status {answer.returncode}")
+    return answer.stdout
+
+
+def _announcement(address: str, options: RemoteActorOptions) -> tuple[str, dict[str, Any]]:
+    namespace = check_namespace(options.namespace) if options.namespace else ""
+    lines = _ask(address, options.wait_s, namespace).splitlines()
     # Fast DDS writes its warnings to standard output.
-    found = json.loads(next(x for x in answer.stdout.splitlines() if x.startswith(b"{")))
+    found = json.loads(next(x for x in lines if x.startswith(b"{")))
     if not found:
         raise CitynavError(
             f"no trainer on {options.trainer} has answered in {options.wait_s:g} s: it needs"

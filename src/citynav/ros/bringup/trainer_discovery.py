@@ -1,30 +1,53 @@
 """Prints the announcements of trainers that accept actors, as JSON, by namespace.
 
-`python -m citynav.ros.bringup.trainer_discovery WAIT_S NAMESPACE` takes "" for any namespace.
+`python -m citynav.ros.bringup.trainer_discovery WAIT_S NAMESPACE [FILE]` takes "" for any
+namespace. With FILE, it saves that trainer's descriptor there instead, if it comes in time.
 """
 
 import json
 import sys
 import time
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import rclpy
+from rclpy.node import Node
 from std_msgs.msg import String
 
 from citynav.ros.bringup.dds.ports import avoiding_dead_ports
 from citynav.ros.components.base_node import SPIN_S, latched
+from citynav.ros.interfaces.invitation import DESCRIPTOR
 from citynav.ros.interfaces.parameters import ANNOUNCEMENT
 from citynav.signals import deferred_interrupts
 
 _OTHERS_S = 1.5  # for a second trainer to be heard, once one has been
 
 
-def main(wait_s: float, namespace: str) -> None:
+def main(wait_s: str, namespace: str, file: str = "") -> None:
     rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
     with avoiding_dead_ports():
         node = rclpy.create_node("trainer_discovery")
-    deadline_s = time.monotonic() + wait_s
+    deadline_s = time.monotonic() + float(wait_s)
+    if file:
+        _save_descriptor(node, deadline_s, namespace, Path(file))
+    else:
+        print(json.dumps(_announcements(node, deadline_s, namespace)))
+    rclpy.shutdown()
+
+
+def _save_descriptor(node: Node, deadline_s: float, namespace: str, file: Path) -> None:
+    node.create_subscription(
+        DESCRIPTOR.kind,
+        str(PurePosixPath(namespace, DESCRIPTOR.name)),
+        lambda message: file.write_bytes(message.data),
+        latched(1),
+    )
+    with deferred_interrupts() as interrupted:
+        while time.monotonic() < deadline_s and not (file.exists() or interrupted()):
+            rclpy.spin_once(node, timeout_sec=SPIN_S)
+
+
+def _announcements(node: Node, deadline_s: float, namespace: str) -> dict[str, str]:
     asked: set[str] = set()
     found: dict[str, str] = {}
 
@@ -41,9 +64,8 @@ def main(wait_s: float, namespace: str) -> None:
                     asked.add(space)
                     node.create_subscription(String, name, partial(hear, space), latched(1))
             rclpy.spin_once(node, timeout_sec=SPIN_S)
-    rclpy.shutdown()
-    print(json.dumps(found))
+    return found
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]), sys.argv[2])
+    main(*sys.argv[1:])

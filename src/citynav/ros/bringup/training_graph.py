@@ -4,6 +4,8 @@ import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.tasks.runner import task_class
@@ -13,6 +15,7 @@ from citynav.learning.runs.config import MAX_ACTOR_GROUPS, MAX_BATCH_STEPS, Laye
 from citynav.learning.runs.feature_store import features_file
 from citynav.learning.runs.folder import Run
 from citynav.machine import cores
+from citynav.perception.descriptor import Descriptor
 from citynav.ros.bringup.dds.environment import CLOSED, open_environment
 from citynav.ros.bringup.dds.shared_memory import room_for_nodes
 from citynav.ros.bringup.programs import NodeSpec
@@ -46,7 +49,7 @@ def training_graph(
     environment = open_environment() if accept_actors else CLOSED
     # Learners meet only at their start, so torchrun must restart them together.
     is_alone = world_size() == 1
-    nodes, pictures, start_step = [], _pictures(run), run.progress.world_steps(config)
+    nodes, pictures, start_step = [], training_pictures(run), run.progress.world_steps(config)
     for number, group in enumerate(["", *parameters.further_groups(groups)]):
         seed = stream_seed(config.seed, Stream.GROUPS, number) if group else config.seed
         own = config.model_copy(update={"seed": seed, "actor_groups": groups})
@@ -93,13 +96,24 @@ def world_rules(task: TaskSettings) -> Layer:
     return rules | {"task_ends_episodes": task_class(task).ends_episodes}
 
 
-def _pictures(run: Run) -> list[Layer]:
+def training_pictures(run: Run, descriptor: Descriptor | None = None) -> list[Layer]:
+    """What each city's world shows. The `descriptor` is by default the checkpoint's."""
     if run.config.is_pretrained:
-        return [{"features": str(features_file(run, city))} for city in run.open_cities()]
+        paths = (features_file(run, city, descriptor) for city in run.open_cities())
+        return [{"features": _held_open(path, path.stat().st_ino)} for path in paths]
     return [
         {"visits": [str(visit.source.path) for visit in run.open_visits(city)]}
         for city in run.open_cities()
     ]
+
+
+@cache
+def _held_open(path: Path, _inode: int) -> str:
+    """A name for the file that lasts as long as this process, even if the cache is deleted.
+
+    A world reads it whenever it is restarted, and cannot compute it again.
+    """
+    return f"/proc/{os.getpid()}/fd/{os.open(path, os.O_RDONLY)}"
 
 
 def _queue_depth(config: RunConfig) -> int:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+import safetensors.torch
 import torch
 from std_msgs.msg import String
 
@@ -18,6 +20,7 @@ from citynav.ros.components.base_node import SPIN_S, Spin, latched
 from citynav.ros.components.receiver import Receiver
 from citynav.ros.components.step_node import StepNode
 from citynav.ros.interfaces.diagnostics import Health
+from citynav.ros.interfaces.invitation import DESCRIPTOR
 from citynav.ros.interfaces.parameters import (
     ANNOUNCEMENT,
     REMOTE_PREFIX,
@@ -44,6 +47,9 @@ class TrainerNode(StepNode):
         if given.accept_actors:
             self._announcement = self.create_publisher(String, ANNOUNCEMENT, latched(1))
             self.every(1.0, self._discover_actors)
+            if self._run.config.is_pretrained:
+                data = safetensors.torch.save(self._run.weights.build_descriptor().state_dict())
+                self.publisher_of(DESCRIPTOR, 1)(0, np.frombuffer(data, np.uint8))
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
         def between_batches() -> bool:
