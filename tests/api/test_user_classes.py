@@ -58,6 +58,7 @@ def test_all_three_train_in_process_and_resume(run, town, tmp_path):
     assert update["loss/extra/right"] < 0.3 and update["loss/extra/east"] > 0
 
 
+@pytest.mark.system
 def test_all_three_train_through_the_nodes(town, tmp_path):
     pytest.importorskip("rclpy")
     given = {"config": "unguided", "settings": MINE | SMALL, "steps": 400, "in_process": False}

@@ -4,9 +4,9 @@ from citynav.evaluation.benchmark import speed
 from citynav.learning.runs.preparation import prepare_run
 
 
-def test_bench_prints_a_rate_and_memory(citynav, town):
-    options = ["--city", town.path, "--part", "simulator", "--seconds", 0.1, "--json"]
-    summary = json.loads(citynav("bench", *options).stdout)
+def test_bench_prints_a_rate_and_memory(command, town):
+    options = f"--city {town.path} --part simulator --seconds 0.1 --json"
+    summary = json.loads(command(f"bench {options}")[1])
     assert (
         summary["simulator"]["steps_per_second"] > 0 and summary["simulator"]["peak_memory_mb"] > 50
     )

@@ -158,10 +158,22 @@ def test_bad_input_gets_one_line_and_leaves_nothing(command, source, town, tmp_p
     assert [path.name for path in tmp_path.iterdir()] == ["source"]
 
 
+WITHOUT_RCLPY = """
+import sys
+sys.modules["rclpy"] = None
+from citynav.cli.main import main
+try:
+    main()
+except SystemExit as refusal:
+    print(refusal.code)
+sys.argv.append("--in-process")
+main()
+"""
+
+
 def test_in_process_needs_no_rclpy(town, tmp_path, small):
-    program = "import sys; sys.modules['rclpy'] = None; from citynav.cli.main import main; main()"
-    train = [sys.executable, "-c", program, "train", "--city", town.path, "--out", tmp_path / "run"]
-    train += ["--steps", "40", *(f"--set={setting}" for setting in small)]
-    refused = subprocess.run(train, capture_output=True, text=True)
-    assert refused.returncode == 1 and "rclpy is missing" in refused.stderr
-    assert subprocess.run([*train, "--in-process"]).returncode == 0
+    train = [sys.executable, "-c", WITHOUT_RCLPY, "train", "--city", town.path]
+    train += ["--out", tmp_path / "run", "--steps", "40", *(f"--set={each}" for each in small)]
+    both = subprocess.run(train, capture_output=True, text=True)
+    assert (both.returncode, both.stdout) == (0, "1\n")
+    assert "rclpy is missing" in both.stderr and "finished after 40 steps" in both.stderr

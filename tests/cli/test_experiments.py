@@ -1,5 +1,9 @@
 import json
 
+import pytest
+
+from citynav.evaluation.benchmark import trials
+from citynav.evaluation.benchmark.jobs import Jobs
 from citynav.evaluation.benchmark.tables import TABLES, TRIALS, markdown, trials_for
 from citynav.learning.runs.config import RunConfig, assignments_layer, config_layer, merge
 
@@ -29,11 +33,29 @@ def test_transfer_is_set_against_the_single_city_of_its_own_seed():
     )
 
 
-def test_the_command_writes_its_table_and_repeats_no_work(command, town, village, tmp_path):
+@pytest.fixture
+def one_process(monkeypatch):
+    """Only one trial gets a process of its own, since each would spend seconds on its imports."""
+    in_process_of_its_own = Jobs.run
+
+    def run(jobs, module, plan, trial, seed):
+        if trial == "pretrained":
+            return in_process_of_its_own(jobs, module, plan, trial, seed)
+        return trials._main(trials.Plan.model_validate_json(plan), trial, seed)
+
+    monkeypatch.setattr(Jobs, "run", run)
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 40)
+
+
+def test_the_command_writes_its_table_and_repeats_no_work(
+    command, town, village, tmp_path, one_process
+):
     config = "`<b>``\n# small.yaml"
-    (tmp_path / config).write_text("{preset: unguided, world: {agents: 4}}")
+    (tmp_path / config).write_text(
+        "{preset: unguided, world: {agents: 4}, learner: {unroll_steps: 10}}"
+    )
     line = f"experiments out --city {town.path} --city {village.path} --config '{config}'"
-    line += " --table transfer --episodes 1 --steps "
+    line += " --table transfer --jobs 1 --episodes 1 --steps "
     status, output, errors = command(line + "40")
     assert status == 0, errors
     assert output.strip() == (tmp_path / "out" / "results.md").read_text().strip()

@@ -1,29 +1,36 @@
 import os
 import pty
 import select
-import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
+from citynav.cli.main import citynav
 
 
 def play(arguments, script):
     """In a real terminal: wait for each text, then press its keys. Gives the last screen."""
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "citynav.cli", "play", *map(str, arguments)]
-    process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
-    try:
-        for text, keys in script:
-            screen = b""
-            while not (text.encode() in screen and screen.endswith(b"quit\r\n")):
-                assert select.select([ours], [], [], 60)[0], screen
-                screen += os.read(ours, 1 << 16)
-            os.write(ours, keys.encode())
-        assert process.wait(30) == 0
-    finally:
-        process.kill()
-        os.close(ours)
-        os.close(theirs)
+    with (
+        open(theirs, "w", encoding="utf-8") as terminal,
+        pytest.MonkeyPatch.context() as patch,
+        ThreadPoolExecutor() as other_thread,
+    ):
+        patch.setattr(sys, "stdin", terminal)
+        patch.setattr(sys, "stdout", terminal)
+        words = ["play", *map(str, arguments)]
+        playing = other_thread.submit(citynav.main, words, standalone_mode=False)
+        try:
+            for text, keys in script:
+                screen = b""
+                while not (text.encode() in screen and screen.endswith(b"quit\r\n")):
+                    assert select.select([ours], [], [], 60)[0], screen
+                    screen += os.read(ours, 1 << 16)
+                os.write(ours, keys.encode())
+            playing.result(30)
+        finally:
+            os.close(ours)  # which also ends a game that is still waiting for a key
     return screen.decode()
 
 
