@@ -13,7 +13,7 @@ def play(arguments, script):
     """In a real terminal: wait for each text, then press its keys. Gives the last screen."""
     ours, theirs = pty.openpty()
     with (
-        open(theirs, "w", encoding="utf-8") as terminal,
+        os.fdopen(theirs, "w", encoding="utf-8") as terminal,
         pytest.MonkeyPatch.context() as patch,
         ThreadPoolExecutor() as other_thread,
     ):
