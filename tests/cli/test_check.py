@@ -35,10 +35,10 @@ def test_each_frame_is_known_wrong_or_lost(command, mapped_run, town, village, t
     assert cv2.imread(str(tmp_path / "m.png")).std() > 0
 
 
-def test_what_cannot_be_checked_is_named(command, mapped_run, robot_run, town, tmp_path):
+def test_what_cannot_be_checked_is_named(command, mapped_run, board_run, tmp_path):
     (tmp_path / "walk").mkdir(), (tmp_path / "walk" / "a.png").touch(), (tmp_path / "a.osm").touch()
     for line, cause in [
-        (f"{robot_run} walk", "no pretrained encoder"),
+        (f"{board_run} walk", "learned GridWorld"),
         (f"{mapped_run} a.osm", "not a recording"),
         (f"{mapped_run} gone", "no such file"),
         (f"{mapped_run} walk --map m.txt", "must end in .png"),

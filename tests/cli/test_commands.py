@@ -94,7 +94,7 @@ def test_generate_then_score_the_baselines(command):
 
 
 def test_eval_prints_one_object_and_draws(command, trained_run, tmp_path, monkeypatch):
-    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 110)
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 40)
     gif = tmp_path / "drive.gif"
     status, out, _ = command(f"eval {trained_run} --episodes 2 --json --animation {gif}")
     assert status == 0
@@ -103,7 +103,7 @@ def test_eval_prints_one_object_and_draws(command, trained_run, tmp_path, monkey
         score["goal_reward"] / score["oracle_goal_reward"]
     )
     assert {"fail_rate", "half_trip_steps", "spl"} < set(score)
-    assert Image.open(gif).n_frames > 100
+    assert Image.open(gif).n_frames > 35
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ import pytest
 from PIL import Image
 
 from citynav.evaluation import policies
+from citynav.evaluation.report import figures
+from citynav.evaluation.report.city import _ANIMATED_STEPS
 from citynav.evaluation.report.curves import Curve, mean_and_spread
 from citynav.evaluation.report.stages import Stage, showing_stages
 from citynav.evaluation.subjects import TrainedAgent
@@ -69,10 +71,19 @@ def spy(monkeypatch, name):
     return watched
 
 
-def test_a_report_stands_alone_and_names_stay_text(command, town, tmp_path, small, monkeypatch):
-    for module in ("episodes", "report.city"):
-        monkeypatch.setattr(f"citynav.evaluation.{module}.EPISODE_STEPS", 250)
-    monkeypatch.setattr("citynav.evaluation.probes._UPDATES", 2)
+@pytest.fixture
+def hurried(monkeypatch):
+    few = {"episodes.EPISODE_STEPS": 50, "report.city.EPISODE_STEPS": 50, "report.city.TRIPS": 4}
+    few |= {"probes._UPDATES": 2, "probes._EPISODES": 4, "probes._TESTED_EPISODES": 2}
+    for name, value in (few | {"report.city._ANIMATED_STEPS": 3}).items():
+        monkeypatch.setattr(f"citynav.evaluation.{name}", value)
+
+
+def test_a_report_stands_alone_and_names_stay_text(
+    command, town, tmp_path, small, hurried, monkeypatch
+):
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 150)
+    monkeypatch.setattr("citynav.evaluation.report.city._ANIMATED_STEPS", _ANIMATED_STEPS)
     city = shutil.copytree(town.path, tmp_path / "<script>a&amp;b")
     run = tmp_path / "<marquee>$x^$"
     settings = [*small, "task.held_out=fine", "task.goal_radius_m=20"]
@@ -92,13 +103,17 @@ def test_a_report_stands_alone_and_names_stay_text(command, town, tmp_path, smal
 
 
 @pytest.fixture
-def hurried(monkeypatch):
-    for module in ("episodes", "report.city"):
-        monkeypatch.setattr(f"citynav.evaluation.{module}.EPISODE_STEPS", 100)
-    monkeypatch.setattr("citynav.evaluation.probes._UPDATES", 2)
+def undrawn(monkeypatch):
+    """Plots are built, but not rendered, which is most of a short report's time."""
+    webp, blank = figures.webp, np.zeros((1, 1, 3), np.uint8)
+    monkeypatch.setattr(
+        figures, "webp", lambda each: webp(each if isinstance(each, np.ndarray) else blank)
+    )
 
 
-def test_each_visit_and_change_has_a_row_and_a_strip(command, town, robot_run, make_visit, hurried):
+def test_each_visit_and_change_has_a_row_and_a_strip(
+    command, town, robot_run, make_visit, hurried, undrawn
+):
     visit = make_visit(town, "<b id=x>west", kept=town.graph.xy_m[:, 0] < 50)
     options = f"{robot_run} --visit '{visit}' --visit {town.path} --change grey --episodes 2"
     assert command(f"report {options} --out page.html")[0] == 0
@@ -117,7 +132,7 @@ def test_each_visit_and_change_has_a_row_and_a_strip(command, town, robot_run, m
 
 
 def test_a_mapped_agent_has_no_probes_value_or_curve(
-    command, robot_run, tmp_path, monkeypatch, hurried
+    command, robot_run, tmp_path, monkeypatch, hurried, undrawn
 ):
     monkeypatch.setattr(TrainedAgent, "is_mapped", True)
     twin = shutil.copytree(robot_run, tmp_path / "twin")
@@ -132,7 +147,7 @@ def test_a_mapped_agent_has_no_probes_value_or_curve(
 
 
 def test_each_task_has_its_own_baselines_which_play_once(
-    command, town, small, tmp_path, monkeypatch, hurried
+    command, town, small, tmp_path, monkeypatch, hurried, undrawn
 ):
     settings = {"a": [], "b": [], "c": ["task.goal_code=scalars"], "d": ["task.goal_radius_m=40"]}
     for seed, (name, own) in enumerate(settings.items()):
@@ -140,7 +155,6 @@ def test_each_task_has_its_own_baselines_which_play_once(
         train_in_process(
             prepare_run(tmp_path / name, None, own, cities=[str(town.path)], steps=1, seed=seed)
         )
-    monkeypatch.setattr("citynav.evaluation.report.city.TRIPS", 2)
     forbid(monkeypatch, "city.probe", "city.Scorecard.animate")
     oracle, heuristic = spy(monkeypatch, "oracle"), spy(monkeypatch, "heuristic")
     status, out, errors = command("report a b c d --episodes 2 --no-probes --no-animation")
@@ -209,7 +223,7 @@ def test_a_board_is_animated(command, board_run, tmp_path):
     assert animation.format == "WEBP" and animation.n_frames > 1
 
 
-def test_seeds_are_compared_by_mean_and_spread(command, tmp_path, monkeypatch):
+def test_seeds_are_compared_by_mean_and_spread(command, tmp_path, monkeypatch, undrawn):
     forbid(monkeypatch, "gridworld.animate_grid")
     at_random = spy(monkeypatch, "at_random")
     runs = [tmp_path / f"$x^{seed}_$" for seed in range(3)]

@@ -115,7 +115,10 @@ def test_eval_scores_each_change_beside_plain_evals_numbers(command, run):
 
 
 @pytest.mark.parametrize("who", ["{run}", "{robot}", "heuristic --city {town}"])
-def test_the_animation_shows_what_was_scored(command, run, robot_run, town, make_visit, who):
+def test_the_animation_shows_what_was_scored(
+    command, run, robot_run, town, make_visit, who, monkeypatch
+):
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 4)
     visit = make_visit(town, "green", paint=lambda panorama: panorama * np.uint8([0, 1, 0]))
     who = who.format(run=run, robot=robot_run, town=town.path)
     status, output, _ = command(f"eval {who} --visit {visit} --episodes 1 --animation a.gif")

@@ -21,6 +21,7 @@ def short_episodes(monkeypatch):
     monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 250)
 
 
+@pytest.mark.system
 def test_it_arrives_by_night_and_not_with_blank_views(command, mapped_run, night, short_episodes):
     options = f"--visit {night.path} --change blank --episodes 6 --json"
     metadata = json.loads(command(f"eval {mapped_run} {options}")[1])
@@ -36,12 +37,12 @@ def test_it_knows_each_goal_by_its_code(mapped_run, town):
 
 def test_carried_elsewhere_without_being_told_it_goes_on_as_the_oracle_would(mapped_run, town):
     policy = MappedPolicy(open_run(mapped_run).weights, torch.device("cpu"), 0)
-    now, earned = Simulation(town, WorldSettings(agents=8), TaskSettings(), 0), []
-    oracle = Oracle(town.graph, TaskSettings(), 8)
+    now, earned = Simulation(town, WorldSettings(agents=4), TaskSettings(), 0), []
+    oracle = Oracle(town.graph, TaskSettings(), 4)
 
     def mapped():
         told = now.task_step
-        return policy.choose(now.views(), told.goal_code, told.reward, np.zeros(8, bool))
+        return policy.choose(now.views(), told.goal_code, told.reward, np.zeros(4, bool))
 
     for drive in (mapped, lambda: oracle.act(now.poses, now.task_step.goal_node)):
         earned.append(0)
@@ -65,8 +66,11 @@ def test_it_drives_under_load_agent_with_no_city_folder_and_no_reward(mapped_run
         agent.act(observation | {"goal": observation["goal"] * np.nan})
 
 
-def test_its_report_does_not_call_it_map_free(command, mapped_run, tmp_path, short_episodes):
-    assert command(f"report {mapped_run} --episodes 2 --out page.html")[0] == 0
+def test_its_report_does_not_call_it_map_free(command, mapped_run, tmp_path, monkeypatch):
+    for module in ("episodes", "report.city"):
+        monkeypatch.setattr(f"citynav.evaluation.{module}.EPISODE_STEPS", 15)
+    monkeypatch.setattr("citynav.evaluation.report.city.TRIPS", 2)
+    assert command(f"report {mapped_run} --episodes 1 --out page.html")[0] == 0
     page = (tmp_path / "page.html").read_text()
     assert "street graph" in page and "map-free" not in page
 
