@@ -155,6 +155,7 @@ def test_each_task_has_its_own_baselines_which_play_once(
         train_in_process(
             prepare_run(tmp_path / name, None, own, cities=[str(town.path)], steps=1, seed=seed)
         )
+    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 100)
     forbid(monkeypatch, "city.probe", "city.Scorecard.animate")
     oracle, heuristic = spy(monkeypatch, "oracle"), spy(monkeypatch, "heuristic")
     status, out, errors = command("report a b c d --episodes 2 --no-probes --no-animation")

@@ -105,9 +105,9 @@ def _cached(kind: str, inputs: Sequence[object], make: Callable[[], bytes]) -> P
         # Runs that start together wait for the first, and do not repeat its work.
         with file_lock(path.with_suffix(".lock")):
             if not _is_whole(path):
-                parts = with_checksum(make())
+                contents = with_checksum(make())
                 path.parent.mkdir(parents=True, exist_ok=True)  # it may have been deleted meanwhile
-                replace_file(path, *parts)
+                replace_file(path, *contents)
     except OSError as error:
         raise CitynavError(
             f"{path.parent}: {error.strerror}; set CITYNAV_CACHE to a folder that can be written"

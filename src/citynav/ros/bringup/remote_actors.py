@@ -61,8 +61,8 @@ def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Pr
     print(f"joining the trainer on the host named {told['host']}", file=sys.stderr)
     cities = check_same_cities(options.city or told["config"]["cities"], told["fingerprints"])
     visits = [str(Path(each).resolve()) for each in options.visit or told["config"]["visits"]]
-    own = {"cities": cities, "visits": visits, "device": options.device}
-    own |= {"seed": secrets.randbits(63)}
+    seed = secrets.randbits(63)
+    own = {"cities": cities, "visits": visits, "device": options.device, "seed": seed}
     config = validate(RunConfig, told["config"] | own)
     require_trusted(config.user_classes, f"the trainer on {options.trainer}")
     run = Run(Path(namespace), config, None)

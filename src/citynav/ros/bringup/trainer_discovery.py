@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 import rclpy
 from rclpy.node import Node
-from std_msgs.msg import String
+from std_msgs.msg import String, UInt8MultiArray
 
 from citynav.ros.bringup.dds.ports import avoiding_dead_ports
 from citynav.ros.components.base_node import SPIN_S, latched
@@ -36,12 +36,11 @@ def main(wait_s: str, namespace: str, file: str = "") -> None:
 
 
 def _save_descriptor(node: Node, deadline_s: float, namespace: str, file: Path) -> None:
-    node.create_subscription(
-        DESCRIPTOR.kind,
-        str(PurePosixPath(namespace, DESCRIPTOR.name)),
-        lambda message: file.write_bytes(message.data),
-        latched(1),
-    )
+    def save(message: UInt8MultiArray) -> None:
+        file.write_bytes(message.data)
+
+    topic = str(PurePosixPath(namespace, DESCRIPTOR.name))
+    node.create_subscription(UInt8MultiArray, topic, save, latched(1))
     with deferred_interrupts() as interrupted:
         while time.monotonic() < deadline_s and not (file.exists() or interrupted()):
             rclpy.spin_once(node, timeout_sec=SPIN_S)
