@@ -19,12 +19,6 @@ from citynav.envs.world import WorldSettings
 from citynav.learning.runs.preparation import prepare_run
 
 
-@pytest.fixture
-def paper_run(town, small, run_once):
-    """Hardly trained, with the paper's encoder."""
-    return run_once("paper", None, small, cities=[str(town.path)], steps=80)
-
-
 @pytest.mark.system
 def test_a_loaded_agent_delivers_through_gymnasium(town, trained_run):
     env, agent = (
