@@ -1,6 +1,6 @@
 """OpenStreetMap's ways and relations, whichever format they came in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 Place = tuple[float, float]  # latitude and longitude
@@ -28,6 +28,9 @@ class OsmFile(Protocol):
 
     def relations(self, *keys: str) -> Iterator[Relation]:
         """Those with one of the `keys` among their tags."""
+
+    def node_ids(self, way: Way) -> Sequence[int]:
+        """Several times quicker than `nodes`."""
 
     def nodes(self, way: Way) -> list[tuple[int, Place | None]]:
         """Each one's id and place, which is None where the file lacks it."""

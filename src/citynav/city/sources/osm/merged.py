@@ -53,8 +53,11 @@ class MergedFile:
             if each.visible and any(key in each.tags for key in keys):
                 yield Relation(each.id, each.tags, list(each.refs))
 
+    def node_ids(self, way: Way) -> Sequence[int]:
+        return self._ways[way.id].refs
+
     def nodes(self, way: Way) -> list[tuple[int, Place | None]]:
-        refs = self._ways[way.id].refs
+        refs = self.node_ids(way)
         return list(zip(refs, self._places(refs), strict=True))
 
     def _places(self, refs: Sequence[int]) -> list[Place | None]:

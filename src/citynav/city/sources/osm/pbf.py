@@ -48,6 +48,9 @@ class _StreamedFile:
                 way_ids = [member.ref for member in each.members if member.type == "w"]
                 yield Relation(each.id, dict(each.tags), way_ids)
 
+    def node_ids(self, way: Any) -> list[int]:
+        return [node.ref for node in way.nodes]
+
     def nodes(self, way: Any) -> list[tuple[int, Place | None]]:
         return [(node.ref, self._place(node)) for node in way.nodes]
 

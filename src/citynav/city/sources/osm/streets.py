@@ -58,7 +58,7 @@ def _check_points(path: Path, file: OsmFile, how: Reading) -> None:
     points: set[int] = set()
     for way in progress_bar(file.ways(), "counting streets", unit=" ways"):
         if is_street(way.tags, how.footpaths) and (how.private_roads or not is_private(way.tags)):
-            points.update(node for node, place in file.nodes(way) if place)
+            points.update(file.node_ids(way))
             _check_count(path, len(points))
 
 
