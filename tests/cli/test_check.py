@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import cv2
@@ -25,13 +26,19 @@ def record(folder, city, told_graph, off_m=0.0):
 
 
 @pytest.mark.parametrize("share", ["within_tolerance", "sure_and_wrong", "lost"])
-def test_each_frame_is_known_wrong_or_lost(command, mapped_run, town, village, tmp_path, share):
+def test_each_frame_is_known_wrong_or_lost(
+    command, mapped_run, town, village, tmp_path, monkeypatch, share
+):
+    monkeypatch.setattr("tqdm.std.time", itertools.count().__next__)
     city, off_m = village if share == "lost" else town, 20 * (share == "sure_and_wrong")
     record(tmp_path / "walk", city, town.graph, off_m)
-    status, output, _ = command(f"check {mapped_run} walk --field-of-view 80 --json --map m.png")
+    status, output, errors = command(
+        f"check {mapped_run} walk --field-of-view 80 --json --map m.png"
+    )
     found = json.loads(output)
     assert status == 0 and found["frames"] == 50 and found[share] >= 0.9
     assert found["within_tolerance"] + found["lost"] + found["sure_and_wrong"] == pytest.approx(1)
+    assert errors.startswith("replaying: ")
     assert cv2.imread(str(tmp_path / "m.png")).std() > 0
 
 

@@ -55,3 +55,12 @@ def test_train_tells_of_its_steps(command, slow_clock, monkeypatch):
     monkeypatch.setattr("citynav.learning.runs.monitor._WRITE_EVERY_S", 0)
     _, output, errors = command("train --config gridworld --out run --steps 1 --in-process")
     assert output == "" and re.match(r"100%.* steps, .* goal reward", errors)
+
+
+def test_train_tells_of_its_features(
+    command, make_city, resnet_weights, brief_extraction, slow_clock
+):
+    city = make_city([(100 * node, 0) for node in range(4)])
+    line = f"train --config mapped --city {city.path} --out run --in-process --set view.size_px=32"
+    status, _, errors = command(line)
+    assert status == 0 and "fitting the encoder: " in errors and "features of plain: " in errors

@@ -76,8 +76,17 @@ def test_remote_actors_join_and_leave_and_a_bad_one_is_dismissed(
     assert progress.steps > progress.updates * run.config.batch_steps
 
 
+@pytest.mark.system
 def test_a_remote_group_trains_on_the_trainers_visits_and_features(
-    probe, namespace, lane, make_visit, pretrained, brief_extraction, tmp_path, monkeypatch
+    probe,
+    namespace,
+    fork_node,
+    lane,
+    make_visit,
+    pretrained,
+    brief_extraction,
+    tmp_path,
+    monkeypatch,
 ):
     visit, other = make_visit(lane, "visit"), make_visit(lane, "other", paint=lambda rgb: rgb // 2)
     settings = [*pretrained, "survey.share=0.0001", "task.goal_radius_m=10"]
@@ -89,7 +98,7 @@ def test_a_remote_group_trains_on_the_trainers_visits_and_features(
         options = RemoteActorOptions(trainer="127.0.0.1", namespace=namespace, **given)
         return remote_actor_graph(options, "none")
 
-    with probe.running([start_node(trainer)]):
+    with probe.running([fork_node(trainer)]):
         monkeypatch.setenv("CITYNAV_CACHE", str(tmp_path / "another host's cache"))
         world, _, policy = join(visit=[str(shutil.copytree(visit, tmp_path / "copy"))])
         with pytest.raises(CitynavError, match=f"lacks the run's visits.*{visit}"):
