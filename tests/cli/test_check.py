@@ -38,7 +38,7 @@ def test_each_frame_is_known_wrong_or_lost(
     found = json.loads(output)
     assert status == 0 and found["frames"] == 50 and found[share] >= 0.9
     assert found["within_tolerance"] + found["lost"] + found["sure_and_wrong"] == pytest.approx(1)
-    assert errors.startswith("replaying: ")
+    assert "\nreplaying: " in errors
     assert cv2.imread(str(tmp_path / "m.png")).std() > 0
 
 
