@@ -143,7 +143,8 @@ def test_the_nodes_learn_a_town_by_default(train, command, town, resnet_weights,
     network = open_run("run").config.network
     assert network.encoder == "resnet18" and network.route_table
     score = json.loads(command("eval run --change blank --episodes 8 --json")[1])
-    assert score["oracle_ratio"] > 0.5 and score["changes"]["blank"]["oracle_ratio"] < 0.15
+    assert score["training_pictures"]["oracle_ratio"] > 0.5
+    assert score["changes"]["blank"]["oracle_ratio"] < 0.15
 
 
 def test_two_cities_train_jointly_under_one_trainer(train, town, village, tmp_path, small):
