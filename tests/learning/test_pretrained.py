@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -182,10 +183,14 @@ def test_a_route_table_with_held_out_goals_is_warned_of(town, tmp_path, pretrain
     assert "often misses held-out goals" in caplog.text
 
 
-def test_slow_features_leave_half_of_the_minutes_for_learning(lane, tmp_path, pretrained, caplog):
+def test_slow_features_leave_half_of_the_minutes_for_learning(
+    lane, tmp_path, pretrained, caplog, monkeypatch
+):
+    clock = SimpleNamespace(monotonic=iter([0, 180]).__next__)
+    monkeypatch.setattr("citynav.learning.runs.first_checkpoint.time", clock)
     settings = [*pretrained, "task.goal_radius_m=10"]
-    run = prepare_run(tmp_path / "run", None, settings, cities=[str(lane.path)], minutes=0.002)
-    assert run.config.minutes == pytest.approx(run.progress.seconds / 60 + 0.001)
+    run = prepare_run(tmp_path / "run", None, settings, cities=[str(lane.path)], minutes=2)
+    assert (run.progress.seconds, run.config.minutes) == (180, 4)
     assert run.progress.of_survey(run.config) == 0 and "the run will last" in caplog.text
 
 

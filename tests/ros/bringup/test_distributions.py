@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from citynav.errors import CitynavError
 from citynav.ros.bringup.dds.environment import CLOSED, CLOSED_PROFILE, PROFILE, robot_environment
 from citynav.settings import CONFIG_FOLDER
 
@@ -37,11 +38,10 @@ def test_each_is_closed_by_its_own_variables(distro, expected):
     }
 
 
-def test_a_copy_of_our_profile_draws_no_warning_and_a_changed_one_does(
-    tmp_path, monkeypatch, caplog
-):
+def test_a_copy_of_our_profile_is_accepted_and_a_changed_one_refused(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv(PROFILE, shutil.copy(CLOSED_PROFILE, "mine.xml"))
     assert robot_environment(False) == CLOSED and not caplog.text
     (tmp_path / "mine.xml").write_text("<profiles/>")
-    assert robot_environment(False)[PROFILE] == "mine.xml" and PROFILE in caplog.text
+    with pytest.raises(CitynavError, match=PROFILE):
+        robot_environment(False)
