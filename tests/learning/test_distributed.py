@@ -44,6 +44,7 @@ def two_learners(*command):
     return outputs
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_two_learners_match_one_on_the_same_batch(town, request, device):
     script = request.config.rootpath / "benchmarks" / "learners_match.py"
@@ -52,6 +53,7 @@ def test_two_learners_match_one_on_the_same_batch(town, request, device):
         assert result["moved"] > 1e-3 and result["apart"] < 1e-3 * result["moved"]
 
 
+@pytest.mark.system
 def test_two_learners_resume_one_run_and_count_their_steps_together(town, tmp_path, pretrained):
     run = prepare_run(tmp_path, None, pretrained, cities=[str(town.path)], steps=40)
     train_in_process(run)

@@ -128,6 +128,7 @@ def test_training_outlasts_bad_messages_and_a_stall_is_named(probe, namespace, t
     assert open_run(tmp_path).progress.updates >= 20
 
 
+@pytest.mark.system
 def test_a_node_that_hangs_says_where_and_ends(namespace):
     program = """
 import time
@@ -147,6 +148,7 @@ node_main.main("gridworld")
     assert ended.returncode == 1 and "Timeout" in ended.stderr and "in hang" in ended.stderr
 
 
+@pytest.mark.system
 def test_a_hang_in_shutting_down_keeps_the_status_and_the_error(namespace, tmp_path):
     program = """
 import ctypes, signal
