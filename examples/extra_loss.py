@@ -13,7 +13,7 @@ import citynav
 
 
 class Position(nn.Module):
-    """It is built without arguments. Its weights are trained and saved with the run."""
+    """Its weights are trained and saved with the run."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -13,18 +13,18 @@ import citynav
 
 
 class Tiny(nn.Module):
-    """It is built with the view's shape, and says in `out_features` what it gives."""
+    """It is built with the view's shape and its arguments, and gives `out_features` numbers."""
 
     out_features = 128
 
-    def __init__(self, view_shape: tuple[int, int, int]) -> None:
+    def __init__(self, view_shape: tuple[int, int, int], filters: int) -> None:
         super().__init__()
         height, width, channels = view_shape
         self.layers = nn.Sequential(
-            nn.Conv2d(channels, 16, kernel_size=8, stride=8),
+            nn.Conv2d(channels, filters, kernel_size=8, stride=8),
             nn.ReLU(),
             nn.Flatten(),
-            nn.Linear(16 * (height // 8) * (width // 8), self.out_features),
+            nn.Linear(filters * (height // 8) * (width // 8), self.out_features),
             nn.LayerNorm(self.out_features),
             nn.ReLU(),
         )
@@ -37,6 +37,7 @@ class Tiny(nn.Module):
 def main(scratch: Path, city: str = "", steps: str = "60000") -> None:
     town = citynav.open_city(city) if city else citynav.generate_city(scratch / "town", nodes=200)
     settings = {"network.encoder": "own_encoder:Tiny", "view.size_px": 64, "world.agents": 32}
+    settings |= {"network.encoder_arguments": {"filters": 16}}
     run = citynav.train(scratch / "run", town, steps=int(steps), settings=settings)
 
     # A stored run imports nothing unless it is told that it may.

@@ -4,6 +4,7 @@ A name may also come from a stored run or from a message. So nothing is imported
 `trusting` block, which each entry point opens with the names that its caller gave.
 """
 
+import json
 import os
 import pkgutil
 import re
@@ -42,6 +43,16 @@ def checked_name(key: str, given: Any, *built_in: str) -> Any:
             f"{key} is {given!r}: use {others}MODULE:CLASS for a class at the top of your own file"
         )
     return given
+
+
+def checked_arguments(key: str, given: Any) -> Any:
+    """For a setting's validator: keyword arguments as they will be read back from a stored run."""
+    try:
+        return json.loads(json.dumps(given, allow_nan=False, default=lambda array: array.tolist()))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"{key} may hold only finite numbers, text, true, false, null, lists and dicts"
+        ) from error
 
 
 @contextmanager

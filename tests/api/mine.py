@@ -12,11 +12,15 @@ class Awkward(nn.Module):
 
     out_features = 24
 
-    def __init__(self, view_shape):
+    def __init__(self, view_shape, channels=4):
         super().__init__()
         self.register_buffer("scale", torch.tensor(1 / 255), persistent=False)
         self.unused, twice = nn.Linear(2, 2), nn.Linear(24, 24)
-        convolutions = nn.Conv2d(view_shape[2], 4, 8, 8), nn.BatchNorm2d(4), nn.Flatten()
+        convolutions = (
+            nn.Conv2d(view_shape[2], channels, 8, 8),
+            nn.BatchNorm2d(channels),
+            nn.Flatten(),
+        )
         self.layers = nn.Sequential(*convolutions, nn.LazyLinear(24), twice, nn.Dropout(), twice)
 
     def forward(self, views):
@@ -33,13 +37,14 @@ class Broken(nn.Module):
 
 
 class TurnRight(nn.Module):
-    def __init__(self):
+    def __init__(self, action):
         super().__init__()
+        self.action = action
         self.head = nn.Linear(24, 1)
 
     def forward(self, rollout, outputs):
         east = self.head(outputs.features)[..., 0] - rollout.xy_m[..., 0] / 1000
-        return {"right": -outputs.logits.log_softmax(-1)[..., 4], "east": east.square()}
+        return {"right": -outputs.logits.log_softmax(-1)[..., self.action], "east": east.square()}
 
 
 class Shaped(nn.Module):

@@ -17,6 +17,10 @@ MINE = {
     "learner.extra_loss": "mine:TurnRight",
     "task.kind": "mine:ThreeSteps",
 }
+ARGUMENTS = {
+    "network.encoder_arguments": {"channels": np.int64(6)},
+    "learner.extra_loss_arguments.action": 4,
+}
 SMALL = {
     "world.agents": 4,
     "learner.unroll_steps": 5,
@@ -37,7 +41,7 @@ def mine(monkeypatch):
 def run(town, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(HERE)
-        folder, settings = tmp_path_factory.mktemp("own") / "run", MINE | SMALL
+        folder, settings = tmp_path_factory.mktemp("own") / "run", MINE | ARGUMENTS | SMALL
         return citynav.train(folder, town, config="unguided", settings=settings, steps=400)
 
 
@@ -48,6 +52,7 @@ def check_what_it_learned(run, town):
     assert torch.tensor(agent.logits).softmax(0)[4] > 0.8
     encoder = agent.module.encoder.module
     assert encoder.layers[1].num_batches_tracked > 0 and type(encoder).__name__ == "Awkward"
+    assert encoder.layers[0].out_channels == 6
 
 
 def test_all_three_train_in_process_and_resume(run, town, tmp_path):
@@ -61,7 +66,12 @@ def test_all_three_train_in_process_and_resume(run, town, tmp_path):
 @pytest.mark.system
 def test_all_three_train_through_the_nodes(town, tmp_path):
     pytest.importorskip("rclpy")
-    given = {"config": "unguided", "settings": MINE | SMALL, "steps": 400, "in_process": False}
+    given = {
+        "config": "unguided",
+        "settings": MINE | ARGUMENTS | SMALL,
+        "steps": 400,
+        "in_process": False,
+    }
     run = citynav.train(tmp_path / "run", town, **given)
     check_what_it_learned(run, town)
     from citynav.evaluation.report.curves import learning_curve
@@ -73,7 +83,7 @@ def test_all_three_train_through_the_nodes(town, tmp_path):
 
 
 def test_they_train_guided_too(town, tmp_path):
-    settings = MINE | SMALL | {"task.kind": "mine:Tolled", "survey.batch_views": 8}
+    settings = MINE | ARGUMENTS | SMALL | {"task.kind": "mine:Tolled", "survey.batch_views": 8}
     run = citynav.train(tmp_path / "run", town, settings=settings, steps=40)
     agent = citynav.load_agent(run, trust=[*TRUST, "mine:Tolled"])
     assert agent.module.encoder.module.layers[1].num_batches_tracked > 0
@@ -142,7 +152,11 @@ def test_the_command_finds_a_file_in_the_working_folder(town, tmp_path, command)
         ("network.encoder", "mine:Lost", "not a subclass of Module"),
         ("network.encoder", "mine:Broken", r"KeyError: 'depth' \(line \d+ of mine\)"),
         ("network.encoder", "mine:Miscounted", r"gave \(2, 24\), not \(2, 25\)"),
-        ("learner.extra_loss", "mine:Awkward", "cannot be built without arguments"),
+        ("learner.extra_loss", "mine:Awkward", "cannot be built from .*'view_shape'"),
+        ("network.encoder_arguments.depth", 2, "needs a network.encoder of your own"),
+        ("network.encoder_arguments.act", len, "may hold only finite numbers"),
+        ("learner.extra_loss_arguments.depth", 2, "needs a learner.extra_loss"),
+        ("network", {"encoder": "mine:Awkward", "encoder_arguments.depth": 2}, "argument 'depth'"),
         ("task.kind", "mine:Unannounced", "ends_episodes = True"),
         ("task.kind", "mine:Lost", "reward is not finite"),
     ],

@@ -14,7 +14,7 @@ def test_every_trial_is_a_different_valid_run():
             **merge(config_layer("default"), assignments_layer(trial.settings)),
             cities=["a"] * trial.in_target + ["b", "c"] * trial.in_others,
             transfer_from=trial.source,
-        )
+        ).model_dump_json()
         for trial in TRIALS.values()
     }
     assert len(configs) == len(TRIALS) and trials_for(list(TABLES)) == list(TRIALS)

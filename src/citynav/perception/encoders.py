@@ -1,7 +1,9 @@
 """From what an agent sees to the features that its pathways read."""
 
+from collections.abc import Mapping
+from copy import deepcopy
 from numbers import Integral
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -29,14 +31,18 @@ class Encoder(nn.Module):
 
 
 def build_encoder(
-    name: str, view_shape: tuple[int, ...], normalise: bool, width: int = PERCEPTRON_WIDTH
+    name: str,
+    view_shape: tuple[int, ...],
+    normalise: bool,
+    width: int = PERCEPTRON_WIDTH,
+    arguments: Mapping[str, Any] = {},
 ) -> Encoder:
-    """`normalise` is for the paper's: the pretrained ones always do. `width` is for those."""
+    """`normalise` is for the paper's, `width` for the pretrained, and `arguments` for a user's."""
     if name == "paper":
         return PaperEncoder(view_shape, normalise)
     if name in PRETRAINED:
         return PretrainedEncoder(view_shape, name, width)
-    return UserEncoder(view_shape, name)
+    return UserEncoder(view_shape, name, arguments)
 
 
 class PaperEncoder(Encoder):
@@ -106,11 +112,13 @@ class PretrainedEncoder(Encoder):
 class UserEncoder(Encoder):
     """Holds a user's `module`, and holds it to the interface."""
 
-    def __init__(self, view_shape: tuple[int, ...], name: str) -> None:
+    def __init__(
+        self, view_shape: tuple[int, ...], name: str, arguments: Mapping[str, Any] = {}
+    ) -> None:
         super().__init__(view_shape)
         kind, self._name = load_class(name, nn.Module), name
-        with blaming(name, "cannot be built from the view's shape"):
-            self.module = kind(view_shape)
+        with blaming(name, "cannot be built from the view's shape and network.encoder_arguments"):
+            self.module = kind(view_shape, **deepcopy(arguments))
         size = getattr(self.module, "out_features", None)
         if not isinstance(size, Integral) or not 1 <= int(size) <= MAX_FEATURES:
             raise CitynavError(

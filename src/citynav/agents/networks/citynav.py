@@ -27,7 +27,7 @@ from citynav.perception.encoders import (
 )
 from citynav.perception.view_memory import ViewMemory
 from citynav.settings import Settings
-from citynav.user_classes import checked_name
+from citynav.user_classes import checked_arguments, checked_name
 
 HIDDEN = 256
 BOTTLENECK = 64
@@ -41,6 +41,8 @@ class NetworkSettings(Settings):
     """`goalnav` has one LSTM for everything. `citynav` in several cities is MultiCityNav."""
     encoder: str = "paper"
     """paper, resnet18, dinov2 or your own MODULE:CLASS; auto is resnet18 where it can be had."""
+    encoder_arguments: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments of your own encoder."""
     perceptron_width: int = Field(default=PERCEPTRON_WIDTH, ge=16, le=8192)
     """Hidden units of the perceptron that follows a pretrained encoder."""
     route_table: bool = False
@@ -62,6 +64,11 @@ class NetworkSettings(Settings):
     @classmethod
     def _named(cls, given: Any) -> Any:
         return checked_name("network.encoder", given, "paper", *PRETRAINED)
+
+    @field_validator("encoder_arguments")
+    @classmethod
+    def _storable(cls, given: Any) -> Any:
+        return checked_arguments("network.encoder_arguments", given)
 
 
 class Inputs(NamedTuple):
@@ -207,7 +214,11 @@ class CityNav(nn.Module):
                 GridEncoder(board)
                 if board
                 else build_encoder(
-                    settings.encoder, view.shape, settings.normalise, settings.perceptron_width
+                    settings.encoder,
+                    view.shape,
+                    settings.normalise,
+                    settings.perceptron_width,
+                    settings.encoder_arguments,
                 )
             )
         # Once a user holds it, they may change it or hook into it between any two steps.

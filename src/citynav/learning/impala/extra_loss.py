@@ -1,6 +1,8 @@
 """A user's own term of the learner's loss."""
 
 from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +16,11 @@ from citynav.user_classes import blaming, load_class
 class ExtraLoss(nn.Module):
     """Holds the user's `module`, whose parameters are trained and saved with the run."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
         super().__init__()
         kind, self._name = load_class(name, nn.Module), name
-        with blaming(name, "cannot be built without arguments"):
-            self.module = kind()
+        with blaming(name, "cannot be built from learner.extra_loss_arguments"):
+            self.module = kind(**deepcopy(arguments))
 
     def forward(self, rollout: Rollout, outputs: Outputs) -> dict[str, Tensor]:
         """Its terms, by the names under which they are logged."""

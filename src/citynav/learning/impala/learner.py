@@ -44,7 +44,8 @@ class Learner:
             **(teachers[0].costs if teachers else {}),
         }
         heads = [head for teacher in teachers for head in teacher.heads]
-        self.extra_loss = ExtraLoss(settings.extra_loss).to(device) if settings.extra_loss else None
+        name, arguments = settings.extra_loss, settings.extra_loss_arguments
+        self.extra_loss = ExtraLoss(name, arguments).to(device) if name else None
         parameters = trainable(network, *heads, *filter(None, [self.extra_loss]))
         self.optimiser: torch.optim.Optimizer = (
             adam(parameters)

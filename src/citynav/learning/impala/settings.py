@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from citynav.settings import Settings
-from citynav.user_classes import checked_name
+from citynav.user_classes import checked_arguments, checked_name
 
 
 class LearnerSettings(Settings):
@@ -35,6 +35,8 @@ class LearnerSettings(Settings):
     """Weight of naming the agent's heading from the goal LSTM."""
     extra_loss: str | None = None
     """A loss of your own, as MODULE:CLASS."""
+    extra_loss_arguments: dict[str, Any] = Field(default_factory=dict)
+    """Its keyword arguments."""
     extra_cost: float = Field(default=1.0, ge=0)
     """Its weight."""
 
@@ -42,3 +44,8 @@ class LearnerSettings(Settings):
     @classmethod
     def _named(cls, given: Any) -> Any:
         return given if given is None else checked_name("learner.extra_loss", given)
+
+    @field_validator("extra_loss_arguments")
+    @classmethod
+    def _storable(cls, given: Any) -> Any:
+        return checked_arguments("learner.extra_loss_arguments", given)

@@ -126,6 +126,10 @@ class RunConfig(Settings):
             raise ValueError(
                 "network.route_table needs a pretrained encoder, vision, a survey and a teacher"
             )
+        if self.network.encoder_arguments and not is_class_name(self.network.encoder):
+            raise ValueError("network.encoder_arguments needs a network.encoder of your own")
+        if self.learner.extra_loss_arguments and not self.learner.extra_loss:
+            raise ValueError("learner.extra_loss_arguments needs a learner.extra_loss")
         if self.task.goals != "training":
             raise ValueError("a run trains on task.goals=training; `eval --goals` chooses others")
         if (self.steps or 0) > (self.learner.anneal_steps or math.inf):

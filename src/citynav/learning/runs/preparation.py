@@ -111,9 +111,9 @@ def _check_user_classes(config: RunConfig) -> None:
     """Build each once, so that one that is wrong leaves no run behind."""
     with torch.random.fork_rng(devices=[]):
         if is_class_name(config.network.encoder):
-            UserEncoder(config.view.shape, config.network.encoder)
+            UserEncoder(config.view.shape, config.network.encoder, config.network.encoder_arguments)
         if config.learner.extra_loss:
-            ExtraLoss(config.learner.extra_loss)
+            ExtraLoss(config.learner.extra_loss, config.learner.extra_loss_arguments)
 
 
 def _with_time_to_learn(config: RunConfig, feature_minutes: float) -> RunConfig:
