@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import citynav
+from citynav.agents.checkpoints.city_records import seen_fingerprints
 from citynav.agents.checkpoints.store import list_checkpoints
 from citynav.agents.checkpoints.weights import Weights
 from citynav.agents.networks.citynav import STATE_SHAPE, Inputs
@@ -19,6 +20,7 @@ from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.city.store import open_city, verify_city, write_city
 from citynav.city.visits import own_visits
 from citynav.envs.tasks.goal_codes import goal_code
+from citynav.evaluation.pictures import picture_sets
 from citynav.evaluation.report.curves import learning_curve
 from citynav.learning.runs.folder import open_run
 from citynav.robot.run_maps import Describer, view_map_of
@@ -116,6 +118,22 @@ def test_a_run_accepts_its_city_made_again():
     agent = citynav.load_agent("table", city=new)
     agent.act(observation("table"))
     np.testing.assert_allclose(agent.logits, V2["table"]["logits"], atol=LOGIT_TOLERANCE)
+
+
+def test_a_run_resumes_in_its_city_and_its_visit_made_again(command):
+    def again(old, folder, **more):
+        stored = old.graph, old.landmarks, old.panoramas, old.panoramas.shape[1:]
+        return write_city(folder, *stored, seen=old.seen, **more)
+
+    old = open_city(Path("recorded").rename("old"))
+    [visit] = own_visits(old)
+    new = again(old, Path("recorded"), add_to=lambda draft: again(visit.source, draft / "visits/2"))
+    run = open_run("robot")
+    assert run.config.cities == (str(new.path.resolve()),) and new.fingerprint != old.fingerprint
+    assert not picture_sets(own_visits(new), [], seen_fingerprints(run.city_records))[0].unseen
+    assert (
+        command(f"train --out robot --resume --in-process --steps {run.progress.steps + 1}")[0] == 0
+    )
 
 
 @pytest.mark.parametrize("name", LEARNED)

@@ -43,7 +43,7 @@ def picture_sets(
     sources: Sequence[Visit | None] = visits or [None]
     for visit in sources:
         if visit:
-            sets.append(PictureSet(visit, unseen=visit.source.fingerprint not in seen))
+            sets.append(PictureSet(visit, unseen=visit.source.fingerprints.isdisjoint(seen)))
         sets += [PictureSet(visit, name, unseen=True) for name in names if name != BLANK]
     return [*sets, PictureSet(change=BLANK)] if BLANK in names else sets
 

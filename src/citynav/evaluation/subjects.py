@@ -73,6 +73,6 @@ def one_trained_agent(run: Run, device: torch.device, folder: Path | None) -> Tr
 
 def city_folders_of(run: Run, moved: tuple[Path, ...]) -> tuple[Path, ...]:
     """The folders of the cities that the run trained in, looking first among `moved`."""
-    by_fingerprint = {open_city(folder).fingerprint: folder for folder in moved}
+    by_fingerprint = {each: folder for folder in moved for each in open_city(folder).fingerprints}
     pairs = zip(run.city_records[-run.config.worlds :], run.config.cities, strict=True)
     return tuple(by_fingerprint.get(known.fingerprint, Path(folder)) for known, folder in pairs)

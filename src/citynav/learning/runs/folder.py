@@ -100,7 +100,7 @@ class Run:
         cities = [self.open_city(Path(folder)) for folder in self.config.cities]
         known = self.city_records[-len(cities) :] if self.checkpoint and cities else []
         for city, record in zip(cities, known, strict=False):
-            if city.fingerprint != record.fingerprint:
+            if record.fingerprint not in city.fingerprints:
                 raise CitynavError(
                     f"{city.path} is not the city that {self.folder} learned ({record.name})"
                 )
@@ -118,11 +118,12 @@ def check_same_cities(folders: Sequence[str], fingerprints: Sequence[str]) -> li
         raise CitynavError(
             f"the run has {len(fingerprints)} cities, and --city gives {len(folders)}"
         )
-    found = {}
+    found: dict[str, str] = {}
     for city in map(open_city, folders):
-        if city.fingerprint not in fingerprints or city.fingerprint in found:
+        known = city.fingerprints.intersection(fingerprints)
+        if not known or known & found.keys():
             raise CitynavError(f"{city.path} is not a city of the run, or is given twice")
-        found[city.fingerprint] = str(city.path.resolve())
+        found |= dict.fromkeys(known, str(city.path.resolve()))
     return [found[fingerprint] for fingerprint in fingerprints]
 
 
@@ -173,6 +174,6 @@ def _find_city(old: Path, fingerprint: str, run: Path) -> str:
         for home, depth in product(near, range(1, _MOVED_DEPTH + 1)):
             place = home.joinpath(*old.parts[-depth:])
             with suppress(CitynavError, OSError):
-                if open_city(place).fingerprint == fingerprint:
+                if fingerprint in open_city(place).fingerprints:
                     return str(place)
     return str(old)

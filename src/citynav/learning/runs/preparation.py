@@ -13,6 +13,7 @@ from citynav.agents.checkpoints.store import CHECKPOINT_FOLDER, save_checkpoint
 from citynav.agents.devices import fast_dtype, pick_device
 from citynav.city.store import City, open_city
 from citynav.city.views.sizes import Band
+from citynav.city.visits import Visit
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.goal_codes import goal_code, landmarks_xy_m
 from citynav.envs.tasks.goals import start_nodes
@@ -212,8 +213,7 @@ def _check_visits(run: Run, cities: list[City]) -> None:
         raise CitynavError("a --visit is given twice, or has the pictures of --city")
     for index, city in enumerate(cities, -len(cities)):
         visits = run.open_visits(city)
-        found = {visit.source.fingerprint for visit in visits}
-        if run.checkpoint and found != set(run.city_records[index].visits):
+        if run.checkpoint and not _are_learned(visits, run.city_records[index].visits):
             raise CitynavError(f"--resume cannot change visits: see {run.folder / CONFIG_FILE}")
         for visit in visits:
             unused.pop(visit.source.fingerprint, None)
@@ -222,6 +222,12 @@ def _check_visits(run: Run, cities: list[City]) -> None:
             )
     if unused:
         raise CitynavError(f"{min(unused.values())} covers none of the run's cities")
+
+
+def _are_learned(visits: Sequence[Visit], learned: Sequence[str]) -> bool:
+    """Whether they are all of those with the fingerprints `learned`, and no others."""
+    matches = [visit.source.fingerprints.intersection(learned) for visit in visits]
+    return all(matches) and set().union(*matches) == set(learned)
 
 
 def check_cities(run: Run, cities: list[City]) -> None:
@@ -235,9 +241,9 @@ def check_cities(run: Run, cities: list[City]) -> None:
         else {}
     )
     for city in cities:
-        if city.fingerprint in taken:
-            raise CitynavError(f"{city.path} is already {taken[city.fingerprint]}")
-        taken[city.fingerprint] = f"given as {city.path}"
+        if same := city.fingerprints & taken.keys():
+            raise CitynavError(f"{city.path} is already {taken[min(same)]}")
+        taken |= dict.fromkeys(city.fingerprints, f"given as {city.path}")
         start_nodes(city, config.task)
         sharp_px = Band.of(city.panoramas).sharpest_view_px(config.view.field_of_view_deg)
         if config.view.size_px > _BLURRED * sharp_px:
