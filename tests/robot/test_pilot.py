@@ -211,6 +211,17 @@ def test_a_new_goal_frees_a_robot_whose_wheels_spun():
     assert any(rig.wait(0.3)) and rig.wait(1) == STILL
 
 
+@pytest.mark.parametrize(("free_s", "goes_on"), [(0.1, False), (6, True)])
+def test_a_pinned_robot_whose_picture_flickers_does_not_keep_trying(free_s, goes_on):
+    rig = driving()
+    for _ in range(3):
+        rig.beats["camera"] = "camera still"
+        assert rig.wait(2) == STILL
+        rig.beats["camera"] = "camera"
+        rig.wait(free_s)
+    assert any(rig.wait(61)) == goes_on and bool(rig.pilot.failure) != goes_on
+
+
 def test_it_never_sets_off_without_odometry():
     rig = Rig()
     rig.odometry = None
@@ -234,6 +245,14 @@ def test_a_jump_of_the_pose_stops_it_until_a_full_turn_bears_it_out(guide):
     assert rig.wait(TICK_S) == STILL and "jumped by 50 m" in rig.pilot.hindrance
     assert rig.wait(12) == (0, 0.5) and math.dist(rig.pose[:2], place[:2]) < 0.1
     assert rig.wait(8).forward_m_s == 1
+
+
+def test_a_carried_robot_that_is_slow_to_find_its_place_still_has_a_turn_to_prove_it():
+    rig = driving()
+    rig.beats["localiser"] = "localiser lost"
+    rig.wait(23)
+    rig.beats, rig.jump = BEATS, Pose(50, 0, 0)
+    assert rig.wait(20).forward_m_s == 1
 
 
 def test_a_cancel_holds_for_the_rest_of_its_trip():

@@ -11,6 +11,7 @@ class StopLatch(BaseModel):
     stop_id: int | None = None  # of the stop that is in force
     known_ids: list[int] = []
     latest_ns: int = 0  # of any stop or release
+    released_ns: int = 0  # of the last release, which a clock that was set back would renew
 
     def stop(self, sent_ns: int) -> None:
         """A stop that is new holds whenever it was sent, since its sender's clock may be slow."""
@@ -20,8 +21,8 @@ class StopLatch(BaseModel):
 
     def release(self, sent_ns: int) -> None:
         """It counts only if it is the latest message of all."""
-        if sent_ns > self.latest_ns:
-            self.stop_id, self.latest_ns = None, sent_ns
+        if sent_ns > self.latest_ns and sent_ns != self.released_ns:
+            self.stop_id, self.latest_ns, self.released_ns = None, sent_ns, sent_ns
 
     def release_stop(self, stop_id: str) -> None:
         """Releases that stop, unless another has come since."""

@@ -20,7 +20,8 @@ _FAULTS = {
     "camera black": "the picture is black",
     "camera blank": "the picture is blank",
     "camera noise": "the picture is only noise",
-    "camera late": "the frames are stale: if only their stamps are early, set sensors.max_lag_s",
+    "camera late": "the frames' stamps are further from the clock than sensors.max_age_s: if the"
+    " camera's driver stamps early, set sensors.max_lag_s",
     "camera uncalibrated": "the lens is unknown: publish camera_info, or set"
     " sensors.field_of_view_deg or sensors.projection",
     "odometry late": "the odometry's stamps are further from the clock than driver.max_age_s",

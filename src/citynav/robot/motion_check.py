@@ -6,6 +6,7 @@ _TURN_M_PER_RAD = 1.0
 _COMMANDED_M, _COMMANDED_S, _MEASURED_M = 0.15, 1.2, 0.02
 _PAUSES_S = (3.0, 10.0, 20.0)
 _UNSEEN_M, _UNSEEN_S = 0.45, 0.8
+_MOST_FREEZES, _FREE_M = 3, 3.0  # in a row, each within so far of the last
 _ROLLING_M_S = 0.02
 
 
@@ -28,6 +29,7 @@ class MotionCheck:
 
     def retry(self) -> None:
         self.stalls, self._pause_left_s = 0, 0.0
+        self._freezes, self._frozen_at_m = 0, self.travelled_m
         self.see(has_changed=True)
 
     @property
@@ -48,10 +50,14 @@ class MotionCheck:
         self._is_odometry_frozen &= self._claims_speed and not _size_m(motion)
 
     def see(self, has_changed: bool) -> None:
-        if has_changed:
+        """A pinned robot's picture changes now and then, and each new try misleads the pose."""
+        is_unseen = _size_m(self._unseen) > _UNSEEN_M and self._unseen_s > _UNSEEN_S
+        if has_changed and self._freezes < _MOST_FREEZES:
             self._unseen, self._unseen_s, self._is_picture_frozen = ORIGIN, 0.0, False
-        elif _size_m(self._unseen) > _UNSEEN_M and self._unseen_s > _UNSEEN_S:
-            self._is_picture_frozen = True
+        elif is_unseen and not self._is_picture_frozen:
+            is_again = self.travelled_m - self._frozen_at_m < _FREE_M
+            self._freezes = self._freezes + 1 if is_again else 1
+            self._is_picture_frozen, self._frozen_at_m = True, self.travelled_m
 
     def command(self, velocity: Velocity, seconds: float) -> None:
         """It has been in force for that long."""

@@ -19,6 +19,7 @@ CANCELLED = "the trip is cancelled"
 _LONGEST_TICK_S = 0.25
 _PAUSE_S = 1.0  # before it looks around: a view may only have been blocked
 _LOOKING_RAD_S = 0.5
+_PROVING_TURNS = 1.2  # more, for a robot that has found itself somewhere unexpected
 _UNGUIDED_S = 5.0
 _FOUND_M = 20.0  # that it must drive before it may look around afresh
 
@@ -215,7 +216,10 @@ class Pilot:
         if self._doubted_s < _PAUSE_S:
             return Velocity() if doubt == UNSURE else None
         self._looked_rad += abs(self.velocity.left_rad_s) * seconds
-        if self._looked_rad >= math.tau * self._settings.look_around_turns:
+        turns = self._settings.look_around_turns
+        if turns and self._pose_check.jump_m is not None:
+            turns += _PROVING_TURNS
+        if self._looked_rad >= math.tau * turns:
             self.failure = f"{doubt}, even after looking around"
             return Velocity()
         return Velocity(0.0, min(_LOOKING_RAD_S, self._settings.max_turn_rad_s))

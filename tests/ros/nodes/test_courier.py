@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ pytest.importorskip("rclpy")
 
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from nav_msgs.msg import Odometry
+from rclpy.duration import Duration
 from sensor_msgs.msg import NavSatFix
 from std_msgs.msg import Empty, String
 
@@ -71,6 +73,18 @@ class Rig:
         self.step(heard, topics.pose_rows(poses))
         self.probe.until(lambda: len(self.rewards) > heard)
 
+    def queue(self, orders):
+        """Sends them while the courier is too busy to take any, and waits until it has."""
+        publishers = [self.connect(type(message), name) for name, message in orders]
+        self.take_step()
+        os.kill(self.process.pid, signal.SIGSTOP)
+        for publisher, (_, message) in zip(publishers, orders, strict=True):
+            publisher.publish(message)
+        os.kill(self.process.pid, signal.SIGCONT)
+        assert all(each.wait_for_all_acked(Duration(seconds=60)) for each in publishers)
+        for _ in range(4):
+            self.take_step()
+
     def states(self, count):
         self.probe.until(lambda: len(self.statuses) >= count)
         return [json.loads(each.data)["state"] for each in self.statuses]
@@ -100,7 +114,7 @@ def test_only_a_pose_that_the_odometry_bears_out_arrives_and_it_earns_nothing(ri
 
 def test_the_later_order_wins_and_two_drivers_make_no_detour(rig):
     with rig.start():
-        rig.connect(Empty, "goal_cancel")
+        rig.connect(Empty, "goal_cancel"), rig.connect(String, "goal_request")
         rig.send("goal_fix", rig.fix(30))
         for driver, travelled_m in [("a", 100), ("b", 0)] * 2:
             status = {"driver": driver, "trip": 1, "failure": "", "travelled_m": travelled_m}
@@ -110,20 +124,23 @@ def test_the_later_order_wins_and_two_drivers_make_no_detour(rig):
         rig.send("driver_status", String(data=json.dumps(status | {"cancelled": True})))
         assert rig.states(2) == ["accepted", "cancelled"]
 
-        os.kill(rig.process.pid, signal.SIGSTOP)
-        for node in (5, 10, 15):
-            rig.send("goal_fix", rig.fix(node))
-        rig.send("goal_cancel", Empty())
-        os.kill(rig.process.pid, signal.SIGCONT)
-        for _ in range(3):
-            rig.take_step()
-        assert rig.probe.diagnosis("courier", "")["trip"] == "0"
+        goals = [("goal_fix", rig.fix(node)) for node in (5, 10, 15, 20)]
+        rig.queue([*goals[:2], ("goal_cancel", Empty())])
+        assert rig.states(2)[-1] == "cancelled"
+        rig.queue([*goals[2:], ("goal_request", String(data='{"cancel": true}'))])
+        assert rig.states(2)[-1] == "cancelled"
+        photograph = {"lat": goals[0][1].latitude, "lng": goals[0][1].longitude}
+        photograph["received_ns"] = time.time_ns()
+        rig.queue([("goal_cancel", Empty()), ("goal_request", String(data=json.dumps(photograph)))])
+        assert rig.states(2)[-1] == "cancelled"
+        rig.queue([("goal_cancel", Empty()), goals[1]])
+        assert rig.states(2)[-1] == "accepted"
 
 
 def test_a_street_stays_closed_when_everything_is_restarted(rig, probe):
     with rig.start():
-        rig.send("close_street", rig.fix(15))
-        probe.until(lambda: rig.closures and json.loads(rig.closures[-1].data))
+        rig.queue([("open_street", rig.fix(15)), ("close_street", rig.fix(15))])
+        assert json.loads(rig.closures[-1].data)
     closed = rig.closures[-1]
     rig.closures.clear()
     with rig.start():

@@ -220,7 +220,10 @@ def test_a_manager_switches_it_and_an_earlier_stop_holds(fork_node, probe, names
         return reply.result().success
 
     with probe.running([rig.process]):
-        probe.diagnosis("driver", "emergency stop")
+        assert rig.status(lambda status: status["emergency"])["stop_id"]
+        rig.pushed_m_s = 0.5  # by someone else, whom an inactive driver cannot stop
+        assert rig.status(lambda status: not status["emergency"])["stop_id"]
+        rig.pushed_m_s = 0
         button.publish(Bool(data=False))
         probe.diagnosis("driver", "not active")
         assert not rig.commands and client.wait_for_service(30)

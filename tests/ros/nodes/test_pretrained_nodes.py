@@ -44,7 +44,6 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
 
 @pytest.mark.system
 def test_a_remote_group_is_sent_the_frozen_encoder(probe, namespace, run, paced, fork_node):
-    """It has no cached features."""
     remote = [sys.executable, "-m", "citynav.cli", "actors", "127.0.0.1", "--namespace", namespace]
     nodes = paced(training_graph(run, namespace, accept_actors=True))
     with probe.running([*map(fork_node, nodes)]) as processes:

@@ -1,7 +1,6 @@
 """Reading text tables as people and spreadsheets really save them."""
 
 import logging
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -23,7 +22,6 @@ __all__ = [
     "LONGITUDE",
     "MAX_TABLE_BYTES",
     "Column",
-    "as_text",
     "read_rows",
     "read_table",
 ]
@@ -74,12 +72,6 @@ def read_table(
     titles = [row.line for row in table.above if row is not table.header_row]
     _warn(path, titles, "skipped as a title")
     _warn(path, commented_out, "skipped as a comment; if it is a row, put its first cell in quotes")
-
-
-def as_text(node_id: str) -> str:
-    """Quote an id that a spreadsheet would run. Plain ids, Street View's `-abc_1` too, stay."""
-    harmless = not node_id.startswith(("=", "+", "-", "@")) or re.fullmatch(r"-[\w-]*", node_id)
-    return node_id if harmless else f"'{node_id}"
 
 
 def read_rows(path: Path, width: int, max_lines: int = MAX_LINES) -> list[Row]:

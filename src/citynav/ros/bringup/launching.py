@@ -76,7 +76,7 @@ def _options(graph: str, given: Mapping[str, str]) -> Any:
     for name in OPTIONS[graph].model_fields.keys() & given.keys():
         if name in ("set", "remap", "trust"):
             values[name] = _words(given, name)
-        elif (graph, name) == ("actors", "city"):
+        elif graph == "actors" and name in ("city", "visit"):
             values[name] = _folders(given, name)
         else:
             values[name] = Path(given[name]).expanduser() if name in _PATHS else given[name]

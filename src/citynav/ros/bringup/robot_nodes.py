@@ -19,7 +19,7 @@ from citynav.ros.bringup.driving_options import RobotOptions
 from citynav.ros.interfaces import parameters
 from citynav.settings import validate
 
-_MAPPED_RADIUS_M, _MAP_FREE_DETOUR_M = 15.0, 300.0
+_MAP_FREE_DETOUR_M = 300.0
 _NAV2_FRAME = "citynav_map"
 _SHARED_WITH_NAV2 = (
     "camera/image_raw",
@@ -115,7 +115,7 @@ def _courier_changes(run: Run, agent: TrainedAgent, options: RobotOptions) -> di
             raise CitynavError("give either a photograph of the goal or its position")
         changes["stops"] = [_place_shown(options.goal_photo, run, agent)]
     if agent.is_mapped:
-        changes["goal_radius_m"] = min(agent.task.goal_radius_m, _MAPPED_RADIUS_M)
+        changes["goal_radius_m"] = min(agent.task.goal_radius_m, parameters.ROBOT_RADIUS_M)
     else:
         changes["max_detour_m"] = _MAP_FREE_DETOUR_M
     if agent.city.seen is not None:

@@ -21,13 +21,12 @@ from citynav.errors import CitynavError, parsing
 from citynav.ros.components.base_node import BEAT_S, latched
 from citynav.ros.components.saved_state import SavedState
 from citynav.ros.components.step_node import StepNode
-from citynav.ros.components.trip_monitor import TripMonitor
+from citynav.ros.components.trip_monitor import TripMonitor, check_latest
 from citynav.ros.interfaces.diagnostics import ERROR, OK, WARN, Health
 from citynav.ros.interfaces.parameters import CourierParameters
 from citynav.settings import Settings, validate
 
 _FEEDBACK_S = 0.5
-_OVERTAKEN_NS = 5 * 10**9  # beyond which the clock must have been set back
 
 
 class _Request(Settings):
@@ -36,6 +35,7 @@ class _Request(Settings):
     lng: float | None = None
     cancel: bool = False
     refused: str = ""  # by the localiser, of a photograph
+    received_ns: int = 0  # when the localiser received that
 
 
 class _DriverStatus(BaseModel):
@@ -64,19 +64,17 @@ class GoalServer:
             self._waypoints.order(given.stops)
         self._tell_trip()
         self._obeyed_ns = 0
-        orders: list[tuple[type, str, Callable[[Any], None]]] = [
+        handlers: list[tuple[type, str, Callable[[Any, int], None]]] = [
             (NavSatFix, "goal_fix", self._order_fix),
             (PoseStamped, "goal_pose", self._order_pose),
             (String, "goal_request", self._request),
-            (Empty, "goal_cancel", lambda _: self._waypoints.cancel()),
+            (Empty, "goal_cancel", lambda _, received_ns: self._cancel(received_ns)),
         ]
-        for kind, name, handler in orders:
-            node.create_subscription(kind, name, partial(self._obey, handler), 10)
         if self._monitor:
-            handlers = [*self._monitor.handlers, (String, "driver_status", self._hear_driver)]
-            for kind, name, handler in handlers:
-                node.create_subscription(kind, name, partial(self._handle, handler), 10)
+            handlers += [*self._monitor.handlers, (String, "driver_status", self._hear_driver)]
             node.every(BEAT_S, partial(node.heart(), "courier"))
+        for kind, name, handler in handlers:
+            node.create_subscription(kind, name, partial(self._handle, handler), 10)
         node.every(_FEEDBACK_S, self._give_feedback)
 
     def step(self, poses: Poses) -> tuple[TaskStep, np.ndarray]:
@@ -89,23 +87,28 @@ class GoalServer:
     def health(self) -> Health:
         return self._health._replace(values={"trip": self._waypoints.trip})
 
-    def _handle(self, handler: Callable[[Any], None], message: Any) -> None:
+    def _handle(
+        self, handler: Callable[[Any, int], None], message: Any, info: dict[str, Any]
+    ) -> None:
         try:
-            handler(message)
+            handler(message, info["received_timestamp"])
         except CitynavError as error:
             self._node.warn_of_drop(error)
         self._tell_trip()
 
-    def _obey(self, handler: Callable[[Any], None], order: Any, info: dict[str, Any]) -> None:
-        """Orders wait on several topics, so one may be taken after a later one, which wins."""
-        if 0 < self._obeyed_ns - info["received_timestamp"] < _OVERTAKEN_NS:
-            return self._node.warn_of_drop(CitynavError("an order that a later one has replaced"))
+    def _go(self, place: tuple[float, float], received_ns: int, name: str = "") -> None:
+        check_latest(received_ns, self._obeyed_ns)
         trips = self._waypoints.trips
-        self._handle(handler, order)
-        if isinstance(order, Empty) or self._waypoints.trips != trips:
-            self._obeyed_ns = info["received_timestamp"]
+        self._waypoints.request(place, name)
+        if self._waypoints.trips != trips:
+            self._obeyed_ns = received_ns
 
-    def _hear_driver(self, message: String) -> None:
+    def _cancel(self, received_ns: int) -> None:
+        check_latest(received_ns, self._obeyed_ns)
+        self._obeyed_ns = received_ns
+        self._waypoints.cancel()
+
+    def _hear_driver(self, message: String, _received_ns: int) -> None:
         assert self._monitor
         with parsing("a message on topic driver_status"):
             status = _DriverStatus.model_validate_json(message.data)
@@ -116,32 +119,34 @@ class GoalServer:
                 self._waypoints.end("failed", status.failure)
         self._monitor.travel(status.driver, status.travelled_m)
 
-    def _order_fix(self, goal: NavSatFix) -> None:
+    def _order_fix(self, goal: NavSatFix, received_ns: int) -> None:
         """A message that is written by hand has no status, which is not the same as no fix."""
         if goal.status.status == NavSatStatus.STATUS_NO_FIX:
             self._refuse("its receiver had no fix")
         else:
-            self._waypoints.request((goal.latitude, goal.longitude))
+            self._go((goal.latitude, goal.longitude), received_ns)
 
-    def _order_pose(self, goal: PoseStamped) -> None:
+    def _order_pose(self, goal: PoseStamped, received_ns: int) -> None:
         if goal.header.frame_id not in ("", self._frame_name):
             return self._refuse(f"it is in frame {goal.header.frame_id}, not {self._frame_name}")
         with np.errstate(invalid="ignore"):
             lat_deg, lng_deg = self._frame.to_lat_lng(_xy_m(goal.pose.position))
-        self._waypoints.request((float(lat_deg), float(lng_deg)))
+        self._go((float(lat_deg), float(lng_deg)), received_ns)
 
-    def _request(self, message: String) -> None:
+    def _request(self, message: String, received_ns: int) -> None:
         try:
             with parsing("the request"):
                 request = validate(_Request, json.loads(message.data))
         except CitynavError as error:
             return self._refuse(str(error)[:200])
-        if request.cancel:
+        if request.cancel and request.id:
             self._waypoints.cancel(request.id)
+        elif request.cancel:
+            self._cancel(received_ns)
         elif request.lat is None or request.lng is None:
             self._refuse(request.refused or "it needs lat and lng", request.id)
         else:
-            self._waypoints.request((request.lat, request.lng), request.id)
+            self._go((request.lat, request.lng), request.received_ns or received_ns, request.id)
 
     def _refuse(self, reason: str, name: str = "") -> None:
         self._announce(GoalStatus("refused", None, reason, name or new_id()))

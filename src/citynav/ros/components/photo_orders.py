@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from rclpy.node import Node
@@ -22,15 +23,17 @@ class PhotoOrders:
     def __init__(self, node: Node, recognition: Recognition) -> None:
         self._recognition = recognition
         self._requests = node.create_publisher(String, "goal_request", 10)
-        node.create_subscription(Image, "goal_image", self._order, 1)
-        node.create_subscription(CompressedImage, "goal_image/compressed", self._order, 1)
+        order: Any = self._order  # rclpy's types know no callback that takes the message's info
+        node.create_subscription(Image, "goal_image", order, 1)
+        node.create_subscription(CompressedImage, "goal_image/compressed", order, 1)
 
-    def _order(self, photograph: Image | CompressedImage) -> None:
+    def _order(self, photograph: Image | CompressedImage, info: dict[str, Any]) -> None:
         request: dict[str, object]
         try:
             node = node_shown(frame_rgb(photograph, ENOUGH_WIDTH_PX), *self._recognition)
             graph = self._recognition[0].graph
             request = {"lat": graph.lat_deg[node], "lng": graph.lng_deg[node]}
+            request["received_ns"] = info["received_timestamp"]  # a cancel may have come since
         except ValueError as error:
             request = {"refused": str(error)}
         self._requests.publish(String(data=json.dumps(request)))

@@ -32,6 +32,13 @@ from citynav.ros.interfaces import poses
 from citynav.ros.interfaces.parameters import CourierParameters
 
 _LOCATED_S = 3.0
+_OVERTAKEN_NS = 5 * 10**9  # beyond which the clock must have been set back
+
+
+def check_latest(received_ns: int, obeyed_ns: int) -> None:
+    """Orders wait on several topics, so one may be taken after a later one, which wins."""
+    if 0 < obeyed_ns - received_ns < _OVERTAKEN_NS:
+        raise CitynavError("an order that a later one has replaced")
 
 
 class TripMonitor:
@@ -46,11 +53,13 @@ class TripMonitor:
         self._trip_number, self._located_s = 0, -math.inf
         self._travelled_m: dict[str, float] = {}  # by each driver
         self._odometry, self._pose_check = OdometryListener(node), PoseCheck()
-        self._saved = lasting_state(node.resolve_topic_name("close_street"), "closed")
+        # The stop's topic names the robot, with and without --nav2.
+        self._saved = lasting_state(node.resolve_topic_name("emergency_stop"), "closed-streets")
+        self._obeyed_ns: dict[frozenset[int], int] = {}  # for each stretch
         self._closed_elsewhere: list[list[float]] = []  # while the robot had another city
         self._restore_closures()
         self._tell_closures()
-        self.handlers: list[tuple[type, str, Callable[[Any], None]]] = [
+        self.handlers: list[tuple[type, str, Callable[[Any, int], None]]] = [
             (PoseWithCovarianceStamped, "localiser/pose", self._locate),
             (NavSatFix, "close_street", partial(self._set_closed, True)),
             (NavSatFix, "open_street", partial(self._set_closed, False)),
@@ -81,7 +90,7 @@ class TripMonitor:
         if self._trip:
             self._end(self._trip.move(moved_m))
 
-    def _locate(self, message: PoseWithCovarianceStamped) -> None:
+    def _locate(self, message: PoseWithCovarianceStamped, _received_ns: int) -> None:
         if (estimate := poses.read_estimate(message)) is None:
             return
         self._located_s, time_s = time.monotonic(), stamp_s(message)
@@ -97,16 +106,19 @@ class TripMonitor:
         if ending and self._trip_number == self._waypoints.trip:
             self._waypoints.end(*ending)
 
-    def _set_closed(self, closed: bool, at: NavSatFix) -> None:
+    def _set_closed(self, closed: bool, at: NavSatFix, received_ns: int) -> None:
         if not on_earth(at.latitude, at.longitude):
             raise CitynavError(f"{at.latitude}, {at.longitude} is no position")
         before = self._router.closed
         xy_m = self._graph.frame.to_xy_m(at.latitude, at.longitude)
-        self._router.set_closed(self._router.stretch_at(xy_m), closed)
+        stretch = self._router.stretch_at(xy_m)
+        check_latest(received_ns, self._obeyed_ns.get(frozenset(stretch), 0))
+        self._obeyed_ns[frozenset(stretch)] = received_ns
+        self._router.set_closed(stretch, closed)
         if len(self._router.closed) != len(before):
-            self._tell_closures()
             if self._trip:
                 self._trip.replan()
+            self._tell_closures()
 
     def _restore_closures(self) -> None:
         """They are saved as places on the Earth, so that they also hold in a city imported anew."""

@@ -22,6 +22,7 @@ from citynav.robot.trips import TripSettings
 from citynav.settings import Settings
 
 REMOTE_PREFIX = "actors_"  # of the namespace, under a trainer's, of a group that joins it
+ROBOT_RADIUS_M = 15.0
 ANNOUNCEMENT = "invitation"
 
 
@@ -137,7 +138,7 @@ class RobotCourierParameters(CourierParameters):
     """A robot takes orders, and stands while it has none."""
     resync: bool = True
     """Whether it goes on from whatever step comes next, so that any node may be restarted."""
-    goal_radius_m: float = Field(default=15.0, ge=1)
+    goal_radius_m: float = Field(default=ROBOT_RADIUS_M, ge=1)
     """How near the goal the robot must be sure to be."""
 
 

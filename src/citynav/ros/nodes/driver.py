@@ -93,9 +93,12 @@ class DriverNode(ManagedNode):
 
     @property
     def _is_stop_confirmed(self) -> bool:
-        """Where others steer the base too, our zeros do not show that it stands."""
-        if self._stop.stop_id is None or not self._given.silent_when_idle:
-            return self._stop.stop_id is not None
+        """Unless our zeros alone steer the base, the odometry must show that it stands."""
+        if self._stop.stop_id is None:
+            return False
+        is_heard = self._pilot.interlock.active and not self._commands.complaint
+        if is_heard and not self._given.silent_when_idle:
+            return True
         motion = self._pilot.track.motion_over(_STANDING_S)
         is_fresh = time.monotonic() - self._measured_s < self._given.timeout_s
         return is_fresh and effort_m(motion.length_m, motion.yaw_rad) < _STANDING_M

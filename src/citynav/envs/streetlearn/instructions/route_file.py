@@ -5,11 +5,11 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, as_text, read_table
+from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_table
 from citynav.city.store import City
 from citynav.envs.streetlearn.instructions.route import Route, Waypoint, plain_text
 from citynav.errors import CitynavError
-from citynav.files import replace_file
+from citynav.files import replace_file, spreadsheet_text
 
 _COLUMNS = (
     Column(("route", "routeindex", "trajectory", "trajectoryindex", "trajectoryid"), 1e15),
@@ -40,7 +40,7 @@ def write_routes(path: Path, city: City, routes: Iterable[Route]) -> None:
     graph = city.graph
     lines = (
         f"{number}\t{index}\t{graph.lat_deg[node]:.7f}\t{graph.lng_deg[node]:.7f}"
-        f"\t{heading_deg:.1f}\t{length_m:.1f}\t{as_text(graph.ids[node])}\t{text}\n"
+        f"\t{heading_deg:.1f}\t{length_m:.1f}\t{spreadsheet_text(graph.ids[node])}\t{text}\n"
         for number, route in enumerate(routes)
         for index, (node, heading_deg, length_m, text) in enumerate(route)
     )
@@ -49,7 +49,7 @@ def write_routes(path: Path, city: City, routes: Iterable[Route]) -> None:
 
 def _rows(path: Path, city: City) -> Iterator[_Row]:
     ids = city.graph.ids.tolist()
-    nodes = {name: node for node, each in enumerate(ids) for name in (as_text(each), each)}
+    nodes = {name: node for node, each in enumerate(ids) for name in (spreadsheet_text(each), each)}
     for line, (route, index, _, _, heading_deg, length_m, pano, text) in read_table(path, _COLUMNS):
         where = f"{path}, line {line}"
         if route % 1 or index % 1:

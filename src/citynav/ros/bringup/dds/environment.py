@@ -48,7 +48,7 @@ def open_environment(peer: str = "", small_packets: bool = True) -> dict[str, st
 
 def robot_environment(accept_hosts: bool) -> dict[str, str]:
     """A range of SUBNET alone opens nothing, since sourcing ROS sets it."""
-    if accept_hosts or os.environ.get(_ACCEPT) == "1":
+    if accept_hosts:
         return _ALWAYS | {_RANGE: os.environ.get(_RANGE, "SUBNET"), _ACCEPT: "1"}
     return _closed("give --accept-hosts")
 
