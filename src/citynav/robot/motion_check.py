@@ -51,10 +51,11 @@ class MotionCheck:
 
     def see(self, has_changed: bool) -> None:
         """A pinned robot's picture changes now and then, and each new try misleads the pose."""
-        is_unseen = _size_m(self._unseen) > _UNSEEN_M and self._unseen_s > _UNSEEN_S
         if has_changed and self._freezes < _MOST_FREEZES:
             self._unseen, self._unseen_s, self._is_picture_frozen = ORIGIN, 0.0, False
-        elif is_unseen and not self._is_picture_frozen:
+        elif self._is_picture_frozen:
+            return
+        elif _size_m(self._unseen) > _UNSEEN_M and self._unseen_s > _UNSEEN_S:
             is_again = self.travelled_m - self._frozen_at_m < _FREE_M
             self._freezes = self._freezes + 1 if is_again else 1
             self._is_picture_frozen, self._frozen_at_m = True, self.travelled_m
