@@ -145,9 +145,10 @@ def _search_backwards(
     reached, fresh = np.zeros(nodes, np.uint16), np.zeros(nodes, np.uint16)
     fringe, facings = np.empty(nodes, np.uint32), np.empty(nodes, np.uint16)
     waiting, count = np.empty(nodes + 1, np.uint32), len(arrival_nodes)
-    waiting[:count] = arrival_nodes
-    reached[arrival_nodes] = fresh[arrival_nodes] = _EVERY_FACING
-    reached[avoided_nodes] = _EVERY_FACING
+    for place, node in enumerate(arrival_nodes):
+        waiting[place], reached[node], fresh[node] = node, _EVERY_FACING, _EVERY_FACING
+    for node in avoided_nodes:
+        reached[node] = _EVERY_FACING
     actions_left[:] = UNREACHABLE
 
     def reach(node: int, bits: int, count: int) -> int:

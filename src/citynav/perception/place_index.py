@@ -101,6 +101,7 @@ def _nearest(index: PlaceIndex, descriptors: np.ndarray) -> tuple[np.ndarray, np
     rows = np.zeros((len(descriptors), RECALLED), np.int64)
     similarities = np.full(rows.shape, -2, np.float32)
     for i in range(len(descriptors)):
-        found, similarity = search(index, descriptors[i], RECALLED)
-        rows[i, : len(found)], similarities[i, : len(found)] = found, similarity
+        found, similarity = search(index, descriptors[i], rows.shape[1])
+        for rank in range(len(found)):  # numba takes seconds to compile the copy of a slice
+            rows[i, rank], similarities[i, rank] = found[rank], similarity[rank]
     return rows, similarities

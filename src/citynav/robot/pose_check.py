@@ -16,7 +16,9 @@ _MARGIN_M, _MARGIN_RAD, _DEVIATIONS, _DRIFT, _DRIFT_RAD_PER_SAMPLE = 3.0, 0.5, 2
 
 
 class _Sample(NamedTuple):
-    estimate: Estimate
+    pose: Pose
+    error_m: float
+    error_rad: float
     odometry: Pose
 
 
@@ -33,11 +35,11 @@ class _Agreement:
 
     def jump_m(self, new: _Sample) -> float | None:
         """How far a pose lies from where it should, or None if it agrees."""
-        for age, (estimate, odometry) in enumerate(reversed(self._samples), 1):
-            motion = odometry.to(new.odometry)
-            error = estimate.pose.then(motion).to(new.estimate.pose)
-            limit_m = _MARGIN_M + _DEVIATIONS * estimate.error_m + _DRIFT * motion.length_m
-            limit_rad = _MARGIN_RAD + _DEVIATIONS * math.sqrt(estimate.covariance[2, 2])
+        for age, old in enumerate(reversed(self._samples), 1):
+            motion = old.odometry.to(new.odometry)
+            error = old.pose.then(motion).to(new.pose)
+            limit_m = _MARGIN_M + _DEVIATIONS * old.error_m + _DRIFT * motion.length_m
+            limit_rad = _MARGIN_RAD + _DEVIATIONS * old.error_rad
             limit_rad += _DRIFT_RAD_PER_SAMPLE * max(age, motion.length_m / _SPACING_M)
             if error.length_m > limit_m or abs(error.yaw_rad) > limit_rad:
                 return error.length_m
@@ -52,9 +54,8 @@ class _Agreement:
             self.has_driven, self._turned_rad = False, 0.0
         self._turned_rad += motion.yaw_rad
         self.has_driven = self.has_driven or any(
-            odometry.to(new.odometry).length_m >= _PROOF_M
-            and estimate.pose.to(new.estimate.pose).length_m >= _PROOF_M
-            for estimate, odometry in self._samples
+            min(old.odometry.to(new.odometry).length_m, old.pose.to(new.pose).length_m) >= _PROOF_M
+            for old in self._samples
         )
         self._samples.append(new)
 
@@ -77,7 +78,8 @@ class PoseCheck:
 
     def locate(self, estimate: Estimate, odometry: Pose) -> None:
         """Both are of the same moment."""
-        sample = _Sample(estimate, odometry)
+        error_rad = math.sqrt(estimate.covariance[2, 2])
+        sample = _Sample(estimate.pose, estimate.error_m, error_rad, odometry)
         self._trusted = self._trusted or _Agreement(sample)
         if (jump_m := self._trusted.jump_m(sample)) is None:
             self._trusted.add(sample)

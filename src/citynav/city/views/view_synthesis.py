@@ -86,7 +86,8 @@ def _wall_ranges(
 ) -> np.ndarray:
     """How far each column's ray goes before it leaves the corridors, `[B, S]`."""
     range_m, side = np.empty(bearings.shape), bearings.shape[1]
-    cast = np.append(np.arange(0, side - 1, _COLUMNS_A_RAY), side - 1)
+    cast = np.arange(0, side - 1 + _COLUMNS_A_RAY, _COLUMNS_A_RAY)
+    cast[-1] = side - 1
     nearness = np.empty(len(cast))
     for i in range(len(node)):
         near = segments[rows[start[node[i]] : start[node[i] + 1]]]
@@ -99,7 +100,10 @@ def _wall_ranges(
                 gone_m += max(clear_m, 0.05 * gone_m) if clear_m > 0.1 else clear_m
             nearness[ray] = 1 / max(gone_m, 1.0)
         # Across a flat wall it is the inverse of the range that is nearly linear.
-        range_m[i] = 1 / np.interp(np.arange(side), cast, nearness)
+        for ray in range(len(cast) - 1):
+            slope = (nearness[ray + 1] - nearness[ray]) / (cast[ray + 1] - cast[ray])
+            for column in range(cast[ray], cast[ray + 1] + 1):
+                range_m[i, column] = 1 / (nearness[ray] + slope * (column - cast[ray]))
     return range_m
 
 

@@ -60,9 +60,14 @@ def _favour_near(pose_xy: np.ndarray, goal_xy: np.ndarray, draws: np.ndarray) ->
     Most goals are far, yet it is the last streets of a trip that differ between goals, so a
     goal's chance falls as its distance to the power 1.5.
     """
-    slots = np.empty(draws.shape, np.int64)
+    slots, summed = np.empty(draws.shape, np.int64), np.empty(goal_xy.shape[1])
     for i in range(len(draws)):
-        radii = np.sqrt((goal_xy[0] - pose_xy[i, 0]) ** 2 + (goal_xy[1] - pose_xy[i, 1]) ** 2)
-        chance = np.where(radii > 1, 1 / (radii * np.sqrt(radii)), 1e-9).cumsum()
-        slots[i] = np.searchsorted(chance, draws[i] * chance[-1])
+        total = 0.0
+        for goal in range(len(summed)):
+            east, north = goal_xy[0, goal] - pose_xy[i, 0], goal_xy[1, goal] - pose_xy[i, 1]
+            radii = np.sqrt(east**2 + north**2)
+            total += 1 / (radii * np.sqrt(radii)) if radii > 1 else 1e-9
+            summed[goal] = total
+        for j in range(draws.shape[1]):
+            slots[i, j] = np.searchsorted(summed, draws[i, j] * total)
     return slots
