@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 import subprocess
@@ -30,6 +31,7 @@ from citynav.errors import CitynavError
 from citynav.learning.in_process import train_in_process
 from citynav.learning.runs.preparation import prepare_run
 from citynav.machine import keep_large_blocks
+from citynav.perception import extraction
 from citynav.perception.published import published_weights
 
 
@@ -48,6 +50,8 @@ os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"  # as Humble always does
 os.environ["ROS_DOMAIN_ID"], _domain_lock = claim_ros_domain()
 
 keep_large_blocks()
+gc.set_threshold(50_000)  # imports and compilers make many objects, and little garbage
+extraction._ERROR_VIEWS = 2048  # a quarter: they are a third of the time that small cities take
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -58,6 +62,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"trained_run", "pretrained_run", "grid_run"} & {*item.fixturenames}:
             item.add_marker("system")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would walk through PyTorch and its like
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -82,7 +90,7 @@ def shared_folder(tmp_path_factory):
     """The same for every worker. It holds their cache of features."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
-    os.environ["CITYNAV_CACHE"] = str(folder / "cache")
+    os.environ["CITYNAV_CACHE"] = os.environ.get("CITYNAV_TEST_CACHE", str(folder / "cache"))
     return folder
 
 

@@ -22,7 +22,7 @@ from sensor_msgs.msg import Image, NavSatFix, NavSatStatus
 from std_msgs.msg import String
 from visualization_msgs.msg import Marker, MarkerArray
 
-from citynav.errors import CitynavError
+from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.robot.routes import Router
 from citynav.ros.bringup.driving_graph import DriveOptions, RobotOptions, drive_graph, robot_graph
 from citynav.ros.bringup.programs import claim_topics
@@ -63,10 +63,12 @@ def news(statuses):
     return [json.loads(status.data) for status in statuses]
 
 
-def test_drive_feeds_rviz_takes_its_goals_and_records(probe, namespace, town, robot_run, tmp_path):
+def test_drive_feeds_rviz_takes_its_goals_and_records(
+    fork_node, probe, namespace, town, robot_run, tmp_path
+):
     bag, config = tmp_path / "drive.mcap", rviz_config("city.rviz")
-    options = ["--namespace", namespace, "--record", bag, "--display", "none"]
-    with probe.running([command("drive", robot_run, *options)]):
+    graph = drive_graph(DriveOptions(run=robot_run, namespace=namespace, record=bag), "none")
+    with probe.running([*map(fork_node, graph)]):
         heard = as_rviz_would(probe, config)
         assert len(drawn(heard["viz/map"][0])["streets"]) == 2 * len(town.graph.edges)
         assert drawn(heard["viz/map"][0])["landmarks"]
@@ -94,6 +96,7 @@ def test_drive_feeds_rviz_takes_its_goals_and_records(probe, namespace, town, ro
     assert len(last["/viz/view"].data) == 84 * 84 * 3
 
 
+@pytest.mark.system
 def test_gridworld_is_shown_to_rviz_and_a_browser(probe, namespace, board_run):
     options = ["--namespace", namespace, "--display", "browser"]
     with probe.running([command("drive", board_run, *options, stderr=subprocess.PIPE)]) as (cli,):
@@ -106,8 +109,9 @@ def test_gridworld_is_shown_to_rviz_and_a_browser(probe, namespace, board_run):
             assert b"image/jpeg" in (start := stream.read(200)) and b"JFIF" in start
 
 
-def test_an_unwatched_visualizer_listens_to_nothing(probe, namespace, board_run):
-    with probe.running([command("drive", board_run, "--namespace", namespace, "--display=none")]):
+def test_an_unwatched_visualizer_listens_to_nothing(fork_node, probe, namespace, board_run):
+    graph = drive_graph(DriveOptions(run=board_run, namespace=namespace), "none")
+    with probe.running([*map(fork_node, graph)]):
         probe.diagnosis("visualizer", "nobody is watching")
         subscribed = probe.subscriptions_of("visualizer")
         assert not subscribed()
@@ -245,10 +249,8 @@ def test_a_robot_joins_the_root_namespace_and_a_simulated_one_does_not(mapped_ru
         assert not any("ROS_DOMAIN_ID" in node.environment for node in nodes)
 
 
-def test_a_run_that_never_left_the_nodes_drives_no_real_robot(
-    town, small, run_once, resnet_weights
-):
-    run = run_once("on-nodes", None, small, cities=[str(town.path)], steps=1)
+def test_a_run_that_never_left_the_nodes_drives_no_real_robot(fork_node, paper_run, resnet_weights):
+    run = paper_run
     with pytest.raises(CitynavError, match="cannot drive a real robot"):
         robot_graph(RobotOptions(run=run), "none")
     for trial in ("simulate", "dry_run"):
@@ -258,8 +260,7 @@ def test_a_run_that_never_left_the_nodes_drives_no_real_robot(
     by_hand = replace(
         localiser, parameters=localiser.parameters.model_copy(update={"any_run": False})
     )
-    result = subprocess.run(by_hand.command, capture_output=True, text=True, timeout=120)
-    assert result.returncode and "cannot drive a real robot" in result.stderr
+    assert fork_node(by_hand).wait(120) == EXPLAINED_STATUS
 
 
 def test_the_launcher_adds_no_safety_to_the_nodes_own_defaults(mapped_run):

@@ -80,6 +80,7 @@ def test_the_world_and_the_courier_publish_what_the_simulation_holds(
 ):
     settings = ["world.agents=3", "world.episode_steps=12", "task.coin_share=0.5"]
     settings += [
+        "network.encoder=paper",  # with features, a view from before it is heard would be lost
         "task.held_out=fine",
         "task.forward=nearest",
         "task.goal_radius_m=20",
