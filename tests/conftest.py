@@ -62,6 +62,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"trained_run", "pretrained_run", "grid_run"} & {*item.fixturenames}:
             item.add_marker("system")
+    # These need no features, so one worker has them to run while another computes those.
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/city"))
 
 
 def pytest_collection_finish():

@@ -171,6 +171,7 @@ main()
 """
 
 
+@pytest.mark.system
 def test_in_process_needs_no_rclpy(town, tmp_path, small):
     train = [sys.executable, "-c", WITHOUT_RCLPY, "train", "--city", town.path]
     train += ["--out", tmp_path / "run", "--steps", "40", *(f"--set={each}" for each in small)]

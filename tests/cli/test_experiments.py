@@ -47,6 +47,7 @@ def one_process(monkeypatch):
     monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 40)
 
 
+@pytest.mark.system
 def test_the_command_writes_its_table_and_repeats_no_work(
     command, town, village, tmp_path, one_process
 ):

@@ -93,6 +93,7 @@ def test_every_argument_is_described_and_one_is_required(graph):
     assert required == [{"train": "out", "actors": "trainer"}.get(graph, "run")]
 
 
+@pytest.mark.system
 def test_the_supervisor_trains_with_a_prefix_before_the_chosen_node(tmp_path):
     script(tmp_path / "note", f'#!/bin/sh\necho "$@" >> {tmp_path}/noted\nexec "$@"\n')
     given = {"out": str(tmp_path / "run"), "config": "gridworld", "steps": "200"}

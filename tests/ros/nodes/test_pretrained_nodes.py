@@ -33,7 +33,7 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
         assert not {"observation", "features"} & probe.subscriptions_of("trainer")()
         views = []
         probe.listen(topics.OBSERVATION, 1, lambda step, each: views.append((step, each.shape)))
-        probe.until(lambda: views and views[-1][0] > 0)
+        probe.until(lambda: views and views[-1][0] > 0 and all(heard.values()))
     [frozen], update = heard[topics.FROZEN_WEIGHTS], heard[topics.WEIGHTS][-1]
     frozen, update = (Weights.from_bytes(each.tobytes()) for each in (frozen, update))
     assert not update.frozen_part() and update.joined(frozen).build_network().encoder.memories
