@@ -176,7 +176,9 @@ def _update(
             count = add(count, reached, facing - 1, chance * model.veer)
             count = add(count, reached, facing + 1, chance * model.veer)
             count = add(count, node, facing, chance * slip)
-        for row in places.indexed[search(index, descriptor, np.int64(_RETRIEVED))[0]]:
+        # As a literal, the count would have `search` compiled a second time.
+        found, _ = search(index, descriptor, np.int64(_RETRIEVED))  # type: ignore[arg-type]
+        for row in places.indexed[found]:
             node, facing = divmod(2 * row % all_poses, BEARING_BINS)
             for off in range(-1, 2):
                 count = add(count, node, facing + off, 0.0)
