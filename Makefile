@@ -51,7 +51,7 @@ test-avx2: test test-system
 # Fails at once without a GPU, rather than skip every test.
 gpu: setup
 	$(BIN)/python -c 'from citynav.agents.devices import pick_device; pick_device("cuda")'
-	$(BIN)/pytest tests/learning/test_gpu.py tests/learning/test_tensor_world.py tests/learning/impala/test_learner.py tests/learning/test_distributed.py
+	$(BIN)/pytest tests/learning/test_gpu.py tests/learning/test_tensor_world.py tests/learning/test_learner.py tests/learning/test_distributed.py
 	$(BIN)/citynav bench --device cuda --set world.agents=1024
 	$(BIN)/citynav bench --device cuda --set world.agents=1024 --config default --part in_process
 

@@ -11,9 +11,9 @@ import timeit
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from citynav.agents.policies.learned import Actor
+from citynav.agents.actor import Actor
 from citynav.learning.in_process import World
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 
 _CHANNELS = 256
 

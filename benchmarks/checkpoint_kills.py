@@ -17,9 +17,9 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint
+from citynav.agents.checkpoint import list_checkpoints, load_checkpoint
 from citynav.files import draft_of
-from citynav.learning.runs.folder import LOG_FOLDER, open_run
+from citynav.learning.run import LOG_FOLDER, open_run
 
 CITYNAV = (sys.executable, "-m", "citynav.cli")
 

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from citynav.learning.runs.folder import LOG_FOLDER, open_run
+from citynav.learning.run import LOG_FOLDER, open_run
 
 CITYNAV = (sys.executable, "-m", "citynav.cli")
 FIRST = "10.77.0.1"

@@ -10,18 +10,17 @@ import sys
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.actor import Actor
 from citynav.agents.devices import pick_device
-from citynav.agents.networks.citynav import CityNav, NetworkSettings
-from citynav.agents.policies.learned import Actor
+from citynav.agents.network import CityNav, NetworkSettings
+from citynav.agents.weights import Weights
 from citynav.city.store import open_city
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.learning.distributed import ProcessGroup
-from citynav.learning.impala.learner import Learner
-from citynav.learning.impala.rollouts import Rollout, RolloutBuffer, step_of
-from citynav.learning.impala.settings import LearnerSettings
+from citynav.learning.impala import Learner, LearnerSettings
+from citynav.learning.rollouts import Rollout, RolloutBuffer, step_of
 
 UPDATES, UNROLL_STEPS = 3, 5
 

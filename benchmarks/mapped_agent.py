@@ -9,11 +9,11 @@ import time
 import numpy as np
 import torch
 
-from citynav.agents.policies.mapped import MappedPolicy
+from citynav.agents.mapped import MappedPolicy
 from citynav.city.visits import open_visit
 from citynav.envs.simulation import Simulation
 from citynav.envs.world import WorldSettings
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 
 AGENTS, CARRIES, STEPS_BETWEEN, FOUND_M = 8, 8, 100, 15.0
 

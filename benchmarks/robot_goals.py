@@ -25,7 +25,7 @@ from sensor_msgs.msg import NavSatFix
 from std_msgs.msg import String
 
 from citynav.city.store import City, open_city
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 from citynav.robot.routes import Router
 from citynav.robot.senses import stamp_s
 from citynav.ros.components.base_node import BaseNode, latched

@@ -23,7 +23,7 @@ from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage
 
 from citynav.city.store import open_city
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 from citynav.robot.body import Body, BodySettings
 from citynav.robot.odometry import Pose
 from citynav.ros.bringup.dds.environment import CLOSED

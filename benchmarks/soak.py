@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 
 CITYNAV = (sys.executable, "-m", "citynav.cli")
 

@@ -1,6 +1,6 @@
 # The agent to beat: a belief over place and bearing, and a planner on the street graph.
 # Nothing is trained. The run ends when the city's features are computed, whatever `minutes` says.
-agent: mapped
+method: mapped
 minutes: 3
 network:
   encoder: resnet18

@@ -26,5 +26,3 @@ learner:
   value_cost: 0.5
   entropy_cost: 0.004
   heading_cost: 1.0
-survey: null
-teacher: null

@@ -1,5 +1,5 @@
-# IMPALA from rewards and the paper's heading loss, with no survey and no teacher, tuned for a
-# small machine and a few hundred nodes.
+# IMPALA from the paper's rewards and heading loss alone, tuned for a small machine and a few
+# hundred nodes.
 minutes: 30
 actor_groups: 1
 world:

@@ -29,7 +29,7 @@ from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.learning.in_process import train_in_process
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
 from citynav.machine import keep_large_blocks
 from citynav.perception import extraction
 from citynav.perception.published import published_weights
@@ -60,7 +60,7 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """A test that needs an agent trained to a threshold is a system test."""
     for item in items:
-        if {"trained_run", "pretrained_run", "grid_run"} & {*item.fixturenames}:
+        if {"trained_run", "grid_run"} & {*item.fixturenames}:
             item.add_marker("system")
     # These need no features, so one worker has them to run while another computes those.
     items.sort(key=lambda item: not item.nodeid.startswith("tests/city"))
@@ -252,7 +252,6 @@ def small():
     return [
         "world.agents=8",
         "learner.unroll_steps=5",
-        "survey.batch_views=32",
         "actor_groups=1",
         "network.encoder=paper",
     ]
@@ -270,14 +269,9 @@ def run_once(made_once):
 
 @pytest.fixture(scope="session")
 def trained_run(town, run_once):
-    """An agent that has had about twenty seconds of the default preset, from a fixed seed."""
-    settings = [
-        "network.encoder=paper",
-        "world.agents=32",
-        "survey.batch_views=64",
-        "survey.share=0.4",
-    ]
-    return run_once("run", None, settings, cities=[str(town.path)], steps=40_000)
+    """The default preset with the paper's encoder, for long enough to deliver."""
+    settings = ["network.encoder=paper", "world.agents=32"]
+    return run_once("run", None, settings, cities=[str(town.path)], steps=60_000)
 
 
 @pytest.fixture(scope="session")
@@ -301,16 +295,15 @@ def pretrained(small, resnet_weights):
 
 
 @pytest.fixture(scope="session")
-def pretrained_run(town, run_once, resnet_weights):
-    settings = ["world.agents=32", "survey.batch_views=64"]
-    return run_once("pretrained", None, settings, cities=[str(town.path)], steps=40_000)
+def guided(pretrained):
+    """For the preset of that name."""
+    return [*pretrained, "survey.batch_views=32", "network.perceptron_width=64"]
 
 
 @pytest.fixture(scope="session")
-def surveyed_run(town, run_once, resnet_weights):
-    """With as good a route table as `pretrained_run`, but hardly any driving."""
-    settings = ["world.agents=32", "survey.batch_views=64", "survey.share=0.845"]
-    return run_once("surveyed", None, settings, cities=[str(town.path)], steps=640)
+def default_run(town, run_once, resnet_weights):
+    """Hardly trained."""
+    return run_once("default", None, ["world.agents=32"], cities=[str(town.path)], steps=640)
 
 
 @pytest.fixture(scope="session")
@@ -346,8 +339,9 @@ def grid_run(run_once):
 
 @pytest.fixture(scope="session")
 def robot_run(town, small, run_once):
-    """Hardly trained."""
-    return run_once("robot", "robot", small, cities=[str(town.path)], steps=80)
+    """Hardly trained, with the paper's encoder."""
+    settings = [*small, "roaming={}", "task.goal_radius_m=15"]
+    return run_once("robot", None, settings, cities=[str(town.path)], steps=80)
 
 
 @pytest.fixture(scope="session")

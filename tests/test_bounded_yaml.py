@@ -6,8 +6,8 @@ import yaml
 import citynav
 from citynav.bounded_yaml import parse_yaml
 from citynav.errors import CitynavError
-from citynav.learning.runs.config import RunConfig, assignments_layer, config_layer
-from citynav.learning.runs.folder import open_run, write_config
+from citynav.learning.config import RunConfig, assignments_layer, config_layer
+from citynav.learning.run import open_run, write_config
 from citynav.ros.interfaces.parameters import from_parameter, to_parameter
 from citynav.settings import validate
 

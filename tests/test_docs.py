@@ -9,8 +9,8 @@ import click
 import pytest
 
 from citynav.cli.main import citynav
-from citynav.learning.runs.config import asked_layer, assignments_layer, merge
-from citynav.learning.runs.preparation import new_config
+from citynav.learning.config import asked_layer, assignments_layer, merge
+from citynav.learning.preparation import new_config
 from citynav.ros.bringup import training  # noqa: F401 (before `run_graph` is replaced)
 from citynav.ros.bringup.launch_arguments import declarations
 from citynav.ros.interfaces import parameters
@@ -79,8 +79,8 @@ def desk(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python") and p not in WALK_THROUGHS]
 )
-def test_python_examples_run(page, desk, town, night, surveyed_run):
-    for name, folder in {"town": town.path, "night": night.path, "run": surveyed_run}.items():
+def test_python_examples_run(page, desk, town, night, default_run):
+    for name, folder in {"town": town.path, "night": night.path, "run": default_run}.items():
         (desk / name).symlink_to(folder)
     run_python(page, desk)
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import citynav
-from citynav.agents.checkpoints.store import load_checkpoint
+from citynav.agents.checkpoint import load_checkpoint
 from citynav.user_classes import trusting
 
 FOLDER = Path(__file__).parents[1] / "examples"
@@ -57,8 +57,8 @@ def test_own_encoder_is_trained_saved_and_scored(example, tmp_path):
     [saved] = [v for k, v in tensors.items() if k.endswith("layers.0.weight")]
     assert torch.equal(saved, learning.layers[0].weight)
     assert torch.equal(saved.bfloat16(), scored.layers[0].weight.bfloat16())
-    shapes = [v.shape for k, v in tensors.items() if k.endswith(".exp_avg") and v.any()]
-    assert saved.shape in shapes
+    sizes = [v.numel() for k, v in tensors.items() if k.endswith(".exp_avg") and v.any()]
+    assert saved.numel() in sizes
 
 
 def test_extra_loss_falls_and_is_the_one_that_is_printed(example):

@@ -12,17 +12,17 @@ import pytest
 import torch
 
 import citynav
-from citynav.agents.checkpoints.city_records import seen_fingerprints
-from citynav.agents.checkpoints.store import list_checkpoints
-from citynav.agents.checkpoints.weights import Weights
-from citynav.agents.networks.citynav import STATE_SHAPE, Inputs
+from citynav.agents.checkpoint import list_checkpoints
+from citynav.agents.network import STATE_SHAPE, Inputs
+from citynav.agents.weights import Weights, seen_fingerprints
 from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.city.store import open_city, verify_city, write_city
 from citynav.city.visits import own_visits
 from citynav.envs.tasks.goal_codes import goal_code
 from citynav.evaluation.pictures import picture_sets
 from citynav.evaluation.report.curves import learning_curve
-from citynav.learning.runs.folder import open_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 from citynav.robot.run_maps import Describer, view_map_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -208,16 +208,23 @@ def test_an_exported_agent_acts_as_it_did(command, name):
 def test_a_run_is_resumed(command, name):
     run = open_run(name)
     progress = V2[name]["progress"] if name in LEARNED else V1["progress"][name]
-    assert asdict(run.progress) == {"feature_seconds": 0} | progress
+    spent_s = progress.get("feature_seconds", 0)
+    learning = {key: progress[key] - spent_s for key in ("seconds", "survey_seconds")}
+    assert asdict(run.progress) == progress | learning | {"feature_seconds": spent_s}
     assert learning_curve(run, 0).steps[-1] == run.progress.steps
     steps = run.progress.steps + run.config.batch_steps
     assert command(f"train --out {name} --resume --in-process --steps {steps}")[0] == 0
     after = open_run(name)
     assert after.progress.steps == steps
     kept = after.weights.under("optimisers.learner.")
-    assert {int(kept[name]) for name in kept if name.endswith(".step")} == {
-        run.progress.updates + 1
-    }
+    # The first release imitated on pixels. The method that takes over has another optimiser.
+    updates = 1 if name == "run" else run.progress.updates + 1
+    assert {int(kept[name]) for name in kept if name.endswith(".step")} == {updates}
+    assert after.config == run.config.model_copy(update={"steps": steps})
+    assert after.config.method == ("guided" if name in LEARNED else "impala")
+    assert bool(after.config.shaping) == (name == "run")
+    frozen = [each.weights.frozen_part() for each in (run, after)]
+    assert name not in LEARNED or frozen[0].metadata == frozen[1].metadata
     before, now = (each.weights.tensors["network.policy.weight"] for each in (run, after))
     assert (now - before).norm() < 0.5 * before.norm()
 
@@ -248,6 +255,31 @@ def test_the_nodes_that_drive_a_run_are_planned(name):
         assert nodes["driver"].guide == ("route" if name in MAPPED else "policy")
 
 
+def test_stored_minutes_lose_the_features_once():
+    config, stored = Path("no_table/config.yaml"), V2["no_table"]["progress"]
+    config.write_text(
+        config.read_text()
+        .replace("minutes: null", "minutes: 20")
+        .replace("\nsteps: 24000", "\nsteps: null")
+    )
+    for _ in range(2):
+        run = prepare_run(Path("no_table"), resume=True)
+        left_s = 60 * run.config.minutes - run.progress.seconds
+        assert left_s == pytest.approx(1200 - stored["seconds"]) and stored["feature_seconds"] > 0
+
+
+def test_an_agent_that_imitated_on_pixels_is_transferred_without_losses_on_its_message(command):
+    options = "--transfer-from run --city recorded --set task.goal_radius_m=8 --steps 1"
+    assert command(f"train --out new --in-process {options}")[0] == 0
+    assert open_run("new").config.auxiliary.direction_cost == 0
+
+
+def test_a_route_table_is_not_given_to_a_new_run(command):
+    for options in ("--transfer-from table", "--config table/config.yaml"):
+        status, _, errors = command(f"train --out new --city street --steps 1 {options}")
+        assert status == 1 and "route" in errors and not Path("new").exists()
+
+
 def test_an_old_config_still_means_the_papers_encoder(command):
     steps = open_run("run").progress.steps + 1
     for options in ("--config run/config.yaml --out again --city lane", "--out run --resume"):
@@ -258,11 +290,11 @@ def test_an_old_config_still_means_the_papers_encoder(command):
 
 def test_a_newer_run_is_refused_and_left_alone(command):
     config = Path("run/config.yaml")
-    newer = config.read_text().replace("format_version: 1", "format_version: 2\nnovelty: 1")
+    newer = config.read_text().replace("format_version: 1", "format_version: 3\nnovelty: 1")
     config.write_text(newer)
     for line in ("eval run", "train --out run --resume --minutes 1 --in-process"):
         status, _, errors = command(line)
-        assert status == 1 and "format version 2, and this citynav reads up to 1: upgrade" in errors
+        assert status == 1 and "format version 3, and this citynav reads up to 2: upgrade" in errors
     assert config.read_text() == newer
 
 

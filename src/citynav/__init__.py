@@ -15,7 +15,7 @@ from citynav.errors import CitynavError
 
 if TYPE_CHECKING:
     from citynav.agents.agent import Agent
-    from citynav.agents.networks.citynav import Outputs
+    from citynav.agents.network import Outputs
     from citynav.api import evaluate, load_agent, oracle, train
     from citynav.city.generating import generate_city
     from citynav.city.importing import import_city
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from citynav.envs.tasks.task import Task, TaskStep
     from citynav.envs.world import Poses
     from citynav.evaluation.user_policies import Policy
-    from citynav.learning.impala.rollouts import Rollout
+    from citynav.learning.rollouts import Rollout
 
 __version__ = VERSION
 __all__ = [
@@ -51,7 +51,7 @@ __all__ = [
 # Imported at first use, so that help comes at once and the simulator's nodes never load PyTorch.
 _MODULES = {
     "agents.agent": ["Agent"],
-    "agents.networks.citynav": ["Outputs"],
+    "agents.network": ["Outputs"],
     "api": ["evaluate", "load_agent", "oracle", "train"],
     "city.generating": ["generate_city"],
     "city.importing": ["import_city"],
@@ -60,7 +60,7 @@ _MODULES = {
     "envs.tasks.task": ["Task", "TaskStep"],
     "envs.world": ["Poses"],
     "evaluation.user_policies": ["Policy"],
-    "learning.impala.rollouts": ["Rollout"],
+    "learning.rollouts": ["Rollout"],
 }
 
 gymnasium.register(

@@ -10,14 +10,14 @@ from typing import Any
 import torch
 
 from citynav.agents.agent import Agent
-from citynav.agents.policies.env_oracle import EnvOracle
+from citynav.agents.baselines import EnvOracle
 from citynav.errors import CitynavError
 from citynav.evaluation.scoring import BASELINES, ScoringOptions, score_policy, score_run
 from citynav.evaluation.user_policies import Policy
 from citynav.files import replace_file
-from citynav.learning.runs.config import named_classes, settings_layer
-from citynav.learning.runs.folder import Run, open_run
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.config import named_classes, settings_layer
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import Run, open_run
 from citynav.ros.bringup.training import run_training
 from citynav.settings import validate
 from citynav.user_classes import trusting

@@ -9,14 +9,14 @@ import safetensors
 import torch
 
 import citynav
-from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint, save_checkpoint
-from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.actor import Actor
+from citynav.agents.checkpoint import list_checkpoints, load_checkpoint, save_checkpoint
 from citynav.agents.devices import pick_device
-from citynav.agents.policies.learned import Actor
+from citynav.agents.weights import Weights
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
 
 
 @pytest.mark.system

@@ -12,7 +12,7 @@ import torch
 
 import citynav
 from citynav import CitynavError
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 
 SMALL = {"world": {"agents": 4}, "learner.unroll_steps": 5}
 
@@ -87,12 +87,12 @@ def test_a_callback_or_ctrl_c_stops_a_run_that_then_goes_on(town, tmp_path):
     assert open_run(citynav.train(run, resume=True)).progress.steps == 100
 
 
-def test_evaluate_gives_the_commands_json(surveyed_run, town, night, command):
+def test_evaluate_gives_the_commands_json(default_run, town, night, command):
     options = f"--episodes 2 --seed 4 --visit {night.path} --change blur --json"
     given = {"episodes": 2, "seed": 4, "visit": night, "change": "blur"}
-    expected = json.loads(command(f"eval {surveyed_run} {options}")[1])
-    assert citynav.evaluate(surveyed_run, **given) == expected
-    assert citynav.evaluate(citynav.load_agent(surveyed_run), **given) == expected
+    expected = json.loads(command(f"eval {default_run} {options}")[1])
+    assert citynav.evaluate(default_run, **given) == expected
+    assert citynav.evaluate(citynav.load_agent(default_run), **given) == expected
     expected = json.loads(command(f"eval heuristic --city {town.path} {options}")[1])
     assert citynav.evaluate("heuristic", town, **given) == expected
 
@@ -149,10 +149,10 @@ def test_what_cannot_be_scored_is_named(town, policy, given, cause):
         citynav.evaluate(policy, **{"city": town, "episodes": 2} | given)
 
 
-def test_an_agent_takes_batches_and_follows_their_resets(surveyed_run, town):
+def test_an_agent_takes_batches_and_follows_their_resets(default_run, town):
     """Each row against an agent of its own, which is made to have taken the same actions."""
     envs = gymnasium.make_vec("citynav/Courier-v0", 3, city=town, max_episode_steps=4)
-    batch, single = citynav.load_agent(surveyed_run), citynav.load_agent(surveyed_run)
+    batch, single = citynav.load_agent(default_run), citynav.load_agent(default_run)
     (observations, _), rewards, done = envs.reset(seed=0), np.zeros(3), np.zeros(3, bool)
     for step in range(12):
         actions = batch.act(observations, rewards, done)
@@ -171,13 +171,14 @@ def test_an_agent_takes_batches_and_follows_their_resets(surveyed_run, town):
     np.testing.assert_allclose(single.logits, batch.logits[1], atol=0.1)
 
 
-def test_the_module_is_the_one_that_acts_and_is_scored(surveyed_run, town):
-    agent = citynav.load_agent(surveyed_run)
+def test_the_module_is_the_one_that_acts_and_is_scored(default_run, town):
+    agent = citynav.load_agent(default_run)
     with pytest.raises(CitynavError, match="before the first act"):
         _ = agent.logits
     observation, _ = gymnasium.make("citynav/Courier-v0", city=town).reset(seed=0)
     features = agent.module.encoder(torch.tensor(observation["view"][None]))
     assert features.dtype == torch.float32 and features.requires_grad
+    agent.module.policy.register_forward_hook(lambda *told: 0 * told[-1] + 3 * torch.eye(5)[0])
     assert citynav.evaluate(agent, episodes=4, change=None)["goal_reward"] > 0
     agent.module.policy.register_forward_hook(lambda *told: told[-1] + 1000 * torch.eye(5)[1])
     assert agent.act(observation) == 1 and citynav.evaluate(agent, episodes=4)["goal_reward"] == 0

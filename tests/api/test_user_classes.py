@@ -75,7 +75,7 @@ def test_all_three_train_through_the_nodes(town, tmp_path):
     run = citynav.train(tmp_path / "run", town, **given)
     check_what_it_learned(run, town)
     from citynav.evaluation.report.curves import learning_curve
-    from citynav.learning.runs.folder import open_run
+    from citynav.learning.run import open_run
     from citynav.user_classes import trusting
 
     with trusting(TRUST):  # an episode of four observations pays 1, if the world ends it
@@ -83,7 +83,7 @@ def test_all_three_train_through_the_nodes(town, tmp_path):
 
 
 def test_they_train_guided_too(town, tmp_path):
-    settings = MINE | ARGUMENTS | SMALL | {"task.kind": "mine:Tolled", "survey.batch_views": 8}
+    settings = MINE | ARGUMENTS | SMALL | {"task.kind": "mine:Tolled"}
     run = citynav.train(tmp_path / "run", town, settings=settings, steps=40)
     agent = citynav.load_agent(run, trust=[*TRUST, "mine:Tolled"])
     assert agent.module.encoder.module.layers[1].num_batches_tracked > 0
@@ -129,7 +129,7 @@ def test_a_task_without_goals_gets_a_report(run, tmp_path, command):
 
 
 def test_weights_from_a_topic_import_nothing_unasked(run):
-    from citynav.agents.checkpoints.weights import Weights
+    from citynav.agents.weights import Weights
 
     weights = Weights.from_bytes(max(run.glob("checkpoints/*")).read_bytes())
     with pytest.raises(CitynavError, match="--trust mine:Awkward"):

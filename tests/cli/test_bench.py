@@ -1,7 +1,7 @@
 import json
 
 from citynav.evaluation.benchmark import speed
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
 
 
 def test_bench_prints_a_rate_and_memory(command, town):

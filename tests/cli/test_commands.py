@@ -93,10 +93,10 @@ def test_generate_then_score_the_baselines(command):
     assert scores["heuristic"]["oracle_ratio"] < scores["oracle"]["oracle_ratio"] == 1
 
 
-def test_eval_prints_one_object_and_draws(command, surveyed_run, tmp_path, monkeypatch):
+def test_eval_prints_one_object_and_draws(command, default_run, tmp_path, monkeypatch):
     monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 40)
     gif = tmp_path / "drive.gif"
-    status, out, _ = command(f"eval {surveyed_run} --episodes 2 --json --animation {gif}")
+    status, out, _ = command(f"eval {default_run} --episodes 2 --json --animation {gif}")
     assert status == 0
     score = json.loads(out)
     assert score["oracle_ratio"] == pytest.approx(

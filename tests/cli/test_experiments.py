@@ -5,7 +5,7 @@ import pytest
 from citynav.evaluation.benchmark import trials
 from citynav.evaluation.benchmark.jobs import Jobs
 from citynav.evaluation.benchmark.tables import TABLES, TRIALS, markdown, trials_for
-from citynav.learning.runs.config import RunConfig, assignments_layer, config_layer, merge
+from citynav.learning.config import RunConfig, assignments_layer, config_layer, merge
 
 
 def test_every_trial_is_a_different_valid_run():

@@ -52,7 +52,7 @@ def test_eval_keeps_its_lines_out_of_the_json(
 
 
 def test_train_tells_of_its_steps(command, slow_clock, monkeypatch):
-    monkeypatch.setattr("citynav.learning.runs.monitor._WRITE_EVERY_S", 0)
+    monkeypatch.setattr("citynav.learning.monitor._WRITE_EVERY_S", 0)
     _, output, errors = command("train --config gridworld --out run --steps 1 --in-process")
     assert output == "" and re.match(r"100%.* steps, .* goal reward", errors)
 

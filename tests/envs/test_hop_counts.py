@@ -3,7 +3,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from citynav.envs.hop_counts import HopCounts
+from citynav.envs.planner import HopCounts
 
 
 @given(st.lists(st.tuples(st.integers(0, 24), st.integers(0, 24)), min_size=1, max_size=45))

@@ -2,7 +2,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from citynav.agents.policies.baselines import Heuristic, Oracle
+from citynav.agents.baselines import Heuristic, Oracle
 from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.simulation import Simulation
 from citynav.envs.streets import TURN_BINS, ahead, street_exits

@@ -11,7 +11,7 @@ from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.metrics import measure, score, spread
 from citynav.evaluation.policies import heuristic, oracle
 from citynav.evaluation.subjects import one_trained_agent
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 
 TASK = TaskSettings()
 

@@ -20,7 +20,7 @@ from citynav.evaluation.report.curves import Curve, mean_and_spread
 from citynav.evaluation.report.stages import Stage, showing_stages
 from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.in_process import train_in_process
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
 
 
 class Page(HTMLParser):

@@ -8,7 +8,7 @@ from citynav.evaluation.report import figures
 from citynav.evaluation.report.curves import Curve
 from citynav.evaluation.report.naming import differences, group_names
 from citynav.evaluation.report.trips import Trip
-from citynav.learning.runs.config import RunConfig, config_layer
+from citynav.learning.config import RunConfig, config_layer
 
 XY_M = np.array([[0.0, 0.0], [100.0, 0.0], [100.0, 300.0]])
 STREETS = figures.Streets(XY_M, np.array([[0, 1], [1, 2]]), "m", 20.0)
@@ -81,7 +81,7 @@ def test_presets_get_short_names():
     names = names_of(*presets)
     assert len(set(names)) == 3 and len(differences(presets)) > 10
     assert all(len(name) < 64 and name.endswith(" more)") for name in names)
-    assert names[2].startswith("agent=mapped")
+    assert names[2].startswith("method=mapped")
 
 
 def test_each_ablation_is_named_by_its_own_change():

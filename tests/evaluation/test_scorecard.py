@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from citynav.agents.checkpoints.city_records import CityRecord, seen_fingerprints
+from citynav.agents.weights import CityRecord, seen_fingerprints
 from citynav.city.visits import open_visit
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation

@@ -9,8 +9,8 @@ import torch
 
 from citynav.errors import CitynavError
 from citynav.learning.in_process import train_in_process
-from citynav.learning.runs.folder import check_same_cities, open_run
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import check_same_cities, open_run
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 

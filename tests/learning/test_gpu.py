@@ -9,16 +9,15 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 
-from citynav.agents.checkpoints.weights import Weights
-from citynav.agents.networks.citynav import CityNav, NetworkSettings
-from citynav.agents.policies.learned import Actor
-from citynav.learning.gpu_views import GpuProjector
-from citynav.learning.impala.learner import Learner
-from citynav.learning.impala.rollouts import RolloutBuffer
+from citynav.agents.actor import Actor
+from citynav.agents.network import CityNav, NetworkSettings
+from citynav.agents.weights import Weights
+from citynav.learning.impala import Learner
 from citynav.learning.in_process import World
-from citynav.learning.runs.folder import open_run
-from citynav.learning.runs.preparation import prepare_run
-from citynav.learning.tensor_world import TensorWorld
+from citynav.learning.preparation import prepare_run
+from citynav.learning.rollouts import RolloutBuffer
+from citynav.learning.run import open_run
+from citynav.learning.tensor_world import GpuProjector, TensorWorld
 from citynav.learning.trainer import Trainer
 from citynav.user_classes import trusting
 
@@ -99,7 +98,7 @@ def actor_on(tmp_path, monkeypatch):
 
 def test_only_a_step_with_no_code_of_a_users_is_captured(actor_on, monkeypatch):
     graph = SimpleNamespace(fits=lambda inputs: True)
-    monkeypatch.setattr("citynav.agents.policies.learned.CudaGraph", lambda *_: graph)
+    monkeypatch.setattr("citynav.agents.actor.CudaGraph", lambda *_: graph)
 
     def captured(actor):
         actor._device = CUDA
@@ -164,8 +163,8 @@ def test_an_update_waits_for_its_device_a_few_times_and_not_for_each_loss_or_ten
     assert len(losses) > 3 and len(weights.tensors) > 20
 
 
-def test_agents_in_the_tensor_world_never_wait_for_their_device(pretrained_run, town):
-    run = open_run(pretrained_run)
+def test_agents_in_the_tensor_world_never_wait_for_their_device(default_run, town):
+    run = open_run(default_run)
     world, actor = TensorWorld(run, 0, town, CPU), Actor(run.weights, CPU, 0, True)
     learner, buffer = Trainer(run, CPU)._learner, RolloutBuffer(5)
     with Reads() as acting:

@@ -1,6 +1,5 @@
 """Training under a frozen encoder, from cached features."""
 
-import json
 import shutil
 from types import SimpleNamespace
 
@@ -11,20 +10,19 @@ import safetensors.torch
 import torch
 
 import citynav
-from citynav.agents.checkpoints.weights import DESCRIPTOR
-from citynav.agents.networks.citynav import Inputs
-from citynav.agents.networks.export import to_onnx
+from citynav.agents.export import to_onnx
+from citynav.agents.network import Inputs
+from citynav.agents.weights import DESCRIPTOR
 from citynav.city.store import open_city, write_city
 from citynav.city.views.projection import ViewSettings
 from citynav.envs.tasks.goal_codes import goal_code
 from citynav.envs.tasks.task import TaskSettings
 from citynav.errors import CitynavError
+from citynav.learning.config import config_layer
+from citynav.learning.feature_store import features_file
 from citynav.learning.in_process import train_in_process
-from citynav.learning.runs.config import config_layer
-from citynav.learning.runs.feature_store import features_file
-from citynav.learning.runs.folder import open_run
-from citynav.learning.runs.preparation import prepare_run
-from citynav.learning.runs.progress import Progress
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
 from citynav.perception.extraction import extract_features
 from citynav.perception.features import CityFeatures, unit
@@ -56,23 +54,13 @@ def offline(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "no-models"))
 
 
-def test_the_default_preset_learns_streets_that_it_knows_by_night(
-    command, pretrained_run, night, monkeypatch
-):
-    monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 250)
-    options = f"--visit {night.path} --change blank --episodes 8 --json"
-    metadata = json.loads(command(f"eval {pretrained_run} {options}")[1])
-    assert open_run(pretrained_run).config.network.encoder == "resnet18"
-    assert metadata["oracle_ratio"] > 0.2 and metadata["changes"]["blank"]["oracle_ratio"] < 0.08
-
-
-def test_frozen_tensors_are_saved_with_the_run_and_left_out_of_updates(surveyed_run, offline):
-    run = open_run(surveyed_run)
+def test_frozen_tensors_are_saved_with_the_run_and_left_out_of_updates(default_run, offline):
+    run = open_run(default_run)
     trainer = Trainer(run, torch.device("cpu"))
     assert run.weights.under(DESCRIPTOR) and trainer.weights().frozen_part() is None
     assert trainer.frozen.metadata == run.weights.frozen_part().metadata
     view, goal = np.zeros((84, 84, 3), np.uint8), np.ones(run.weights.metadata["goal_sizes"][0])
-    assert citynav.load_agent(surveyed_run).act({"view": view, "goal": goal}) in range(5)
+    assert citynav.load_agent(default_run).act({"view": view, "goal": goal}) in range(5)
 
 
 def test_features_are_computed_once_and_again_if_damaged(
@@ -84,7 +72,7 @@ def test_features_are_computed_once_and_again_if_damaged(
     path.write_bytes(whole[:-9] + bytes(each ^ 1 for each in whole[-9:]))
     assert features_file(first, lane).read_bytes() == whole
     for name in ("extract_features", "fit_descriptor"):
-        monkeypatch.setattr(f"citynav.learning.runs.feature_store.{name}", None)
+        monkeypatch.setattr(f"citynav.learning.feature_store.{name}", None)
     again = train("again")
     assert all(torch.equal(v, again.weights.tensors[k]) for k, v in first.weights.tensors.items())
 
@@ -97,13 +85,14 @@ def test_one_other_picture_gives_other_features(train, lane, tmp_path):
     assert other.fingerprint == lane.fingerprint and features_file(run, other) != before
 
 
-def test_offline_the_presets_say_so_and_train_as_they_do_for_the_papers_encoder(
-    train, offline, caplog
-):
-    config = train("run", config="robot").config
+def test_offline_the_encoder_changes_and_the_method_does_not(train, offline, caplog):
+    config = train("run").config
     assert [each.message.count("\n") for each in caplog.records] == [0]
     assert "training the paper's encoder" in caplog.text
-    assert config == train("asked", "network.encoder=paper", config="robot").config
+    assert config == train("asked", "network.encoder=paper").config
+    assert config.learner.optimiser == "soap" and config.shaping and config.auxiliary
+    with pytest.raises(CitynavError, match="cannot be had from Hugging Face"):
+        train("guided", config="guided")
     with pytest.raises(CitynavError, match="cannot be had from Hugging Face"):
         train("named", "network.encoder=resnet18")
 
@@ -163,35 +152,25 @@ def test_a_transfer_keeps_the_descriptor_and_the_old_citys_agent(train, lane, ma
     assert all(torch.equal(new.weights.under("network.")[k], v) for k, v in kept.items())
 
 
-@pytest.mark.parametrize("dropped", [["survey=null"], ["survey=null", "teacher=null"]])
-def test_a_transfer_from_a_route_table_may_do_without_a_survey(train, lane, make_visit, dropped):
-    old, city = train("old"), make_visit(lane, "next")
-    new = train("new", *dropped, cities=[str(city)], transfer_from=str(old.folder))
-    kept, added = new.weights.build_route_tables()
-    assert new.progress.steps == 80 and kept.scores[:-1].any() and not added.scores[:-1].any()
+def test_without_retrieval_an_agent_keeps_no_views(train, lane):
+    run = train("run", "network.retrieval=false")
+    assert not run.weights.under("network.encoder.memories.")
+    views, network = (
+        torch.tensor(lane.views(np.arange(2), np.zeros(2))),
+        run.weights.build_network(),
+    )
+    assert torch.equal(
+        network.recall(views, torch.zeros(2, 1)).descriptor, network.descriptor(views)
+    )
 
 
-def test_a_route_tables_survey_outlasts_a_short_run(train):
-    config = train("run").config.model_copy(update={"steps": None, "minutes": 1})
-    assert Progress(seconds=60, survey_views=12_800).of_survey(config) == pytest.approx(0.5)
-    assert Progress(seconds=2.4, survey_views=10**6).of_survey(config) == pytest.approx(0.5)
-
-
-def test_a_route_table_with_held_out_goals_is_warned_of(town, tmp_path, pretrained, caplog):
-    settings = [*pretrained, "task.held_out=fine", "task.goal_radius_m=20"]
-    prepare_run(tmp_path, None, settings, cities=[str(town.path)], steps=1)
-    assert "often misses held-out goals" in caplog.text
-
-
-def test_slow_features_leave_half_of_the_minutes_for_learning(
-    lane, tmp_path, pretrained, caplog, monkeypatch
-):
+def test_features_take_none_of_the_minutes(lane, tmp_path, pretrained, monkeypatch):
     clock = SimpleNamespace(monotonic=iter([0, 180]).__next__)
-    monkeypatch.setattr("citynav.learning.runs.first_checkpoint.time", clock)
+    monkeypatch.setattr("citynav.learning.initialisation.time", clock)
     settings = [*pretrained, "task.goal_radius_m=10"]
     run = prepare_run(tmp_path / "run", None, settings, cities=[str(lane.path)], minutes=2)
-    assert (run.progress.seconds, run.config.minutes) == (180, 4)
-    assert run.progress.of_survey(run.config) == 0 and "the run will last" in caplog.text
+    assert (run.progress.feature_seconds, run.config.minutes) == (180, 2)
+    assert run.progress.of_run(run.config) == 0
 
 
 @pytest.mark.system
@@ -206,10 +185,10 @@ def test_dinov2_is_fitted_and_tells_the_nodes_apart(train, lane):
     assert (dark @ plain.T).argmax(dim=1).tolist() == list(range(16))
 
 
-def test_the_exported_agent_sees_as_the_nodes_do(surveyed_run, town):
+def test_the_exported_agent_sees_as_the_nodes_do(default_run, town):
     runtime, network = (
         pytest.importorskip("onnxruntime"),
-        open_run(surveyed_run).weights.build_network(),
+        open_run(default_run).weights.build_network(),
     )
     views, goal = town.views(np.arange(40), np.arange(40) * 9.0), goal_code(town, TaskSettings())
     told = {
@@ -228,7 +207,7 @@ def test_the_exported_agent_sees_as_the_nodes_do(surveyed_run, town):
 
 def test_the_papers_presets_keep_its_encoder():
     for preset in ("paper", "unguided", "gridworld"):
-        assert "encoder" not in config_layer(preset, pretrained=True)["network"]
+        assert "encoder" not in config_layer(preset)["network"]
 
 
 @pytest.mark.parametrize(("exact_nodes", "likeness"), [(40, 0.85), (8, 0.8)])

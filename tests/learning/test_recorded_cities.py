@@ -9,9 +9,9 @@ import torch
 
 import citynav
 from citynav.city.visits import own_visits
-from citynav.learning.runs.feature_store import features_file
-from citynav.learning.runs.folder import open_run
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.feature_store import features_file
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 from citynav.perception.feature_noise import NoisyFeatures
 from citynav.perception.features import CityFeatures
 from citynav.perception.training_views import TrainingViews

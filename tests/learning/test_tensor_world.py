@@ -6,12 +6,12 @@ import torch
 
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.task import TaskSettings
-from citynav.envs.tensors.courier import TensorCourier
+from citynav.envs.tensors import TensorCourier
 from citynav.envs.world import WorldSettings
+from citynav.learning.feature_store import features_file
 from citynav.learning.in_process import train_in_process
-from citynav.learning.runs.feature_store import features_file
-from citynav.learning.runs.folder import open_run
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 from citynav.perception.feature_noise import NoisyFeatures
 from citynav.perception.features import CityFeatures
 from citynav.perception.tensor_noise import TensorNoise
@@ -88,12 +88,9 @@ def test_a_step_reads_no_number_and_leaves_nothing_on_the_cpu(mapped_run, town):
 def test_a_run_in_it_finishes_with_a_lower_loss(town, tmp_path, pretrained, monkeypatch, preset):
     monkeypatch.setattr("citynav.learning.in_process.has_tensor_world", lambda *_: True)
     monkeypatch.setattr("citynav.learning.in_process.World", None)
-    # The table gives the teacher's labels, so it has to be fitted. Few agents' losses are noise.
-    guided = ["world.agents=32", "survey.share=0.5"] if preset == "default" else []
-    steps, name, fall = (9600, "loss/teacher", 0.7) if guided else (1200, "loss/entropy", 1.0)
-    run = prepare_run(
-        tmp_path, preset, pretrained[:2] + guided, cities=[str(town.path)], steps=steps
-    )
+    name = "loss/view_place" if preset == "default" else "loss/entropy"
+    steps, fall = (4000, 0.8) if preset == "default" else (1200, 1.0)
+    run = prepare_run(tmp_path, preset, pretrained[:2], cities=[str(town.path)], steps=steps)
     updates = []
     train_in_process(run, on_update=updates.append)
     loss = [each[name] for each in updates if name in each]

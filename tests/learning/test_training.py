@@ -1,34 +1,40 @@
 import itertools
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from citynav.agents.checkpoints.store import load_checkpoint
-from citynav.agents.policies.learned import Actor
+from citynav.agents.actor import Actor
+from citynav.agents.checkpoint import load_checkpoint
+from citynav.city.store import write_city
 from citynav.errors import CitynavError
 from citynav.evaluation.episodes import play
 from citynav.evaluation.pictures import PictureSet
 from citynav.evaluation.policies import heuristic, oracle, trained
 from citynav.learning.in_process import World, train_in_process
-from citynav.learning.runs.folder import open_run
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
 
 CPU = torch.device("cpu")
 
 
-@pytest.fixture(params=["pretrained", "small"], ids=["default", "paper-encoder"])
+@pytest.fixture(
+    params=["pretrained", "small", "guided"], ids=["default", "paper-encoder", "guided"]
+)
 def quick(request):
-    return request.getfixturevalue(request.param)
+    """A preset, and settings for it."""
+    return "guided" if request.param == "guided" else None, request.getfixturevalue(request.param)
 
 
 @pytest.fixture
 def prepare(town, tmp_path, quick):
     def prepare(name, **options):
         options = {"cities": [str(town.path)], "device": "cpu"} | options
-        return prepare_run(tmp_path / name, None, quick, **options)
+        return prepare_run(tmp_path / name, *quick, **options)
 
     return prepare
 
@@ -50,9 +56,9 @@ def test_an_agent_learns_to_deliver_and_needs_its_eyes(town, trained_run):
     assert agent > 3 * reward(trained(run.checkpoint, CPU), pictures=PictureSet(change="blank"))
 
 
-def test_tensorboard_shows_both_phases(trained_run):
+def test_tensorboard_shows_the_losses_fall(trained_run):
     events = EventAccumulator(str(trained_run / "tensorboard")).Reload()
-    for tag in ("survey/drill", "loss/teacher"):
+    for tag in ("loss/view_place", "loss/direction"):
         values = [event.value for event in events.Scalars(tag)]
         assert values[-1] < values[0]
     assert {event.value for event in events.Scalars("train/policy_lag_max")} <= {0, 1}
@@ -65,13 +71,14 @@ def test_one_seed_repeats_exactly(prepare, tmp_path):
     assert not same(tmp_path / "a", tmp_path / "c")
 
 
-@pytest.mark.parametrize("calls", [3, 40])
+@pytest.mark.parametrize("calls", [8, 40])
 def test_an_interrupted_run_resumes_with_all_its_state(prepare, tmp_path, calls):
     counter = itertools.count()
     train_in_process(prepare("run", steps=400), interrupted=lambda: next(counter) >= calls)
     stopped = open_run(shutil.copytree(tmp_path / "run", tmp_path / "stopped")).progress
-    assert stopped.survey_views > 0
-    assert (stopped.steps > 0) == (calls == 40) and stopped.steps < 400
+    is_guided = open_run(tmp_path / "run").config.method == "guided"
+    assert (stopped.survey_views > 0) == is_guided
+    assert (stopped.steps > 0) == (calls == 40 or not is_guided) and stopped.steps < 400
 
     restored = Trainer(prepare("run", resume=True), CPU)
     with restored.session():
@@ -97,11 +104,32 @@ def test_a_finished_run_goes_on_only_with_a_larger_budget(prepare, tmp_path):
     assert more == pytest.approx(2 + progress.seconds / 60)
 
 
-@pytest.mark.parametrize("without", ["survey", "teacher"])
-def test_a_run_timed_in_minutes_drives_at_least_once(town, tmp_path, quick, without):
-    settings = [*quick, f"{without}=null"]
-    train_in_process(prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=1e-4))
-    assert open_run(tmp_path).progress.steps > 0
+def test_a_run_timed_in_minutes_drives_at_least_once(prepare, tmp_path):
+    train_in_process(prepare("run", minutes=1e-4))
+    assert open_run(tmp_path / "run").progress.steps > 0
+
+
+def test_the_default_learner_is_the_same_whatever_the_links_are(town, tmp_path, small, make_graph):
+    """It gets the same steps, in a city whose links have been drawn anew."""
+    links = np.random.default_rng(0).permutation(200).tolist()
+    graph = replace(
+        town.graph, edges=make_graph(town.graph.xy_m, list(itertools.pairwise(links))).edges
+    )
+    other = write_city(
+        tmp_path / "other", graph, town.landmarks, town.panoramas, town.panoramas.shape[1:]
+    )
+    runs = [
+        prepare_run(tmp_path / f"in-{c.path.name}", None, small, cities=[str(c.path)], steps=200)
+        for c in (town, other)
+    ]
+    trainers = [Trainer(run, CPU) for run in runs]
+    world, actor = World(runs[0], 0, CPU), Actor(trainers[0].first_weights(), CPU, 0, True)
+    with trainers[0].session(), trainers[1].session():
+        while not trainers[0].finished:
+            step = world.step(actor, True)
+            for trainer in trainers:
+                trainer.add([step])
+    assert same(*(run.folder for run in runs))
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -125,7 +153,9 @@ def test_every_variant_trains_its_policy(town, tmp_path, preset, settings):
 
 
 def test_remote_actors_add_their_unrolls_and_hold_nobody_up(town, tmp_path, quick):
-    run = prepare_run(tmp_path, None, [*quick, "survey=null"], cities=[str(town.path)], steps=999)
+    run = prepare_run(
+        tmp_path, quick[0], [*quick[1], "survey=null"], cities=[str(town.path)], steps=999
+    )
     trainer = Trainer(run, CPU)
     trainer.admit("remote")
     sources = {

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from citynav.errors import CitynavError
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 from citynav.perception.augmentation import augment
 from citynav.perception.descriptor import Descriptor, standardise
 from citynav.perception.dinov2 import Dinov2Stem

@@ -4,8 +4,8 @@ import torch
 
 from citynav.city.visits import open_visit
 from citynav.envs.world import Poses
-from citynav.learning.runs.feature_store import features_file
-from citynav.learning.runs.folder import open_run
+from citynav.learning.feature_store import features_file
+from citynav.learning.run import open_run
 from citynav.perception.feature_noise import NoisyFeatures
 from citynav.perception.features import CityFeatures, unit
 from citynav.perception.training_views import TrainingViews

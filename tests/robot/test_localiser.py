@@ -9,7 +9,7 @@ import torch
 
 from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.errors import CitynavError
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 from citynav.perception.features import quantise, unit
 from citynav.perception.place_index import cluster
 from citynav.perception.view_map import ViewMap

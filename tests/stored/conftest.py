@@ -8,21 +8,19 @@ import numpy as np
 import pytest
 import torch
 
-from citynav.agents.checkpoints.city_records import CityRecord
-from citynav.agents.checkpoints.weights import DESCRIPTOR, Weights
-from citynav.agents.networks.citynav import CityNav, NetworkSettings
-from citynav.agents.policies.maps import CityMap
+from citynav.agents.mapped import CityMap
+from citynav.agents.network import CityNav, NetworkSettings
+from citynav.agents.route_table import GoalFeatures, RouteTable
+from citynav.agents.weights import DESCRIPTOR, CityRecord, Weights
 from citynav.city.checksums import fingerprint_of
 from citynav.city.landmarks import place_landmarks
 from citynav.city.render.buildings import invent_scene
 from citynav.city.store import write_city
 from citynav.city.views.projection import ViewSettings
 from citynav.envs.grid.board import Board
-from citynav.envs.streets import street_exits, taken_exits
 from citynav.envs.tasks.goal_codes import goal_code
 from citynav.envs.tasks.task import TaskSettings
-from citynav.learning.imitation.place_memory import untrained_table, view_codes
-from citynav.learning.runs.progress import Progress
+from citynav.learning.run import Progress
 from citynav.perception.features import CityFeatures
 from citynav.perception.place_index import cluster
 from citynav.perception.view_memory import ViewMemory
@@ -98,9 +96,11 @@ def checkpoints(street):
     routed = network(encoder="resnet18", perceptron_width=16, route_table=True)
     for tensor in routed.descriptor.buffers():
         tensor.uniform_(0.01, 0.1)
-    exits = taken_exits(street_exits(graph, task.forward))
-    indexed = map(torch.tensor, (*features.indexed, view_codes(graph, exits, features)))
-    routed.remember([ViewMemory(*indexed)], [untrained_table(graph, exits, features, codes)])
+    views, axes = len(features.rows), torch.rand(codes.shape[1], 4)
+    memory = ViewMemory(*map(torch.tensor, features.indexed), torch.ones(views, 48).char())
+    goal_features = GoalFeatures(axes[:, 0].clone(), axes, torch.rand(4, 8), torch.rand(8))
+    ways, turns = torch.randint(-1, 9, (views, 2)).int(), torch.randint(256, (views, 2)).byte()
+    routed.remember([memory], [RouteTable(goal_features, ways, turns, torch.rand(10, 13))])
     layout = {"goal_sizes": routed.goal_sizes, "board": None, "view": view.model_dump()}
     mapped = Weights({}, learned | layout | {"agent": "mapped", "network": {"encoder": "resnet18"}})
     mapped.put(DESCRIPTOR, routed.descriptor.state_dict())

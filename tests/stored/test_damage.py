@@ -13,15 +13,14 @@ import numpy as np
 import pytest
 import torch
 
-from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint, save_checkpoint
-from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.checkpoint import list_checkpoints, load_checkpoint, save_checkpoint
+from citynav.agents.weights import Weights
 from citynav.city.store import open_city, write_city
 from citynav.errors import CitynavError
 from citynav.evaluation.benchmark.trials import Plan, _trial
-from citynav.learning.runs.feature_store import _cached
-from citynav.learning.runs.folder import open_run
-from citynav.learning.runs.monitor import Monitor
-from citynav.learning.runs.progress import Progress
+from citynav.learning.feature_store import _cached
+from citynav.learning.monitor import Monitor
+from citynav.learning.run import Progress, open_run
 from citynav.learning.trainer import Trainer
 
 KINDS = ["paper", "board", "routed", "mapped"]

@@ -15,10 +15,10 @@ import pytest
 import torch
 import yaml
 
-from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint
-from citynav.agents.checkpoints.tensor_files import with_checksum
-from citynav.agents.checkpoints.weights import Weights
-from citynav.agents.policies.trained import trained_policy
+from citynav.agents.agent import trained_policy
+from citynav.agents.checkpoint import list_checkpoints, load_checkpoint
+from citynav.agents.tensor_files import with_checksum
+from citynav.agents.weights import Weights
 from citynav.city.coverage import Coverage
 from citynav.city.render.renderer import Renderer
 from citynav.city.store import open_city, verify_city
@@ -28,7 +28,7 @@ from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.evaluation.report.curves import learning_curve
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
 
 EXAMPLES = int(os.environ.get("CITYNAV_FUZZ_EXAMPLES", 20))

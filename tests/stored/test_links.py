@@ -5,20 +5,18 @@ import shutil
 
 import pytest
 
-from citynav.agents.checkpoints.store import list_checkpoints, load_checkpoint, save_checkpoint
+from citynav.agents.checkpoint import list_checkpoints, load_checkpoint, save_checkpoint
 from citynav.city.sources.panoramax.downloads import Downloads
 from citynav.city.store import open_city
 from citynav.errors import CitynavError
-from citynav.evaluation.benchmark.experiments import _cut_regions
-from citynav.evaluation.benchmark.tables import MANHATTAN_CENTERS
+from citynav.evaluation.benchmark.experiments import _cut_region
 from citynav.evaluation.benchmark.trials import Plan, _trial
 from citynav.evaluation.report.curves import learning_curve
 from citynav.files import draft_of, replace_file
+from citynav.learning.feature_store import _cached
 from citynav.learning.in_process import train_in_process
-from citynav.learning.runs.feature_store import _cached
-from citynav.learning.runs.folder import open_run
-from citynav.learning.runs.locks import LOCK_FILES
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import LOCK_FILES, open_run
 
 
 @pytest.fixture
@@ -103,9 +101,9 @@ def test_experiments_train_in_no_linked_folder(thesis, tmp_path, name):
 
 
 def test_experiments_import_into_no_linked_folder(thesis, tmp_path):
-    (tmp_path / f"{next(iter(MANHATTAN_CENTERS))}-100").symlink_to(thesis.with_name("new"))
+    (tmp_path / "nyu-100").symlink_to(thesis.with_name("new"))
     with pytest.raises(CitynavError, match="-100 is a symbolic link"):
-        _cut_regions(tmp_path / "source", 100, tmp_path)
+        _cut_region(tmp_path / "source", 100, tmp_path, "nyu")
 
 
 def test_a_pipe_in_a_city_is_named(street, tmp_path):

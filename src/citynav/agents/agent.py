@@ -1,27 +1,46 @@
-"""A trained agent, for use outside citynav."""
+"""The policy that a checkpoint holds, and its interface for use outside citynav."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from citynav.agents.checkpoints.city_records import city_records_of, pathway_for
-from citynav.agents.checkpoints.store import load_checkpoint
-from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.actor import Actor
+from citynav.agents.checkpoint import load_checkpoint
 from citynav.agents.devices import pick_device
-from citynav.agents.networks.citynav import CityNav
-from citynav.agents.policies.learned import Actor
-from citynav.agents.policies.trained import trained_policy
+from citynav.agents.mapped import MappedPolicy
+from citynav.agents.network import CityNav
+from citynav.agents.weights import Weights, city_records_of, pathway_for
 from citynav.city.store import open_city
 from citynav.envs.grid.board import Board
 from citynav.errors import CitynavError
 from citynav.user_classes import trusted
+
+
+class Policy(Protocol):
+    """Of B agents, each of which it remembers from one step to the next."""
+
+    def warm_up(self) -> None: ...
+
+    def check(self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray) -> None: ...
+
+    def choose(
+        self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
+    ) -> np.ndarray: ...
+
+
+def trained_policy(weights: Weights, device: torch.device, seed: int, pathway: int = -1) -> Policy:
+    if weights.is_mapped:
+        return MappedPolicy(weights, device, seed, pathway)
+    return Actor(weights, device, seed, training=False, pathway=pathway)
+
 
 Observation = Mapping[str, np.ndarray] | Sequence[int] | np.ndarray
 

@@ -72,7 +72,7 @@ def check(
     from citynav.city.sources.source import Skipped
     from citynav.evaluation.subjects import one_trained_agent
     from citynav.files import replace_file
-    from citynav.learning.runs.folder import open_run
+    from citynav.learning.run import open_run
     from citynav.progress import progress_bar
     from citynav.robot.checking import check_frames
     from citynav.robot.replay import replay

@@ -22,8 +22,7 @@ def routes(folder: Path, out: Path, count: int, seed: int, max_instructions: int
     The file is in StreetLearn's format, and names streets where the city knows them.
     """
     from citynav.city.store import open_city
-    from citynav.envs.streetlearn.instructions.generation import generate_routes
-    from citynav.envs.streetlearn.instructions.route_file import write_routes
+    from citynav.envs.streetlearn.routes import generate_routes, write_routes
 
     if out.exists():
         raise CitynavError(f"{out} already exists: choose another name")

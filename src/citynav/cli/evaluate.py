@@ -52,7 +52,7 @@ def evaluate(subject: str, as_json: bool, **given: Any) -> None:
     the score of the same episodes on the training pictures. With both, changes apply to the visits.
     """
     from citynav.evaluation.scoring import BASELINES, ScoringOptions, score_policy, score_run
-    from citynav.learning.runs.folder import open_run
+    from citynav.learning.run import open_run
 
     options = validate(ScoringOptions, given)
     is_baseline = subject in BASELINES

@@ -6,7 +6,7 @@ import click
 
 from citynav.cli.options import PATH, device_option, episodes_option, trust_option
 
-_TABLES = ["architectures", "goal-codes", "held-out", "transfer"]
+_TABLES = ["architectures", "goal-codes", "held-out", "transfer", "probes"]
 
 
 @click.command(short_help="Repeat the paper's experiments.")
@@ -22,9 +22,12 @@ _TABLES = ["architectures", "goal-codes", "held-out", "transfer"]
     type=PATH,
     help="Your own, in place of --source; the first is the target.",
 )
+@click.option(
+    "--visit", type=PATH, help="Of the target, to score on; with --source, an overcast day."
+)
 @click.option("--table", "tables", multiple=True, type=click.Choice(_TABLES), help="Only these.")
 @click.option("--config", default="default", metavar="PRESET_OR_YAML", help="Of every run.")
-@click.option("--steps", type=click.IntRange(1), default=150_000, help="For each city of a run.")
+@click.option("--steps", type=click.IntRange(1), default=500_000, help="For each city of a run.")
 @click.option(
     "--seeds", type=click.IntRange(1, 100), default=1, help="Repeat with seeds 0, 1 and so on."
 )

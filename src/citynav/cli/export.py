@@ -25,10 +25,10 @@ def export(run_folder: Path, out: Path | None, city: Path | None) -> None:
         raise CitynavError(f"{out} already exists: choose another name")
     import torch
 
-    from citynav.agents.networks.export import to_onnx
+    from citynav.agents.export import to_onnx
     from citynav.envs.tasks.goal_codes import landmarks_xy_m
     from citynav.evaluation.subjects import one_trained_agent
-    from citynav.learning.runs.folder import open_run
+    from citynav.learning.run import open_run
 
     if torch.__version__ < "2.9":  # which compares as a version
         raise CitynavError(

@@ -45,7 +45,7 @@ def trust_option(command: Callable[..., None]) -> Callable[..., None]:
     def trusted_command(trust: tuple[str, ...], **options: Any) -> None:
         names = list(trust)
         if options.get("config") or options.get("assignments"):
-            from citynav.learning.runs.config import asked_layer, named_classes
+            from citynav.learning.config import asked_layer, named_classes
 
             names += named_classes(options["config"], asked_layer(options.get("assignments", ())))
         with trusting(names):

@@ -34,14 +34,14 @@ _GRID_KEYS, _GRID_HELP = " wsad", "w/a/s/d or arrows move, space waits, q quit"
 def play(city: Path | None, config: str | None, seed: int) -> None:
     """Drive GridWorld, or a city, from the keyboard in this terminal."""
     from citynav.city.store import open_city
-    from citynav.envs.grid.drawing import draw_board
+    from citynav.envs.grid.board import draw_board
     from citynav.envs.grid.simulation import GridSimulation
     from citynav.envs.simulation import Simulation
     from citynav.envs.world import WorldSettings
-    from citynav.learning.runs.config import RunConfig, config_layer, merge
+    from citynav.learning.config import RunConfig, config_layer, merge
     from citynav.settings import validate
 
-    layer = config_layer(config or ("default" if city else "gridworld"))
+    layer = config_layer(config or ("unguided" if city else "gridworld"))
     if not city and not layer.get("gridworld"):
         raise CitynavError(f"--config {config} has no board: give --city too")
     settings = validate(RunConfig, merge(layer, {"cities": [str(city)] if city else []}))

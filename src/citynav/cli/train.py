@@ -38,7 +38,7 @@ from citynav.cli.options import DEVICE, PATH, SEED, display_option, trust_option
 @click.option(
     "--config",
     metavar="PRESET_OR_YAML",
-    help="default (guided), mapped, robot, unguided, paper, gridworld, or a file.",
+    help="default, guided, mapped, robot, unguided, paper, gridworld, or a file.",
 )
 @click.option(
     "--set",
@@ -47,7 +47,11 @@ from citynav.cli.options import DEVICE, PATH, SEED, display_option, trust_option
     metavar="KEY=VALUE",
     help="Change a setting; a run's config.yaml lists them all.",
 )
-@click.option("--minutes", type=float, help="How long to train (5 for the default preset).")
+@click.option(
+    "--minutes",
+    type=float,
+    help="How long to learn, after the features (10 for the default preset).",
+)
 @click.option("--steps", type=int, help="How many agent steps to train on, in place of minutes.")
 @click.option("--seed", type=SEED, help="The run's seed (0).")
 @click.option("--device", type=DEVICE, help="auto, the default, means CUDA when there is a GPU.")
@@ -89,7 +93,7 @@ def train(
     citynav train --out run --resume --minutes 10
     citynav train --config gridworld --out grid
     """
-    from citynav.learning.runs.preparation import prepare_run
+    from citynav.learning.preparation import prepare_run
     from citynav.ros.bringup.training import run_training
 
     prepare = partial(prepare_run, out, config, assignments, resume, **options)
@@ -97,8 +101,8 @@ def train(
     if (run := run_training(out, prepare, options["cities"], *how)) is None:
         return
     progress = run.progress
-    if run.config.agent == "mapped":
-        click.echo(f"{out}: mapped in {progress.seconds / 60:.1f} minutes", err=True)
+    if run.config.method == "mapped":
+        click.echo(f"{out}: mapped in {progress.feature_seconds / 60:.1f} minutes", err=True)
         return
     spent = f"{progress.steps:,} steps and {progress.seconds / 60:.1f} minutes"
     if not progress.finished(run.config):

@@ -9,8 +9,7 @@ from citynav.city.visits import Visit, with_pictures_of
 from citynav.envs.roaming import RoamingSettings, RoamingWorld
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streets import Ways
-from citynav.envs.tasks.curriculum import Curriculum
-from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.tasks.goals import Curriculum, start_nodes
 from citynav.envs.tasks.runner import TaskRunner
 from citynav.envs.tasks.task import StartSettings, TaskSettings, TaskStep
 from citynav.envs.world import ANYWHERE, EVERYONE, Placements, Poses, StreetWorld, WorldSettings

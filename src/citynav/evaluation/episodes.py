@@ -61,21 +61,23 @@ def play(
     pictures: PictureSet = TRAINING_PICTURES,
     within: np.ndarray | None = None,
     film: list[np.ndarray] | None = None,
+    most_steps: int | None = None,
 ) -> Episodes:
     """One seed gives every policy the same starts and goals, which no run trains on.
 
     They lie `within` some nodes, bool `[N]`, or else anywhere. `film` is filled with the views
-    that open the first episode.
+    that open the first episode. `most_steps` cuts the episodes short.
     """
     batches: list[list[np.ndarray]] = []
-    with playing_bar(episodes * EPISODE_STEPS, " steps") as bar:
+    length = min(most_steps or EPISODE_STEPS, EPISODE_STEPS)
+    with playing_bar(episodes * length, " steps") as bar:
         for agents, world_seed, policy_seed in evaluation_batches(episodes, seed):
-            world = WorldSettings(agents=agents, episode_steps=EPISODE_STEPS)
+            world = WorldSettings(agents=agents, episode_steps=length)
             now = ShownSimulation(city, world, task, world_seed, roaming, pictures, within)
             for make, shown in turns(make_policy, agents):
                 now.reset(world_seed)
                 choose, steps = make(agents, policy_seed), [_snapshot(now, shown)]
-                for step in range(EPISODE_STEPS):
+                for step in range(length):
                     if film is not None and not batches and step <= FILMED_STEPS:
                         film.append(now.views(shown)[0].copy())
                     now.step(choose(now))

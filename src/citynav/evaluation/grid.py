@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from citynav.agents.policies.grid_oracle import solvable
+from citynav.agents.baselines import solvable
 from citynav.envs.grid.board import Board
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.world import WorldSettings

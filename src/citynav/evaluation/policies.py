@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from citynav.agents.checkpoints.weights import Weights
-from citynav.agents.networks.citynav import Outputs
-from citynav.agents.policies.baselines import Heuristic, Oracle
-from citynav.agents.policies.grid_oracle import best_actions
-from citynav.agents.policies.learned import Actor
-from citynav.agents.policies.trained import trained_policy
+from citynav.agents.actor import Actor
+from citynav.agents.agent import trained_policy
+from citynav.agents.baselines import Heuristic, Oracle, best_actions
+from citynav.agents.network import Outputs
+from citynav.agents.weights import Weights
 from citynav.city.store import City
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.simulation import AnySimulation
 from citynav.envs.streets import ACTIONS
 from citynav.envs.tasks.task import TaskSettings
+from citynav.perception.extraction import at_most_threads
+
+_AGENTS_A_THREAD = 24  # for fewer, threads mostly spin while they wait for each other
 
 BatchPolicy = Callable[[Any], np.ndarray]
 """Chooses the actions `[B]` for a simulation's present step."""
@@ -70,12 +72,13 @@ def trained(
 ) -> PolicyFactory:
     """`watch` is shown the network's outputs at every step."""
 
-    def make(_agents: int, seed: int) -> BatchPolicy:
+    def make(agents: int, seed: int) -> BatchPolicy:
         policy = trained_policy(weights, device, seed, pathway)
 
         def choose(now: AnySimulation) -> np.ndarray:
             goal, reward = now.task_step.goal_code, now.task_step.reward
-            actions = policy.choose(now.views(), goal, reward, now.poses.first)
+            with at_most_threads(1 + agents // _AGENTS_A_THREAD):
+                actions = policy.choose(now.views(), goal, reward, now.poses.first)
             if watch and isinstance(policy, Actor):
                 watch(policy.outputs)
             return actions

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 from torch.nn import functional
 
-from citynav.agents.networks.citynav import decoder
+from citynav.agents.network import decoder
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.graph import StreetGraph
 from citynav.envs.streets import BIN_DEG, HEADING_BINS, heading_bin
@@ -20,7 +20,7 @@ from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.optimisers import adam, descend
 from citynav.progress import progress_bar
 
-_EPISODES, _TESTED_EPISODES = 64, 16
+_EPISODES, _TESTED_EPISODES, _STEPS = 64, 16, 250
 _UPDATES, _BATCH, _LEARNING_RATE = 1000, 256, 0.003
 
 
@@ -33,10 +33,12 @@ class Probed(NamedTuple):
 
 
 def probe(agent: TrainedAgent, seed: int) -> Probed:
-    """Fit to 48 episodes and test on 16 others."""
+    """Fit to 48 episodes and test on 16 others, each of 250 steps."""
     hidden: list[Tensor] = []
     policy = agent.policy(watch=lambda outputs: hidden.append(outputs.goal_hidden[0].cpu()))
-    episodes = play(agent.city, agent.task, policy, _EPISODES, seed, agent.roaming)
+    episodes = play(
+        agent.city, agent.task, policy, _EPISODES, seed, agent.roaming, most_steps=_STEPS
+    )
     if (episodes.goal_node == NO_GOAL).any():
         raise CitynavError(
             f"the probes decode goals, and {agent.task.kind} does not always give one"

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
+from citynav.agents.baselines import solvable
 from citynav.agents.devices import DeviceName, pick_device
-from citynav.agents.policies.grid_oracle import solvable
 from citynav.city.store import open_city
 from citynav.envs.grid.board import Board
 from citynav.envs.world import EVERYONE
@@ -24,8 +24,8 @@ from citynav.evaluation.probes import probe
 from citynav.evaluation.scorecard import Summary, mean_summary, score_pictures
 from citynav.evaluation.subjects import trained_agents
 from citynav.evaluation.user_policies import Policy, UserPolicy
-from citynav.learning.runs.config import Layer, RunConfig, config_layer, merge
-from citynav.learning.runs.folder import Run
+from citynav.learning.config import Layer, RunConfig, config_layer, merge
+from citynav.learning.run import Run
 from citynav.settings import Settings, validate
 
 BASELINES = ("oracle", "heuristic")
@@ -131,7 +131,7 @@ def _rules(config: str | None, asked: Layer) -> RunConfig:
             f"{min(idle)} does not bear on a score: those that do are {', '.join(_RULES)}"
         )
     layer = merge(
-        config_layer(config or ("gridworld" if "gridworld" in asked else "default")), asked
+        config_layer(config or ("gridworld" if "gridworld" in asked else "unguided")), asked
     )
     if "world" in asked and not layer.get("gridworld"):
         raise CitynavError(

@@ -1,15 +1,26 @@
 """Several learners that train one model, started by torchrun."""
 
+import json
 import os
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as distributed
 from torch import Tensor
 
+from citynav.agents.checkpoint import save_checkpoint
+from citynav.agents.devices import pick_device
+from citynav.agents.weights import Weights
+from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError
+from citynav.learning.config import Layer, RunConfig
+from citynav.learning.preparation import check_cities
+from citynav.learning.run import Run, check_same_cities, open_run, write_config
+from citynav.settings import validate
 
 
 class LearnerLeftError(CitynavError):
@@ -66,7 +77,7 @@ class ProcessGroup:
         for tensor in tensors if self.size > 1 else ():
             dense = tensor.detach().cpu().contiguous()
             with _exchanging():
-                distributed.broadcast(dense, 0)
+                distributed.broadcast(dense.view(-1).view(torch.uint8), 0)  # gloo has no int16
             tensor.detach().copy_(dense)
 
     def broadcast_bytes(self, data: bytes) -> bytes:
@@ -115,3 +126,39 @@ def _exchanging() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise LearnerLeftError("another learner has stopped, or cannot be reached") from error
+
+
+@contextmanager
+def learners_run(prepare: Callable[[], Run], cities: tuple[str, ...]) -> Iterator[Run]:
+    """The first learner calls `prepare`. Each other gets a scratch copy with a seed of its own.
+
+    `cities`, if given, are where this host keeps them.
+    """
+    learners = ProcessGroup(torch.device("cpu"))
+    if learners.size == 1:
+        yield prepare()
+        return
+    with tempfile.TemporaryDirectory(prefix="citynav-learner-") as scratch:
+        with learners.joined("run"):
+            run = prepare() if learners.rank == 0 else None
+            told = json.loads(learners.broadcast_bytes(run.summary().encode() if run else b""))
+            saved = learners.broadcast_bytes(
+                run.checkpoint.to_bytes() if run and run.checkpoint else b""
+            )
+            run = run or _copy(Path(scratch), told, saved, learners.rank, cities)
+            learners.total(0)  # so that nobody starts unless all can
+        yield run
+
+
+def _copy(folder: Path, told: Layer, saved: bytes, rank: int, cities: tuple[str, ...]) -> Run:
+    own = {
+        "seed": stream_seed(told["config"]["seed"], Stream.LEARNERS, rank),
+        "cities": check_same_cities(cities or told["config"]["cities"], told["fingerprints"]),
+    }
+    write_config(folder, validate(RunConfig, told["config"] | own))
+    if saved:
+        save_checkpoint(folder, Weights.from_bytes(saved))
+    run = open_run(folder)
+    check_cities(run, run.open_cities())
+    pick_device(run.config.device)
+    return run

@@ -5,18 +5,16 @@ from pathlib import Path
 
 import torch
 
+from citynav.agents.actor import Actor, Views
 from citynav.agents.devices import pick_device
-from citynav.agents.policies.learned import Actor, Views
 from citynav.city.store import City
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import AnySimulation, Simulation
-from citynav.learning.gpu_views import GpuProjector, fits_on_gpu
-from citynav.learning.impala.rollouts import Step, step_of
-from citynav.learning.runs.feature_store import training_views
-from citynav.learning.runs.folder import Run
-from citynav.learning.runs.locks import claimed
-from citynav.learning.tensor_world import TensorWorld, has_tensor_world
+from citynav.learning.feature_store import training_views
+from citynav.learning.rollouts import Step, step_of
+from citynav.learning.run import Run, claimed
+from citynav.learning.tensor_world import GpuProjector, TensorWorld, fits_on_gpu, has_tensor_world
 from citynav.learning.trainer import Callback, Trainer
 from citynav.perception.training_views import TrainingViews
 

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cached_property
-from itertools import zip_longest
 
 import torch
 from torch import nn
 
-from citynav.agents.checkpoints.store import save_checkpoint
-from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.checkpoint import save_checkpoint
 from citynav.agents.devices import fast_dtype
+from citynav.agents.weights import Weights
 from citynav.compat import VERSION
 from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
@@ -20,23 +19,22 @@ from citynav.envs.streets import ACTIONS
 from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.tasks.task import NO_GOAL
 from citynav.errors import CitynavError
+from citynav.learning.auxiliary import AuxiliaryLosses
 from citynav.learning.distributed import LearnerLeftError, ProcessGroup
-from citynav.learning.imitation.place_survey import PlaceSurvey
-from citynav.learning.imitation.survey import Survey
-from citynav.learning.imitation.teacher import Teacher
-from citynav.learning.imitation.view_survey import ViewSurvey
-from citynav.learning.impala.groups import HOME, Group
-from citynav.learning.impala.learner import Learner
-from citynav.learning.impala.rollouts import Step, check_step
+from citynav.learning.feature_store import training_views
+from citynav.learning.imitation import Teacher, TeacherSettings
+from citynav.learning.impala import Learner
+from citynav.learning.initialisation import direction_head_name, starting_point
+from citynav.learning.monitor import Monitor, rollout_measures
 from citynav.learning.optimisers import optimiser_tensors, restore_optimiser, trainable
-from citynav.learning.runs.feature_store import training_views
-from citynav.learning.runs.first_network import starting_point
-from citynav.learning.runs.folder import LOG_FOLDER, Run
-from citynav.learning.runs.locks import locked
-from citynav.learning.runs.monitor import Monitor, rollout_measures
+from citynav.learning.pretraining import Survey
+from citynav.learning.rollouts import HOME, Group, Step, check_step
+from citynav.learning.run import LOG_FOLDER, Run, locked
+from citynav.learning.shaping import RewardShaping
 from citynav.learning.threads import thread_pool
 
 _CHECKPOINT_EVERY_S = 30.0
+_SYNCHRONISE_EVERY = 100  # updates
 
 Callback = Callable[[dict[str, float]], object]
 """Is given the run's progress and the measures of each update."""
@@ -48,7 +46,7 @@ class Trainer:
     def __init__(self, run: Run, device: torch.device, on_update: Callback | None = None) -> None:
         self._run, self._device, self._on_update = run, device, on_update
         config = self.config = run.config
-        if config.agent == "mapped":
+        if config.method == "mapped":
             raise CitynavError(f"{run.folder} holds the mapped agent, which has nothing to train")
         self.progress = run.progress
         self.faults = {"dropped_messages": 0, "restarts": 0}  # counted by whoever brings the steps
@@ -57,45 +55,30 @@ class Trainer:
         torch.manual_seed(stream_seed(config.seed, Stream.LEARNER))
         with self._fitting_checkpoint():
             network, self._city_records, head = starting_point(run, cities)
-        seed = stream_seed(config.seed, Stream.DAYS, self.progress.survey_views)
-        has_views = config.survey and not (self.progress.steps or config.network.route_table)
-        surveyed = cities if has_views else []
-        views = [training_views(run, city, network.descriptor, seed) for city in surveyed]
-        self._network = network.to(device)
-        self._heads = nn.ModuleDict()
-        teachers: list[Teacher] = []
-        self._teachers = teachers
+        self._network, self._heads = network.to(device), nn.ModuleDict()
+        if config.teacher or config.auxiliary:
+            self._heads[direction_head_name(config)] = head.to(device)
+        self._teachers: list[Teacher] = []
         self._survey: Survey | None = None
-        done = self.progress.survey_views + self.progress.steps
-        terrains = [
-            Terrain(city, start_nodes(city, config.task), config.roaming)
-            for city in cities
-            if config.roaming
-        ]
+        self._optimisers: dict[str, torch.optim.Optimizer] = {}
         if config.teacher:
-            self._heads["teacher"] = head.to(device)
-            for world, (city, terrain) in enumerate(zip_longest(cities, terrains)):
-                pathway = network.pathway(world - len(cities))
-                seed = stream_seed(config.world_seed(world), Stream.DRILL, done)
-                taught = config.task, config.world.agents, config.teacher
-                table = network.route_table(world - len(cities)) if config.survey else None
-                teachers.append(Teacher(pathway, head, city, *taught, seed, terrain, table))
-                if place_head := teachers[-1].place_head:
-                    self._heads[f"place{world}"] = place_head
-        self._learner = Learner(network, config.learner, device, teachers)
+            self._set_up_imitation(config.teacher, head)
+        auxiliary = [
+            AuxiliaryLosses(network, head, city, config.task, config.auxiliary).to(device)
+            for city in cities
+            if config.auxiliary
+        ]
+        self._heads.update({f"auxiliary{i}": each.heads for i, each in enumerate(auxiliary)})
+        shaping = [
+            RewardShaping(city, config.task, config.shaping).to(device)
+            for city in cities
+            if config.shaping
+        ]
+        self._heads.update({f"shaping{i}": each for i, each in enumerate(shaping)})
+        self._learner = Learner(network, config.learner, device, self._teachers, auxiliary, shaping)
         if self._learner.extra_loss:
             self._heads["extra_loss"] = self._learner.extra_loss
-        self._optimisers = {"learner": self._learner.optimiser}
-        if config.survey:
-            seed = stream_seed(config.seed, Stream.SURVEY, done)
-            asked = cities, config.task, config.survey, seed
-            self._survey = (
-                PlaceSurvey(network, *asked)
-                if config.network.route_table
-                else ViewSurvey(network, teachers, *asked, terrains, views)
-            )
-            self._heads["survey"] = self._survey.head
-            self._optimisers["survey"] = self._survey.optimiser
+        self._optimisers["learner"] = self._learner.optimiser
         for optimiser in self._optimisers.values():
             self._process_group.sum_gradients(optimiser)
         self._groups: dict[str, Group] = {}
@@ -104,15 +87,41 @@ class Trainer:
             with self._fitting_checkpoint():
                 self._restore(run.checkpoint)
 
+    def _set_up_imitation(self, settings: TeacherSettings, head: nn.Module) -> None:
+        """A teacher for each city, and the survey unless it is over."""
+        config, cities, network = self.config, self.cities, self._network
+        done = self.progress.survey_views + self.progress.steps
+        terrains = [
+            Terrain(city, start_nodes(city, config.task), config.roaming)
+            if config.roaming
+            else None
+            for city in cities
+        ]
+        for world, (city, terrain) in enumerate(zip(cities, terrains, strict=True)):
+            pathway = network.pathway(world - len(cities))
+            seed = stream_seed(config.world_seed(world), Stream.DRILL, done)
+            rules = city, config.task, config.world.agents
+            self._teachers.append(Teacher(pathway, head, *rules, settings, seed, terrain))
+            if place_head := self._teachers[-1].place_head:
+                self._heads[f"place{world}"] = place_head
+        if config.survey and not self.progress.steps:
+            seed = stream_seed(config.seed, Stream.DAYS, done)
+            views = [training_views(self._run, city, network.descriptor, seed) for city in cities]
+            seed = stream_seed(config.seed, Stream.SURVEY, done)
+            self._survey = Survey(
+                network, self._teachers, cities, config.task, config.survey, seed, terrains, views
+            )
+            self._heads["survey"] = self._survey.head
+            self._optimisers["survey"] = self._survey.optimiser
+
     @property
     def needs_views(self) -> bool:
         """Not where the encoder stays as it is: then the actor's features serve instead."""
-        learns = self._survey is None and bool(trainable(self._network.encoder))
-        return learns and not self._network.descriptor
+        return bool(trainable(self._network.encoder)) and not self._network.descriptor
 
     @cached_property
     def frozen(self) -> Weights | None:
-        """A pretrained encoder's tensors, which nothing changes once the survey is over."""
+        """A pretrained encoder's tensors, which no update changes."""
         return Weights.of(self._network).frozen_part()
 
     @property
@@ -154,8 +163,9 @@ class Trainer:
                 progress.survey_views += self._advance(views)
                 self._record({f"survey/{name}": loss for name, loss in losses.items()})
                 progress.survey_seconds = progress.seconds
-        if done >= 1 and not progress.steps:
-            self._survey.finish()
+        if done >= 1:  # what only it needs is not saved again
+            del self._heads["survey"], self._optimisers["survey"]
+            self._survey = None
         self._monitor.write()
 
     def admit(self, group: str) -> None:
@@ -165,7 +175,7 @@ class Trainer:
     def dismiss(self, group: str) -> None:
         del self._groups[group]
         for teacher in self._teachers:
-            teacher.adviser.forget(group)
+            teacher.forget(group)
 
     def check(self, steps: Sequence[Step]) -> None:
         """Raise unless they could be this run's, one for each world."""
@@ -201,6 +211,9 @@ class Trainer:
         losses = self._learner.update(rollouts, progress.of_schedule(self.config))
         progress.updates += 1
         progress.steps += self._advance(sum(each.agent_steps for each in rollouts))
+        if progress.updates % _SYNCHRONISE_EVERY == 0:
+            # Unlike processors round SOAP's axes differently, and their learners drift apart.
+            self._process_group.broadcast(self._learner.optimiser.param_groups[0]["params"])
         measures |= {f"faults/{name}": count for name, count in self.faults.items()}
         self._record(measures | {f"loss/{name}": loss for name, loss in losses.items()})
         return ready
@@ -253,6 +266,7 @@ class Trainer:
         checkpoint = Weights.of(
             self._network,
             version=self.progress.updates,
+            method=self.config.method,
             progress=asdict(self.progress),
             citynav_version=VERSION,
             extra_loss=self.config.learner.extra_loss,
@@ -277,7 +291,9 @@ class Trainer:
 
     def _restore(self, checkpoint: Weights) -> None:
         checkpoint.copy_into(self._network)
-        begun = bool(self.progress.survey_views or self.progress.steps)
-        self._heads.load_state_dict(checkpoint.under("heads."), strict=begun)
+        for name, head in self._heads.items():
+            # A run that has not begun, or that began under another method, lacks some.
+            if stored := checkpoint.under(f"heads.{name}."):
+                head.load_state_dict(stored)
         for name, optimiser in self._optimisers.items():
             restore_optimiser(optimiser, checkpoint.under(f"optimisers.{name}."))

@@ -36,12 +36,13 @@ def build_encoder(
     normalise: bool,
     width: int = PERCEPTRON_WIDTH,
     arguments: Mapping[str, Any] = {},
+    retrieval: bool = True,
 ) -> Encoder:
-    """`normalise` is for the paper's, `width` for the pretrained, and `arguments` for a user's."""
+    """`normalise` is for the paper's, `arguments` for a user's, and the rest for the pretrained."""
     if name == "paper":
         return PaperEncoder(view_shape, normalise)
     if name in PRETRAINED:
-        return PretrainedEncoder(view_shape, name, width)
+        return PretrainedEncoder(view_shape, name, width, retrieval)
     return UserEncoder(view_shape, name, arguments)
 
 
@@ -85,15 +86,25 @@ def _folded_conv(maps: Tensor, conv: nn.Conv2d, scale: float = 1.0) -> Tensor:
 class PretrainedEncoder(Encoder):
     """A frozen `descriptor`, a frozen `ViewMemory` for each city, and a perceptron that learns."""
 
-    def __init__(self, view_shape: tuple[int, ...], backbone: str, width: int) -> None:
+    def __init__(
+        self, view_shape: tuple[int, ...], backbone: str, width: int, retrieval: bool = True
+    ) -> None:
         super().__init__(view_shape)
+        self._retrieval = retrieval
         self.descriptor = Descriptor(view_shape, backbone)
         self.memories = nn.ModuleList()
         self.hidden = nn.Linear(DESCRIPTOR_SIZE, width)
+        # With few units active at once, views are told apart in half as many updates.
+        nn.init.constant_(self.hidden.bias, -0.6)
         self.linear = nn.Linear(width, self.out_features)
 
-    def recall(self, seen: Tensor, city: int = -1) -> tuple[Tensor, Recalled]:
-        """The memory's blend `[B, 128]` and its views, for uint8 views or float descriptors."""
+    def recall(self, seen: Tensor, city: int = -1) -> tuple[Tensor, Recalled | None]:
+        """The memory's blend `[B, 128]` and its views, for uint8 views or float descriptors.
+
+        Without retrieval, the blend is the descriptor itself.
+        """
+        if not self._retrieval:
+            return seen if seen.is_floating_point() else self.descriptor(seen), None
         if not self.memories:
             raise CitynavError("these weights are not whole: views need the frozen_weights too")
         memory = cast(ViewMemory, self.memories[city])
@@ -101,7 +112,7 @@ class PretrainedEncoder(Encoder):
         return memory.blend(recalled), recalled
 
     def forward(self, seen: Tensor) -> Tensor:
-        """Floats are taken for the blend that `recall` gave."""
+        """Encodes uint8 views, or the float descriptors that `recall` has retrieved."""
         unit_variance = (
             seen if seen.is_floating_point() else self.recall(seen)[0]
         ) * DESCRIPTOR_SIZE**0.5

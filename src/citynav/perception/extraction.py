@@ -1,6 +1,7 @@
 """Running a pretrained backbone over a city's pictures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +27,7 @@ Views = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """RGB uint8 `[B, H, W, 3]` at nodes `[B]` and bearings `[B]`."""
 
 _BATCH = 128
-_FIT_VIEWS, _ERROR_VIEWS = 6144, 8192
+_FIT_VIEWS, _ERROR_VIEWS = 6144, 4096
 _EXACT_NODES, _INTERPOLATION_NODES = 4096, 24
 _LOOKALIKES, _NODES_COMPARED = 8, 128
 
@@ -66,7 +67,7 @@ def fit_descriptor(
         pair = source.views(*poses), changed
         return torch.stack([_run(descriptor.pooled, views, device) for views in pair])
 
-    batches = _batches(_FIT_VIEWS, sum(len(city.graph) for city in cities))
+    batches = _batches(_FIT_VIEWS, 4 * sum(len(city.graph) for city in cities))
     pairs = _in_batches([partial(pooled_pair, batch) for batch in batches], "fitting the encoder")
     descriptor.cpu().fit(*torch.cat(pairs, dim=1))
     return descriptor
@@ -147,7 +148,7 @@ def _interpolation(
 
 def _batches(most_views: int, nodes: int) -> range:
     """A small city has only so many poses, but a fit needs more views than it keeps numbers."""
-    return range(min(most_views, max(4 * BEARINGS * nodes, 4 * _BATCH)) // _BATCH)
+    return range(min(most_views, max(BEARINGS * nodes, 4 * _BATCH)) // _BATCH)
 
 
 def _in_parts(poses: np.ndarray, together: int) -> list[np.ndarray]:
@@ -165,10 +166,17 @@ def _run(network: Callable[[Tensor], Tensor], views: np.ndarray, device: torch.d
 
 def _in_batches(jobs: Sequence[Callable], doing: str) -> list:
     """A batch to each core, which is quicker than sharing out each small layer."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with at_most_threads(1):
         return list(progress_bar(in_threads(jobs), doing, len(jobs), unit=" batches"))
+
+
+@contextmanager
+def at_most_threads(count: int) -> Iterator[None]:
+    """For each of PyTorch's operations."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(count, threads))
+    try:
+        yield
     finally:
         torch.set_num_threads(threads)
 

@@ -43,7 +43,7 @@ class TrainingViews:
         city: City | None = None,
     ) -> None:
         self._visits, self._city = visits, city
-        self.features, self.noisy = features, features and NoisyFeatures(features)
+        self.features, self.noisy = features, NoisyFeatures(features) if features else None
         self.seen = self.noisy.seen if self.noisy else None
         if city and not features:
             self.seen = SeenPoses.of(city, visits)

@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from citynav.agents.checkpoints.city_records import pathway_for
-from citynav.agents.checkpoints.weights import DESCRIPTOR
-from citynav.agents.policies.maps import CityMap
+from citynav.agents.mapped import CityMap
+from citynav.agents.weights import DESCRIPTOR, pathway_for
 from citynav.city.store import City
 from citynav.errors import CitynavError
-from citynav.learning.runs.feature_store import features_file, new_descriptor
-from citynav.learning.runs.folder import Run
+from citynav.learning.feature_store import features_file, new_descriptor
+from citynav.learning.run import Run
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.features import CityFeatures
 from citynav.perception.view_map import ViewMap

@@ -38,9 +38,9 @@ from citynav.city.sources.source import Reading, Skipped
 from citynav.city.sources.video.clip import read_clip
 from citynav.city.sources.video.gpmf import read_settings, telemetry_of
 from citynav.city.sources.video.gpx import read_gpx
-from citynav.envs.streetlearn.instructions.route_file import read_routes
+from citynav.envs.streetlearn.routes import read_routes
 from citynav.errors import MAX_MESSAGE_CHARACTERS, CitynavError
-from citynav.learning.runs.config import RunConfig, config_layer
+from citynav.learning.config import RunConfig, config_layer
 from citynav.settings import validate
 
 EXAMPLES = int(os.environ.get("CITYNAV_FUZZ_EXAMPLES", 60))

@@ -17,7 +17,7 @@ from citynav.city.sources.osm.streets import read_streets
 from citynav.city.sources.source import Reading
 from citynav.city.store import open_city, write_city
 from citynav.city.views.projection import ViewSettings
-from citynav.envs.streetlearn.instructions.game import INSTRUCTION_GAMES
+from citynav.envs.streetlearn.instructions import INSTRUCTION_GAMES
 from citynav.envs.streetlearn.observations import spaces_of
 
 GOAL, INCREMENTAL, STEP_BY_STEP = INSTRUCTION_GAMES

@@ -11,10 +11,13 @@ import pytest
 from citynav.city.geodesy import direction
 from citynav.city.graph import street_names
 from citynav.city.sources.tables import MAX_TABLE_BYTES
-from citynav.envs.streetlearn.instructions.directions import describe
-from citynav.envs.streetlearn.instructions.generation import generate_routes
-from citynav.envs.streetlearn.instructions.route_file import read_routes, write_routes
-from citynav.envs.streetlearn.paths import Paths
+from citynav.envs.streetlearn.routes import (
+    Paths,
+    describe,
+    generate_routes,
+    read_routes,
+    write_routes,
+)
 from citynav.errors import CitynavError
 
 STREET = [(10 * i, 0) for i in range(6)]

@@ -6,9 +6,8 @@ import pytest
 
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks.courier import CourierTask
-from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.goal_codes import CodeSettings, goal_code
-from citynav.envs.tasks.goals import start_nodes
+from citynav.envs.tasks.goals import Curriculum, start_nodes
 from citynav.envs.tasks.runner import TaskRunner
 from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import Poses, WorldSettings

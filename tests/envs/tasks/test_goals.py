@@ -8,7 +8,7 @@ from citynav.envs.tasks.goals import held_out_nodes, start_nodes
 from citynav.envs.tasks.task import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.learning.imitation.drill import Drill
+from citynav.learning.imitation import Drill
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 pytest.importorskip("rclpy")
 
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
 from citynav.ros.bringup import training_graph as graphs
 from citynav.ros.interfaces import topics
 
@@ -34,7 +34,7 @@ def test_groups_follow_the_cores_and_the_shared_memory(
 def test_the_trainer_learns_from_a_second_group(
     probe, namespace, town, tmp_path, paced, fork_node, pretrained
 ):
-    settings = [*pretrained, "actor_groups=2", "survey.share=0.0001"]
+    settings = [*pretrained, "actor_groups=2"]
     run = prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=10)
     served = probe.collect(topics.WEIGHTS.kind, f"{namespace}/group_2/weights")
     with probe.running([*map(fork_node, paced(graphs.training_graph(run, namespace)))]):

@@ -12,10 +12,10 @@ import pytest
 
 pytest.importorskip("rclpy")
 
-from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.weights import Weights
 from citynav.errors import EXPLAINED_STATUS, CitynavError
-from citynav.learning.runs.folder import open_run
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 from citynav.ros.bringup.processes import run_graph, start_node
 from citynav.ros.bringup.programs import TERMINATED_STATUS, NodeSpec
 from citynav.ros.bringup.supervisor import MAX_FAILURES, Supervisor
@@ -39,7 +39,7 @@ def has_ended(process):
 def test_killed_nodes_are_restarted_and_a_killed_launcher_leaves_nothing(
     probe, namespace, nodes_of, segments_of, town, pretrained, tmp_path, request, launcher
 ):
-    settings, options = [*pretrained, "survey.share=0.0001"], {"city": town.path, "out": tmp_path}
+    settings, options = pretrained, {"city": town.path, "out": tmp_path}
     options["namespace"] = namespace
     command = [sys.executable, "-m", "citynav.cli", "train", *(f"--set={s}" for s in settings)]
     command += [f"--{name}={value}" for name, value in options.items()]

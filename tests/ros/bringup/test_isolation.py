@@ -14,7 +14,7 @@ import pytest
 pytest.importorskip("rclpy")
 
 from citynav.errors import CitynavError
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
 from citynav.ros.bringup.dds.environment import (
     CLOSED,
     CLOSED_PROFILE,

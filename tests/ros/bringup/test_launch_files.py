@@ -14,7 +14,7 @@ import pytest
 pytest.importorskip("rclpy")
 
 from citynav.errors import CitynavError
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 from citynav.ros.bringup.launch_arguments import declarations
 from citynav.ros.bringup.launching import launch
 from citynav.ros.bringup.processes import run_graph

@@ -16,8 +16,8 @@ pytest.importorskip("rclpy")
 import rclpy
 
 from citynav.errors import CitynavError
-from citynav.learning.runs.folder import open_run
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 from citynav.perception.features import CityFeatures
 from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.remote_actors import RemoteActorOptions, remote_actor_graph
@@ -89,7 +89,7 @@ def test_a_remote_group_trains_on_the_trainers_visits_and_features(
     monkeypatch,
 ):
     visit, other = make_visit(lane, "visit"), make_visit(lane, "other", paint=lambda rgb: rgb // 2)
-    settings = [*pretrained, "survey.share=0.0001", "task.goal_radius_m=10"]
+    settings = [*pretrained, "task.goal_radius_m=10"]
     given = {"cities": [str(lane.path)], "visits": [str(visit)], "minutes": 10}
     run = prepare_run(tmp_path / "run", None, settings, **given)
     home, *_, trainer = training_graph(run, namespace, accept_actors=True)

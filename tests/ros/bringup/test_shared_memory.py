@@ -11,7 +11,7 @@ import pytest
 
 pytest.importorskip("rclpy")
 
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
 from citynav.ros.bringup.dds.environment import CLOSED, open_environment
 from citynav.ros.bringup.dds.ports import port_numbering
 from citynav.ros.bringup.dds.shared_memory import clean_shared_memory

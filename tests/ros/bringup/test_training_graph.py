@@ -16,24 +16,24 @@ pytest.importorskip("rclpy")
 
 from rcl_interfaces.srv import DescribeParameters
 
-from citynav.agents.checkpoints.store import load_checkpoint
+from citynav.agents.checkpoint import load_checkpoint
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.simulation import Simulation
-from citynav.learning.runs.folder import open_run
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import open_run
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 
 
 @pytest.fixture
 def options(town, tmp_path, small, namespace):
-    settings = [f"--set={setting}" for setting in [*small, "survey.share=0.001"]]
+    settings = [f"--set={setting}" for setting in small]
     return ["--city", town.path, "--out", tmp_path / "run", "--namespace", namespace, *settings]
 
 
 @pytest.fixture
 def launch_command(town, tmp_path, small, namespace, request):
-    out, settings = tmp_path / "run", " ".join([*small, "survey.share=0.001"])
+    out, settings = tmp_path / "run", " ".join(small)
     command = ["ros2", "launch", request.config.rootpath / "launch" / "train.launch.py"]
     command += [f"city:={town.path}", f"out:={out}", f"set:={settings}", f"namespace:={namespace}"]
     return command
@@ -137,15 +137,22 @@ def test_the_same_nodes_learn_gridworld_from_rewards(train, command, tmp_path):
 
 
 @pytest.mark.system
-def test_the_nodes_learn_a_town_by_default(train, command, town, resnet_weights, monkeypatch):
+@pytest.mark.parametrize(
+    ("preset", "steps", "settings", "least"),
+    [("default", 80_000, [], 0.5), ("guided", 30_000, ["survey.batch_views=64"], 0.25)],
+)
+def test_the_nodes_learn_a_town_and_know_it_by_night(
+    train, command, town, night, resnet_weights, monkeypatch, preset, steps, settings, least
+):
     monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 250)
-    settings = ["--set=world.agents=32", "--set=survey.batch_views=64"]
-    train("--city", town.path, "--out", "run", "--steps", 40_000, *settings)
-    network = open_run("run").config.network
-    assert network.encoder == "resnet18" and network.route_table
-    score = json.loads(command("eval run --change blank --episodes 8 --json")[1])
-    assert score["training_pictures"]["oracle_ratio"] > 0.5
-    assert score["changes"]["blank"]["oracle_ratio"] < 0.15
+    options = [f"--set={each}" for each in ("world.agents=32", *settings)]
+    train("--city", town.path, "--out", "run", "--config", preset, "--steps", steps, *options)
+    assert open_run("run").config.network.encoder == "resnet18"
+    line = f"eval run --visit {night.path} --change blank --episodes 8 --json"
+    score = json.loads(command(line)[1])
+    assert score["training_pictures"]["oracle_ratio"] > least
+    assert score["oracle_ratio"] > 0.4 * least
+    assert score["changes"]["blank"]["oracle_ratio"] < 0.08
 
 
 def test_two_cities_train_jointly_under_one_trainer(train, town, village, tmp_path, small):

@@ -7,7 +7,7 @@ import pytest
 
 pytest.importorskip("rclpy")
 
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.preparation import prepare_run
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 

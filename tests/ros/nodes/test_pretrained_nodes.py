@@ -8,15 +8,15 @@ import pytest
 
 pytest.importorskip("rclpy")
 
-from citynav.agents.checkpoints.weights import Weights
-from citynav.learning.runs.preparation import prepare_run
+from citynav.agents.weights import Weights
+from citynav.learning.preparation import prepare_run
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 
 
 @pytest.fixture
 def run(town, pretrained, tmp_path):
-    settings = [*pretrained, "survey.share=0.0001"]
+    settings = pretrained
     return prepare_run(tmp_path, None, settings, cities=[str(town.path)], minutes=10)
 
 
@@ -37,8 +37,6 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
     [frozen], update = heard[topics.FROZEN_WEIGHTS], heard[topics.WEIGHTS][-1]
     frozen, update = (Weights.from_bytes(each.tobytes()) for each in (frozen, update))
     assert not update.frozen_part() and update.joined(frozen).build_network().encoder.memories
-    [table] = update.joined(frozen).build_route_tables()
-    assert table.scores[:-1].any()  # as the survey left them
     assert heard[topics.FEATURES][-1].shape == (8, 128) and views[-1][1] == (8, 84, 84, 3)
 
 
@@ -62,7 +60,7 @@ def test_a_remote_group_is_sent_the_frozen_encoder(probe, namespace, run, paced,
 def test_each_citys_policy_hears_the_frozen_tensors(
     probe, namespace, lane, make_visit, pretrained, brief_features, tmp_path, paced, fork_node
 ):
-    settings = [*pretrained, "survey.share=0.0001", "task.goal_radius_m=10"]
+    settings = [*pretrained, "task.goal_radius_m=10"]
     cities = [str(lane.path), str(make_visit(lane, "other"))]
     run = prepare_run(tmp_path / "run", None, settings, cities=cities, minutes=10)
     updates = []

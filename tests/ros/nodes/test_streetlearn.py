@@ -8,16 +8,16 @@ import pytest
 pytest.importorskip("rclpy")
 
 from citynav.files import cache_folder
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 
 
 def test_it_outlasts_the_cache_and_serves_nodes_that_start_later(
-    probe, namespace, fork_node, surveyed_run, town, tmp_path, monkeypatch
+    probe, namespace, fork_node, default_run, town, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("CITYNAV_CACHE", str(shutil.copytree(cache_folder(), tmp_path / "cache")))
-    run = open_run(surveyed_run)
+    run = open_run(default_run)
     world, *_ = training_graph(run, namespace)
     shutil.rmtree(tmp_path / "cache")
     act, poses, features, views = probe.publisher_of(topics.ACTION, 9), {}, {}, {}

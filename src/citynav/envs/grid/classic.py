@@ -6,9 +6,7 @@ from collections.abc import Sequence
 import click
 import numpy as np
 
-from citynav.envs.grid.batch import MOVES, GridBatch
-from citynav.envs.grid.board import Board, Rewards
-from citynav.envs.grid.drawing import draw_step
+from citynav.envs.grid.board import MOVES, Board, GridBatch, Rewards, draw_step
 from citynav.settings import validate
 
 

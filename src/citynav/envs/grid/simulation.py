@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from citynav.envs.grid.batch import MOVES, GridBatch, Outcome
-from citynav.envs.grid.board import Board
+from citynav.envs.grid.board import MOVES, Board, GridBatch, Outcome
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.tasks.task import TaskStep
 from citynav.envs.world import ANYWHERE, EVERYONE, Placements, Poses, WorldSettings, check_actions

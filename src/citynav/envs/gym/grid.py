@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from citynav.envs.grid.board import Board
-from citynav.envs.grid.drawing import draw_board
+from citynav.envs.grid.board import Board, draw_board
 from citynav.envs.grid.simulation import GridSimulation
 from citynav.envs.gym.bases import BatchEnv, OneOfBatch, episode_length
 from citynav.envs.world import WorldSettings

@@ -1,5 +1,7 @@
 """The observations. Each is a method of its own name, with its space in `spaces_of`."""
 
+import multiprocessing
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,12 +9,12 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.vector import utils
 
 from citynav.city.geodesy import wrap_deg
 from citynav.city.sources.protos import Pano
 from citynav.city.store import City, open_city
 from citynav.city.views.projection import VIEW_SIZE, ViewSettings
-from citynav.envs.streetlearn.byte_string import ByteString
 from citynav.envs.streetlearn.games import Guidance, Marks
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, Exits, heading_bin, street_exits
 from citynav.errors import CitynavError
@@ -193,3 +195,46 @@ def _reopened(folder: Path, fingerprint: str, view: ViewSettings, thumbnails: in
 
 def _label(scaled: np.ndarray) -> np.ndarray:
     return np.array(np.minimum(scaled * _BINS // 1, _BINS - 1) @ (_BINS, 1), np.int32)
+
+
+class ByteString(spaces.Sequence):
+    """Uint8 `[L]`. A process has room to share up to `most_bytes` of them."""
+
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__(spaces.Box(0, 255, (), np.uint8), stack=True)
+        self.record = np.dtype([("length", np.int64), ("bytes", np.uint8, (most_bytes,))])
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, np.ndarray) and x.dtype == np.uint8 and x.ndim == 1
+
+
+class _SharedBatch(Sequence):
+    """Gymnasium reads the memory once, and returns a deep copy of the result at each step."""
+
+    def __init__(self, records: np.ndarray) -> None:
+        self._records = records
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._records["bytes"][index, : self._records["length"][index]]
+
+    def __deepcopy__(self, _memo: object) -> tuple[np.ndarray, ...]:
+        return tuple(each.copy() for each in self)
+
+
+@utils.create_shared_memory.register(ByteString)
+def _create(space: ByteString, n: int = 1, ctx: Any = multiprocessing) -> Any:
+    return ctx.RawArray("B", n * space.record.itemsize)
+
+
+@utils.read_from_shared_memory.register(ByteString)
+def _read(space: ByteString, shared_memory: Any, n: int = 1) -> Any:
+    return _SharedBatch(np.frombuffer(shared_memory, space.record, n))
+
+
+@utils.write_to_shared_memory.register(ByteString)
+def _write(space: ByteString, index: int, value: np.ndarray, shared_memory: Any) -> None:
+    records = np.frombuffer(shared_memory, space.record)
+    records["length"][index], records["bytes"][index, : len(value)] = len(value), value

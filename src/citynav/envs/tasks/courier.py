@@ -4,9 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from citynav.envs.hop_counts import HopCounts
+from citynav.envs.planner import HopCounts
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.coins import Coins
 from citynav.envs.tasks.task import Task, TaskStep
 from citynav.envs.world import Poses
 
@@ -58,3 +57,21 @@ class CourierTask(Task):
         graph, goal = self.city.graph, self.draw_goal(agent, node)
         self._goal[agent], self._worth[agent] = goal, self._hop_counts.between(node, goal)
         [self._closest_m[agent]] = graph.distances_m(graph.xy_m[node], np.array([goal]))
+
+
+class Coins:
+    """Each agent has its own, strewn again for every episode on a `share` of the nodes."""
+
+    def __init__(self, nodes: int, agents: int, share: float, seed: int) -> None:
+        self._nodes, self.count = nodes, round(share * nodes)
+        self.rngs = [np.random.default_rng(seed)] * agents
+        self.lying = np.zeros((agents, nodes), bool)
+
+    def collect(self, poses: Poses) -> np.ndarray:
+        """Bool `[B]`: who has just picked one up. The coin under a new agent is lost."""
+        for agent in np.flatnonzero(poses.first):
+            self.lying[agent] = self.rngs[agent].permutation(self._nodes) < self.count
+        under = np.arange(len(poses.node)), poses.node
+        found = self.lying[under] & ~poses.first
+        self.lying[under] = False
+        return found

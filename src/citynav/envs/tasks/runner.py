@@ -7,8 +7,8 @@ import numpy as np
 from citynav.city.store import City
 from citynav.envs.seeding import agent_generators
 from citynav.envs.tasks.courier import CourierTask
-from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.goal_codes import GoalCode
+from citynav.envs.tasks.goals import Curriculum
 from citynav.envs.tasks.task import NO_GOAL, Task, TaskSettings, TaskStep
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError

@@ -10,9 +10,8 @@ from pydantic import Field, field_validator
 from citynav.city.store import City
 from citynav.envs.seeding import agent_generators
 from citynav.envs.streets import MotionSettings
-from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.goal_codes import CodeSettings, goal_code
-from citynav.envs.tasks.goals import GoalSettings, goal_nodes
+from citynav.envs.tasks.goals import Curriculum, GoalSettings, goal_nodes
 from citynav.envs.world import Poses
 from citynav.user_classes import checked_name
 

@@ -12,9 +12,9 @@ from citynav.city.generating import generate_city
 from citynav.compat import python_command
 from citynav.errors import CitynavError
 from citynav.evaluation.benchmark.memory import run_measured
-from citynav.learning.runs.config import assignments_layer, config_layer, merge
-from citynav.learning.runs.folder import LOG_FOLDER
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.config import assignments_layer, config_layer, merge
+from citynav.learning.preparation import prepare_run
+from citynav.learning.run import LOG_FOLDER
 from citynav.machine import cores
 from citynav.user_classes import trusted
 

@@ -10,11 +10,11 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from citynav.agents.actor import Actor
 from citynav.agents.devices import pick_device
-from citynav.agents.policies.learned import Actor
 from citynav.envs.streets import ACTIONS
 from citynav.learning.in_process import World
-from citynav.learning.runs.folder import Run, open_run
+from citynav.learning.run import Run, open_run
 from citynav.learning.trainer import Trainer
 from citynav.machine import keep_large_blocks, use_one_core
 from citynav.user_classes import trusting

@@ -20,6 +20,7 @@ class Trial:
     in_target: bool = True
     in_others: bool = False
     source: str | None = None  # the trial that it transfers from
+    probes: bool = False
 
 
 # The longest come first, so that no core is left to finish one alone.
@@ -27,7 +28,7 @@ TRIALS = {
     "joint": Trial(in_others=True),
     "pretrained": Trial(in_target=False, in_others=True),
     "pretrained-no-skip": Trial(("network.skip=false",), in_target=False, in_others=True),
-    "citynav": Trial(),
+    "citynav": Trial(probes=True),
     "no-skip": Trial(("network.skip=false",)),
     "no-heading": Trial(("network.heading=false",)),
     "goalnav-heading": Trial(("network.architecture=goalnav",)),
@@ -99,6 +100,18 @@ TABLES = {
             "transfer-no-skip": "Transfer, no skip connection",
         },
         ("oracle_ratio", "of_single", "fail_rate", "spl"),
+    ),
+    "probes": Table(
+        "Probes",
+        {"citynav": "CityNav"},
+        (
+            "position_error_m",
+            "position_chance_m",
+            "goal_error_m",
+            "goal_chance_m",
+            "direction_error_deg",
+            "direction_chance_deg",
+        ),
     ),
 }
 

@@ -17,10 +17,10 @@ from citynav.evaluation.benchmark.tables import TRIALS, check_scores
 from citynav.evaluation.metrics import Measures
 from citynav.evaluation.scoring import ScoringOptions, score_run
 from citynav.files import replace_file, require_no_link, stored_json
+from citynav.learning.config import assignments_layer, merge
 from citynav.learning.in_process import train_in_process
-from citynav.learning.runs.config import assignments_layer, merge
-from citynav.learning.runs.folder import CONFIG_FILE, Run, open_run
-from citynav.learning.runs.preparation import check_cities, new_config, prepare_run
+from citynav.learning.preparation import check_cities, new_config, prepare_run
+from citynav.learning.run import CONFIG_FILE, Run, open_run
 from citynav.machine import keep_large_blocks
 from citynav.progress import progress_bar
 from citynav.settings import Settings, validate
@@ -31,6 +31,7 @@ from citynav.user_classes import trusting
 class Plan(Settings):
     out: Path
     cities: list[Path]
+    visit: Path | None  # of the first city, to score on
     config: str
     encoder: str
     steps: int
@@ -128,12 +129,14 @@ def _train(plan: Plan, name: str, seed: int) -> None:
         raise CitynavError("stopped")
 
 
-def _score(plan: Plan, folder: Path) -> Measures:
+def _score(plan: Plan, folder: Path, probes: bool) -> Measures:
     run, target = open_run(folder), plan.cities[0]
 
     def on_goals(goals: str) -> Measures:
         given = {"cities": [target], "episodes": plan.episodes, "device": plan.device}
-        return score_run(run, validate(ScoringOptions, given | {"goals": goals})).summary
+        given |= {"visits": [plan.visit] if plan.visit else [], "goals": goals, "probes": probes}
+        summary = score_run(run, validate(ScoringOptions, given)).summary
+        return summary.get("training_pictures", {}) | summary
 
     if (grid := run.config.task.held_out) == "none":
         return on_goals("all")
@@ -149,7 +152,10 @@ def _main(plan: Plan, name: str, seed: int) -> None:
         if not _is_trained(folder):
             _train(plan, name, seed)
         if TRIALS[name].in_target:
-            replace_file(folder / "scores.json", json.dumps(_score(plan, folder)).encode())
+            replace_file(
+                folder / "scores.json",
+                json.dumps(_score(plan, folder, TRIALS[name].probes)).encode(),
+            )
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from citynav.agents.policies.grid_oracle import solvable
+from citynav.agents.baselines import solvable
 from citynav.city.store import City
 from citynav.envs.grid.board import Board
 from citynav.envs.tasks.task import TaskSettings

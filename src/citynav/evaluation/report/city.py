@@ -33,9 +33,10 @@ from citynav.evaluation.report.trips import Trip, first_trips
 from citynav.evaluation.report.unseen import picture_rows, report_sets
 from citynav.evaluation.scorecard import Scorecard, score_pictures, scored_nodes
 from citynav.evaluation.subjects import TrainedAgent
-from citynav.learning.runs.folder import Run
+from citynav.learning.run import Run
 
 _ANIMATED_STEPS = 150
+_TRIPS_AN_EPISODE = 8
 
 
 def examine_city(
@@ -53,7 +54,7 @@ def examine_city(
     announce(Stage.MAPS)
     streets = figures.Streets(graph.xy_m, graph.edges, "m", task.goal_radius_m)
     shown = f" on unseen pictures ({driven.pictures.name})"
-    trips = _to_the_middle(agent, options.seed)
+    trips = _to_the_middle(agent, min(TRIPS, _TRIPS_AN_EPISODE * options.episodes), options.seed)
     found.pictures += common_pictures(found, streets, _routes(driven.played), trips, shown)
     if options.animation:
         announce(Stage.ANIMATION)
@@ -135,10 +136,10 @@ def _routes(played: Episodes) -> list[tuple[np.ndarray, int]]:
     return [(played.node[a : b + 1, 0], played.goal_node[a, 0]) for a, b in ends][:ROUTES]
 
 
-def _to_the_middle(agent: TrainedAgent, seed: int) -> list[Trip]:
+def _to_the_middle(agent: TrainedAgent, count: int, seed: int) -> list[Trip]:
     city, task, graph = agent.city, agent.task, agent.city.graph
     goal = middle_node(graph)
-    world = WorldSettings(agents=TRIPS, episode_steps=EPISODE_STEPS)
+    world = WorldSettings(agents=count, episode_steps=EPISODE_STEPS)
     world_seed = stream_seed(seed, Stream.EVALUATION)
     now = Simulation(city, world, task, world_seed, only_goal=goal, roaming=agent.roaming)
     trips = first_trips(now, lambda watch: agent.policy(watch=watch), seed)

@@ -8,7 +8,7 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import SCALARS, EventAccumulator
 
 from citynav.files import reading, reading_stored
-from citynav.learning.runs.folder import LOG_FOLDER, Run
+from citynav.learning.run import LOG_FOLDER, Run
 
 MAX_LOG_MB = 1024
 

@@ -11,7 +11,7 @@ from citynav.evaluation.report import figures
 from citynav.evaluation.report.curves import Curve
 from citynav.evaluation.report.trips import Trip
 from citynav.evaluation.report.unseen import PictureRow
-from citynav.learning.runs.folder import Run
+from citynav.learning.run import Run
 
 TRIPS, ROUTES = 100, 5
 ON_TRAINING_PICTURES = "oracle_ratio on training pictures"

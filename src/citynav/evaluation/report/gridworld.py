@@ -24,7 +24,7 @@ from citynav.evaluation.report.findings import (
 )
 from citynav.evaluation.report.stages import Announce, Stage
 from citynav.evaluation.report.trips import Trip, first_trips
-from citynav.learning.runs.folder import Run
+from citynav.learning.run import Run
 
 GRIDWORLD = "GridWorld"
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from citynav.agents.networks.citynav import Outputs
+from citynav.agents.network import Outputs
 from citynav.envs.simulation import AnySimulation
 from citynav.evaluation.policies import PolicyFactory
 

@@ -18,7 +18,7 @@ from citynav.evaluation.report.page import render_page
 from citynav.evaluation.report.stages import Announce, showing_stages
 from citynav.evaluation.subjects import city_folders_of, trained_agents
 from citynav.files import replace_file
-from citynav.learning.runs.folder import Run, open_run
+from citynav.learning.run import Run, open_run
 
 
 class _Section(NamedTuple):

@@ -10,7 +10,7 @@ from citynav.envs.tasks.runner import task_class
 from citynav.envs.tasks.waypoints import Streets
 from citynav.errors import CitynavError
 from citynav.evaluation.subjects import TrainedAgent, one_trained_agent
-from citynav.learning.runs.folder import Run, open_run
+from citynav.learning.run import Run, open_run
 from citynav.ros.bringup.dds.environment import robot_environment
 from citynav.ros.bringup.displays import Display
 from citynav.ros.bringup.driving_options import DriveOptions, DrivingOptions, RobotOptions

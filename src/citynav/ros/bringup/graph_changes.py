@@ -6,7 +6,7 @@ from typing import Any
 
 from citynav.envs.tasks.goal_codes import CodeSettings
 from citynav.errors import CitynavError
-from citynav.learning.runs.config import assignments_layer
+from citynav.learning.config import assignments_layer
 from citynav.ros.bringup.displays import Display, screens, visualizer
 from citynav.ros.bringup.driving_options import DrivingOptions
 from citynav.ros.bringup.programs import NodeSpec, Program, check_bag

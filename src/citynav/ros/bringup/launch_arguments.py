@@ -16,7 +16,7 @@ _TRAIN_OPTIONS = {
     "visit": "Other pictures of the same streets to learn from: a city's folder, or a YAML list.",
     "hold_out": "The number of one of the city's own visits not to learn, or a YAML list.",
     "transfer_from": "A run whose network is frozen, so that only the new city's pathway learns.",
-    "config": "A preset (default, mapped, robot, paper, unguided, gridworld) or a YAML file.",
+    "config": "default, guided, mapped, robot, paper, unguided, gridworld, or a YAML file.",
     "set": "Settings to change, as KEY=VALUE with spaces between them.",
     "trust": "Classes of your own that a stored run names, as MODULE:CLASS with spaces between.",
     "minutes": "How long to train.",

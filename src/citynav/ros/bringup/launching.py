@@ -10,8 +10,8 @@ from typing import Any
 
 from citynav.bounded_yaml import parse_yaml
 from citynav.errors import parsing
-from citynav.learning.runs.config import asked_layer, named_classes
-from citynav.learning.runs.preparation import prepare_run
+from citynav.learning.config import asked_layer, named_classes
+from citynav.learning.preparation import prepare_run
 from citynav.ros.bringup.dds.shared_memory import check_shared_memory
 from citynav.ros.bringup.displays import Display, with_display
 from citynav.ros.bringup.driving_graph import drive_graph, robot_graph
@@ -66,7 +66,7 @@ def _training_programs(given: Mapping[str, str], display: Display) -> list[Progr
         transfer_from=_expanded(given.get("transfer_from")),
         **named,
     )
-    if run.config.agent == "mapped":
+    if run.config.method == "mapped":
         return []
     return with_display(training_graph(run, namespace, _is_set(given, "accept_actors")), display)
 

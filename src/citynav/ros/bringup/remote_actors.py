@@ -19,8 +19,8 @@ from citynav.agents.devices import DeviceName, pick_device
 from citynav.compat import python_command
 from citynav.errors import CitynavError, parsing
 from citynav.files import check_format
-from citynav.learning.runs.config import RunConfig
-from citynav.learning.runs.folder import FORMAT_VERSION, Run, check_same_cities
+from citynav.learning.config import RunConfig
+from citynav.learning.run import FORMAT_VERSION, Run, check_same_cities
 from citynav.machine import tied
 from citynav.perception.descriptor import Descriptor
 from citynav.ros.bringup.dds.environment import CLOSED, open_environment
@@ -58,6 +58,8 @@ def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Pr
         raise CitynavError(f"host {options.trainer} is unknown") from error
     namespace, told = _announcement(address, options)
     check_format(Path(namespace), told["format_version"], FORMAT_VERSION)
+    if told["format_version"] < FORMAT_VERSION:
+        raise CitynavError("the trainer runs an older citynav: use one version on every host")
     print(f"joining the trainer on the host named {told['host']}", file=sys.stderr)
     cities = check_same_cities(options.city or told["config"]["cities"], told["fingerprints"])
     visits = [str(Path(each).resolve()) for each in options.visit or told["config"]["visits"]]
@@ -72,7 +74,7 @@ def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Pr
 
     group = str(PurePosixPath(namespace, REMOTE_PREFIX + secrets.token_hex(4)))
     # Small packets would slow views down even on their way to the policy beside them.
-    keeps_views = bool(config.survey or config.transfer_from or config.is_pretrained)
+    keeps_views = bool(config.transfer_from or config.is_pretrained)
     is_far, nodes = not IPv4Address(address).is_loopback, []
     for node in actor_nodes(config, group, told["world_steps"], remote=True, pictures=pictures):
         small_packets = not (node.name == "streetlearn" and keeps_views)
@@ -85,8 +87,6 @@ def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Pr
 
 
 def _check_same_visits(run: Run, told: dict[str, Any]) -> None:
-    if "visits" not in told:
-        raise CitynavError("the trainer runs an older citynav: use one version on every host")
     if not all(map(os.path.exists, run.config.visits)) or run.visit_fingerprints != told["visits"]:
         named = ", ".join(told["config"]["visits"]) or "none"
         raise CitynavError(

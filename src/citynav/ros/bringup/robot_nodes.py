@@ -10,7 +10,7 @@ from citynav.city.cameras.pictures import open_picture
 from citynav.envs.roaming import STEP_M
 from citynav.errors import CitynavError
 from citynav.evaluation.subjects import TrainedAgent
-from citynav.learning.runs.folder import Run
+from citynav.learning.run import Run
 from citynav.robot.body import check_pictures
 from citynav.robot.photo_goals import ENOUGH_WIDTH_PX, node_shown
 from citynav.robot.run_maps import Describer, check_drives_robot, view_map_of

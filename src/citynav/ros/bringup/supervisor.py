@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from citynav.agents.checkpoints.store import list_checkpoints
+from citynav.agents.checkpoint import list_checkpoints
 from citynav.errors import EXPLAINED_STATUS, CitynavError
-from citynav.learning.runs.locks import claimed
+from citynav.learning.run import claimed
 from citynav.ros.bringup.dds.shared_memory import check_shared_memory, clean_shared_memory
 from citynav.ros.bringup.programs import (
     STATE_VARIABLE,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from citynav.errors import CitynavError
+from citynav.learning.distributed import learners_run
 from citynav.learning.in_process import train_in_process
-from citynav.learning.runs.folder import Run, open_run
-from citynav.learning.runs.learner_copies import learners_run
+from citynav.learning.run import Run, open_run
 from citynav.learning.trainer import Callback
 from citynav.ros import require_ros
 from citynav.ros.bringup.dds.shared_memory import check_shared_memory
@@ -46,7 +46,7 @@ def run_training(
         check_shared_memory()
         search_environment(trusted())
     with learners_run(prepare, tuple(cities)) as run, deferred_interrupts() as interrupted:
-        is_learned = run.config.agent == "learned"
+        is_learned = run.config.method != "mapped"
         if is_learned and in_process:
             train_in_process(run, lambda: interrupted() or stopped(), callback)
         elif is_learned:

@@ -10,10 +10,10 @@ from pathlib import Path
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.tasks.runner import task_class
 from citynav.envs.tasks.task import StartSettings, TaskSettings
+from citynav.learning.config import MAX_ACTOR_GROUPS, MAX_BATCH_STEPS, Layer, RunConfig
 from citynav.learning.distributed import world_size
-from citynav.learning.runs.config import MAX_ACTOR_GROUPS, MAX_BATCH_STEPS, Layer, RunConfig
-from citynav.learning.runs.feature_store import features_file
-from citynav.learning.runs.folder import Run
+from citynav.learning.feature_store import features_file
+from citynav.learning.run import Run
 from citynav.machine import cores
 from citynav.perception.descriptor import Descriptor
 from citynav.ros.bringup.dds.environment import CLOSED, open_environment

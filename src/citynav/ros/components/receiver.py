@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from citynav.agents.policies.learned import PolicyOutput
+from citynav.agents.actor import PolicyOutput
 from citynav.envs.tasks.task import TaskStep
 from citynav.errors import CitynavError, parsing
-from citynav.learning.impala.rollouts import Step, step_of
+from citynav.learning.rollouts import Step, step_of
 from citynav.learning.trainer import Trainer
 from citynav.ros.components.base_node import latched
 from citynav.ros.components.step_node import StepNode

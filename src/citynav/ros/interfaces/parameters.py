@@ -10,8 +10,8 @@ from citynav.bounded_yaml import parse_yaml
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.grid.board import Board
 from citynav.envs.roaming import RoamingSettings
-from citynav.envs.tasks.curriculum import Curriculum
 from citynav.envs.tasks.goal_codes import CodeSettings, Place
+from citynav.envs.tasks.goals import Curriculum
 from citynav.envs.tasks.task import StartSettings, TaskSettings
 from citynav.envs.tasks.waypoints import Stops
 from citynav.envs.world import WorldSettings

@@ -14,7 +14,7 @@ from std_msgs.msg import Bool
 from citynav.agents.devices import pick_device
 from citynav.envs.tasks.waypoints import OFF_STREET_M
 from citynav.errors import CitynavError
-from citynav.learning.runs.folder import open_run
+from citynav.learning.run import open_run
 from citynav.robot.localiser import Estimate, Localiser
 from citynav.robot.odometry import ORIGIN
 from citynav.robot.run_maps import Describer, check_drives_robot, view_map_of

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from citynav.agents.checkpoints.store import load_checkpoint
-from citynav.agents.checkpoints.weights import Weights
+from citynav.agents.actor import Actor
+from citynav.agents.agent import Policy, trained_policy
+from citynav.agents.checkpoint import load_checkpoint
 from citynav.agents.devices import pick_device
-from citynav.agents.policies.learned import Actor
-from citynav.agents.policies.trained import Policy, trained_policy
+from citynav.agents.weights import Weights
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.errors import CitynavError, parsing
 from citynav.ros.components.base_node import BEAT_S, SPIN_S, Spin

@@ -12,9 +12,8 @@ from std_msgs.msg import String
 
 from citynav.agents.devices import pick_device
 from citynav.errors import CitynavError
-from citynav.learning.impala.groups import HOME
-from citynav.learning.impala.rollouts import Step
-from citynav.learning.runs.folder import open_run
+from citynav.learning.rollouts import HOME, Step
+from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
 from citynav.ros.components.base_node import SPIN_S, Spin, latched
 from citynav.ros.components.receiver import Receiver

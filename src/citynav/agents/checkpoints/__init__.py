@@ -1,1 +1,0 @@
-"""An agent's weights, as they are sent and stored."""

@@ -1,0 +1,267 @@
+"""The agent to beat: it keeps a belief over where it is, and plans on the street graph."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from citynav.agents.actor import check_inputs
+from citynav.agents.devices import upload
+from citynav.agents.weights import Weights, city_records_of
+from citynav.city.checks import check_graph
+from citynav.city.graph import StreetGraph
+from citynav.city.store import City
+from citynav.envs.planner import Planner, action_regrets
+from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
+from citynav.envs.tasks.goal_codes import goal_code
+from citynav.envs.tasks.task import TaskSettings
+from citynav.errors import CitynavError
+from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, CityFeatures
+from citynav.perception.localiser import BEARING_BIN_DEG, BEARING_BINS, Belief, Localiser
+
+_SKETCH_SIZE, _CHUNK_NODES = 8, 4096
+_GRAPH_FIELDS = ("lat_deg", "lng_deg", "heading_deg", "edges", "altitude_m")
+_KINDS = [(np.int8, 4), (np.float32, 2), *[(np.int64, 1)] * 2, *[(np.float64, 2)] * 2]
+_VOTERS = 32
+_BLOCKED_REGRET = 1.5
+_UNARRIVED = 0.02  # the likelihood of standing at a goal without being given the next
+_RECENT_VIEWS, _SAME_VIEW, _REPEAT_TRUST = 8, 0.97, 0.3
+_RESTLESSNESS = 0.3  # actions' worth of randomness for each return to a pose
+_NODES_PLANNED_A_STEP = 256
+# These are for maps that were not seen all round.
+_BLACK_COLUMNS = 0.1  # the share of a view from which it is no evidence
+_BLIND_REGRET, _BLIND_DOUBT_REGRET = 0.3, 1.0  # of coming to face the unseen: always, and if unsure
+_EDGE_REGRET = 1.5  # of a step whose end depends on an error of one bin in the bearing
+_STILL_VIEW = 0.995
+_MOVED_YET_SAME, _BLOCKED_YET_CHANGED = 0.2, 0.1  # likelihoods of the view after a step
+_LOST = 0.9  # the chance of being at none of the belief's poses
+_LOOK_ROUND = (4, 4, 4, 4, 4, FORWARD, FORWARD)  # far right is 67.5 degrees
+
+
+@dataclass(frozen=True, eq=False)
+class CityMap:
+    graph: StreetGraph
+    table: np.ndarray  # int8 [L, N, 32, 128], the descriptors of each visit
+    clusters: tuple[np.ndarray, np.ndarray, np.ndarray]  # as `place_index.cluster` gives them
+    code_projection: np.ndarray  # [K, 8]; a random one keeps the nodes' goal codes apart
+    code_sketches: np.ndarray  # [N, 8]
+    seen: np.ndarray | None = None  # bool [L, N, 32], unless every pose was seen
+
+    @classmethod
+    def of(cls, city: City, task: TaskSettings, features: CityFeatures) -> "CityMap":
+        code, nodes = goal_code(city, task), np.arange(len(city.graph))
+        projection = np.random.default_rng(0).standard_normal((code.size, _SKETCH_SIZE))
+        chunks = np.array_split(nodes, -(-len(nodes) // _CHUNK_NODES))
+        sketches = np.concatenate([code.of(chunk) @ projection for chunk in chunks])
+        clusters = features.centroids, features.start, features.rows
+        seen = None if features.seen is None or features.seen[0].all() else features.seen
+        return cls(city.graph, features.table, clusters, projection, sketches, seen)
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> "CityMap":
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        ids = np.arange(len(arrays["lat_deg"])).astype(str)
+        graph = StreetGraph(ids, **{name: arrays[name] for name in _GRAPH_FIELDS if name in arrays})
+        clusters = arrays["centroids"], arrays["start"], arrays["rows"]
+        codes = arrays["code_projection"], arrays["code_sketches"]
+        found = cls(graph, arrays["table"], clusters, *codes, arrays.get("seen"))
+        found._check()
+        return found
+
+    def tensors(self) -> dict[str, Tensor]:
+        arrays = {name: getattr(self.graph, name) for name in _GRAPH_FIELDS}
+        arrays |= dict(zip(("centroids", "start", "rows"), self.clusters, strict=True))
+        arrays |= {
+            name: getattr(self, name)
+            for name in ("table", "code_projection", "code_sketches", "seen")
+        }
+        return {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
+
+    def goal_node(self, code: np.ndarray) -> int:
+        """The node that a goal `code` `[K]` describes."""
+        return int(abs(self.code_sketches - code @ self.code_projection).sum(axis=1).argmin())
+
+    def _check(self) -> None:
+        """Compiled code follows these numbers without looking."""
+        check_graph(self.graph)
+        nodes, (centroids, start, rows) = len(self.graph), self.clusters
+        codes = self.code_projection, self.code_sketches
+        kinds = [(each.dtype, each.ndim) for each in (self.table, *self.clusters, *codes)]
+        if kinds != _KINDS or not len(rows) or start[0] or (np.diff(start) < 0).any():
+            raise ValueError("the parts of its map do not fit together")
+        shapes = self.table.shape[1:], centroids.shape, self.code_sketches.shape
+        wanted = (
+            (nodes, BEARINGS, DESCRIPTOR_SIZE),
+            (len(start) - 1, DESCRIPTOR_SIZE),
+            (nodes, self.code_projection.shape[1]),
+        )
+        counted = (start, len(rows) + 1), (rows, self.table[..., 0].size)
+        seen = self.seen
+        if seen is not None and (
+            (seen.shape, seen.dtype) != (self.table.shape[:3], bool) or not seen.any()
+        ):
+            raise ValueError("the poses that were seen do not fit its map")
+        if shapes != wanted or any(((each < 0) | (each >= end)).any() for each, end in counted):
+            raise ValueError("the parts of its map do not fit together")
+
+
+class MappedPolicy:
+    """It is told what the network is told, and has no use for the reward."""
+
+    _goal_code: np.ndarray  # [B, K], of the step before
+
+    def __init__(
+        self, weights: Weights, device: torch.device, seed: int, pathway: int = -1
+    ) -> None:
+        city_records = city_records_of(weights)
+        if not -len(city_records) <= pathway < len(city_records):
+            raise CitynavError(f"pathway is {pathway}, of {len(city_records)} in the weights")
+        self._map = CityMap.from_tensors(weights.under(f"maps.{pathway % len(city_records)}."))
+        self._task, self._view_shape = city_records[pathway].task, weights.view.shape
+        self._descriptor, self._device = weights.build_descriptor().to(device), device
+        self._rng, graph = np.random.default_rng(seed), self._map.graph
+        node, facing = np.divmod(np.arange(len(graph) * BEARING_BINS), BEARING_BINS)
+        ahead = ahead_of_each(
+            street_exits(graph, self._task.forward), node, facing * BEARING_BIN_DEG
+        )
+        self._ahead = ahead.reshape(len(graph), -1)
+        self.localiser = Localiser(
+            self._map.table, self._map.clusters, self._ahead, seen=self._map.seen
+        )
+        self._action = np.zeros(0, np.int64)
+
+    def warm_up(self) -> None:
+        """The first step takes far longer than the rest, so spend it on nothing."""
+        views, goal = np.zeros((1, *self._view_shape), np.uint8), np.zeros((1, self._goal_size))
+        self.choose(views, goal, np.zeros(1), np.ones(1, bool))
+
+    def check(self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray) -> None:
+        check_inputs(views, goal, reward, self._view_shape, self._goal_size)
+
+    @torch.no_grad()
+    def choose(
+        self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
+    ) -> np.ndarray:
+        """Actions `[B]` from `views` `[B, H, W, 3]`, `goal` `[B, K]`, `reward` and `first`."""
+        self.check(views, goal, reward)
+        descriptors = self._descriptor(upload(views, self._device)).cpu().numpy()
+        if self._map.seen is None:
+            return self.steer(descriptors, goal, first)
+        shown = (views.max(axis=(1, 3)) == 0).mean(axis=1) < _BLACK_COLUMNS
+        return self.steer(descriptors, goal, first, shown)
+
+    def steer(
+        self,
+        descriptors: np.ndarray,
+        goal: np.ndarray,
+        first: np.ndarray,
+        shown: np.ndarray | bool = True,
+    ) -> np.ndarray:
+        """`choose`, from the views' `descriptors` `[B, 128]`. Those not `shown` are ignored."""
+        if len(first) != len(self._action):
+            self._start(descriptors, goal)
+        belief = self._locate(descriptors, first, shown)
+        is_new = first | (goal != self._goal_code).any(axis=1)
+        self._goal_code = goal.copy()
+        self._plan(belief, is_new)
+        xy_m = self._map.graph.xy_m
+        to_goal_m = np.linalg.norm(xy_m[belief.node] - xy_m[self._planner.goal_node, None], axis=-1)
+        self.localiser.weigh(np.where(to_goal_m <= self._task.goal_radius_m, _UNARRIVED, 1.0))
+        # An agent that keeps coming back to one pose is wrong about it, and must try other things.
+        luck = self._rng.gumbel(size=(len(first), len(TURN_BINS)))
+        luck *= _RESTLESSNESS * self._returns(belief, is_new)[:, None]
+        self._action = (self._expected_regrets(belief) - luck).argmin(axis=1)
+        if self._map.seen is not None:
+            self._look_round(belief, first)
+        return self._action.copy()
+
+    @property
+    def _goal_size(self) -> int:
+        return len(self._map.code_projection)
+
+    def _start(self, descriptors: np.ndarray, goal: np.ndarray) -> None:
+        agents = len(goal)
+        self.localiser.reset(agents)
+        self._planner = Planner(self._map.graph, self._task, agents)
+        self._action, self._goal_code = np.zeros(agents, np.int64), np.full(goal.shape, np.nan)
+        self._recent = np.zeros((agents, _RECENT_VIEWS, descriptors.shape[1]), np.float32)
+        self._plan_age, self._lost_steps = np.zeros((2, agents), np.int64)
+        self._seen: list[Counter[tuple[int, int]]] = [Counter() for _ in range(agents)]
+
+    def _locate(
+        self, descriptors: np.ndarray, first: np.ndarray, shown: np.ndarray | bool
+    ) -> Belief:
+        self.localiser.forget(first)
+        self._recent[first] = 0
+        if self._map.seen is not None:
+            self._weigh_step(descriptors, (self._action == FORWARD) & shown)
+        repeats = (self._recent @ descriptors[..., None]).max(axis=(1, 2)) > _SAME_VIEW
+        self._recent = np.concatenate([self._recent[:, 1:], descriptors[:, None]], axis=1)
+        moved = self._action == FORWARD, TURN_BINS[self._action] * BIN_DEG
+        trust = np.where(repeats, _REPEAT_TRUST, 1.0) * shown
+        return self.localiser.update(*moved, descriptors, trust)
+
+    def _weigh_step(self, descriptors: np.ndarray, stepped: np.ndarray) -> None:
+        """Even an unfamiliar view tells whether a step was blocked: it then stays as it was."""
+        belief = self.localiser.belief
+        blocked = self._ahead[belief.node, belief.bearing_bin] == belief.node
+        same = (self._recent[:, -1] * descriptors).sum(axis=1, keepdims=True) > _STILL_VIEW
+        unlikely = np.where(same, _MOVED_YET_SAME, _BLOCKED_YET_CHANGED)
+        self.localiser.weigh(np.where(stepped[:, None] & (blocked != same), unlikely, 1.0))
+
+    def _look_round(self, belief: Belief, first: np.ndarray) -> None:
+        """An agent that is lost may be facing what no camera saw, so it turns before it goes on."""
+        lost = belief.elsewhere > _LOST
+        self._lost_steps[first | ~lost] = 0
+        self._action[lost] = np.take(_LOOK_ROUND, self._lost_steps[lost], mode="wrap")
+        self._lost_steps += lost
+
+    def _plan(self, belief: Belief, is_new: np.ndarray) -> None:
+        """A plan suits the 16 bearings of one agent, so it follows the belief, when it can."""
+        offset_deg, self._plan_age = belief.bearing_deg[:, 0] % BIN_DEG, self._plan_age + 1
+        affordable = self._plan_age * _NODES_PLANNED_A_STEP >= len(self._map.graph)
+        outdated = offset_deg != self._planner.offset_deg
+        for agent in np.flatnonzero(is_new | (affordable & outdated)).tolist():
+            goal_node = self._planner.goal_node[agent]
+            if is_new[agent]:
+                goal_node = self._map.goal_node(self._goal_code[agent])
+            self._planner.plan(agent, goal_node, offset_deg[agent])
+            self._plan_age[agent] = 0
+
+    def _returns(self, belief: Belief, is_new: np.ndarray) -> np.ndarray:
+        """How often each agent has been at its likeliest pose before, on the way to this goal."""
+        sectors = (belief.bearing_deg[:, 0] // BIN_DEG).astype(int).tolist()
+        returns = np.zeros(len(is_new))
+        for agent, pose in enumerate(zip(belief.node[:, 0].tolist(), sectors, strict=True)):
+            if is_new[agent]:
+                self._seen[agent].clear()
+            returns[agent] = self._seen[agent][pose]
+            self._seen[agent][pose] += 1
+        return returns.clip(max=4)
+
+    def _expected_regrets(self, belief: Belief) -> np.ndarray:
+        """Actions lost by each action, `[B, 5]`, averaged over the likeliest poses."""
+        node, bearing_deg = belief.node[:, :_VOTERS], belief.bearing_deg[:, :_VOTERS]
+        slots = np.arange(len(node)).repeat(_VOTERS)[:, None]
+        regrets = action_regrets(
+            self._planner.turn_regrets(slots, node.ravel(), bearing_deg.ravel())
+        )
+        regrets = np.nan_to_num(regrets, posinf=_BLOCKED_REGRET).reshape(*node.shape, -1)
+        chance = belief.chance[:, :_VOTERS, None]
+        if self._map.seen is not None:
+            regrets = regrets + self._blind_regrets(belief)
+        return (chance * regrets).sum(axis=1) / chance.sum(axis=1)
+
+    def _blind_regrets(self, belief: Belief) -> np.ndarray:
+        """`[B, voters, 5]`: what each action costs for leading where no view can check it."""
+        node, facing = belief.node[:, :_VOTERS, None], belief.bearing_bin[:, :_VOTERS, None]
+        reached = np.where(TURN_BINS == 0, self._ahead[node, facing], node)
+        turned = (facing + TURN_BINS * round(BIN_DEG / BEARING_BIN_DEG)) % BEARING_BINS
+        doubt = 1 - (belief.chance * (belief.node == belief.node[:, :1])).sum(axis=1)
+        regret = _BLIND_REGRET + _BLIND_DOUBT_REGRET * doubt
+        left, right = (self._ahead[node, (facing + off) % BEARING_BINS] for off in (-1, 1))
+        on_edge = (left != right) & (TURN_BINS == 0)
+        blind = ~self.localiser.known[reached, turned]
+        return blind * (regret[:, None, None] + _EDGE_REGRET * on_edge)

@@ -1,1 +1,0 @@
-"""The instruction games: routes, their directions, their files, and the rules."""

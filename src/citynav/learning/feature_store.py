@@ -1,0 +1,120 @@
+"""A run's descriptor and its cities' features, kept in the user's cache for later runs."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+from xxhash import xxh3_128
+
+from citynav.agents.devices import pick_device
+from citynav.agents.tensor_files import check_checksum, read_header, with_checksum
+from citynav.city.geodesy import direction
+from citynav.city.store import City
+from citynav.city.views.light import Light
+from citynav.envs.roaming import Terrain
+from citynav.envs.tasks.goals import start_nodes
+from citynav.errors import CitynavError
+from citynav.files import cache_folder, reading_stored, replace_file
+from citynav.learning.config import RunConfig
+from citynav.learning.run import Run, file_lock
+from citynav.perception.descriptor import Descriptor
+from citynav.perception.extraction import Views, extract_features, fit_descriptor
+from citynav.perception.features import CityFeatures
+from citynav.perception.published import published_weights
+from citynav.perception.training_views import TrainingViews
+
+_RECIPE = 6  # raise it whenever the same pictures would give other features
+_LANE_BEARINGS_DEG = (0, 90, 180, 270)
+_LANE_SHARE = 0.2  # of the street's width
+
+
+def new_descriptor(run: Run, cities: Sequence[City]) -> Descriptor:
+    config = run.config
+    visits = [[] if city.seen is None else run.open_visits(city) for city in cities]
+    backbone, device = config.network.encoder, pick_device(config.device)
+    weights = published_weights(backbone, config.encoder_weights)
+
+    def fit() -> bytes:
+        fitted = fit_descriptor(backbone, weights, cities, visits, device)
+        return safetensors.torch.save(fitted.state_dict())
+
+    others = [part for own in visits for visit in own for part in (visit.source, visit.node)]
+    path = _cached("descriptor", [backbone, weights.read_bytes(), *cities, *others], fit)
+    descriptor = Descriptor(config.view.shape, backbone)
+    descriptor.load_state_dict(safetensors.torch.load_file(path))
+    return descriptor
+
+
+def features_file(run: Run, city: City, descriptor: Descriptor | None = None) -> Path:
+    """Computed now unless it is there. The `descriptor` is by default the checkpoint's."""
+    config, visits = run.config, run.open_visits(city)
+    used = descriptor or run.weights.build_descriptor()
+
+    def extract() -> bytes:
+        lanes = _lanes(city, config)
+        return extract_features(used, city, visits, lanes, pick_device(config.device)).to_bytes()
+
+    tensors = [tensor.cpu().numpy() for tensor in used.state_dict().values()]
+    seen = [part for visit in visits for part in (visit.source, visit.node)]
+    ground = config.roaming and [config.roaming.street_width_m, start_nodes(city, config.task)]
+    return _cached("features", [*tensors, city, *seen, *(ground or [])], extract)
+
+
+def training_views(run: Run, city: City, descriptor: Descriptor | None, seed: int) -> TrainingViews:
+    """From cached features if there is a `descriptor`."""
+    if descriptor is None:
+        return TrainingViews(run.open_visits(city), None, seed, city)
+    return TrainingViews((), CityFeatures.read(features_file(run, city, descriptor)), seed)
+
+
+def _lanes(city: City, config: RunConfig) -> list[tuple[np.ndarray, Views]]:
+    if not config.roaming:
+        return []
+    terrain = Terrain(city, start_nodes(city, config.task), config.roaming)
+    width_m, xy_m = config.roaming.street_width_m, city.graph.xy_m
+
+    def views(lane_m: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+        walls_m = np.full(len(node), width_m / 2)
+        return terrain.views(lane_m[node], bearing_deg, walls_m, Light.plain(len(node)))
+
+    lanes_m = [xy_m + _LANE_SHARE * width_m * direction(deg) for deg in _LANE_BEARINGS_DEG]
+    return [(lane_m, partial(views, lane_m)) for lane_m in lanes_m]
+
+
+def _cached(kind: str, inputs: Sequence[object], make: Callable[[], bytes]) -> Path:
+    """A file named after everything that it is made from. A damaged one is made again."""
+    digest = xxh3_128(seed=_RECIPE)
+    for given in inputs:
+        parts = [given]
+        if isinstance(given, City):
+            # A fingerprint samples only a few of the pictures.
+            parts = [given.fingerprint, given.view, given.panoramas.swapaxes(1, 2)]
+            parts += [] if given.seen is None else [given.seen]
+        for part in parts:
+            plain = np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else part
+            digest.update(plain if isinstance(plain, bytes | memoryview) else repr(plain).encode())
+    path = cache_folder() / f"{kind}-{digest.hexdigest()}.safetensors"
+    if _is_whole(path):  # which takes no lock, so that the cache may be read-only
+        return path
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Runs that start together wait for the first, and do not repeat its work.
+        with file_lock(path.with_suffix(".lock")):
+            if not _is_whole(path):
+                contents = with_checksum(make())
+                path.parent.mkdir(parents=True, exist_ok=True)  # it may have been deleted meanwhile
+                replace_file(path, *contents)
+    except OSError as error:
+        raise CitynavError(
+            f"{path.parent}: {error.strerror}; set CITYNAV_CACHE to a folder that can be written"
+        ) from error
+    return path
+
+
+def _is_whole(path: Path) -> bool:
+    with suppress(CitynavError), reading_stored(path), path.open("rb") as file:
+        return check_checksum(read_header(file), file)
+    return False

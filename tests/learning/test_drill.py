@@ -1,0 +1,18 @@
+import numpy as np
+
+from citynav.envs.tasks.goal_codes import goal_code
+from citynav.envs.tasks.task import TaskSettings
+from citynav.learning.imitation import Drill
+
+
+def test_goals_are_asked_about_as_their_distance_to_the_power_minus_one_and_a_half(town):
+    task, xy_m = TaskSettings(), town.graph.xy_m
+    questions = Drill(town, task, 64, seed=0).ask(np.zeros(400, int), np.zeros(400))
+    codes = goal_code(town, task).of(np.arange(len(xy_m)))
+    pool = np.linalg.norm(questions.goal_code[:, None] - codes, axis=2).argmin(axis=1)
+    radii = np.linalg.norm(xy_m[pool] - xy_m[0], axis=1) / task.goal_radius_m
+    chance = np.where(radii > 1, radii.clip(1) ** -1.5, 0)
+    asked = np.bincount(questions.asked.ravel(), minlength=len(pool)) / questions.asked.size
+    assert not asked[radii <= 1].any()
+    assert np.abs(asked.cumsum() - chance.cumsum() / chance.sum()).max() < 0.01
+    assert np.corrcoef(asked, chance)[0, 1] > 0.95
