@@ -136,8 +136,7 @@ def test_visits_are_learned_recorded_and_kept_on_resuming(train, lane, make_visi
     features = CityFeatures.read(features_file(run, lane))
     assert features.visits == 2 and len(features.table) == 6
     assert (features.table[0] != features.table[1]).mean() > 0.5
-    node, _, xy_m = features.indexed_poses
-    assert np.linalg.norm(xy_m - lane.graph.xy_m[node], axis=1).max() == pytest.approx(3.6)
+    assert np.linalg.norm(features.lanes_m - lane.graph.xy_m, axis=-1).max() == pytest.approx(3.6)
     with pytest.raises(CitynavError, match="cannot change visits"):
         train("run", resume=True, steps=160, visits=[str(make_visit(lane, "other"))])
     with pytest.raises(CitynavError, match="has the pictures of --city"):

@@ -80,21 +80,6 @@ class Planner:
         offset_deg, actions_left = self.offset_deg[slot], self._actions_left[slot]
         _search_backwards(self.exits, self._entries, arrivals, avoided, offset_deg, actions_left)
 
-    def exit_regrets(
-        self, exits: Exits, goal_nodes: np.ndarray, bearing_deg: np.ndarray
-    ) -> np.ndarray:
-        """Actions lost by leaving along each of X `exits`, for G goals: uint8 `[G, X]`.
-
-        The turn on the spot is not counted. It uses no slot, so threads may share the planner.
-        """
-        graph, regrets = self._graph, np.empty((len(goal_nodes), len(exits.node)), np.uint8)
-        actions_left = np.empty((len(graph), HEADING_BINS), np.uint16)
-        for row, goal, offset_deg in zip(regrets, goal_nodes, bearing_deg % BIN_DEG, strict=True):
-            near = np.flatnonzero(graph.distances_m(graph.xy_m[goal]) <= self._goal_radius_m)
-            _search_backwards(self.exits, self._entries, near, NO_NODES, offset_deg, actions_left)
-            _exit_regrets(exits, offset_deg, actions_left, row)
-        return regrets
-
     def actions_left(self, slot: int, node: int, bearing_deg: float) -> int:
         """The fewest actions that reach the slot's goal."""
         facing = round((bearing_deg - self.offset_deg[slot]) / BIN_DEG) % HEADING_BINS
@@ -218,21 +203,6 @@ def _turn_regrets(
             for turn in range(HEADING_BINS):
                 regrets[i, g, turn] = regrets[i, g, turn] - least if least < np.inf else 0
     return regrets
-
-
-@njit(cache=True, nogil=True)
-def _exit_regrets(
-    exits: Exits, offset_deg: float, actions_left: np.ndarray, regrets: np.ndarray
-) -> None:
-    left = np.empty(len(regrets), np.int32)
-    for node in range(len(exits.start) - 1):
-        least = np.int32(UNREACHABLE)
-        for row in range(exits.start[node], exits.start[node + 1]):
-            facing = int((exits.bearing_deg[row] - offset_deg) / BIN_DEG + HEADING_BINS + 0.5)
-            left[row] = actions_left[exits.node[row], facing % HEADING_BINS]
-            least = min(least, left[row])
-        for row in range(exits.start[node], exits.start[node + 1]):
-            regrets[row] = min(left[row] - least, 255)
 
 
 class HopCounts:

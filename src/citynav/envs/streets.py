@@ -113,15 +113,3 @@ def ways_on(exits: Exits, nodes: np.ndarray, bearings_deg: np.ndarray) -> Ways:
     ends = ahead_of_each(exits, nodes.repeat(HEADING_BINS), turned_deg.ravel())
     ends = ends.reshape(-1, HEADING_BINS, 1)
     return Ways(ends, np.where(ends == nodes[:, None, None], np.inf, 0.0))
-
-
-def taken_exits(exits: Exits) -> Exits:
-    """Without those that forward never takes, as when a nearer node stands in front."""
-    leaving = np.arange(len(exits.start) - 1).repeat(np.diff(exits.start))
-    if not len(leaving):
-        return exits
-    kept = np.zeros(len(leaving), bool)
-    for off_deg in np.arange(-FORWARD_CONE_DEG / 2 + 1, FORWARD_CONE_DEG / 2):
-        kept |= ahead_of_each(exits, leaving, exits.bearing_deg + off_deg) == exits.node
-    start = np.searchsorted(leaving[kept], np.arange(len(exits.start)))
-    return Exits(start, exits.node[kept], exits.bearing_deg[kept], exits.takes_nearest)

@@ -51,13 +51,6 @@ class CityFeatures:
         """What a `PlaceIndex` of them is made of."""
         return self.centroids, self.start, self.table.reshape(-1, DESCRIPTOR_SIZE)[self.rows]
 
-    @property
-    def indexed_poses(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The node, the bearing in degrees and the place `[M, 2]` of each view in that index."""
-        layer, node, bearing = np.unravel_index(self.rows, self.table.shape[:3])
-        lane = (layer - self.visits + 1).clip(min=0)
-        return node, bearing * 360 / BEARINGS, self.lanes_m[lane, node]
-
     def at(self, layer: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
         """Unit descriptors `[B, 128]`, blended from those of the two nearest bearings."""
         whole, share = np.divmod(bearing_deg * (BEARINGS / 360), 1)
