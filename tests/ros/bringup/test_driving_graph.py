@@ -121,9 +121,16 @@ def test_an_unwatched_visualizer_listens_to_nothing(fork_node, probe, namespace,
         probe.until(lambda: not subscribed())
 
 
+@pytest.fixture
+def roamer(town, run_once):
+    """It has learned to keep to a street. One that acts at random gets lost in front of a wall."""
+    settings = ["network.encoder=paper", "world.agents=32", "roaming={}", "task.goal_radius_m=15"]
+    return run_once("roamer", None, settings, cities=[str(town.path)], steps=40_000)
+
+
 @pytest.mark.system
 @pytest.mark.usefixtures("resnet_weights")
-def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, town, robot_run):
+def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, town, roamer):
     graph = town.graph
     far = graph.distances_m(graph.xy_m[0]).argmax()
     options = ["--simulate", "--speedup", 20, "--namespace", namespace]
@@ -134,7 +141,7 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
     statuses = probe.collect(String, "goal_status", latched(9))
     poses = []
     probe.listen(topics.POSE, 9, lambda _, rows: poses.append(rows[0, :2]))
-    with probe.running([command("robot", robot_run, *options)]) as (cli,):
+    with probe.running([command("robot", roamer, *options)]) as (cli,):
         orders = probe.connected(NavSatFix, "goal_fix")
         orders.publish(NavSatFix(latitude=51.5, longitude=-0.1))
         probe.until(lambda: statuses and len(poses) > 3)
