@@ -17,7 +17,7 @@ from rclpy.signals import SignalHandlerOptions
 from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.machine import exit_after, keep_large_blocks
 from citynav.ros.bringup.dds.environment import close_unless_accepted
-from citynav.ros.bringup.dds.ports import avoiding_dead_ports
+from citynav.ros.bringup.dds.ports import LostPortError, avoiding_dead_ports, own_ports_check
 from citynav.ros.bringup.programs import GRACE_S, TERMINATED_STATUS
 from citynav.ros.components.humble import InfoExecutor
 from citynav.ros.components.step_executor import StepExecutor
@@ -46,6 +46,7 @@ _HUNG_S = 600
 _HUNG_SOONER_S = dict.fromkeys(("streetlearn", "gridworld", "courier", "policy"), 60)
 _HUNG_SOONER_S |= dict.fromkeys(("sensors", "localiser", "driver", "watchdog"), 20)
 _SHUTDOWN_S = 10
+_PORT_CHECK_S = 3.0
 
 
 def _die_after(seconds: float) -> None:
@@ -93,11 +94,15 @@ def _run(name: str, executor: SingleThreadedExecutor, interrupted: Callable[[], 
             node = kind()
         executor.add_node(node)
         node.every(1.0, show_life)
+        node.every(_PORT_CHECK_S, own_ports_check())
         if not interrupted():
             node.run(executor.spin_once, interrupted)
     except (CitynavError, OSError) as error:
         print(f"citynav {name}: {error}", file=sys.stderr)
         return EXPLAINED_STATUS
+    except LostPortError as error:
+        print(f"citynav {name}: {error}", file=sys.stderr)
+        return 1
     except Exception:
         traceback.print_exc()
         return 1

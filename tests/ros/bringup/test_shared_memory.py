@@ -16,6 +16,7 @@ from citynav.ros.bringup.dds.environment import CLOSED, open_environment
 from citynav.ros.bringup.dds.ports import port_numbering
 from citynav.ros.bringup.dds.shared_memory import clean_shared_memory
 from citynav.ros.bringup.processes import start_node
+from citynav.ros.bringup.supervisor import Supervisor
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 
@@ -80,6 +81,17 @@ def test_cleaning_takes_what_is_dead_and_nothing_else(probe, world, segments_of)
         node.kill()
     clean_shared_memory()
     assert segments and not any(any(path.parent.glob(f"{path.name}*")) for path in segments)
+
+
+@pytest.mark.system
+def test_a_node_whose_port_is_removed_ends_to_be_started_again(probe, world, capfd):
+    with probe.running([start_node(world)]) as (node,), Supervisor([world]) as supervisor:
+        probe.diagnosis("gridworld", "")
+        port = max(ports_of(node))
+        port.unlink()
+        probe.until(lambda: node.poll() is not None, timeout_s=30)
+        assert supervisor.restarts(world, node.returncode)
+    assert f"port {port.name.partition('port')[2]} was removed" in capfd.readouterr().err
 
 
 def test_dead_ports_move_the_others_but_not_those_of_discovery():

@@ -1,4 +1,4 @@
-"""Keeping a new node off the shared-memory ports of dead ones.
+"""Keeping a node off the shared-memory ports of dead ones, and noticing when it loses its own.
 
 Fast DDS's senders keep a port mapped until its listener stalls in waiting or in processing. One
 that was killed between the two looks healthy for good. The next process gets the same number and
@@ -8,15 +8,18 @@ a new file, so it is discovered and heard, but all that is sent to it goes to th
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+
+import psutil
 
 from citynav.ros.bringup.dds.environment import CLOSED_PROFILE, OPEN_PROFILE, PROFILE
 from citynav.ros.bringup.dds.shared_memory import clean_shared_memory
 
 _MAPPED = re.compile(rb"/fast(?:rtps|dds)_port(\d+)( \(deleted\))?$", re.MULTILINE)
+_LOCKED = re.compile(r"/fast(?:rtps|dds)_port(\d+)_el\b")
 _BASE, _DOMAIN_GAIN, _PARTICIPANT_GAIN, _OFFSETS = 7400, 250, 2, (0, 10, 1, 11)  # as in RTPS
 _GRAPH_PORTS = 400  # below the base, for ROS's lists of nodes; all domains share them
 _SPARE_PORTS = 16  # for processes that start meanwhile, or that we cannot see
@@ -68,11 +71,35 @@ def port_numbering(domain: int, live_ports: int, dead: Set[int]) -> tuple[int, t
     return _BASE + graph_shift, (d0, d1, d2, d3 + data_shift)
 
 
-def _mapped_ports() -> tuple[set[int], set[int]]:
+class LostPortError(Exception):
+    """Only a new process can mend it."""
+
+
+def own_ports_check() -> Callable[[], None]:
+    """A function to call now and then, which raises once this process can be sent nothing.
+
+    Senders to a dead node make and remove its port's file over and over, and can remove that of
+    the next node to take the number. Fast DDS goes on listening to the removed file.
+    """
+    paths = "\n".join(file.path for file in psutil.Process().open_files())
+    own, suspects = set(map(int, _LOCKED.findall(paths))), set[int]()
+
+    def check() -> None:
+        nonlocal suspects
+        live, dead = _mapped_ports("self")
+        missing = own & dead - live
+        if lost := missing & suspects:  # Fast DDS itself takes a moment to replace a file
+            raise LostPortError(f"its shared-memory port {min(lost)} was removed from /dev/shm")
+        suspects = missing
+
+    return check
+
+
+def _mapped_ports(pids: str = "[0-9]*") -> tuple[set[int], set[int]]:
     """The ports that processes have open: those whose files exist, and those whose do not."""
     live: set[int] = set()
     dead: set[int] = set()
-    for process in Path("/proc").glob("[0-9]*"):
+    for process in Path("/proc").glob(pids):
         with suppress(OSError):
             for port, deleted in _MAPPED.findall((process / "maps").read_bytes()):
                 (dead if deleted else live).add(int(port))
