@@ -12,6 +12,7 @@ from torch.nn import functional
 from citynav.errors import CitynavError
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.features import DESCRIPTOR_SIZE
+from citynav.perception.place_index import MANY_LISTS
 from citynav.perception.view_memory import Recalled, ViewMemory
 from citynav.user_classes import blaming, load_class
 
@@ -108,7 +109,10 @@ class PretrainedEncoder(Encoder):
         if not self.memories:
             raise CitynavError("these weights are not whole: views need the frozen_weights too")
         memory = cast(ViewMemory, self.memories[city])
-        recalled = memory.find(seen if seen.is_floating_point() else self.descriptor(seen))
+        if seen.is_floating_point():
+            recalled = memory.find(seen)
+        else:
+            recalled = memory.find(self.descriptor(seen), MANY_LISTS)
         return memory.blend(recalled), recalled
 
     def forward(self, seen: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from citynav.perception.features import BEARINGS
-from citynav.perception.place_index import PlaceIndex, dot, search
+from citynav.perception.place_index import FEW_LISTS, PlaceIndex, dot, search
 
 BEARING_BINS = 2 * BEARINGS
 BEARING_BIN_DEG = 360 / BEARING_BINS
@@ -176,8 +176,9 @@ def _update(
             count = add(count, reached, facing - 1, chance * model.veer)
             count = add(count, reached, facing + 1, chance * model.veer)
             count = add(count, node, facing, chance * slip)
-        # As a literal, the count would have `search` compiled a second time.
-        found, _ = search(index, descriptor, np.int64(_RETRIEVED))  # type: ignore[arg-type]
+        # As literals, the counts would have `search` compiled a second time.
+        sizes = np.int64(_RETRIEVED), np.int64(FEW_LISTS)
+        found, _ = search(index, descriptor, *sizes)  # type: ignore[arg-type]
         for row in places.indexed[found]:
             node, facing = divmod(2 * row % all_poses, BEARING_BINS)
             for off in range(-1, 2):

@@ -10,7 +10,7 @@ from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, unit
 RECALLED = 16
 RECALL_SHARPNESS = 30.0  # log-weight for a unit of similarity
 _ROUNDS, _SAMPLES_A_LIST, _CHUNK = 6, 32, 16_384
-_LISTS_SEARCHED = 10
+FEW_LISTS, MANY_LISTS = 10, 64  # to search; many cost little beside a backbone
 _MAX_VIEWS = 2**20
 
 
@@ -56,23 +56,25 @@ class PlaceIndex(NamedTuple):
         squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float32, casting="unsafe")
         return cls(centroids, start, vectors, squares.clip(min=1) ** -0.5)
 
-    def nearest(self, descriptors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, descriptors: np.ndarray, lists: int) -> tuple[np.ndarray, np.ndarray]:
         """The views most like `descriptors` `[B, 128]`, and their similarities, `[B, 16]`."""
-        return _nearest(self, np.ascontiguousarray(descriptors, np.float32))
+        return _nearest(self, np.ascontiguousarray(descriptors, np.float32), lists)
 
 
 @njit(cache=True, fastmath=True, forceinline=True)
 def dot(vector: np.ndarray, descriptor: np.ndarray) -> float:
     total = np.float32(0)
-    for i in range(len(descriptor)):
+    for i in range(DESCRIPTOR_SIZE):
         total += np.float32(vector[i]) * descriptor[i]
     return total  # type: ignore[return-value]
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def search(index: PlaceIndex, descriptor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """About the `count` most similar of the index's vectors, and their similarities."""
-    lists, nearness = np.full(_LISTS_SEARCHED, -1), np.full(_LISTS_SEARCHED, -2.0)
+def search(
+    index: PlaceIndex, descriptor: np.ndarray, count: int, searched: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """About the `count` most similar vectors in so many lists, and their similarities."""
+    lists, nearness = np.full(searched, -1), np.full(searched, -2.0)
     for each in range(len(index.centroids)):
         near = dot(index.centroids[each], descriptor)
         if near > nearness[-1]:
@@ -97,11 +99,13 @@ def _insert(items: np.ndarray, scores: np.ndarray, item: int, score: float) -> N
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def _nearest(index: PlaceIndex, descriptors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _nearest(
+    index: PlaceIndex, descriptors: np.ndarray, lists: int
+) -> tuple[np.ndarray, np.ndarray]:
     rows = np.zeros((len(descriptors), RECALLED), np.int64)
     similarities = np.full(rows.shape, -2, np.float32)
     for i in range(len(descriptors)):
-        found, similarity = search(index, descriptors[i], rows.shape[1])
+        found, similarity = search(index, descriptors[i], rows.shape[1], lists)
         for rank in range(len(found)):  # numba takes seconds to compile the copy of a slice
             rows[i, rank], similarities[i, rank] = found[rank], similarity[rank]
     return rows, similarities

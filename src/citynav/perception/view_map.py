@@ -10,7 +10,7 @@ from citynav.city.corridors import Corridors
 from citynav.city.geodesy import bearing_deg_from_yaw, yaw_rad_from_bearing
 from citynav.city.graph import StreetGraph
 from citynav.perception.features import BEARINGS
-from citynav.perception.place_index import PlaceIndex, dot, search
+from citynav.perception.place_index import FEW_LISTS, PlaceIndex, dot, search
 
 _REACH_M = 15.0  # along a link, beyond which a node's picture says nothing
 
@@ -58,7 +58,7 @@ class ViewMap:
         return _similarities(self._table, ends, weights, bearing, descriptor), aside_m
 
     def matches(self, descriptor: np.ndarray, count: int) -> Matches:
-        found, similarity = search(self._index, descriptor, count)
+        found, similarity = search(self._index, descriptor, count, FEW_LISTS)
         node, bearing = np.divmod(self._rows[found] % (len(self.graph) * BEARINGS), BEARINGS)
         return Matches(node, yaw_rad_from_bearing(bearing * (360 / BEARINGS)), similarity)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from citynav.perception.place_index import RECALL_SHARPNESS, RECALLED, PlaceIndex
+from citynav.perception.place_index import FEW_LISTS, RECALL_SHARPNESS, RECALLED, PlaceIndex
 
 
 class Recalled(NamedTuple):
@@ -52,10 +52,11 @@ class ViewMemory(nn.Module):
         """A blend `[B, 128]` of the values of the views most like `descriptors` `[B, 128]`."""
         return self.blend(self.find(descriptors))
 
-    def find(self, descriptors: Tensor) -> Recalled:
-        """On a GPU, or exported, it compares with every view."""
+    def find(self, descriptors: Tensor, lists: int = FEW_LISTS) -> Recalled:
+        """In so many of the index's `lists`. On a GPU, or exported, it compares with every view."""
         if descriptors.is_cpu and not torch.compiler.is_compiling():
-            rows, similarity = map(torch.from_numpy, self._index.nearest(descriptors.numpy()))
+            found = self._index.nearest(descriptors.numpy(), lists)
+            rows, similarity = map(torch.from_numpy, found)
             return Recalled(rows, (RECALL_SHARPNESS * similarity).softmax(-1))
         return self.find_exhaustively(descriptors)
 
