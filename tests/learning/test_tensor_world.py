@@ -12,9 +12,9 @@ from citynav.learning.feature_store import features_file
 from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
+from citynav.learning.tensor_world import features_on
 from citynav.perception.feature_noise import NoisyFeatures
 from citynav.perception.features import CityFeatures
-from citynav.perception.tensor_noise import TensorNoise
 
 CPU, FAR = torch.device("cpu"), torch.tensor(torch.inf)
 DEVICES = [CPU, *[torch.device("cuda")] * torch.cuda.is_available()]
@@ -66,7 +66,8 @@ def test_a_days_errors_are_the_same(mapped_run, town, device):
         np.random.default_rng(0),
     )
     poses = rng.integers(2**62, size=500), rng.integers(200, size=500), rng.uniform(0, 360, 500)
-    found = TensorNoise(features, device).at(*(torch.tensor(each, device=device) for each in poses))
+    tensors = (torch.tensor(each, device=device) for each in poses)
+    found = NoisyFeatures(features_on(device, features)).at(*tensors, None)
     np.testing.assert_allclose(found.cpu(), NoisyFeatures(features).at(*poses, None), atol=1e-4)
 
 
@@ -80,7 +81,7 @@ def test_a_step_reads_no_number_and_leaves_nothing_on_the_cpu(mapped_run, town):
     chance = torch.empty(3, 4, dtype=torch.float64, device=meta), FAR.to(meta)
     now = courier.reset(*chance)
     now = courier.step(now, now.node, *chance)
-    seen = TensorNoise(features, meta).at(now.node, now.node, now.bearing_deg)
+    seen = NoisyFeatures(features_on(meta, features)).at(now.node, now.node, now.bearing_deg, None)
     assert seen.shape == (4, 128) and all(each.is_meta for each in (seen, *now))
 
 

@@ -1,6 +1,7 @@
 """One of a run's worlds as tensor code, so that a GPU is not waited for between updates."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,8 +17,8 @@ from citynav.envs.tensors import DRAWS, MOST_NODES, CourierState, TensorCourier
 from citynav.learning.feature_store import features_file
 from citynav.learning.rollouts import Step, step_from
 from citynav.learning.run import Run
+from citynav.perception.feature_noise import NoisyFeatures
 from citynav.perception.features import CityFeatures
-from citynav.perception.tensor_noise import TensorNoise
 
 _DAYS = 2**52
 _UPLOAD_NODES = 256
@@ -48,7 +49,7 @@ class TensorWorld:
         self._span_m = float(np.hypot(*np.ptp(city.graph.xy_m, axis=0)))
         self._courier = TensorCourier(city, config.world, config.task, device)
         self._pictures = (
-            TensorNoise(CityFeatures.read(features_file(run, city)), device)
+            NoisyFeatures(features_on(device, CityFeatures.read(features_file(run, city))))
             if config.is_pretrained
             else GpuProjector(city, device)
         )
@@ -88,12 +89,21 @@ class TensorWorld:
 
     def _look(self, now: CourierState, day: Tensor, draws: Tensor) -> Sequence[Tensor]:
         day = torch.where(now.first, (draws[-1] * _DAYS).long(), day)
-        if isinstance(self._pictures, TensorNoise):
-            return self._pictures.at(day, now.node, now.bearing_deg), day, *now
+        if isinstance(self._pictures, NoisyFeatures):
+            return self._pictures.at(day, now.node, now.bearing_deg, None), day, *now
         return self._pictures.views(now.node, now.bearing_deg), day, *now
 
     def _keep(self, looked: Sequence[Tensor]) -> None:
         self._views, self._day, self._now = looked[0], looked[1], CourierState(*looked[2:])
+
+
+def features_on(device: torch.device, features: CityFeatures) -> CityFeatures:
+    tensors: dict[str, Any] = {
+        name: torch.tensor(array, device=device)
+        for name, array in vars(features).items()
+        if array is not None
+    }
+    return CityFeatures(**tensors)
 
 
 def fits_on_gpu(city: City, device: torch.device) -> bool:

@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from array_api_compat import array_namespace
 
 from citynav.files import reading_stored
 
 DESCRIPTOR_SIZE = 128
 BEARINGS = 32
+
+Array = Any  # NumPy's or PyTorch's
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +55,10 @@ class CityFeatures:
         """What a `PlaceIndex` of them is made of."""
         return self.centroids, self.start, self.table.reshape(-1, DESCRIPTOR_SIZE)[self.rows]
 
-    def at(self, layer: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+    def at(self, layer: Array, node: Array, bearing_deg: Array) -> Array:
         """Unit descriptors `[B, 128]`, blended from those of the two nearest bearings."""
-        whole, share = np.divmod(bearing_deg * (BEARINGS / 360), 1)
-        left, share = whole.astype(np.int64), share.astype(np.float32)[:, None]
+        bearing = bearing_deg * (BEARINGS / 360)
+        left, share = floor_index(bearing), _float32(bearing % 1)[:, None]
         before, after = (self.table[layer, node, (left + turn) % BEARINGS] for turn in (0, 1))
         return unit(before * (1 - share) + after * share)
 
@@ -65,6 +69,16 @@ def quantise(descriptors: np.ndarray) -> np.ndarray:
     return np.rint(descriptors * (127 / peaks)).astype(np.int8)
 
 
-def unit(vectors: np.ndarray) -> np.ndarray:
-    vectors = vectors.astype(np.float32, copy=False)
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-9)
+def unit(vectors: Array) -> Array:
+    vectors = _float32(vectors)
+    return vectors / ((vectors * vectors).sum(-1)[..., None] ** 0.5).clip(min=1e-9)
+
+
+def floor_index(values: Array) -> Array:
+    xp = array_namespace(values)
+    return xp.astype(xp.floor(values), xp.int64)
+
+
+def _float32(values: Array) -> Array:
+    xp = array_namespace(values)
+    return xp.astype(values, xp.float32, copy=False)
