@@ -16,7 +16,7 @@ from citynav.agents.network import CityNav, NetworkSettings
 from citynav.agents.weights import Weights
 from citynav.city.store import open_city
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.learning.distributed import ProcessGroup
 from citynav.learning.impala import Learner, LearnerSettings

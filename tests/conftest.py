@@ -25,7 +25,7 @@ from citynav.city.sources.town import generate_town
 from citynav.city.store import open_city, write_city
 from citynav.cli.main import main
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.learning.in_process import train_in_process

@@ -18,7 +18,7 @@ from citynav.agents.weights import Weights, seen_fingerprints
 from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.city.store import open_city, verify_city, write_city
 from citynav.city.visits import own_visits
-from citynav.envs.tasks.goal_codes import goal_code
+from citynav.envs.goals import goal_code
 from citynav.evaluation.pictures import picture_sets
 from citynav.evaluation.report.curves import learning_curve
 from citynav.learning.preparation import prepare_run

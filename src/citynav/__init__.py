@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 from citynav.compat import VERSION
-from citynav.envs.grid.classic import GridWorld
+from citynav.envs.grid import GridWorld
 from citynav.errors import CitynavError
 
 if TYPE_CHECKING:
@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     from citynav.city.generating import generate_city
     from citynav.city.importing import import_city
     from citynav.city.store import City, open_city
-    from citynav.envs.tasks.courier import CourierTask
-    from citynav.envs.tasks.task import Task, TaskStep
+    from citynav.envs.tasks import CourierTask, Task, TaskStep
     from citynav.envs.world import Poses
     from citynav.evaluation.user_policies import Policy
     from citynav.learning.rollouts import Rollout
@@ -65,14 +64,14 @@ _MODULES = {
 
 gymnasium.register(
     "citynav/Courier-v0",
-    entry_point="citynav.envs.gym.courier:CourierEnv",
-    vector_entry_point="citynav.envs.gym.courier:CourierVectorEnv",
+    entry_point="citynav.envs.gym:CourierEnv",
+    vector_entry_point="citynav.envs.gym:CourierVectorEnv",
 )
-gymnasium.register("citynav/StreetLearn-v0", "citynav.envs.gym.streetlearn:StreetLearnEnv")
+gymnasium.register("citynav/StreetLearn-v0", "citynav.envs.streetlearn.gym:StreetLearnEnv")
 gymnasium.register(
     "citynav/GridWorld-v0",
-    entry_point="citynav.envs.gym.grid:GridEnv",
-    vector_entry_point="citynav.envs.gym.grid:GridVectorEnv",
+    entry_point="citynav.envs.gym:GridEnv",
+    vector_entry_point="citynav.envs.gym:GridVectorEnv",
 )
 
 

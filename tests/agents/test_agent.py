@@ -14,7 +14,7 @@ from citynav.agents.checkpoint import list_checkpoints, load_checkpoint, save_ch
 from citynav.agents.devices import pick_device
 from citynav.agents.weights import Weights
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.learning.preparation import prepare_run
 

@@ -8,9 +8,9 @@ import torch
 import citynav
 from citynav.agents.baselines import Oracle
 from citynav.agents.mapped import CityMap, MappedPolicy
+from citynav.envs.goals import goal_code
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.goal_codes import goal_code
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.learning.run import open_run
 

@@ -4,7 +4,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from citynav.agents.network import CityNav, Inputs, NetworkSettings, unroll_lstm
-from citynav.envs.tasks.goal_codes import CodeSettings, goal_code
+from citynav.envs.goals import CodeSettings, goal_code
 
 
 @pytest.fixture

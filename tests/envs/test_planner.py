@@ -6,7 +6,7 @@ from citynav.agents.baselines import Heuristic, Oracle
 from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.simulation import Simulation
 from citynav.envs.streets import TURN_BINS, ahead, street_exits
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import Poses, WorldSettings
 
 

@@ -8,7 +8,7 @@ from citynav.city.views.projection import Projector
 from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.roaming import RoamingSettings, Terrain
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.evaluation.drawing.animation import animate
 from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.metrics import measure, score, spread

@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.evaluation.episodes import play
 from citynav.evaluation.policies import oracle
 from citynav.evaluation.probes import decode

@@ -9,7 +9,7 @@ from citynav.agents.weights import CityRecord, seen_fingerprints
 from citynav.city.visits import open_visit
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.evaluation import policies

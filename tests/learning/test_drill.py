@@ -1,7 +1,7 @@
 import numpy as np
 
-from citynav.envs.tasks.goal_codes import goal_code
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.goals import goal_code
+from citynav.envs.tasks import TaskSettings
 from citynav.learning.imitation import Drill
 
 

@@ -13,11 +13,10 @@ from citynav.agents.actor import Actor
 from citynav.agents.network import CityNav, NetworkSettings
 from citynav.agents.weights import Weights
 from citynav.learning.impala import Learner
-from citynav.learning.in_process import World
+from citynav.learning.in_process import GpuProjector, TensorWorld, World
 from citynav.learning.preparation import prepare_run
 from citynav.learning.rollouts import RolloutBuffer
 from citynav.learning.run import open_run
-from citynav.learning.tensor_world import GpuProjector, TensorWorld
 from citynav.learning.trainer import Trainer
 from citynav.user_classes import trusting
 

@@ -10,7 +10,7 @@ from citynav.agents.devices import autocast
 from citynav.agents.network import CityNav, NetworkSettings
 from citynav.agents.weights import Weights
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.learning.impala import Learner, LearnerSettings
 from citynav.learning.rollouts import RolloutBuffer, step_of

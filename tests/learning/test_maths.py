@@ -10,10 +10,10 @@ from torchrl.objectives.value.functional import (
     vtrace_advantage_estimate,
 )
 
+from citynav.agents.devices import thread_pool
 from citynav.errors import CitynavError
 from citynav.learning.losses import impala_losses, read_losses, teacher_loss, vtrace
 from citynav.learning.optimisers import Soap, TensorFlowRMSProp, adam, descend
-from citynav.learning.threads import thread_pool
 
 
 def torchrl_vtrace(log_ratio, reward, value, discount):

@@ -15,8 +15,8 @@ from citynav.agents.network import Inputs
 from citynav.agents.weights import DESCRIPTOR
 from citynav.city.store import open_city, write_city
 from citynav.city.views.projection import ViewSettings
-from citynav.envs.tasks.goal_codes import goal_code
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.goals import goal_code
+from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError
 from citynav.learning.config import config_layer
 from citynav.learning.feature_store import features_file

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from citynav.envs.tasks.goals import GoalSettings, held_out_nodes
-from citynav.envs.tasks.task import NO_GOAL
+from citynav.envs.goals import NO_GOAL, GoalSettings, held_out_nodes
 from citynav.learning.auxiliary import _next_move, _sectors
 from citynav.learning.rollouts import _COLUMNS, Rollout
 from citynav.learning.shaping import RewardShaping, ShapingSettings

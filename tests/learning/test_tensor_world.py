@@ -5,14 +5,13 @@ import pytest
 import torch
 
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.tensors import TensorCourier
 from citynav.envs.world import WorldSettings
 from citynav.learning.feature_store import features_file
-from citynav.learning.in_process import train_in_process
+from citynav.learning.in_process import features_on, train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
-from citynav.learning.tensor_world import features_on
 from citynav.perception.feature_noise import NoisyFeatures
 from citynav.perception.features import CityFeatures
 

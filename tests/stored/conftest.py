@@ -17,9 +17,9 @@ from citynav.city.landmarks import place_landmarks
 from citynav.city.render.buildings import invent_scene
 from citynav.city.store import write_city
 from citynav.city.views.projection import ViewSettings
-from citynav.envs.grid.board import Board
-from citynav.envs.tasks.goal_codes import goal_code
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.goals import goal_code
+from citynav.envs.grid import Board
+from citynav.envs.tasks import TaskSettings
 from citynav.learning.run import Progress
 from citynav.perception.features import CityFeatures
 from citynav.perception.place_index import cluster

@@ -24,7 +24,7 @@ from citynav.city.render.renderer import Renderer
 from citynav.city.store import open_city, verify_city
 from citynav.city.visits import own_visits
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.evaluation.report.curves import learning_curve

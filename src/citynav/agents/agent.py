@@ -19,7 +19,7 @@ from citynav.agents.mapped import MappedPolicy
 from citynav.agents.network import CityNav
 from citynav.agents.weights import Weights, city_records_of, pathway_for
 from citynav.city.store import open_city
-from citynav.envs.grid.board import Board
+from citynav.envs.grid import Board
 from citynav.errors import CitynavError
 from citynav.user_classes import trusted
 

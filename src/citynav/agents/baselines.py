@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from citynav.city.graph import StreetGraph
-from citynav.envs.grid.board import MOVES, Board, GridBatch
-from citynav.envs.grid.simulation import GridSimulation
-from citynav.envs.gym.bases import BatchEnv, OneOfBatch
-from citynav.envs.gym.streetlearn import StreetLearnEnv
+from citynav.envs.grid import MOVES, Board, GridBatch
+from citynav.envs.gym import BatchEnv, OneOfBatch
 from citynav.envs.planner import Planner, action_regrets
-from citynav.envs.simulation import Simulation
+from citynav.envs.simulation import GridSimulation, Simulation
+from citynav.envs.streetlearn.gym import StreetLearnEnv
 from citynav.envs.streets import ACTIONS, BIN_DEG, FORWARD, ahead_of_each, street_exits
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 

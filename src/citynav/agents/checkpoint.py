@@ -18,8 +18,8 @@ from citynav.agents.tensor_files import (
 )
 from citynav.agents.weights import CityRecord, Weights
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
-from citynav.envs.grid.board import Board
-from citynav.envs.tasks.goal_codes import require_listed_landmarks
+from citynav.envs.goals import require_listed_landmarks
+from citynav.envs.grid import Board
 from citynav.errors import CitynavError
 from citynav.files import (
     check_format,

@@ -1,6 +1,7 @@
-"""Choosing where and at what precision networks run."""
+"""Where networks run, at what precision, and in how many threads."""
 
 import os
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Literal
 
 import numpy as np
@@ -8,9 +9,11 @@ import torch
 from torch import Tensor
 
 from citynav.errors import CitynavError
-from citynav.machine import cpu_flags
+from citynav.machine import cores, cpu_flags
 
 DeviceName = Literal["auto", "cpu", "cuda"]
+_MOST_THREADS = 8  # past this they wait for each other's Python
+_FEWEST_ROWS = 32  # of a shard, for its matrix products to repay the adding up of gradients
 
 
 def pick_device(name: str) -> torch.device:
@@ -58,3 +61,26 @@ def autocast(device: torch.device) -> torch.autocast:
     # Threads that learn side by side would race on autocast's cache of rounded weights.
     enabled = fast_dtype(device) == torch.bfloat16
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+
+def threads() -> int:
+    return min(max(cores(), 2), _MOST_THREADS)
+
+
+def thread_pool() -> Executor:
+    """Together they take every core.
+
+    The layers are too small to keep several cores busy, so each thread takes whole batches.
+    """
+    each = max(1, cores() // threads())
+    return ThreadPoolExecutor(threads(), initializer=_set_up, initargs=(each,))
+
+
+def shards(rows: int, device: torch.device) -> int:
+    """Into how many parts to cut a batch of so many views or agents."""
+    return max(1, min(threads(), rows // _FEWEST_ROWS)) if device.type == "cpu" else 1
+
+
+def _set_up(threads: int) -> None:
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # saturated gates give many, and Intel's cores crawl on them

@@ -13,10 +13,10 @@ from citynav.agents.weights import Weights, city_records_of
 from citynav.city.checks import check_graph
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
+from citynav.envs.goals import goal_code
 from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
-from citynav.envs.tasks.goal_codes import goal_code
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError
 from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, CityFeatures
 from citynav.perception.localiser import BEARING_BIN_DEG, BEARING_BINS, Belief, Localiser

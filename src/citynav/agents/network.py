@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from citynav.agents.route_table import TURN_SECTORS, RouteTable
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
-from citynav.envs.grid.board import Board
+from citynav.envs.grid import Board
 from citynav.envs.streets import ACTIONS, HEADING_BINS
 from citynav.errors import CitynavError
 from citynav.perception.descriptor import Descriptor

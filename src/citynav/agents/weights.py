@@ -17,8 +17,8 @@ from citynav.agents.route_table import RouteTable
 from citynav.city.store import City
 from citynav.city.views.projection import ViewSettings
 from citynav.city.visits import Visit
-from citynav.envs.grid.board import Board
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.grid import Board
+from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError
 from citynav.perception.descriptor import Descriptor
 from citynav.perception.encoders import UserEncoder

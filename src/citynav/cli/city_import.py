@@ -158,7 +158,7 @@ def import_(sources: tuple[Path, ...], out: Path, region: str | None, **options:
 
 
 def announce(made: "City", out: Path) -> None:
-    from citynav.envs.tasks.goals import GoalSettings, start_nodes
+    from citynav.envs.goals import GoalSettings, start_nodes
 
     graph = made.graph
     sizes = np.bincount(graph.piece)

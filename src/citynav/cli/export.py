@@ -26,7 +26,7 @@ def export(run_folder: Path, out: Path | None, city: Path | None) -> None:
     import torch
 
     from citynav.agents.export import to_onnx
-    from citynav.envs.tasks.goal_codes import landmarks_xy_m
+    from citynav.envs.goals import landmarks_xy_m
     from citynav.evaluation.subjects import one_trained_agent
     from citynav.learning.run import open_run
 

@@ -34,9 +34,8 @@ _GRID_KEYS, _GRID_HELP = " wsad", "w/a/s/d or arrows move, space waits, q quit"
 def play(city: Path | None, config: str | None, seed: int) -> None:
     """Drive GridWorld, or a city, from the keyboard in this terminal."""
     from citynav.city.store import open_city
-    from citynav.envs.grid.board import draw_board
-    from citynav.envs.grid.simulation import GridSimulation
-    from citynav.envs.simulation import Simulation
+    from citynav.envs.grid import draw_board
+    from citynav.envs.simulation import GridSimulation, Simulation
     from citynav.envs.world import WorldSettings
     from citynav.learning.config import RunConfig, config_layer, merge
     from citynav.settings import validate

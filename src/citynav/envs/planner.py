@@ -12,6 +12,7 @@ from numba import njit
 from scipy.sparse import csr_array
 
 from citynav.city.graph import StreetGraph
+from citynav.envs.goals import NO_GOAL, StartSettings
 from citynav.envs.streets import (
     BIN_DEG,
     FORWARD,
@@ -23,7 +24,6 @@ from citynav.envs.streets import (
     street_exits,
     ways_on,
 )
-from citynav.envs.tasks.task import NO_GOAL, TaskSettings
 
 UNREACHABLE = np.iinfo(np.uint16).max
 NO_NODES = np.zeros(0, np.int64)
@@ -57,7 +57,7 @@ class _Entries(NamedTuple):
 class Planner:
     """Holds one plan in each of its slots: 32 bytes a node and slot."""
 
-    def __init__(self, graph: StreetGraph, task: TaskSettings, slots: int) -> None:
+    def __init__(self, graph: StreetGraph, task: StartSettings, slots: int) -> None:
         self._graph = graph
         self._goal_radius_m = task.goal_radius_m
         self.exits = street_exits(graph, task.forward)

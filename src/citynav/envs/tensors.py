@@ -9,11 +9,10 @@ from torch import Tensor
 
 from citynav.city.parallel import in_threads
 from citynav.city.store import City
+from citynav.envs.goals import goal_code, goal_nodes, start_nodes
 from citynav.envs.planner import HopCounts
 from citynav.envs.streets import BIN_DEG, FORWARD, FORWARD_CONE_DEG, TURN_BINS, Exits, street_exits
-from citynav.envs.tasks.goal_codes import goal_code
-from citynav.envs.tasks.goals import goal_nodes, start_nodes
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 
 MOST_NODES = 2**15  # it keeps the hops between every two, as int16

@@ -10,7 +10,7 @@ from citynav.city.store import City
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet, ShownSimulation
 from citynav.evaluation.policies import PolicyFactory

@@ -6,8 +6,8 @@ import numpy as np
 from tqdm import tqdm
 
 from citynav.agents.baselines import solvable
-from citynav.envs.grid.board import Board
-from citynav.envs.grid.simulation import GridSimulation
+from citynav.envs.grid import Board
+from citynav.envs.simulation import GridSimulation
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.evaluation.episodes import AGENTS_AT_ONCE, evaluation_batches, playing_bar

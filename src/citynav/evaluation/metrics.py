@@ -9,9 +9,10 @@ import numpy as np
 
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
+from citynav.envs.goals import NO_GOAL
 from citynav.envs.planner import Planner
 from citynav.envs.roaming import RoamingSettings
-from citynav.envs.tasks.task import NO_GOAL, TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.evaluation import policies
 from citynav.evaluation.episodes import Episodes, play
 

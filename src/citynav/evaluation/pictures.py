@@ -10,7 +10,7 @@ from citynav.city.store import City
 from citynav.city.visits import Visit, open_visit
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import EVERYONE, WorldSettings
 from citynav.errors import CitynavError
 from citynav.perception.changes import BLANK, ViewChanger, expand_changes

@@ -12,10 +12,9 @@ from citynav.agents.baselines import Heuristic, Oracle, best_actions
 from citynav.agents.network import Outputs
 from citynav.agents.weights import Weights
 from citynav.city.store import City
-from citynav.envs.grid.simulation import GridSimulation
-from citynav.envs.simulation import AnySimulation
+from citynav.envs.simulation import AnySimulation, GridSimulation
 from citynav.envs.streets import ACTIONS
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.perception.extraction import at_most_threads
 
 _AGENTS_A_THREAD = 24  # for fewer, threads mostly spin while they wait for each other

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from citynav.city.store import City
+from citynav.envs.goals import start_nodes
 from citynav.envs.roaming import RoamingSettings
-from citynav.envs.tasks.goals import start_nodes
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError
 from citynav.evaluation import policies
 from citynav.evaluation.drawing.animation import Format, animate

@@ -11,7 +11,7 @@ from typing_extensions import Self
 from citynav.agents.baselines import solvable
 from citynav.agents.devices import DeviceName, pick_device
 from citynav.city.store import open_city
-from citynav.envs.grid.board import Board
+from citynav.envs.grid import Board
 from citynav.envs.world import EVERYONE
 from citynav.errors import CitynavError
 from citynav.evaluation import policies

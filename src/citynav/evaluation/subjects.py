@@ -9,9 +9,9 @@ import torch
 from citynav.agents.network import Outputs
 from citynav.agents.weights import Weights, city_records_of, pathway_for, seen_fingerprints
 from citynav.city.store import City, open_city
+from citynav.envs.goals import goal_code
 from citynav.envs.roaming import RoamingSettings
-from citynav.envs.tasks.goal_codes import goal_code
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError
 from citynav.evaluation.policies import PolicyFactory, trained
 from citynav.learning.run import Run

@@ -7,8 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from citynav.envs.grid.simulation import GridSimulation
-from citynav.envs.simulation import AnySimulation
+from citynav.envs.simulation import AnySimulation, GridSimulation
 from citynav.envs.streets import ACTIONS
 from citynav.envs.world import EVERYONE
 from citynav.errors import CitynavError

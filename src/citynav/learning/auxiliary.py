@@ -9,9 +9,8 @@ from torch.nn import functional
 from citynav.agents.network import HIDDEN, CityNav, GoalPathway, Outputs
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
+from citynav.envs.goals import NO_GOAL, GoalSettings
 from citynav.envs.streets import BIN_DEG, FORWARD, HEADING_BINS
-from citynav.envs.tasks.goals import GoalSettings
-from citynav.envs.tasks.task import NO_GOAL
 from citynav.learning.losses import label_loss
 from citynav.learning.optimisers import trainable
 from citynav.learning.rollouts import Rollout

@@ -12,11 +12,11 @@ from citynav.agents.devices import DeviceName
 from citynav.agents.network import NetworkSettings
 from citynav.bounded_yaml import MAX_DEPTH, load_yaml, parse_yaml
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
-from citynav.envs.grid.board import Board
+from citynav.envs.goals import Curriculum
+from citynav.envs.grid import Board
 from citynav.envs.roaming import RoamingSettings
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.goals import Curriculum
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError, parsing, shortened
 from citynav.files import reading

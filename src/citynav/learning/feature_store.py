@@ -14,8 +14,8 @@ from citynav.agents.tensor_files import check_checksum, read_header, with_checks
 from citynav.city.geodesy import direction
 from citynav.city.store import City
 from citynav.city.views.light import Light
+from citynav.envs.goals import start_nodes
 from citynav.envs.roaming import Terrain
-from citynav.envs.tasks.goals import start_nodes
 from citynav.errors import CitynavError
 from citynav.files import cache_folder, reading_stored, replace_file
 from citynav.learning.config import RunConfig

@@ -12,12 +12,11 @@ from torch import Tensor, nn
 from citynav.agents.devices import upload
 from citynav.agents.network import HIDDEN, GoalPathway, Outputs
 from citynav.city.store import City
+from citynav.envs.goals import goal_nodes, start_nodes
 from citynav.envs.planner import WASTE, Planner
 from citynav.envs.roaming import Terrain
 from citynav.envs.streets import Ways
-from citynav.envs.tasks.goals import goal_nodes, start_nodes
-from citynav.envs.tasks.runner import TaskRunner
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskRunner, TaskSettings
 from citynav.learning.auxiliary import place_cells
 from citynav.learning.losses import label_loss, teacher_loss
 from citynav.learning.rollouts import Rollout

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from citynav.agents.actor import ViewIndex, encode
-from citynav.agents.devices import autocast, fast_dtype, upload
+from citynav.agents.devices import autocast, fast_dtype, shards, thread_pool, upload
 from citynav.agents.network import CityNav, Outputs
 from citynav.envs.streets import BIN_DEG, HEADING_BINS
 from citynav.learning.auxiliary import AuxiliaryLosses
@@ -28,7 +28,6 @@ from citynav.learning.optimisers import (
 )
 from citynav.learning.rollouts import Rollout
 from citynav.learning.shaping import RewardShaping
-from citynav.learning.threads import shards, thread_pool
 from citynav.settings import Settings
 from citynav.user_classes import checked_arguments, checked_name
 

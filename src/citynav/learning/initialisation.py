@@ -14,10 +14,10 @@ from citynav.agents.network import CityNav
 from citynav.agents.weights import DESCRIPTOR, CityRecord, Weights, city_records_of
 from citynav.city.store import City
 from citynav.compat import VERSION
+from citynav.envs.goals import goal_nodes
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streets import HEADING_BINS
-from citynav.envs.tasks.goals import goal_nodes
-from citynav.envs.tasks.runner import TaskRunner
+from citynav.envs.tasks import TaskRunner
 from citynav.learning.config import RunConfig
 from citynav.learning.feature_store import features_file, new_descriptor
 from citynav.learning.run import Progress, Run, open_run

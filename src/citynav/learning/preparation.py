@@ -14,9 +14,8 @@ from citynav.agents.devices import fast_dtype, pick_device
 from citynav.city.store import City, open_city
 from citynav.city.views.sizes import Band
 from citynav.city.visits import Visit
+from citynav.envs.goals import goal_code, landmarks_xy_m, start_nodes
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.goal_codes import goal_code, landmarks_xy_m
-from citynav.envs.tasks.goals import start_nodes
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.files import draft_of, require_no_link, require_unused

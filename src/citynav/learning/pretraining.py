@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from typing_extensions import Unpack
 
-from citynav.agents.devices import autocast, upload
+from citynav.agents.devices import autocast, shards, upload
 from citynav.agents.network import HIDDEN, CityNav, Inputs
 from citynav.city.store import City
+from citynav.envs.goals import start_nodes
 from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.roaming import RoamingSettings, Terrain
 from citynav.envs.simulation import Simulation
@@ -27,13 +28,11 @@ from citynav.envs.streets import (
     street_exits,
     ways_on,
 )
-from citynav.envs.tasks.goals import start_nodes
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import Poses, WorldSettings
 from citynav.learning.imitation import Questions, Teacher
 from citynav.learning.losses import label_loss, read_losses, total_loss
 from citynav.learning.optimisers import adam, add_gradients, descend, trainable
-from citynav.learning.threads import shards
 from citynav.perception.encoders import PretrainedEncoder
 from citynav.perception.seen_poses import SeenPoses
 from citynav.perception.training_views import TrainingViews

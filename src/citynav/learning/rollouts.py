@@ -12,7 +12,7 @@ from citynav.agents.actor import PolicyOutput, Views
 from citynav.agents.devices import upload
 from citynav.agents.network import HIDDEN, STATE_SHAPE, Inputs
 from citynav.agents.route_table import TURN_SECTORS
-from citynav.envs.tasks.task import TaskStep
+from citynav.envs.tasks import TaskStep
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 from citynav.perception.features import DESCRIPTOR_SIZE

@@ -21,7 +21,7 @@ from citynav.agents.weights import CityRecord, Weights, city_records_of
 from citynav.city.store import City, open_city
 from citynav.city.visits import Visit, open_visit, own_visits, visit_of
 from citynav.compat import VERSION
-from citynav.envs.tasks.goal_codes import require_listed_landmarks
+from citynav.envs.goals import require_listed_landmarks
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading_stored, replace_file, writing
 from citynav.learning.config import RunConfig, config_layer, read_yaml

@@ -10,8 +10,7 @@ from scipy.spatial.distance import cdist
 from torch import Tensor, nn
 
 from citynav.city.store import City
-from citynav.envs.tasks.goals import GoalSettings, goal_nodes
-from citynav.envs.tasks.task import NO_GOAL
+from citynav.envs.goals import NO_GOAL, GoalSettings, goal_nodes
 from citynav.learning.rollouts import Rollout
 from citynav.settings import Settings
 

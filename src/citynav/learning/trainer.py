@@ -10,14 +10,13 @@ import torch
 from torch import nn
 
 from citynav.agents.checkpoint import save_checkpoint
-from citynav.agents.devices import fast_dtype
+from citynav.agents.devices import fast_dtype, thread_pool
 from citynav.agents.weights import Weights
 from citynav.compat import VERSION
+from citynav.envs.goals import NO_GOAL, start_nodes
 from citynav.envs.roaming import Terrain
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streets import ACTIONS
-from citynav.envs.tasks.goals import start_nodes
-from citynav.envs.tasks.task import NO_GOAL
 from citynav.errors import CitynavError
 from citynav.learning.auxiliary import AuxiliaryLosses
 from citynav.learning.distributed import LearnerLeftError, ProcessGroup
@@ -31,7 +30,6 @@ from citynav.learning.pretraining import Survey
 from citynav.learning.rollouts import HOME, Group, Step, check_step
 from citynav.learning.run import LOG_FOLDER, Run, locked
 from citynav.learning.shaping import RewardShaping
-from citynav.learning.threads import thread_pool
 
 _CHECKPOINT_EVERY_S = 30.0
 _SYNCHRONISE_EVERY = 100  # updates

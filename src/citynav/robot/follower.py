@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, Field, ValidationError
 
 from citynav.city.geodesy import on_earth
-from citynav.envs.tasks.goal_codes import Place
+from citynav.envs.goals import Place
 from citynav.errors import CitynavError
 
 REPEAT_S = 0.5

@@ -16,7 +16,7 @@ from citynav.city.sources.bags.frames import frame_rgb, frame_size
 from citynav.city.sources.bags.lenses import calibrated_lens, is_calibrated, is_spherical
 from citynav.city.sources.bags.topics import STATUS_UNKNOWN, has_orientation
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
-from citynav.envs.tasks.waypoints import OFF_STREET_M
+from citynav.envs.waypoints import OFF_STREET_M
 from citynav.envs.world import Poses
 from citynav.robot.camera import CameraSettings, Cut, cut_view
 

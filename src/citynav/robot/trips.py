@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from citynav.envs.tasks.waypoints import State
+from citynav.envs.waypoints import State
 from citynav.robot.localiser import Estimate
 from citynav.robot.odometry import Pose
 from citynav.robot.routes import OFF_ROUTE_M, Route, Router

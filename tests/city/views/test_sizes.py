@@ -12,7 +12,7 @@ from citynav.city.views.sizes import DEFAULT_BAND, Band
 from citynav.city.views.view_synthesis import ViewSynthesiser
 from citynav.city.visits import open_visit, with_pictures_of
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.evaluation.drawing.sketches import CONE, CitySketch, draw_panorama

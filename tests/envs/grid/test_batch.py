@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
 
-from citynav.envs.grid.board import Board, GridBatch, Obstacle
+from citynav.envs.grid import Board, GridBatch, Obstacle
 from citynav.evaluation.grid import measure_grid
 from citynav.evaluation.policies import at_random, grid_oracle
 

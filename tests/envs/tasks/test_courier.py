@@ -4,12 +4,9 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from citynav.envs.goals import CodeSettings, Curriculum, goal_code, start_nodes
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.courier import CourierTask
-from citynav.envs.tasks.goal_codes import CodeSettings, goal_code
-from citynav.envs.tasks.goals import Curriculum, start_nodes
-from citynav.envs.tasks.runner import TaskRunner
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import CourierTask, TaskRunner, TaskSettings
 from citynav.envs.world import Poses, WorldSettings
 from citynav.errors import CitynavError
 
@@ -131,8 +128,8 @@ def test_a_city_too_small_says_what_to_change(make_city):
     ("range_m", "goals"), [(1, {3}), (260, {3, 4, 5}), (1e6, set(range(3, 20)))]
 )
 def test_a_large_city_draws_evenly_from_the_same_goals(make_city, monkeypatch, range_m, goals):
-    monkeypatch.setattr("citynav.envs.tasks.task._MOST_LOTS", 8)
-    monkeypatch.setattr("citynav.envs.tasks.task._CANDIDATES", 8)
+    monkeypatch.setattr("citynav.envs.tasks._MOST_LOTS", 8)
+    monkeypatch.setattr("citynav.envs.tasks._CANDIDATES", 8)
     links = [(node, node + 1) for node in range(29) if node != 19]
     city = make_city([(49 * node, 0) for node in range(30)], links)
     task = CourierTask(

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from citynav.envs.goals import CodeSettings, goal_code, held_out_nodes, landmarks_xy_m, start_nodes
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.goal_codes import CodeSettings, goal_code, landmarks_xy_m
-from citynav.envs.tasks.goals import held_out_nodes, start_nodes
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.learning.imitation import Drill

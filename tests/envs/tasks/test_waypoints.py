@@ -4,9 +4,9 @@ import math
 import numpy as np
 import pytest
 
-from citynav.envs.tasks.goal_codes import goal_code
-from citynav.envs.tasks.task import TaskSettings
-from citynav.envs.tasks.waypoints import WaypointQueue
+from citynav.envs.goals import goal_code
+from citynav.envs.tasks import TaskSettings
+from citynav.envs.waypoints import WaypointQueue
 from citynav.envs.world import Poses
 
 

@@ -17,8 +17,7 @@ pytest.importorskip("rclpy")
 from rcl_interfaces.srv import DescribeParameters
 
 from citynav.agents.checkpoint import load_checkpoint
-from citynav.envs.grid.simulation import GridSimulation
-from citynav.envs.simulation import Simulation
+from citynav.envs.simulation import GridSimulation, Simulation
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
 from citynav.ros.bringup.training_graph import training_graph

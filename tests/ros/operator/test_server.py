@@ -15,7 +15,7 @@ pytest.importorskip("rclpy")
 from sensor_msgs.msg import Image
 from std_msgs.msg import Bool, String
 
-from citynav.envs.tasks.waypoints import Streets
+from citynav.envs.waypoints import Streets
 from citynav.errors import CitynavError
 from citynav.ros.bringup.displays import screens
 from citynav.ros.bringup.programs import STATE_VARIABLE, NodeSpec

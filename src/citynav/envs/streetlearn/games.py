@@ -7,14 +7,12 @@ import numpy as np
 
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
+from citynav.envs.goals import Curriculum, start_nodes
 from citynav.envs.planner import NO_NODES, UNREACHABLE, HopCounts, Planner
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streetlearn.routes import Paths, PathsTo
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, ahead
-from citynav.envs.tasks.courier import Coins
-from citynav.envs.tasks.goals import Curriculum, start_nodes
-from citynav.envs.tasks.runner import TaskRunner
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import Coins, TaskRunner, TaskSettings
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from citynav.city.store import City
+from citynav.envs.goals import Curriculum
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streetlearn.games import Aim, CoinGame, Guidance, Turn
 from citynav.envs.streetlearn.routes import (
@@ -19,8 +20,7 @@ from citynav.envs.streetlearn.routes import (
     generate_routes,
     read_routes,
 )
-from citynav.envs.tasks.goals import Curriculum
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 

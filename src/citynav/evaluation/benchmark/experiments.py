@@ -7,7 +7,7 @@ from citynav.city.importing import import_city
 from citynav.city.sources.nodes_links import read_graph
 from citynav.city.store import open_city
 from citynav.city.visits import open_visit
-from citynav.envs.tasks.goal_codes import require_listed_landmarks
+from citynav.envs.goals import require_listed_landmarks
 from citynav.errors import CitynavError
 from citynav.evaluation.benchmark.jobs import Jobs
 from citynav.evaluation.benchmark.tables import MANHATTAN_CENTERS, TABLES, markdown, trials_for

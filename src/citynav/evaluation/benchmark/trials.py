@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from citynav.city.store import open_city
-from citynav.envs.tasks.goals import held_out_nodes
+from citynav.envs.goals import held_out_nodes
 from citynav.errors import CitynavError
 from citynav.evaluation.benchmark.jobs import Jobs
 from citynav.evaluation.benchmark.tables import TRIALS, check_scores

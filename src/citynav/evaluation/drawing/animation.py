@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from citynav.city.store import City
-from citynav.envs.grid.board import Board
-from citynav.envs.grid.simulation import GridSimulation, cell_xy_m
-from citynav.envs.tasks.task import NO_GOAL
+from citynav.envs.goals import NO_GOAL
+from citynav.envs.grid import Board
+from citynav.envs.simulation import GridSimulation, cell_xy_m
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.drawing.sketches import CitySketch, draw_board
 from citynav.evaluation.episodes import Episodes

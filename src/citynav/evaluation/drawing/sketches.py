@@ -5,7 +5,7 @@ import numpy as np
 
 from citynav.city.render.scene import WATER_HALF_WIDTH_M
 from citynav.city.store import City
-from citynav.envs.grid.board import Board
+from citynav.envs.grid import Board
 
 _SIDE_PX, _MARGIN_PX = 336, 22
 PAPER, INK, STREET, WATER = (247, 245, 240), (40, 40, 40), (165, 165, 165), (170, 205, 235)

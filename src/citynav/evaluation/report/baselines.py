@@ -6,8 +6,8 @@ import numpy as np
 
 from citynav.agents.baselines import solvable
 from citynav.city.store import City
-from citynav.envs.grid.board import Board
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.grid import Board
+from citynav.envs.tasks import TaskSettings
 from citynav.evaluation import policies
 from citynav.evaluation.episodes import AGENTS_AT_ONCE, Episodes, play
 from citynav.evaluation.grid import measure_grid

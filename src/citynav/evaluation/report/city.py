@@ -8,11 +8,9 @@ import numpy as np
 
 from citynav.city.regions import middle_node
 from citynav.city.visits import Visit
+from citynav.envs.goals import NO_GOAL, SQUARE_DEG, held_out_nodes, landmarks_xy_m, squares
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
-from citynav.envs.tasks.goal_codes import landmarks_xy_m
-from citynav.envs.tasks.goals import SQUARE_DEG, held_out_nodes, squares
-from citynav.envs.tasks.task import NO_GOAL
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.episodes import EPISODE_STEPS, Episodes, play
 from citynav.evaluation.metrics import Measures, measure

@@ -16,7 +16,7 @@ from matplotlib.patches import Circle
 from matplotlib.ticker import EngFormatter
 from PIL import Image
 
-from citynav.envs.tasks.task import NO_GOAL
+from citynav.envs.goals import NO_GOAL
 from citynav.evaluation.probes import Probed
 from citynav.evaluation.report.curves import Curve, mean_and_spread
 from citynav.evaluation.report.trips import Trip

@@ -4,9 +4,9 @@ import networkx as nx
 import numpy as np
 import torch
 
-from citynav.envs.grid.board import Board
-from citynav.envs.grid.simulation import GridSimulation, cell_xy_m
+from citynav.envs.grid import Board
 from citynav.envs.seeding import Stream, stream_seed
+from citynav.envs.simulation import GridSimulation, cell_xy_m
 from citynav.envs.world import WorldSettings
 from citynav.evaluation import policies
 from citynav.evaluation.drawing.animation import animate_grid

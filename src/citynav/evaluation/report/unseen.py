@@ -7,7 +7,7 @@ import numpy as np
 
 from citynav.city.store import City
 from citynav.city.visits import Visit
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.evaluation.metrics import Measures
 from citynav.evaluation.pictures import PictureSet, ShownSimulation, picture_sets

@@ -4,10 +4,9 @@ import os
 from typing import Any
 
 from citynav.agents.devices import pick_device
-from citynav.envs.tasks.courier import CourierTask
-from citynav.envs.tasks.goals import start_nodes
-from citynav.envs.tasks.runner import task_class
-from citynav.envs.tasks.waypoints import Streets
+from citynav.envs.goals import start_nodes
+from citynav.envs.tasks import CourierTask, task_class
+from citynav.envs.waypoints import Streets
 from citynav.errors import CitynavError
 from citynav.evaluation.subjects import TrainedAgent, one_trained_agent
 from citynav.learning.run import Run, open_run

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import Field
 
 from citynav.agents.devices import DeviceName
-from citynav.envs.tasks.waypoints import Stops
+from citynav.envs.waypoints import Stops
 from citynav.settings import Settings
 
 

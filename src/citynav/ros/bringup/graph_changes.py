@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from citynav.envs.tasks.goal_codes import CodeSettings
+from citynav.envs.goals import CodeSettings
 from citynav.errors import CitynavError
 from citynav.learning.config import assignments_layer
 from citynav.ros.bringup.displays import Display, screens, visualizer

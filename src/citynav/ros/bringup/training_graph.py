@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from citynav.envs.goals import StartSettings
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.runner import task_class
-from citynav.envs.tasks.task import StartSettings, TaskSettings
+from citynav.envs.tasks import TaskSettings, task_class
 from citynav.learning.config import MAX_ACTOR_GROUPS, MAX_BATCH_STEPS, Layer, RunConfig
 from citynav.learning.distributed import world_size
 from citynav.learning.feature_store import features_file

@@ -14,8 +14,8 @@ from std_msgs.msg import Empty, String, UInt32
 
 from citynav.city.store import City
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.task import TaskStep
-from citynav.envs.tasks.waypoints import GoalStatus, WaypointQueue, new_id
+from citynav.envs.tasks import TaskStep
+from citynav.envs.waypoints import GoalStatus, WaypointQueue, new_id
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError, parsing
 from citynav.ros.components.base_node import BEAT_S, latched

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from citynav.agents.actor import PolicyOutput
-from citynav.envs.tasks.task import TaskStep
+from citynav.envs.tasks import TaskStep
 from citynav.errors import CitynavError, parsing
 from citynav.learning.rollouts import Step, step_of
 from citynav.learning.trainer import Trainer

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from rclpy.publisher import Publisher
 
-from citynav.envs.tasks.task import TaskStep
+from citynav.envs.tasks import TaskStep
 from citynav.errors import CitynavError
 from citynav.ros.components.base_node import BaseNode, latched
 from citynav.ros.components.step_join import NewestJoin, StepJoin, stall_text

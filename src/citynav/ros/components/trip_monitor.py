@@ -17,7 +17,7 @@ from std_msgs.msg import String
 from citynav.city.geodesy import on_earth
 from citynav.city.store import City
 from citynav.city.visits import open_visit
-from citynav.envs.tasks.waypoints import WaypointQueue
+from citynav.envs.waypoints import WaypointQueue
 from citynav.errors import CitynavError
 from citynav.files import reading
 from citynav.robot.odometry import Pose

@@ -9,7 +9,7 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from citynav.city.geodesy import direction
 from citynav.city.store import City
-from citynav.envs.grid.board import Board
+from citynav.envs.grid import Board
 from citynav.evaluation.drawing.live_state import Watch
 from citynav.evaluation.drawing.sketches import CONE, GOAL, INK, ROUTE, STREET, Colour
 

@@ -8,12 +8,11 @@ from pydantic_core import to_jsonable_python
 
 from citynav.bounded_yaml import parse_yaml
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
-from citynav.envs.grid.board import Board
+from citynav.envs.goals import CodeSettings, Curriculum, Place, StartSettings
+from citynav.envs.grid import Board
 from citynav.envs.roaming import RoamingSettings
-from citynav.envs.tasks.goal_codes import CodeSettings, Place
-from citynav.envs.tasks.goals import Curriculum
-from citynav.envs.tasks.task import StartSettings, TaskSettings
-from citynav.envs.tasks.waypoints import Stops
+from citynav.envs.tasks import TaskSettings
+from citynav.envs.waypoints import Stops
 from citynav.envs.world import WorldSettings
 from citynav.robot.body import BodySettings
 from citynav.robot.pilot import PilotSettings

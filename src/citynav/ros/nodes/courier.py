@@ -4,7 +4,7 @@ import numpy as np
 
 from citynav.city.store import open_city
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.runner import TaskRunner, task_class
+from citynav.envs.tasks import TaskRunner, task_class
 from citynav.errors import CitynavError
 from citynav.ros.components.goal_server import GoalServer
 from citynav.ros.components.step_node import StepNode

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from citynav.envs.grid.simulation import GridSimulation, cell_xy_m
+from citynav.envs.simulation import GridSimulation, cell_xy_m
 from citynav.ros.components.world_node import WorldNode
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.parameters import GridWorldParameters

@@ -12,7 +12,7 @@ from sensor_msgs.msg import Image, NavSatFix
 from std_msgs.msg import Bool
 
 from citynav.agents.devices import pick_device
-from citynav.envs.tasks.waypoints import OFF_STREET_M
+from citynav.envs.waypoints import OFF_STREET_M
 from citynav.errors import CitynavError
 from citynav.learning.run import open_run
 from citynav.robot.localiser import Estimate, Localiser

@@ -14,7 +14,7 @@ from sensor_msgs.msg import CameraInfo, Image, Imu, NavSatFix, NavSatStatus
 
 from citynav.city.store import open_city
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks.waypoints import Streets
+from citynav.envs.waypoints import Streets
 from citynav.robot.body import Body
 from citynav.robot.odometry import Velocity
 from citynav.ros.components.base_node import BaseNode, Spin

@@ -12,7 +12,7 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, Imu, NavSatFix
 from std_msgs.msg import Header, UInt32
 
 from citynav.city.store import open_city
-from citynav.envs.tasks.waypoints import OFF_STREET_M
+from citynav.envs.waypoints import OFF_STREET_M
 from citynav.robot.localiser import Estimate
 from citynav.robot.odometry import Pose
 from citynav.robot.picture_check import ChangeDetector, picture_fault

@@ -15,7 +15,7 @@ from visualization_msgs.msg import MarkerArray
 
 from citynav.city.geodesy import yaw_rad_from_bearing
 from citynav.city.store import open_city
-from citynav.envs.tasks.goal_codes import landmarks_xy_m
+from citynav.envs.goals import landmarks_xy_m
 from citynav.errors import CitynavError
 from citynav.evaluation.drawing.live_state import Watch
 from citynav.evaluation.drawing.sketches import CitySketch, draw_board, draw_panorama

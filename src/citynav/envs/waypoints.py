@@ -14,10 +14,8 @@ from pydantic import BeforeValidator
 from citynav.city.geodesy import on_earth
 from citynav.city.landmarks import read_landmarks
 from citynav.city.store import City
-from citynav.envs.tasks.goal_codes import Place
-from citynav.envs.tasks.goals import start_nodes
-from citynav.envs.tasks.runner import TaskRunner
-from citynav.envs.tasks.task import TaskSettings, TaskStep
+from citynav.envs.goals import Place, start_nodes
+from citynav.envs.tasks import TaskRunner, TaskSettings, TaskStep
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from citynav.city.store import City, open_city
 from citynav.city.views.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE, ViewSettings
-from citynav.envs.gym.bases import Arrays, check_render_mode
+from citynav.envs.goals import Curriculum
+from citynav.envs.gym import Arrays, check_render_mode
 from citynav.envs.streetlearn.games import CoinGame, CourierGame, Game, Oracle, Turn
 from citynav.envs.streetlearn.instructions import (
     INSTRUCTION_GAMES,
@@ -20,8 +21,7 @@ from citynav.envs.streetlearn.instructions import (
 )
 from citynav.envs.streetlearn.observations import Moment, Observer, spaces_of
 from citynav.envs.streets import ACTIONS, FORWARD
-from citynav.envs.tasks.goals import Curriculum
-from citynav.envs.tasks.task import TaskSettings
+from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import Poses, StreetWorld, WorldSettings
 from citynav.errors import CitynavError
 from citynav.settings import validate

@@ -1,1 +1,0 @@
-"""GridWorld: a board with a goal and moving obstacles, after jellyho's Simple-RL-Envs."""

@@ -1,1 +1,0 @@
-"""Tasks: the goals and rewards of agents that a world moves."""
