@@ -9,13 +9,19 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 from typing import Any
 
-from citynav.city.store import open_city
+from citynav.agents.devices import pick_device
+from citynav.city.visits import open_visit
 from citynav.envs.goals import held_out_nodes
 from citynav.errors import CitynavError
+from citynav.evaluation import policies
 from citynav.evaluation.benchmark.jobs import Jobs
 from citynav.evaluation.benchmark.tables import TRIALS, check_scores
-from citynav.evaluation.metrics import Measures
-from citynav.evaluation.scoring import ScoringOptions, score_run
+from citynav.evaluation.episodes import play
+from citynav.evaluation.metrics import Measures, measure
+from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
+from citynav.evaluation.probes import probe
+from citynav.evaluation.scorecard import scored_nodes
+from citynav.evaluation.subjects import trained_agents
 from citynav.files import replace_file, require_no_link, stored_json
 from citynav.learning.config import assignments_layer, merge
 from citynav.learning.in_process import train_in_process
@@ -23,9 +29,11 @@ from citynav.learning.preparation import check_cities, new_config, prepare_run
 from citynav.learning.run import CONFIG_FILE, Run, open_run
 from citynav.machine import keep_large_blocks
 from citynav.progress import progress_bar
-from citynav.settings import Settings, validate
+from citynav.settings import Settings
 from citynav.signals import deferred_interrupts
 from citynav.user_classes import trusting
+
+_SCORING_SEED = 0
 
 
 class Plan(Settings):
@@ -130,19 +138,24 @@ def _train(plan: Plan, name: str, seed: int) -> None:
 
 
 def _score(plan: Plan, folder: Path, probes: bool) -> Measures:
-    run, target = open_run(folder), plan.cities[0]
+    """On one set of pictures: the visit's, or else those of training."""
+    [agent] = trained_agents(open_run(folder), pick_device(plan.device), (plan.cities[0],))
+    city = agent.city
+    pictures = PictureSet(open_visit(city, plan.visit)) if plan.visit else TRAINING_PICTURES
 
     def on_goals(goals: str) -> Measures:
-        given = {"cities": [target], "episodes": plan.episodes, "device": plan.device}
-        given |= {"visits": [plan.visit] if plan.visit else [], "goals": goals, "probes": probes}
-        summary = score_run(run, validate(ScoringOptions, given)).summary
-        return summary.get("training_pictures", {}) | summary
+        tested = agent.with_goals(goals)
+        task, episodes = tested.task, (plan.episodes, _SCORING_SEED)
+        within = scored_nodes(city, task, [pictures])
+        best = play(city, task, policies.oracle(city, task), *episodes, within=within)
+        played = play(city, task, tested.policy(), *episodes, tested.roaming, pictures, within)
+        return measure(city.graph, task, played, best)
 
-    if (grid := run.config.task.held_out) == "none":
-        return on_goals("all")
+    if (grid := agent.task.held_out) == "none":
+        return on_goals("all") | (probe(agent, _SCORING_SEED).errors if probes else {})
     return on_goals("held_out") | {
         "train_reward": on_goals("training")["goal_reward"],
-        "share_held_out": held_out_nodes(open_city(target).graph, grid).mean(),
+        "share_held_out": held_out_nodes(city.graph, grid).mean(),
     }
 
 
