@@ -21,7 +21,7 @@ learner:
   # An agent that finds its way seldom sees the same view twice.
   reuse_features: false
   optimiser: soap
-  learning_rate: 0.005
+  learning_rate: 0.008
   discount: 0.9
   trace_decay: 0.5
   policy_cost: 6.0
