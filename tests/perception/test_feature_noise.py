@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -41,6 +43,15 @@ def test_errors_are_large_and_last_for_a_day(features):
     assert 0.3 < np.median(cosines(seen, plain)) < 0.8
     assert 0.03 < (cosines(seen, plain) > 0.999).mean() < 0.3
     assert np.median(cosines(seen, noisy.at(day + 1, NODE, BEARING_DEG, None))) < 0.7
+
+
+def test_photographs_get_larger_errors_than_rendered_pictures(features):
+    plain = features.at(0 * NODE, NODE, BEARING_DEG)
+    rendered, photographs = (
+        np.median(cosines(NoisyFeatures(each).at(np.arange(500), NODE, BEARING_DEG, None), plain))
+        for each in (features, replace(features, photographed=np.array([True])))
+    )
+    assert not features.photographed and 0.1 < photographs < 0.7 * rendered
 
 
 def test_recall_undoes_errors_and_the_index_agrees_with_comparing_every_view(features):

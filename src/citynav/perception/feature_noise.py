@@ -7,7 +7,9 @@ from citynav.perception.features import BEARINGS, Array, CityFeatures, floor_ind
 from citynav.perception.seen_poses import SeenPoses
 
 _PLAIN_SHARE = 0.1  # of the days, which have no errors
-_SEVERITY = (0.3, 1.5)  # of the others; at 1, errors are as large as those of an augmented view
+# The severity of the others. At 1, errors are as large as those of an augmented view.
+_MILDEST, _HARSHEST = 0.3, 1.5
+_HARSHER_PHOTOGRAPHS = 2.5  # two real visits differ by far more than augmentation changes a view
 _TURN_DEG = 5.0
 _MOST_CONFUSION = 1.1
 _MOST_BIAS_SHARE = 0.5
@@ -30,10 +32,11 @@ class NoisyFeatures:
 
     def at(self, day: Array, node: Array, bearing_deg: Array, xy_m: np.ndarray | None) -> Array:
         """Unit descriptors `[B, 128]`. `xy_m` `[B, 2]` is where agents stand, if they roam."""
-        xp, (mildest, harshest) = array_namespace(day), _SEVERITY
+        xp = array_namespace(day)
         visit, plain, harshness, confusion, bias, bias_share = _uniform(6, day)
         error, other, other_share = _uniform(3, day, node, _sector(bearing_deg))
-        severity = (mildest + harshness * (harshest - mildest)) * (plain > _PLAIN_SHARE)
+        harshest = _HARSHEST + _HARSHER_PHOTOGRAPHS * self._features.photographed
+        severity = (_MILDEST + harshness * (harshest - _MILDEST)) * (plain > _PLAIN_SHARE)
 
         radius, angle = _uniform(2, day, node)
         turn = xp.sqrt(-2 * xp.log(radius)) * xp.cos(2 * np.pi * angle)  # normal, by Box-Muller
