@@ -13,8 +13,6 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-import psutil
-
 from citynav.ros.bringup.dds.environment import CLOSED_PROFILE, OPEN_PROFILE, PROFILE
 from citynav.ros.bringup.dds.shared_memory import clean_shared_memory
 
@@ -81,13 +79,16 @@ def own_ports_check() -> Callable[[], None]:
     Senders to a dead node make and remove its port's file over and over, and can remove that of
     the next node to take the number. Fast DDS goes on listening to the removed file.
     """
-    paths = "\n".join(file.path for file in psutil.Process().open_files())
-    own, suspects = set(map(int, _LOCKED.findall(paths))), set[int]()
+    own, suspects = set[int](), set[int]()
+    for link in Path("/proc/self/fd").glob("*"):  # psutil would leave out those that are removed
+        with suppress(OSError):
+            own.update(map(int, _LOCKED.findall(os.readlink(link))))
 
     def check() -> None:
         nonlocal suspects
         live, dead = _mapped_ports("self")
-        missing = own & dead - live
+        # If all of /dev/shm was emptied, as at a logout, the nodes still share the removed files.
+        missing = own & dead - live if live else set()
         if lost := missing & suspects:  # Fast DDS itself takes a moment to replace a file
             raise LostPortError(f"its shared-memory port {min(lost)} was removed from /dev/shm")
         suspects = missing
