@@ -20,7 +20,7 @@ from citynav.evaluation.episodes import play
 from citynav.evaluation.metrics import Measures, measure
 from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
 from citynav.evaluation.probes import probe
-from citynav.evaluation.scorecard import scored_nodes
+from citynav.evaluation.scorecard import Scorecard, Scored, scored_nodes
 from citynav.evaluation.subjects import trained_agents
 from citynav.files import replace_file, require_no_link, stored_json
 from citynav.learning.config import assignments_layer, merge
@@ -65,6 +65,8 @@ class Plan(Settings):
                 config = new_config(
                     self.config, merge(assignments_layer(self.settings_of(name)), asked)
                 )
+                if TRIALS[name].probes and config.method == "mapped":
+                    raise CitynavError("the mapped agent has no goal LSTM to probe")
                 run = Run(self.out, config, None)
                 check_cities(run, run.open_cities())
             except CitynavError as error:
@@ -149,14 +151,15 @@ def _score(plan: Plan, folder: Path, probes: bool) -> Measures:
         within = scored_nodes(city, task, [pictures])
         best = play(city, task, policies.oracle(city, task), *episodes, within=within)
         played = play(city, task, tested.policy(), *episodes, tested.roaming, pictures, within)
-        return measure(city.graph, task, played, best)
+        scored = Scored(pictures, measure(city.graph, task, played, best), played, [])
+        return Scorecard(best, scored, [], within).summary() | {"episodes": plan.episodes}
 
-    if (grid := agent.task.held_out) == "none":
-        return on_goals("all") | (probe(agent, _SCORING_SEED).errors if probes else {})
-    return on_goals("held_out") | {
-        "train_reward": on_goals("training")["goal_reward"],
-        "share_held_out": held_out_nodes(city.graph, grid).mean(),
-    }
+    grid = agent.task.held_out
+    scores = on_goals("all" if grid == "none" else "held_out")
+    if grid != "none":
+        scores["train_reward"] = on_goals("training")["goal_reward"]
+        scores["share_held_out"] = held_out_nodes(city.graph, grid).mean()
+    return scores | (probe(agent, _SCORING_SEED).errors if probes else {})
 
 
 def _main(plan: Plan, name: str, seed: int) -> None:
