@@ -82,7 +82,7 @@ def own_ports_check() -> Callable[[], None]:
     own, suspects = set[int](), set[int]()
     for link in Path("/proc/self/fd").glob("*"):  # psutil would leave out those that are removed
         with suppress(OSError):
-            own.update(map(int, _LOCKED.findall(os.readlink(link))))
+            own.update(map(int, _LOCKED.findall(str(link.readlink()))))
 
     def check() -> None:
         nonlocal suspects
