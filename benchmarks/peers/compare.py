@@ -14,6 +14,7 @@ from itertools import product
 from pathlib import Path
 
 from citynav.evaluation.benchmark.memory import run_measured
+from citynav.machine import cpu_flags
 
 HERE = Path(__file__).parent
 PACKAGES = {"appo": "sample-factory==2.1.1", "impala": "ray[rllib]==2.61.0"}
@@ -48,7 +49,7 @@ def main(city: str, folder: str, *flags: str) -> None:
     peers = list(PACKAGES) if "--rllib" in flags else ["appo"]
     pythons = {peer: install(PACKAGES[peer], Path(folder, peer)) for peer in peers}
     environment = os.environ | MALLOC | RAY_KEEPS_TO_THIS_MACHINE
-    fastest = {"float32": 0, "bfloat16": 0}
+    fastest = {"float32": 0} | ({"bfloat16": 0} if "avx512_bf16" in cpu_flags() else {})
     for peer in peers:
         settings = SETTINGS[peer]
         for setting, precision in product(settings if "--tune" in flags else settings[:1], fastest):
