@@ -6,6 +6,8 @@ world:
   # With its last observation an episode is 20 unrolls, so none starts inside an unroll.
   episode_steps: 199
   stagger_steps: 10
+  # Two real visits differ far more than a view and its augmented copy.
+  photo_error_scale: 4.0
 task:
   # The shaped rewards take their place.
   early_reward_radius_m: 0

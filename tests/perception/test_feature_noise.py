@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from citynav.city.visits import open_visit
-from citynav.envs.world import Poses
+from citynav.envs.world import Poses, WorldSettings
+from citynav.learning.config import config_layer
 from citynav.learning.feature_store import features_file
 from citynav.learning.run import open_run
 from citynav.perception.feature_noise import NoisyFeatures
@@ -45,13 +46,15 @@ def test_errors_are_large_and_last_for_a_day(features):
     assert np.median(cosines(seen, noisy.at(day + 1, NODE, BEARING_DEG, None))) < 0.7
 
 
-def test_photographs_get_larger_errors_than_rendered_pictures(features):
+def test_the_default_preset_gives_larger_errors_to_photographs_alone(features, town):
+    world = WorldSettings(**config_layer("default")["world"])
     plain = features.at(0 * NODE, NODE, BEARING_DEG)
-    rendered, photographs = (
-        np.median(cosines(NoisyFeatures(each).at(np.arange(500), NODE, BEARING_DEG, None), plain))
-        for each in (features, replace(features, photographed=np.array([True])))
-    )
-    assert not features.photographed and 0.1 < photographs < 0.7 * rendered
+
+    def likeness(city):
+        noisy = NoisyFeatures(features, world.error_scale(city))
+        return np.median(cosines(noisy.at(np.arange(500), NODE, BEARING_DEG, None), plain))
+
+    assert 0.1 < likeness(replace(town, imagery="photo")) < 0.7 * likeness(town)
 
 
 def test_recall_undoes_errors_and_the_index_agrees_with_comparing_every_view(features):

@@ -20,6 +20,7 @@ from citynav.envs.streets import (
     street_exits,
 )
 from citynav.errors import CitynavError
+from citynav.perception.feature_noise import LEAST_SCALE, MOST_SCALE
 from citynav.settings import Settings
 
 MAX_AGENTS = 1024
@@ -33,6 +34,11 @@ class WorldSettings(Settings):
     """Actions in an episode, after which the agent starts again somewhere else."""
     stagger_steps: int = Field(default=0, ge=0, le=10**9)
     """First episodes are cut short by multiples of this, so that they end at different times."""
+    photo_error_scale: float = Field(default=MOST_SCALE, ge=LEAST_SCALE, le=100)
+    """The largest scale of the simulated errors in descriptors of photographs, in training."""
+
+    def error_scale(self, city: City) -> float:
+        return self.photo_error_scale if city.imagery == "photo" else MOST_SCALE
 
 
 class Poses(NamedTuple):

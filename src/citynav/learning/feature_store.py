@@ -67,7 +67,8 @@ def training_views(run: Run, city: City, descriptor: Descriptor | None, seed: in
     """From cached features if there is a `descriptor`."""
     if descriptor is None:
         return TrainingViews(run.open_visits(city), None, seed, city)
-    return TrainingViews((), CityFeatures.read(features_file(run, city, descriptor)), seed)
+    features = CityFeatures.read(features_file(run, city, descriptor))
+    return TrainingViews((), features, seed, error_scale=run.config.world.error_scale(city))
 
 
 def _lanes(city: City, config: RunConfig) -> list[tuple[np.ndarray, Views]]:

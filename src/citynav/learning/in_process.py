@@ -93,7 +93,10 @@ class TensorWorld:
         self._span_m = float(np.hypot(*np.ptp(city.graph.xy_m, axis=0)))
         self._courier = TensorCourier(city, config.world, config.task, device)
         self._pictures = (
-            NoisyFeatures(features_on(device, CityFeatures.read(features_file(run, city))))
+            NoisyFeatures(
+                features_on(device, CityFeatures.read(features_file(run, city))),
+                config.world.error_scale(city),
+            )
             if config.is_pretrained
             else GpuProjector(city, device)
         )

@@ -120,10 +120,7 @@ def extract_features(
     kept, first = np.empty(len(node), np.float32), wanted.argmax(axis=0)[None, ..., None]
     known = table[0] if seen is None else np.take_along_axis(table, first, axis=0)[0]
     lookalikes, index = _lookalikes(known, wanted.max(axis=0), city), cluster(table, wanted)
-    photographed = np.array([city.imagery != "rendered"])
-    features = CityFeatures(
-        table, covered, lanes_m, kept, changed, lookalikes, *index, photographed, seen, blank
-    )
+    features = CityFeatures(table, covered, lanes_m, kept, changed, lookalikes, *index, seen, blank)
     original = features.at(visit_number, node, bearing_deg)
     kept[:] = (changed * original).sum(axis=1)
     changed -= kept[:, None] * original

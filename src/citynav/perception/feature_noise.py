@@ -7,9 +7,8 @@ from citynav.perception.features import BEARINGS, Array, CityFeatures, floor_ind
 from citynav.perception.seen_poses import SeenPoses
 
 _PLAIN_SHARE = 0.1  # of the days, which have no errors
-# The severity of the others. At 1, errors are as large as those of an augmented view.
-_MILDEST, _HARSHEST = 0.3, 1.5
-_HARSHER_PHOTOGRAPHS = 2.5  # two real visits differ by far more than augmentation changes a view
+# The scale of the others' errors. At 1 they are as large as those of an augmented view.
+LEAST_SCALE, MOST_SCALE = 0.3, 1.5
 _TURN_DEG = 5.0
 _MOST_CONFUSION = 1.1
 _MOST_BIAS_SHARE = 0.5
@@ -26,17 +25,16 @@ class NoisyFeatures:
     The `features` and the poses may be tensors on any device, if the city was seen all round.
     """
 
-    def __init__(self, features: CityFeatures) -> None:
-        self._features = features
+    def __init__(self, features: CityFeatures, most_scale: float = MOST_SCALE) -> None:
+        self._features, self._most_scale = features, most_scale
         self.seen = None if features.seen is None else SeenPoses(features.seen[: features.visits])
 
     def at(self, day: Array, node: Array, bearing_deg: Array, xy_m: np.ndarray | None) -> Array:
         """Unit descriptors `[B, 128]`. `xy_m` `[B, 2]` is where agents stand, if they roam."""
-        xp = array_namespace(day)
+        xp, scale_range = array_namespace(day), self._most_scale - LEAST_SCALE
         visit, plain, harshness, confusion, bias, bias_share = _uniform(6, day)
         error, other, other_share = _uniform(3, day, node, _sector(bearing_deg))
-        harshest = _HARSHEST + _HARSHER_PHOTOGRAPHS * self._features.photographed
-        severity = (_MILDEST + harshness * (harshest - _MILDEST)) * (plain > _PLAIN_SHARE)
+        severity = (LEAST_SCALE + harshness * scale_range) * (plain > _PLAIN_SHARE)
 
         radius, angle = _uniform(2, day, node)
         turn = xp.sqrt(-2 * xp.log(radius)) * xp.cos(2 * np.pi * angle)  # normal, by Box-Muller

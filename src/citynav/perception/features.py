@@ -32,7 +32,6 @@ class CityFeatures:
     centroids: np.ndarray  # these three are those of `place_index.cluster`
     start: np.ndarray
     rows: np.ndarray
-    photographed: np.ndarray  # bool [1]: the pictures are not rendered
     # These two are None where every picture is a whole panorama.
     seen: np.ndarray | None = None  # bool [L, N, 32]; the table is zero at the other poses
     blank: np.ndarray | None = None  # [128], the descriptor of a black view

@@ -8,7 +8,7 @@ import numpy as np
 
 from citynav.city.store import City
 from citynav.city.visits import Visit
-from citynav.perception.feature_noise import NoisyFeatures, is_black, lasting_draw
+from citynav.perception.feature_noise import MOST_SCALE, NoisyFeatures, is_black, lasting_draw
 from citynav.perception.features import CityFeatures
 from citynav.perception.seen_poses import SeenPoses, views_of
 
@@ -41,9 +41,11 @@ class TrainingViews:
         features: CityFeatures | None,
         seed: int,
         city: City | None = None,
+        error_scale: float = MOST_SCALE,
     ) -> None:
         self._visits, self._city = visits, city
-        self.features, self.noisy = features, NoisyFeatures(features) if features else None
+        self.features = features
+        self.noisy = NoisyFeatures(features, error_scale) if features else None
         self.seen = self.noisy.seen if self.noisy else None
         if city and not features:
             self.seen = SeenPoses.of(city, visits)

@@ -29,7 +29,9 @@ class StreetLearnNode(WorldNode):
             raise CitynavError(f"{given.features} holds the features of another city")
         visits = [open_visit(self._city, folder) for folder in given.visits]
         seed = stream_seed(given.seed, Stream.DAYS, given.start_step)
-        self._seen = TrainingViews(visits, features, seed, self._city)
+        self._seen = TrainingViews(
+            visits, features, seed, self._city, given.error_scale(self._city)
+        )
         self._send_features = features and self.publisher_of(topics.FEATURES, given.queue_depth)
         self.start(given, [topics.REWARD] if given.task_ends_episodes else [])
 
