@@ -26,7 +26,7 @@ from citynav.perception.features import CityFeatures
 from citynav.perception.published import published_weights
 from citynav.perception.training_views import TrainingViews
 
-_RECIPE = 7  # raise it whenever the same pictures would give other features
+_RECIPE = 6  # raise it whenever the same pictures would give other features
 _LANE_BEARINGS_DEG = (0, 90, 180, 270)
 _LANE_SHARE = 0.2  # of the street's width
 
