@@ -7,6 +7,7 @@ from PIL import Image
 
 from citynav.envs.tasks import TaskSettings
 from citynav.evaluation.drawing.animation import animate
+from citynav.evaluation.drawing.sketches import GOAL
 from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.metrics import measure, score, spread
 from citynav.evaluation.policies import heuristic, oracle
@@ -86,3 +87,9 @@ def test_the_animation_shows_the_view_beside_the_map(town, best):
     gif.seek(20)
     shown = np.array(gif.convert("RGB"))[::4, : gif.height : 4].astype(int)
     assert np.abs(shown - town.views(best.node[20, :1], best.bearing_deg[20, :1])[0]).mean() < 6
+
+
+def test_the_goal_keeps_its_colour_beside_a_dark_and_grainy_view(town, best):
+    film = list(np.random.default_rng(0).integers(0, 90, (3, 84, 84, 3), np.uint8))
+    shown = np.array(Image.open(io.BytesIO(animate(town, 100, best, 2, film))).convert("RGB"))
+    assert np.abs(shown.astype(int) - GOAL).max(axis=-1).min() < 16

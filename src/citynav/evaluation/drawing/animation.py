@@ -68,7 +68,10 @@ def animate_grid(
 
 
 def _encode(frames: list[np.ndarray], frame_ms: int, file_format: Format) -> bytes:
-    file, (first, *rest) = io.BytesIO(), map(Image.fromarray, frames)
+    pictures = [Image.fromarray(frame) for frame in frames]
+    if file_format == "GIF":  # the default would spend the route's colours on a night's grain
+        pictures = [each.quantize(method=Image.Quantize.FASTOCTREE) for each in pictures]
+    file, (first, *rest) = io.BytesIO(), pictures
     options = _ENCODER_OPTIONS[file_format] | {"duration": frame_ms, "loop": 0}
     first.save(file, file_format, save_all=True, append_images=rest, **options)
     return file.getvalue()
