@@ -27,10 +27,12 @@ def test_it_outlasts_the_cache_and_serves_nodes_that_start_later(
         act(0, turn)
         probe.until(lambda: 1 in poses or process.poll())
         probe.listen(topics.FEATURES, 9, features.__setitem__)
-        probe.listen(topics.OBSERVATION, 9, views.__setitem__)
         probe.until(lambda: len(features) == 2 or process.poll())
         assert list(features) == [0, 1]  # so a policy may start last
 
+        act(1, turn)  # a pose goes before its views, so only the next shows that a step is out
+        probe.until(lambda: 2 in poses or process.poll())
+        probe.listen(topics.OBSERVATION, 9, views.__setitem__)
         while not views:  # which begin once the world has discovered their listener
             act(step := max(poses), turn)
             probe.until(lambda: step + 1 in poses)
