@@ -32,7 +32,7 @@ from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.machine import keep_large_blocks
 from citynav.perception import extraction
-from citynav.perception.published import published_weights
+from citynav.perception.backbones import published_weights
 
 
 def claim_ros_domain():

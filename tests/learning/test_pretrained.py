@@ -24,9 +24,9 @@ from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
+from citynav.perception.backbones import published_weights
 from citynav.perception.extraction import extract_features
 from citynav.perception.features import CityFeatures, unit
-from citynav.perception.published import published_weights
 
 
 @pytest.fixture

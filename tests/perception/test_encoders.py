@@ -12,12 +12,10 @@ from torch.testing import assert_close
 from citynav.errors import CitynavError
 from citynav.learning.run import open_run
 from citynav.perception.augmentation import augment
-from citynav.perception.descriptor import Descriptor, standardise
-from citynav.perception.dinov2 import Dinov2Stem
+from citynav.perception.backbones import Dinov2Stem, ResNetStem, published_weights
+from citynav.perception.descriptors import Descriptor, standardise
 from citynav.perception.encoders import build_encoder
-from citynav.perception.published import published_weights
-from citynav.perception.resnet import ResNetStem
-from citynav.perception.view_memory import ViewMemory
+from citynav.perception.retrieval import ViewMemory
 
 
 @pytest.fixture
@@ -60,7 +58,7 @@ def test_the_resnet_is_the_published_one_in_floats_and_nearly_in_integers(
 _RUN_RESNET = """
 import sys
 from safetensors.torch import load_file, save_file
-from citynav.perception.resnet import ResNetStem
+from citynav.perception.backbones import ResNetStem
 
 stem, state = ResNetStem(84), load_file(sys.argv[1])
 pictures = state.pop("pictures")

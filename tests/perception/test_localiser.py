@@ -5,7 +5,7 @@ import pytest
 
 from citynav.perception.features import quantise, unit
 from citynav.perception.localiser import Localiser, Model
-from citynav.perception.place_index import cluster
+from citynav.perception.retrieval import cluster
 
 YES, NO, NONE = np.ones(1, bool), np.zeros(1, bool), np.zeros(1)
 

@@ -11,7 +11,7 @@ from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.errors import CitynavError
 from citynav.learning.run import open_run
 from citynav.perception.features import quantise, unit
-from citynav.perception.place_index import cluster
+from citynav.perception.retrieval import cluster
 from citynav.perception.view_map import ViewMap
 from citynav.robot.body import Body, BodySettings
 from citynav.robot.camera import CameraSettings, cut_view

@@ -22,8 +22,7 @@ from citynav.envs.grid import Board
 from citynav.envs.tasks import TaskSettings
 from citynav.learning.run import Progress
 from citynav.perception.features import CityFeatures
-from citynav.perception.place_index import cluster
-from citynav.perception.view_memory import ViewMemory
+from citynav.perception.retrieval import ViewMemory, cluster
 
 NODES = 40
 

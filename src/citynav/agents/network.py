@@ -14,7 +14,7 @@ from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.grid import Board
 from citynav.envs.streets import ACTIONS, HEADING_BINS
 from citynav.errors import CitynavError
-from citynav.perception.descriptor import Descriptor
+from citynav.perception.descriptors import Descriptor
 from citynav.perception.encoders import (
     PERCEPTRON_WIDTH,
     PRETRAINED,
@@ -25,7 +25,7 @@ from citynav.perception.encoders import (
     build_encoder,
     working_dtype,
 )
-from citynav.perception.view_memory import ViewMemory
+from citynav.perception.retrieval import ViewMemory
 from citynav.settings import Settings
 from citynav.user_classes import checked_arguments, checked_name
 

@@ -6,7 +6,7 @@ They were fitted to the oracle's routes. No present method trains one.
 import torch
 from torch import Tensor, nn
 
-from citynav.perception.view_memory import Recalled
+from citynav.perception.retrieval import Recalled
 
 TURN_SECTORS = 32  # clockwise from straight ahead
 TURN_UNITS = 256  # of a full circle

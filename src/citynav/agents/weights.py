@@ -20,9 +20,9 @@ from citynav.city.visits import Visit
 from citynav.envs.grid import Board
 from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError
-from citynav.perception.descriptor import Descriptor
+from citynav.perception.descriptors import Descriptor
 from citynav.perception.encoders import UserEncoder
-from citynav.perception.view_memory import ViewMemory
+from citynav.perception.retrieval import ViewMemory
 from citynav.settings import Settings
 
 _NETWORK = "network."

@@ -20,10 +20,10 @@ from citynav.errors import CitynavError
 from citynav.files import cache_folder, reading_stored, replace_file
 from citynav.learning.config import RunConfig
 from citynav.learning.run import Run, file_lock
-from citynav.perception.descriptor import Descriptor
+from citynav.perception.backbones import published_weights
+from citynav.perception.descriptors import Descriptor
 from citynav.perception.extraction import Views, extract_features, fit_descriptor
 from citynav.perception.features import CityFeatures
-from citynav.perception.published import published_weights
 from citynav.perception.training_views import TrainingViews
 
 _RECIPE = 6  # raise it whenever the same pictures would give other features

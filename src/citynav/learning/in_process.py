@@ -20,9 +20,8 @@ from citynav.learning.feature_store import features_file, training_views
 from citynav.learning.rollouts import Step, step_from, step_of
 from citynav.learning.run import Run, claimed
 from citynav.learning.trainer import Callback, Trainer
-from citynav.perception.feature_noise import NoisyFeatures
 from citynav.perception.features import CityFeatures
-from citynav.perception.training_views import TrainingViews
+from citynav.perception.training_views import NoisyFeatures, TrainingViews
 
 _DAYS = 2**52
 _UPLOAD_NODES = 256

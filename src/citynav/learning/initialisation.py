@@ -22,7 +22,7 @@ from citynav.learning.config import RunConfig
 from citynav.learning.feature_store import features_file, new_descriptor
 from citynav.learning.run import Progress, Run, open_run
 from citynav.perception.features import CityFeatures
-from citynav.perception.view_memory import ViewMemory
+from citynav.perception.retrieval import ViewMemory
 
 _GRID_GOAL_SIZE = 2
 _GRID_GOAL_REACH = 56.0  # what an offset of a board's whole side is amplified to

@@ -40,8 +40,8 @@ from citynav.learning.run import (
     open_run,
     write_config,
 )
+from citynav.perception.backbones import published_weights
 from citynav.perception.encoders import UserEncoder
-from citynav.perception.published import published_weights
 from citynav.settings import validate
 from citynav.user_classes import is_class_name, require_trusted
 

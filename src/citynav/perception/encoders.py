@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from citynav.errors import CitynavError
-from citynav.perception.descriptor import Descriptor
+from citynav.perception.descriptors import Descriptor
 from citynav.perception.features import DESCRIPTOR_SIZE
-from citynav.perception.place_index import MANY_LISTS
-from citynav.perception.view_memory import Recalled, ViewMemory
+from citynav.perception.retrieval import MANY_LISTS, Recalled, ViewMemory
 from citynav.user_classes import blaming, load_class
 
 PRETRAINED = ("resnet18", "dinov2", "auto")

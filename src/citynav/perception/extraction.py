@@ -1,9 +1,10 @@
-"""Running a pretrained backbone over a city's pictures."""
+"""Fitting a descriptor to a city's views, and describing each node at every bearing."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -16,13 +17,15 @@ from citynav.city.store import City
 from citynav.city.visits import Visit
 from citynav.errors import CitynavError
 from citynav.files import reading
-from citynav.perception.descriptor import Descriptor
-from citynav.perception.features import BEARINGS, CityFeatures, quantise, unit
-from citynav.perception.interpolation import BearingInterpolation
-from citynav.perception.place_index import cluster
-from citynav.perception.samples import Samples
+from citynav.perception.augmentation import augment
+from citynav.perception.descriptors import Descriptor
+from citynav.perception.features import BEARINGS, CityFeatures, SeenPoses, quantise, unit, views_of
+from citynav.perception.retrieval import cluster
 from citynav.progress import progress_bar
 
+_COMPASS_ERROR_DEG = 4.0
+_FEWEST_ROWS = 8
+_RIDGE = 1e-3
 Views = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """RGB uint8 `[B, H, W, 3]` at nodes `[B]` and bearings `[B]`."""
 
@@ -30,6 +33,88 @@ _BATCH = 128
 _FIT_VIEWS, _ERROR_VIEWS = 6144, 4096
 _EXACT_NODES, _INTERPOLATION_NODES = 4096, 24
 _LOOKALIKES, _NODES_COMPARED = 8, 128
+
+
+class Changed(NamedTuple):
+    """B poses, and their views as they might look on another visit."""
+
+    visit: np.ndarray
+    node: np.ndarray
+    bearing_deg: np.ndarray
+    views: np.ndarray
+
+
+class Samples:
+    """Batches of `count`: of the city's whole panoramas, or else of what any visit saw."""
+
+    def __init__(self, city: City, visits: Sequence[Visit], count: int) -> None:
+        self._city, self._visits, self._count = city, visits, count
+        self.seen = SeenPoses.of(city, visits)
+
+    def views(self, visit: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+        return views_of([self._city, *self._visits], visit, node, bearing_deg)
+
+    def changed(self, seed: int) -> Changed:
+        rng = np.random.default_rng(seed)
+        visit, node, bearing_deg = self._poses(rng)
+        views = self.views(visit, node, rng.normal(bearing_deg, _COMPASS_ERROR_DEG))
+        return Changed(visit, node, bearing_deg, augment(views, rng))
+
+    def rows_seen(self) -> tuple[int, int] | None:
+        """The first and the number of a view's rows that the camera saw; None if it saw them all.
+
+        The city tells how many. They are those with most detail, since the rest repeat an edge.
+        """
+        if self._city.seen is None:
+            return None
+        cities = self._city, *(visit.source for visit in self._visits)
+        heights_deg = [each.seen[each.seen > 0] for each in cities if each.seen is not None]
+        half_rad = np.radians(np.median(np.concatenate(heights_deg)) / 2)
+        count = max(int((abs(self._city.view.offsets) < np.tan(half_rad)).sum()), _FEWEST_ROWS)
+        if count == self._city.view.size_px:
+            return None
+        views = self.views(*self._poses(np.random.default_rng(0))).astype(np.float32)
+        detail = np.sqrt(abs(np.diff(views, axis=1)).mean(axis=(0, 2, 3)))
+        return int(np.convolve(detail, np.ones(count - 1), "valid").argmax()), count
+
+    def _poses(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if self._city.seen is None or not self.seen:
+            node = rng.integers(len(self._city.graph), size=self._count)
+            return np.zeros_like(node), node, rng.uniform(0, 360, self._count)
+        visit, node, bearing_deg = self.seen.pick(rng.random(self._count))
+        return visit, node, bearing_deg + rng.uniform(-0.5, 0.5, self._count) * 360 / BEARINGS
+
+
+class BearingInterpolation:
+    """For views at every `gap`th bearing. Those on either side of a bearing show between them what
+    it does, in other cells. Least squares finds which cells make up each of its regions.
+
+    It is fitted to `panoramas`: each a node's views `[32, H, W, 3]`, clockwise from north.
+    """
+
+    @torch.no_grad()
+    def __init__(self, descriptor: Descriptor, gap: int, panoramas: Iterable[Tensor]) -> None:
+        self._descriptor, self.gap = descriptor, gap
+        pairs, wanted = [], []
+        for cells in map(descriptor.cells, panoramas):
+            pooled = cells @ descriptor.pooling
+            pairs.append(torch.cat([cells, cells.roll(-gap, 0)], -1))
+            wanted.append(torch.cat([pooled.roll(-turn, 0) for turn in range(gap)], -1))
+        given, target = torch.cat(pairs), torch.cat(wanted)
+        mean = given.mean(dim=0)
+        spread = given.sub_(mean).flatten(0, 1)
+        normal = spread.T @ spread
+        normal.diagonal().add_(_RIDGE)
+        self._mixing = torch.linalg.solve(normal, spread.T @ target.flatten(0, 1))
+        self._offset = target.mean(dim=0) - mean @ self._mixing
+
+    def __call__(self, views: Tensor) -> Tensor:
+        """Descriptors `[nodes * 32, 128]` of `views` `[nodes * 32 / gap, H, W, 3]`."""
+        cells = torch.cat([self._descriptor.cells(part) for part in views.split(BEARINGS)])
+        cells = cells.unflatten(0, (-1, BEARINGS // self.gap))
+        pooled = torch.cat([cells, cells.roll(-1, 1)], -1) @ self._mixing + self._offset
+        by_turn = pooled.unflatten(-1, (self.gap, -1)).movedim(-2, 2)
+        return self._descriptor.project(by_turn.flatten(0, 2).flatten(1))
 
 
 def fit_descriptor(

@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from citynav.perception.features import BEARINGS
-from citynav.perception.place_index import FEW_LISTS, PlaceIndex, dot, search
+from citynav.perception.retrieval import FEW_LISTS, PlaceIndex, dot, search
 
 BEARING_BINS = 2 * BEARINGS
 BEARING_BIN_DEG = 360 / BEARING_BINS

@@ -1,18 +1,164 @@
-"""What agents see while they train: on a random day each, as pixels or as cached descriptors."""
+"""What agents see while they train: on a random day each, as pixels or as noisy descriptors."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Protocol
 
 import numpy as np
+from array_api_compat import array_namespace, device
 
 from citynav.city.store import City
 from citynav.city.visits import Visit
-from citynav.perception.feature_noise import MOST_SCALE, NoisyFeatures, is_black, lasting_draw
-from citynav.perception.features import CityFeatures
-from citynav.perception.seen_poses import SeenPoses, views_of
+from citynav.perception.features import (
+    BEARINGS,
+    Array,
+    CityFeatures,
+    SeenPoses,
+    floor_index,
+    unit,
+    views_of,
+)
 
+_PLAIN_SHARE = 0.1  # of the days, which have no errors
+# The scale of the others' errors. At 1 they are as large as those of an augmented view.
+LEAST_SCALE, MOST_SCALE = 0.3, 1.5
+_TURN_DEG = 5.0
+_MOST_CONFUSION = 1.1
+_MOST_BIAS_SHARE = 0.5
+_SECTOR_DEG = 45.0
+_BLACK_DAYS = 0.4  # on which what was not seen is mostly black; on the others it is unfamiliar
+_BLACK_SECTORS = 0.75
+_SPLITMIX = [n - 2**64 for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
 _DAYS = 2**62
+
+
+class NoisyFeatures:
+    """Each agent is on a `day`, any whole number. One day always errs alike at one pose.
+
+    So looking again is no help, and an agent has to move on and add up what it sees.
+    The `features` and the poses may be tensors on any device, if the city was seen all round.
+    """
+
+    def __init__(self, features: CityFeatures, most_scale: float = MOST_SCALE) -> None:
+        self._features, self._most_scale = features, most_scale
+        self.seen = None if features.seen is None else SeenPoses(features.seen[: features.visits])
+
+    def at(self, day: Array, node: Array, bearing_deg: Array, xy_m: np.ndarray | None) -> Array:
+        """Unit descriptors `[B, 128]`. `xy_m` `[B, 2]` is where agents stand, if they roam."""
+        xp, scale_range = array_namespace(day), self._most_scale - LEAST_SCALE
+        visit, plain, harshness, confusion, bias, bias_share = _uniform(6, day)
+        error, other, other_share = _uniform(3, day, node, _sector(bearing_deg))
+        severity = (LEAST_SCALE + harshness * scale_range) * (plain > _PLAIN_SHARE)
+
+        radius, angle = _uniform(2, day, node)
+        turn = xp.sqrt(-2 * xp.log(radius)) * xp.cos(2 * np.pi * angle)  # normal, by Box-Muller
+        faced_deg, bearing_deg = bearing_deg, bearing_deg + severity * _TURN_DEG * turn
+        layer = self._layer(visit, node, xy_m)
+        if self.seen:
+            layer, bearing_deg, known = self._among_seen(
+                self.seen, layer, node, faced_deg, bearing_deg
+            )
+        seen = self._features.at(layer, node, bearing_deg)
+        share = (_MOST_CONFUSION * confusion * other_share * severity).clip(max=1)[:, None]
+        seen = unit((1 - share) * seen + share * self._lookalike(other, node, bearing_deg))
+        if self.seen:
+            seen[~known] = self._unfamiliar(self.seen, day[~known], node[~known], faced_deg[~known])
+
+        # The pose's own error and the whole day's, in shares of their power.
+        rows = floor_index(xp.stack([error, bias]) * len(self._features.kept))
+        power = xp.stack([1 - _MOST_BIAS_SHARE * bias_share, _MOST_BIAS_SHARE * bias_share])
+        errors = ((xp.sqrt(power) * severity)[..., None] * self._features.errors[rows]).sum(0)
+        kept = xp.sqrt((power * self._features.kept[rows] ** 2).sum(0)).clip(min=1e-3)
+        described = unit(kept[:, None] * seen + errors)
+        if self.seen:
+            described[is_black(self.seen, day, node, faced_deg)] = self._features.blank
+        return described
+
+    def _among_seen(
+        self,
+        seen: SeenPoses,
+        layer: np.ndarray,
+        node: np.ndarray,
+        faced_deg: np.ndarray,
+        mistaken_deg: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The layer and the bearing to show in place of those, and whether any visit saw it."""
+        wanted = np.where(layer < self._features.visits, layer, 0)  # lanes are the city's own
+        visit = seen.visit_for(wanted, node, faced_deg)
+        may_err = seen.has(node, mistaken_deg)[visit, np.arange(len(node))]
+        layer = np.where(visit == wanted, layer, visit.clip(0))
+        return layer, np.where(may_err, mistaken_deg, faced_deg), visit >= 0
+
+    def _unfamiliar(
+        self, seen: SeenPoses, day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray
+    ) -> np.ndarray:
+        """A real view that was never recorded resembles those of other places: here, two."""
+        draws = (lasting_draw(each, node, bearing_deg) for each in (day, day + 1))
+        first, second = (self._features.at(*seen.pick(draw)) for draw in draws)
+        return unit(first + second)
+
+    def _layer(self, draw: Array, node: Array, xy_m: np.ndarray | None) -> Array:
+        """The day's visit where it has a picture, and otherwise the nearest lane."""
+        features = self._features
+        visit = floor_index(draw * features.visits)
+        visit *= features.covered[visit, node]
+        if xy_m is None:
+            return visit
+        lane = np.linalg.norm(features.lanes_m[:, node] - xy_m, axis=-1).argmin(axis=0)
+        return np.where((visit == 0) & (lane > 0), features.visits - 1 + lane, visit)
+
+    def _lookalike(self, draw: Array, node: Array, bearing_deg: Array) -> Array:
+        """The descriptor of a view from another node that resembles this one."""
+        lookalikes = self._features.lookalikes
+        bearing = floor_index(bearing_deg * BEARINGS / 360 + 0.5) % BEARINGS
+        row = lookalikes[node, bearing, floor_index(draw * lookalikes.shape[2])]
+        other, facing = row // BEARINGS, row % BEARINGS
+        layer = self.seen.by_visit[:, other, facing].argmax(axis=0) if self.seen else 0
+        return unit(self._features.table[layer, other, facing])
+
+
+def is_black(
+    seen: SeenPoses, day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray
+) -> np.ndarray:
+    """Bool `[B]`: whether that day shows black at a pose, as one recording does where it is blind.
+
+    It may be blind where another visit was not.
+    """
+    black_day, visit, alone = _uniform(3, day, np.ones_like(day))
+    [sector] = _uniform(1, day, node, _sector(bearing_deg), np.zeros_like(node))
+    has, visit = seen.has(node, bearing_deg), (visit * len(seen.by_visit)).astype(int)
+    visit *= seen.by_visit[visit, node].any(axis=1)
+    shown = np.where(alone < 0.5, has[visit, np.arange(len(node))], has.any(axis=0))
+    return ~shown & (black_day < _BLACK_DAYS) & (sector < _BLACK_SECTORS)
+
+
+def lasting_draw(day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+    """From 0 to 1, `[B]`, and the same whenever that day comes back to that pose."""
+    return _uniform(1, day, node, _sector(bearing_deg, _SECTOR_DEG / 2), np.ones_like(node))[0]
+
+
+def _sector(bearing_deg: Array, width_deg: float = _SECTOR_DEG) -> Array:
+    return floor_index(bearing_deg % 360 / width_deg)
+
+
+def _uniform(count: int, *keys: Array) -> Array:
+    """Numbers `[count, B]` between 0 and 1 that depend only on the whole `keys`, each `[B]`.
+
+    It is SplitMix64 in signed integers, which wrap as unsigned ones do.
+    """
+    xp, (step, first, second) = array_namespace(*keys), _SPLITMIX
+    state = xp.arange(count, device=device(keys[0]))[:, None]
+    for key in (0, *keys):
+        state = (state ^ key) + step
+        state = (state ^ _shifted(state, 30)) * first
+        state = (state ^ _shifted(state, 27)) * second
+        state = state ^ _shifted(state, 31)
+    return (xp.astype(_shifted(state, 32), xp.float64) + 0.5) / 2**32
+
+
+def _shifted(state: Array, bits: int) -> Array:
+    """To the right, as if it had no sign."""
+    return state >> bits & 2 ** (64 - bits) - 1
 
 
 class Pose(Protocol):

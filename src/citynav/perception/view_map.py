@@ -10,7 +10,7 @@ from citynav.city.corridors import Corridors
 from citynav.city.geodesy import bearing_deg_from_yaw, yaw_rad_from_bearing
 from citynav.city.graph import StreetGraph
 from citynav.perception.features import BEARINGS
-from citynav.perception.place_index import FEW_LISTS, PlaceIndex, dot, search
+from citynav.perception.retrieval import FEW_LISTS, PlaceIndex, dot, search
 
 _REACH_M = 15.0  # along a link, beyond which a node's picture says nothing
 

@@ -11,7 +11,7 @@ from citynav.city.store import City
 from citynav.errors import CitynavError
 from citynav.learning.feature_store import features_file, new_descriptor
 from citynav.learning.run import Run
-from citynav.perception.descriptor import Descriptor
+from citynav.perception.descriptors import Descriptor
 from citynav.perception.features import CityFeatures
 from citynav.perception.view_map import ViewMap
 

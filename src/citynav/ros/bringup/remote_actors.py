@@ -22,7 +22,7 @@ from citynav.files import check_format
 from citynav.learning.config import RunConfig
 from citynav.learning.run import FORMAT_VERSION, Run, check_same_cities
 from citynav.machine import tied
-from citynav.perception.descriptor import Descriptor
+from citynav.perception.descriptors import Descriptor
 from citynav.ros.bringup.dds.environment import CLOSED, open_environment
 from citynav.ros.bringup.displays import Display, with_display
 from citynav.ros.bringup.programs import Program, check_namespace

@@ -15,7 +15,7 @@ from citynav.learning.distributed import world_size
 from citynav.learning.feature_store import features_file
 from citynav.learning.run import Run
 from citynav.machine import cores
-from citynav.perception.descriptor import Descriptor
+from citynav.perception.descriptors import Descriptor
 from citynav.ros.bringup.dds.environment import CLOSED, open_environment
 from citynav.ros.bringup.dds.shared_memory import room_for_nodes
 from citynav.ros.bringup.programs import NodeSpec

@@ -3,8 +3,7 @@ import logging
 import pytest
 
 from citynav.errors import CitynavError
-from citynav.perception.descriptor import BACKBONES
-from citynav.perception.published import WEIGHTS_FILE, published_weights
+from citynav.perception.backbones import BACKBONES, WEIGHTS_FILE, published_weights
 
 
 @pytest.fixture

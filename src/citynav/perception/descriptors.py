@@ -6,14 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from citynav.perception.dinov2 import Dinov2Stem
+from citynav.perception.backbones import BACKBONES
 from citynav.perception.features import DESCRIPTOR_SIZE
-from citynav.perception.resnet import ResNetStem
 
-BACKBONES: dict[str, type[ResNetStem | Dinov2Stem]] = {
-    "resnet18": ResNetStem,
-    "dinov2": Dinov2Stem,
-}
 _REGIONS = (4, 2)  # rows and columns. Few columns, so that a small turn changes little.
 # These keep the noise of shadows, and of a blank view, from being stretched into a picture.
 _SHADOW_SHARE, _GRAIN_LEVELS, _FLAT = 0.15, 2.0, 0.033
