@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from citynav.robot.run_maps import Describer, view_map_of
 
 import citynav
 from citynav.agents.checkpoint import list_checkpoints
@@ -23,7 +24,6 @@ from citynav.evaluation.pictures import picture_sets
 from citynav.evaluation.report.curves import learning_curve
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
-from citynav.robot.run_maps import Describer, view_map_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
 V1, V2 = (json.loads((FIXTURES / each / "expected.json").read_text()) for each in ("v1", "v2"))

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from citynav.perception.localiser import Localiser, Model
 
 from citynav.perception.features import quantise, unit
-from citynav.perception.localiser import Localiser, Model
 from citynav.perception.retrieval import cluster
 
 YES, NO, NONE = np.ones(1, bool), np.zeros(1, bool), np.zeros(1)

@@ -6,20 +6,20 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from citynav.perception.view_map import ViewMap
+from citynav.robot.run_maps import Describer, view_map_of
 
 from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.errors import CitynavError
 from citynav.learning.run import open_run
 from citynav.perception.features import quantise, unit
 from citynav.perception.retrieval import cluster
-from citynav.perception.view_map import ViewMap
 from citynav.robot.body import Body, BodySettings
 from citynav.robot.camera import CameraSettings, cut_view
 from citynav.robot.localiser import Localiser
 from citynav.robot.odometry import Pose, Velocity, advance
 from citynav.robot.photo_goals import node_shown
 from citynav.robot.routes import Router
-from citynav.robot.run_maps import Describer, view_map_of
 from citynav.robot.steering import MoveSettings, pursue
 
 

@@ -18,8 +18,10 @@ from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
 from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError
+from citynav.perception.database import PlaceDatabase
 from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, CityFeatures
-from citynav.perception.localiser import BEARING_BIN_DEG, BEARING_BINS, Belief, Localiser
+from citynav.perception.localisation import BEARING_BIN_DEG, BEARING_BINS, Belief, GraphFilter
+from citynav.perception.retrieval import Clusters
 
 _SKETCH_SIZE, _CHUNK_NODES = 8, 4096
 _GRAPH_FIELDS = ("lat_deg", "lng_deg", "heading_deg", "edges", "altitude_m")
@@ -44,7 +46,7 @@ _LOOK_ROUND = (4, 4, 4, 4, 4, FORWARD, FORWARD)  # far right is 67.5 degrees
 class CityMap:
     graph: StreetGraph
     table: np.ndarray  # int8 [L, N, 32, 128], the descriptors of each visit
-    clusters: tuple[np.ndarray, np.ndarray, np.ndarray]  # as `place_index.cluster` gives them
+    clusters: Clusters
     code_projection: np.ndarray  # [K, 8]; a random one keeps the nodes' goal codes apart
     code_sketches: np.ndarray  # [N, 8]
     seen: np.ndarray | None = None  # bool [L, N, 32], unless every pose was seen
@@ -78,6 +80,9 @@ class CityMap:
             for name in ("table", "code_projection", "code_sketches", "seen")
         }
         return {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
+
+    def database(self) -> PlaceDatabase:
+        return PlaceDatabase.of_nodes(self.graph.xy_m, self.table, self.clusters)
 
     def goal_node(self, code: np.ndarray) -> int:
         """The node that a goal `code` `[K]` describes."""
@@ -127,9 +132,10 @@ class MappedPolicy:
             street_exits(graph, self._task.forward), node, facing * BEARING_BIN_DEG
         )
         self._ahead = ahead.reshape(len(graph), -1)
-        self.localiser = Localiser(
-            self._map.table, self._map.clusters, self._ahead, seen=self._map.seen
-        )
+        self.localiser = GraphFilter(self._map.database(), graph.xy_m, self._ahead)
+        if (seen := self._map.seen) is not None:
+            both = np.stack([seen, seen & np.roll(seen, -1, axis=2)], axis=-1)
+            self._is_seen = both.max(axis=0).reshape(self._ahead.shape)
         self._action = np.zeros(0, np.int64)
 
     def warm_up(self) -> None:
@@ -263,5 +269,5 @@ class MappedPolicy:
         regret = _BLIND_REGRET + _BLIND_DOUBT_REGRET * doubt
         left, right = (self._ahead[node, (facing + off) % BEARING_BINS] for off in (-1, 1))
         on_edge = (left != right) & (TURN_BINS == 0)
-        blind = ~self.localiser.known[reached, turned]
+        blind = ~self._is_seen[reached, turned]
         return blind * (regret[:, None, None] + _EDGE_REGRET * on_edge)

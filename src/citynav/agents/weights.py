@@ -20,7 +20,7 @@ from citynav.city.visits import Visit
 from citynav.envs.grid import Board
 from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError
-from citynav.perception.descriptors import Descriptor
+from citynav.perception.descriptors import Descriptor, build_descriptor
 from citynav.perception.encoders import UserEncoder
 from citynav.perception.retrieval import ViewMemory
 from citynav.settings import Settings
@@ -111,7 +111,7 @@ class Weights:
         return Weights(self.tensors | frozen.tensors, metadata)
 
     def build_descriptor(self) -> Descriptor:
-        descriptor = Descriptor(self.view.shape, self.metadata["network"]["encoder"])
+        descriptor = build_descriptor(self.view.shape, self.metadata["network"]["encoder"])
         descriptor.load_state_dict(self.under(DESCRIPTOR))
         return descriptor
 

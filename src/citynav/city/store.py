@@ -19,6 +19,7 @@ from citynav.city.array_files import MAX_ARCHIVE_MB, mapped_bytes, stored_archiv
 from citynav.city.checks import check_graph, check_landmarks, check_panoramas, check_scene
 from citynav.city.checksums import check_file, checksum, fingerprint_of, without_last_bits
 from citynav.city.graph import StreetGraph
+from citynav.city.keyframes import JPEGS, TABLE, Keyframes
 from citynav.city.render.scene import Scene
 from citynav.city.views.projection import PAPER_VIEW, Projector, ViewSettings
 from citynav.city.views.seen import nearest_bin, views_seen
@@ -26,7 +27,7 @@ from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading_stored, require_unused, stored_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SEEN_BINS = 128
 VISITS, MAX_VISITS = "visits", 16
 _MANIFEST, _GRAPH, _PANORAMAS, _SCENE = "city.json", "graph.npz", "panoramas.npy", "scene.npz"
@@ -48,6 +49,7 @@ class _Manifest(NamedTuple):
     day: int
     visits: int
     partly_seen: bool
+    has_keyframes: bool
     checksums: dict[str, str]  # by the file's name; an older city has none
     sample_checksums: dict[str, str]
 
@@ -75,6 +77,7 @@ class City:
     visit_count: int = 1  # its own pictures, and each of `visit_folders`
     # Its own, and the one that it would have if an older or a newer citynav had made it here.
     fingerprints: frozenset[str] = frozenset()
+    has_keyframes: bool = False
 
     @property
     def visit_folders(self) -> list[Path]:
@@ -130,6 +133,11 @@ class City:
             check_scene(scene := Scene(**arrays))
         return scene
 
+    def keyframes(self) -> Keyframes:
+        """Of a city that `has_keyframes`. All their bytes are checked."""
+        check_file(self.path / JPEGS, _read_manifest(self.path).checksums)
+        return Keyframes(self.path)
+
 
 def is_city(folder: Path) -> bool:
     return (folder / _MANIFEST).is_file() and (folder / _PANORAMAS).is_file()
@@ -150,10 +158,12 @@ def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> C
 
 
 def verify_city(city: City) -> None:
-    """Read what `open_city` leaves: the scene's arrays, and all panoramas, the visits' too."""
+    """Read what `open_city` leaves: the scene's arrays, and all pictures, the visits' too."""
     city.scene()
-    for folder in (city.path, *city.visit_folders):
-        check_file(folder / _PANORAMAS, _read_manifest(folder).checksums)
+    for each in (city, *map(open_city, city.visit_folders)):
+        check_file(each.path / _PANORAMAS, _read_manifest(each.path).checksums)
+        if each.has_keyframes:
+            each.keyframes()
 
 
 def write_city(
@@ -170,7 +180,7 @@ def write_city(
 ) -> City:
     """Store a city, streaming one panorama for each node. With no `scene` they are photographs.
 
-    `add_to` may write more into the folder before it appears, such as `visits/2` and so on.
+    `add_to` may write more into the folder before it appears: keyframes, and further visits.
     """
     require_unused(folder)
     folder = folder.resolve()
@@ -203,8 +213,13 @@ def write_city(
             **({"day": day} if day else {}),
             **({} if seen is None else {"partly_seen": True}),
             **({"visits": visits} if visits > 1 else {}),
+            **({"keyframes": True} if (draft / TABLE).exists() else {}),
             "checksums": {path.name: checksum(path) for path in sorted(draft.glob("*.np[yz]"))},
-            "sample_checksums": {_PANORAMAS: checksum(draft / _PANORAMAS, sampled=True)},
+            "sample_checksums": {
+                name: checksum(draft / name, sampled=True)
+                for name in (_PANORAMAS, JPEGS)
+                if (draft / name).exists()
+            },
         }
         (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         require_unused(folder)  # again, as rendering may have taken hours
@@ -220,8 +235,9 @@ def _read_city(folder: Path, view: ViewSettings) -> City:
     with reading_stored(folder / _PANORAMAS) as path:
         check_panoramas(columns := mapped_bytes(path), len(graph))
     seen = _read_seen(folder / _SEEN, len(graph)) if manifest.partly_seen else None
-    check_file(folder / _PANORAMAS, manifest.sample_checksums, sampled=True)
-    for name in (_GRAPH, _SEEN, _SCENE):
+    for name in (_PANORAMAS, JPEGS):
+        check_file(folder / name, manifest.sample_checksums, sampled=True)
+    for name in (_GRAPH, _SEEN, _SCENE, TABLE):
         check_file(folder / name, manifest.checksums, max_mb=MAX_ARCHIVE_MB)
     exact, portable = _fingerprints(_graph_arrays(graph, landmarks), columns, manifest.day, seen)
     if manifest.fingerprint != exact or manifest.portable_fingerprint not in (None, portable):
@@ -245,6 +261,7 @@ def _read_city(folder: Path, view: ViewSettings) -> City:
         seen,
         manifest.visits,
         frozenset((exact, portable)),
+        manifest.has_keyframes,
     )
 
 
@@ -276,10 +293,8 @@ def _read_manifest(folder: Path) -> _Manifest:
         if not all(isinstance(each, dict) for each in checksums):
             raise ValueError("its checksums are not listed by file")
     fingerprints = fingerprint, told.get("portable_fingerprint")
-    partly_seen = bool(told.get("partly_seen"))
-    return _Manifest(
-        imagery, *fingerprints, _printable(credit), day, visits, partly_seen, *checksums
-    )
+    has = bool(told.get("partly_seen")), bool(told.get("keyframes"))
+    return _Manifest(imagery, *fingerprints, _printable(credit), day, visits, *has, *checksums)
 
 
 def _printable(text: str) -> str:

@@ -65,7 +65,8 @@ def check(
     """Replay SOURCE, any recording that `citynav city import` reads, to the localiser of RUN.
 
     It tells in what share of the frames a robot without GPS would have known its place, been
-    lost, or been sure and wrong. The recording's own positions are taken as the truth.
+    lost, or been sure and wrong, and how often one frame's best match is right. The recording's own
+    positions are taken as the truth.
     """
     from citynav.agents.devices import pick_device
     from citynav.city.sources.opening import checked_kinds, checked_reading, open_recordings
@@ -74,10 +75,10 @@ def check(
     from citynav.files import replace_file
     from citynav.learning.run import open_run
     from citynav.progress import progress_bar
+    from citynav.robot.check_figures import draw_matches, draw_weak_streets
     from citynav.robot.checking import check_frames
+    from citynav.robot.recognition import recogniser_of
     from citynav.robot.replay import replay
-    from citynav.robot.run_maps import Describer, view_map_of
-    from citynav.robot.weak_streets import draw_weak_streets
 
     map_file, skipped = map_file or run / "check.png", Skipped()
     if (map_format := map_file.suffix[1:].lower()) not in _MAP_FORMATS:
@@ -87,16 +88,17 @@ def check(
     if opened.weights.board:
         raise CitynavError(f"{run} learned GridWorld, and a recording needs a city")
     agent = one_trained_agent(opened, pick_device(device), city)
-    view_map = view_map_of(opened, agent.city)
-    describe = Describer(opened, agent.city, agent.device)
+    recogniser = recogniser_of(opened, agent.city, agent.device)
     with open_recordings(kinds, how, skipped) as recordings:
         frames = progress_bar(
             replay(recordings, how, agent.city, skipped), "replaying", None, unit=" frames"
         )
-        found = check_frames(frames, view_map, describe, tolerance_m, seed)
+        found = check_frames(frames, recogniser, tolerance_m, seed)
     for line in skipped.lines():
         logging.getLogger(__name__).warning(line)
     print_summary(found.summary(), as_json)
     title = f"{run.resolve().name} on {', '.join(each.resolve().name for each in sources[:3])}"
     replace_file(map_file, draw_weak_streets(agent.city, found, title, map_format))
-    click.echo(f"the weak streets are in {map_file}", err=True)
+    matches_file = map_file.with_stem(f"{map_file.stem}-matches")
+    replace_file(matches_file, draw_matches(recogniser, found, title, map_format))
+    click.echo(f"the weak streets are in {map_file}, and some matches in {matches_file}", err=True)

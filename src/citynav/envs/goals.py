@@ -62,6 +62,17 @@ def goal_nodes(graph: StreetGraph, settings: GoalSettings) -> np.ndarray:
     return held_out_nodes(graph, settings.held_out) == (settings.goals == "held_out")
 
 
+def piece_spans_m(graph: StreetGraph, goals: np.ndarray) -> np.ndarray:
+    """How far each connected piece's `goals`, bool `[N]`, reach east to west or north to south."""
+    span_m = np.zeros(graph.piece.max() + 1)
+    if goals.any():
+        piece, pieces = graph.piece[goals], np.unique(graph.piece[goals])
+        for axis in graph.xy_m[goals].T:
+            extent_m = ndimage.maximum(axis, piece, pieces) - ndimage.minimum(axis, piece, pieces)
+            span_m[pieces] = np.maximum(span_m[pieces], extent_m)
+    return span_m
+
+
 def start_nodes(city: City, settings: GoalSettings, within: np.ndarray | None = None) -> np.ndarray:
     """The nodes of pieces so wide that, from anywhere in them, some goal is still to be reached.
 
@@ -70,12 +81,7 @@ def start_nodes(city: City, settings: GoalSettings, within: np.ndarray | None = 
     graph, radius_m = city.graph, settings.goal_radius_m
     allowed = np.ones(len(graph), bool) if within is None else within
     goals = goal_nodes(graph, settings) & allowed
-    span_m = np.zeros(graph.piece.max() + 1)
-    if goals.any():
-        piece, pieces = graph.piece[goals], np.unique(graph.piece[goals])
-        for axis in graph.xy_m[goals].T:
-            extent_m = ndimage.maximum(axis, piece, pieces) - ndimage.minimum(axis, piece, pieces)
-            span_m[pieces] = np.maximum(span_m[pieces], extent_m)
+    span_m = piece_spans_m(graph, goals)
     if span_m.max() <= 2 * radius_m:
         part = (
             "streets" if goals.all() else f"{settings.goals} goals on the {settings.held_out} grid"

@@ -64,6 +64,10 @@ class RunConfig(Settings):
     """Groups of `world.agents` that the nodes drive on this host; null follows its cores."""
     encoder_weights: str | None = Field(default=None, min_length=1)
     """A folder with the pretrained encoder's model.safetensors; null means Hugging Face."""
+    place_model: str = Field(default="dinov2", min_length=1)
+    """What retrieves a robot's keyframes: dinov2, none, or an ONNX file, its folder or hf://ID."""
+    place_weights: str | None = Field(default=None, min_length=1)
+    """A folder with DINOv2-small's model.safetensors, for keyframes; null means Hugging Face."""
     view: ViewSettings = PAPER_VIEW
     world: WorldSettings = WorldSettings()
     task: TaskSettings = TaskSettings()

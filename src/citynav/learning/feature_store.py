@@ -11,7 +11,9 @@ from xxhash import xxh3_128
 
 from citynav.agents.devices import pick_device
 from citynav.agents.tensor_files import check_checksum, read_header, with_checksum
+from citynav.city.checksums import checksum
 from citynav.city.geodesy import direction
+from citynav.city.keyframes import JPEGS, TABLE
 from citynav.city.store import City
 from citynav.city.views.light import Light
 from citynav.envs.goals import start_nodes
@@ -20,10 +22,11 @@ from citynav.errors import CitynavError
 from citynav.files import cache_folder, reading_stored, replace_file
 from citynav.learning.config import RunConfig
 from citynav.learning.run import Run, file_lock
-from citynav.perception.backbones import published_weights
-from citynav.perception.descriptors import Descriptor
+from citynav.perception.backbones import onnx_file, published_weights
+from citynav.perception.descriptors import VLAD, Descriptor, build_descriptor
 from citynav.perception.extraction import Views, extract_features, fit_descriptor
 from citynav.perception.features import CityFeatures
+from citynav.perception.mapping import map_keyframes
 from citynav.perception.training_views import TrainingViews
 
 _RECIPE = 6  # raise it whenever the same pictures would give other features
@@ -43,7 +46,7 @@ def new_descriptor(run: Run, cities: Sequence[City]) -> Descriptor:
 
     others = [part for own in visits for visit in own for part in (visit.source, visit.node)]
     path = _cached("descriptor", [backbone, weights.read_bytes(), *cities, *others], fit)
-    descriptor = Descriptor(config.view.shape, backbone)
+    descriptor = build_descriptor(config.view.shape, backbone)
     descriptor.load_state_dict(safetensors.torch.load_file(path))
     return descriptor
 
@@ -61,6 +64,29 @@ def features_file(run: Run, city: City, descriptor: Descriptor | None = None) ->
     seen = [part for visit in visits for part in (visit.source, visit.node)]
     ground = config.roaming and [config.roaming.street_width_m, start_nodes(city, config.task)]
     return _cached("features", [*tensors, city, *seen, *(ground or [])], extract)
+
+
+def maps_keyframes(run: Run, city: City) -> bool:
+    """Whether its robot recognises that city by keyframes, and not by the views from its nodes."""
+    if run.config.place_model == "none" or not city.has_keyframes:
+        return False
+    others = (v.source for v in run.open_visits(city) if v.source.path not in city.visit_folders)
+    return all(each.has_keyframes for each in others)
+
+
+def keyframe_map_file(run: Run, city: City) -> Path:
+    """Computed now unless it is there."""
+    config, visits = run.config, run.open_visits(city)
+    onnx = None if config.place_model == "dinov2" else onnx_file(config.place_model).read_bytes()
+    weights = published_weights(VLAD, config.place_weights, "place_weights")
+
+    def make() -> bytes:
+        found = map_keyframes(city, visits, weights, onnx, pick_device(config.device))
+        return safetensors.torch.save(found)
+
+    sources = [each for each in (city, *(visit.source for visit in visits)) if each.has_keyframes]
+    stored = [checksum(each.path / name) for each in sources for name in (TABLE, JPEGS)]
+    return _cached("keyframes", [weights.read_bytes(), onnx, city.fingerprint, *stored], make)
 
 
 def training_views(run: Run, city: City, descriptor: Descriptor | None, seed: int) -> TrainingViews:

@@ -84,9 +84,8 @@ def new_city_records(run: Run, cities: Sequence[City]) -> list[CityRecord]:
     return [CityRecord.of(city, run.config.task, run.open_visits(city)) for city in cities]
 
 
-def first_checkpoint(run: Run, cities: Sequence[City]) -> Weights:
-    """Computes the cities' features too."""
-    start_s = time.monotonic()
+def first_checkpoint(run: Run, cities: Sequence[City], start_s: float) -> Weights:
+    """Computes the cities' features too, whose time counts from the monotonic `start_s`."""
     weights = _maps(run, cities) if run.config.method == "mapped" else _network(run, cities)
     progress = Progress(feature_seconds=time.monotonic() - start_s)
     weights.metadata.update(

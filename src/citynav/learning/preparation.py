@@ -2,7 +2,9 @@
 
 import logging
 import sys
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +16,11 @@ from citynav.agents.devices import fast_dtype, pick_device
 from citynav.city.store import City, open_city
 from citynav.city.views.sizes import Band
 from citynav.city.visits import Visit
-from citynav.envs.goals import goal_code, landmarks_xy_m, start_nodes
+from citynav.envs.goals import goal_code, landmarks_xy_m, piece_spans_m, start_nodes
 from citynav.envs.simulation import Simulation
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.files import draft_of, require_no_link, require_unused
+from citynav.files import draft_of, make_subfolder, replace_file, require_no_link, require_unused
 from citynav.learning.auxiliary import NO_MESSAGE_LOSSES
 from citynav.learning.config import (
     Layer,
@@ -27,20 +29,21 @@ from citynav.learning.config import (
     config_layer,
     merge,
 )
-from citynav.learning.feature_store import features_file
+from citynav.learning.feature_store import features_file, keyframe_map_file, maps_keyframes
 from citynav.learning.initialisation import first_checkpoint
 from citynav.learning.losses import ExtraLoss
 from citynav.learning.run import (
     CONFIG_FILE,
     LOCK_FILES,
     LOG_FOLDER,
+    PLACES_FOLDER,
     Run,
     claimed,
     locked,
     open_run,
     write_config,
 )
-from citynav.perception.backbones import published_weights
+from citynav.perception.backbones import onnx_file, published_weights
 from citynav.perception.encoders import UserEncoder
 from citynav.settings import validate
 from citynav.user_classes import is_class_name, require_trusted
@@ -49,6 +52,8 @@ _MAY_CHANGE_ON_RESUME = {
     "cities",
     "visits",
     "encoder_weights",
+    "place_model",
+    "place_weights",
     "transfer_from",
     "minutes",
     "steps",
@@ -82,6 +87,7 @@ def prepare_run(
         run = Run(out, new_config(config, asked), None)
     require_trusted(run.config.user_classes, config or "the run")
     cities = run.open_cities()
+    run = replace(run, config=_fitted_goal_radius(run.config, cities))
     check_cities(run, cities)
     _check_user_classes(run.config)
     fast_dtype(pick_device(run.config.device))
@@ -89,10 +95,18 @@ def prepare_run(
     if run.config.transfer_from:
         places["transfer_from"] = str(Path(run.config.transfer_from).resolve())
     places["visits"] = tuple(str(Path(folder).resolve()) for folder in run.config.visits)
+    if (model := run.config.place_model) not in ("dinov2", "none") and not run.checkpoint:
+        file = onnx_file(model)
+        places["place_model"] = model if model.startswith("hf://") else str(file.resolve())
     resolved = run.config.model_copy(update=places)
-    first = None
+    first, keyframe_maps = None, {}
     if resolved.is_pretrained and run.checkpoint is None:
-        first = first_checkpoint(Run(out, resolved, None), cities)
+        new, start_s = Run(out, resolved, None), time.monotonic()
+        for city in cities if resolved.method == "mapped" else ():
+            if maps_keyframes(new, city):
+                file = keyframe_map_file(new, city)
+                keyframe_maps[new.places_file(city.fingerprint)] = file.read_bytes()
+        first = first_checkpoint(new, cities, start_s)
     elif resolved.is_pretrained:
         for city in cities:  # the cache may have been cleared
             features_file(run, city)
@@ -102,6 +116,9 @@ def prepare_run(
         if not resume:
             _require_new(out)
         write_config(out, resolved)
+        for path, contents in keyframe_maps.items():
+            make_subfolder(out / PLACES_FOLDER)
+            replace_file(path, contents)
         if first:
             save_checkpoint(out, first)
         return open_run(out)
@@ -109,6 +126,17 @@ def prepare_run(
 
 def _is_left_out(option: object) -> bool:
     return option is None or (isinstance(option, tuple) and not option)
+
+
+def _fitted_goal_radius(config: RunConfig, cities: Sequence[City]) -> RunConfig:
+    """A map that is too small for the default radius gets a quarter of its span."""
+    if config.method != "mapped" or "goal_radius_m" in config.task.model_fields_set:
+        return config
+    span_m = min(piece_spans_m(city.graph, np.ones(len(city.graph), bool)).max() for city in cities)
+    if span_m > 2 * config.task.goal_radius_m:
+        return config
+    task = config.task.model_copy(update={"goal_radius_m": max(round(float(span_m) / 4, 1), 1.0)})
+    return config.model_copy(update={"task": task})
 
 
 def _check_user_classes(config: RunConfig) -> None:
@@ -252,7 +280,8 @@ def check_cities(run: Run, cities: list[City]) -> None:
         if same := city.fingerprints & taken.keys():
             raise CitynavError(f"{city.path} is already {taken[min(same)]}")
         taken |= dict.fromkeys(city.fingerprints, f"given as {city.path}")
-        start_nodes(city, config.task)
+        if config.method != "mapped":
+            start_nodes(city, config.task)
         sharp_px = Band.of(city.panoramas).sharpest_view_px(config.view.field_of_view_deg)
         if config.view.size_px > _BLURRED * sharp_px:
             logging.getLogger(__name__).warning(

@@ -31,7 +31,7 @@ from citynav.user_classes import require_trusted
 
 FORMAT_VERSION = 2
 CONFIG_FILE = "config.yaml"
-LOG_FOLDER = "tensorboard"
+LOG_FOLDER, PLACES_FOLDER = "tensorboard", "places"
 _MOVED_DEPTH = 3
 LOCK_FILES = _TRAINER, _LAUNCHER = ".lock", ".launcher.lock"
 _LAST_SAVE_S = 5.0  # for the trainer of a command that has just been killed
@@ -128,6 +128,10 @@ class Run:
         """Of the visits that each city learns."""
         visits = map(self.open_visits, self.open_cities())
         return [sorted(visit.source.fingerprint for visit in own) for own in visits]
+
+    def places_file(self, fingerprint: str) -> Path:
+        """Where a mapped run keeps its map of that city's keyframes."""
+        return self.folder / PLACES_FOLDER / f"{fingerprint}.safetensors"
 
     def open_city(self, folder: Path) -> City:
         if self.checkpoint and not folder.exists() and str(folder) in self.config.cities:

@@ -2,9 +2,11 @@
 
 import logging
 import platform
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -13,10 +15,11 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_weights
 from xxhash import xxh3_64_intdigest
 
-from citynav.errors import CitynavError
+from citynav.errors import CitynavError, shortened
 
-_PATCH_PX, _BLOCKS, _HEADS, _EPSILON = 14, 9, 6, 1e-6
-WEIGHTS_FILE = "model.safetensors"
+_PATCH_PX, _TRAINED_PX, _HEADS, _EPSILON = 14, 518, 6, 1e-6  # DINOv2-small's
+WEIGHTS_FILE, _ONNX_FILE = "model.safetensors", "model.onnx"
+_ONNX_PX = 224, 294  # for a model that takes any size: a multiple of 14, in a view's shape
 
 
 class _Layer(NamedTuple):
@@ -49,12 +52,16 @@ _LEVELS = 255
 _WEIGHT_LEVELS = 63
 
 _Arguments = dict[str, Any]
+_Packed = TypeVar("_Packed")
 # Packed weights can be neither copied nor pickled, so they are not attributes of their module.
-_packed: WeakKeyDictionary[nn.Module, tuple[list[int], list[_Arguments]]] = WeakKeyDictionary()
+_packed: WeakKeyDictionary[nn.Module, tuple[list[int], Any]] = WeakKeyDictionary()
 
 
 class ResNetStem(nn.Module):
-    """On x86 it computes in 8-bit integers, which is about three times as fast."""
+    """ResNet-18 as far as its second stage, with batch normalisation folded away.
+
+    On x86 it computes in 8-bit integers, which is about three times as fast.
+    """
 
     repository = "timm/resnet18.a1_in1k"
     revision = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
@@ -85,8 +92,7 @@ class ResNetStem(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         """Maps `[B, 128, H / 8, W / 8]` of standardised `pictures` `[B, 3, H, W]`."""
-        on_x86 = pictures.is_cpu and platform.machine() == "x86_64"
-        if on_x86 and not torch.compiler.is_compiling():
+        if _takes_integers(pictures):
             return self._integer_maps(pictures)
         return self.float_maps(pictures)[-1]
 
@@ -103,13 +109,6 @@ class ResNetStem(nn.Module):
 
     def _conv(self, index: int) -> tuple[Tensor, Tensor]:
         return self.get_buffer(f"weight{index}"), self.get_buffer(f"bias{index}")
-
-    def _integers(self) -> list[_Arguments]:
-        """The result of `_pack`, which runs again whenever a buffer has changed."""
-        digests = [xxh3_64_intdigest(each.contiguous().numpy().data) for each in self.buffers()]
-        if self not in _packed or _packed[self][0] != digests:
-            _packed[self] = digests, self._pack()
-        return _packed[self][1]
 
     def _pack(self) -> list[_Arguments]:
         """For each layer, oneDNN's arguments. PyTorch's versions differ in their order."""
@@ -141,7 +140,7 @@ class ResNetStem(nn.Module):
         return layers
 
     def _integer_maps(self, pictures: Tensor) -> Tensor:
-        conv, integers = torch.ops.onednn.qconv2d_pointwise, self._integers()
+        conv, integers = torch.ops.onednn.qconv2d_pointwise, _kept(self, self.buffers(), self._pack)
         outputs: list[Tensor] = []
         levels = (pictures / _PICTURE_STEP + 128.5).clamp_(0, _LEVELS)
         levels = levels.to(torch.uint8, memory_format=torch.channels_last)
@@ -153,6 +152,18 @@ class ResNetStem(nn.Module):
                 maps = conv.binary(given, qaccum=outputs[layer.shortcut], **arguments)
             outputs.append(maps if index else _max_pool(maps))
         return outputs[-1].float().mul_(integers[-1]["output_scale"])
+
+
+def _takes_integers(pictures: Tensor) -> bool:
+    return pictures.is_cpu and platform.machine() == "x86_64" and not torch.compiler.is_compiling()
+
+
+def _kept(module: nn.Module, buffers: Iterable[Tensor], pack: Callable[[], _Packed]) -> _Packed:
+    """The result of `pack`, which runs again whenever one of those `buffers` has changed."""
+    digests = [xxh3_64_intdigest(each.contiguous().numpy().data) for each in buffers]
+    if module not in _packed or _packed[module][0] != digests:
+        _packed[module] = digests, pack()
+    return _packed[module][1]
 
 
 def _round_kernels(weight: Tensor) -> Tensor:
@@ -181,11 +192,11 @@ def _max_pool(maps: Tensor) -> Tensor:
 
 
 class Dinov2Stem(nn.Module):
-    """It holds buffers and no parameters, so that nothing trains or rounds it."""
+    """DINOv2-small as far as its ninth block, in buffers, so that nothing trains or rounds it."""
 
     repository = "facebook/dinov2-small"
     revision = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
-    channels = 384
+    channels, blocks = 384, 9
     first_token: Tensor  # [1, 1, 384], with its position added
     positions: Tensor  # [1, side * side, 384]
 
@@ -195,7 +206,7 @@ class Dinov2Stem(nn.Module):
         self.register_buffer("first_token", torch.zeros(1, 1, width))
         self.register_buffer("positions", torch.zeros(1, self.side**2, width))
         self._add_layer("patches", width, 3, _PATCH_PX, _PATCH_PX)
-        for block in range(_BLOCKS):
+        for block in range(self.blocks):
             self._add_layer(f"norm{block}", width)
             self._add_layer(f"qkv{block}", 3 * width, width)
             self._add_layer(f"attended{block}", width, width)
@@ -205,19 +216,13 @@ class Dinov2Stem(nn.Module):
 
     def load_published(self, tensors: Mapping[str, Tensor], _pictures: Tensor) -> None:
         """From the tensors of Hugging Face's Dinov2Model. Layer scales go into the weights."""
-
-        def load(layer: str, *sources: str, scale: str | None = None) -> None:
-            for buffer, part in zip(self._layer(layer), ("weight", "bias"), strict=True):
-                value = torch.cat([tensors[f"{source}.{part}"] for source in sources])
-                value = value.view(buffer.shape)
-                buffer.copy_((value.t() * tensors[scale]).t() if scale else value)
-
+        load = partial(self._load, tensors)
         load("patches", "embeddings.patch_embeddings.projection")
         first, grid = tensors["embeddings.position_embeddings"].float().tensor_split([1], dim=1)
         grid = grid.mT.unflatten(2, (round(grid.shape[1] ** 0.5), -1))
         self.positions.copy_(functional.interpolate(grid, self.side, mode="bicubic").flatten(2).mT)
         self.first_token.copy_(tensors["embeddings.cls_token"] + first)
-        for block in range(_BLOCKS):
+        for block in range(self.blocks):
             at = f"encoder.layer.{block}."
             heads = (f"{at}attention.attention.{part}" for part in ("query", "key", "value"))
             load(f"norm{block}", at + "norm1")
@@ -233,17 +238,29 @@ class Dinov2Stem(nn.Module):
         """Maps `[B, 384, side, side]` of standardised `pictures` `[B, 3, H, W]`."""
         if pictures.shape[-1] % _PATCH_PX:
             pictures = functional.interpolate(pictures, self.side * _PATCH_PX, mode="bilinear")
+        return self._tokens(pictures, self.positions).mT.unflatten(2, (self.side, self.side))
+
+    def _tokens(self, pictures: Tensor, positions: Tensor) -> Tensor:
+        """The patches' `[B, patches, 384]`, after the last block."""
         patches = functional.conv2d(pictures, *self._layer("patches"), _PATCH_PX).flatten(2).mT
         first = self.first_token.expand(patches.shape[0], -1, -1)
-        tokens = torch.cat([first, patches + self.positions], 1)
-        for block in range(_BLOCKS):
+        tokens = torch.cat([first, patches + positions], 1)
+        for block in range(self.blocks):
             qkv = self._linear(f"qkv{block}", self._norm(f"norm{block}", tokens))
             query, key, value = qkv.unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
             attended = functional.scaled_dot_product_attention(query, key, value)
             tokens = tokens + self._linear(f"attended{block}", attended.transpose(1, 2).flatten(2))
             wide = self._linear(f"widen{block}", self._norm(f"second_norm{block}", tokens))
             tokens = tokens + self._linear(f"narrow{block}", functional.gelu(wide))
-        return tokens[:, 1:].mT.unflatten(2, (self.side, self.side))
+        return tokens[:, 1:]
+
+    def _load(
+        self, tensors: Mapping[str, Tensor], layer: str, *sources: str, scale: str | None = None
+    ) -> None:
+        for buffer, part in zip(self._layer(layer), ("weight", "bias"), strict=True):
+            value = torch.cat([tensors[f"{source}.{part}"] for source in sources])
+            value = value.view(buffer.shape)
+            buffer.copy_((value.t() * tensors[scale]).t() if scale else value)
 
     def _add_layer(self, name: str, *shape: int) -> None:
         self.register_buffer(f"{name}_weight", torch.zeros(shape))
@@ -259,35 +276,141 @@ class Dinov2Stem(nn.Module):
         return functional.layer_norm(tokens, (self.channels,), *self._layer(name), _EPSILON)
 
 
+class Dinov2Values(Dinov2Stem):
+    """The attention values of DINOv2-small's last block, for pictures of any shape.
+
+    They tell places apart better than any block's output. On x86 it multiplies in 8-bit integers.
+    """
+
+    blocks = 11
+
+    def __init__(self, _size_px: int = 0) -> None:
+        super().__init__(_TRAINED_PX)
+        self._add_layer("last_norm", self.channels)
+        self._add_layer("values", self.channels, self.channels)
+
+    def load_published(self, tensors: Mapping[str, Tensor], _pictures: Tensor) -> None:
+        super().load_published(tensors, _pictures)
+        self._load(tensors, "last_norm", f"encoder.layer.{self.blocks}.norm1")
+        self._load(tensors, "values", f"encoder.layer.{self.blocks}.attention.attention.value")
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """Maps `[B, 384, H / 14, W / 14]` of `pictures` `[B, 3, H, W]` in ImageNet's units."""
+        grid = [side // _PATCH_PX for side in pictures.shape[2:]]
+        trained = self.positions.mT.unflatten(2, (self.side, self.side))
+        positions = functional.interpolate(trained, grid, mode="bicubic").flatten(2).mT
+        tokens = self._norm("last_norm", self._tokens(pictures, positions))
+        return super()._linear("values", tokens).mT.unflatten(2, grid)
+
+    def _linear(self, name: str, tokens: Tensor) -> Tensor:
+        if not _takes_integers(tokens):
+            return super()._linear(name, tokens)
+        bias = self._layer(name)[1]
+        packed, steps, zeros = _kept(self, self._layer("values")[1:], self._pack)[name]
+        # A step for each token, so that no picture of a batch affects another.
+        step = torch.maximum(tokens.amax(-1, True), -tokens.amin(-1, True)).clamp_(min=1e-9) / 127
+        levels = (tokens / step).add_(128.5).to(torch.uint8)
+        sums = torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 128, packed, steps, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return sums.mul_(step).add_(bias)
+
+    def _pack(self) -> dict[str, tuple[Tensor, Tensor, Tensor]]:
+        layers = {}
+        for name, weight in self.named_buffers():
+            if weight.dim() == 2:
+                steps = weight.abs().amax(dim=1).clamp(min=1e-12) / _WEIGHT_LEVELS
+                whole = (weight / steps[:, None]).round().to(torch.int8)
+                packed = torch.ops.onednn.qlinear_prepack(whole, None)
+                layers[name.removesuffix("_weight")] = packed, steps, torch.zeros_like(steps).long()
+        return layers
+
+
+class OnnxModel:
+    """A user's place-recognition model, from the bytes of its file. It runs on one core."""
+
+    def __init__(self, model: bytes) -> None:
+        try:
+            import onnxruntime
+        except ImportError as error:
+            raise CitynavError("place_model needs ONNX Runtime: pip install onnxruntime") from error
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+            [self._input] = self._session.get_inputs()
+            sides = zip(self._input.shape[2:], _ONNX_PX, strict=True)
+            self._size_px = [side if isinstance(side, int) else usual for side, usual in sides]
+            self.size = len(self(torch.ones(1, 3, *self._size_px)))
+        except Exception as error:  # ONNX Runtime's errors have no base of their own
+            raise CitynavError(
+                "place_model must be one ONNX file that turns float32 pictures [1, 3, H, W] into"
+                f" descriptors [1, D]: {shortened(' '.join(str(error).split()))}"
+            ) from error
+
+    def __call__(self, pictures: Tensor) -> Tensor:
+        """The unit descriptor `[size]` of one picture `[1, 3, H, W]`."""
+        scaled = functional.interpolate(pictures, self._size_px, mode="bilinear", antialias=True)
+        found = self._session.run(None, {self._input.name: scaled.contiguous().numpy()})[0]
+        if (
+            found.ndim != 2
+            or not (descriptor := torch.from_numpy(found[0]).float()).isfinite().all()
+        ):
+            raise CitynavError(f"place_model gave no finite descriptor, in the shape {found.shape}")
+        return functional.normalize(descriptor, dim=0)
+
+
 BACKBONES: dict[str, type[ResNetStem | Dinov2Stem]] = {
     "resnet18": ResNetStem,
     "dinov2": Dinov2Stem,
+    "dinov2_vlad": Dinov2Values,
 }
 
 
-def published_weights(backbone: str, folder: str | None = None) -> Path:
-    """Their file. Hugging Face is asked only if its client has no copy of that revision yet."""
+def published_weights(
+    backbone: str, folder: str | None = None, setting: str = "encoder_weights"
+) -> Path:
+    """Their file: in the `folder` that the `setting` names, or else from Hugging Face."""
     repository, revision = BACKBONES[backbone].repository, BACKBONES[backbone].revision
     if folder is not None:
         path = Path(folder).expanduser()
         path = path if path.is_file() else path / WEIGHTS_FILE
         if not path.is_file():
-            raise CitynavError(f"encoder_weights: {folder} has no {WEIGHTS_FILE} of {repository}")
+            raise CitynavError(f"{setting}: {folder} has no {WEIGHTS_FILE} of {repository}")
         return path
+    return _downloaded(repository, WEIGHTS_FILE, revision, f"no folder is set as {setting}")
+
+
+def onnx_file(place_model: str) -> Path:
+    """That of the setting: a file, a folder with one, or `hf://OWNER/NAME[@REVISION]/FILE`."""
+    if found := re.fullmatch(r"hf://([^/]+/[^/@]+)(?:@([^/]+))?(?:/(.+))?", place_model):
+        repository, revision, name = found.groups()
+        return _downloaded(repository, name or _ONNX_FILE, revision, "place_model names them")
+    path = Path(place_model).expanduser()
+    files = sorted(path.glob("*.[oO][nN][nN][xX]")) if path.is_dir() else [path]
+    if len(files) != 1 or not files[0].is_file():
+        raise CitynavError(
+            f"place_model: {place_model} is not an ONNX file, a folder with one, or hf://OWNER/NAME/FILE"
+        )
+    return files[0]
+
+
+def _downloaded(repository: str, name: str, revision: str | None, otherwise: str) -> Path:
+    """The hub is asked only if its client has no copy of that revision yet."""
     # It is slow to import, and a trained agent has no use for it.
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if isinstance(kept := try_to_load_from_cache(repository, WEIGHTS_FILE, revision=revision), str):
+    if isinstance(kept := try_to_load_from_cache(repository, name, revision=revision), str):
         return Path(kept)
     logger = logging.getLogger("huggingface_hub")
     level = logger.level
     logger.setLevel(logging.ERROR)  # it warns at every retry
     try:
-        return Path(hf_hub_download(repository, WEIGHTS_FILE, revision=revision))
+        return Path(hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # the client lets its HTTP library's errors through
         raise CitynavError(
             f"the weights of {repository} cannot be had from Hugging Face ({type(error).__name__}),"
-            " and no folder is set as encoder_weights"
+            f" and {otherwise}"
         ) from error
     finally:
         logger.setLevel(level)

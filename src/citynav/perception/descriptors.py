@@ -1,14 +1,24 @@
 """A view as 128 numbers that change much between places and little between days."""
 
+import math
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from citynav.city.cameras.rectification import PATCH_PX
+from citynav.errors import CitynavError
+from citynav.files import reading
 from citynav.perception.backbones import BACKBONES
 from citynav.perception.features import DESCRIPTOR_SIZE
 
+VLAD = "dinov2_vlad"
+_WORDS, _ROUNDS, _FIT_CELLS, _LEAST_PATCHES = 32, 10, 20_000, 8
+_IMAGENET_LEVELS = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)  # the means and the deviations
 _REGIONS = (4, 2)  # rows and columns. Few columns, so that a small turn changes little.
 # These keep the noise of shadows, and of a blank view, from being stretched into a picture.
 _SHADOW_SHARE, _GRAIN_LEVELS, _FLAT = 0.15, 2.0, 0.033
@@ -19,22 +29,17 @@ _CPU_BATCH = 32  # few enough for their maps to stay in the processor's cache
 class Descriptor(nn.Module):
     """A pretrained backbone, pooled and projected. All of it is buffers, and so frozen."""
 
-    pooling: Tensor  # [cells, regions]
     mean: Tensor  # [pooled]
     projection: Tensor  # [pooled, 128]
     rows: Tensor | None  # [H, H], which resamples a view's rows; see `keep_rows`
 
-    def __init__(self, view_shape: tuple[int, ...], backbone: str) -> None:
+    def __init__(self, height_px: int, backbone: str, groups: int) -> None:
+        """The backbone's cells are pooled into so many `groups`."""
         super().__init__()
-        self.backbone = BACKBONES[backbone](view_shape[0])
-        side = self.backbone.side
-        cells = torch.eye(side * side).view(-1, side, side)
-        self.register_buffer("pooling", functional.adaptive_avg_pool2d(cells, _REGIONS).flatten(1))
-        pooled_size = self.backbone.channels * self.pooling.shape[1]
-        self.register_buffer("mean", torch.zeros(pooled_size))
-        self.register_buffer("projection", torch.zeros(pooled_size, DESCRIPTOR_SIZE))
+        self.backbone, self._height = BACKBONES[backbone](height_px), height_px
+        self.register_buffer("mean", torch.zeros(self.backbone.channels * groups))
+        self.register_buffer("projection", torch.zeros(len(self.mean), DESCRIPTOR_SIZE))
         self.register_buffer("rows", None)
-        self._height = view_shape[0]
 
     def keep_rows(self, first: int, count: int) -> None:
         """From now on, stretch these rows of a view over its height and ignore the others."""
@@ -46,12 +51,23 @@ class Descriptor(nn.Module):
             self.rows = torch.eye(self._height, device=self.mean.device)
         super()._load_from_state_dict(state, prefix, *rest)
 
+    def load_published(self, weights: Path, views: Tensor) -> None:
+        """From a file of `published_weights`. A few `views` show how large the outputs get."""
+        with reading(weights), torch.no_grad():
+            tensors = safetensors.torch.load_file(weights)
+            try:
+                self.backbone.load_published(tensors, self.prepare(views))
+            except (KeyError, RuntimeError) as error:
+                raise CitynavError(
+                    f"{weights} does not hold the weights of {self.backbone.repository}"
+                ) from error
+
     def prepare(self, views: Tensor) -> Tensor:
         """What the backbone gets, `[B, 3, H, W]`."""
         if self.rows is not None:
             with torch.autocast(views.device.type, enabled=False):
                 views = (self.rows @ views.flatten(2).float()).unflatten(2, (-1, 3))
-        return standardise(views)
+        return self._normalised(views)
 
     def forward(self, views: Tensor) -> Tensor:
         """Float32 unit vectors `[B, 128]` of uint8 views `[B, H, W, 3]`."""
@@ -62,17 +78,48 @@ class Descriptor(nn.Module):
             return functional.normalize((pooled - self.mean) @ self.projection, dim=-1)
 
     def pooled(self, views: Tensor) -> Tensor:
-        """The `cells`, averaged by region: `[B, pooled]`."""
+        """`[B, pooled]`."""
         if views.is_cpu and not torch.compiler.is_compiling() and len(views) > _CPU_BATCH:
             return torch.cat([self.pooled(part) for part in views.split(_CPU_BATCH)])
         cells = self.cells(views)
         with torch.autocast(views.device.type, enabled=False):
-            return (cells @ self.pooling).flatten(1)
+            return self.pool(cells)
 
     def cells(self, views: Tensor) -> Tensor:
         """The backbone's output `[B, channels, cells]`, with each cell of unit length."""
         cells = self.backbone(self.prepare(views)).float().flatten(2)
         return cells * cells.square().sum(dim=1, keepdim=True).clamp(min=1e-12).rsqrt()
+
+    def pool(self, cells: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _normalised(self, views: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+def build_descriptor(view_shape: tuple[int, ...], encoder: str) -> Descriptor:
+    """For that `network.encoder`, with no weights yet."""
+    if encoder == VLAD:
+        return VladDescriptor(view_shape[0])
+    return RegionDescriptor(view_shape[0], encoder)
+
+
+class RegionDescriptor(Descriptor):
+    """It averages the cells of each region of a square view. That suits small views best."""
+
+    pooling: Tensor  # [cells, regions]
+
+    def __init__(self, size_px: int, backbone: str) -> None:
+        super().__init__(size_px, backbone, math.prod(_REGIONS))
+        side = self.backbone.side
+        cells = torch.eye(side * side).view(-1, side, side)
+        self.register_buffer("pooling", functional.adaptive_avg_pool2d(cells, _REGIONS).flatten(1))
+
+    def pool(self, cells: Tensor) -> Tensor:
+        return (cells @ self.pooling).flatten(1)
+
+    def _normalised(self, views: Tensor) -> Tensor:
+        return standardise(views)
 
     def fit(self, plain: Tensor, changed: Tensor) -> None:
         """Keep the directions in which places differ most, measured against the changes' effect.
@@ -87,6 +134,81 @@ class Descriptor(nn.Module):
         axes = torch.linalg.eigh((whitened @ whitened.T).double())[1][:, -DESCRIPTOR_SIZE:]
         self.projection.copy_(torch.linalg.solve_triangular(root.T, axes.float(), upper=True))
         self.mean.copy_((plain + changed).mean(dim=0) / 2)
+
+
+class VladDescriptor(Descriptor):
+    """AnyLoc's method: it sums how the cells differ from their nearest visual words.
+
+    It ignores where in the view a cell is, and so takes views of any shape.
+    """
+
+    words: Tensor  # [32, 384], the mean of each one's cells
+
+    def __init__(self, size_px: int = 0) -> None:
+        """Square views of `size_px` are scaled to whole patches, and enlarged if they are small."""
+        super().__init__(size_px, VLAD, _WORDS)
+        self._side_px = size_px and PATCH_PX * max(round(size_px / PATCH_PX), _LEAST_PATCHES)
+        self.register_buffer("words", torch.zeros(_WORDS, self.backbone.channels))
+
+    def pool(self, cells: Tensor) -> Tensor:
+        chosen = self._nearest_words(cells)
+        residuals = chosen @ cells.mT - chosen.sum(dim=2, keepdim=True) * self.words
+        return functional.normalize(functional.normalize(residuals, dim=2).flatten(1))
+
+    def fit(self, cells: Sequence[Tensor]) -> None:
+        """To the `cells` of some views, each `[channels, cells]`."""
+        sample = some_cells(cells)
+        self.words.copy_(sample.T[torch.arange(_WORDS) % sample.shape[1]])
+        for _ in range(_ROUNDS):
+            chosen = self._nearest_words(sample[None])[0]
+            self.words.copy_((chosen @ sample.T + self.words) / (chosen.sum(1, keepdim=True) + 1))
+        self.fit_projection(torch.cat([self.pool(each[None].float()) for each in cells]))
+
+    def fit_projection(self, pooled: Tensor) -> None:
+        """The principal axes of `pooled` `[M, size]`, half whitened.
+
+        Few views span few axes, along which any picture would resemble one of them. Random
+        directions then make up the number.
+        """
+        self.mean = pooled.mean(dim=0) * (len(pooled) / (len(pooled) + 1))
+        centred, count = (
+            pooled - self.mean,
+            min(DESCRIPTOR_SIZE, pooled.shape[1], -(-len(pooled) // 2)),
+        )
+        powers, mixes = torch.linalg.eigh((centred @ centred.T).double())
+        powers = powers[-count:].float().clamp(min=1e-6 * float(powers[-1]) + 1e-12)
+        axes = centred.T @ mixes[:, -count:].float() / powers**0.75
+        rest = torch.randn(
+            len(axes), DESCRIPTOR_SIZE - count, generator=torch.Generator().manual_seed(0)
+        )
+        self.projection = torch.cat([axes, rest / (powers[0] ** 0.5 * rest.shape[1]) ** 0.5], dim=1)
+
+    def _nearest_words(self, cells: Tensor) -> Tensor:
+        """One-hot `[B, 32, cells]`."""
+        nearest = (functional.normalize(self.words) @ cells).argmax(dim=1, keepdim=True)
+        return (nearest == torch.arange(_WORDS, device=cells.device)[:, None]).float()
+
+    def _normalised(self, views: Tensor) -> Tensor:
+        pictures = imagenet_units(views)
+        return (
+            functional.interpolate(pictures, self._side_px, mode="bicubic")
+            if self._side_px
+            else pictures
+        )
+
+
+def some_cells(cells: Sequence[Tensor]) -> Tensor:
+    """A random sample `[channels, M]` of several views' cells, to fit to."""
+    generator, share = torch.Generator().manual_seed(0), -(-_FIT_CELLS // len(cells))
+    drawn = [each[:, torch.randperm(each.shape[1], generator=generator)[:share]] for each in cells]
+    sample = torch.cat(drawn, dim=1).float()
+    return sample[:, torch.randperm(sample.shape[1], generator=generator)]
+
+
+def imagenet_units(views: Tensor) -> Tensor:
+    """Pictures `[B, 3, H, W]`, as published models take them."""
+    mean, deviation = torch.tensor(_IMAGENET_LEVELS, device=views.device)
+    return ((views - mean) / deviation).permute(0, 3, 1, 2)
 
 
 def standardise(views: Tensor) -> Tensor:

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from citynav.errors import CitynavError
-from citynav.perception.descriptors import Descriptor
+from citynav.perception.descriptors import VLAD, build_descriptor
 from citynav.perception.features import DESCRIPTOR_SIZE
 from citynav.perception.retrieval import MANY_LISTS, Recalled, ViewMemory
 from citynav.user_classes import blaming, load_class
 
-PRETRAINED = ("resnet18", "dinov2", "auto")
+PRETRAINED = ("resnet18", "dinov2", VLAD, "auto")
 MAX_FEATURES = 65_536
 PERCEPTRON_WIDTH = 2048
 
@@ -91,7 +91,7 @@ class PretrainedEncoder(Encoder):
     ) -> None:
         super().__init__(view_shape)
         self._retrieval = retrieval
-        self.descriptor = Descriptor(view_shape, backbone)
+        self.descriptor = build_descriptor(view_shape, backbone)
         self.memories = nn.ModuleList()
         self.hidden = nn.Linear(DESCRIPTOR_SIZE, width)
         # With few units active at once, views are told apart in half as many updates.

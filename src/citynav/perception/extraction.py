@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import safetensors.torch
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
@@ -15,10 +14,13 @@ from torch import Tensor
 from citynav.city.parallel import in_threads
 from citynav.city.store import City
 from citynav.city.visits import Visit
-from citynav.errors import CitynavError
-from citynav.files import reading
 from citynav.perception.augmentation import augment
-from citynav.perception.descriptors import Descriptor
+from citynav.perception.descriptors import (
+    Descriptor,
+    RegionDescriptor,
+    VladDescriptor,
+    build_descriptor,
+)
 from citynav.perception.features import BEARINGS, CityFeatures, SeenPoses, quantise, unit, views_of
 from citynav.perception.retrieval import cluster
 from citynav.progress import progress_bar
@@ -29,8 +31,8 @@ _RIDGE = 1e-3
 Views = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """RGB uint8 `[B, H, W, 3]` at nodes `[B]` and bearings `[B]`."""
 
-_BATCH = 128
-_FIT_VIEWS, _ERROR_VIEWS = 6144, 4096
+_BATCH, _FEWEST_VIEWS = 128, 512
+_FIT_VIEWS, _CHANGES_A_VIEW, _VLAD_VIEWS, _ERROR_VIEWS = 6144, 4, 1024, 4096
 _EXACT_NODES, _INTERPOLATION_NODES = 4096, 24
 _LOOKALIKES, _NODES_COMPARED = 8, 128
 
@@ -60,6 +62,9 @@ class Samples:
         views = self.views(visit, node, rng.normal(bearing_deg, _COMPASS_ERROR_DEG))
         return Changed(visit, node, bearing_deg, augment(views, rng))
 
+    def poses(self, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._poses(np.random.default_rng(seed))
+
     def rows_seen(self) -> tuple[int, int] | None:
         """The first and the number of a view's rows that the camera saw; None if it saw them all.
 
@@ -73,7 +78,7 @@ class Samples:
         count = max(int((abs(self._city.view.offsets) < np.tan(half_rad)).sum()), _FEWEST_ROWS)
         if count == self._city.view.size_px:
             return None
-        views = self.views(*self._poses(np.random.default_rng(0))).astype(np.float32)
+        views = self.views(*self.poses(0)).astype(np.float32)
         detail = np.sqrt(abs(np.diff(views, axis=1)).mean(axis=(0, 2, 3)))
         return int(np.convolve(detail, np.ones(count - 1), "valid").argmax()), count
 
@@ -93,7 +98,7 @@ class BearingInterpolation:
     """
 
     @torch.no_grad()
-    def __init__(self, descriptor: Descriptor, gap: int, panoramas: Iterable[Tensor]) -> None:
+    def __init__(self, descriptor: RegionDescriptor, gap: int, panoramas: Iterable[Tensor]) -> None:
         self._descriptor, self.gap = descriptor, gap
         pairs, wanted = [], []
         for cells in map(descriptor.cells, panoramas):
@@ -128,23 +133,18 @@ def fit_descriptor(
 
     Each city's `visits` count only if it was not seen all round.
     """
-    descriptor = Descriptor(cities[0].view.shape, backbone)
+    descriptor = build_descriptor(cities[0].view.shape, backbone)
     samples = [Samples(*each, _BATCH) for each in zip(cities, visits, strict=True)]
     spans = [span for each in samples if (span := each.rows_seen())]
     if spans:
         descriptor.keep_rows(*min(spans, key=lambda span: span[1]))
     sample = np.concatenate([each.changed(0).views[:64] for each in samples])
-    with reading(weights), torch.no_grad():
-        tensors = safetensors.torch.load_file(weights)
-        try:
-            descriptor.backbone.load_published(
-                tensors, descriptor.prepare(torch.from_numpy(sample))
-            )
-        except (KeyError, RuntimeError) as error:
-            raise CitynavError(
-                f"{weights} does not hold the weights of {descriptor.backbone.repository}"
-            ) from error
+    descriptor.load_published(weights, torch.from_numpy(sample))
     descriptor.to(device)
+
+    def cells(batch: int) -> Tensor:
+        source = samples[batch % len(cities)]
+        return _run(descriptor.cells, source.views(*source.poses(batch)), device)
 
     def pooled_pair(batch: int) -> Tensor:
         source = samples[batch % len(cities)]
@@ -152,9 +152,15 @@ def fit_descriptor(
         pair = source.views(*poses), changed
         return torch.stack([_run(descriptor.pooled, views, device) for views in pair])
 
-    batches = _batches(_FIT_VIEWS, 4 * sum(len(city.graph) for city in cities))
-    pairs = _in_batches([partial(pooled_pair, batch) for batch in batches], "fitting the encoder")
-    descriptor.cpu().fit(*torch.cat(pairs, dim=1))
+    nodes, doing = sum(len(city.graph) for city in cities), "fitting the encoder"
+    if isinstance(descriptor, VladDescriptor):
+        batches = _batches(_VLAD_VIEWS, BEARINGS * nodes)
+        found = in_batches([partial(cells, batch) for batch in batches], doing)
+        descriptor.cpu().fit(torch.cat(found).unbind())
+    elif isinstance(descriptor, RegionDescriptor):
+        batches = _batches(_FIT_VIEWS, _CHANGES_A_VIEW * BEARINGS * nodes)
+        found = in_batches([partial(pooled_pair, batch) for batch in batches], doing)
+        descriptor.cpu().fit(*torch.cat(found, dim=1))
     return descriptor
 
 
@@ -190,13 +196,13 @@ def extract_features(
         *poses, views = samples.changed(_FIT_VIEWS + batch)
         return *poses, _run(descriptor, views, device).numpy()
 
-    changes = [partial(change, batch) for batch in _batches(_ERROR_VIEWS, nodes)]
+    changes = [partial(change, batch) for batch in _batches(_ERROR_VIEWS, BEARINGS * nodes)]
     fills = [
         partial(fill, layer, some)
         for layer, poses in enumerate(map(np.argwhere, wanted))
         for some in _in_parts(poses, 1 if samples.seen else BEARINGS)
     ]
-    done = _in_batches([*changes, *fills], f"computing the features of {city.path.name}")
+    done = in_batches([*changes, *fills], f"computing the features of {city.path.name}")
     descriptor.cpu()
     visit_number, node, bearing_deg, changed = map(
         np.concatenate, zip(*done[: len(changes)], strict=True)
@@ -221,7 +227,7 @@ def _interpolation(
     # Neighbouring views must overlap by a quarter, or what lies between them is made up.
     widest = 0.75 * city.view.field_of_view_deg * BEARINGS / 360
     gap = max(each for each in (1, 2, 4) if each <= min(wanted, widest))
-    if gap == 1:
+    if gap == 1 or not isinstance(descriptor, RegionDescriptor):
         return None
     sample = np.linspace(0, nodes - 1, _INTERPOLATION_NODES, dtype=np.int64)
     bearing_deg = np.arange(BEARINGS) * 360 / BEARINGS
@@ -231,9 +237,9 @@ def _interpolation(
     )
 
 
-def _batches(most_views: int, nodes: int) -> range:
+def _batches(most_views: int, wanted_views: int) -> range:
     """A small city has only so many poses, but a fit needs more views than it keeps numbers."""
-    return range(min(most_views, max(BEARINGS * nodes, 4 * _BATCH)) // _BATCH)
+    return range(min(most_views, max(wanted_views, _FEWEST_VIEWS)) // _BATCH)
 
 
 def _in_parts(poses: np.ndarray, together: int) -> list[np.ndarray]:
@@ -249,10 +255,10 @@ def _run(network: Callable[[Tensor], Tensor], views: np.ndarray, device: torch.d
     return network(torch.from_numpy(views).to(device)).cpu()
 
 
-def _in_batches(jobs: Sequence[Callable], doing: str) -> list:
+def in_batches(jobs: Sequence[Callable], doing: str, unit: str = " batches") -> list:
     """A batch to each core, which is quicker than sharing out each small layer."""
     with at_most_threads(1):
-        return list(progress_bar(in_threads(jobs), doing, len(jobs), unit=" batches"))
+        return list(progress_bar(in_threads(jobs), doing, len(jobs), unit=unit))
 
 
 @contextmanager

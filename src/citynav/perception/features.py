@@ -34,7 +34,7 @@ class CityFeatures:
     kept: np.ndarray  # [M], the cosine between each of M changed views and its original
     errors: np.ndarray  # [M, 128], the rest of that changed view's descriptor
     lookalikes: np.ndarray  # [N, 32, 8], rows of a flattened layer that belong to other nodes
-    centroids: np.ndarray  # these three are those of `place_index.cluster`
+    centroids: np.ndarray  # these three are those of `retrieval.cluster`
     start: np.ndarray
     rows: np.ndarray
     # These two are None where every picture is a whole panorama.

@@ -8,7 +8,7 @@ from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional
 
-from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, unit
+from citynav.perception.features import DESCRIPTOR_SIZE, unit
 
 RECALLED = 16
 RECALL_SHARPNESS = 30.0  # log-weight for a unit of similarity
@@ -17,14 +17,14 @@ FEW_LISTS, MANY_LISTS = 10, 64  # to search; many cost little beside a backbone
 _MAX_VIEWS = 2**20
 
 
-def cluster(table: np.ndarray, covered: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Spherical k-means of a `table` `[L, N, 32, 128]` where `covered` `[L, N]` or `[L, N, 32]`.
+Clusters = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The centroids, where each one's list starts, and the lists' rows."""
 
-    Gives the centroids, where each one's list starts, and the lists' rows of the flattened table.
-    """
+
+def cluster(table: np.ndarray, seen: np.ndarray) -> Clusters:
+    """Spherical k-means of a `table` `[..., 128]` where `seen` `[...]`. Rows count it flattened."""
     vectors, rng = table.reshape(-1, table.shape[-1]), np.random.default_rng(0)
-    poses = covered.repeat(BEARINGS) if covered.ndim == 2 else covered
-    rows = rng.permutation(np.flatnonzero(poses))[:_MAX_VIEWS]
+    rows = rng.permutation(np.flatnonzero(seen))[:_MAX_VIEWS]
     lists = min(round(2 * len(rows) ** 0.5), len(rows))
     sample = unit(vectors[rows[: _SAMPLES_A_LIST * lists]])
     centroids = sample[:lists].copy()

@@ -9,6 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from citynav.city.cameras.lens import Lens
+from citynav.city.cameras.patches import Photograph
+from citynav.city.cameras.pictures import Cover
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.settings import Settings
 
@@ -43,13 +45,25 @@ def cut_view(
         maps, coverage = _sphere_maps(width, height, settings.forward_deg, wanted)
         border = cv2.BORDER_WRAP
     else:
-        if lens is None:
-            assert settings.field_of_view_deg
-            lens = Lens.ideal(width, height, settings.field_of_view_deg)
-        maps, coverage = _pinhole_maps(width, height, lens, wanted)
+        maps, coverage = _pinhole_maps(width, height, lens or _ideal_lens(rgb, settings), wanted)
         border = cv2.BORDER_REPLICATE
     sampled = cv2.remap(rgb, *maps, cv2.INTER_LINEAR, borderMode=border)
     return Cut(cv2.resize(sampled, view.shape[:2], interpolation=cv2.INTER_AREA), coverage)
+
+
+def photograph_of(
+    rgb: np.ndarray, settings: CameraSettings, lens: Lens | None = None
+) -> tuple[Photograph, float]:
+    """The arguments of `rectified`, for a picture such as `cut_view` takes."""
+    if settings.projection != "equirectangular":
+        return Photograph(rgb, lens or _ideal_lens(rgb, settings)), 0.0
+    share = 2 * rgb.shape[0] / rgb.shape[1]
+    return Photograph(rgb, Cover(top=(1 - share) / 2, height=share)), settings.forward_deg
+
+
+def _ideal_lens(rgb: np.ndarray, settings: CameraSettings) -> Lens:
+    assert settings.field_of_view_deg
+    return Lens.ideal(rgb.shape[1], rgb.shape[0], settings.field_of_view_deg)
 
 
 def rays(lens: Lens) -> tuple[np.ndarray, np.ndarray]:

@@ -1,26 +1,42 @@
 """How often a robot would have known its place along a recording, without GPS."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from citynav.perception.view_map import ViewMap
+from citynav.city.parallel import in_threads
+from citynav.perception.database import Query
+from citynav.perception.extraction import at_most_threads
 from citynav.robot.localiser import Localiser
 from citynav.robot.odometry import ORIGIN, Pose
 from citynav.robot.picture_check import picture_fault
+from citynav.robot.recognition import KeyframeRecogniser, Recogniser
 from citynav.robot.replay import Frame
 
 # Of the wheels that the track stands in for. The last three are after a metre or a radian.
 _SCALE_ERROR, _LENGTH_M, _VEER_RAD, _TURN_RAD = 0.08, 0.1, 0.01, 0.05
+EXAMPLES = 3  # of hits, and of misses
+_GOLDEN = (5**0.5 - 1) / 2  # the frames with the least multiples of it lie spread out
+
+
+class Example(NamedTuple):
+    view: np.ndarray
+    pose: Pose  # by the recording
+    match: np.ndarray  # [3], the pose that its best match suggests
 
 
 @dataclass(frozen=True)
 class Check:
     places_m: np.ndarray  # [F, 2], by the recording's own track
     errors_m: np.ndarray  # [F]; NaN where the robot was lost
+    retrieved_m: np.ndarray  # [F], the best match's error; NaN where the map has nothing near
     tolerance_m: float
+    hits: list[Example]
+    misses: list[Example]
 
     @property
     def is_lost(self) -> np.ndarray:
@@ -31,39 +47,66 @@ class Check:
         return self.errors_m > self.tolerance_m
 
     def summary(self) -> dict[str, float | None]:
-        """The three shares add up to one."""
+        """The shares that are placed, lost and wrong add up to one."""
         sure_m = self.errors_m[~self.is_lost]
+        mapped_m = self.retrieved_m[~np.isnan(self.retrieved_m)]
         return {
             "frames": len(self.errors_m),
             "median_error_m": float(np.median(sure_m)) if len(sure_m) else None,
             "within_tolerance": float((self.errors_m <= self.tolerance_m).mean()),
             "lost": float(self.is_lost.mean()),
             "sure_and_wrong": float(self.is_wrong.mean()),
+            "recall_at_1": float((mapped_m <= self.tolerance_m).mean()) if len(mapped_m) else None,
         }
 
 
 def check_frames(
-    frames: Iterable[Frame],
-    view_map: ViewMap,
-    describe: Callable[[np.ndarray], np.ndarray],
-    tolerance_m: float,
-    seed: int = 0,
+    frames: Iterable[Frame], recogniser: Recogniser, tolerance_m: float, seed: int = 0
 ) -> Check:
     """Each walk starts lost. Of its track the localiser gets only each step, made noisy."""
-    rng, places_m, errors_m = np.random.default_rng(seed), [], []
+    rng, database = np.random.default_rng(seed), recogniser.database
+    places_m, errors_m, retrieved_m = [], [], []
+    examples: dict[bool, list[tuple[float, Example]]] = {True: [], False: []}
     last: Frame | None = None
-    for frame in frames:
-        if last is None or frame.walk != last.walk:
-            localiser, odometry = Localiser(view_map, seed), ORIGIN
-            scale = 1 + _SCALE_ERROR * rng.choice((-1, 1))
-        else:
-            odometry = odometry.then(_as_measured(last.pose.to(frame.pose), scale, rng))
-        if shows_something := not picture_fault(frame.view):
-            localiser.see(describe(frame.view), odometry)
-        estimate, last = shows_something and localiser.estimate(odometry), frame
-        places_m.append(frame.pose[:2])
-        errors_m.append(math.dist(estimate.pose[:2], frame.pose[:2]) if estimate else math.nan)
-    return Check(np.array(places_m), np.array(errors_m), tolerance_m)
+    with at_most_threads(1):
+        for frame, view, query in in_threads(partial(_described, recogniser, f) for f in frames):
+            if last is None or frame.walk != last.walk:
+                localiser, odometry = Localiser(recogniser.city.graph, database, seed), ORIGIN
+                scale = 1 + _SCALE_ERROR * rng.choice((-1, 1))
+            else:
+                odometry = odometry.then(_as_measured(last.pose.to(frame.pose), scale, rng))
+            place_m, last, error_m, off_m = frame.pose[:2], frame, math.nan, math.inf
+            is_mapped = database.places.query(place_m)[0] <= tolerance_m
+            if query and view is not None:
+                matches = (localiser.see(query, odometry) or database.observe(query)).poses
+                if estimate := localiser.estimate(odometry):
+                    error_m = math.dist(estimate.pose[:2], place_m)
+                if len(matches) and is_mapped:
+                    off_m = math.dist(matches[0, :2], place_m)
+                    drawn = examples[off_m <= tolerance_m]
+                    drawn.append(
+                        (len(places_m) * _GOLDEN % 1, Example(view, frame.pose, matches[0]))
+                    )
+                    drawn[:] = sorted(drawn, key=lambda each: each[0])[:EXAMPLES]
+            places_m.append(place_m)
+            errors_m.append(error_m)
+            retrieved_m.append(off_m if is_mapped else math.nan)
+    hits, misses = ([example for _, example in examples[is_hit]] for is_hit in (True, False))
+    return Check(
+        np.array(places_m), np.array(errors_m), np.array(retrieved_m), tolerance_m, hits, misses
+    )
+
+
+def _described(
+    recogniser: Recogniser, frame: Frame
+) -> tuple[Frame, np.ndarray | None, Query | None]:
+    """With the view that the recogniser takes, and its description unless it shows nothing."""
+    view = frame.rectified if isinstance(recogniser, KeyframeRecogniser) else frame.view
+    return (
+        frame,
+        view,
+        None if view is None or picture_fault(frame.view) else recogniser.describe(view),
+    )
 
 
 def _as_measured(motion: Pose, scale: float, rng: np.random.Generator) -> Pose:

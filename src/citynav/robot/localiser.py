@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from citynav.perception.view_map import Matches, ViewMap
+from citynav.city.corridors import Corridors
+from citynav.city.graph import StreetGraph
+from citynav.perception.database import RIVAL_M, Observation, PlaceDatabase, Query
 from citynav.robot.odometry import ORIGIN, Pose
 from citynav.robot.particles import Particles
 
@@ -16,20 +18,16 @@ _MOST_YAW_ERROR_RAD = 0.5
 _FLOOR_M, _FLOOR_RAD = 2.0, 0.04  # the errors that views share, and so cannot average away
 
 _PROPOSED, _PARTICLES_A_MATCH = 16, 8
-_MATCH_SPREAD = (3.0, 3.0, 0.06)
-_CHANCE_SHARE, _CHANCE_RANKS = 0.003, (24, 256)
-_RIVAL_M, _RIVAL_RANK, _SAME_WAY = 30.0, 7, 0.9
+_SAME_WAY = 0.9  # the cosine between two headings
 # The log-likelihood of recent views alone, so that GPS cannot vouch for a meaningless picture.
 _SUPPORT_RANGE, _FOUND_SUPPORT, _LOST_SUPPORT = (-3.0, 7.0), -0.5, -2.0
-_LEAST_CHANCE_SIMILARITY = 0.22
-_SHARPNESS, _MOST_SHARPNESS = 20.0, 40.0  # log-likelihood for a unit of similarity
-_MOST_AGAINST = 3.0  # the log-likelihood that one view can take from a pose
 _NOVELTY, _NOVELTY_M = 0.35, 8.0  # at which a view is wholly new evidence
 _LEAST_NOVELTY = 0.2  # as a share of that
 _CARRIED = 1e-4  # the chance, at each new view, of being anywhere at all
 _CUT_SIMILARITY, _CUT_M, _CUT_RAD, _CUT_CARRIED = 0.5, 1.5, 0.15, 0.5
 _CUT_MARGIN = 0.1  # above chance, from which a view is clearly of the expected place
 _LANE_M = 3.0  # how far from a centre line robots usually keep
+_MOST_OFF_LANE = 3.0  # the log-likelihood that being further off can take from a pose
 
 _FIX_PARTICLES, _FIX_OUTLIERS, _FIX_CARRIED = 128, 0.3, 1e-4
 _FIX_GATE = 5.0  # standard deviations, beyond which a camera that knows its place overrules GPS
@@ -51,8 +49,9 @@ class Estimate(NamedTuple):
 class Localiser:
     """Each reading comes with the `odometry` of its moment, in any frame that does not jump."""
 
-    def __init__(self, view_map: ViewMap, seed: int = 0) -> None:
-        self._graph, self._map, self._rng = view_map.graph, view_map, np.random.default_rng(seed)
+    def __init__(self, graph: StreetGraph, database: PlaceDatabase, seed: int = 0) -> None:
+        self._graph, self._database, self._rng = graph, database, np.random.default_rng(seed)
+        self._corridors = Corridors(graph, np.arange(len(graph))) if len(graph.edges) else None
         self._particles = Particles(self._rng)
         self._odometry = ORIGIN  # at which the particles stand
         self._estimate: Estimate | None = None
@@ -75,23 +74,29 @@ class Localiser:
             return None
         return self._estimate._replace(pose=self._estimate.pose.then(self._odometry.to(odometry)))
 
-    def see(self, descriptor: np.ndarray, odometry: Pose) -> None:
-        """A view counts by how new it is, so that a robot grows no surer by staring."""
-        is_cut, trust = self._is_cut(descriptor, odometry), 1.0
+    def see(self, query: Query, odometry: Pose) -> Observation | None:
+        """A view counts by how new it is, so that a robot grows no surer by staring.
+
+        Gives what the database said, unless the view was too like the last to be looked up.
+        """
+        descriptor, is_cut, trust = query.descriptor, self._is_cut(query, odometry), 1.0
         if self._counted_view and not is_cut:
             counted, counted_at = self._counted_view
             novelty = (1 - counted @ descriptor) / _NOVELTY
             trust = min(max(novelty, counted_at.to(odometry).length_m / _NOVELTY_M), 1.0)
         self._last_view = descriptor, odometry
         if trust < _LEAST_NOVELTY:
-            return
+            return None
         self._counted_view = self._last_view
         self._move(odometry)
         self._particles.doubt(_CUT_CARRIED if is_cut else _CARRIED * trust)
         if is_cut:
             self._counted_fixes.clear()
             self._estimate, self._support = None, _SUPPORT_RANGE[0]
-        self._weigh_view(descriptor, trust)
+        mode = self._particles.mode() if query.patches is not None else None
+        observation = self._database.observe(query, np.array(mode.pose) if mode else None)
+        self._weigh_view(observation, trust)
+        return observation
 
     def fix(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> None:
         """A position `[2]` with that standard deviation."""
@@ -136,7 +141,7 @@ class Localiser:
         self._counted_fixes.append((xy_m, odometry))
         return False
 
-    def _is_cut(self, descriptor: np.ndarray, odometry: Pose) -> bool:
+    def _is_cut(self, query: Query, odometry: Pose) -> bool:
         """Whether the view has changed by far more than the robot's motion explains.
 
         One that still looks like the place is none: something may have moved out of the way.
@@ -146,63 +151,56 @@ class Localiser:
         last, last_at = self._last_view
         motion = last_at.to(odometry)
         is_small = motion.length_m < _CUT_M and abs(motion.yaw_rad) < _CUT_RAD
-        if not is_small or last @ descriptor >= _CUT_SIMILARITY:
+        if not is_small or last @ query.descriptor >= _CUT_SIMILARITY:
             return False
         if known := self.estimate(odometry):
-            similarity = self._map.compare(np.array([known.pose]), descriptor)[0][0]
-            return not similarity > _usual(self._matches(descriptor)) + _CUT_MARGIN
+            observation = self._database.observe(query, np.array(known.pose))
+            score = observation.scores_at(np.array([known.pose]))
+            return not observation.log_likelihoods(score - _CUT_MARGIN)[0] > 0
         return True
-
-    def _matches(self, descriptor: np.ndarray) -> Matches:
-        rank = int(np.clip(_CHANCE_SHARE * self._map.views, *_CHANCE_RANKS))
-        return self._map.matches(descriptor, rank)
 
     def _move(self, odometry: Pose) -> None:
         self._particles.move(self._odometry.to(odometry))
         self._estimate, self._odometry = self.estimate(odometry), odometry
 
-    def _weigh_view(self, descriptor: np.ndarray, trust: float) -> None:
-        particles, view_map = self._particles, self._map
-        matches = self._matches(descriptor)
-        nodes, yaws_rad = matches.node[:_PROPOSED], matches.yaw_rad[:_PROPOSED]
-        proposed = np.column_stack([self._graph.xy_m[nodes], yaws_rad])
-        proposed = self._rng.normal(proposed.repeat(_PARTICLES_A_MATCH, axis=0), _MATCH_SPREAD)
-        particles.propose(proposed, trust * min(len(nodes) / view_map.poses_seen, 1) / 2)
-
-        similarity, aside_m = view_map.compare(particles.poses, descriptor)
-        best = min(float(matches.similarity[0]), 0.99)
-        # As for a signal in Gaussian noise: the better the best match, the less noise there is.
-        sharpness = np.clip(16 * best / (1 - best**2), _SHARPNESS, _MOST_SHARPNESS)
-        support, evidence = (
-            np.nan_to_num(sharpness * (similarity - bar)).clip(min=-_MOST_AGAINST)
-            for bar in (_usual(matches), self._bars(matches))
+    def _weigh_view(self, observation: Observation, trust: float) -> None:
+        particles, database = self._particles, self._database
+        matches = observation.poses[:_PROPOSED]
+        proposed = self._rng.normal(
+            matches.repeat(_PARTICLES_A_MATCH, axis=0), database.calibration.spread
         )
+        particles.propose(proposed, trust * min(len(matches) / database.distinct_views, 1) / 2)
+
+        scores = observation.scores_at(particles.poses)
+        support = observation.log_likelihoods(scores)
+        evidence = observation.log_likelihoods(scores, self._bars(observation))
         shares = particles.chances / particles.chances.sum()
         weights = shares * np.exp(trust * support)
         self._support = np.clip(self._support + math.log(weights.sum()), *_SUPPORT_RANGE)
         borne_out = weights[support > 0].sum() / weights.sum()
         self._recognition += trust / 2 * (borne_out - self._recognition)
-        evidence -= np.minimum((aside_m / _LANE_M) ** 2 / 2, _MOST_AGAINST)
+        if self._corridors:
+            aside_m = self._corridors.footing(particles.poses[:, :2]).aside_m
+            evidence -= np.minimum((aside_m / _LANE_M) ** 2 / 2, _MOST_OFF_LANE)
         particles.weigh(np.exp(trust * evidence))
         if self.recognises:
             self._floor_m = _FLOOR_M
         self._conclude()
 
-    def _bars(self, matches: Matches) -> np.ndarray:
-        """For each particle, the similarity from which a view speaks for it.
+    def _bars(self, observation: Observation) -> np.ndarray:
+        """For each particle, the score from which a view speaks for it.
 
         Streets look alike. So to be found anew, a place must stand out even from its best rivals.
         """
-        usual = _usual(matches)
-        places_m, poses = self._graph.xy_m[matches.node], self._particles.poses
-        rivals = matches.similarity[np.linalg.norm(places_m - places_m[0], axis=1) > _RIVAL_M]
-        bars = np.full(len(poses), max([usual, *rivals[_RIVAL_RANK:]]))
+        poses = self._particles.poses
+        bars = np.full(len(poses), observation.rival_score())
         if self._last_sure:
             pose, odometry = self._last_sure
-            if (since := odometry.to(self._odometry)).length_m < _RIVAL_M:
+            if (since := odometry.to(self._odometry)).length_m < RIVAL_M:
                 expected = pose.then(since)
-                is_near = np.linalg.norm(poses[:, :2] - expected[:2], axis=1) < _RIVAL_M
-                bars[is_near & (np.cos(poses[:, 2] - expected.yaw_rad) > _SAME_WAY)] = usual
+                is_near = np.linalg.norm(poses[:, :2] - expected[:2], axis=1) < RIVAL_M
+                is_near &= np.cos(poses[:, 2] - expected.yaw_rad) > _SAME_WAY
+                bars[is_near] = observation.usual
         return bars
 
     def _conclude(self) -> None:
@@ -215,8 +213,3 @@ class Localiser:
         has_heading = math.sqrt(found.covariance[2, 2]) < _MOST_YAW_ERROR_RAD
         if has_heading and found.error_m < MOST_ERROR_M:
             self._estimate, self._last_sure = found, (found.pose, self._odometry)
-
-
-def _usual(matches: Matches) -> float:
-    """The similarity that a view of some other place could have too."""
-    return max(float(matches.similarity[-1]), _LEAST_CHANCE_SIMILARITY)

@@ -10,6 +10,7 @@ from citynav.city.assembly.decoding import Patches, decode_stops
 from citynav.city.assembly.headings import checked_headings
 from citynav.city.assembly.shots import nothing_usable, usable_shots
 from citynav.city.assembly.stops import stops_of
+from citynav.city.cameras.rectification import rectified
 from citynav.city.geodesy import wrap_deg, yaw_rad_from_bearing
 from citynav.city.sources.recording import Recording
 from citynav.city.sources.source import Reading, Skipped
@@ -21,6 +22,7 @@ from citynav.robot.odometry import Pose
 
 class Frame(NamedTuple):
     view: np.ndarray  # RGB uint8 [S, S, 3]
+    rectified: np.ndarray | None  # the view for keyframes, unless the camera saw too little of it
     pose: Pose  # of the view, in the city's frame
     walk: int  # frames of one walk follow each other with no jump
 
@@ -46,4 +48,6 @@ def replay(
             view = projector.views(np.zeros(1, int), facing_deg[[index]])[0]
             x_m, y_m = city.graph.frame.to_xy_m(shots.lat_deg[row], shots.lng_deg[row])
             pose = Pose(x_m, y_m, float(yaw_rad_from_bearing(facing_deg[index])))
-            yield Frame(view, pose, int(stops.walk[stops.owner[row]]))
+            turn_deg = float(wrap_deg(facing_deg[index] - middle_deg[index]))
+            whole = rectified(patches.keyframe(row).unpacked(), turn_deg)
+            yield Frame(view, whole, pose, int(stops.walk[stops.owner[row]]))

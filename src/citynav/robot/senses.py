@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from citynav.city.cameras.patches import KEYFRAME_FOCAL_PX, Photograph
+from citynav.city.cameras.rectification import rectified
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, yaw_rad_of
 from citynav.city.graph import StreetGraph
 from citynav.city.sources.bags.frames import frame_rgb, frame_size
@@ -18,7 +20,7 @@ from citynav.city.sources.bags.topics import STATUS_UNKNOWN, has_orientation
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.waypoints import OFF_STREET_M
 from citynav.envs.world import Poses
-from citynav.robot.camera import CameraSettings, Cut, cut_view
+from citynav.robot.camera import CameraSettings, Cut, cut_view, photograph_of
 
 _KEPT_S = 5.0  # for which a reading, or a complaint, counts
 _LOCATED_S = 2.0
@@ -60,6 +62,7 @@ class Senses:
         around_px = math.ceil(settings.view.size_px * 360 / settings.view.field_of_view_deg)
         self._enough_width_px = max(around_px, _LEAST_WIDTH_PX)
         self._info: Any = None
+        self._photograph: tuple[Photograph, float] | None = None
         self.camera_state = ""  # why the last frame was refused, if a setting could mend that
         self._coverage, self._bearing_deg = 1.0, math.nan
         self._xy_m = np.full(2, math.nan)
@@ -92,6 +95,10 @@ class Senses:
                 raise ValueError("it shows too little of the view")
             return view
         return None
+
+    def rectified_view(self) -> np.ndarray | None:
+        """Of the frame that `see` took last, to be matched with keyframes."""
+        return self._photograph and rectified(*self._photograph)
 
     def locate(self, fix: Any, now_s: float) -> Fix | None:
         """None if the fix is refused."""
@@ -157,11 +164,13 @@ class Senses:
 
     def _cut(self, frame: Any) -> Cut:
         """No lens is guessed: through a wrong one the robot mistakes its place."""
-        settings, lens = self._settings, None
-        rgb = frame_rgb(frame, self._enough_width_px)
+        settings, lens, width_px = self._settings, None, self._enough_width_px
         if settings.projection == "auto" and is_spherical(self._info):
             settings = settings.model_copy(update={"projection": "equirectangular"})
-        if settings.projection != "equirectangular":
+        if is_sphere := settings.projection == "equirectangular":
+            width_px = max(width_px, math.ceil(math.tau * KEYFRAME_FOCAL_PX))
+        rgb = frame_rgb(frame, width_px)
+        if not is_sphere:
             try:
                 lens = calibrated_lens(self._info, self._topic, frame_size(frame))
             except ValueError as error:
@@ -170,6 +179,7 @@ class Senses:
                     raise ValueError(f"{error}, so set sensors.field_of_view_deg") from error
                 if is_calibrated(self._info):
                     self._refusals["camera_info"] = time.monotonic(), str(error)
+        self._photograph = photograph_of(rgb, settings, lens)
         return cut_view(rgb, settings, lens, settings.view)
 
     @contextmanager

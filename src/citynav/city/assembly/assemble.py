@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from citynav.city.assembly.credits import credit_line, write_credits
 from citynav.city.assembly.decoding import Patches, decode_stops
 from citynav.city.assembly.drift import Alignment, align
 from citynav.city.assembly.headings import checked_headings
+from citynav.city.assembly.keyframes import flat_keyframe_rows, keyframes_by_visit
 from citynav.city.assembly.panoramas import write_visit
 from citynav.city.assembly.passes import MAX_VISITS, Visit, share_out
 from citynav.city.assembly.shots import nothing_usable, usable_shots
@@ -22,6 +24,7 @@ from citynav.city.assembly.stops import Stops, stops_of
 from citynav.city.assembly.streets import Streets, link_stops
 from citynav.city.build import check_size
 from citynav.city.graph import StreetGraph
+from citynav.city.keyframes import write_keyframes
 from citynav.city.landmarks import place_landmarks
 from citynav.city.sources.recording import Recording
 from citynav.city.sources.source import Reading, Skipped
@@ -55,12 +58,14 @@ def assemble_city(
     stops, region, is_cut = _in_region(stops_of(shots, how.spacing), cut)
     beside = out.resolve().parent
     beside.mkdir(parents=True, exist_ok=True)
-    needed, free = (len(stops) + len(region)) * np.prod(band.shape), shutil.disk_usage(beside).free
+    flat = flat_keyframe_rows(stops)
+    needed = (len(stops) + len(flat) + len(region)) * np.prod(band.shape)
+    free = shutil.disk_usage(beside).free
     if needed > free:
         raise CitynavError(f"{out} needs {needed / 1e9:.1f} GB; {free / 1e9:.1f} GB are free")
     with tempfile.TemporaryFile(dir=beside) as file:
         patches = Patches(file, recordings, shots, band)
-        stops, main, turned = decode_stops(stops, patches, skipped)
+        stops, main, turned = decode_stops(stops, patches, skipped, flat)
         if not len(stops):
             raise nothing_usable(recordings, skipped)
         heading_deg = checked_headings(stops, main, turned, patches.thumbnails, how)
@@ -74,17 +79,31 @@ def assemble_city(
         )
         nodes, rows = np.flatnonzero(np.isin(streets.graph.ids, graph.ids)), np.r_[main, turned]
         visits = share_out(stops, streets, nodes, rows, heading_deg, patches.thumbnails)
+        whole = np.setdiff1d(np.r_[flat, main[shots.span_deg[main] == 360]], list(patches.faults))
+        whole = whole[(stops.owner[whole] >= 0) & np.isin(streets.node[stops.owner[whole]], nodes)]
+        shift_m = alignment.xy_m - stops.xy_m
+        keyframes = keyframes_by_visit(stops, whole, main, heading_deg, shift_m, visits)
+        shown = [
+            _with_keyframes(visit, own, streets.node[stops.owner[own]])
+            for visit, (own, _) in zip(visits, keyframes, strict=True)
+        ]
         _report(stops, alignment)
-        _report_unused(stops, streets, visits, patches, how)
-        landmarks, credit = place_landmarks(graph), credit_line(shots, visits)
+        _report_unused(stops, streets, shown, patches, how)
+        landmarks, credit = place_landmarks(graph), credit_line(shots, shown)
         stored = streets.graph, landmarks
 
+        def add_keyframes(index: int, draft: Path) -> None:
+            own, poses = keyframes[index]
+            if len(own):
+                write_keyframes(draft, poses, map(patches.keyframe, own))
+
         def add_to(draft: Path) -> None:
-            for number, visit in enumerate(visits[1:], start=2):
-                folder = draft / VISITS / str(number)
-                write_visit(folder, *stored, visit, patches, heading_deg, Origin(credit))
+            add_keyframes(0, draft)
+            for index, visit in enumerate(visits[1:], start=1):
+                folder, add = draft / VISITS / str(index + 1), partial(add_keyframes, index)
+                write_visit(folder, *stored, visit, patches, heading_deg, Origin(credit), add)
             if credit:
-                write_credits(draft, shots, streets.graph.ids, visits)
+                write_credits(draft, shots, streets.graph.ids, shown)
 
         origin = Origin(credit, skipped)
         return write_visit(out, *stored, visits[0], patches, heading_deg, origin, add_to)
@@ -92,6 +111,15 @@ def assemble_city(
 
 def _linked(stops: Stops, alignment: Alignment) -> Streets:
     return link_stops(stops, alignment.xy_m, alignment.error_m)
+
+
+def _with_keyframes(visit: Visit, rows: np.ndarray, nodes: np.ndarray) -> Visit:
+    """Every picture that is stored for it, in a panorama or whole."""
+    shown = {node: list(own) for node, own in visit.items()}
+    for row, node in zip(rows.tolist(), nodes.tolist(), strict=True):
+        if row not in shown.setdefault(node, []):
+            shown[node].append(row)
+    return shown
 
 
 def _in_region(stops: Stops, cut: Cut) -> tuple[Stops, StreetGraph, bool]:

@@ -13,20 +13,24 @@ from citynav.city.assembly.shots import Shots
 from citynav.city.assembly.stops import Stops
 from citynav.city.cameras.patches import Patch
 from citynav.city.cameras.pictures import PictureError
+from citynav.city.keyframes import Packed
 from citynav.city.parallel import in_parallel
 from citynav.city.sources.recording import Decode, Recording
 from citynav.city.sources.source import Skipped
 from citynav.city.views.sizes import DEFAULT_BAND, Band
 
+_NO_ROWS = np.zeros(0, int)
+
 
 class Patches:
-    """The patches of shots, by their rows. Only thumbnails stay in memory."""
+    """The patches and the keyframes of shots, by their rows. Only thumbnails stay in memory."""
 
     def __init__(
         self, file: IO[bytes], recordings: Sequence[Recording], shots: Shots, band: Band
     ) -> None:
         self._file, self._recordings, self._shots, self.band = file, recordings, shots, band
         self._offsets: dict[int, int] = {}
+        self._keyframes: dict[int, tuple[int, int, Packed]] = {}  # where each JPEG is, and the rest
         self.thumbnails: dict[int, Thumbnail] = {}
         self.faults: dict[int, str] = {}
 
@@ -37,9 +41,11 @@ class Patches:
             if isinstance(result, str):
                 self.faults[row] = result
                 continue
-            patch, self.thumbnails[row] = result
+            patch, self.thumbnails[row], packed = result
             self._offsets[row] = self._file.seek(0, 2)
             self._file.write(patch.rgb.tobytes() + np.packbits(patch.seen).tobytes())
+            start = self._file.tell()
+            self._keyframes[row] = start, self._file.write(packed.jpeg), packed._replace(jpeg=b"")
         for row in set(rows.tolist()) - {*self._offsets, *self.faults}:
             self.faults[row] = "damaged pictures"
 
@@ -54,6 +60,11 @@ class Patches:
         bits = np.frombuffer(self._file.read(math.ceil(pixels / 8)), np.uint8)
         return np.unpackbits(bits, count=pixels).reshape(self.band.shape[:2]).view(bool)
 
+    def keyframe(self, row: int) -> Packed:
+        start, size, packed = self._keyframes[row]
+        self._file.seek(start)
+        return packed._replace(jpeg=self._file.read(size))
+
     def _jobs(self, rows: np.ndarray) -> Iterator[partial]:
         for index in np.unique(self._shots.recording[rows]):
             own = rows[self._shots.recording[rows] == index]
@@ -63,16 +74,17 @@ class Patches:
 
 
 def decode_stops(
-    stops: Stops, patches: Patches, skipped: Skipped
+    stops: Stops, patches: Patches, skipped: Skipped, also: np.ndarray = _NO_ROWS
 ) -> tuple[Stops, np.ndarray, np.ndarray]:
     """The stops that have a picture, and the rows of their main pictures and their turned ones.
 
     A damaged picture gives way to the next nearest, and if that is damaged too, all are tried.
+    The rows `also` are decoded in the same pass.
     """
     usable = np.ones(len(stops.shots), bool)
     main = stops.main_rows(usable)
     turned = stops.turned_rows(main)
-    patches.decode(np.r_[main, turned])
+    patches.decode(np.r_[main, turned, also])
     for tries_all in (False, True):
         if not (damaged := [row for row in main.tolist() if row in patches.faults]):
             break
@@ -90,14 +102,17 @@ def decode_stops(
     return stops, main, turned[~np.isin(turned, [*patches.faults, *main])]
 
 
-def _decoded(row: int, decode: Decode, band: Band) -> tuple[int, tuple[Patch, Thumbnail] | str]:
+def _decoded(
+    row: int, decode: Decode, band: Band
+) -> tuple[int, tuple[Patch, Thumbnail, Packed] | str]:
     try:
         patch = decode(band)
     except PictureError as error:
         return row, str(error)
     # Judged within one height, so that a city keeps the same nodes whatever view it is made for.
     margin = round((band.height_deg - DEFAULT_BAND.height_deg) * band.width_px / 720)
-    rgb, seen = (each[margin : band.height_px - margin] for each in patch)
+    rgb, seen = (each[margin : band.height_px - margin] for each in (patch.rgb, patch.seen))
     if not rgb.any():
         return row, "nothing to see near the horizon"
-    return row, (patch, thumbnail(Patch(rgb, seen)))
+    assert patch.source
+    return row, (patch._replace(source=None), thumbnail(Patch(rgb, seen)), Packed.of(patch.source))

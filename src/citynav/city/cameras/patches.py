@@ -15,6 +15,7 @@ from citynav.city.views.sizes import Band
 Optics = Cover | Lens
 """How a picture's pixels map to directions: a part of the sphere, or a lens."""
 
+KEYFRAME_FOCAL_PX = 250.0  # pixels to a radian in a keyframe's middle, at most
 _FINER = 1.5  # than the band, a picture is sampled, so that it neither blurs nor aliases
 _MARGIN_DEG = 30.0  # over which a lens's edges are stretched
 
@@ -29,6 +30,21 @@ class Tilt(NamedTuple):
 LEVEL = Tilt()
 
 
+class Photograph(NamedTuple):
+    """As the camera took it, though it may have been scaled since a lens was calibrated."""
+
+    rgb: np.ndarray  # uint8 [H, W, 3]
+    optics: Optics
+    tilt: Tilt = LEVEL
+
+    def reduced(self) -> "Photograph":
+        """No finer than a keyframe."""
+        size = _size_px(self.optics, KEYFRAME_FOCAL_PX)
+        if self.rgb.shape[1] <= size[0]:
+            return self
+        return self._replace(rgb=cv2.resize(self.rgb, size, interpolation=cv2.INTER_AREA))
+
+
 class Patch(NamedTuple):
     """A level band whose middle column faces the way that the picture's middle did.
 
@@ -38,13 +54,19 @@ class Patch(NamedTuple):
 
     rgb: np.ndarray  # uint8 [H, W, 3]
     seen: np.ndarray  # bool [H, W]
+    source: Photograph | None = None  # unless it was composed of several
 
 
 def enough_px(optics: Optics, band: Band) -> tuple[int, int]:
-    """A width and a height at which a picture is fine enough, so that it may be decoded small."""
+    """A width and a height at which to decode a picture, for that band and for a keyframe."""
+    finer = 1 if isinstance(optics, Cover) else _FINER
+    return _size_px(optics, max(finer * band.width_px / math.tau, KEYFRAME_FOCAL_PX))
+
+
+def _size_px(optics: Optics, focal_px: float) -> tuple[int, int]:
     if isinstance(optics, Cover):
-        return optics.size_px(band)
-    scale = min(_FINER * band.width_px / math.tau / optics.matrix[0], 1.0)
+        return optics.size_px(Band(2 * round(math.pi * focal_px), 0))
+    scale = min(focal_px / optics.matrix[0], 1.0)
     return max(2, round(optics.width * scale)), max(2, round(optics.height * scale))
 
 
@@ -58,15 +80,16 @@ def span_deg(optics: Optics) -> float:
 
 def patch_of(rgb: np.ndarray, optics: Optics, band: Band, tilt: Tilt = LEVEL) -> Patch:
     """From a picture `[H, W, 3]`, which may have been scaled since a lens was calibrated."""
+    source = Photograph(rgb, optics, tilt)
     if isinstance(optics, Cover) and tilt == LEVEL:
-        return Patch(to_band(rgb, optics, band), _level_cover(optics, band))
+        return Patch(to_band(rgb, optics, band), _level_cover(optics, band), source)
     if isinstance(optics, Cover):
-        return _tilted_sphere(rgb, optics, band, tilt)
-    size = enough_px(optics, band)
+        return _tilted_sphere(rgb, optics, band, tilt)._replace(source=source)
+    size = _size_px(optics, _FINER * band.width_px / math.tau)
     x, y, seen, near = _lens_maps(optics, size, band, tilt)
     small = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
     laid = cv2.remap(small, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return Patch(laid * near[..., None], seen)
+    return Patch(laid * near[..., None], seen, source)
 
 
 @lru_cache(maxsize=4)
@@ -81,8 +104,12 @@ def _level_rays(band: Band) -> np.ndarray:
 
 
 def _camera_rays(band: Band, tilt: Tilt) -> np.ndarray:
-    """The same in the tilted camera's own axes."""
-    return _level_rays(band) @ Rotation.from_euler("XZ", tilt, degrees=True).as_matrix()
+    return tilted(_level_rays(band), tilt)
+
+
+def tilted(rays: np.ndarray, tilt: Tilt) -> np.ndarray:
+    """Level `rays` `[..., 3]`, in the tilted camera's own axes."""
+    return rays @ Rotation.from_euler("XZ", tilt, degrees=True).as_matrix()
 
 
 @lru_cache(maxsize=16)
@@ -105,7 +132,16 @@ def _tilted_sphere(rgb: np.ndarray, cover: Cover, band: Band, tilt: Tilt) -> Pat
 @lru_cache(maxsize=16)
 def _lens_maps(lens: Lens, size: tuple[int, int], band: Band, tilt: Tilt) -> tuple[np.ndarray, ...]:
     """Where the band's pixels lie in a picture of that `size`, and which are in it or near it."""
-    rays, is_fisheye = _camera_rays(band, tilt), lens.distortion_model == "equidistant"
+    share, seen = through_lens(_camera_rays(band, tilt), lens)
+    margin = np.ones((1, 2 * round(_MARGIN_DEG * band.width_px / 360) + 1), np.uint8)
+    near = cv2.dilate(seen.any(axis=0, keepdims=True).astype(np.uint8), margin) > 0
+    x, y = np.moveaxis(share * size - 0.5, -1, 0).astype(np.float32)
+    return x, y, seen, np.broadcast_to(near, seen.shape)
+
+
+def through_lens(rays: np.ndarray, lens: Lens) -> tuple[np.ndarray, np.ndarray]:
+    """Where `rays` `[H, W, 3]` fall, in shares of the picture's sides, and which fall within it."""
+    is_fisheye = lens.distortion_model == "equidistant"
     matrix, distortion = np.reshape(lens.matrix, (3, 3)), np.array(lens.distortion or [0.0] * 4)
     sideways = np.hypot(rays[..., 0], rays[..., 1]).clip(min=1e-9)
     off_axis_rad, outwards = np.arctan2(sideways, rays[..., 2]), rays[..., :2] / sideways[..., None]
@@ -120,11 +156,7 @@ def _lens_maps(lens: Lens, size: tuple[int, int], band: Band, tilt: Tilt) -> tup
         still = np.zeros(3)
         pixels = cv2.projectPoints(points.reshape(-1, 3), still, still, matrix, distortion)[0]
     share = (pixels.reshape(*angle_rad.shape, 2) + 0.5) / (lens.width, lens.height)
-    seen = (abs(share - 0.5) <= 0.5).all(axis=-1) & (off_axis_rad < corner_rad)
-    margin = np.ones((1, 2 * round(_MARGIN_DEG * band.width_px / 360) + 1), np.uint8)
-    near = cv2.dilate(seen.any(axis=0, keepdims=True).astype(np.uint8), margin) > 0
-    x, y = np.moveaxis(share * size - 0.5, -1, 0).astype(np.float32)
-    return x, y, seen, np.broadcast_to(near, seen.shape)
+    return share, (abs(share - 0.5) <= 0.5).all(axis=-1) & (off_axis_rad < corner_rad)
 
 
 def _corner_rad(lens: Lens) -> float:

@@ -22,7 +22,7 @@ from citynav.files import check_format
 from citynav.learning.config import RunConfig
 from citynav.learning.run import FORMAT_VERSION, Run, check_same_cities
 from citynav.machine import tied
-from citynav.perception.descriptors import Descriptor
+from citynav.perception.descriptors import Descriptor, build_descriptor
 from citynav.ros.bringup.dds.environment import CLOSED, open_environment
 from citynav.ros.bringup.displays import Display, with_display
 from citynav.ros.bringup.programs import Program, check_namespace
@@ -106,7 +106,7 @@ def _descriptor(
             raise CitynavError(
                 f"the trainer's descriptor has not come in {options.wait_s:g} s: raise --wait-s"
             )
-        descriptor = Descriptor(config.view.shape, config.network.encoder)
+        descriptor = build_descriptor(config.view.shape, config.network.encoder)
         with parsing("the trainer's descriptor"):
             descriptor.load_state_dict(safetensors.torch.load_file(file))
     return descriptor

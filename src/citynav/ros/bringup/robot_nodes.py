@@ -13,7 +13,7 @@ from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.run import Run
 from citynav.robot.body import check_pictures
 from citynav.robot.photo_goals import ENOUGH_WIDTH_PX, node_shown
-from citynav.robot.run_maps import Describer, check_drives_robot, view_map_of
+from citynav.robot.recognition import Recogniser, check_drives_robot, recogniser_of
 from citynav.ros import has_nav2_actions
 from citynav.ros.bringup.driving_options import RobotOptions
 from citynav.ros.interfaces import parameters
@@ -43,7 +43,8 @@ def robot_parameters(
     _check_simulation(options)
     if not (is_trial := options.simulate or options.dry_run):
         check_drives_robot(run)
-    view_map_of(run, agent.city)  # here, where a progress bar shows if features are computed
+    # Here, where a progress bar shows if features are computed.
+    recogniser = recogniser_of(run, agent.city, agent.device)
     city, roaming = str(agent.city.path.resolve()), run.config.roaming
     frame = {"frame": _NAV2_FRAME} if options.nav2 else {}
     pace = "steady" if agent.is_mapped else "policy" if options.dry_run else "driver"
@@ -59,7 +60,9 @@ def robot_parameters(
         ),
         "courier": (
             parameters.RobotCourierParameters,
-            dict(agent_nodes["courier"]) | _courier_changes(run, agent, options) | frame,
+            dict(agent_nodes["courier"])
+            | _courier_changes(run, agent, options, recogniser)
+            | frame,
         ),
     }
     if not agent.is_mapped:
@@ -108,12 +111,14 @@ def _check_simulation(options: RobotOptions) -> None:
             raise CitynavError(f"{name} is for a simulated robot")
 
 
-def _courier_changes(run: Run, agent: TrainedAgent, options: RobotOptions) -> dict[str, Any]:
+def _courier_changes(
+    run: Run, agent: TrainedAgent, options: RobotOptions, recogniser: Recogniser
+) -> dict[str, Any]:
     changes: dict[str, Any] = {"resync": True, "follows_route": agent.is_mapped}
     if options.goal_photo:
         if options.stops:
             raise CitynavError("give either a photograph of the goal or its position")
-        changes["stops"] = [_place_shown(options.goal_photo, run, agent)]
+        changes["stops"] = [_place_shown(options.goal_photo, recogniser)]
     if agent.is_mapped:
         changes["goal_radius_m"] = min(agent.task.goal_radius_m, parameters.ROBOT_RADIUS_M)
     else:
@@ -123,16 +128,15 @@ def _courier_changes(run: Run, agent: TrainedAgent, options: RobotOptions) -> di
     return changes
 
 
-def _place_shown(path: Path, run: Run, agent: TrainedAgent) -> tuple[float, float]:
-    view_map, graph = view_map_of(run, agent.city), agent.city.graph
+def _place_shown(path: Path, recogniser: Recogniser) -> tuple[float, float]:
+    graph = recogniser.city.graph
     if not path.is_file():
         raise CitynavError(f"{path}: no such file")
     try:
         with open_picture(path) as picture:
             upright = ImageOps.exif_transpose(picture).convert("RGB")
         upright.thumbnail((2 * ENOUGH_WIDTH_PX,) * 2)
-        describe = Describer(run, agent.city, agent.device)
-        node = node_shown(np.asarray(upright), view_map, describe, agent.city.view)
+        node = node_shown(np.asarray(upright), recogniser)
     except CitynavError as error:
         raise CitynavError(f"{path}: {error}") from error
     return float(graph.lat_deg[node]), float(graph.lng_deg[node])

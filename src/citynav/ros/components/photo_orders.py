@@ -1,27 +1,22 @@
 """Goals that come as a photograph of the place."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from rclpy.node import Node
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import String
 
 from citynav.city.sources.bags.frames import frame_rgb
-from citynav.city.views.projection import ViewSettings
-from citynav.perception.view_map import ViewMap
 from citynav.robot.photo_goals import ENOUGH_WIDTH_PX, node_shown
-
-Recognition = tuple[ViewMap, Callable[[np.ndarray], np.ndarray], ViewSettings]
+from citynav.robot.recognition import Recogniser
 
 
 class PhotoOrders:
     """Passes each on to the courier as a place, or as the reason why it shows none."""
 
-    def __init__(self, node: Node, recognition: Recognition) -> None:
-        self._recognition = recognition
+    def __init__(self, node: Node, recogniser: Recogniser) -> None:
+        self._recogniser = recogniser
         self._requests = node.create_publisher(String, "goal_request", 10)
         order: Any = self._order  # rclpy's types know no callback that takes the message's info
         node.create_subscription(Image, "goal_image", order, 1)
@@ -30,8 +25,8 @@ class PhotoOrders:
     def _order(self, photograph: Image | CompressedImage, info: dict[str, Any]) -> None:
         request: dict[str, object]
         try:
-            node = node_shown(frame_rgb(photograph, ENOUGH_WIDTH_PX), *self._recognition)
-            graph = self._recognition[0].graph
+            node = node_shown(frame_rgb(photograph, ENOUGH_WIDTH_PX), self._recogniser)
+            graph = self._recogniser.city.graph
             request = {"lat": graph.lat_deg[node], "lng": graph.lng_deg[node]}
             request["received_ns"] = info["received_timestamp"]  # a cancel may have come since
         except ValueError as error:

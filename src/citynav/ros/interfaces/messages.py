@@ -71,6 +71,14 @@ def image_message(rows: np.ndarray) -> Image:
     return message
 
 
+def read_image(message: Image) -> np.ndarray:
+    """RGB uint8 `[H, W, 3]`."""
+    height, width = message.height, message.width
+    if message.encoding != "rgb8" or len(message.data) != height * width * 3:
+        raise CitynavError(f"it is {message.encoding} {width}x{height}, not a whole rgb8 picture")
+    return np.frombuffer(message.data, np.uint8).reshape(height, width, 3)
+
+
 def views_message(step: int, views: np.ndarray) -> Image:
     """Views `[B, S, S, 3]` one below the other, or GridWorld's int16 `[B, S]`, a row each.
 

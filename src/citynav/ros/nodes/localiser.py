@@ -13,21 +13,22 @@ from std_msgs.msg import Bool
 
 from citynav.agents.devices import pick_device
 from citynav.envs.waypoints import OFF_STREET_M
-from citynav.errors import CitynavError
 from citynav.learning.run import open_run
 from citynav.robot.localiser import Estimate, Localiser
 from citynav.robot.odometry import ORIGIN
-from citynav.robot.run_maps import Describer, check_drives_robot, view_map_of
+from citynav.robot.recognition import KeyframeRecogniser, check_drives_robot, recogniser_of
 from citynav.robot.senses import UNTOLD_ERROR_M, stamp_s
 from citynav.ros.components.base_node import BEAT_S, latched
 from citynav.ros.components.odometry_listener import OdometryListener
 from citynav.ros.components.photo_orders import PhotoOrders
 from citynav.ros.components.step_node import StepNode
-from citynav.ros.interfaces import poses, topics
+from citynav.ros.interfaces import poses
 from citynav.ros.interfaces.diagnostics import ERROR, OK, WARN, Health
+from citynav.ros.interfaces.messages import read_image
 from citynav.ros.interfaces.parameters import LocaliserParameters
 
 _NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+_PROMPT_S = 0.05  # a view that takes longer is followed by a rest of the excess
 _STATES = {
     "localiser": ("knows its place", OK),
     "localiser lost": ("lost: the camera shows no place that it is sure of", ERROR),
@@ -45,16 +46,16 @@ class LocaliserNode(StepNode):
         if not given.any_run:
             check_drives_robot(run)
         city = run.open_city(Path(given.city))
-        self._graph, self._view_shape = city.graph, city.view.shape
-        view_map, self._describe = (
-            view_map_of(run, city),
-            Describer(run, city, pick_device(given.device)),
-        )
+        recogniser = recogniser_of(run, city, pick_device(given.device))
+        self._graph, self._describe = city.graph, recogniser.describe
         # The first view takes far longer than the rest, so spend it on nothing.
-        Localiser(view_map).see(self._describe(np.zeros(city.view.shape, np.uint8)), ORIGIN)
-        self._localiser, self._odometry = Localiser(view_map), OdometryListener(self)
-        self.create_subscription(Image, "view", self._see, _NEWEST)
-        PhotoOrders(self, (view_map, self._describe, city.view))
+        blank = self._describe(np.zeros(recogniser.view_shape, np.uint8))
+        Localiser(city.graph, recogniser.database).see(blank, ORIGIN)
+        self._localiser = Localiser(city.graph, recogniser.database)
+        self._odometry, self._rested_s = OdometryListener(self), -math.inf
+        topic = "rectified_view" if isinstance(recogniser, KeyframeRecogniser) else "view"
+        self.create_subscription(Image, topic, self._see, _NEWEST)
+        PhotoOrders(self, recogniser)
         self._estimate: Estimate | None = None
         self._heard_s = dict.fromkeys(("view", "fix"), -math.inf)
         self._state, self._is_astray, self._beat = "", False, self.heart()
@@ -81,12 +82,13 @@ class LocaliserNode(StepNode):
 
     def _see(self, message: Image) -> None:
         with self.dropping():
-            view = topics.OBSERVATION.read(message)[1][0]
-            if view.shape != self._view_shape:
-                raise CitynavError(f"a view is {view.shape}, and the run's are {self._view_shape}")
+            view, start_s = read_image(message), time.monotonic()
             if not self._has("odom") and self._has("view"):
-                self._localiser.drift(time.monotonic() - self._heard_s["view"])
-            self._localiser.see(self._describe(view), self._odometry.track.at(stamp_s(message)))
+                self._localiser.drift(start_s - self._heard_s["view"])
+            if start_s >= self._rested_s:
+                self._localiser.see(self._describe(view), self._odometry.track.at(stamp_s(message)))
+                # Or a slow model would leave no time for the odometry, which moves the estimate.
+                self._rested_s = 2 * time.monotonic() - start_s - _PROMPT_S
             self._publish("view", stamp_s(message))
 
     def _hear_gps(self, message: PoseWithCovarianceStamped) -> None:

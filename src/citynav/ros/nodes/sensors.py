@@ -42,6 +42,7 @@ class SensorsNode(ManagedNode):
         self._send_views = self.publisher_of(topics.OBSERVATION, given.queue_depth)
         self._fixes = self.create_publisher(PoseWithCovarianceStamped, "gps/pose", 10)
         self._views = self.create_publisher(Image, "view", 1)
+        self._rectified_views = self.create_publisher(Image, "rectified_view", 1)
         self.resync, self.strict = given.resync, not given.resync
         self._changes, self._fault = ChangeDetector(), ""
         self._inputs: list[Any] = []
@@ -126,9 +127,13 @@ class SensorsNode(ManagedNode):
         if self._fault:
             self._beat(f"camera {self._fault}")
         else:
-            message = image_message(view)
-            message.header = poses.header(taken_s, message.header.frame_id)
-            self._views.publish(message)
+            is_heard = self._rectified_views.get_subscription_count()
+            rectified = self._senses.rectified_view() if is_heard else None
+            for publisher, picture in ((self._views, view), (self._rectified_views, rectified)):
+                if picture is not None:
+                    message = image_message(picture)
+                    message.header = poses.header(taken_s, message.header.frame_id)
+                    publisher.publish(message)
             self._beat("camera" if self._changes.has_changed(view) else "camera still")
         if self._fault != before:
             self.report_change()

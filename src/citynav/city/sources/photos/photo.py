@@ -34,7 +34,7 @@ class Photo(NamedTuple):
     def decode(self, band: Band) -> Patch:
         assert self.optics is not None
         if self.is_cube:
-            return patch_of(self._cube(band.width_px), WHOLE, band, self.tags.tilt)
+            return patch_of(self._cube(enough_px(WHOLE, band)[0]), WHOLE, band, self.tags.tilt)
         rgb = _rgb(self.files[0], self.tags.size, enough_px(self.optics, band)[0])
         if self.optics == WHOLE and is_twin_fisheye(rgb):
             raise PictureError(UNSTITCHED)

@@ -1,6 +1,7 @@
-"""A map of where along a recording the robot would have been lost, or wrong."""
+"""Where along a recording the robot would have been lost or wrong, and what it saw there."""
 
 import io
+import math
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -9,6 +10,7 @@ from scipy.spatial import KDTree
 
 from citynav.city.store import City
 from citynav.robot.checking import Check
+from citynav.robot.recognition import Recogniser
 
 _ON_STREET_M, _MARGIN_M = 25.0, 30.0
 _WEAK_SHARE = 0.3
@@ -43,6 +45,37 @@ def draw_weak_streets(city: City, check: Check, title: str, file_format: str = "
         title += f"\n{outside:,} of {len(near):,} frames are off these streets, and not drawn"
     figure.suptitle(title, parse_math=False)
     chart.set_title(city.credit, size="small", parse_math=False)
+    return _saved(figure, file_format)
+
+
+def draw_matches(recogniser: Recogniser, check: Check, title: str, file_format: str) -> bytes:
+    """A row for each example: the frame, its best match, and what the map has at the true pose."""
+    examples = [*check.hits, *check.misses]
+    figure = Figure((9, 0.8 + 2.3 * len(examples)), layout="constrained")
+    for row, example in enumerate(examples):
+        word, colour = ("hit", "#1f77b4") if row < len(check.hits) else ("miss", "#d62728")
+        east_m, north_m, _ = example.pose
+        off_m = math.dist(example.match[:2], example.pose[:2])
+        pictures = {
+            f"the frame at {east_m:,.0f} m east, {north_m:,.0f} m north": example.view,
+            f"its best match: a {word}, {off_m:,.0f} m off": recogniser.reference_view(
+                example.match
+            ),
+            "the map at the frame's own pose": recogniser.reference_view(np.array(example.pose)),
+        }
+        for column, (label, picture) in enumerate(pictures.items()):
+            panel = figure.add_subplot(len(examples), 3, 3 * row + column + 1, xticks=[], yticks=[])
+            panel.set_title(label, size="small", color=colour)
+            if picture is None:
+                panel.text(0.5, 0.5, "not recorded", ha="center")
+            else:
+                panel.imshow(picture)
+    figure.suptitle(title if examples else f"{title}\nno frame lies on the map", parse_math=False)
+    figure.supxlabel(recogniser.city.credit, size="small", parse_math=False)
+    return _saved(figure, file_format)
+
+
+def _saved(figure: Figure, file_format: str) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format=file_format, dpi=110)
     return file.getvalue()

@@ -1,0 +1,310 @@
+"""The place database: views with known poses, and what they say about where a new one was taken.
+
+This is the one observation model. The robot's particle filter and the mapped agent's graph filter
+both weigh their poses by an `Observation`.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from scipy.spatial import KDTree
+
+from citynav.city.geodesy import yaw_rad_from_bearing
+from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE
+from citynav.perception.retrieval import FEW_LISTS, MANY_LISTS, Clusters, PlaceIndex, dot, search
+from citynav.perception.verification import Patches, verify
+
+_REACH_M = 15.0  # beyond which a reference says nothing about a pose
+_LEAST_WEIGHT = 0.3  # of the references around a pose, below which it counts as unseen
+_CHANCE_SHARE, _CHANCE_RANKS = 0.003, (24, 256)  # which match is as good as one by chance
+RIVAL_M = 30.0  # beyond which a match is of another place
+_VERIFIED, _VERIFIED_EXPECTED = 24, 4
+_INLIER_WEIGHT, _LEAST_INLIERS = 0.7, 3.0
+_HEADING_ERROR_RAD = 0.3
+
+
+class Calibration(NamedTuple):
+    """How a kind of reference's scores become log-likelihoods."""
+
+    sharpness: tuple[float, float]  # the least and the most, for a unit of score
+    least_usual: float  # the score that a view of another place reaches, at least
+    margin: float  # over that, from which a score speaks for a pose
+    rivals: int  # how many matches of other places may beat one that is found anew
+    most_against: float  # the log-likelihood that one view can take from a pose
+    turn_rad: float  # from a reference's heading, beyond which it says nothing
+    places: int  # how many around a pose are looked at
+    spread: tuple[float, float, float]  # of x, y and yaw, around a reference that matches
+
+
+NODE_VIEWS = Calibration((20.0, 40.0), 0.22, 0.0, 7, 3.0, math.tau / BEARINGS, 2, (3.0, 3.0, 0.06))
+KEYFRAMES = Calibration((8.0, 8.0), 0.1, 0.15, 3, 2.0, 1.0, 12, (4.0, 4.0, 0.1))
+
+
+class Query(NamedTuple):
+    """A view, described."""
+
+    descriptor: np.ndarray  # float32 [128], of unit length
+    patches: np.ndarray | None = None  # float32 [rows, columns, 128], to verify against keyframes
+
+
+class _References(NamedTuple):
+    """M views. Those of place i are rows `start[i]` to `start[i + 1]`."""
+
+    poses: np.ndarray  # [M, 3]: x, y and yaw
+    sequence: np.ndarray  # [M]; only views of one visit or one pass are blended
+    vectors: np.ndarray  # int8 [M, 128]
+    start: np.ndarray
+
+
+class _Verified(NamedTuple):
+    rows: np.ndarray  # ascending
+    bonus: np.ndarray  # what verification adds to their scores
+    yaw_rad: np.ndarray  # of the query, by each of them
+
+
+_NONE_VERIFIED = _Verified(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
+
+
+class PlaceDatabase:
+    """M references, with those of one place next to each other.
+
+    `poses` are `[M, 3]`, `sequence` `[M]` and `vectors` int8 `[M, 128]`. The `clusters` are those
+    of `retrieval.cluster`. Keyframes come with their `patches`.
+    """
+
+    def __init__(
+        self,
+        poses: np.ndarray,
+        sequence: np.ndarray,
+        vectors: np.ndarray,
+        clusters: Clusters,
+        patches: Patches | None = None,
+    ) -> None:
+        start = np.flatnonzero(np.r_[True, np.diff(poses[:, :2], axis=0).any(axis=1), True])
+        self.references = _References(poses, sequence, vectors, start)
+        self.places = KDTree(poses[start[:-1], :2])
+        self.calibration = KEYFRAMES if patches else NODE_VIEWS
+        centroids, lists, self._indexed = clusters
+        self._index, self._patches = (
+            PlaceIndex.of(centroids, lists, vectors[self._indexed]),
+            patches,
+        )
+        self.distinct_views = int((sequence == 0).sum()) if not patches else len(poses)
+
+    @classmethod
+    def of_nodes(cls, xy_m: np.ndarray, table: np.ndarray, clusters: Clusters) -> "PlaceDatabase":
+        """From the `table` `[L, N, 32, 128]` of L visits, which is zero where nothing was seen.
+
+        The `clusters` may name rows beyond these visits.
+        """
+        seen = table.any(axis=-1)
+        node, visit, bearing = np.nonzero(seen.swapaxes(0, 1))
+        reference = np.full(seen.shape, -1)
+        reference[visit, node, bearing] = np.arange(len(node))
+        centroids, start, rows = clusters
+        rows = np.r_[reference.ravel(), -1][rows.clip(max=seen.size)]
+        own = centroids, np.r_[0, (rows >= 0).cumsum()][start], rows[rows >= 0]
+        poses = np.column_stack([xy_m[node], yaw_rad_from_bearing(bearing * (360 / BEARINGS))])
+        return cls(poses, visit, table[visit, node, bearing], own)
+
+    @classmethod
+    def of_keyframes(cls, arrays: Mapping[str, np.ndarray]) -> "PlaceDatabase":
+        """From a stored map. Compiled code follows its numbers without looking."""
+        poses, sequence, vectors, rows = (
+            arrays[k] for k in ("poses", "sequence", "vectors", "rows")
+        )
+        count = len(poses)
+        found = [(each.dtype, each.shape) for each in (poses, sequence, vectors, rows)]
+        wanted = [
+            (np.float64, (count, 3)),
+            (np.int64, (count,)),
+            (np.int8, (count, DESCRIPTOR_SIZE)),
+            (np.int64, (max(len(rows), 1),)),
+        ]
+        if (
+            found != wanted
+            or not np.isfinite(poses).all()
+            or not 0 <= rows.min() <= rows.max() < count
+        ):
+            raise ValueError("the parts of its map do not fit together")
+        patches = Patches(arrays["patches"], arrays["grids"]).checked(count)
+        return cls(poses, sequence, vectors, (arrays["centroids"], arrays["start"], rows), patches)
+
+    def __len__(self) -> int:
+        return len(self.references.poses)
+
+    def observe(self, query: Query, expected: np.ndarray | None = None) -> "Observation":
+        """Keyframes around the `expected` pose `[3]` are verified, even if not retrieved."""
+        rank = int(np.clip(_CHANCE_SHARE * len(self._indexed), *_CHANCE_RANKS))
+        descriptor = np.ascontiguousarray(query.descriptor, np.float32)
+        found, scores = search(
+            self._index, descriptor, rank, MANY_LISTS if self._patches else FEW_LISTS
+        )
+        rows, verified = self._indexed[found], _NONE_VERIFIED
+        usual = max([self.calibration.least_usual, *scores[-1:]])
+        poses = self.references.poses[rows]
+        if self._patches:
+            verified = self._verify(query, rows[:_VERIFIED], expected)
+            at = verified.rows.searchsorted(rows[:_VERIFIED])
+            scores[:_VERIFIED] += verified.bonus[at]
+            poses[:_VERIFIED, 2] = verified.yaw_rad[at]
+        order = np.argsort(-scores, kind="stable")
+        return Observation(self, descriptor, poses[order], scores[order], usual, verified)
+
+    def _verify(
+        self, query: Query, retrieved: np.ndarray, expected: np.ndarray | None
+    ) -> _Verified:
+        """Scenes differ in how many patches match by chance, so the usual count is the measure."""
+        assert self._patches and query.patches is not None
+        rows = np.union1d(retrieved, retrieved[:0] if expected is None else self._around(expected))
+        inliers, right_rad = verify(query.patches, self._patches, rows)
+        usual = max(float(np.median(inliers[np.isin(rows, retrieved)])), _LEAST_INLIERS)
+        bonus = _INLIER_WEIGHT * (inliers / usual - 1)
+        return _Verified(rows, bonus, self.references.poses[rows, 2] - right_rad)
+
+    def _around(self, pose: np.ndarray) -> np.ndarray:
+        """The nearest few references that face about the same way."""
+        poses, _, _, start = self.references
+        near = self.nearest_places(pose[None])[0]
+        rows = np.array(
+            [row for at in near[near < len(start) - 1] for row in range(*start[at : at + 2])], int
+        )
+        facing = np.cos(poses[rows, 2] - pose[2]) > math.cos(self.calibration.turn_rad / 2)
+        return rows[facing][:_VERIFIED_EXPECTED]
+
+    def nearest_places(self, poses: np.ndarray) -> np.ndarray:
+        """`[P, places]`, nearest first. One that is out of reach is the number of places."""
+        return self.places.query(
+            poses[:, :2], self.calibration.places, distance_upper_bound=_REACH_M
+        )[1]
+
+
+class Observation(NamedTuple):
+    """What one view says about where it was taken."""
+
+    database: PlaceDatabase
+    descriptor: np.ndarray
+    poses: np.ndarray  # [K, 3], which the best matches suggest, best first
+    scores: np.ndarray  # [K]: the descriptors' cosine, plus what verification added
+    usual: float  # the score that a view of some other place could have too
+    verified: _Verified
+
+    def scores_at(self, poses: np.ndarray) -> np.ndarray:
+        """Of any `poses` `[P, 3]`, by the references around each; NaN where no camera saw that."""
+        database, near = self.database, self.database.nearest_places(poses)
+        turn_rad = database.calibration.turn_rad
+        return _scores(database.references, self.verified, turn_rad, self.descriptor, poses, near)
+
+    def log_likelihoods(
+        self, scores: np.ndarray, bar: np.ndarray | float | None = None
+    ) -> np.ndarray:
+        """Of poses with those `scores`, against another place that scores `bar`, or as usual."""
+        calibration, best = self.database.calibration, min(max([0.0, *self.scores[:1]]), 0.99)
+        # As for a signal in Gaussian noise: the better the best match, the less noise there is.
+        sharpness = np.clip(16 * best / (1 - best**2), *calibration.sharpness)
+        excess = scores - (self.usual if bar is None else bar) - calibration.margin
+        return np.nan_to_num(sharpness * excess).clip(min=-calibration.most_against)
+
+    def rival_score(self) -> float:
+        """That of the other places which look most like the view, as streets do."""
+        away_m = np.linalg.norm(self.poses[:, :2] - self.poses[:1, :2], axis=1)
+        return max([self.usual, *self.scores[away_m > RIVAL_M][self.database.calibration.rivals :]])
+
+
+@njit(cache=True, nogil=True)
+def _scores(
+    references: _References,
+    verified: _Verified,
+    turn_rad: float,
+    descriptor: np.ndarray,
+    poses: np.ndarray,
+    near: np.ndarray,
+) -> np.ndarray:
+    """That of the sequence which scores best, among those that have a view at the `near` places."""
+    found, blend = np.full(len(poses), np.nan), np.empty(DESCRIPTOR_SIZE, np.float32)
+    for at, pose in enumerate(poses):
+        places, done = near[at][near[at] < len(references.start) - 1], [-1]
+        for place in places:
+            for row in range(references.start[place], references.start[place + 1]):
+                sequence = references.sequence[row]
+                if _turn_rad(references.poses[row, 2], pose[2]) < turn_rad and sequence not in done:
+                    done.append(sequence)
+                    bonus = _blend(references, verified, turn_rad, sequence, pose, places, blend)
+                    score = dot(blend, descriptor) / math.sqrt(dot(blend, blend) + 1e-12) + bonus
+                    if score > found[at] or math.isnan(found[at]):
+                        found[at] = score
+    return found
+
+
+@njit(cache=True)
+def _blend(
+    references: _References,
+    verified: _Verified,
+    turn_rad: float,
+    sequence: int,
+    pose: np.ndarray,
+    places: np.ndarray,
+    blend: np.ndarray,
+) -> float:
+    """Fills `blend` from the sequence's views at its two nearest places, and gives their bonus.
+
+    That is NaN if they show too little of what the pose faces.
+    """
+    poses, start, ends = references.poses, references.start, [-1, -1]
+    for place in places:
+        for row in range(start[place], start[place + 1]):
+            if (
+                references.sequence[row] == sequence
+                and _turn_rad(poses[row, 2], pose[2]) < turn_rad
+            ):
+                ends[0 if ends[0] < 0 else 1] = place
+                break
+        if ends[1] >= 0:
+            break
+    share = _share(poses[start[ends[0]]], poses[start[ends[1]]], pose) if ends[1] >= 0 else 0.0
+    blend[:], total, bonus = 0, 0.0, 0.0
+    for place, part in ((ends[0], 1 - share), (ends[1], share)):
+        for row in range(start[place], start[place + 1] if part else 0):
+            weight = part * (1 - _turn_rad(poses[row, 2], pose[2]) / turn_rad)
+            if weight > 0 and references.sequence[row] == sequence:
+                _add_unit(blend, references.vectors[row], weight)
+                total, bonus = total + weight, bonus + weight * _bonus(verified, row, pose[2])
+    return bonus / total if total >= _LEAST_WEIGHT else math.nan
+
+
+@njit(cache=True, forceinline=True)
+def _turn_rad(a_rad: float, b_rad: float) -> float:
+    return abs(a_rad - b_rad - math.tau * np.rint((a_rad - b_rad) / math.tau))
+
+
+@njit(cache=True)
+def _share(start: np.ndarray, end: np.ndarray, pose: np.ndarray) -> float:
+    """Of the way from one place to another, at which the pose lies."""
+    east_m, north_m = end[0] - start[0], end[1] - start[1]
+    along_m2 = (pose[0] - start[0]) * east_m + (pose[1] - start[1]) * north_m
+    return min(max(along_m2 / (east_m**2 + north_m**2 + 1e-9), 0.0), 1.0)
+
+
+@njit(cache=True)
+def _bonus(verified: _Verified, row: int, yaw_rad: float) -> float:
+    """Matching patches speak only for the heading that they give."""
+    for at, each in enumerate(verified.rows):
+        if each == row:
+            agreement = math.exp(
+                -((_turn_rad(verified.yaw_rad[at], yaw_rad) / _HEADING_ERROR_RAD) ** 2) / 2
+            )
+            return min(verified.bonus[at], agreement * verified.bonus[at])
+    return 0.0
+
+
+@njit(cache=True, fastmath=True)
+def _add_unit(blend: np.ndarray, vector: np.ndarray, weight: float) -> None:
+    square = np.float32(1e-9)
+    for i in range(DESCRIPTOR_SIZE):
+        square += np.float32(vector[i]) * np.float32(vector[i])
+    scale = np.float32(weight / math.sqrt(square))
+    for i in range(DESCRIPTOR_SIZE):
+        blend[i] += scale * np.float32(vector[i])
