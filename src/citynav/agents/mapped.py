@@ -29,15 +29,15 @@ _KINDS = [(np.int8, 4), (np.float32, 2), *[(np.int64, 1)] * 2, *[(np.float64, 2)
 _VOTERS = 32
 _BLOCKED_REGRET = 1.5
 _UNARRIVED = 0.02  # the likelihood of standing at a goal without being given the next
-_RECENT_VIEWS, _SAME_VIEW, _REPEAT_TRUST = 8, 0.97, 0.3
+_RECENT_VIEWS, _SAME_VIEW, _REPEAT_TRUST = 64, 0.97, 0.3
+_STILL_VIEW, _CHANGED_VIEW = 0.995, 0.9  # cosines; between them a camera's noise may be the cause
+_MOVED_YET_SAME, _BLOCKED_YET_CHANGED = 0.2, 0.1  # likelihoods of the view after a step
 _RESTLESSNESS = 0.3  # actions' worth of randomness for each return to a pose
 _NODES_PLANNED_A_STEP = 256
 # These are for maps that were not seen all round.
 _BLACK_COLUMNS = 0.1  # the share of a view from which it is no evidence
 _BLIND_REGRET, _BLIND_DOUBT_REGRET = 0.3, 1.0  # of coming to face the unseen: always, and if unsure
 _EDGE_REGRET = 1.5  # of a step whose end depends on an error of one bin in the bearing
-_STILL_VIEW = 0.995
-_MOVED_YET_SAME, _BLOCKED_YET_CHANGED = 0.2, 0.1  # likelihoods of the view after a step
 _LOST = 0.9  # the chance of being at none of the belief's poses
 _LOOK_ROUND = (4, 4, 4, 4, 4, FORWARD, FORWARD)  # far right is 67.5 degrees
 
@@ -201,8 +201,7 @@ class MappedPolicy:
     ) -> Belief:
         self.localiser.forget(first)
         self._recent[first] = 0
-        if self._map.seen is not None:
-            self._weigh_step(descriptors, (self._action == FORWARD) & shown)
+        self._weigh_step(descriptors, (self._action == FORWARD) & shown & ~first)
         repeats = (self._recent @ descriptors[..., None]).max(axis=(1, 2)) > _SAME_VIEW
         self._recent = np.concatenate([self._recent[:, 1:], descriptors[:, None]], axis=1)
         moved = self._action == FORWARD, TURN_BINS[self._action] * BIN_DEG
@@ -213,9 +212,10 @@ class MappedPolicy:
         """Even an unfamiliar view tells whether a step was blocked: it then stays as it was."""
         belief = self.localiser.belief
         blocked = self._ahead[belief.node, belief.bearing_bin] == belief.node
-        same = (self._recent[:, -1] * descriptors).sum(axis=1, keepdims=True) > _STILL_VIEW
-        unlikely = np.where(same, _MOVED_YET_SAME, _BLOCKED_YET_CHANGED)
-        self.localiser.weigh(np.where(stepped[:, None] & (blocked != same), unlikely, 1.0))
+        cosine = (self._recent[:, -1] * descriptors).sum(axis=1, keepdims=True)
+        is_odd = stepped[:, None] & np.where(blocked, cosine < _CHANGED_VIEW, cosine > _STILL_VIEW)
+        unlikely = np.where(blocked, _BLOCKED_YET_CHANGED, _MOVED_YET_SAME)
+        self.localiser.weigh(np.where(is_odd, unlikely, 1.0))
 
     def _look_round(self, belief: Belief, first: np.ndarray) -> None:
         """An agent that is lost may be facing what no camera saw, so it turns before it goes on."""

@@ -92,6 +92,8 @@ class PlaceDatabase:
             PlaceIndex.of(centroids, lists, vectors[self._indexed]),
             patches,
         )
+        # A few keyframes span few axes, along which any picture would resemble one of them.
+        self._reliance = min(len(poses) / DESCRIPTOR_SIZE, 1) ** 0.5 if patches else 1.0
         self.distinct_views = int((sequence == 0).sum()) if not patches else len(poses)
 
     @classmethod
@@ -139,7 +141,7 @@ class PlaceDatabase:
     def observe(self, query: Query, expected: np.ndarray | None = None) -> "Observation":
         """Keyframes around the `expected` pose `[3]` are verified, even if not retrieved."""
         rank = int(np.clip(_CHANCE_SHARE * len(self._indexed), *_CHANCE_RANKS))
-        descriptor = np.ascontiguousarray(query.descriptor, np.float32)
+        descriptor = (self._reliance * query.descriptor).astype(np.float32)
         found, scores = search(
             self._index, descriptor, rank, MANY_LISTS if self._patches else FEW_LISTS
         )

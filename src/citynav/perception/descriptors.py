@@ -18,6 +18,7 @@ from citynav.perception.features import DESCRIPTOR_SIZE
 
 VLAD = "dinov2_vlad"
 _WORDS, _ROUNDS, _FIT_CELLS, _LEAST_PATCHES = 32, 10, 20_000, 8
+_LEAST_POWER = 1e-3  # as a share of the first axis's, below which whitening would stretch noise
 _IMAGENET_LEVELS = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)  # the means and the deviations
 _REGIONS = (4, 2)  # rows and columns. Few columns, so that a small turn changes little.
 # These keep the noise of shadows, and of a blank view, from being stretched into a picture.
@@ -165,23 +166,14 @@ class VladDescriptor(Descriptor):
         self.fit_projection(torch.cat([self.pool(each[None].float()) for each in cells]))
 
     def fit_projection(self, pooled: Tensor) -> None:
-        """The principal axes of `pooled` `[M, size]`, half whitened.
-
-        Few views span few axes, along which any picture would resemble one of them. Random
-        directions then make up the number.
-        """
-        self.mean = pooled.mean(dim=0) * (len(pooled) / (len(pooled) + 1))
-        centred, count = (
-            pooled - self.mean,
-            min(DESCRIPTOR_SIZE, pooled.shape[1], -(-len(pooled) // 2)),
-        )
+        """The principal axes of `pooled` `[M, size]`, half whitened. Few views give few axes."""
+        # Not quite their mean, so that even a single view keeps an axis.
+        self.mean = pooled.sum(dim=0) / (len(pooled) + 1)
+        centred, count = pooled - self.mean, min(DESCRIPTOR_SIZE, max(len(pooled) - 1, 1))
         powers, mixes = torch.linalg.eigh((centred @ centred.T).double())
-        powers = powers[-count:].float().clamp(min=1e-6 * float(powers[-1]) + 1e-12)
+        powers = powers[-count:].float().clamp(min=_LEAST_POWER * float(powers[-1]) + 1e-12)
         axes = centred.T @ mixes[:, -count:].float() / powers**0.75
-        rest = torch.randn(
-            len(axes), DESCRIPTOR_SIZE - count, generator=torch.Generator().manual_seed(0)
-        )
-        self.projection = torch.cat([axes, rest / (powers[0] ** 0.5 * rest.shape[1]) ** 0.5], dim=1)
+        self.projection = functional.pad(axes, (0, DESCRIPTOR_SIZE - count))
 
     def _nearest_words(self, cells: Tensor) -> Tensor:
         """One-hot `[B, 32, cells]`."""

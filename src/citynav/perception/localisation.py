@@ -19,7 +19,10 @@ BEARING_BIN_DEG = 360 / BEARING_BINS
 CARRIED = 1e-3  # the probability, at each step, of being anywhere at all
 VEER = 0.02  # of turning by one bin unasked, to each side
 SLIP = 0.01  # of staying put on going forward
+TEMPERING = 0.3  # since an agent on the graph meets the same views, with the same errors, again
+_UNRELATED_SCORE = 0.0  # the agent is surely in the city, so elsewhere is no lookalike
 _PROPOSED = 48
+_NEGLIGIBLE = 0.3  # as a share of what any pose gets for the agent being carried there
 _SIDES = np.array([[0], [-1], [1]])
 
 
@@ -78,7 +81,10 @@ class GraphFilter:
             node, facing = np.divmod(poses, BEARING_BINS)
             yaw_rad = yaw_rad_from_bearing(facing * BEARING_BIN_DEG)
             scores = observation.scores_at(np.column_stack([self._nodes.data[node], yaw_rad]))
-            chances *= np.exp(trust[agent] * observation.log_likelihoods(scores))
+            # A pose that no camera saw may be as like the view as any other that was retrieved.
+            scores[np.isnan(scores)] = observation.usual
+            evidence = observation.log_likelihoods(scores, _UNRELATED_SCORE)
+            chances *= np.exp(trust[agent] * TEMPERING * evidence)
             likeliest, total = np.argsort(-chances)[:kept], chances.sum() + rest
             count, belief.chance[agent] = len(likeliest), 0
             belief.node[agent, :count] = node[likeliest]
@@ -91,7 +97,8 @@ class GraphFilter:
         self, agent: int, forward: bool, turn_bins: int, observation: Observation
     ) -> tuple[np.ndarray, np.ndarray, float]:
         """The poses worth weighing, as node * 64 + bin, their probabilities, and the others'."""
-        belief, held = self.belief, self.belief.chance[agent] > 0
+        belief, everywhere = self.belief, self._ahead.size
+        held = belief.chance[agent] > _NEGLIGIBLE * CARRIED / everywhere
         node, facing, chance = (each[agent, held] for each in belief[:3])
         reached, slip = self._ahead[node, facing] if forward else node, SLIP * forward
         matches = observation.poses[:_PROPOSED]
@@ -103,7 +110,7 @@ class GraphFilter:
         ]
         poses, which = np.unique(np.concatenate(parts), return_inverse=True)
         moved = np.outer([1 - 2 * VEER - slip, VEER, VEER, slip], chance * (1 - CARRIED)).ravel()
-        prior, everywhere = np.bincount(which[: len(moved)], moved, len(poses)), self._ahead.size
+        prior = np.bincount(which[: len(moved)], moved, len(poses))
         # A pose that was kept had no part in `elsewhere`, and would gain at every step from one.
         even = belief.elsewhere[agent] * (1 - CARRIED) / max(everywhere - self._poses_kept, 1)
         rest = (even + CARRIED / everywhere) * (everywhere - len(poses))
