@@ -23,7 +23,7 @@ _CHANCE_SHARE, _CHANCE_RANKS = 0.003, (24, 256)  # which match is as good as one
 RIVAL_M = 30.0  # beyond which a match is of another place
 _VERIFIED, _VERIFIED_EXPECTED = 24, 4
 _INLIER_WEIGHT, _LEAST_INLIERS = 0.7, 3.0
-_HEADING_ERROR_RAD = 0.3
+_HEADING_ERROR_RAD = 0.45  # wide, since recorded headings err too
 
 
 class Calibration(NamedTuple):

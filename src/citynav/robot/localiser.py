@@ -27,6 +27,7 @@ _CARRIED = 1e-4  # the chance, at each new view, of being anywhere at all
 _CUT_SIMILARITY, _CUT_M, _CUT_RAD, _CUT_CARRIED = 0.5, 1.5, 0.15, 0.5
 _CUT_MARGIN = 0.1  # above chance, from which a view is clearly of the expected place
 _LANE_M = 3.0  # how far from a centre line robots usually keep
+_USUAL_IN_LANE = 0.22  # the mean likelihood of particles that a long step has spread out
 _MOST_OFF_LANE = 3.0  # the log-likelihood that being further off can take from a pose
 
 _FIX_PARTICLES, _FIX_OUTLIERS, _FIX_CARRIED = 128, 0.3, 1e-4
@@ -179,13 +180,21 @@ class Localiser:
         self._support = np.clip(self._support + math.log(weights.sum()), *_SUPPORT_RANGE)
         borne_out = weights[support > 0].sum() / weights.sum()
         self._recognition += trust / 2 * (borne_out - self._recognition)
-        if self._corridors:
-            aside_m = self._corridors.footing(particles.poses[:, :2]).aside_m
-            evidence -= np.minimum((aside_m / _LANE_M) ** 2 / 2, _MOST_OFF_LANE)
-        particles.weigh(np.exp(trust * evidence))
+        particles.weigh((np.exp(evidence) * self._lane_likelihoods(shares)) ** trust)
         if self.recognises:
             self._floor_m = _FLOOR_M
         self._conclude()
+
+    def _lane_likelihoods(self, shares: np.ndarray) -> np.ndarray:
+        """Robots keep near the recorded track.
+
+        Elsewhere pays nothing for that, so neither do the particles for their usual spread.
+        """
+        if not self._corridors:
+            return np.ones(len(shares))
+        aside_m = self._corridors.footing(self._particles.poses[:, :2]).aside_m
+        likelihoods = np.exp(-np.minimum((aside_m / _LANE_M) ** 2 / 2, _MOST_OFF_LANE))
+        return likelihoods / max(shares @ likelihoods, _USUAL_IN_LANE)
 
     def _bars(self, observation: Observation) -> np.ndarray:
         """For each particle, the score from which a view speaks for it.
