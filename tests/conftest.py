@@ -6,9 +6,11 @@ import sys
 import tempfile
 import uuid
 from contextlib import suppress
+from functools import cache
 from multiprocessing import forkserver
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from filelock import FileLock
@@ -17,8 +19,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 
 from citynav.city.build import build_invented_city
-from citynav.city.geodesy import LocalFrame, wrap_deg
+from citynav.city.geodesy import LocalFrame, bearing_deg_from_yaw, wrap_deg
 from citynav.city.graph import StreetGraph, undirected_edges
+from citynav.city.importing import import_city
 from citynav.city.landmarks import place_landmarks
 from citynav.city.sources.nodes_links import read_graph
 from citynav.city.sources.town import generate_town
@@ -33,6 +36,9 @@ from citynav.learning.preparation import prepare_run
 from citynav.machine import keep_large_blocks
 from citynav.perception import extraction
 from citynav.perception.backbones import published_weights
+from citynav.robot.body import Body, BodySettings
+from citynav.robot.odometry import Pose
+from citynav.robot.routes import Router
 
 
 def claim_ros_domain():
@@ -309,6 +315,65 @@ def default_run(town, run_once, resnet_weights):
 @pytest.fixture(scope="session")
 def mapped_run(town, made_once, resnet_weights):
     return made_once("mapped", lambda out: prepare_run(out, "mapped", cities=[str(town.path)]))
+
+
+@pytest.fixture(scope="session")
+def dinov2_weights():
+    try:
+        return published_weights("dinov2")
+    except CitynavError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def street_camera():
+    """Gives the pose and the picture, 80 degrees wide, so many metres along a city's long way."""
+
+    @cache
+    def body_and_route(city, day):
+        graph = city.graph
+        route = Router(city).route(graph.xy_m[0], graph.distances_m(graph.xy_m[0]).argmax())
+        return Body(city, BodySettings(day=day), (0, 0), 0), route
+
+    def look(city, along_m, day=2, left_rad=0.0):
+        body, route = body_and_route(city, day)
+        here_m, next_m = route.ahead(np.array([along_m, along_m + 3]))
+        body.pose = Pose.at(here_m, np.arctan2(*(next_m - here_m)[::-1]) + left_rad)
+        return body.pose, body.picture()
+
+    return look
+
+
+@pytest.fixture(scope="session")
+def record_street(street_camera, town):
+    """Writes those pictures as a recording, with positions as if they were in `town`."""
+
+    def record(folder, city, along_m, day=2, off_m=0.0):
+        folder.mkdir()
+        rows = ["file,lat,lng,heading_deg"]
+        for index, each_m in enumerate(along_m):
+            pose, rgb = street_camera(city, each_m, day)
+            cv2.imwrite(str(folder / f"{index:03}.png"), rgb[..., ::-1])
+            lat_deg, lng_deg = town.graph.frame.to_lat_lng(np.add(pose[:2], off_m))
+            rows.append(f"{index:03}.png,{lat_deg},{lng_deg},{bearing_deg_from_yaw(pose.yaw_rad)}")
+        (folder / "poses.csv").write_text("\n".join(rows))
+
+    return record
+
+
+@pytest.fixture(scope="session")
+def street_run(town, made_once, record_street, resnet_weights, dinov2_weights):
+    """A map of the keyframes of 90 m of `town`, in the sun."""
+
+    def build(out):
+        out.mkdir()
+        record_street(out / "walk", town, np.arange(0, 91, 3), day=1)
+        city = import_city(out / "walk", out / "city", field_of_view=80)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(extraction, "_FIT_VIEWS", 256)
+            prepare_run(out / "map", "mapped", cities=[str(city.path)])
+
+    return made_once("street", build) / "map"
 
 
 @pytest.fixture(scope="session")

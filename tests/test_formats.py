@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from citynav.robot.run_maps import Describer, view_map_of
 
 import citynav
 from citynav.agents.checkpoint import list_checkpoints
@@ -24,6 +23,7 @@ from citynav.evaluation.pictures import picture_sets
 from citynav.evaluation.report.curves import learning_curve
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
+from citynav.robot.recognition import recogniser_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
 V1, V2 = (json.loads((FIXTURES / each / "expected.json").read_text()) for each in ("v1", "v2"))
@@ -161,13 +161,13 @@ def test_all_that_follows_the_descriptor_is_as_it_was(name):
 @pytest.mark.parametrize("name", LEARNED + MAPPED)
 def test_a_robot_describes_a_view_and_finds_its_place_as_it_did(name):
     [city] = (run := open_run(name)).open_cities()
-    describe, view_map = Describer(run, city, torch.device("cpu")), view_map_of(run, city)
-    descriptors = [describe(view) for view in observation(name)["view"]]
-    np.testing.assert_allclose(descriptors[1], np.divide(V2[name]["descriptor"], 1000), atol=0.04)
-    found = [view_map.matches(descriptor, 1) for descriptor in descriptors]
-    assert [each.node[0] for each in found] == NODES.tolist()
-    found_deg = [bearing_deg_from_yaw(each.yaw_rad[0]) for each in found]
-    np.testing.assert_allclose(found_deg, BEARINGS_DEG, atol=12)
+    recogniser = recogniser_of(run, city, torch.device("cpu"))
+    queries = [recogniser.describe(view) for view in observation(name)["view"]]
+    expected = np.divide(V2[name]["descriptor"], 1000)
+    np.testing.assert_allclose(queries[1].descriptor, expected, atol=0.04)
+    found = np.array([recogniser.database.observe(query).poses[0] for query in queries])
+    np.testing.assert_allclose(found[:, :2], city.graph.xy_m[NODES])
+    np.testing.assert_allclose(bearing_deg_from_yaw(found[:, 2]), BEARINGS_DEG, atol=12)
 
 
 @pytest.mark.parametrize(

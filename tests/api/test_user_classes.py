@@ -147,7 +147,11 @@ def test_the_command_finds_a_file_in_the_working_folder(town, tmp_path, command)
 @pytest.mark.parametrize(
     ("key", "name", "cause"),
     [
-        ("network.encoder", "resnet", "use paper, resnet18, dinov2, auto, or MODULE:CLASS"),
+        (
+            "network.encoder",
+            "resnet",
+            "use paper, resnet18, dinov2, dinov2_vlad, auto, or MODULE:CLASS",
+        ),
         ("network.encoder", "yours:Tiny", "cannot be imported: .*No module named 'yours'"),
         ("network.encoder", "mine:Lost", "not a subclass of Module"),
         ("network.encoder", "mine:Broken", r"KeyError: 'depth' \(line \d+ of mine\)"),

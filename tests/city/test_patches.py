@@ -39,7 +39,7 @@ def test_every_pixel_lands_in_its_own_direction(optics, tilt):
     right_side_down = Rotation.from_rotvec([0, 0, tilt.roll_deg], degrees=True)
     assert nose_up.apply([0, 0, 1])[1] * tilt.pitch_deg <= 0
     picture = colour(rays_of(optics) @ (nose_up * right_side_down).as_matrix().T)
-    rgb, seen = patch_of(picture, optics, DEFAULT_BAND, tilt)
+    rgb, seen, _ = patch_of(picture, optics, DEFAULT_BAND, tilt)
     level = patch_of(colour(rays_of(WHOLE)), WHOLE, DEFAULT_BAND).rgb
     assert abs(rgb.astype(int) - level)[seen].max() <= 2
     if tilt == LEVEL:

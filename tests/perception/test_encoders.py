@@ -13,7 +13,7 @@ from citynav.errors import CitynavError
 from citynav.learning.run import open_run
 from citynav.perception.augmentation import augment
 from citynav.perception.backbones import Dinov2Stem, ResNetStem, published_weights
-from citynav.perception.descriptors import Descriptor, standardise
+from citynav.perception.descriptors import RegionDescriptor, standardise
 from citynav.perception.encoders import build_encoder
 from citynav.perception.retrieval import ViewMemory
 
@@ -106,7 +106,7 @@ def test_dinov2_gives_what_transformers_gives():
     assert_close(stem(pictures)[0, :2, ::2, 0].T, expected, atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["paper", "resnet18", "dinov2"])
+@pytest.mark.parametrize("name", ["paper", "resnet18", "dinov2", "dinov2_vlad"])
 @pytest.mark.parametrize("size_px", [32, 51, 98])
 def test_every_encoder_fits_any_view(name, size_px):
     encoder = build_encoder(name, (size_px, size_px, 3), normalise=True)
@@ -147,7 +147,7 @@ def test_the_papers_encoder_is_two_plain_convolutions_at_an_odd_size():
 
 def test_the_fit_drops_what_changes_and_keeps_what_tells_places_apart():
     torch.manual_seed(0)
-    descriptor, plain = Descriptor((84, 84, 3), "resnet18"), torch.randn(3000, 1024)
+    descriptor, plain = RegionDescriptor(84, "resnet18"), torch.randn(3000, 1024)
     plain[:, 228:] *= 0.01
     noise = torch.randn(3000, 1024) * torch.where(torch.arange(1024) < 100, 3.0, 0.1)
     descriptor.fit(plain, plain + noise)

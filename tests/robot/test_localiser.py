@@ -6,34 +6,31 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from citynav.perception.view_map import ViewMap
-from citynav.robot.run_maps import Describer, view_map_of
 
-from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.errors import CitynavError
 from citynav.learning.run import open_run
-from citynav.perception.features import quantise, unit
-from citynav.perception.retrieval import cluster
+from citynav.perception.database import Query
+from citynav.perception.features import unit
 from citynav.robot.body import Body, BodySettings
 from citynav.robot.camera import CameraSettings, cut_view
 from citynav.robot.localiser import Localiser
 from citynav.robot.odometry import Pose, Velocity, advance
 from citynav.robot.photo_goals import node_shown
+from citynav.robot.recognition import recogniser_of
 from citynav.robot.routes import Router
 from citynav.robot.steering import MoveSettings, pursue
 
 
 @pytest.fixture(scope="module")
 def sight(mapped_run, town):
-    run = open_run(mapped_run)
-    return view_map_of(run, town), Describer(run, town, torch.device("cpu"))
+    return recogniser_of(open_run(mapped_run), town, torch.device("cpu"))
 
 
 class Rig:
     """A robot on an overcast day, which the map does not have."""
 
     def __init__(self, sight, city, node=30):
-        self.localiser, self.describe = Localiser(sight[0]), sight[1]
+        self.localiser, self.describe = Localiser(sight.city.graph, sight.database), sight.describe
         self.body = Body(city, BodySettings(day=2), city.graph.xy_m[node], seed=node)
 
     def move(self, velocity):
@@ -48,22 +45,6 @@ class Rig:
 
     def is_right(self, estimate):
         return math.dist(estimate.pose[:2], self.body.pose[:2]) < 7.5
-
-
-def test_the_maps_similarity_is_that_of_a_plain_blend(make_graph):
-    rng, graph = np.random.default_rng(0), make_graph([(0, 0), (10, 0), (20, 0)])
-    table = quantise(rng.normal(size=(2, 3, 32, 128)))
-    table[:, :, 20:] = 0
-    view_map = ViewMap(graph, table, cluster(table, table.any(axis=-1)))
-    stored = unit(table)
-    descriptor = unit(rng.normal(size=128))
-    for share, yaw_rad in rng.uniform((0, -1.5), (1, 1.5), (20, 2)):
-        below = math.floor(bearing := bearing_deg_from_yaw(yaw_rad) * 32 / 360)
-        turned = np.array([below + 1 - bearing, bearing - below]) @ stored[:, 1:, below:][:, :, :2]
-        expected = (unit(np.array([1 - share, share]) @ turned) @ descriptor).max()
-        found, aside_m = view_map.compare(np.array([[10 * share, 3, yaw_rad]]), descriptor)
-        assert (found[0], aside_m[0]) == pytest.approx((expected, 3), abs=1e-3)
-    assert np.isnan(view_map.compare(np.array([[5, 0, math.pi]]), descriptor)[0])
 
 
 def test_it_keeps_its_place_along_a_route_and_knows_its_error(sight, town):
@@ -107,12 +88,14 @@ def test_gps_does_not_vouch_for_a_meaningless_picture(sight, town):
     rig = Rig(sight, town)
     assert rig.look_around()
     for seed in range(40):
-        localiser = copy.deepcopy(rig.localiser, {id(each): each for each in (*sight, town.graph)})
+        localiser = copy.deepcopy(
+            rig.localiser, {id(each): each for each in (sight.database, town.graph)}
+        )
         rng, pose, odometry = np.random.default_rng(seed), rig.body.pose, rig.body.odometry
         descriptor = unit(rng.normal(size=128))
         for _ in range(3 if seed else 30):
             descriptor = unit(descriptor + rng.normal(0, 0.04, 128))
-            localiser.see(descriptor, odometry)
+            localiser.see(Query(descriptor), odometry)
             localiser.fix(np.array(pose[:2]), 2.0, odometry)
             assert localiser.estimate(odometry) is None
             pose, odometry = (advance(each, Velocity(1, 0.2), 1) for each in (pose, odometry))
@@ -138,8 +121,8 @@ def test_a_photograph_names_its_place_or_is_refused(sight, town, village):
     off_m = []
     for node in range(0, 200, 20):
         with suppress(CitynavError):
-            shown = node_shown(photograph(town, node), *sight, town.view)
+            shown = node_shown(photograph(town, node), sight)
             off_m.append(math.dist(*town.graph.xy_m[[shown, node]]))
     assert len(off_m) >= 5 and max(off_m) < 15
     with pytest.raises(CitynavError, match="the photograph looks"):
-        node_shown(photograph(village, 50), *sight, town.view)
+        node_shown(photograph(village, 50), sight)

@@ -86,7 +86,9 @@ def checkpoints(street):
     codes = goal_code(street, task).of(np.arange(NODES))
     table = np.random.default_rng(0).integers(-127, 128, (1, NODES, 32, 128), np.int8)
     covered = np.ones((1, NODES), bool)
-    features = CityFeatures(table, covered, graph.xy_m[None], *[None] * 3, *cluster(table, covered))
+    features = CityFeatures(
+        table, covered, graph.xy_m[None], *[None] * 3, *cluster(table, table.any(axis=-1))
+    )
 
     def network(board=None, **settings):
         sizes = [2 if board else codes.shape[1]]

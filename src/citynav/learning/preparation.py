@@ -87,7 +87,7 @@ def prepare_run(
         run = Run(out, new_config(config, asked), None)
     require_trusted(run.config.user_classes, config or "the run")
     cities = run.open_cities()
-    run = replace(run, config=_fitted_goal_radius(run.config, cities))
+    run = replace(run, config=_fitted_task(run.config, cities))
     check_cities(run, cities)
     _check_user_classes(run.config)
     fast_dtype(pick_device(run.config.device))
@@ -128,15 +128,18 @@ def _is_left_out(option: object) -> bool:
     return option is None or (isinstance(option, tuple) and not option)
 
 
-def _fitted_goal_radius(config: RunConfig, cities: Sequence[City]) -> RunConfig:
-    """A map that is too small for the default radius gets a quarter of its span."""
-    if config.method != "mapped" or "goal_radius_m" in config.task.model_fields_set:
+def _fitted_task(config: RunConfig, cities: Sequence[City]) -> RunConfig:
+    """A map of any size builds: the task's defaults give way where a city is too small for them."""
+    if config.method != "mapped":
         return config
+    task, fitted = config.task, dict[str, object]()
     span_m = min(piece_spans_m(city.graph, np.ones(len(city.graph), bool)).max() for city in cities)
-    if span_m > 2 * config.task.goal_radius_m:
-        return config
-    task = config.task.model_copy(update={"goal_radius_m": max(round(float(span_m) / 4, 1), 1.0)})
-    return config.model_copy(update={"task": task})
+    if span_m <= 2 * task.goal_radius_m:
+        fitted["goal_radius_m"] = max(round(float(span_m) / 4, 1), 1.0)
+    if not task.landmarks and min(len(city.landmarks) for city in cities) < 2:
+        fitted["goal_code"] = "scalars"
+    unset = {key: value for key, value in fitted.items() if key not in task.model_fields_set}
+    return config.model_copy(update={"task": task.model_copy(update=unset)})
 
 
 def _check_user_classes(config: RunConfig) -> None:

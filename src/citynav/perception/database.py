@@ -23,6 +23,7 @@ _CHANCE_SHARE, _CHANCE_RANKS = 0.003, (24, 256)  # which match is as good as one
 RIVAL_M = 30.0  # beyond which a match is of another place
 _VERIFIED, _VERIFIED_EXPECTED = 24, 4
 _INLIER_WEIGHT, _LEAST_INLIERS = 0.7, 3.0
+_LEAST_VIEWS = 400
 _HEADING_ERROR_RAD = 0.45  # wide, since recorded headings err too
 
 
@@ -94,7 +95,8 @@ class PlaceDatabase:
         )
         # A few keyframes span few axes, along which any picture would resemble one of them.
         self._reliance = min(len(poses) / DESCRIPTOR_SIZE, 1) ** 0.5 if patches else 1.0
-        self.distinct_views = int((sequence == 0).sum()) if not patches else len(poses)
+        # Among how many a view may be of. A robot may well be outside a small map of keyframes.
+        self.distinct_views = max(len(poses), _LEAST_VIEWS) if patches else (sequence == 0).sum()
 
     @classmethod
     def of_nodes(cls, xy_m: np.ndarray, table: np.ndarray, clusters: Clusters) -> "PlaceDatabase":
@@ -102,7 +104,7 @@ class PlaceDatabase:
 
         The `clusters` may name rows beyond these visits.
         """
-        seen = table.any(axis=-1)
+        seen = np.asarray(table.any(axis=-1))
         node, visit, bearing = np.nonzero(seen.swapaxes(0, 1))
         reference = np.full(seen.shape, -1)
         reference[visit, node, bearing] = np.arange(len(node))
@@ -213,7 +215,10 @@ class Observation(NamedTuple):
     def rival_score(self) -> float:
         """That of the other places which look most like the view, as streets do."""
         away_m = np.linalg.norm(self.poses[:, :2] - self.poses[:1, :2], axis=1)
-        return max([self.usual, *self.scores[away_m > RIVAL_M][self.database.calibration.rivals :]])
+        # A small map holds few of the world's lookalikes, so there the best of them counts.
+        share = min(len(self.database) / self.database.distinct_views, 1)
+        rivals = self.scores[away_m > RIVAL_M][round(share * self.database.calibration.rivals) :]
+        return max([self.usual, *rivals])
 
 
 @njit(cache=True, nogil=True)

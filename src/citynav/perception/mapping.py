@@ -101,7 +101,7 @@ class Reference(NamedTuple):
     keyframes: Keyframes
     number: int
     turn_deg: float
-    pose: tuple[float, float, float]
+    pose: tuple[float, ...]  # x, y and yaw
     sequence: int
 
     def view(self) -> np.ndarray | None:
@@ -148,7 +148,7 @@ def map_keyframes(
         "patches": patches,
         "grids": grids,
     }
-    if not (shown := grids.all(axis=1)).all():
+    if not (shown := grids[:, 0] > 0).all():
         arrays = {name: array[shown] for name, array in arrays.items()}
     clusters = cluster(arrays["vectors"], shown[shown])
     arrays |= zip(("centroids", "start", "rows"), clusters, strict=True)

@@ -46,12 +46,20 @@ def verify(query: np.ndarray, patches: Patches, rows: np.ndarray) -> tuple[np.nd
     shift = there[:, None] * root - here[:, None] / root
     agreeing = (torch.cdist(shift, shift) < _TOLERANCE_PATCHES).flatten(1, 2) * weight[:, None]
     inliers, chosen = agreeing.sum(dim=2).max(dim=1)
-    weight = agreeing[torch.arange(len(rows)), chosen]
+    shares = agreeing[torch.arange(len(rows)), chosen] / inliers[:, None].clamp(min=1e-9)
+    return inliers.double().numpy(), _turn_rad(here, there, shares[..., None]).double().numpy()
 
-    # The point ahead of the reference stays in place as a camera moves on, so the turn shows there.
-    zoom = _ZOOMS[chosen // shift.shape[2], None]
-    left = (weight * (zoom * there[..., 1] - here[..., 1])).sum(dim=1) / inliers.clamp(min=1e-9)
-    return inliers.double().numpy(), (left * PATCH_PX / FOCAL_PX).atan().double().numpy()
+
+def _turn_rad(here: torch.Tensor, there: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+    """By where the reference's middle lies in the query, after a least-squares zoom and shift.
+
+    That point stays in place as a camera moves on, so only a turn moves it.
+    """
+    means = [(shares * each).sum(dim=1, keepdim=True) for each in (here, there)]
+    here, there = here - means[0], there - means[1]
+    zoom = (shares * here * there).sum(dim=(1, 2)) / ((shares * there**2).sum(dim=(1, 2)) + 1e-9)
+    left = zoom.clamp(_ZOOMS[0], _ZOOMS[-1]) * means[1][:, 0, 1] - means[0][:, 0, 1]
+    return (left * PATCH_PX / FOCAL_PX).atan()
 
 
 def _offsets(patch: torch.Tensor, grids: torch.Tensor) -> torch.Tensor:

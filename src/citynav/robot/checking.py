@@ -1,7 +1,7 @@
 """How often a robot would have known its place along a recording, without GPS."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from citynav.city.parallel import in_threads
 from citynav.perception.database import Query
 from citynav.perception.extraction import at_most_threads
-from citynav.robot.localiser import Localiser
+from citynav.robot.localiser import Estimate, Localiser
 from citynav.robot.odometry import ORIGIN, Pose
 from citynav.robot.picture_check import picture_fault
 from citynav.robot.recognition import KeyframeRecogniser, Recogniser
@@ -63,10 +63,34 @@ class Check:
 def check_frames(
     frames: Iterable[Frame], recogniser: Recogniser, tolerance_m: float, seed: int = 0
 ) -> Check:
-    """Each walk starts lost. Of its track the localiser gets only each step, made noisy."""
-    rng, database = np.random.default_rng(seed), recogniser.database
-    places_m, errors_m, retrieved_m = [], [], []
+    places_m: list[tuple[float, ...]] = []
+    errors_m, retrieved_m = [], []
     examples: dict[bool, list[tuple[float, Example]]] = {True: [], False: []}
+    for frame, view, estimate, match in _localised(frames, recogniser, seed):
+        place_m = frame.pose[:2]
+        is_mapped = recogniser.database.places.query(place_m)[0] <= tolerance_m
+        off_m = math.inf if match is None else math.dist(match[:2], place_m)
+        if is_mapped and view is not None and match is not None:
+            drawn = examples[off_m <= tolerance_m]
+            drawn.append((len(places_m) * _GOLDEN % 1, Example(view, frame.pose, match)))
+            drawn[:] = sorted(drawn, key=lambda each: each[0])[:EXAMPLES]
+        places_m.append(place_m)
+        errors_m.append(math.dist(estimate.pose[:2], place_m) if estimate else math.nan)
+        retrieved_m.append(off_m if is_mapped else math.nan)
+    hits, misses = ([example for _, example in examples[is_hit]] for is_hit in (True, False))
+    return Check(
+        np.array(places_m), np.array(errors_m), np.array(retrieved_m), tolerance_m, hits, misses
+    )
+
+
+def _localised(
+    frames: Iterable[Frame], recogniser: Recogniser, seed: int
+) -> Iterator[tuple[Frame, np.ndarray | None, Estimate | None, np.ndarray | None]]:
+    """Each frame, with its view, the localiser's estimate and the pose of its best match alone.
+
+    Each walk starts lost. Of its track the localiser gets only each step, made noisy.
+    """
+    rng, database = np.random.default_rng(seed), recogniser.database
     last: Frame | None = None
     with at_most_threads(1):
         for frame, view, query in in_threads(partial(_described, recogniser, f) for f in frames):
@@ -75,26 +99,12 @@ def check_frames(
                 scale = 1 + _SCALE_ERROR * rng.choice((-1, 1))
             else:
                 odometry = odometry.then(_as_measured(last.pose.to(frame.pose), scale, rng))
-            place_m, last, error_m, off_m = frame.pose[:2], frame, math.nan, math.inf
-            is_mapped = database.places.query(place_m)[0] <= tolerance_m
-            if query and view is not None:
-                matches = (localiser.see(query, odometry) or database.observe(query)).poses
-                if estimate := localiser.estimate(odometry):
-                    error_m = math.dist(estimate.pose[:2], place_m)
-                if len(matches) and is_mapped:
-                    off_m = math.dist(matches[0, :2], place_m)
-                    drawn = examples[off_m <= tolerance_m]
-                    drawn.append(
-                        (len(places_m) * _GOLDEN % 1, Example(view, frame.pose, matches[0]))
-                    )
-                    drawn[:] = sorted(drawn, key=lambda each: each[0])[:EXAMPLES]
-            places_m.append(place_m)
-            errors_m.append(error_m)
-            retrieved_m.append(off_m if is_mapped else math.nan)
-    hits, misses = ([example for _, example in examples[is_hit]] for is_hit in (True, False))
-    return Check(
-        np.array(places_m), np.array(errors_m), np.array(retrieved_m), tolerance_m, hits, misses
-    )
+            last = frame
+            if query is None:
+                yield frame, view, None, None
+                continue
+            matches = (localiser.see(query, odometry) or database.observe(query)).poses
+            yield frame, view, localiser.estimate(odometry), matches[0] if len(matches) else None
 
 
 def _described(

@@ -15,6 +15,7 @@ from citynav.agents.weights import DESCRIPTOR, Weights, pathway_for
 from citynav.city.cameras.rectification import MOST_COLUMNS, MOST_ROWS, PATCH_PX
 from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.city.store import City
+from citynav.city.visits import Visit
 from citynav.errors import CitynavError
 from citynav.files import reading_stored
 from citynav.learning.feature_store import (
@@ -81,8 +82,9 @@ class ViewRecogniser:
 
     def reference_view(self, pose: np.ndarray) -> np.ndarray | None:
         """What the map has nearest to a `pose` `[3]`."""
-        at = self.city.graph.distances_m(pose[:2]).argmin()[None], bearing_deg_from_yaw(pose[2:])
-        layers = self.city, *self._run.open_visits(self.city)
+        node = np.array([self.city.graph.distances_m(pose[:2]).argmin()])
+        at = node, bearing_deg_from_yaw(pose[2:])
+        layers: list[City | Visit] = [self.city, *self._run.open_visits(self.city)]
         return next((each.views(*at)[0] for each in layers if each.has_seen(*at)[0]), None)
 
 

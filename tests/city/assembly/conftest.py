@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from citynav.city.assembly.assemble import assemble_city
-from citynav.city.cameras.patches import Patch
-from citynav.city.cameras.pictures import PictureError
+from citynav.city.cameras.patches import Patch, Photograph
+from citynav.city.cameras.pictures import Cover, PictureError
 from citynav.city.geodesy import LocalFrame
 from citynav.city.sources.recording import Recording, Shot
 from citynav.city.sources.source import Reading, Skipped
@@ -53,7 +53,7 @@ class Studio:
             seen = np.zeros(band.shape[:2], bool)
             seen[:, abs(np.arange(512) - 255.5) * 360 / 512 < shots[i].span_deg / 2] = True
             rgb = np.roll(self.scenery(scenes[i]), -round(true_deg[i] * 512 / 360), axis=1)
-            return Patch(rgb * seen[..., None], seen)
+            return Patch(rgb * seen[..., None], seen, Photograph(rgb, Cover(0, 0.3125, 1, 0.375)))
 
         def decoders(names):
             self.calls += 1

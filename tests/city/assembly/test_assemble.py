@@ -46,7 +46,7 @@ def test_real_pixels_come_before_stretched_ones():
         seen = np.tile(abs(np.arange(360) - 179.5) < half_px, (2, 1))
         return Patch(np.full((2, 360, 3), level, np.uint8), seen)
 
-    rgb, seen = compose([patch(1, 10), patch(2, 40)], np.array([0, 55]))
+    rgb, seen, _ = compose([patch(1, 10), patch(2, 40)], np.array([0, 55]))
     assert rgb[0, [180, 192, 196], 0].tolist() == [1, 1, 2]
     assert seen[0, [180, 192, 196]].tolist() == [True, False, True]
 

@@ -134,7 +134,7 @@ def _lens_maps(lens: Lens, size: tuple[int, int], band: Band, tilt: Tilt) -> tup
     """Where the band's pixels lie in a picture of that `size`, and which are in it or near it."""
     share, seen = through_lens(_camera_rays(band, tilt), lens)
     margin = np.ones((1, 2 * round(_MARGIN_DEG * band.width_px / 360) + 1), np.uint8)
-    near = cv2.dilate(seen.any(axis=0, keepdims=True).astype(np.uint8), margin) > 0
+    near = cv2.dilate(seen.max(axis=0, keepdims=True).astype(np.uint8), margin) > 0
     x, y = np.moveaxis(share * size - 0.5, -1, 0).astype(np.float32)
     return x, y, seen, np.broadcast_to(near, seen.shape)
 

@@ -1,31 +1,34 @@
-"""On a ring of nodes with random descriptors."""
+"""On a row of nodes with random descriptors."""
 
 import numpy as np
 import pytest
-from citynav.perception.localiser import Localiser, Model
 
+from citynav.perception.database import NODE_VIEWS, PlaceDatabase
 from citynav.perception.features import quantise, unit
+from citynav.perception.localisation import CARRIED, SLIP, TEMPERING, VEER, GraphFilter
 from citynav.perception.retrieval import cluster
 
 YES, NO, NONE = np.ones(1, bool), np.zeros(1, bool), np.zeros(1)
 
 
-def ring(nodes, **options):
+def ring(nodes, seen=True, **options):
     """Facing the first half of the compass, forward leads to the next node."""
     table = quantise(np.random.default_rng(0).standard_normal((1, nodes, 32, 128)))
     ahead = (np.arange(nodes)[:, None] + (np.arange(64) < 32)) % nodes
-    clusters = cluster(table, np.ones((1, nodes), bool))
-    return table[0].astype(np.float32), ahead, Localiser(table, clusters, ahead, **options)
+    xy_m, seen = np.outer(np.arange(nodes), (10.0, 0.0)), np.broadcast_to(seen, table.shape[:3])
+    known = table * seen[..., None]
+    database = PlaceDatabase.of_nodes(xy_m, known, cluster(known, seen))
+    return table[0].astype(np.float32), ahead, GraphFilter(database, xy_m, ahead, **options)
 
 
 def noisy(descriptor, cosine, rng):
     return unit(cosine * descriptor + (1 - cosine**2) ** 0.5 * unit(rng.standard_normal((1, 128))))
 
 
-def test_keeping_every_pose_it_is_a_dense_bayes_filter_and_with_few_it_follows_one():
-    model, rng = Model(), np.random.default_rng(1)
+def test_keeping_every_pose_it_is_a_dense_bayes_filter_and_with_few_it_follows_one(monkeypatch):
+    rng = np.random.default_rng(1)
     table, ahead, localiser = ring(12, poses_kept=12 * 64)
-    between = unit(table + np.roll(table, -1, axis=1))
+    between = unit(unit(table) + np.roll(unit(table), -1, axis=1))
     poses = np.stack([unit(table), between], axis=2).reshape(12, 64, 128)
     dense, node, facing = np.full((12, 64), 1 / (12 * 64)), 3, 10
     sparse = ring(12, poses_kept=32)[2]
@@ -37,17 +40,17 @@ def test_keeping_every_pose_it_is_a_dense_bayes_filter_and_with_few_it_follows_o
         node, facing = ahead[node, facing] if forward else node, (facing + turn) % 64
         seen = noisy(poses[node, facing], 0.4, rng)
         told = YES & forward, NONE + turn * 360 / 64, seen, NONE + 1
-        belief, rough = localiser.update(*told), sparse.update(*told)
+        rough = sparse.update(*told)
+        with monkeypatch.context() as patch:
+            patch.setattr("citynav.perception.localisation._NEGLIGIBLE", 0)
+            belief = localiser.update(*told)
 
-        moved, slip = np.zeros_like(dense), model.slip * forward
+        moved, slip = np.zeros_like(dense), SLIP * forward
         np.add.at(moved, (ahead if forward else np.arange(12)[:, None], np.arange(64)), dense)
-        veered = model.veer * (np.roll(moved, 1, axis=1) + np.roll(moved, -1, axis=1))
-        dense = np.roll((1 - 2 * model.veer - slip) * moved + veered + slip * dense, turn, axis=1)
-        similarity = poses @ seen[0]
-        best = similarity.max()
-        sharpness = min(model.sharpness * best / (1 - best**2), model.most_sharpness)
-        dense = (1 - model.carried) * dense + model.carried / dense.size
-        dense *= np.exp(sharpness * (similarity - best)) + model.outlier
+        veered = VEER * (np.roll(moved, 1, axis=1) + np.roll(moved, -1, axis=1))
+        dense = np.roll((1 - 2 * VEER - slip) * moved + veered + slip * dense, turn, axis=1)
+        evidence = (NODE_VIEWS.sharpness[0] * poses @ seen[0]).clip(min=-NODE_VIEWS.most_against)
+        dense = ((1 - CARRIED) * dense + CARRIED / dense.size) * np.exp(TEMPERING * evidence)
         dense /= dense.sum()
         assert belief.chance.sum() + belief.elsewhere[0] == pytest.approx(1)
         np.testing.assert_allclose(belief.chance, dense[belief.node, belief.bearing_bin], atol=1e-4)
@@ -72,10 +75,7 @@ def test_views_that_tell_nothing_leave_it_unsure():
 
 @pytest.mark.parametrize("trust", [0, 1])
 def test_the_belief_is_carried_through_bearings_that_no_camera_saw(trust):
-    table, ahead, _ = ring(40)
-    seen, rng = np.broadcast_to(abs(np.arange(32) - 8) <= 2, (1, 40, 32)), np.random.default_rng(2)
-    known = table[None].astype(np.int8) * seen[..., None]
-    localiser = Localiser(known, cluster(known, seen), ahead, seen=seen)
+    (table, _, localiser), rng = ring(40, abs(np.arange(32) - 8) <= 2), np.random.default_rng(2)
     for node in range(3):
         localiser.update(YES, NONE, noisy(unit(table[node, 8]), 0.7, rng), NONE + 1)
     for turn in range(1, 5):
