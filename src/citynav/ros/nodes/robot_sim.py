@@ -17,6 +17,7 @@ from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.waypoints import Streets
 from citynav.robot.body import Body
 from citynav.robot.odometry import Velocity
+from citynav.robot.senses import stamp_s
 from citynav.ros.components.base_node import BaseNode, Spin
 from citynav.ros.interfaces.diagnostics import Health
 from citynav.ros.interfaces.messages import image_message, quaternion
@@ -27,6 +28,7 @@ _TICK_S = 0.1
 _TICKS_A_FIX = 10
 _COMMAND_LASTS_S = 0.5
 _ANSWER_S = 0.1
+_FRAMES_AHEAD, _LOCALISER_LASTS_S = 1.5, 1.0
 _TOPICS = {
     Clock: "/clock",
     Odometry: "odom",
@@ -54,16 +56,23 @@ class RobotSimNode(BaseNode):
         self._wheels, self._commanded_tick, self._commanded_s = Velocity(), 0, -math.inf
         kind = TwistStamped if given.stamped else Twist
         self.create_subscription(kind, "cmd_vel", self._command, 1)
+        self._located_tick, self._located_s = 0, -math.inf
+        self._most_behind_ticks = _FRAMES_AHEAD * max(1 / (given.camera_hz * _TICK_S), 1)
+        self.create_subscription(NavSatFix, "localiser/fix", self._hear_localiser, 1)
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
-        """Above real time, the clock waits a moment for whoever steers, so that it keeps up."""
+        """Above real time, the clock waits a moment for the localiser and whoever steers."""
         while not interrupted():
             start_s = time.monotonic()
             is_steered = start_s - self._commanded_s < _COMMAND_LASTS_S
+            is_located = start_s - self._located_s < _LOCALISER_LASTS_S
             self._tick()
             spin(0)
             while True:
                 is_awaited = is_steered and self._commanded_tick < self._ticks
+                is_awaited |= (
+                    is_located and self._ticks - self._located_tick > self._most_behind_ticks
+                )
                 wait_s = max(_TICK_S / self._given.speedup, _ANSWER_S * is_awaited)
                 if (left_s := start_s + wait_s - time.monotonic()) <= 0:
                     break
@@ -77,6 +86,9 @@ class RobotSimNode(BaseNode):
         wheels = Velocity(twist.linear.x, twist.angular.z)
         self._wheels = wheels if all(abs(speed) < 100 for speed in wheels) else Velocity()
         self._commanded_tick, self._commanded_s = self._ticks, time.monotonic()
+
+    def _hear_localiser(self, fix: NavSatFix) -> None:
+        self._located_tick, self._located_s = round(stamp_s(fix) / _TICK_S), time.monotonic()
 
     def _tick(self) -> None:
         if (self._ticks - self._commanded_tick) * _TICK_S >= _COMMAND_LASTS_S:
