@@ -93,10 +93,10 @@ def test_a_newer_format_is_refused(town, tmp_path):
         open_city(path.parent)
 
 
-def test_every_city_is_format_2_and_knows_what_was_seen(lane, make_recorded):
+def test_every_city_is_format_3_and_knows_what_was_seen(lane, make_recorded):
     recorded = make_recorded(lane, 90, 270)
     manifests = [json.loads((each.path / "city.json").read_text()) for each in (lane, recorded)]
-    assert [each["format_version"] for each in manifests] == [2, 2]
+    assert [each["format_version"] for each in manifests] == [3, 3]
     bearing_deg = np.array([90, 110, 130, 270])
     assert recorded.has_seen(np.full(4, 3), bearing_deg).tolist() == [True, True, False, False]
     assert lane.has_seen(np.full(4, 3), bearing_deg).all()

@@ -24,7 +24,6 @@ from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
-from citynav.perception.backbones import published_weights
 from citynav.perception.extraction import extract_features
 from citynav.perception.features import CityFeatures, unit
 
@@ -173,12 +172,13 @@ def test_features_take_none_of_the_minutes(lane, tmp_path, pretrained, monkeypat
 
 
 @pytest.mark.system
-def test_dinov2_is_fitted_and_tells_the_nodes_apart(train, lane):
-    try:
-        published_weights("dinov2")
-    except CitynavError as error:
-        pytest.skip(str(error))
-    run = train("run", "network.encoder=dinov2", "view.size_px=42")
+@pytest.mark.parametrize("encoder", ["dinov2", "dinov2_vlad"])
+def test_dinov2_is_fitted_and_tells_the_nodes_apart(
+    train, lane, dinov2_weights, encoder, monkeypatch
+):
+    monkeypatch.setattr("citynav.perception.descriptors._LEAST_PATCHES", 4)
+    monkeypatch.setattr("citynav.perception.extraction._VLAD_VIEWS", 256)
+    run = train("run", f"network.encoder={encoder}", "view.size_px=42")
     views = run.open_cities()[0].views(np.arange(16), np.zeros(16))
     plain, dark = (run.weights.build_descriptor()(torch.tensor(v)) for v in (views, views // 3))
     assert (dark @ plain.T).argmax(dim=1).tolist() == list(range(16))

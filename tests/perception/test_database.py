@@ -111,6 +111,17 @@ def test_patches_overrule_the_descriptor_and_an_expected_place_is_verified_too()
     )
 
 
+def test_a_place_that_was_recorded_many_times_still_stands_out():
+    rng = RNG(0)
+    views, vectors = unit(rng.normal(size=(40, 6, 8, 128))), unit(rng.normal(size=(40, 128)))
+    arrays = keyframe_arrays(views.repeat(32, axis=0), vectors.repeat(32, axis=0))
+    arrays["poses"] = np.outer(np.arange(40).repeat(32), (10.0, 0, 0))
+    found = PlaceDatabase.of_keyframes(arrays).observe(Query(vectors[20], views[20]))
+    assert (
+        found.log_likelihoods(found.scores_at(np.array([[200.0, 0, 0]])), found.rival_score()) > 10
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "change"),
     [

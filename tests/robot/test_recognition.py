@@ -13,10 +13,16 @@ import torch
 import citynav
 from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.patches import Photograph
+from citynav.city.cameras.pictures import Cover
 from citynav.city.cameras.rectification import rectified
+from citynav.city.keyframes import KeyframePoses, Packed, write_keyframes
+from citynav.city.store import write_city
 from citynav.errors import CitynavError
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
+from citynav.perception.mapping import references_of
+from citynav.robot.localiser import Localiser
+from citynav.robot.odometry import ORIGIN, Pose
 from citynav.robot.photo_goals import node_shown
 from citynav.robot.recognition import KeyframeRecogniser, ViewRecogniser, recogniser_of
 
@@ -47,6 +53,29 @@ def test_in_other_streets_it_stays_lost(command, street_run, record_street, vill
     record_street(tmp_path / "walk", village, np.arange(2, 90, 5))
     found = json.loads(command(f"check {street_run} walk --field-of-view 80 --json --map m.png")[1])
     assert found["lost"] == 1
+
+
+def test_a_cameras_noise_is_no_evidence_to_a_robot_that_stands(recogniser, street_camera, village):
+    rgb, rng = street_camera(village, 40)[1], np.random.default_rng(0)
+    view, localiser = (
+        rectified(Photograph(rgb, Lens.ideal(160, 120, 80))),
+        Localiser(recogniser.city.graph, recogniser.database),
+    )
+    noisy = [recogniser.describe(cv2.convertScaleAbs(rng.normal(view, 4))) for _ in range(3)]
+    assert [bool(localiser.see(each, ORIGIN)) for each in noisy] == [True, False, False]
+    assert localiser.see(recogniser.describe(np.roll(view, 80, axis=1)), Pose(0, 0, 0.4))
+
+
+def test_a_part_of_a_sphere_is_viewed_at_its_own_middle(tmp_path, lane):
+    def add(draft):
+        picture = Packed.of(Photograph(np.ones((200, 400, 3), np.uint8), Cover(0, 0.3, 0.4, 0.4)))
+        write_keyframes(draft, KeyframePoses(*np.zeros((4, 1)), np.zeros(1, int)), [picture])
+
+    city = write_city(
+        tmp_path / "part", lane.graph, lane.landmarks, lane.panoramas, (96, 512, 3), add_to=add
+    )
+    [reference] = references_of(city, [])
+    assert reference.turn_deg == pytest.approx(-108) and reference.view().shape == (196, 266, 3)
 
 
 @pytest.mark.parametrize("left_deg", [-12, 12])
@@ -112,6 +141,12 @@ def test_a_map_of_one_picture_builds(tiny):
 def test_without_a_place_model_the_views_from_the_nodes_serve(tiny, tmp_path):
     assert isinstance(tiny(3, "place_model=none"), ViewRecogniser)
     assert not (tmp_path / "map" / "places").exists()
+
+
+def test_too_many_keyframes_are_refused_at_once(tiny, monkeypatch):
+    monkeypatch.setattr("citynav.perception.mapping.MAX_VIEWS", 3)
+    with pytest.raises(CitynavError, match="4 views, more than the 3 allowed"):
+        tiny(4)
 
 
 def test_a_users_onnx_model_retrieves_and_is_kept_in_the_run(tiny, tmp_path):

@@ -251,3 +251,15 @@ def test_a_fix_is_as_good_as_it_declares(town, senses, variance_m2, error_m):
     found = senses.locate(fix, 0)
     assert (found and found.error_m) == error_m
     assert error_m or "an error of 1,000 m" in senses.complaints()[0]
+
+
+def test_a_spheres_rectified_view_faces_the_robots_front(town):
+    senses = senses_of(town, projection="equirectangular", forward_deg=90)
+    assert senses.rectified_view() is None
+    sphere = np.zeros((400, 800, 3), np.uint8)
+    sphere[:, 600:] = 200
+    senses.see(image(sphere, "rgb8"), 0)
+    view = senses.rectified_view()
+    assert (
+        view.shape == (196, 266, 3) and (view[:, :131] == 0).all() and (view[:, 135:] == 200).all()
+    )

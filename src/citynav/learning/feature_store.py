@@ -1,5 +1,6 @@
 """A run's descriptor and its cities' features, kept in the user's cache for later runs."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -22,8 +23,8 @@ from citynav.errors import CitynavError
 from citynav.files import cache_folder, reading_stored, replace_file
 from citynav.learning.config import RunConfig
 from citynav.learning.run import Run, file_lock
-from citynav.perception.backbones import onnx_file, published_weights
-from citynav.perception.descriptors import VLAD, Descriptor, build_descriptor
+from citynav.perception.backbones import VLAD, onnx_file, published_weights
+from citynav.perception.descriptors import Descriptor, build_descriptor
 from citynav.perception.extraction import Views, extract_features, fit_descriptor
 from citynav.perception.features import CityFeatures
 from citynav.perception.mapping import map_keyframes
@@ -68,10 +69,15 @@ def features_file(run: Run, city: City, descriptor: Descriptor | None = None) ->
 
 def maps_keyframes(run: Run, city: City) -> bool:
     """Whether its robot recognises that city by keyframes, and not by the views from its nodes."""
-    if run.config.place_model == "none" or not city.has_keyframes:
+    if run.config.place_model == "none" or (city.seen is None and not city.has_keyframes):
         return False
-    others = (v.source for v in run.open_visits(city) if v.source.path not in city.visit_folders)
-    return all(each.has_keyframes for each in others)
+    sources = city, *(visit.source for visit in run.open_visits(city))
+    if lacking := [each.path for each in sources if not each.has_keyframes]:
+        logging.getLogger(__name__).warning(
+            f"{lacking[0]} has no keyframes, so a robot will recognise these streets less well:"
+            " if it was recorded, import it again"
+        )
+    return not lacking
 
 
 def keyframe_map_file(run: Run, city: City) -> Path:
@@ -84,7 +90,7 @@ def keyframe_map_file(run: Run, city: City) -> Path:
         found = map_keyframes(city, visits, weights, onnx, pick_device(config.device))
         return safetensors.torch.save(found)
 
-    sources = [each for each in (city, *(visit.source for visit in visits)) if each.has_keyframes]
+    sources = city, *(visit.source for visit in visits)
     stored = [checksum(each.path / name) for each in sources for name in (TABLE, JPEGS)]
     return _cached("keyframes", [weights.read_bytes(), onnx, city.fingerprint, *stored], make)
 

@@ -84,8 +84,9 @@ def new_city_records(run: Run, cities: Sequence[City]) -> list[CityRecord]:
     return [CityRecord.of(city, run.config.task, run.open_visits(city)) for city in cities]
 
 
-def first_checkpoint(run: Run, cities: Sequence[City], start_s: float) -> Weights:
-    """Computes the cities' features too, whose time counts from the monotonic `start_s`."""
+def first_checkpoint(run: Run, cities: Sequence[City], spent_s: float) -> Weights:
+    """Computes the cities' features too. Their time counts on from `spent_s`."""
+    start_s = time.monotonic() - spent_s
     weights = _maps(run, cities) if run.config.method == "mapped" else _network(run, cities)
     progress = Progress(feature_seconds=time.monotonic() - start_s)
     weights.metadata.update(

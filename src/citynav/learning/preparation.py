@@ -43,7 +43,7 @@ from citynav.learning.run import (
     open_run,
     write_config,
 )
-from citynav.perception.backbones import onnx_file, published_weights
+from citynav.perception.backbones import VLAD, onnx_file, published_weights
 from citynav.perception.encoders import UserEncoder
 from citynav.settings import validate
 from citynav.user_classes import is_class_name, require_trusted
@@ -98,15 +98,19 @@ def prepare_run(
     if (model := run.config.place_model) not in ("dinov2", "none") and not run.checkpoint:
         file = onnx_file(model)
         places["place_model"] = model if model.startswith("hf://") else str(file.resolve())
+    if run.config.place_weights and not run.checkpoint:
+        file = published_weights(VLAD, run.config.place_weights, "place_weights")
+        places["place_weights"] = str(file.parent.resolve() / file.name)
     resolved = run.config.model_copy(update=places)
     first, keyframe_maps = None, {}
     if resolved.is_pretrained and run.checkpoint is None:
-        new, start_s = Run(out, resolved, None), time.monotonic()
+        new, spent_s = Run(out, resolved, None), 0.0
         for city in cities if resolved.method == "mapped" else ():
             if maps_keyframes(new, city):
-                file = keyframe_map_file(new, city)
+                start_s, file = time.monotonic(), keyframe_map_file(new, city)
+                spent_s += time.monotonic() - start_s
                 keyframe_maps[new.places_file(city.fingerprint)] = file.read_bytes()
-        first = first_checkpoint(new, cities, start_s)
+        first = first_checkpoint(new, cities, spent_s)
     elif resolved.is_pretrained:
         for city in cities:  # the cache may have been cleared
             features_file(run, city)

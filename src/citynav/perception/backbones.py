@@ -15,9 +15,11 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_weights
 from xxhash import xxh3_64_intdigest
 
+from citynav.city.cameras.rectification import PATCH_PX
 from citynav.errors import CitynavError, shortened
 
-_PATCH_PX, _TRAINED_PX, _HEADS, _EPSILON = 14, 518, 6, 1e-6  # DINOv2-small's
+VLAD = "dinov2_vlad"
+_TRAINED_PX, _HEADS, _EPSILON = 518, 6, 1e-6  # DINOv2-small's
 WEIGHTS_FILE, _ONNX_FILE = "model.safetensors", "model.onnx"
 _ONNX_PX = 224, 294  # for a model that takes any size: a multiple of 14, in a view's shape
 
@@ -202,10 +204,10 @@ class Dinov2Stem(nn.Module):
 
     def __init__(self, size_px: int) -> None:
         super().__init__()
-        self.side, width = round(size_px / _PATCH_PX), self.channels
+        self.side, width = round(size_px / PATCH_PX), self.channels
         self.register_buffer("first_token", torch.zeros(1, 1, width))
         self.register_buffer("positions", torch.zeros(1, self.side**2, width))
-        self._add_layer("patches", width, 3, _PATCH_PX, _PATCH_PX)
+        self._add_layer("patches", width, 3, PATCH_PX, PATCH_PX)
         for block in range(self.blocks):
             self._add_layer(f"norm{block}", width)
             self._add_layer(f"qkv{block}", 3 * width, width)
@@ -236,13 +238,13 @@ class Dinov2Stem(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         """Maps `[B, 384, side, side]` of standardised `pictures` `[B, 3, H, W]`."""
-        if pictures.shape[-1] % _PATCH_PX:
-            pictures = functional.interpolate(pictures, self.side * _PATCH_PX, mode="bilinear")
+        if pictures.shape[-1] % PATCH_PX:
+            pictures = functional.interpolate(pictures, self.side * PATCH_PX, mode="bilinear")
         return self._tokens(pictures, self.positions).mT.unflatten(2, (self.side, self.side))
 
     def _tokens(self, pictures: Tensor, positions: Tensor) -> Tensor:
         """The patches' `[B, patches, 384]`, after the last block."""
-        patches = functional.conv2d(pictures, *self._layer("patches"), _PATCH_PX).flatten(2).mT
+        patches = functional.conv2d(pictures, *self._layer("patches"), PATCH_PX).flatten(2).mT
         first = self.first_token.expand(patches.shape[0], -1, -1)
         tokens = torch.cat([first, patches + positions], 1)
         for block in range(self.blocks):
@@ -296,7 +298,7 @@ class Dinov2Values(Dinov2Stem):
 
     def forward(self, pictures: Tensor) -> Tensor:
         """Maps `[B, 384, H / 14, W / 14]` of `pictures` `[B, 3, H, W]` in ImageNet's units."""
-        grid = [side // _PATCH_PX for side in pictures.shape[2:]]
+        grid = [side // PATCH_PX for side in pictures.shape[2:]]
         trained = self.positions.mT.unflatten(2, (self.side, self.side))
         positions = functional.interpolate(trained, grid, mode="bicubic").flatten(2).mT
         tokens = self._norm("last_norm", self._tokens(pictures, positions))
@@ -363,7 +365,7 @@ class OnnxModel:
 BACKBONES: dict[str, type[ResNetStem | Dinov2Stem]] = {
     "resnet18": ResNetStem,
     "dinov2": Dinov2Stem,
-    "dinov2_vlad": Dinov2Values,
+    VLAD: Dinov2Values,
 }
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from citynav.city.geodesy import yaw_rad_from_bearing
 from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE
@@ -21,7 +22,7 @@ _REACH_M = 15.0  # beyond which a reference says nothing about a pose
 _LEAST_WEIGHT = 0.3  # of the references around a pose, below which it counts as unseen
 _CHANCE_SHARE, _CHANCE_RANKS = 0.003, (24, 256)  # which match is as good as one by chance
 RIVAL_M = 30.0  # beyond which a match is of another place
-_VERIFIED, _VERIFIED_EXPECTED = 24, 4
+_SEARCHED, _A_PLACE, _VERIFIED, _VERIFIED_EXPECTED = 384, 4, 24, 4  # keyframes
 _INLIER_WEIGHT, _LEAST_INLIERS = 0.7, 3.0
 _LEAST_VIEWS = 400
 _HEADING_ERROR_RAD = 0.45  # wide, since recorded headings err too
@@ -144,11 +145,12 @@ class PlaceDatabase:
         """Keyframes around the `expected` pose `[3]` are verified, even if not retrieved."""
         rank = int(np.clip(_CHANCE_SHARE * len(self._indexed), *_CHANCE_RANKS))
         descriptor = (self._reliance * query.descriptor).astype(np.float32)
-        found, scores = search(
-            self._index, descriptor, rank, MANY_LISTS if self._patches else FEW_LISTS
-        )
-        rows, verified = self._indexed[found], _NONE_VERIFIED
-        usual = max([self.calibration.least_usual, *scores[-1:]])
+        if self._patches:
+            rows, scores = self._retrieve_spread(descriptor, rank)
+        else:
+            found, scores = search(self._index, descriptor, rank, FEW_LISTS)
+            rows = self._indexed[found]
+        usual, verified = max([self.calibration.least_usual, *np.sort(scores)[:1]]), _NONE_VERIFIED
         poses = self.references.poses[rows]
         if self._patches:
             verified = self._verify(query, rows[:_VERIFIED], expected)
@@ -157,6 +159,17 @@ class PlaceDatabase:
             poses[:_VERIFIED, 2] = verified.yaw_rad[at]
         order = np.argsort(-scores, kind="stable")
         return Observation(self, descriptor, poses[order], scores[order], usual, verified)
+
+    def _retrieve_spread(self, descriptor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The best keyframes and their cosines, but only a few of any one place.
+
+        Or a place that was recorded many times would be measured against itself.
+        """
+        found, scores = search(self._index, descriptor, _SEARCHED, MANY_LISTS)
+        xy_m = self.references.poses[self._indexed[found], :2]
+        better_near = np.tril(cdist(xy_m, xy_m) < _REACH_M, -1).sum(axis=1)
+        taken = np.argsort(better_near.clip(min=_A_PLACE - 1), kind="stable")[:count]
+        return self._indexed[found[taken]], scores[taken]
 
     def _verify(
         self, query: Query, retrieved: np.ndarray, expected: np.ndarray | None

@@ -13,10 +13,9 @@ from torch.nn import functional
 from citynav.city.cameras.rectification import PATCH_PX
 from citynav.errors import CitynavError
 from citynav.files import reading
-from citynav.perception.backbones import BACKBONES
+from citynav.perception.backbones import BACKBONES, VLAD
 from citynav.perception.features import DESCRIPTOR_SIZE
 
-VLAD = "dinov2_vlad"
 _WORDS, _ROUNDS, _FIT_CELLS, _LEAST_PATCHES = 32, 10, 20_000, 8
 _LEAST_POWER = 1e-3  # as a share of the first axis's, below which whitening would stretch noise
 _IMAGENET_LEVELS = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)  # the means and the deviations
@@ -146,10 +145,15 @@ class VladDescriptor(Descriptor):
     words: Tensor  # [32, 384], the mean of each one's cells
 
     def __init__(self, size_px: int = 0) -> None:
-        """Square views of `size_px` are scaled to whole patches, and enlarged if they are small."""
+        """For an agent's square views of `size_px`, which it enlarges, or else for rectified ones."""
         super().__init__(size_px, VLAD, _WORDS)
         self._side_px = size_px and PATCH_PX * max(round(size_px / PATCH_PX), _LEAST_PATCHES)
         self.register_buffer("words", torch.zeros(_WORDS, self.backbone.channels))
+
+    def cells(self, views: Tensor) -> Tensor:
+        # In bfloat16 too many cells would change their word.
+        with torch.autocast(views.device.type, enabled=False):
+            return super().cells(views)
 
     def pool(self, cells: Tensor) -> Tensor:
         chosen = self._nearest_words(cells)
@@ -181,12 +185,9 @@ class VladDescriptor(Descriptor):
         return (nearest == torch.arange(_WORDS, device=cells.device)[:, None]).float()
 
     def _normalised(self, views: Tensor) -> Tensor:
-        pictures = imagenet_units(views)
-        return (
-            functional.interpolate(pictures, self._side_px, mode="bicubic")
-            if self._side_px
-            else pictures
-        )
+        if not self._side_px:
+            return imagenet_units(views)
+        return functional.interpolate(standardise(views), self._side_px, mode="bicubic")
 
 
 def some_cells(cells: Sequence[Tensor]) -> Tensor:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from citynav.errors import CitynavError
-from citynav.perception.descriptors import VLAD, build_descriptor
+from citynav.perception.backbones import VLAD
+from citynav.perception.descriptors import build_descriptor
 from citynav.perception.features import DESCRIPTOR_SIZE
 from citynav.perception.retrieval import MANY_LISTS, Recalled, ViewMemory
 from citynav.user_classes import blaming, load_class

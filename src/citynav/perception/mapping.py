@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 from torch.nn import functional
 
+from citynav.city.cameras.patches import Optics
 from citynav.city.cameras.pictures import Cover
 from citynav.city.cameras.rectification import PATCH_PX, rectified
 from citynav.city.drift import drift_m
@@ -28,6 +29,7 @@ from citynav.perception.retrieval import cluster
 from citynav.perception.verification import MOST_PATCHES, PATCH_SIZE
 
 MODEL = "model."
+MAX_VIEWS = 100_000  # of 34 kB each
 _SPHERE_TURNS_DEG = range(0, 360, 60)
 _FIT_VIEWS = 1024
 _WHITENING = 0.375  # of the patches' features; 0.5 would be whole
@@ -113,6 +115,11 @@ def map_keyframes(
 ) -> dict[str, Tensor]:
     """The tensors of `PlaceDatabase.of_keyframes`, and under `MODEL` those of the `PlaceModel`."""
     model, references = PlaceModel(onnx), list(references_of(city, visits))
+    if len(references) > MAX_VIEWS:
+        raise CitynavError(
+            f"the keyframes of {city.path} make {len(references):,} views, more than the"
+            f" {MAX_VIEWS:,} allowed: cut a region, hold out visits, or set place_model=none"
+        )
     model.descriptor.load_published(weights, torch.zeros(0, PATCH_PX, PATCH_PX, 3))
     model.to(device)
     count, doing = len(references), f"mapping the keyframes of {city.path.name}"
@@ -156,12 +163,19 @@ def map_keyframes(
     return tensors | {k: v.contiguous() for k, v in model.cpu().state_dict(prefix=MODEL).items()}
 
 
+def _turns_deg(optics: Optics) -> list[float]:
+    if not isinstance(optics, Cover):
+        return [0.0]
+    middle_deg = 360 * (optics.left + optics.width / 2 - 0.5) * (optics.width < 1)
+    return [
+        middle_deg + turn_deg for turn_deg in (_SPHERE_TURNS_DEG if optics.width > 0.5 else [0])
+    ]
+
+
 def references_of(city: City, visits: Sequence[Visit]) -> Iterator[Reference]:
     """One for each flat keyframe, and several for a sphere, of which the first faces its travel."""
     graph, first_sequence, own = city.graph, 0, (city.path, *city.visit_folders)
     for source in (city, *(visit.source for visit in visits)):
-        if not source.has_keyframes:
-            continue
         poses = (keyframes := source.keyframes()).poses
         xy_m, near = (
             graph.frame.to_xy_m(poses.lat_deg, poses.lng_deg),
@@ -174,8 +188,7 @@ def references_of(city: City, visits: Sequence[Visit]) -> Iterator[Reference]:
             near = KDTree(graph.xy_m).query(xy_m)[0] < MAX_TOLERANCE_M
         for index in np.flatnonzero(near).tolist():
             optics, sequence = keyframes.optics(index), first_sequence + poses.sequence[index]
-            is_wide = isinstance(optics, Cover) and optics.width > 0.5
-            for off_deg in _SPHERE_TURNS_DEG if is_wide else (0,):
+            for off_deg in _turns_deg(optics):
                 bearing_deg = poses.ahead_deg[index] + off_deg
                 turn_deg = float(wrap_deg(bearing_deg - poses.bearing_deg[index]))
                 pose = *xy_m[index], float(yaw_rad_from_bearing(bearing_deg))

@@ -23,6 +23,7 @@ _SAME_WAY = 0.9  # the cosine between two headings
 _SUPPORT_RANGE, _FOUND_SUPPORT, _LOST_SUPPORT = (-3.0, 7.0), -0.5, -2.0
 _NOVELTY, _NOVELTY_M = 0.35, 8.0  # at which a view is wholly new evidence
 _LEAST_NOVELTY = 0.2  # as a share of that
+_NEW_VIEW_M, _NEW_VIEW_RAD = 2.5, 0.4  # the least motion after which it can be, among keyframes
 _CARRIED = 1e-4  # the chance, at each new view, of being anywhere at all
 _CUT_SIMILARITY, _CUT_M, _CUT_RAD, _CUT_CARRIED = 0.5, 1.5, 0.15, 0.5
 _CUT_MARGIN = 0.1  # above chance, from which a view is clearly of the expected place
@@ -61,7 +62,7 @@ class Localiser:
         self._counted_fixes: deque[tuple[np.ndarray, Pose]] = deque(maxlen=_FIXES_A_PLACE)
         self._floor_m, self._recognition = _FLOOR_M, 0.0
         self._last_sure: tuple[Pose, Pose] | None = None  # and the odometry then
-        self._support = 0.0
+        self._support, self._unmeasured_m = 0.0, 0.0
         self.overruled_fixes = 0
 
     @property
@@ -80,15 +81,12 @@ class Localiser:
 
         Gives what the database said, unless the view was too like the last to be looked up.
         """
-        descriptor, is_cut, trust = query.descriptor, self._is_cut(query, odometry), 1.0
-        if self._counted_view and not is_cut:
-            counted, counted_at = self._counted_view
-            novelty = (1 - counted @ descriptor) / _NOVELTY
-            trust = min(max(novelty, counted_at.to(odometry).length_m / _NOVELTY_M), 1.0)
-        self._last_view = descriptor, odometry
+        is_cut = self._is_cut(query, odometry)
+        trust = 1.0 if is_cut else self._novelty(query, odometry)
+        self._last_view = query.descriptor, odometry
         if trust < _LEAST_NOVELTY:
             return None
-        self._counted_view = self._last_view
+        self._counted_view, self._unmeasured_m = self._last_view, 0.0
         self._move(odometry)
         self._particles.doubt(_CUT_CARRIED if is_cut else _CARRIED * trust)
         if is_cut:
@@ -128,6 +126,7 @@ class Localiser:
     def drift(self, seconds: float) -> None:
         """That long has passed with no odometry, and the robot may have moved."""
         root_s = math.sqrt(seconds)
+        self._unmeasured_m += _UNMEASURED_M_S * seconds
         self._particles.scatter(_UNMEASURED_M_S * root_s, _UNMEASURED_RAD_S * root_s)
 
     def _repeats_fixes(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> bool:
@@ -141,6 +140,17 @@ class Localiser:
             return True
         self._counted_fixes.append((xy_m, odometry))
         return False
+
+    def _novelty(self, query: Query, odometry: Pose) -> float:
+        """From 0 to 1: how far a view is new evidence, beside the last one that counted."""
+        if self._counted_view is None:
+            return 1.0
+        counted, counted_at = self._counted_view
+        motion, change = counted_at.to(odometry), (1 - counted @ query.descriptor) / _NOVELTY
+        if query.patches is not None:  # a camera's noise alone changes VLAD much
+            moved = (motion.length_m + self._unmeasured_m) / _NEW_VIEW_M
+            change = min(change, moved + abs(motion.yaw_rad) / _NEW_VIEW_RAD)
+        return min(max(change, motion.length_m / _NOVELTY_M), 1.0)
 
     def _is_cut(self, query: Query, odometry: Pose) -> bool:
         """Whether the view has changed by far more than the robot's motion explains.

@@ -15,7 +15,7 @@ from citynav.agents.weights import DESCRIPTOR, Weights, pathway_for
 from citynav.city.cameras.rectification import MOST_COLUMNS, MOST_ROWS, PATCH_PX
 from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.city.store import City
-from citynav.city.visits import Visit
+from citynav.city.visits import Visit, own_visits
 from citynav.errors import CitynavError
 from citynav.files import reading_stored
 from citynav.learning.feature_store import (
@@ -84,7 +84,7 @@ class ViewRecogniser:
         """What the map has nearest to a `pose` `[3]`."""
         node = np.array([self.city.graph.distances_m(pose[:2]).argmin()])
         at = node, bearing_deg_from_yaw(pose[2:])
-        layers: list[City | Visit] = [self.city, *self._run.open_visits(self.city)]
+        layers: list[City | Visit] = [self.city, *_visits_at_hand(self._run, self.city)]
         return next((each.views(*at)[0] for each in layers if each.has_seen(*at)[0]), None)
 
 
@@ -128,7 +128,16 @@ class KeyframeRecogniser:
 
     @cached_property
     def _references(self) -> list[Reference]:
-        return list(references_of(self.city, self._run.open_visits(self.city)))
+        visits = [v for v in _visits_at_hand(self._run, self.city) if v.source.has_keyframes]
+        return list(references_of(self.city, visits)) if self.city.has_keyframes else []
+
+
+def _visits_at_hand(run: Run, city: City) -> list[Visit]:
+    """A map needs none of the folders of its `--visit`s, which may have gone since."""
+    try:
+        return run.open_visits(city)
+    except CitynavError:
+        return own_visits(city, run.config.hold_out)
 
 
 Recogniser = ViewRecogniser | KeyframeRecogniser

@@ -56,6 +56,31 @@ def test_each_visit_has_its_own_and_a_region_only_those_within_it(studio):
     assert np.ptp(own[:, 1]) < 0.01
 
 
+def test_pictures_of_a_turn_on_the_spot_keep_their_own_bearings_beside_a_noisy_compass(studio):
+    path_m = np.insert(studio.line((0, 0), (200, 0), 2.5), 41, [(100, 0)] * 2, axis=0)
+    true_deg = np.insert(np.full(81, 90.0), 41, [180, 270])
+    told_deg = np.random.default_rng(0).normal(true_deg, 10)
+    city = studio.city(studio.recording(path_m, true_deg, told_deg, span_deg=70))
+    assert abs(wrap_deg(city.keyframes().poses.bearing_deg - true_deg)).max() < 35
+
+
+def test_an_unordered_repeat_stays_out_of_the_first_visit(studio):
+    first = studio.recording(studio.line((0, 0), (100, 0), 2.5), span_deg=70)
+    path_m = np.random.default_rng(0).permutation(studio.line((0, 0.5), (200, 0.5), 2.5))
+    second = studio.recording(path_m, name="b", span_deg=70, time_s=np.nan)
+    city = studio.city(first, second)
+    own, again = (
+        places_m(each) - city.graph.xy_m[0] for each in (city, open_city(city.visit_folders[0]))
+    )
+    assert own[own[:, 1] > 0.25, 0].min() > 90 and (again[:, 1] > 0.25).all()
+    assert (again[:, 0] < 95).sum() > 30
+
+
+def test_a_damaged_keyframe_gives_way_to_the_next_picture(studio):
+    recording = studio.recording(studio.line((0, 0), (1, 0), 0.5), damaged=[0], span_deg=70)
+    assert len(studio.city(recording).keyframes()) == 1
+
+
 def test_they_are_stored_whole_with_their_lens_and_no_finer_than_is_needed(tmp_path):
     ramp = np.broadcast_to(np.linspace(0, 255, 4000)[:, None], (2000, 4000, 3)).astype(np.uint8)
     fisheye = Lens(400, 200, (100.0, 0, 199, 0, 100, 99, 0, 0, 1), "equidistant", (0.1, 0, 0, 0))

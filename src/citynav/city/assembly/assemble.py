@@ -16,7 +16,7 @@ from citynav.city.assembly.credits import credit_line, write_credits
 from citynav.city.assembly.decoding import Patches, decode_stops
 from citynav.city.assembly.drift import Alignment, align
 from citynav.city.assembly.headings import checked_headings
-from citynav.city.assembly.keyframes import flat_keyframe_rows, keyframes_by_visit
+from citynav.city.assembly.keyframes import flat_keyframe_rows, keyframe_rows, keyframes_by_visit
 from citynav.city.assembly.panoramas import write_visit
 from citynav.city.assembly.passes import MAX_VISITS, Visit, share_out
 from citynav.city.assembly.shots import nothing_usable, usable_shots
@@ -79,8 +79,8 @@ def assemble_city(
         )
         nodes, rows = np.flatnonzero(np.isin(streets.graph.ids, graph.ids)), np.r_[main, turned]
         visits = share_out(stops, streets, nodes, rows, heading_deg, patches.thumbnails)
-        whole = np.setdiff1d(np.r_[flat, main[shots.span_deg[main] == 360]], list(patches.faults))
-        whole = whole[(stops.owner[whole] >= 0) & np.isin(streets.node[stops.owner[whole]], nodes)]
+        flat = np.setdiff1d(flat, np.array(list(patches.faults), int))
+        whole = keyframe_rows(stops, flat, main, np.isin(streets.node, nodes))
         shift_m = alignment.xy_m - stops.xy_m
         keyframes = keyframes_by_visit(stops, whole, main, heading_deg, shift_m, visits)
         shown = [
@@ -94,8 +94,7 @@ def assemble_city(
 
         def add_keyframes(index: int, draft: Path) -> None:
             own, poses = keyframes[index]
-            if len(own):
-                write_keyframes(draft, poses, map(patches.keyframe, own))
+            write_keyframes(draft, poses, map(patches.keyframe, own))
 
         def add_to(draft: Path) -> None:
             add_keyframes(0, draft)

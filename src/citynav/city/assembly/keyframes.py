@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from citynav.city.assembly.passes import Visit
-from citynav.city.assembly.shots import Shots
 from citynav.city.assembly.stops import Stops, stops_of
 from citynav.city.assembly.walks import frame_of, runs
 from citynav.city.geodesy import wrap_deg
@@ -23,6 +22,13 @@ def flat_keyframe_rows(stops: Stops) -> np.ndarray:
     close = stops_of(stops.shots, SPACING_M)
     main = close.main_rows(is_flat & (stops.owner >= 0))
     return np.r_[main, close.turned_rows(main)]
+
+
+def keyframe_rows(stops: Stops, flat: np.ndarray, main: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The rows of `flat` at the stops that are `kept`, bool `[S]`, and else the `main` ones."""
+    flat = flat[stops.owner[flat] >= 0]
+    rows = np.union1d(flat, main[~np.isin(stops.slot(main), stops.slot(flat))])
+    return rows[kept[stops.owner[rows]]]
 
 
 def keyframes_by_visit(
@@ -48,7 +54,7 @@ def keyframes_by_visit(
         np.where(is_sphere, travel_deg, bearing_deg),
         np.unique(shots.camera[rows] * len(stops) + stops.walk[owner], return_inverse=True)[1],
     )
-    number = _visit_numbers(shots, rows, visits)
+    number = _visit_numbers(stops, visits)[owner]
     return [
         (rows[number == visit], KeyframePoses(*(each[number == visit] for each in poses)))
         for visit in range(len(visits))
@@ -60,7 +66,8 @@ def _bearings_deg(
 ) -> np.ndarray:
     """Each is corrected as the main picture of its camera and its stop was.
 
-    It takes the camera's usual offset where that did, and otherwise its angle to the travel.
+    Where that got its camera's usual offset, or faces another way, the recorded angle between
+    the two holds. Otherwise it is the angle by which the travel turned.
     """
     shots = stops.shots
     main_at = dict(zip(stops.slot(main).tolist(), main.tolist(), strict=True))
@@ -73,22 +80,22 @@ def _bearings_deg(
     for own in runs(known, shots.camera[known]):
         usual_deg = np.sort(offset_deg[own])[len(own) // 2]
         is_usual[own] = abs(wrap_deg(offset_deg[own] - usual_deg)) < _SAME_CORRECTION_DEG
-    turn_deg = np.nan_to_num(stops.travel_deg(rows) - stops.travel_deg(beside))
-    is_recorded = is_usual[beside] & stops.believable[rows] & (rows != beside)
-    recorded_deg = shots.heading_deg[rows] + offset_deg[beside]
-    return np.where(is_recorded, recorded_deg, heading_deg[beside] + turn_deg) % 360
+    recorded_deg = wrap_deg(shots.heading_deg[rows] - shots.heading_deg[beside])
+    is_turned = stops.believable[beside] & (abs(recorded_deg) > shots.span_deg[rows] / 2)
+    is_recorded = stops.believable[rows] & (is_usual[beside] | is_turned)
+    travel_deg = np.nan_to_num(stops.travel_deg(rows) - stops.travel_deg(beside))
+    return (heading_deg[beside] + np.where(is_recorded, recorded_deg, travel_deg)) % 360
 
 
-def _visit_numbers(shots: Shots, rows: np.ndarray, visits: Sequence[Visit]) -> np.ndarray:
-    """That of the same track's picture which was taken nearest in time; -1 if no visit has one.
+def _visit_numbers(stops: Stops, visits: Sequence[Visit]) -> np.ndarray:
+    """Of each stop, `[S]`. One that is in no visit goes with the nearest of its walk, if any is.
 
     So a visit that is held out leaves none of its pass among the others' keyframes.
     """
-    order, number = np.lexsort((shots.time_s, shots.track)), np.full(len(shots), -1)
+    number = np.full(len(stops), -1)
     for index, visit in enumerate(visits):
-        number[[row for own in visit.values() for row in own]] = index
-    for own in runs(order, shots.track[order]):
-        if len(used := np.flatnonzero(number[own] >= 0)):
-            nearest = ((used[1:] + used[:-1]) / 2).searchsorted(np.arange(len(own)))
-            number[own] = number[own[used[nearest]]]
-    return number[rows]
+        number[stops.owner[[row for own in visit.values() for row in own]]] = index
+    for walk in stops.walks:
+        if len(used := walk[number[walk] >= 0]):
+            number[walk] = number[used[((used[1:] + used[:-1]) / 2).searchsorted(walk)]]
+    return number
