@@ -35,7 +35,7 @@ LOGIT_TOLERANCE = 0.15
 
 @pytest.fixture(scope="session")
 def unpacked(made_once):
-    """The cities `lane`, `street` and `recorded`, and the runs beside them."""
+    """The cities `lane`, `street`, `recorded` and `keyframes`, and the runs beside them."""
 
     def unpack(folder):
         for archive in FIXTURES.glob("*/stored.tar.xz"):
@@ -66,6 +66,16 @@ def observation(name):
     [city] = (run := open_run(name)).open_cities()
     goal = goal_code(city, run.config.task).of(NODES[::-1] + 1)
     return {"view": city.views(NODES, BEARINGS_DEG), "goal": goal}
+
+
+def test_the_keyframes_of_format_3_open_whole():
+    verify_city(city := open_city("keyframes"))
+    keyframes = city.keyframes()
+    poses = [[10, 10.0001], [20, 20], [5, 90], [5, 0], [0, 1]]
+    assert [each.tolist() for each in keyframes.poses] == poses
+    lens = 64, 48, (40, 0, 31.5, 0, 40, 23.5, 0, 0, 1), "plumb_bob", (0.1, 0, 0, 0)
+    assert keyframes[0][1:] == (lens, (3, -2)) and keyframes[1][1:] == ((0, 0, 1, 1), (0, 0))
+    np.testing.assert_allclose(keyframes[0].rgb, np.full((48, 64, 3), (200, 100, 50)), atol=3)
 
 
 def test_the_city_opens_whole():

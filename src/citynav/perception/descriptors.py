@@ -145,7 +145,7 @@ class VladDescriptor(Descriptor):
     words: Tensor  # [32, 384], the mean of each one's cells
 
     def __init__(self, size_px: int = 0) -> None:
-        """For an agent's square views of `size_px`, which it enlarges, or else for rectified ones."""
+        """For an agent's views of `size_px`, which it enlarges, or else for rectified ones."""
         super().__init__(size_px, VLAD, _WORDS)
         self._side_px = size_px and PATCH_PX * max(round(size_px / PATCH_PX), _LEAST_PATCHES)
         self.register_buffer("words", torch.zeros(_WORDS, self.backbone.channels))

@@ -13,8 +13,8 @@ from citynav.city.store import open_city, verify_city
 from citynav.errors import CitynavError
 
 
-def places_m(city):
-    poses = city.keyframes().poses
+def places_m(city, visit=1):
+    poses = open_city([city.path, *city.visit_folders][visit - 1]).keyframes().poses
     return city.graph.frame.to_xy_m(poses.lat_deg, poses.lng_deg)
 
 
@@ -51,7 +51,7 @@ def test_each_visit_has_its_own_and_a_region_only_those_within_it(studio):
         for name, north_m in (("a", 0), ("b", 0.5))
     )
     city = studio.city(first, second, cut=lambda graph: graph.subgraph(np.arange(8)))
-    own, again = (places_m(each) for each in (city, open_city(city.visit_folders[0])))
+    own, again = places_m(city), places_m(city, 2)
     assert 28 <= len(own) == len(again) <= 33 and np.ptp(own[:, 0]) < 80
     assert np.ptp(own[:, 1]) < 0.01
 
@@ -69,11 +69,9 @@ def test_an_unordered_repeat_stays_out_of_the_first_visit(studio):
     path_m = np.random.default_rng(0).permutation(studio.line((0, 0.5), (200, 0.5), 2.5))
     second = studio.recording(path_m, name="b", span_deg=70, time_s=np.nan)
     city = studio.city(first, second)
-    own, again = (
-        places_m(each) - city.graph.xy_m[0] for each in (city, open_city(city.visit_folders[0]))
-    )
-    assert own[own[:, 1] > 0.25, 0].min() > 90 and (again[:, 1] > 0.25).all()
-    assert (again[:, 0] < 95).sum() > 30
+    own, again = (places_m(city, visit) - city.graph.xy_m[0] for visit in (1, 2))
+    assert own[own[:, 1] > 0.25, 0].min() > 100 and (again[:, 1] > 0.25).all()
+    assert len(again) >= 41 and again[:, 0].max() < 115
 
 
 def test_a_damaged_keyframe_gives_way_to_the_next_picture(studio):
