@@ -138,6 +138,12 @@ def test_a_map_of_one_picture_builds(tiny):
     assert finds_itself(tiny(1), 0)
 
 
+def test_keyframes_beyond_those_that_it_was_fitted_to_are_mapped_too(tiny, monkeypatch):
+    monkeypatch.setattr("citynav.perception.mapping._FIT_VIEWS", 3)
+    recogniser = tiny(5)
+    assert all(finds_itself(recogniser, index) for index in range(5))
+
+
 def test_without_a_place_model_the_views_from_the_nodes_serve(tiny, tmp_path):
     assert isinstance(tiny(3, "place_model=none"), ViewRecogniser)
     assert not (tmp_path / "map" / "places").exists()

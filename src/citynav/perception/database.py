@@ -90,13 +90,11 @@ class PlaceDatabase:
         self.places = KDTree(poses[start[:-1], :2])
         self.calibration = KEYFRAMES if patches else NODE_VIEWS
         centroids, lists, self._indexed = clusters
-        self._index, self._patches = (
-            PlaceIndex.of(centroids, lists, vectors[self._indexed]),
-            patches,
-        )
+        self._index = PlaceIndex.of(centroids, lists, vectors[self._indexed])
+        self._patches = patches
         # A few keyframes span few axes, along which any picture would resemble one of them.
         self._reliance = min(len(poses) / DESCRIPTOR_SIZE, 1) ** 0.5 if patches else 1.0
-        # Among how many a view may be of. A robot may well be outside a small map of keyframes.
+        # How many views share the prior. A robot may well be outside a small map of keyframes.
         self.distinct_views = max(len(poses), _LEAST_VIEWS) if patches else (sequence == 0).sum()
 
     @classmethod

@@ -177,10 +177,8 @@ def references_of(city: City, visits: Sequence[Visit]) -> Iterator[Reference]:
     graph, first_sequence, own = city.graph, 0, (city.path, *city.visit_folders)
     for source in (city, *(visit.source for visit in visits)):
         poses = (keyframes := source.keyframes()).poses
-        xy_m, near = (
-            graph.frame.to_xy_m(poses.lat_deg, poses.lng_deg),
-            np.ones(len(keyframes), bool),
-        )
+        xy_m = graph.frame.to_xy_m(poses.lat_deg, poses.lng_deg)
+        near = np.ones(len(keyframes), bool)
         if source.path not in own:
             if (shift_m := drift_m(graph, source.graph)) is not None:
                 nodes_m = graph.frame.to_xy_m(source.graph.lat_deg, source.graph.lng_deg)
