@@ -37,7 +37,8 @@ def node_shown(rgb: np.ndarray, recogniser: Recogniser) -> int:
     scores = np.concatenate([each.scores for each in found])
     places_m = np.concatenate([each.poses[:, :2] for each in found])
     away_m = np.linalg.norm(places_m - places_m[scores.argmax()], axis=1)
+    unlisted = max(each.usual for each in found)  # the most that a place not retrieved may score
     for beyond_m, margin in least_margins.items():
-        if scores.max() - scores[away_m > beyond_m].max(initial=0) < margin:
+        if scores.max() - scores[away_m > beyond_m].max(initial=unlisted) < margin:
             raise CitynavError("the photograph looks no more like one place than like another")
     return int(city.graph.distances_m(places_m[scores.argmax()]).argmin())
