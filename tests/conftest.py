@@ -286,12 +286,16 @@ def paper_run(town, small, run_once):
     return run_once("paper", None, small, cities=[str(town.path)], steps=80)
 
 
-@pytest.fixture(scope="session")
-def resnet_weights():
+def weights_or_skip(backbone):
     try:
-        return published_weights("resnet18")
+        return published_weights(backbone)
     except CitynavError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def resnet_weights():
+    return weights_or_skip("resnet18")
 
 
 @pytest.fixture(scope="session")
@@ -319,10 +323,7 @@ def mapped_run(town, made_once, resnet_weights):
 
 @pytest.fixture(scope="session")
 def dinov2_weights():
-    try:
-        return published_weights("dinov2")
-    except CitynavError as error:
-        pytest.skip(str(error))
+    return weights_or_skip("dinov2")
 
 
 @pytest.fixture(scope="session")

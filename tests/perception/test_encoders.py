@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from citynav.errors import CitynavError
 from citynav.learning.run import open_run
 from citynav.perception.augmentation import augment
-from citynav.perception.backbones import Dinov2Stem, ResNetStem, published_weights
+from citynav.perception.backbones import Dinov2Stem, ResNetStem
 from citynav.perception.descriptors import RegionDescriptor, standardise
 from citynav.perception.encoders import build_encoder
 from citynav.perception.retrieval import ViewMemory
@@ -94,11 +94,8 @@ def test_the_resnet_follows_a_change_to_its_weights(resnet_weights, views):
     assert torch.equal(stem(pictures), fresh(pictures)) and not torch.equal(stem(pictures), before)
 
 
-def test_dinov2_gives_what_transformers_gives():
-    try:
-        tensors = safetensors.torch.load_file(published_weights("dinov2"))
-    except CitynavError as error:
-        pytest.skip(str(error))
+def test_dinov2_gives_what_transformers_gives(dinov2_weights):
+    tensors = safetensors.torch.load_file(dinov2_weights)
     pictures, stem = torch.arange(3 * 84 * 84).div(100).sin().view(1, 3, 84, 84), Dinov2Stem(84)
     stem.load_published(tensors, pictures)
     # Dinov2Model's hidden_states[9][0, 1::12, :2] for these pictures, in transformers 5.27.1.

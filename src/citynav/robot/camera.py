@@ -57,8 +57,7 @@ def photograph_of(
     """The arguments of `rectified`, for a picture such as `cut_view` takes."""
     if settings.projection != "equirectangular":
         return Photograph(rgb, lens or _ideal_lens(rgb, settings)), 0.0
-    share = 2 * rgb.shape[0] / rgb.shape[1]
-    return Photograph(rgb, Cover(top=(1 - share) / 2, height=share)), settings.forward_deg
+    return Photograph(rgb, Cover.all_round(rgb.shape[1], rgb.shape[0])), settings.forward_deg
 
 
 def _ideal_lens(rgb: np.ndarray, settings: CameraSettings) -> Lens:

@@ -38,9 +38,7 @@ def replay(
         if not len(stops):
             raise nothing_usable(recordings, skipped)
         middle_deg = checked_headings(stops, main, turned, patches.thumbnails, how)[main]
-        travel_deg = stops.travel_deg(main)
-        is_sphere = (shots.span_deg[main] == 360) & np.isfinite(travel_deg)
-        facing_deg = np.where(is_sphere, travel_deg, middle_deg)
+        facing_deg = stops.ahead_deg(main, middle_deg)
         order = np.lexsort((abs(wrap_deg(shots.mount_deg[main])), stops.owner[main]))
         for index in order[np.unique(stops.owner[main][order], return_index=True)[1]]:
             row = main[index]

@@ -46,12 +46,11 @@ def keyframes_by_visit(
     """
     shots, owner = stops.shots, stops.owner[rows]
     xy_m = shots.xy_m[rows] + shift_m[owner]
-    bearing_deg, travel_deg = _bearings_deg(stops, rows, main, heading_deg), stops.travel_deg(rows)
-    is_sphere = (shots.span_deg[rows] == 360) & np.isfinite(travel_deg)
+    bearing_deg = _bearings_deg(stops, rows, main, heading_deg)
     poses = KeyframePoses(
         *frame_of(shots.lat_deg, shots.lng_deg).to_lat_lng(xy_m),
         bearing_deg,
-        np.where(is_sphere, travel_deg, bearing_deg),
+        stops.ahead_deg(rows, bearing_deg),
         np.unique(shots.camera[rows] * len(stops) + stops.walk[owner], return_inverse=True)[1],
     )
     number = _visit_numbers(stops, visits)[owner]

@@ -99,6 +99,12 @@ class Stops:
             found_deg[walk[at]] = travel_deg(self.shots.xy_m[walk], at)
         return found_deg[rows]
 
+    def ahead_deg(self, rows: np.ndarray, middle_deg: np.ndarray) -> np.ndarray:
+        """Where a robot would look in those shots: along a sphere's travel, or at the middle."""
+        travel_deg = self.travel_deg(rows)
+        is_sphere = (self.shots.span_deg[rows] == 360) & np.isfinite(travel_deg)
+        return np.where(is_sphere, travel_deg, middle_deg)
+
 
 def stops_of(shots: Shots, spacing_m: float) -> Stops:
     owner, chains, links = np.empty(len(shots), int), [], []

@@ -31,6 +31,12 @@ class Cover(NamedTuple):
     width: float = 1.0
     height: float = 1.0
 
+    @classmethod
+    def all_round(cls, width_px: int, height_px: int) -> "Cover":
+        """Of a picture that goes all the way round, with the horizon in its middle."""
+        share = 2 * height_px / width_px
+        return cls(top=(1 - share) / 2, height=share)
+
     def size_px(self, band: Band) -> tuple[int, int]:
         """The picture's width and height at that band's resolution."""
         width, height = self.width * band.width_px, self.height * (band.width_px // 2)

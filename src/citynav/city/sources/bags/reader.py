@@ -143,8 +143,7 @@ def _cover(width: int, height: int) -> Cover:
         return WHOLE
     if width < 2 * height:
         raise PictureError(f"{width}x{height} is no panorama")
-    share = 2 * height / width
-    return Cover(top=(1 - share) / 2, height=share)
+    return Cover.all_round(width, height)
 
 
 def _name(label: str, number: int) -> str:
