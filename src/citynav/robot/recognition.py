@@ -33,14 +33,6 @@ _BACKBONE = "resnet18"
 _M_A_RAD = 20.0  # at which a turn counts against a distance, in choosing a picture to show
 
 
-def check_drives_robot(run: Run) -> None:
-    if not (run.config.roaming or run.weights.is_mapped):
-        raise CitynavError(
-            f"{run.folder} has seen its city only from the graph's nodes, so it cannot drive a real"
-            " robot: train with --config mapped or --config robot"
-        )
-
-
 def recogniser_of(run: Run, city: City, device: torch.device) -> "Recogniser":
     """A mapped run holds all of it. For a map-free one it comes from the cache, or is computed."""
     pathway = pathway_for(city, run.city_records, run.folder)
@@ -60,16 +52,14 @@ class ViewRecogniser:
             descriptor = run.weights.build_descriptor()
         else:  # it is then localised as a `mapped` run in its city would be
             network = run.config.network.model_copy(update={"encoder": _BACKBONE})
-            config = run.config.model_copy(update={"network": network, "roaming": None})
+            config = run.config.model_copy(update={"network": network})
             descriptor = new_descriptor(run := replace(run, config=config), [city])
         if run.weights.is_mapped:
             self.database = CityMap.from_tensors(run.weights.under(f"maps.{pathway}.")).database()
         else:
             features = CityFeatures.read(features_file(run, city, descriptor))
             table, clusters = features.table, (features.centroids, features.start, features.rows)
-            self.database = PlaceDatabase.of_nodes(
-                city.graph.xy_m, table[: features.visits], clusters
-            )
+            self.database = PlaceDatabase.of_nodes(city.graph.xy_m, table, clusters)
         self._descriptor = descriptor.to(device)
 
     @torch.no_grad()

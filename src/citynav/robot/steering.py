@@ -5,7 +5,6 @@ import math
 import numpy as np
 from pydantic import Field
 
-from citynav.envs.roaming import STEP_M
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS
 from citynav.robot.odometry import Pose, Velocity, wrap_rad
 from citynav.robot.routes import Route
@@ -22,7 +21,7 @@ _WAY_AHEAD_M = np.arange(0, 21, 2.0)
 
 
 class MoveSettings(Settings):
-    step_m: float = Field(default=STEP_M, gt=0, le=50)
+    step_m: float = Field(default=10.0, gt=0, le=50)
     """How far the action forward goes."""
     lookahead_m: float = Field(default=6.0, ge=1, le=30)
     """How far ahead on a route it aims. More is smoother, and cuts corners further."""

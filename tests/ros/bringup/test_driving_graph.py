@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import urllib.request
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,7 +21,7 @@ from sensor_msgs.msg import Image, NavSatFix, NavSatStatus
 from std_msgs.msg import String
 from visualization_msgs.msg import Marker, MarkerArray
 
-from citynav.errors import EXPLAINED_STATUS, CitynavError
+from citynav.errors import CitynavError
 from citynav.robot.routes import Router
 from citynav.ros.bringup.driving_graph import DriveOptions, RobotOptions, drive_graph, robot_graph
 from citynav.ros.bringup.programs import claim_topics
@@ -122,15 +121,15 @@ def test_an_unwatched_visualizer_listens_to_nothing(fork_node, probe, namespace,
 
 
 @pytest.fixture
-def roamer(town, run_once):
+def street_keeper(town, run_once):
     """It has learned to keep to a street. One that acts at random gets lost in front of a wall."""
-    settings = ["network.encoder=paper", "world.agents=32", "roaming={}", "task.goal_radius_m=15"]
-    return run_once("roamer", None, settings, cities=[str(town.path)], steps=40_000)
+    settings = ["network.encoder=paper", "world.agents=32", "task.goal_radius_m=15"]
+    return run_once("street_keeper", None, settings, cities=[str(town.path)], steps=40_000)
 
 
 @pytest.mark.system
 @pytest.mark.usefixtures("resnet_weights")
-def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, town, roamer):
+def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, town, street_keeper):
     graph = town.graph
     far = graph.distances_m(graph.xy_m[0]).argmax()
     options = ["--simulate", "--speedup", 20, "--namespace", namespace]
@@ -141,7 +140,7 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
     statuses = probe.collect(String, "goal_status", latched(9))
     poses = []
     probe.listen(topics.POSE, 9, lambda _, rows: poses.append(rows[0, :2]))
-    with probe.running([command("robot", roamer, *options)]) as (cli,):
+    with probe.running([command("robot", street_keeper, *options)]) as (cli,):
         orders = probe.connected(NavSatFix, "goal_fix")
         orders.publish(NavSatFix(latitude=51.5, longitude=-0.1))
         probe.until(lambda: statuses and len(poses) > 3)
@@ -256,18 +255,10 @@ def test_a_robot_joins_the_root_namespace_and_a_simulated_one_does_not(mapped_ru
         assert not any("ROS_DOMAIN_ID" in node.environment for node in nodes)
 
 
-def test_a_run_that_never_left_the_nodes_drives_no_real_robot(fork_node, paper_run, resnet_weights):
-    run = paper_run
-    with pytest.raises(CitynavError, match="cannot drive a real robot"):
-        robot_graph(RobotOptions(run=run), "none")
-    for trial in ("simulate", "dry_run"):
-        nodes = {n.label: n for n in robot_graph(RobotOptions(run=run, **{trial: True}), "none")}
-        assert ("driver" in nodes) == ("robot_sim" in nodes)
-    localiser = nodes["localiser"]
-    by_hand = replace(
-        localiser, parameters=localiser.parameters.model_copy(update={"any_run": False})
-    )
-    assert fork_node(by_hand).wait(120) == EXPLAINED_STATUS
+def test_a_run_on_the_graphs_nodes_drives_a_robot(paper_run, resnet_weights):
+    for given in ({}, {"simulate": True}, {"dry_run": True}):
+        nodes = {node.label for node in robot_graph(RobotOptions(run=paper_run, **given), "none")}
+        assert ("driver" in nodes) == ("dry_run" not in given)
 
 
 def test_the_launcher_adds_no_safety_to_the_nodes_own_defaults(mapped_run):

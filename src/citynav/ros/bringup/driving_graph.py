@@ -39,7 +39,7 @@ def drive_graph(options: DriveOptions, display: Display) -> list[Program]:
         agent = _agent(run, options)
         world |= world_rules(agent.task)
         world |= {"city": _folder(agent), "episode_steps": _FOREVER_STEPS}
-        world |= {"roaming": run.config.roaming, "view": run.config.view}
+        world |= {"view": run.config.view}
         nodes = {"streetlearn": validate(parameters.StreetLearnParameters, world)}
         nodes |= _courier_and_policy(agent, options, "wander" if _takes_orders(agent) else "off")
     namespace = check_namespace(options.namespace or f"/citynav/drive_{os.getpid()}")

@@ -7,13 +7,12 @@ import numpy as np
 from PIL import ImageOps
 
 from citynav.city.cameras.pictures import open_picture
-from citynav.envs.roaming import STEP_M
 from citynav.errors import CitynavError
 from citynav.evaluation.subjects import TrainedAgent
 from citynav.learning.run import Run
 from citynav.robot.body import check_pictures
 from citynav.robot.photo_goals import ENOUGH_WIDTH_PX, node_shown
-from citynav.robot.recognition import Recogniser, check_drives_robot, recogniser_of
+from citynav.robot.recognition import Recogniser, recogniser_of
 from citynav.ros import has_nav2_actions
 from citynav.ros.bringup.driving_options import RobotOptions
 from citynav.ros.interfaces import parameters
@@ -41,11 +40,9 @@ def robot_parameters(
 ) -> dict[str, Any]:
     """By node. `agent_nodes` has those of the courier and the policy as a simulator needs them."""
     _check_simulation(options)
-    if not (is_trial := options.simulate or options.dry_run):
-        check_drives_robot(run)
     # Here, where a progress bar shows if features are computed.
     recogniser = recogniser_of(run, agent.city, agent.device)
-    city, roaming = str(agent.city.path.resolve()), run.config.roaming
+    city = str(agent.city.path.resolve())
     frame = {"frame": _NAV2_FRAME} if options.nav2 else {}
     pace = "steady" if agent.is_mapped else "policy" if options.dry_run else "driver"
     wanted: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -55,8 +52,7 @@ def robot_parameters(
         ),
         "localiser": (
             parameters.LocaliserParameters,
-            {"run": str(run.folder.resolve()), "city": city, "device": options.device}
-            | {"any_run": is_trial, **frame},
+            {"run": str(run.folder.resolve()), "city": city, "device": options.device, **frame},
         ),
         "courier": (
             parameters.RobotCourierParameters,
@@ -70,7 +66,6 @@ def robot_parameters(
     if not options.dry_run:
         driver = {
             "guide": "route" if agent.is_mapped else "policy",
-            "step_m": roaming.step_m if roaming else STEP_M,
             "silent_when_idle": options.nav2,
             "needs_collision_monitor": options.nav2,
             "nav2_namespace": namespace if options.nav2 else "",
@@ -82,7 +77,6 @@ def robot_parameters(
     if options.simulate:
         body = {"city": city, "seed": options.seed, "speedup": options.speedup, "day": options.day}
         body |= {"visit": str(options.visit.resolve()) if options.visit else ""}
-        body |= {"street_width_m": roaming.street_width_m} if roaming else {}
         wanted["robot_sim"] = (
             parameters.RobotSimParameters,
             body | frame | {"view": run.config.view},

@@ -146,10 +146,7 @@ def _world_nodes(
     return {
         "streetlearn": validate(
             parameters.StreetLearnParameters,
-            in_city
-            | dict(config.world, roaming=config.roaming, view=config.view)
-            | world_rules(config.task)
-            | pictures,
+            in_city | dict(config.world, view=config.view) | world_rules(config.task) | pictures,
         ),
         "courier": validate(parameters.CourierParameters, in_city | task),
         "policy": policy,

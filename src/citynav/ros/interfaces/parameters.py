@@ -10,7 +10,6 @@ from citynav.bounded_yaml import parse_yaml
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.goals import CodeSettings, Curriculum, Place, StartSettings
 from citynav.envs.grid import Board
-from citynav.envs.roaming import RoamingSettings
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.waypoints import Stops
 from citynav.envs.world import WorldSettings
@@ -107,8 +106,6 @@ class CommandParameters(NodeParameters):
 class StreetLearnParameters(_InCity, WorldParameters, StartSettings):
     """It knows of goals so that nobody starts in a piece of the city that is too small for them."""
 
-    roaming: RoamingSettings | None = None
-    """In YAML, with the keys of the setting `roaming`; null keeps agents on the nodes."""
     view: ViewSettings = PAPER_VIEW
     """In YAML, with the keys of the setting `view`."""
     visits: tuple[str, ...] = ()
@@ -182,8 +179,6 @@ class LocaliserParameters(_OnMap, _Trusting, _Computing):
     """A trained run's folder."""
     city: str = Field(min_length=1)
     """The city's folder."""
-    any_run: bool = False
-    """Whether it takes a run that never left the graph's nodes, which no real robot should obey."""
     gps: bool = True
     """Whether it uses the fixes."""
     timeout_s: float = Field(default=1.6, gt=0)

@@ -16,7 +16,7 @@ from citynav.envs.waypoints import OFF_STREET_M
 from citynav.learning.run import open_run
 from citynav.robot.localiser import Estimate, Localiser
 from citynav.robot.odometry import ORIGIN
-from citynav.robot.recognition import KeyframeRecogniser, check_drives_robot, recogniser_of
+from citynav.robot.recognition import KeyframeRecogniser, recogniser_of
 from citynav.robot.senses import UNTOLD_ERROR_M, stamp_s
 from citynav.ros.components.base_node import BEAT_S, latched
 from citynav.ros.components.odometry_listener import OdometryListener
@@ -43,8 +43,6 @@ class LocaliserNode(StepNode):
         given = self._given = self.declare(LocaliserParameters)
         torch.set_num_threads(given.threads)
         run = open_run(given.run)
-        if not given.any_run:
-            check_drives_robot(run)
         city = run.open_city(Path(given.city))
         recogniser = recogniser_of(run, city, pick_device(given.device))
         self._graph, self._describe = city.graph, recogniser.describe

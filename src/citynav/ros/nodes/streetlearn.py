@@ -7,8 +7,9 @@ import numpy as np
 
 from citynav.city.store import open_city
 from citynav.city.visits import open_visit
+from citynav.envs.goals import start_nodes
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.simulation import street_world
+from citynav.envs.world import StreetWorld
 from citynav.errors import CitynavError
 from citynav.perception.features import CityFeatures
 from citynav.perception.training_views import TrainingViews
@@ -23,7 +24,8 @@ class StreetLearnNode(WorldNode):
         given = self.declare(StreetLearnParameters)
         self._city = open_city(given.city, given.view)
         seed = stream_seed(given.seed, Stream.WORLD, given.start_step)
-        self._world = street_world(self._city, given, given, given.roaming, seed)
+        starts = start_nodes(self._city, given)
+        self._world = StreetWorld(self._city.graph, given, starts, seed, given.forward)
         features = CityFeatures.read(Path(given.features)) if given.features else None
         if features and features.covered.shape[1] != len(self._city.graph):
             raise CitynavError(f"{given.features} holds the features of another city")
