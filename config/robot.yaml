@@ -1,6 +1,5 @@
-# For an agent that will drive a robot: off the nodes, imprecisely, and right up to its goals.
-preset: guided
-minutes: 30
-roaming: {}
+# For an agent that will drive a robot, and so must go right up to its goals.
+preset: default
+minutes: 10
 task:
   goal_radius_m: 15.0

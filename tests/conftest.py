@@ -406,8 +406,7 @@ def grid_run(run_once):
 @pytest.fixture(scope="session")
 def robot_run(town, small, run_once):
     """Hardly trained, with the paper's encoder."""
-    settings = [*small, "roaming={}", "task.goal_radius_m=15"]
-    return run_once("robot", None, settings, cities=[str(town.path)], steps=80)
+    return run_once("robot", "robot", small, cities=[str(town.path)], steps=80)
 
 
 @pytest.fixture(scope="session")

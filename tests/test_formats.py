@@ -22,7 +22,7 @@ from citynav.envs.goals import goal_code
 from citynav.evaluation.pictures import picture_sets
 from citynav.evaluation.report.curves import learning_curve
 from citynav.learning.preparation import prepare_run
-from citynav.learning.run import open_run
+from citynav.learning.run import open_run, write_config
 from citynav.robot.recognition import recogniser_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -263,6 +263,18 @@ def test_the_nodes_that_drive_a_run_are_planned(name):
         nodes = planned(robot_graph, RobotOptions(run=name, simulate=True))
         assert nodes["localiser"].city == open_run(name).config.cities[0]
         assert nodes["driver"].guide == ("route" if name in MAPPED else "policy")
+
+
+@pytest.mark.parametrize("roaming", ["null", "{step_m: 8.0, light: 0.5}"])
+def test_a_run_of_format_2_loses_the_setting_roaming(command, roaming):
+    """Those of format 1 all have it. The memory of `robot` holds five places for each node."""
+    before, config = open_run("robot"), Path("robot/config.yaml")
+    write_config(before.folder, before.config)
+    config.write_text(f"{config.read_text()}roaming: {roaming}\n")
+    assert open_run("robot").config == before.config
+    options = f"--config {config} --resume --in-process --steps {before.progress.steps + 1}"
+    assert command(f"train --out robot {options}")[0] == 0
+    assert "roaming" not in config.read_text()
 
 
 def test_stored_minutes_lose_the_features_once():

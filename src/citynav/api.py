@@ -121,8 +121,8 @@ def evaluate(
 
     Your own policy plays one episode after another. With `batched=True`, or an attribute `batched`
     that is true, it gets up to 128 episodes at once, as from `gymnasium.make_vec`. It plays under
-    the `task`, `view`, `roaming` or `gridworld` of `config` and `settings`, which are as for
-    `train`. A run brings its own, and by default its own cities.
+    the `task`, `view` or `gridworld` of `config` and `settings`, which are as for `train`.
+    A run brings its own, and by default its own cities.
 
     `visit` is other pictures of the same streets, and `change` the name of a change to the views,
     such as "blur" or "all". Either may be several. The other options are the command's.

@@ -82,7 +82,6 @@ def test_its_report_does_not_call_it_map_free(command, mapped_run, tmp_path, mon
         ("train --out new --city {city} --transfer-from {run} --in-process", "no city's pathway"),
         ("train --out new --city {city} --config mapped --set task.goal_code=none", "goal's node"),
         ("train --out new --city {city} --config mapped --set network.encoder=paper", "resnet18"),
-        ("train --out new --city {city} --config mapped --set roaming={{}}", "no roaming"),
     ],
 )
 def test_what_it_cannot_do_is_refused(command, mapped_run, town, line, cause):

@@ -101,7 +101,7 @@ def test_evaluate_gives_the_commands_json(default_run, town, night, command):
     "given",
     [
         {"change": "mixed", "settings": {"task.coin_share": 0.3, "task.goal_radius_m": 30}},
-        {"settings": {"roaming": {}, "view.size_px": 40}},
+        {"settings": {"view.size_px": 40}},
     ],
 )
 def test_one_at_a_time_plays_the_very_episodes_of_a_batch(town, given):
@@ -190,7 +190,7 @@ def test_an_agent_takes_batches_of_gridworld_states(board_run):
     assert citynav.load_agent(board_run).act(envs.reset(seed=0)[0]) in envs.action_space
 
 
-@pytest.mark.parametrize("options", [{}, {"roaming": True}, {"vectorization_mode": "sync"}])
+@pytest.mark.parametrize("options", [{}, {"vectorization_mode": "sync"}])
 def test_the_oracle_delivers_in_a_vector_environment(town, options):
     envs = gymnasium.make_vec(
         "citynav/Courier-v0", 2, city=town, episode_steps=150, view_size_px=32, **options

@@ -51,7 +51,7 @@ def test_zero_length_links_are_walked_through_both_ways(make_graph):
 @pytest.mark.parametrize("offset_deg", [0.0, 7.3, 16.1])
 def test_no_place_in_manhattan_is_a_trap(manhattan, offset_deg):
     nodes = np.arange(len(manhattan))
-    ends = ways_on(street_exits(manhattan), nodes, np.full(len(nodes), offset_deg)).node
+    ends = ways_on(street_exits(manhattan), nodes, np.full(len(nodes), offset_deg))
     moves = coo_array((np.ones(ends.size), (nodes.repeat(16), ends.ravel())))
     _, part = connected_components(moves, connection="strong")
     main = part == np.bincount(part).argmax()

@@ -2,17 +2,14 @@ import io
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from citynav.envs.tasks import TaskSettings
 from citynav.evaluation.drawing.animation import animate
 from citynav.evaluation.drawing.sketches import GOAL
 from citynav.evaluation.episodes import Episodes, play
-from citynav.evaluation.metrics import measure, score, spread
+from citynav.evaluation.metrics import measure, spread
 from citynav.evaluation.policies import heuristic, oracle
-from citynav.evaluation.subjects import one_trained_agent
-from citynav.learning.run import open_run
 
 TASK = TaskSettings()
 
@@ -33,20 +30,6 @@ def test_every_policy_gets_the_same_starts_and_first_goals(town, best):
     for ours, theirs in zip(wandering, best, strict=True):
         np.testing.assert_array_equal(ours[0], theirs[0])
     assert 0 < measure(town.graph, TASK, wandering, best)["oracle_ratio"] < 0.3
-
-
-def test_a_robots_agent_is_scored_off_the_nodes_against_the_usual_oracle(town, best, robot_run):
-    aside_m = []
-
-    def ahead(now):
-        aside_m.append(np.linalg.norm(now.poses.xy_m - town.graph.xy_m[now.poses.node], axis=1))
-        return np.zeros(6, int)
-
-    roaming = one_trained_agent(open_run(robot_run), torch.device("cpu"), None).roaming
-    found, played = score(town, TASK, lambda *_: ahead, 6, 0, roaming)
-    assert np.median(aside_m) > 2
-    assert found["oracle_goal_reward"] == best.goal_reward.sum(axis=0).mean()
-    np.testing.assert_array_equal(played.goal_node[0], best.goal_node[0])
 
 
 def test_measures_of_a_trip_worked_by_hand(make_graph):

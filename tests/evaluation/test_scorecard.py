@@ -7,7 +7,6 @@ from PIL import Image
 
 from citynav.agents.weights import CityRecord, seen_fingerprints
 from citynav.city.visits import open_visit
-from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
@@ -41,26 +40,24 @@ def scores(command, line):
     return json.loads(output)
 
 
-@pytest.mark.parametrize("roaming", [None, RoamingSettings(light=0)])
-def test_a_simulation_shows_the_visits_pictures(village, make_visit, roaming):
+def test_a_simulation_shows_the_visits_pictures(village, make_visit):
     visit = open_visit(village, make_visit(village, "negative", paint=negative))
     own, other = (
-        Simulation(village, WorldSettings(agents=8), TASK, 0, roaming=roaming, visit=each).views()
+        Simulation(village, WorldSettings(agents=8), TASK, 0, visit=each).views()
         for each in (None, visit)
     )
     np.testing.assert_allclose(255 - other, own, atol=2)
 
 
-@pytest.mark.parametrize("roaming", [None, RoamingSettings()])
-def test_a_partial_visit_holds_the_episodes_and_is_black_elsewhere(town, make_visit, roaming):
+def test_a_partial_visit_holds_the_episodes_and_is_black_elsewhere(town, make_visit):
     visit = open_visit(town, make_visit(town, "west", kept=town.graph.xy_m[:, 0] < 0))
     sets = picture_sets([visit], [], {town.fingerprint})
-    scorecard = score_pictures(town, TASK, policies.heuristic(town), sets, 16, 0, roaming)
+    scorecard = score_pictures(town, TASK, policies.heuristic(town), sets, 16, 0)
     for played in (scorecard.oracle, scorecard.training.played, scorecard.others[0].played):
         assert visit.covered[played.node[0]].all() and visit.covered[played.goal_node].all()
         np.testing.assert_array_equal(played.goal_node[0], scorecard.oracle.goal_node[0])
     assert scorecard.summary()["coverage"] == visit.coverage < 1
-    now = Simulation(town, WorldSettings(agents=32), TASK, 0, roaming=roaming, visit=visit)
+    now = Simulation(town, WorldSettings(agents=32), TASK, 0, visit=visit)
     far = town.graph.xy_m[now.poses.node, 0] > 40
     assert far.any() and not now.views()[far].any()
 
@@ -114,13 +111,11 @@ def test_eval_scores_each_change_beside_plain_evals_numbers(command, run):
         assert changed[name] == pytest.approx(fmean(changed["changes"][c][name] for c in CHANGES))
 
 
-@pytest.mark.parametrize("who", ["{run}", "{robot}", "heuristic --city {town}"])
-def test_the_animation_shows_what_was_scored(
-    command, run, robot_run, town, make_visit, who, monkeypatch
-):
+@pytest.mark.parametrize("who", ["{run}", "heuristic --city {town}"])
+def test_the_animation_shows_what_was_scored(command, run, town, make_visit, who, monkeypatch):
     monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 4)
     visit = make_visit(town, "green", paint=lambda panorama: panorama * np.uint8([0, 1, 0]))
-    who = who.format(run=run, robot=robot_run, town=town.path)
+    who = who.format(run=run, town=town.path)
     status, output, _ = command(f"eval {who} --visit {visit} --episodes 1 --animation a.gif")
     assert status == 0 and "covers 100.0% of the city" in output
     view = np.array(Image.open("a.gif").convert("RGB"))[:, :300]

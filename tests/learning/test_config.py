@@ -86,6 +86,7 @@ def test_a_runs_config_serves_as_another_runs(prepare, tmp_path):
             {"assignments": ["learner.discont=1"]},
             "discont is not a setting; the nearest is learner.discount$",
         ),
+        ({"assignments": ["roaming={}"]}, "roaming is not a setting$"),
         ({"assignments": ["agents=4"]}, "the nearest is world.agents$"),
         (
             {"config": "guided", "assignments": ["survey.Learning-Rate=1"]},

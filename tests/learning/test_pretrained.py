@@ -129,20 +129,19 @@ def test_the_view_is_saved_with_the_run(train, command, monkeypatch, encoder):
 
 def test_visits_are_learned_recorded_and_kept_on_resuming(train, lane, make_visit, capsys):
     visit = make_visit(lane, "inverted", paint=lambda panorama: 255 - panorama)
-    run = train("run", config="robot", visits=[str(visit)])
+    run = train("run", config="guided", visits=[str(visit)])
     assert "covers 100%" in capsys.readouterr().err
     assert run.city_records[0].visits == (open_city(visit).fingerprint,)
     features = CityFeatures.read(features_file(run, lane))
-    assert features.visits == 2 and len(features.table) == 6
+    assert len(features.table) == 2
     assert (features.table[0] != features.table[1]).mean() > 0.5
-    assert np.linalg.norm(features.lanes_m - lane.graph.xy_m, axis=-1).max() == pytest.approx(3.6)
     with pytest.raises(CitynavError, match="cannot change visits"):
         train("run", resume=True, steps=160, visits=[str(make_visit(lane, "other"))])
     with pytest.raises(CitynavError, match="has the pictures of --city"):
         train("twice", visits=[str(lane.path)])
 
 
-@pytest.mark.parametrize("config", [None, "robot"])
+@pytest.mark.parametrize("config", [None, "guided"])
 def test_a_transfer_keeps_the_descriptor_and_the_old_citys_agent(train, lane, make_visit, config):
     old = train("old", config=config)
     new = train("new", cities=[str(make_visit(lane, "next"))], transfer_from=str(old.folder))
@@ -217,7 +216,7 @@ def test_a_large_citys_other_bearings_are_predicted_better_than_by_blending(
     graph, shape = town.graph.subgraph(nodes), town.panoramas.shape[1:]
     city = write_city(tmp_path / "part", graph, town.landmarks, town.panoramas[nodes], shape)
     monkeypatch.setattr("citynav.perception.extraction._EXACT_NODES", exact_nodes)
-    found = unit(extract_features(descriptor, city, [], [], torch.device("cpu")).table[0])
+    found = unit(extract_features(descriptor, city, [], torch.device("cpu")).table[0])
     unfitted = np.setdiff1d(np.arange(50), np.linspace(0, 49, 24, dtype=int))[:8]
     views = city.views(unfitted.repeat(32), np.tile(np.arange(32) * 11.25, 8))
     exact, found = descriptor(torch.tensor(views)).numpy().reshape(8, 32, 128), found[unfitted]
@@ -232,6 +231,6 @@ def test_views_that_would_not_overlap_are_not_interpolated(mapped_run, lane, mon
     monkeypatch.setattr("citynav.perception.extraction._EXACT_NODES", 2)
     descriptor = open_run(mapped_run).weights.build_descriptor()
     narrow = open_city(lane.path, ViewSettings(field_of_view_deg=25))
-    found = unit(extract_features(descriptor, narrow, [], [], torch.device("cpu")).table[0, 0])
+    found = unit(extract_features(descriptor, narrow, [], torch.device("cpu")).table[0, 0])
     exact = descriptor(torch.tensor(narrow.views(np.zeros(32, int), np.arange(32) * 11.25)))
     assert (found * exact.numpy()).sum(axis=-1).min() > 0.99

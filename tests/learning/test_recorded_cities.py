@@ -58,9 +58,7 @@ def test_pixels_come_from_a_visit_that_saw_them_or_tell_nothing(recorded):
 
     def shown(deg):
         facing_deg = np.full(len(DAY), deg)
-        return training.on_days(
-            DAY, NODE, facing_deg, None, lambda: recorded.views(NODE, facing_deg)
-        )
+        return training.on_days(DAY, NODE, facing_deg, lambda: recorded.views(NODE, facing_deg))
 
     west, north = shown(270.0), shown(0.0)
     lit = west.any(axis=(1, 2, 3))
@@ -85,7 +83,7 @@ def test_the_map_holds_what_was_seen_and_its_agent_turns_through_the_rest(
     whole, cut = (describe(torch.from_numpy(each.views(*pose))) for each in (lane, recorded))
     assert (whole * cut).sum(dim=1).min() > 0.97
 
-    north = NoisyFeatures(features).at(DAY, NODE, np.zeros(len(DAY)), None)
+    north = NoisyFeatures(features).at(DAY, NODE, np.zeros(len(DAY)))
     assert 0.15 < (north == features.blank).all(axis=1).mean() < 0.5
     np.testing.assert_allclose(np.linalg.norm(north, axis=1), 1, atol=1e-3)
 

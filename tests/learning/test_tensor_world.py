@@ -66,8 +66,8 @@ def test_a_days_errors_are_the_same(mapped_run, town, device):
     )
     poses = rng.integers(2**62, size=500), rng.integers(200, size=500), rng.uniform(0, 360, 500)
     tensors = (torch.tensor(each, device=device) for each in poses)
-    found = NoisyFeatures(features_on(device, features)).at(*tensors, None)
-    np.testing.assert_allclose(found.cpu(), NoisyFeatures(features).at(*poses, None), atol=1e-4)
+    found = NoisyFeatures(features_on(device, features)).at(*tensors)
+    np.testing.assert_allclose(found.cpu(), NoisyFeatures(features).at(*poses), atol=1e-4)
 
 
 def test_a_step_reads_no_number_and_leaves_nothing_on_the_cpu(mapped_run, town):
@@ -80,7 +80,7 @@ def test_a_step_reads_no_number_and_leaves_nothing_on_the_cpu(mapped_run, town):
     chance = torch.empty(3, 4, dtype=torch.float64, device=meta), FAR.to(meta)
     now = courier.reset(*chance)
     now = courier.step(now, now.node, *chance)
-    seen = NoisyFeatures(features_on(meta, features)).at(now.node, now.node, now.bearing_deg, None)
+    seen = NoisyFeatures(features_on(meta, features)).at(now.node, now.node, now.bearing_deg)
     assert seen.shape == (4, 128) and all(each.is_meta for each in (seen, *now))
 
 

@@ -35,14 +35,12 @@ def test_cached_descriptors_are_near_those_of_the_pixels(features, mapped_run, t
 
 def test_errors_are_large_and_last_for_a_day(features):
     noisy, day = NoisyFeatures(features), np.arange(500)
-    seen, plain = noisy.at(day, NODE, BEARING_DEG, None), features.at(0 * NODE, NODE, BEARING_DEG)
+    seen, plain = noisy.at(day, NODE, BEARING_DEG), features.at(0 * NODE, NODE, BEARING_DEG)
     np.testing.assert_allclose(np.linalg.norm(seen, axis=1), 1, atol=1e-5)
-    np.testing.assert_array_equal(
-        noisy.at(day[::-1], NODE[::-1], BEARING_DEG[::-1], None)[::-1], seen
-    )
+    np.testing.assert_array_equal(noisy.at(day[::-1], NODE[::-1], BEARING_DEG[::-1])[::-1], seen)
     assert 0.3 < np.median(cosines(seen, plain)) < 0.8
     assert 0.03 < (cosines(seen, plain) > 0.999).mean() < 0.3
-    assert np.median(cosines(seen, noisy.at(day + 1, NODE, BEARING_DEG, None))) < 0.7
+    assert np.median(cosines(seen, noisy.at(day + 1, NODE, BEARING_DEG))) < 0.7
 
 
 def test_the_default_preset_gives_larger_errors_to_photographs_alone(features, town):
@@ -51,7 +49,7 @@ def test_the_default_preset_gives_larger_errors_to_photographs_alone(features, t
 
     def likeness(city):
         noisy = NoisyFeatures(features, world.error_scale(city))
-        return np.median(cosines(noisy.at(np.arange(500), NODE, BEARING_DEG, None), plain))
+        return np.median(cosines(noisy.at(np.arange(500), NODE, BEARING_DEG), plain))
 
     assert 0.1 < likeness(replace(town, imagery="photo")) < 0.7 * likeness(town)
 

@@ -80,15 +80,13 @@ def strip_checksums():
 def checkpoints(street):
     """By kind. They are untrained, and their pretrained encoder is noise."""
     torch.manual_seed(0)
-    task, view, graph = TaskSettings(goal_radius_m=10), ViewSettings(size_px=32), street.graph
+    task, view = TaskSettings(goal_radius_m=10), ViewSettings(size_px=32)
     told = {"format_version": 1, "version": 0, "progress": asdict(Progress())}
     learned = told | {"locales": [CityRecord.of(street, task).model_dump(mode="json")]}
     codes = goal_code(street, task).of(np.arange(NODES))
     table = np.random.default_rng(0).integers(-127, 128, (1, NODES, 32, 128), np.int8)
     covered = np.ones((1, NODES), bool)
-    features = CityFeatures(
-        table, covered, graph.xy_m[None], *[None] * 3, *cluster(table, table.any(axis=-1))
-    )
+    features = CityFeatures(table, covered, *[None] * 3, *cluster(table, table.any(axis=-1)))
 
     def network(board=None, **settings):
         sizes = [2 if board else codes.shape[1]]

@@ -113,12 +113,11 @@ class EnvOracle:
 
 
 def _in_city(now: Simulation, planner: Planner) -> np.ndarray:
-    poses, ways = now.poses, now.ways()
-    stale = poses.first
-    if ways is None:  # a plan suits one agent's 16 bearings, and it may have missed a start
-        bins = (poses.bearing_deg - planner.offset_deg) / BIN_DEG
-        stale = stale | (abs(bins - np.rint(bins)) > 1e-6)
-    regrets = planner.follow(poses.node, poses.bearing_deg, stale, now.task_step.goal_node, ways)
+    poses = now.poses
+    # A plan suits one agent's 16 bearings, and it may have missed a start.
+    bins = (poses.bearing_deg - planner.offset_deg) / BIN_DEG
+    stale = poses.first | (abs(bins - np.rint(bins)) > 1e-6)
+    regrets = planner.follow(poses.node, poses.bearing_deg, stale, now.task_step.goal_node)
     return action_regrets(regrets).argmin(axis=1)
 
 

@@ -16,7 +16,6 @@ from citynav.city.store import City, open_city
 from citynav.city.views.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE, ViewSettings
 from citynav.envs.goals import NO_GOAL, Curriculum, start_nodes
 from citynav.envs.grid import Board, draw_board
-from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import AnySimulation, GridSimulation, Simulation
 from citynav.envs.streets import ACTIONS
 from citynav.envs.tasks import TaskSettings
@@ -33,7 +32,6 @@ _OPTIONS = (
     "view_size_px",
     "view_field_of_view_deg",
     "curriculum",
-    "roaming",
 )
 _PLACE = "a node's id or a latitude and a longitude"
 
@@ -190,8 +188,8 @@ class OneOfBatch(gymnasium.Env):
 class CourierVectorEnv(BatchEnv):
     """`num_envs` couriers in one city. `task` takes the keys of the setting `task`.
 
-    `curriculum` and `roaming` take those of the settings of their names; `roaming=True` takes the
-    defaults. The curriculum counts the steps of all the agents since the environment was made.
+    `curriculum` takes those of the setting `curriculum`, and counts the steps of all the agents
+    since the environment was made.
     """
 
     metadata = BatchEnv.metadata | {"render_modes": ["rgb_array"]}
@@ -209,7 +207,6 @@ class CourierVectorEnv(BatchEnv):
         view_field_of_view_deg: float = FIELD_OF_VIEW_DEG,
         max_episode_steps: int | None = None,
         curriculum: Mapping[str, float] | None = None,
-        roaming: Mapping[str, float] | bool | None = None,
         **task: Any,
     ) -> None:
         episode_steps = episode_length(episode_steps, max_episode_steps, 1000)
@@ -221,11 +218,8 @@ class CourierVectorEnv(BatchEnv):
             validate(TaskSettings, task, _OPTIONS),
             validate(Curriculum, curriculum or {}),
         )
-        moves = None
-        if roaming is not None and roaming is not False:
-            moves = validate(RoamingSettings, {} if roaming is True else roaming)
         with trusting([] if rules.kind == "courier" else [rules.kind]):
-            simulation = Simulation(open_city(city, view), world, rules, 0, schedule, roaming=moves)
+            simulation = Simulation(open_city(city, view), world, rules, 0, schedule)
         space = spaces.Dict(
             view=spaces.Box(0, 255, view.shape, np.uint8),
             goal=spaces.Box(0, 1, simulation.task_step.goal_code.shape[1:]),

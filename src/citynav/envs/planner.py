@@ -19,7 +19,6 @@ from citynav.envs.streets import (
     HEADING_BINS,
     TURN_BINS,
     Exits,
-    Ways,
     ahead,
     street_exits,
     ways_on,
@@ -86,30 +85,24 @@ class Planner:
         return int(self._actions_left[slot, node, facing])
 
     def follow(
-        self,
-        node: np.ndarray,
-        bearing_deg: np.ndarray,
-        first: np.ndarray,
-        goal_node: np.ndarray,
-        ways: Ways | None = None,
+        self, node: np.ndarray, bearing_deg: np.ndarray, first: np.ndarray, goal_node: np.ndarray
     ) -> np.ndarray:
         """`turn_regrets` `[B, 16]` for one agent in each slot, planning again where needed."""
         for slot in np.flatnonzero(first | (goal_node != self.goal_node)).tolist():
             self.plan(slot, goal_node[slot], bearing_deg[slot])
-        return self.turn_regrets(np.arange(len(node))[:, None], node, bearing_deg, ways)[:, 0]
+        return self.turn_regrets(np.arange(len(node))[:, None], node, bearing_deg)[:, 0]
 
     def turn_regrets(
-        self, slots: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray, ways: Ways | None = None
+        self, slots: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray
     ) -> np.ndarray:
         """Actions lost by turning 0 to 15 bins clockwise and moving on, float32 `[B, G, 16]`.
 
         Each of B poses is judged against the G plans in `slots` `[B, G]`. The regret is infinite
         for a turn that faces no exit, and zero for every turn where the goal is out of reach.
-        `ways` are those of agents that do not follow the links.
         """
         facing = np.rint((bearing_deg[:, None] - self.offset_deg[slots]) / BIN_DEG)
-        ends, cost = ways or ways_on(self.exits, node, bearing_deg)
-        return _turn_regrets(self._actions_left, slots, facing.astype(np.int64), ends, cost)
+        ends = ways_on(self.exits, node, bearing_deg)
+        return _turn_regrets(self._actions_left, slots, facing.astype(np.int64), node, ends)
 
 
 def action_regrets(turn_regrets: np.ndarray) -> np.ndarray:
@@ -185,21 +178,19 @@ def _turn_regrets(
     actions_left: np.ndarray,
     slots: np.ndarray,
     facing: np.ndarray,
+    node: np.ndarray,
     ends: np.ndarray,
-    cost: np.ndarray,
 ) -> np.ndarray:
     regrets = np.full((*slots.shape, HEADING_BINS), np.inf, np.float32)
     for i in range(len(slots)):
         for g in range(slots.shape[1]):
             least = np.inf
             for turn in range(HEADING_BINS):
-                faced = (facing[i, g] + turn) % HEADING_BINS
-                for e in range(ends.shape[2]):
-                    left = actions_left[slots[i, g], ends[i, turn, e], faced]
-                    if left != UNREACHABLE:
-                        actions = TURNS_TO[turn] + cost[i, turn, e] + left
-                        regrets[i, g, turn] = min(regrets[i, g, turn], actions)
-                least = min(least, regrets[i, g, turn])
+                end, faced = ends[i, turn], (facing[i, g] + turn) % HEADING_BINS
+                left = actions_left[slots[i, g], end, faced]
+                if end != node[i] and left != UNREACHABLE:
+                    regrets[i, g, turn] = TURNS_TO[turn] + left
+                    least = min(least, regrets[i, g, turn])
             for turn in range(HEADING_BINS):
                 regrets[i, g, turn] = regrets[i, g, turn] - least if least < np.inf else 0
     return regrets

@@ -5,12 +5,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from citynav.city.store import City
-from citynav.city.visits import Visit, with_pictures_of
-from citynav.envs.goals import Curriculum, StartSettings, start_nodes
+from citynav.city.visits import Visit
+from citynav.envs.goals import Curriculum, start_nodes
 from citynav.envs.grid import MOVES, Board, GridBatch, Outcome
-from citynav.envs.roaming import RoamingSettings, RoamingWorld
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.streets import Ways
 from citynav.envs.tasks import TaskRunner, TaskSettings, TaskStep
 from citynav.envs.world import (
     ANYWHERE,
@@ -45,22 +43,6 @@ class AnySimulation(Protocol):
         """As a Gymnasium vector environment gives it."""
 
 
-def street_world(
-    city: City,
-    settings: WorldSettings,
-    task: StartSettings,
-    roaming: RoamingSettings | None,
-    seed: int,
-    within: np.ndarray | None = None,
-) -> StreetWorld:
-    """Agents start where the task has goals for them, and `within` some nodes, bool `[N]`."""
-    streets = start_nodes(city, task)
-    starts = streets if within is None else start_nodes(city, task, within)
-    if roaming:
-        return RoamingWorld(city, settings, starts, seed, roaming, streets)
-    return StreetWorld(city.graph, settings, starts, seed, task.forward)
-
-
 class Simulation:
     """`visit` replaces the city's pictures. `within`, bool `[N]`, limits starts and goals."""
 
@@ -76,15 +58,13 @@ class Simulation:
         curriculum: Curriculum | None = None,
         start_step: int = 0,
         only_goal: int | None = None,
-        roaming: RoamingSettings | None = None,
         visit: Visit | None = None,
         within: np.ndarray | None = None,
     ) -> None:
         self.city, self.task_settings, self._start_step = city, task, start_step
-        # Views from between nodes are made of whole panoramas, which must lie at the city's nodes.
-        shown = with_pictures_of(visit, city) if visit and roaming else city
-        self._visit = None if roaming else visit
-        self._world = street_world(shown, world, task, roaming, seed, within)
+        starts = start_nodes(city, task, within)
+        self._world = StreetWorld(city.graph, world, starts, seed, task.forward)
+        self._visit = visit
         self._task = TaskRunner(
             city, task, world.agents, seed, curriculum, start_step, only_goal, within
         )
@@ -113,15 +93,10 @@ class Simulation:
 
     def views(self, agents: slice = EVERYONE) -> np.ndarray:
         """RGB uint8 `[B, H, W, 3]`."""
-        if self._visit:
-            return self._visit.views(self.poses.node[agents], self.poses.bearing_deg[agents])
-        return self._world.views(self.city, agents)
+        return self._world.views(self._visit or self.city, agents)
 
     def observation(self, agents: slice = EVERYONE) -> dict[str, np.ndarray]:
         return {"view": self.views(agents), "goal": self.task_step.goal_code[agents].copy()}
-
-    def ways(self) -> Ways | None:
-        return self._world.ways()
 
     def _judge(self, poses: Poses) -> None:
         self.task_step = self._task.step(poses)

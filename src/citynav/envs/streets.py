@@ -36,16 +36,6 @@ class Exits(NamedTuple):
     takes_nearest: bool
 
 
-class Ways(NamedTuple):
-    """Where B agents get by turning 0 to 15 bins clockwise and going forward.
-
-    Each turn ends near E nodes, any of which the route may go on from.
-    """
-
-    node: np.ndarray  # [B, 16, E]
-    cost: np.ndarray  # [B, 16, E], in actions, of going on from there; infinite if there is no way
-
-
 def street_exits(graph: StreetGraph, forward: ForwardRule = "central") -> Exits:
     """Where each node leads: along its links, or under the `nearest` rule up to three of them.
 
@@ -107,9 +97,8 @@ def ahead_of_each(exits: Exits, nodes: np.ndarray, bearings_deg: np.ndarray) -> 
     return np.array([ahead(exits, nodes[i], bearings_deg[i]) for i in range(len(nodes))])
 
 
-def ways_on(exits: Exits, nodes: np.ndarray, bearings_deg: np.ndarray) -> Ways:
-    """Those of agents that stand on `nodes` `[B]` and follow the links."""
+def ways_on(exits: Exits, nodes: np.ndarray, bearings_deg: np.ndarray) -> np.ndarray:
+    """Where forward leads from `nodes` `[B]` after turning 0 to 15 bins clockwise, `[B, 16]`."""
     turned_deg = bearings_deg[:, None] + np.arange(HEADING_BINS) * BIN_DEG
     ends = ahead_of_each(exits, nodes.repeat(HEADING_BINS), turned_deg.ravel())
-    ends = ends.reshape(-1, HEADING_BINS, 1)
-    return Ways(ends, np.where(ends == nodes[:, None, None], np.inf, 0.0))
+    return ends.reshape(-1, HEADING_BINS)

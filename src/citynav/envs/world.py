@@ -8,6 +8,7 @@ from pydantic import Field
 
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
+from citynav.city.visits import Visit
 from citynav.envs.seeding import agent_generators
 from citynav.envs.streets import (
     ACTIONS,
@@ -15,7 +16,6 @@ from citynav.envs.streets import (
     FORWARD,
     TURN_BINS,
     ForwardRule,
-    Ways,
     ahead_of_each,
     street_exits,
 )
@@ -48,7 +48,7 @@ class Poses(NamedTuple):
     bearing_deg: np.ndarray
     first: np.ndarray  # the agent has just been placed
     last: np.ndarray  # the episode's time is up: the next action is ignored
-    xy_m: np.ndarray  # [B, 2], metres east and north; agents that roam stand off their nodes
+    xy_m: np.ndarray  # [B, 2], metres east and north
 
 
 class Placements(NamedTuple):
@@ -97,7 +97,9 @@ class StreetWorld:
         node, bearing_deg = self.poses.node, self.poses.bearing_deg
         check_actions(actions, len(node))
         node = np.where(actions == FORWARD, ahead_of_each(self._exits, node, bearing_deg), node)
-        return self._arrive(node, bearing_deg + TURN_BINS[actions] * BIN_DEG)
+        ended = self.poses.last
+        self._steps_left = np.where(ended, self._settings.episode_steps, self._steps_left - 1)
+        return self._place(node, (bearing_deg + TURN_BINS[actions] * BIN_DEG) % 360, ended)
 
     def end_episodes(self, which: np.ndarray) -> Poses:
         """The next action of the agents marked in `which` `[B]` starts a new episode."""
@@ -120,18 +122,9 @@ class StreetWorld:
     def seed_alone(self, agent: int, seed: int) -> None:
         [self._rngs[agent]] = agent_generators(seed, 1)
 
-    def views(self, city: City, agents: slice = EVERYONE) -> np.ndarray:
+    def views(self, pictures: City | Visit, agents: slice = EVERYONE) -> np.ndarray:
         """RGB uint8 `[B, S, S, 3]`."""
-        return city.views(self.poses.node[agents], self.poses.bearing_deg[agents])
-
-    def ways(self) -> Ways | None:
-        """Where each turn and a step would lead, for agents that do not follow the links."""
-        return None
-
-    def _arrive(self, node: np.ndarray, bearing_deg: np.ndarray) -> Poses:
-        ended = self.poses.last
-        self._steps_left = np.where(ended, self._settings.episode_steps, self._steps_left - 1)
-        return self._place(node, bearing_deg % 360, ended)
+        return pictures.views(self.poses.node[agents], self.poses.bearing_deg[agents])
 
     def _place(
         self,

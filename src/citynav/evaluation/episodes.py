@@ -7,7 +7,6 @@ import numpy as np
 from tqdm import tqdm
 
 from citynav.city.store import City
-from citynav.envs.roaming import RoamingSettings
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings
@@ -57,7 +56,6 @@ def play(
     make_policy: PolicyFactory,
     episodes: int,
     seed: int,
-    roaming: RoamingSettings | None = None,
     pictures: PictureSet = TRAINING_PICTURES,
     within: np.ndarray | None = None,
     film: list[np.ndarray] | None = None,
@@ -73,7 +71,7 @@ def play(
     with playing_bar(episodes * length, " steps") as bar:
         for agents, world_seed, policy_seed in evaluation_batches(episodes, seed):
             world = WorldSettings(agents=agents, episode_steps=length)
-            now = ShownSimulation(city, world, task, world_seed, roaming, pictures, within)
+            now = ShownSimulation(city, world, task, world_seed, pictures, within)
             for make, shown in turns(make_policy, agents):
                 now.reset(world_seed)
                 choose, steps = make(agents, policy_seed), [_snapshot(now, shown)]

@@ -8,29 +8,12 @@ from typing import Any
 import numpy as np
 
 from citynav.city.graph import StreetGraph
-from citynav.city.store import City
 from citynav.envs.goals import NO_GOAL
 from citynav.envs.planner import Planner
-from citynav.envs.roaming import RoamingSettings
 from citynav.envs.tasks import TaskSettings
-from citynav.evaluation import policies
-from citynav.evaluation.episodes import Episodes, play
+from citynav.evaluation.episodes import Episodes
 
 Measures = dict[str, float | None]
-
-
-def score(
-    city: City,
-    task: TaskSettings,
-    policy: policies.PolicyFactory,
-    episodes: int,
-    seed: int,
-    roaming: RoamingSettings | None = None,
-) -> tuple[Measures, Episodes]:
-    """Play, let the oracle play the same episodes on the nodes, and measure."""
-    played = play(city, task, policy, episodes, seed, roaming)
-    best = play(city, task, policies.oracle(city, task), episodes, seed)
-    return measure(city.graph, task, played, best), played
 
 
 def measure(

@@ -8,7 +8,6 @@ import numpy as np
 
 from citynav.city.store import City
 from citynav.city.visits import Visit, open_visit
-from citynav.envs.roaming import RoamingSettings
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import EVERYONE, WorldSettings
@@ -72,14 +71,11 @@ class ShownSimulation(Simulation):
         world: WorldSettings,
         task: TaskSettings,
         seed: int,
-        roaming: RoamingSettings | None,
         pictures: PictureSet,
         within: np.ndarray | None,
     ) -> None:
         self._change = pictures.change
-        super().__init__(
-            city, world, task, seed, roaming=roaming, visit=pictures.visit, within=within
-        )
+        super().__init__(city, world, task, seed, visit=pictures.visit, within=within)
 
     def reset(self, seed: int) -> None:
         super().reset(seed)

@@ -36,9 +36,7 @@ def probe(agent: TrainedAgent, seed: int) -> Probed:
     """Fit to 48 episodes and test on 16 others, each of 250 steps."""
     hidden: list[Tensor] = []
     policy = agent.policy(watch=lambda outputs: hidden.append(outputs.goal_hidden[0].cpu()))
-    episodes = play(
-        agent.city, agent.task, policy, _EPISODES, seed, agent.roaming, most_steps=_STEPS
-    )
+    episodes = play(agent.city, agent.task, policy, _EPISODES, seed, most_steps=_STEPS)
     if (episodes.goal_node == NO_GOAL).any():
         raise CitynavError(
             f"the probes decode goals, and {agent.task.kind} does not always give one"

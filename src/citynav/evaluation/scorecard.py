@@ -9,7 +9,6 @@ import numpy as np
 
 from citynav.city.store import City
 from citynav.envs.goals import start_nodes
-from citynav.envs.roaming import RoamingSettings
 from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError
 from citynav.evaluation import policies
@@ -114,7 +113,6 @@ def score_pictures(
     sets: Sequence[PictureSet],
     episodes: int,
     seed: int,
-    roaming: RoamingSettings | None = None,
     looks: bool = True,
     best: Episodes | None = None,
     announce: Callable[[str], None] = lambda name: None,
@@ -130,7 +128,7 @@ def score_pictures(
         announce(pictures.name)
         film: list[np.ndarray] = []
         played = play(
-            city, task, policy, episodes, seed, roaming, pictures, within, film if filmed else None
+            city, task, policy, episodes, seed, pictures, within, film if filmed else None
         )
         return Scored(pictures, measure(city.graph, task, played, best), played, film)
 

@@ -29,7 +29,7 @@ from citynav.learning.run import Run
 from citynav.settings import Settings, validate
 
 BASELINES = ("oracle", "heuristic")
-_RULES = ("task", "view", "roaming", "gridworld", "world")
+_RULES = ("task", "view", "gridworld", "world")
 
 
 class ScoringOptions(Settings):
@@ -74,7 +74,7 @@ def score_run(run: Run, options: ScoringOptions) -> Scores:
         tested = agent.with_goals(options.goals.replace("-", "_"))
         city, task, policy = tested.city, tested.task, tested.policy()
         sets = picture_sets(own, options.changes, tested.seen)
-        scorecard = score_pictures(city, task, policy, sets, episodes, seed, tested.roaming)
+        scorecard = score_pictures(city, task, policy, sets, episodes, seed)
         summary = by_city[str(city.path)] = scorecard.summary()
         if options.probes:
             summary.get("training_pictures", summary).update(probe(tested, seed).errors)
@@ -108,19 +108,16 @@ def score_policy(
 
     if len(options.cities) != 1:
         raise CitynavError(f"{name} needs a --city, and takes only one")
-    city, roaming = open_city(options.cities[0], rules.view), rules.roaming
+    city = open_city(options.cities[0], rules.view)
     task = rules.task.model_copy(update={"goals": options.goals.replace("-", "_")})
     if isinstance(policy, str):
         make = policies.oracle(city, task) if policy == "oracle" else policies.heuristic(city)
-        roaming = None
     [visits] = visits_by_city([city], options.visits)
     sets, looks = (
         picture_sets(visits, options.changes, {city.fingerprint}),
         isinstance(make, UserPolicy),
     )
-    scorecard = score_pictures(
-        city, task, make, sets, options.episodes, options.seed, roaming, looks
-    )
+    scorecard = score_pictures(city, task, make, sets, options.episodes, options.seed, looks)
     summary = scorecard.summary() | {"episodes": options.episodes}
     return Scores(summary, lambda: scorecard.animate(city, task.goal_radius_m))
 

@@ -10,7 +10,6 @@ from citynav.agents.network import Outputs
 from citynav.agents.weights import Weights, city_records_of, pathway_for, seen_fingerprints
 from citynav.city.store import City, open_city
 from citynav.envs.goals import goal_code
-from citynav.envs.roaming import RoamingSettings
 from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError
 from citynav.evaluation.policies import PolicyFactory, trained
@@ -24,7 +23,6 @@ class TrainedAgent:
     pathway: int
     city: City
     task: TaskSettings  # as in training, but with goals anywhere
-    roaming: RoamingSettings | None
 
     @property
     def is_mapped(self) -> bool:
@@ -58,7 +56,7 @@ def trained_agents(
             raise CitynavError(
                 f"{run.folder}: the goal code of its checkpoint does not fit {city.path}"
             )
-        agent = TrainedAgent(run.weights, device, pathway, city, task, run.config.roaming)
+        agent = TrainedAgent(run.weights, device, pathway, city, task)
         found.append(agent.with_goals("all"))
     return found
 

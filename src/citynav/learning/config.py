@@ -14,7 +14,6 @@ from citynav.bounded_yaml import MAX_DEPTH, load_yaml, parse_yaml
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.goals import Curriculum
 from citynav.envs.grid import Board
-from citynav.envs.roaming import RoamingSettings
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
@@ -72,7 +71,6 @@ class RunConfig(Settings):
     world: WorldSettings = WorldSettings()
     task: TaskSettings = TaskSettings()
     curriculum: Curriculum | None = None
-    roaming: RoamingSettings | None = None
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
     shaping: ShapingSettings | None = None
@@ -158,7 +156,7 @@ class RunConfig(Settings):
             raise ValueError("the method guided takes no auxiliary: its teacher has such losses")
 
     def _check_mapped(self) -> None:
-        for name in ("gridworld", "transfer_from", "roaming", "shaping", "auxiliary"):
+        for name in ("gridworld", "transfer_from", "shaping", "auxiliary"):
             if getattr(self, name):
                 raise ValueError(f"the mapped agent takes no {name}: see the preset mapped")
         if self.task.kind != "courier" or self.learner.extra_loss:
@@ -185,7 +183,6 @@ class RunConfig(Settings):
             "shaping",
             "auxiliary",
             "curriculum",
-            "roaming",
         ):
             if getattr(self, name):
                 raise ValueError(f"gridworld takes no {name}: start from the preset gridworld")

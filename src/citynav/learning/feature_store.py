@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,26 +12,19 @@ from xxhash import xxh3_128
 from citynav.agents.devices import pick_device
 from citynav.agents.tensor_files import check_checksum, read_header, with_checksum
 from citynav.city.checksums import checksum
-from citynav.city.geodesy import direction
 from citynav.city.keyframes import JPEGS, TABLE
 from citynav.city.store import City
-from citynav.city.views.light import Light
-from citynav.envs.goals import start_nodes
-from citynav.envs.roaming import Terrain
 from citynav.errors import CitynavError
 from citynav.files import cache_folder, reading_stored, replace_file
-from citynav.learning.config import RunConfig
 from citynav.learning.run import Run, file_lock
 from citynav.perception.backbones import VLAD, onnx_file, published_weights
 from citynav.perception.descriptors import Descriptor, build_descriptor
-from citynav.perception.extraction import Views, extract_features, fit_descriptor
+from citynav.perception.extraction import extract_features, fit_descriptor
 from citynav.perception.features import CityFeatures
 from citynav.perception.mapping import map_keyframes
 from citynav.perception.training_views import TrainingViews
 
 _RECIPE = 6  # raise it whenever the same pictures would give other features
-_LANE_BEARINGS_DEG = (0, 90, 180, 270)
-_LANE_SHARE = 0.2  # of the street's width
 
 
 def new_descriptor(run: Run, cities: Sequence[City]) -> Descriptor:
@@ -58,13 +50,11 @@ def features_file(run: Run, city: City, descriptor: Descriptor | None = None) ->
     used = descriptor or run.weights.build_descriptor()
 
     def extract() -> bytes:
-        lanes = _lanes(city, config)
-        return extract_features(used, city, visits, lanes, pick_device(config.device)).to_bytes()
+        return extract_features(used, city, visits, pick_device(config.device)).to_bytes()
 
     tensors = [tensor.cpu().numpy() for tensor in used.state_dict().values()]
     seen = [part for visit in visits for part in (visit.source, visit.node)]
-    ground = config.roaming and [config.roaming.street_width_m, start_nodes(city, config.task)]
-    return _cached("features", [*tensors, city, *seen, *(ground or [])], extract)
+    return _cached("features", [*tensors, city, *seen], extract)
 
 
 def maps_keyframes(run: Run, city: City) -> bool:
@@ -101,20 +91,6 @@ def training_views(run: Run, city: City, descriptor: Descriptor | None, seed: in
         return TrainingViews(run.open_visits(city), None, seed, city)
     features = CityFeatures.read(features_file(run, city, descriptor))
     return TrainingViews((), features, seed, error_scale=run.config.world.error_scale(city))
-
-
-def _lanes(city: City, config: RunConfig) -> list[tuple[np.ndarray, Views]]:
-    if not config.roaming:
-        return []
-    terrain = Terrain(city, start_nodes(city, config.task), config.roaming)
-    width_m, xy_m = config.roaming.street_width_m, city.graph.xy_m
-
-    def views(lane_m: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
-        walls_m = np.full(len(node), width_m / 2)
-        return terrain.views(lane_m[node], bearing_deg, walls_m, Light.plain(len(node)))
-
-    lanes_m = [xy_m + _LANE_SHARE * width_m * direction(deg) for deg in _LANE_BEARINGS_DEG]
-    return [(lane_m, partial(views, lane_m)) for lane_m in lanes_m]
 
 
 def _cached(kind: str, inputs: Sequence[object], make: Callable[[], bytes]) -> Path:

@@ -14,8 +14,6 @@ from citynav.agents.network import HIDDEN, GoalPathway, Outputs
 from citynav.city.store import City
 from citynav.envs.goals import goal_nodes, start_nodes
 from citynav.envs.planner import WASTE, Planner
-from citynav.envs.roaming import Terrain
-from citynav.envs.streets import Ways
 from citynav.envs.tasks import TaskRunner, TaskSettings
 from citynav.learning.auxiliary import place_cells
 from citynav.learning.losses import label_loss, teacher_loss
@@ -47,14 +45,14 @@ class Drill:
         for slot in range(_PLANS):
             self._replace(slot)
 
-    def ask(self, node: np.ndarray, bearing_deg: np.ndarray, ways: Ways | None = None) -> Questions:
+    def ask(self, node: np.ndarray, bearing_deg: np.ndarray) -> Questions:
         """About G goals for each of B poses."""
         if self._rng.random() < _PLANNED_NODES / len(self._xy_radii):
             self._replace(int(self._rng.integers(_PLANS)))
         goal_xy = self._xy_radii[self._planner.goal_node].T.copy()
         draws = self._rng.random((len(node), self._goals_per_view))
         slots = _favour_near(self._xy_radii[node], goal_xy, draws)
-        regrets = self._planner.turn_regrets(slots, node, bearing_deg, ways)
+        regrets = self._planner.turn_regrets(slots, node, bearing_deg)
         return Questions(self._codes.copy(), slots, regrets)
 
     def _replace(self, slot: int) -> None:
@@ -133,9 +131,7 @@ class Teacher:
         agents: int,
         settings: TeacherSettings,
         seed: int,
-        terrain: Terrain | None = None,
     ) -> None:
-        self._terrain = terrain
         self._pathway, self._device = pathway, pathway.code_mean.device
         self._planners: dict[str, Planner] = defaultdict(lambda: Planner(city.graph, task, agents))
         self._tolerance, self._waste = settings.tolerance, upload(WASTE, self._device)
@@ -168,9 +164,9 @@ class Teacher:
         if not self.costs["drill"]:
             return Labels(regrets, None)
         # The drill keeps alive what the survey taught about goals that nobody is now heading for.
-        rows, told = _drilled_rows(len(regrets)), (rollout.node, rollout.bearing_deg, rollout.xy_m)
-        node, bearing_deg, xy_m = (each[rows].flatten(0, 1).numpy(force=True) for each in told)
-        codes, *rest = self.drill.ask(node, bearing_deg, self.ways(xy_m, bearing_deg))
+        rows, told = _drilled_rows(len(regrets)), (rollout.node, rollout.bearing_deg)
+        node, bearing_deg = (each[rows].flatten(0, 1).numpy(force=True) for each in told)
+        codes, *rest = self.drill.ask(node, bearing_deg)
         asked, answers = (each.reshape(len(rows), -1, *each.shape[1:]) for each in rest)
         return Labels(regrets, Questions(codes, asked, answers))
 
@@ -208,20 +204,12 @@ class Teacher:
         message = self._pathway.bottleneck(self._pathway.first_glance(features, goals, asked))
         return self._loss(self.head(message), questions.turn_regrets).mean(dim=1)
 
-    def ways(self, xy_m: np.ndarray, bearing_deg: np.ndarray) -> Ways | None:
-        """Those of agents that roam, from their places `[B, 2]` and bearings `[B]`."""
-        return self._terrain.ways(xy_m, bearing_deg) if self._terrain else None
-
     def _turn_regrets(self, rollout: Rollout) -> np.ndarray:
         """`[T, B, 16]`, as `Planner.turn_regrets` means them, for the rollout's T actions."""
-        planner, regrets = self._planners[rollout.group], []
-        columns = rollout.node, rollout.bearing_deg, rollout.first, rollout.goal_node, rollout.xy_m
-        for node, bearing_deg, first, goal_node, xy_m in zip(
-            *(each[:-1].numpy(force=True) for each in columns), strict=True
-        ):
-            ways = self.ways(xy_m, bearing_deg)
-            regrets.append(planner.follow(node, bearing_deg, first, goal_node, ways))
-        return np.stack(regrets)
+        planner = self._planners[rollout.group]
+        columns = rollout.node, rollout.bearing_deg, rollout.first, rollout.goal_node
+        steps = zip(*(each[:-1].numpy(force=True) for each in columns), strict=True)
+        return np.stack([planner.follow(*step) for step in steps])
 
     def _loss(self, logits: Tensor, regrets: Array) -> Tensor:
         return teacher_loss(logits, upload(regrets, self._device), self._tolerance)

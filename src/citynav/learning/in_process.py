@@ -40,13 +40,12 @@ class World:
             self.now = GridSimulation(config.gridworld, config.world, seed, start_step)
             return
         city = run.open_city(Path(config.cities[index]))
-        rules = config.world, config.task, seed, config.curriculum, start_step
-        self.now = Simulation(city, *rules, roaming=config.roaming)
+        self.now = Simulation(city, config.world, config.task, seed, config.curriculum, start_step)
         if config.is_pretrained or config.visits or city.visit_folders or city.seen is not None:
             descriptor = run.weights.build_descriptor() if config.is_pretrained else None
             days_seed = stream_seed(seed, Stream.DAYS, start_step)
             self._seen = training_views(run, city, descriptor, days_seed)
-        elif fits_on_gpu(city, device) and not config.roaming:
+        elif fits_on_gpu(city, device):
             self._projector = GpuProjector(city, device)
 
     def views(self) -> Views:
@@ -70,7 +69,7 @@ class World:
 def has_tensor_world(run: Run, city: City, device: torch.device) -> bool:
     """Whether `TensorWorld` knows the run's rules and pictures, and has room on a GPU."""
     config = run.config
-    plain = config.task.kind == "courier" and not (config.task.coin_share or config.roaming)
+    plain = config.task.kind == "courier" and not config.task.coin_share
     if device.type != "cuda" or not plain or len(city.graph) > MOST_NODES:
         return False
     visits = run.open_visits(city)
@@ -136,7 +135,7 @@ class TensorWorld:
     def _look(self, now: CourierState, day: Tensor, draws: Tensor) -> Sequence[Tensor]:
         day = torch.where(now.first, (draws[-1] * _DAYS).long(), day)
         if isinstance(self._pictures, NoisyFeatures):
-            return self._pictures.at(day, now.node, now.bearing_deg, None), day, *now
+            return self._pictures.at(day, now.node, now.bearing_deg), day, *now
         return self._pictures.views(now.node, now.bearing_deg), day, *now
 
     def _keep(self, looked: Sequence[Tensor]) -> None:

@@ -20,14 +20,18 @@ _GONE = "heads.teacher.", "heads.survey.", "heads.place", "optimisers."
 
 
 def migrated_config(stored: Layer, default: Layer) -> Layer:
-    """From format 1, which named no method. `default` is the preset of that name.
+    """`default` is the preset of that name. An agent that roamed now moves on the graph's nodes."""
+    config = {key: value for key, value in stored.items() if key != "roaming"}
+    return _from_format_1(config, default) if config["format_version"] == 1 else config
+
+
+def _from_format_1(stored: Layer, default: Layer) -> Layer:
+    """It named no method.
 
     Imitation behind a pretrained encoder is `guided`. A route table stays as it was fitted, and
     its agent has no use for a survey or a drill. Any other help from the street graph is replaced
     by the shaped rewards and auxiliary losses of `default`.
     """
-    if stored["format_version"] != 1:
-        return stored
     config: Layer = stored | {"format_version": 2, "method": "impala"}
     if config.pop("agent", None) == "mapped":
         return config | {"method": "mapped"}

@@ -17,13 +17,11 @@ from citynav.agents.network import HIDDEN, CityNav, Inputs
 from citynav.city.store import City
 from citynav.envs.goals import start_nodes
 from citynav.envs.planner import Planner, action_regrets
-from citynav.envs.roaming import RoamingSettings, Terrain
 from citynav.envs.simulation import Simulation
 from citynav.envs.streets import (
     ACTIONS,
     FORWARD_CONE_DEG,
     HEADING_BINS,
-    Ways,
     heading_bin,
     street_exits,
     ways_on,
@@ -78,30 +76,21 @@ class Standpoints(NamedTuple):
 
     node: np.ndarray
     bearing_deg: np.ndarray
-    xy_m: np.ndarray  # [B, 2]; off the nodes, for agents that roam
-    ways: Ways
+    is_exit: np.ndarray  # bool [B, 16]: whether forward moves after each turn clockwise
 
 
 class PoseSampler:
     """In one city, and most often at the nodes where the drill goes worst."""
 
-    def __init__(
-        self,
-        city: City,
-        task: TaskSettings,
-        terrain: Terrain | None,
-        seen: SeenPoses | None,
-    ) -> None:
-        self._xy_m, self._terrain, self._seen = city.graph.xy_m, terrain, seen
+    def __init__(self, city: City, task: TaskSettings, seen: SeenPoses | None) -> None:
+        self._seen = seen
         self._exits, self._nodes = street_exits(city.graph, task.forward), start_nodes(city, task)
         self._difficulty = np.ones(len(city.graph))
 
     def draw(self, count: int, rng: np.random.Generator) -> Standpoints:
         node, bearing_deg = self._seen_poses(count, rng)
-        xy_m = self._terrain.scatter(node, rng) if self._terrain else self._xy_m[node]
-        if self._terrain:
-            return Standpoints(node, bearing_deg, xy_m, self._terrain.ways(xy_m, bearing_deg))
-        return Standpoints(node, bearing_deg, xy_m, ways_on(self._exits, node, bearing_deg))
+        ends = ways_on(self._exits, node, bearing_deg)
+        return Standpoints(node, bearing_deg, ends != node[:, None])
 
     def note(self, node: np.ndarray, losses: dict[str, np.ndarray]) -> None:
         self._difficulty[node] += _DIFFICULTY_RATE * (losses["drill"] - self._difficulty[node])
@@ -145,7 +134,6 @@ class Walkers:
         teacher: Teacher,
         city: City,
         task: TaskSettings,
-        roaming: RoamingSettings | None,
         views: TrainingViews,
         count: int,
         seed: int,
@@ -155,7 +143,7 @@ class Walkers:
         # With its last observation an episode is whole unrolls, so none starts inside one.
         steps = _EPISODE_UNROLLS * _UNROLL_STEPS - 1
         world = WorldSettings(agents=count, episode_steps=steps, stagger_steps=_UNROLL_STEPS)
-        self._now = Simulation(city, world, task, seed, roaming=roaming)
+        self._now = Simulation(city, world, task, seed)
         self._planner, self._action = Planner(city.graph, task, count), np.zeros(count, np.int64)
         self._state = torch.zeros(count, 2, HIDDEN, device=self._pathway.code_mean.device)
 
@@ -166,9 +154,7 @@ class Walkers:
         told = (
             upload(each, self._state.device) for each in (goal, last_action, last_reward, first)
         )
-        questions = self._teacher.drill.ask(
-            node[-1], bearing_deg[-1], self._teacher.ways(poses[-1].xy_m, bearing_deg[-1])
-        )
+        questions = self._teacher.drill.ask(node[-1], bearing_deg[-1])
         walk = _Walk(seen, Inputs(*told), node, bearing_deg, regrets, questions)
         return Shard(node.size, partial(self._losses, walk), _WALK_COSTS)
 
@@ -193,10 +179,7 @@ class Walkers:
         now, last_action = self._now, self._action
         poses, told = now.poses, now.task_step
         seen = self._views.of_episodes(poses, now.views)
-        ways = self._teacher.ways(poses.xy_m, poses.bearing_deg)
-        regrets = self._planner.follow(
-            poses.node, poses.bearing_deg, poses.first, told.goal_node, ways
-        )
+        regrets = self._planner.follow(poses.node, poses.bearing_deg, poses.first, told.goal_node)
         ties = self._rng.random((len(last_action), ACTIONS)) / 2
         strays = self._rng.random(len(last_action)) < _STRAY_CHANCE
         self._action = np.where(strays[:, None], ties, action_regrets(regrets) + ties).argmin(
@@ -217,8 +200,8 @@ class _SurveyedCity(NamedTuple):
 class Survey:
     """Trains the perceptron to name the 100 m cell, the heading and the exits of single views.
 
-    It also drills the goal pathways, and may end with walks. `teachers`, `terrains` and `views`
-    have one for each city.
+    It also drills the goal pathways, and may end with walks. `teachers` and `views` have one for
+    each city.
     """
 
     def __init__(
@@ -229,7 +212,6 @@ class Survey:
         task: TaskSettings,
         settings: SurveySettings,
         seed: int,
-        terrains: Sequence[Terrain | None],
         views: Sequence[TrainingViews],
     ) -> None:
         self._network, self._device = network, network.policy.weight.device
@@ -239,15 +221,14 @@ class Survey:
         self._drawn: Sequence[Shard] = []  # the next update's, drawn while the threads work
         self._cities: list[_SurveyedCity] = []
         self._walkers: list[Walkers] = []
-        cells, each_city = 0, zip(cities, teachers, terrains, views, strict=True)
-        for pathway, (city, teacher, terrain, seen) in enumerate(each_city, -len(cities)):
-            sampler, cell = PoseSampler(city, task, terrain, seen.seen), city.graph.cell
+        cells, each_city = 0, zip(cities, teachers, views, strict=True)
+        for pathway, (city, teacher, seen) in enumerate(each_city, -len(cities)):
+            sampler, cell = PoseSampler(city, task, seen.seen), city.graph.cell
             self._cities.append(_SurveyedCity(pathway, teacher, seen, sampler, cells + cell))
             cells += int(cell.max()) + 1
-            rules = city, task, terrain.settings if terrain else None
             for _ in range(0 if settings.walks_after_views is None else self._parts):
                 count, seed = _WALKERS // self._parts, int(self._rng.integers(2**63))
-                walkers = Walkers(network, pathway, teacher, *rules, seen.forked(), count, seed)
+                walkers = Walkers(network, pathway, teacher, city, task, seen.forked(), count, seed)
                 self._walkers.append(walkers)
         self._head_sizes = [cells, HEADING_BINS, HEADING_BINS]
         self.head = nn.Linear(network.encoder.out_features, sum(self._head_sizes)).to(self._device)
@@ -299,8 +280,8 @@ class Survey:
 
     def _shard(self, city: _SurveyedCity) -> Shard:
         count = self._batch_views // self._parts
-        node, bearing_deg, _, ways = poses = city.sampler.draw(count, self._rng)
-        questions = city.teacher.drill.ask(node, bearing_deg, ways)
+        node, bearing_deg, _ = poses = city.sampler.draw(count, self._rng)
+        questions = city.teacher.drill.ask(node, bearing_deg)
         losses = partial(self._losses, city, poses, city.views.draw_days(count), questions)
         return Shard(count, losses, _COSTS, partial(city.sampler.note, node))
 
@@ -309,10 +290,10 @@ class Survey:
     ) -> dict[str, Tensor]:
         assert city.views.noisy
         tensor = partial(upload, device=self._device)
-        descriptors = city.views.noisy.at(day, poses.node, poses.bearing_deg, poses.xy_m)
+        descriptors = city.views.noisy.at(day, poses.node, poses.bearing_deg)
         features = _encode(self._network, city.pathway, tensor(descriptors))
         cell, heading, exits = self.head(features).float().split(self._head_sizes, dim=1)
-        is_exit = tensor(np.exp(-poses.ways.cost.min(axis=2))).float()
+        is_exit = tensor(poses.is_exit).float()
         exits_loss = functional.binary_cross_entropy_with_logits(exits, is_exit, reduction="none")
         return {
             "cell": label_loss(cell, tensor(city.cell[poses.node])),

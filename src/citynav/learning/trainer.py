@@ -13,8 +13,7 @@ from citynav.agents.checkpoint import save_checkpoint
 from citynav.agents.devices import fast_dtype, thread_pool
 from citynav.agents.weights import Weights
 from citynav.compat import VERSION
-from citynav.envs.goals import NO_GOAL, start_nodes
-from citynav.envs.roaming import Terrain
+from citynav.envs.goals import NO_GOAL
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streets import ACTIONS
 from citynav.errors import CitynavError
@@ -89,17 +88,11 @@ class Trainer:
         """A teacher for each city, and the survey unless it is over."""
         config, cities, network = self.config, self.cities, self._network
         done = self.progress.survey_views + self.progress.steps
-        terrains = [
-            Terrain(city, start_nodes(city, config.task), config.roaming)
-            if config.roaming
-            else None
-            for city in cities
-        ]
-        for world, (city, terrain) in enumerate(zip(cities, terrains, strict=True)):
+        for world, city in enumerate(cities):
             pathway = network.pathway(world - len(cities))
             seed = stream_seed(config.world_seed(world), Stream.DRILL, done)
             rules = city, config.task, config.world.agents
-            self._teachers.append(Teacher(pathway, head, *rules, settings, seed, terrain))
+            self._teachers.append(Teacher(pathway, head, *rules, settings, seed))
             if place_head := self._teachers[-1].place_head:
                 self._heads[f"place{world}"] = place_head
         if config.survey and not self.progress.steps:
@@ -107,7 +100,7 @@ class Trainer:
             views = [training_views(self._run, city, network.descriptor, seed) for city in cities]
             seed = stream_seed(config.seed, Stream.SURVEY, done)
             self._survey = Survey(
-                network, self._teachers, cities, config.task, config.survey, seed, terrains, views
+                network, self._teachers, cities, config.task, config.survey, seed, views
             )
             self._heads["survey"] = self._survey.head
             self._optimisers["survey"] = self._survey.optimiser

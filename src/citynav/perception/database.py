@@ -99,16 +99,13 @@ class PlaceDatabase:
 
     @classmethod
     def of_nodes(cls, xy_m: np.ndarray, table: np.ndarray, clusters: Clusters) -> "PlaceDatabase":
-        """From the `table` `[L, N, 32, 128]` of L visits, which is zero where nothing was seen.
-
-        The `clusters` may name rows beyond these visits.
-        """
+        """From the `table` `[L, N, 32, 128]` of L visits, which is zero where nothing was seen."""
         seen = np.asarray(table.any(axis=-1))
         node, visit, bearing = np.nonzero(seen.swapaxes(0, 1))
         reference = np.full(seen.shape, -1)
         reference[visit, node, bearing] = np.arange(len(node))
         centroids, start, rows = clusters
-        rows = np.r_[reference.ravel(), -1][rows.clip(max=seen.size)]
+        rows = reference.ravel()[rows]
         own = centroids, np.r_[0, (rows >= 0).cumsum()][start], rows[rows >= 0]
         poses = np.column_stack([xy_m[node], yaw_rad_from_bearing(bearing * (360 / BEARINGS))])
         return cls(poses, visit, table[visit, node, bearing], own)

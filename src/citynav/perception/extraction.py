@@ -28,9 +28,6 @@ from citynav.progress import progress_bar
 _COMPASS_ERROR_DEG = 4.0
 _FEWEST_ROWS = 8
 _RIDGE = 1e-3
-Views = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""RGB uint8 `[B, H, W, 3]` at nodes `[B]` and bearings `[B]`."""
-
 _BATCH, _FEWEST_VIEWS = 128, 512
 _FIT_VIEWS, _CHANGES_A_VIEW, _VLAD_VIEWS, _ERROR_VIEWS = 6144, 4, 1024, 4096
 _EXACT_NODES, _INTERPOLATION_NODES = 4096, 24
@@ -165,15 +162,10 @@ def fit_descriptor(
 
 
 def extract_features(
-    descriptor: Descriptor,
-    city: City,
-    visits: Sequence[Visit],
-    lanes: Sequence[tuple[np.ndarray, Views]],
-    device: torch.device,
+    descriptor: Descriptor, city: City, visits: Sequence[Visit], device: torch.device
 ) -> CityFeatures:
-    """Each of the `lanes` is a place `[N, 2]` beside each node, and the views from there."""
     nodes = len(city.graph)
-    layers = [city.views, *(visit.views for visit in visits), *(views for _, views in lanes)]
+    layers = [city.views, *(visit.views for visit in visits)]
     covered = np.ones((len(layers), nodes), bool)
     for layer, visit in enumerate(visits, 1):
         covered[layer] = visit.covered
@@ -181,8 +173,7 @@ def extract_features(
     samples, seen, blank = Samples(city, visits, _BATCH), None, None
     descriptor.to(device)
     if samples.seen:
-        by_visit = samples.seen.by_visit
-        seen = np.concatenate([by_visit, by_visit[:1].repeat(len(lanes), axis=0)])
+        seen = samples.seen.by_visit
         blank = _run(descriptor, np.zeros((1, *city.view.shape), np.uint8), device).numpy()[0]
     wanted = covered[..., None].repeat(BEARINGS, axis=2) if seen is None else seen
     between = None if samples.seen else _interpolation(descriptor, city, device)
@@ -207,11 +198,10 @@ def extract_features(
     visit_number, node, bearing_deg, changed = map(
         np.concatenate, zip(*done[: len(changes)], strict=True)
     )
-    lanes_m = np.stack([city.graph.xy_m, *(xy_m for xy_m, _ in lanes)])
     kept, first = np.empty(len(node), np.float32), wanted.argmax(axis=0)[None, ..., None]
     known = table[0] if seen is None else np.take_along_axis(table, first, axis=0)[0]
     lookalikes, index = _lookalikes(known, wanted.max(axis=0), city), cluster(table, wanted)
-    features = CityFeatures(table, covered, lanes_m, kept, changed, lookalikes, *index, seen, blank)
+    features = CityFeatures(table, covered, kept, changed, lookalikes, *index, seen, blank)
     original = features.at(visit_number, node, bearing_deg)
     kept[:] = (changed * original).sum(axis=1)
     changed -= kept[:, None] * original

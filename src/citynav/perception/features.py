@@ -1,7 +1,7 @@
 """A city's descriptors, computed once, and the poses at which a camera saw anything."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +23,10 @@ Array = Any  # NumPy's or PyTorch's
 
 @dataclass(frozen=True, eq=False)
 class CityFeatures:
-    """Of N nodes in L layers: the city's own pictures, each visit's, then each lane's.
-
-    A lane is a place beside the node, for agents that roam.
-    """
+    """Of N nodes in L layers: the city's own pictures, then each visit's."""
 
     table: np.ndarray  # int8 [L, N, 32, 128], by bearing from north; see `quantise`
     covered: np.ndarray  # bool [L, N]
-    lanes_m: np.ndarray  # [lanes, N, 2]; the first lane is the node itself, and is layer 0
     kept: np.ndarray  # [M], the cosine between each of M changed views and its original
     errors: np.ndarray  # [M, 128], the rest of that changed view's descriptor
     lookalikes: np.ndarray  # [N, 32, 8], rows of a flattened layer that belong to other nodes
@@ -44,16 +40,12 @@ class CityFeatures:
     @classmethod
     def read(cls, path: Path) -> "CityFeatures":
         with reading_stored(path):
-            return cls(**safetensors.numpy.load_file(path))
+            stored, names = safetensors.numpy.load_file(path), {each.name for each in fields(cls)}
+            return cls(**{name: stored[name] for name in names & stored.keys()})
 
     def to_bytes(self) -> bytes:
         arrays = {k: np.ascontiguousarray(v) for k, v in vars(self).items() if v is not None}
         return safetensors.numpy.save(arrays)
-
-    @property
-    def visits(self) -> int:
-        """How many layers are sets of pictures, the city's own included."""
-        return len(self.table) - len(self.lanes_m) + 1
 
     @property
     def indexed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -41,10 +41,10 @@ class NoisyFeatures:
 
     def __init__(self, features: CityFeatures, most_scale: float = MOST_SCALE) -> None:
         self._features, self._most_scale = features, most_scale
-        self.seen = None if features.seen is None else SeenPoses(features.seen[: features.visits])
+        self.seen = None if features.seen is None else SeenPoses(features.seen)
 
-    def at(self, day: Array, node: Array, bearing_deg: Array, xy_m: np.ndarray | None) -> Array:
-        """Unit descriptors `[B, 128]`. `xy_m` `[B, 2]` is where agents stand, if they roam."""
+    def at(self, day: Array, node: Array, bearing_deg: Array) -> Array:
+        """Unit descriptors `[B, 128]`."""
         xp, scale_range = array_namespace(day), self._most_scale - LEAST_SCALE
         visit, plain, harshness, confusion, bias, bias_share = _uniform(6, day)
         error, other, other_share = _uniform(3, day, node, _sector(bearing_deg))
@@ -53,7 +53,8 @@ class NoisyFeatures:
         radius, angle = _uniform(2, day, node)
         turn = xp.sqrt(-2 * xp.log(radius)) * xp.cos(2 * np.pi * angle)  # normal, by Box-Muller
         faced_deg, bearing_deg = bearing_deg, bearing_deg + severity * _TURN_DEG * turn
-        layer = self._layer(visit, node, xy_m)
+        layer = floor_index(visit * len(self._features.table))
+        layer *= self._features.covered[layer, node]  # or else the city's own picture
         if self.seen:
             layer, bearing_deg, known = self._among_seen(
                 self.seen, layer, node, faced_deg, bearing_deg
@@ -83,11 +84,9 @@ class NoisyFeatures:
         mistaken_deg: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The layer and the bearing to show in place of those, and whether any visit saw it."""
-        wanted = np.where(layer < self._features.visits, layer, 0)  # lanes are the city's own
-        visit = seen.visit_for(wanted, node, faced_deg)
+        visit = seen.visit_for(layer, node, faced_deg)
         may_err = seen.has(node, mistaken_deg)[visit, np.arange(len(node))]
-        layer = np.where(visit == wanted, layer, visit.clip(0))
-        return layer, np.where(may_err, mistaken_deg, faced_deg), visit >= 0
+        return visit.clip(0), np.where(may_err, mistaken_deg, faced_deg), visit >= 0
 
     def _unfamiliar(
         self, seen: SeenPoses, day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray
@@ -96,16 +95,6 @@ class NoisyFeatures:
         draws = (lasting_draw(each, node, bearing_deg) for each in (day, day + 1))
         first, second = (self._features.at(*seen.pick(draw)) for draw in draws)
         return unit(first + second)
-
-    def _layer(self, draw: Array, node: Array, xy_m: np.ndarray | None) -> Array:
-        """The day's visit where it has a picture, and otherwise the nearest lane."""
-        features = self._features
-        visit = floor_index(draw * features.visits)
-        visit *= features.covered[visit, node]
-        if xy_m is None:
-            return visit
-        lane = np.linalg.norm(features.lanes_m[:, node] - xy_m, axis=-1).argmin(axis=0)
-        return np.where((visit == 0) & (lane > 0), features.visits - 1 + lane, visit)
 
     def _lookalike(self, draw: Array, node: Array, bearing_deg: Array) -> Array:
         """The descriptor of a view from another node that resembles this one."""
@@ -170,8 +159,6 @@ class Pose(Protocol):
     def bearing_deg(self) -> np.ndarray: ...
     @property
     def first(self) -> np.ndarray: ...
-    @property
-    def xy_m(self) -> np.ndarray | None: ...
 
 
 class TrainingViews:
@@ -201,7 +188,7 @@ class TrainingViews:
         """A day lasts for an episode. `own` cuts the views from the city's own pictures."""
         self._day = np.resize(self._day, len(poses.first))
         self._day[poses.first] = self.draw_days(int(poses.first.sum()))
-        return self.on_days(self._day, poses.node, poses.bearing_deg, poses.xy_m, own)
+        return self.on_days(self._day, poses.node, poses.bearing_deg, own)
 
     def forked(self) -> "TrainingViews":
         """The same pictures, for other agents."""
@@ -217,11 +204,10 @@ class TrainingViews:
         day: np.ndarray,
         node: np.ndarray,
         bearing_deg: np.ndarray,
-        xy_m: np.ndarray | None,
         own: Callable[[], np.ndarray],
     ) -> np.ndarray:
         if self.noisy:
-            return self.noisy.at(day, node, bearing_deg, xy_m)
+            return self.noisy.at(day, node, bearing_deg)
         views, wanted = own(), day % (len(self._visits) + 1)
         if self.seen:
             wanted = self.seen.visit_for(wanted, node, bearing_deg)

@@ -6,7 +6,6 @@ import pytest
 from citynav.city.build import build_invented_city
 from citynav.city.corridors import Corridors
 from citynav.city.store import open_city
-from citynav.city.views.light import Light
 from citynav.city.views.projection import ViewSettings
 from citynav.city.views.sizes import DEFAULT_BAND, Band
 from citynav.city.views.view_synthesis import ViewSynthesiser
@@ -71,9 +70,8 @@ def test_a_band_that_is_too_low_is_refused_wherever_views_are_cut(plain, fine):
 def test_a_synthesised_view_from_a_node_is_the_projected_one(fine, size_px, field_deg):
     city = open_city(fine, ViewSettings(size_px=size_px, field_of_view_deg=field_deg))
     bearing_deg = np.array([90.0, 0.0, 300.0])
-    views = ViewSynthesiser(city, Corridors(city.graph, NODES)).views(
-        city.graph.xy_m, bearing_deg, np.full(3, 8.0), Light.plain(3)
-    )
+    synthesiser = ViewSynthesiser(city, Corridors(city.graph, NODES))
+    views = np.stack([synthesiser.faded(city.graph.xy_m[n], bearing_deg[n], 8.0) for n in NODES])
     assert abs(views.astype(int) - city.views(NODES, bearing_deg)).mean() < 0.5
 
 

@@ -45,6 +45,7 @@ def test_the_first_of_a_vector_is_the_single_environment(town):
         ("curiculum", "the nearest is curriculum$"),
         ("frame_skip", "frame_skip is not a setting$"),
         ("colour", "colour is not a setting$"),
+        ("roaming", "roaming is not a setting$"),
     ],
 )
 def test_an_unknown_setting_is_named_with_one_that_is_really_near(town, option, message):
@@ -119,16 +120,6 @@ def test_reset_mask_leaves_the_others_episodes_as_they_were(town, name):
         masked.reset(options={"reset_mask": [0, 1]})
 
 
-def test_reset_mask_does_not_disturb_an_agent_that_roams(town):
-    masked, plain = (
-        gymnasium.make_vec("citynav/Courier-v0", 2, city=town, roaming=True) for _ in "ab"
-    )
-    before, _ = plain.reset(seed=0)[0], masked.reset(seed=0)
-    after, _ = masked.reset(options={"reset_mask": np.array([True, False])})
-    assert data_equivalence(rows([before], 1), rows([after], 1))
-    assert data_equivalence(*(rows(envs.step([0, 0])[:4], 1) for envs in (masked, plain)))
-
-
 OPTIONS_WITH_CHANCE = {
     "Courier": {"coin_share": 0.5},
     "GridWorld": {
@@ -155,12 +146,6 @@ def test_with_a_list_of_seeds_each_agent_plays_as_it_would_alone(town, name):
             assert data_equivalence(stepped[:4], singles.step(actions)[:4])
 
 
-def test_a_list_of_seeds_repeats_the_slips_of_agents_that_roam(town):
-    envs = gymnasium.make_vec("citynav/Courier-v0", 2, city=town, roaming=True)
-    first, second = ((envs.reset(seed=np.array([4, 9])), envs.step([0, 3])) for _ in "ab")
-    assert data_equivalence(first, second)
-
-
 def test_an_agent_without_a_seed_in_the_list_starts_anew(town):
     envs = gymnasium.make_vec("citynav/Courier-v0", 2, city=town)
     first, second = (envs.reset(seed=[4, None])[1]["bearing_deg"] for _ in "ab")
@@ -177,7 +162,7 @@ def rows(parts, row):
     return [{k: v[row] for k, v in p.items()} if isinstance(p, dict) else p[row] for p in parts]
 
 
-@pytest.mark.parametrize("options", [{}, {"roaming": True, "goal_code": "binned"}])
+@pytest.mark.parametrize("options", [{}, {"goal_code": "binned"}])
 def test_a_pickled_environment_goes_on_alike_and_carries_no_pictures(town, options):
     env = gymnasium.make("citynav/Courier-v0", city=town, **options)
     env.reset(seed=0)

@@ -150,7 +150,7 @@ def _score(plan: Plan, folder: Path, probes: bool) -> Measures:
         task, episodes = tested.task, (plan.episodes, _SCORING_SEED)
         within = scored_nodes(city, task, [pictures])
         best = play(city, task, policies.oracle(city, task), *episodes, within=within)
-        played = play(city, task, tested.policy(), *episodes, tested.roaming, pictures, within)
+        played = play(city, task, tested.policy(), *episodes, pictures, within)
         scored = Scored(pictures, measure(city.graph, task, played, best), played, [])
         return Scorecard(best, scored, [], within).summary() | {"episodes": plan.episodes}
 

@@ -90,13 +90,13 @@ def _scores(
     within = scored_nodes(city, task, sets)
     announce(Stage.BASELINES)
     oracle, measured = baselines.oracle(city, task, within), baselines.in_city(city, task, within)
-    played = options.episodes, options.seed, agent.roaming
     scorecard = score_pictures(
         city,
         task,
         agent.policy(),
         sets,
-        *played,
+        options.episodes,
+        options.seed,
         best=oracle,
         announce=partial(announce, Stage.SCORES),
     )
@@ -125,7 +125,7 @@ def _scores(
 
 def _measures(agent: TrainedAgent, options: ReportOptions, baselines: Baselines) -> Measures:
     city, task = agent.city, agent.task
-    played = play(city, task, agent.policy(), options.episodes, options.seed, agent.roaming)
+    played = play(city, task, agent.policy(), options.episodes, options.seed)
     return measure(city.graph, task, played, baselines.oracle(city, task))
 
 
@@ -139,7 +139,7 @@ def _to_the_middle(agent: TrainedAgent, count: int, seed: int) -> list[Trip]:
     goal = middle_node(graph)
     world = WorldSettings(agents=count, episode_steps=EPISODE_STEPS)
     world_seed = stream_seed(seed, Stream.EVALUATION)
-    now = Simulation(city, world, task, world_seed, only_goal=goal, roaming=agent.roaming)
+    now = Simulation(city, world, task, world_seed, only_goal=goal)
     trips = first_trips(now, lambda watch: agent.policy(watch=watch), seed)
     real = (graph.piece == graph.piece[goal]) & (
         graph.distances_m(graph.xy_m[goal]) > task.goal_radius_m

@@ -43,7 +43,7 @@ def picture_rows(
     rows = []
     for scored in (scorecard.training, *scorecard.others):
         pictures, world = scored.pictures, WorldSettings(agents=_SAMPLES)
-        views = ShownSimulation(city, world, task, seed, None, pictures, scorecard.within).views()
+        views = ShownSimulation(city, world, task, seed, pictures, scorecard.within).views()
         strip, remark = webp(np.hstack(list(views))), _remark(scored)
         rows.append(PictureRow(pictures.name, remark, pictures.unseen, scored.measures, strip))
     return rows
