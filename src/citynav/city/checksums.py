@@ -61,10 +61,14 @@ def checksum(path: Path, sampled: bool = False) -> str:
 
 
 def check_file(
-    path: Path, checksums: Mapping[str, str], sampled: bool = False, max_mb: float = float("inf")
+    city: Path,
+    name: str,
+    checksums: Mapping[str, str],
+    sampled: bool = False,
+    max_mb: float = float("inf"),
 ) -> None:
     """It passes if `checksums` have none under its name, as in an older city."""
-    if path.name in checksums:
-        with reading_stored(path, max_mb):
-            if checksum(path, sampled) != checksums[path.name]:
+    if name in checksums:
+        with reading_stored(city / name, max_mb) as path:
+            if checksum(path, sampled) != checksums[name]:
                 raise ValueError("it does not match its checksum in city.json")

@@ -72,3 +72,24 @@ class LocalFrame:
     def to_lat_lng(self, xy_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lng_deg = wrap_deg(self.lng_deg + xy_m[..., 0] / self._m_per_deg_east)
         return self.lat_deg + xy_m[..., 1] / _M_PER_DEG, lng_deg
+
+
+def compose(poses: np.ndarray, motions: np.ndarray) -> np.ndarray:
+    """Where `motions` end that are given in the frames of `poses`. All are x, y and yaw."""
+    ends = as_complex(poses) + as_complex(motions) * np.exp(1j * poses[..., 2])
+    return np.stack([ends.real, ends.imag, poses[..., 2] + motions[..., 2]], axis=-1)
+
+
+def between(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The motions `[..., 3]` from poses to others, each in the frame of its start."""
+    steps = (as_complex(ends) - as_complex(starts)) * np.exp(-1j * starts[..., 2])
+    return np.stack([steps.real, steps.imag, wrap_rad(ends[..., 2] - starts[..., 2])], axis=-1)
+
+
+def as_complex(xy: np.ndarray) -> np.ndarray:
+    return xy[..., 0] + 1j * xy[..., 1]
+
+
+def wrap_rad(angle_rad: Any) -> Any:
+    """The same angle in [-pi, pi), of a number or an array."""
+    return (angle_rad + math.pi) % math.tau - math.pi

@@ -20,6 +20,7 @@ from citynav.city.checks import check_graph, check_landmarks, check_panoramas, c
 from citynav.city.checksums import check_file, checksum, fingerprint_of, without_last_bits
 from citynav.city.graph import StreetGraph
 from citynav.city.keyframes import JPEGS, TABLE, Keyframes
+from citynav.city.paths.store import PATHS, POINTS, TaughtPaths
 from citynav.city.render.scene import Scene
 from citynav.city.views.projection import PAPER_VIEW, Projector, ViewSettings
 from citynav.city.views.seen import nearest_bin, views_seen
@@ -30,6 +31,7 @@ from citynav.files import check_format, reading_stored, require_unused, stored_j
 FORMAT_VERSION = 3
 SEEN_BINS = 128
 VISITS, MAX_VISITS = "visits", 16
+RUNS_CITY = "city"  # the folder in which a run may hold its own copy
 _MANIFEST, _GRAPH, _PANORAMAS, _SCENE = "city.json", "graph.npz", "panoramas.npy", "scene.npz"
 _STREET_NAMES, _SEEN = "street_names.json", "seen.npy"
 
@@ -50,6 +52,7 @@ class _Manifest(NamedTuple):
     visits: int
     partly_seen: bool
     has_keyframes: bool
+    has_paths: bool
     checksums: dict[str, str]  # by the file's name; an older city has none
     sample_checksums: dict[str, str]
 
@@ -78,6 +81,7 @@ class City:
     # Its own, and the one that it would have if an older or a newer citynav had made it here.
     fingerprints: frozenset[str] = frozenset()
     has_keyframes: bool = False
+    has_paths: bool = False
 
     @property
     def visit_folders(self) -> list[Path]:
@@ -135,8 +139,16 @@ class City:
 
     def keyframes(self) -> Keyframes:
         """Of a city that `has_keyframes`. All their bytes are checked."""
-        check_file(self.path / JPEGS, _read_manifest(self.path).checksums)
+        check_file(self.path, JPEGS, _read_manifest(self.path).checksums)
         return Keyframes(self.path)
+
+    def paths(self) -> TaughtPaths | None:
+        """Its taught paths, if it has any. All their bytes are checked."""
+        if not self.has_paths:
+            return None
+        for name in (TABLE, JPEGS, POINTS):
+            check_file(self.path, f"{PATHS}/{name}", _read_manifest(self.path).checksums)
+        return TaughtPaths(self.path / PATHS, self.graph.frame)
 
 
 def is_city(folder: Path) -> bool:
@@ -160,8 +172,9 @@ def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> C
 def verify_city(city: City) -> None:
     """Read what `open_city` leaves: the scene's arrays, and all pictures, the visits' too."""
     city.scene()
+    city.paths()
     for each in (city, *map(open_city, city.visit_folders)):
-        check_file(each.path / _PANORAMAS, _read_manifest(each.path).checksums)
+        check_file(each.path, _PANORAMAS, _read_manifest(each.path).checksums)
         if each.has_keyframes:
             each.keyframes()
 
@@ -214,7 +227,12 @@ def write_city(
             **({} if seen is None else {"partly_seen": True}),
             **({"visits": visits} if visits > 1 else {}),
             **({"keyframes": True} if (draft / TABLE).exists() else {}),
-            "checksums": {path.name: checksum(path) for path in sorted(draft.glob("*.np[yz]"))},
+            **({"paths": True} if (draft / PATHS).exists() else {}),
+            "checksums": {
+                path.relative_to(draft).as_posix(): checksum(path)
+                for folder in (draft, draft / PATHS)
+                for path in sorted(folder.glob("*.np[yz]"))
+            },
             "sample_checksums": {
                 name: checksum(draft / name, sampled=True)
                 for name in (_PANORAMAS, JPEGS)
@@ -236,9 +254,9 @@ def _read_city(folder: Path, view: ViewSettings) -> City:
         check_panoramas(columns := mapped_bytes(path), len(graph))
     seen = _read_seen(folder / _SEEN, len(graph)) if manifest.partly_seen else None
     for name in (_PANORAMAS, JPEGS):
-        check_file(folder / name, manifest.sample_checksums, sampled=True)
+        check_file(folder, name, manifest.sample_checksums, sampled=True)
     for name in (_GRAPH, _SEEN, _SCENE, TABLE):
-        check_file(folder / name, manifest.checksums, max_mb=MAX_ARCHIVE_MB)
+        check_file(folder, name, manifest.checksums, max_mb=MAX_ARCHIVE_MB)
     exact, portable = _fingerprints(_graph_arrays(graph, landmarks), columns, manifest.day, seen)
     if manifest.fingerprint != exact or manifest.portable_fingerprint not in (None, portable):
         files = ", ".join([_GRAPH, *[_SEEN] * manifest.partly_seen])
@@ -262,6 +280,7 @@ def _read_city(folder: Path, view: ViewSettings) -> City:
         manifest.visits,
         frozenset((exact, portable)),
         manifest.has_keyframes,
+        manifest.has_paths,
     )
 
 
@@ -293,7 +312,7 @@ def _read_manifest(folder: Path) -> _Manifest:
         if not all(isinstance(each, dict) for each in checksums):
             raise ValueError("its checksums are not listed by file")
     fingerprints = fingerprint, told.get("portable_fingerprint")
-    has = bool(told.get("partly_seen")), bool(told.get("keyframes"))
+    has = bool(told.get("partly_seen")), bool(told.get("keyframes")), bool(told.get("paths"))
     return _Manifest(imagery, *fingerprints, _printable(credit), day, visits, *has, *checksums)
 
 

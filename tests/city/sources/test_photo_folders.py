@@ -167,7 +167,11 @@ def test_the_field_of_view(tmp_path, size, exif, how, field_deg):
     told = exif | {Base.Artist: "Ada"}
     save(tmp_path / "a.jpg", FLAT[: size[1], : size[0]], gps={31: 4.5}, exif=told)
     (shot,) = read(tmp_path, **how).shots
-    assert shot[-3:] == (pytest.approx(field_deg, abs=0.1), 4.5, "Ada")
+    assert (shot.span_deg, shot.error_m, shot.credit) == (
+        pytest.approx(field_deg, abs=0.1),
+        4.5,
+        "Ada",
+    )
 
 
 def test_an_unknown_field_of_view_is_asked_for(tmp_path):

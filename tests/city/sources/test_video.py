@@ -129,13 +129,15 @@ def test_each_shot_shows_the_frame_that_was_taken_where_it_stands(tmp_path, read
         assert shown(recording, some) == pytest.approx(north_m(some), abs=0.7)
 
 
-def test_a_slow_walk_decodes_only_the_key_frames_that_are_asked_for(tmp_path, read, monkeypatch):
+def test_a_slow_walk_has_frames_for_a_path_and_decodes_only_those_asked_for(
+    tmp_path, read, monkeypatch
+):
     [recording] = read(film(tmp_path / "a.mp4"), speed=1.0)
     names = [shot.name for shot in recording.shots]
-    assert names == ["a.mp4@0.000", "a.mp4@2.000", "a.mp4@4.000", "a.mp4@5.900"]
+    assert len(names) == 31 and names[:2] == ["a.mp4@0.000", "a.mp4@0.200"]
     packets = []
     monkeypatch.setattr(frames, "pts_of", lambda packet: packets.append(packet) or packet.pts)
-    assert shown(recording, recording.shots[1:3]) == pytest.approx([20, 40], abs=0.7)
+    assert shown(recording, recording.shots[10:21:10]) == pytest.approx([20, 40], abs=0.7)
     assert [packet.is_keyframe for packet in packets] == [True, True]
 
 

@@ -19,13 +19,16 @@ from citynav.city.assembly.headings import checked_headings
 from citynav.city.assembly.keyframes import flat_keyframe_rows, keyframe_rows, keyframes_by_visit
 from citynav.city.assembly.panoramas import write_visit
 from citynav.city.assembly.passes import MAX_VISITS, Visit, share_out
-from citynav.city.assembly.shots import nothing_usable, usable_shots
+from citynav.city.assembly.shots import Shots, nothing_usable, usable_shots
 from citynav.city.assembly.stops import Stops, stops_of
 from citynav.city.assembly.streets import Streets, link_stops
+from citynav.city.assembly.teaching import teach_paths
+from citynav.city.assembly.walks import frame_of
 from citynav.city.build import check_size
 from citynav.city.graph import StreetGraph
 from citynav.city.keyframes import write_keyframes
 from citynav.city.landmarks import place_landmarks
+from citynav.city.places import NamedPlace, add_places
 from citynav.city.sources.recording import Recording
 from citynav.city.sources.source import Reading, Skipped
 from citynav.city.store import VISITS, City, Origin
@@ -58,13 +61,16 @@ def assemble_city(
     stops, region, is_cut = _in_region(stops_of(shots, how.spacing), cut)
     beside = out.resolve().parent
     beside.mkdir(parents=True, exist_ok=True)
-    flat = flat_keyframe_rows(stops)
-    needed = (len(stops) + len(flat) + len(region)) * np.prod(band.shape)
+    needed = (len(stops) + len(flat_keyframe_rows(stops)) + len(region)) * np.prod(band.shape)
     free = shutil.disk_usage(beside).free
     if needed > free:
         raise CitynavError(f"{out} needs {needed / 1e9:.1f} GB; {free / 1e9:.1f} GB are free")
     with tempfile.TemporaryFile(dir=beside) as file:
         patches = Patches(file, recordings, shots, band)
+        if teaching := teach_paths(recordings, shots, stops.owner >= 0, patches, how):
+            shots = teaching.corrected_shots(how)
+            stops, region, is_cut = _in_region(stops_of(shots, how.spacing), cut)
+        flat = flat_keyframe_rows(stops)
         stops, main, turned = decode_stops(stops, patches, skipped, flat)
         if not len(stops):
             raise nothing_usable(recordings, skipped)
@@ -80,7 +86,8 @@ def assemble_city(
         nodes, rows = np.flatnonzero(np.isin(streets.graph.ids, graph.ids)), np.r_[main, turned]
         visits = share_out(stops, streets, nodes, rows, heading_deg, patches.thumbnails)
         flat = np.setdiff1d(flat, np.array(list(patches.faults), int))
-        whole = keyframe_rows(stops, flat, main, np.isin(streets.node, nodes))
+        is_kept = np.isin(streets.node, nodes)
+        whole = keyframe_rows(stops, flat, main, is_kept)
         shift_m = alignment.xy_m - stops.xy_m
         keyframes = keyframes_by_visit(stops, whole, main, heading_deg, shift_m, visits)
         shown = [
@@ -88,7 +95,8 @@ def assemble_city(
             for visit, (own, _) in zip(visits, keyframes, strict=True)
         ]
         _report(stops, alignment)
-        _report_unused(stops, streets, shown, patches, how)
+        if not teaching:
+            _report_unused(stops, streets, shown, patches, how)
         landmarks, credit = place_landmarks(graph), credit_line(shots, shown)
         stored = streets.graph, landmarks
 
@@ -98,6 +106,10 @@ def assemble_city(
 
         def add_to(draft: Path) -> None:
             add_keyframes(0, draft)
+            if teaching:
+                teaching.write(draft, patches, np.r_[is_kept, False][stops.owner], how)
+            if places := _named_places(recordings, shots, shift_m[stops.owner], bool(teaching)):
+                add_places(draft, places)
             for index, visit in enumerate(visits[1:], start=1):
                 folder, add = draft / VISITS / str(index + 1), partial(add_keyframes, index)
                 write_visit(folder, *stored, visit, patches, heading_deg, Origin(credit), add)
@@ -106,6 +118,24 @@ def assemble_city(
 
         origin = Origin(credit, skipped)
         return write_visit(out, *stored, visits[0], patches, heading_deg, origin, add_to)
+
+
+def _named_places(
+    recordings: Sequence[Recording], shots: Shots, shift_m: np.ndarray, is_taught: bool
+) -> dict[str, NamedPlace]:
+    """Of two with one name, the later counts. Each shot was moved by `shift_m` `[N, 2]`."""
+    places: dict[str, NamedPlace] = {}
+    for index, recording in enumerate(recordings):
+        places |= recording.fixed_places
+        for name, shot in recording.places:
+            for row in np.flatnonzero((shots.recording == index) & (shots.name == shot)):
+                is_exact = is_taught and shots.error_m[row] == 0
+                xy_m = shots.xy_m[row] + shift_m[row] * (not is_exact)
+                lat_deg, lng_deg = frame_of(shots.lat_deg, shots.lng_deg).to_lat_lng(xy_m)
+                bearing_deg = float(shots.heading_deg[row] - shots.mount_deg[row]) % 360
+                faced = bearing_deg if is_exact and np.isfinite(bearing_deg) else None
+                places[name] = NamedPlace(float(lat_deg), float(lng_deg), faced)
+    return places
 
 
 def _linked(stops: Stops, alignment: Alignment) -> Streets:

@@ -34,19 +34,21 @@ class Patches:
         self.thumbnails: dict[int, Thumbnail] = {}
         self.faults: dict[int, str] = {}
 
-    def decode(self, rows: np.ndarray) -> None:
+    def decode(self, rows: np.ndarray, keyframes_only: bool = False) -> None:
         """One pass over each recording that has any of them."""
-        rows = np.array(sorted(set(rows.tolist()) - {*self._offsets, *self.faults}), int)
+        done = self._keyframes if keyframes_only else self._offsets
+        rows = np.array(sorted(set(rows.tolist()) - {*done, *self.faults}), int)
         for row, result in in_parallel(self._jobs(rows), len(rows), "converting"):
             if isinstance(result, str):
                 self.faults[row] = result
                 continue
-            patch, self.thumbnails[row], packed = result
-            self._offsets[row] = self._file.seek(0, 2)
-            self._file.write(patch.rgb.tobytes() + np.packbits(patch.seen).tobytes())
-            start = self._file.tell()
+            patch, small, packed = result
+            if not keyframes_only:
+                self._offsets[row], self.thumbnails[row] = self._file.seek(0, 2), small
+                self._file.write(patch.rgb.tobytes() + np.packbits(patch.seen).tobytes())
+            start = self._file.seek(0, 2)
             self._keyframes[row] = start, self._file.write(packed.jpeg), packed._replace(jpeg=b"")
-        for row in set(rows.tolist()) - {*self._offsets, *self.faults}:
+        for row in set(rows.tolist()) - {*done, *self.faults}:
             self.faults[row] = "damaged pictures"
 
     def __getitem__(self, row: int) -> Patch:

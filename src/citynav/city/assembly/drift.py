@@ -42,8 +42,9 @@ def align(stops: Stops, looks: Looks | None) -> Alignment:
     meetings = find_meetings(knots, knots.xy_m, MOST_REACH_M)
     verdicts = judge(knots, meetings, looks)
     error_m = measured_error_m(knots, meetings, verdicts)[knots.recording]
-    told_m = np.nan_to_num(stops.shots.error_m[stops.row[stop]])
-    error_m = np.where(np.isnan(error_m), told_m, error_m).clip(_EXACT_M, MOST_REACH_M / 2)
+    told_m = stops.shots.error_m[stops.row[stop]]
+    is_told = np.isnan(error_m) | (told_m == 0)  # as on a taught path, which must stay where it is
+    error_m = np.where(is_told, np.nan_to_num(told_m), error_m).clip(_EXACT_M, MOST_REACH_M / 2)
     a, b = meetings.a[verdicts.differs], meetings.b[verdicts.differs]
     apart = (a[:, None] * len(stop) + knots.moved(b[:, None], np.arange(-5, 6))).ravel()
     if (usual_m := float(np.quantile(error_m, 0.9))) < _LEAST_ERROR_M or not len(meetings.a):

@@ -28,7 +28,8 @@ def keyframe_rows(stops: Stops, flat: np.ndarray, main: np.ndarray, kept: np.nda
     """The rows of `flat` at the stops that are `kept`, bool `[S]`, and else the `main` ones."""
     flat = flat[stops.owner[flat] >= 0]
     rows = np.union1d(flat, main[~np.isin(stops.slot(main), stops.slot(flat))])
-    return rows[kept[stops.owner[rows]]]
+    rows = rows[kept[stops.owner[rows]]]
+    return rows[np.lexsort((stops.shots.time_s[rows], stops.owner[rows]))]
 
 
 def keyframes_by_visit(

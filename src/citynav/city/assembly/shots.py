@@ -37,6 +37,9 @@ class Shots:
     mount_deg: np.ndarray
     span_deg: np.ndarray
     error_m: np.ndarray
+    odometry: np.ndarray  # [N, 3]
+    camera_m: np.ndarray  # [N, 2]
+    is_dead_reckoned: np.ndarray
     xy_m: np.ndarray  # [N, 2]
 
     def __len__(self) -> int:

@@ -7,7 +7,14 @@ import numpy as np
 
 from citynav.city.assembly.shots import Shots
 from citynav.city.assembly.unordered import chained
-from citynav.city.assembly.walks import break_m, runs, steps_m, thinned, travel_deg
+from citynav.city.assembly.walks import (
+    break_m,
+    runs,
+    steps_m,
+    thinned,
+    thinned_between_corners,
+    travel_deg,
+)
 from citynav.city.geodesy import wrap_deg
 from citynav.city.graph import SAME_PLACE_M
 
@@ -110,7 +117,8 @@ def stops_of(shots: Shots, spacing_m: float) -> Stops:
     owner, chains, links = np.empty(len(shots), int), [], []
     for walk in shots.walks():
         along_m = np.r_[0, steps_m(shots.xy_m[walk]).cumsum()]
-        kept = thinned(shots.xy_m[walk], spacing_m)
+        is_taught = (shots.error_m[walk] == 0).mean() > 0.9 and along_m[-1] > spacing_m > 0
+        kept = (thinned_between_corners if is_taught else thinned)(shots.xy_m[walk], spacing_m)
         if shots.span_deg[walk[0]] < 360:
             # Flat pictures from one spot are one stop, at the first of them.
             kept = np.unique(along_m.searchsorted(along_m[kept]))

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
+import shapely
 
 from citynav.city.geodesy import LocalFrame, bearing_deg
 from citynav.city.sources.recording import Shot
@@ -12,6 +14,7 @@ JITTER_M = 2.0
 _PAUSE_S, _DROPOUT_S = 900.0, 10.0
 _LEAST_BREAK_M, _MOST_BREAK_M = 30.0, 200.0
 _TRAVEL_M = 5.0
+_CORNER_SHARE = 0.15  # of the spacing, by which a link may stray from an exact path
 
 
 def glitches(shots: Sequence[Shot]) -> list[int]:
@@ -86,6 +89,19 @@ def thinned(path_m: np.ndarray, spacing_m: float) -> np.ndarray:
             if here_m >= spacing_m or here_m + next_m >= 2 * spacing_m:
                 kept.append(shot)
     return np.array(kept)
+
+
+def thinned_between_corners(path_m: np.ndarray, spacing_m: float) -> np.ndarray:
+    """As `thinned`, for a path that is exact enough for its corners to be kept."""
+    line = shapely.linestrings(np.column_stack([path_m, np.arange(len(path_m))]))
+    line = shapely.simplify(line, _CORNER_SHARE * spacing_m, preserve_topology=False)
+    along_m = np.r_[0, steps_m(path_m).cumsum()]
+    corners_m = along_m[shapely.get_coordinates(line, include_z=True)[:, 2].astype(int)]
+    marks_m = [
+        np.linspace(start_m, end_m, max(round((end_m - start_m) / spacing_m), 1) + 1)
+        for start_m, end_m in pairwise(corners_m)
+    ]
+    return np.unique(along_m.searchsorted(np.concatenate(marks_m)).clip(max=len(path_m) - 1))
 
 
 def travel_deg(path_m: np.ndarray, shots: np.ndarray) -> np.ndarray:

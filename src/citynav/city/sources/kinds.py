@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from citynav.city.sources.bags.drives import is_bag
 from citynav.city.sources.bags.reader import open_bags
+from citynav.city.sources.city import city_in, read_city
 from citynav.city.sources.leveldb import open_leveldb
 from citynav.city.sources.nodes_links import find_tables, read_tables
 from citynav.city.sources.osm.file import is_osm
@@ -64,6 +65,8 @@ VIDEO = RecordingKind(
     "a video", (*_OF_SHOTS, "track", "start_time"), lambda *a: nullcontext(read_videos(*a))
 )
 
+CITY = RecordingKind("a city", ("spacing",), lambda paths, _: nullcontext([*map(read_city, paths)]))
+
 PANORAMAX = RecordingKind("Panoramax", (*_OF_SHOTS, "server"), open_panoramax)
 
 
@@ -86,6 +89,8 @@ def kind_of(path: Path, has_bbox: bool = False) -> MapKind | RecordingKind:
             " file, a video, a ROS 2 bag's folder, a LevelDB, or a folder of panoramas or with"
             " nodes.txt"
         )
+    if city_in(path):
+        return CITY
     names = {file.name.lower() for file in path.iterdir() if file.is_file()}
     if any(name.startswith("manifest-") or name.endswith((".ldb", ".sst")) for name in names):
         if "current" not in names:

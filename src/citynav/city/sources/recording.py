@@ -1,13 +1,18 @@
 """What every reader of a camera's pictures gives: where each was taken, and a way to decode it."""
 
-from collections.abc import Callable, Collection, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from citynav.city.cameras.patches import Patch
+from citynav.city.places import NamedPlace
 from citynav.city.sources.source import Skipped
 from citynav.city.views.sizes import Band
+
+# Without odometry, a taught path needs frames so close in time, from a camera that is no faster.
+PATH_FRAME_S, FASTEST_PATH_M_S = 0.2, 4.0
 
 
 class Shot(NamedTuple):
@@ -22,8 +27,18 @@ class Shot(NamedTuple):
     camera: str = ""  # tells the cameras of one rig apart
     mount_deg: float = 0.0  # clockwise from the body's front to the picture's middle, if known
     span_deg: float = 360.0  # of the horizon that the picture shows
-    error_m: float = float("nan")  # of the position, as a standard deviation, if it was told
+    error_m: float = math.nan  # of the position, as a standard deviation, if it was told
     credit: str = ""  # its maker and its licence, where these are owed
+    odometry: tuple[float, ...] = (math.nan,) * 3  # the body's x, y and yaw, which never jump
+    camera_m: tuple[float, ...] = (0.0, 0.0)  # ahead of the body's middle, and to its left
+    is_dead_reckoned: bool = False  # its position is only its odometry, laid on the Earth
+
+
+class NamedShot(NamedTuple):
+    """The name that was given to the place where a shot was taken."""
+
+    name: str
+    shot: str
 
 
 Decode = Callable[[Band], Patch]
@@ -40,3 +55,5 @@ class Recording:
     shots: list[Shot]
     decoders: Decoders
     skipped: Skipped = field(default_factory=Skipped)
+    places: Sequence[NamedShot] = ()
+    fixed_places: Mapping[str, NamedPlace] = field(default_factory=dict)

@@ -39,6 +39,7 @@ class Camera(NamedTuple):
     is_sphere: bool
     lens: Lens | None
     mounting: Rotation | None  # from the picture's ahead, left and up to the body's
+    offset_m: tuple[float, ...]  # ahead of the body's middle, and to its left
     is_grey: bool
     is_second: bool  # of a stereo pair
     lack: str  # why a flat one has no lens
@@ -87,10 +88,11 @@ def find_cameras(
             continue
         if not lens and field_deg and field_deg < 360:
             lens = lens_of(*size, field_deg)
-        mounting, is_second = tf.camera_mounting(frame), is_second_of_stereo(info)
+        mount, is_second = tf.camera_mount(frame), is_second_of_stereo(info)
+        placed = (mount.turn, tuple(mount.xyz_m[:2])) if mount else (None, (0.0, 0.0))
         lens = None if is_sphere else lens
         cameras.append(
-            Camera(topic, size, is_sphere, lens, mounting, is_grey(message), is_second, lack)
+            Camera(topic, size, is_sphere, lens, *placed, is_grey(message), is_second, lack)
         )
     return cameras
 

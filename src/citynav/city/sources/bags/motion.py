@@ -9,12 +9,12 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from citynav.city.assembly.walks import glitches
+from citynav.city.cameras.mounts import angles_of, is_rotation, xyzw
 from citynav.city.geodesy import LocalFrame
 from citynav.city.sources.bags.bag import FIX, IMAGES, IMU, TF, Bag
 from citynav.city.sources.bags.clocks import Times, at_times, on_one_clock
 from citynav.city.sources.bags.odometry import without_resets
 from citynav.city.sources.bags.topics import Topics, has_fix, has_orientation
-from citynav.city.sources.bags.transforms import is_rotation, xyzw
 from citynav.city.sources.recording import Shot
 from citynav.city.sources.source import Reading, Skipped
 from citynav.errors import CitynavError
@@ -26,6 +26,7 @@ _STAMP, _RECEIVED, _NUMBER, _ERROR = 0, 1, 2, 4
 _PLACE, _TURN, _COLUMNS = slice(2, 4), slice(5, 9), 9
 _NO_TURN = (math.nan,) * 4
 _MOST_USUAL_TILT_DEG, _MOST_ERROR_M = 20.0, 1000.0
+_UNTOLD_POSE_ERROR_M = 0.02
 
 
 class Motion(NamedTuple):
@@ -34,6 +35,16 @@ class Motion(NamedTuple):
     yaws: np.ndarray  # [N, 2]: time, and the body's yaw in degrees
     tilts: np.ndarray  # [N, 3]: time, and the body's pitch and roll, as in REP 103
     jumps_s: list[tuple[float, float]]  # between which the place is unknown
+    odometry: np.ndarray  # [N, 4]: time, and the body's x, y and yaw in degrees, with no jump
+    is_dead_reckoned: bool  # whether the places are nothing but that
+
+    def odometry_at(self, times_s: np.ndarray) -> np.ndarray:
+        """X, y and yaw in radians `[T, 3]`; NaN where unknown."""
+        if len(self.odometry) < 2:
+            return np.full((len(times_s), 3), np.nan)
+        yaw_rad = np.radians(at_times(self.odometry[:, [0, 3]], times_s))
+        xy_m = [np.interp(times_s, *self.odometry[:, [0, axis]].T) for axis in (1, 2)]
+        return np.column_stack([*xy_m, yaw_rad])
 
     def places_at(self, times_s: np.ndarray) -> np.ndarray:
         """Latitude, longitude and error `[T, 3]`; NaN where unknown."""
@@ -62,6 +73,10 @@ def read_motion(bag: Bag, topics: Topics, how: Reading, skipped: Skipped) -> Mot
         tables[topic] = tables[topic][np.argsort(times_s, kind="stable")]
     table, jumps_s = tables[position], []
     times_s, attitudes = table[:, _STAMP], []
+    is_odom = bag.kinds[position] != FIX and "odom" in (world or position)
+    wheels = topics.odometry if topics.odometry in tables and not is_odom else position
+    child = getattr(firsts.get(wheels), "child_frame_id", "")
+    odometry = _odometry(tables[wheels], topics.tf.mounting(child))
     if imu in tables:
         mounting = topics.tf.mounting(firsts[imu].header.frame_id)
         attitudes.append(_attitudes(tables[imu], mounting))
@@ -77,7 +92,7 @@ def read_motion(bag: Bag, topics: Topics, how: Reading, skipped: Skipped) -> Mot
         child = getattr(firsts.get(position), "child_frame_id", "")
         attitudes.append(own := _attitudes(table, topics.tf.mounting(child)))
         xy_m, own[:, 1], resets, corrections = without_resets(
-            times_s, table[:, _PLACE], own[:, 1], is_odom="odom" in (world or position)
+            times_s, table[:, _PLACE], own[:, 1], is_odom
         )
         for found, what in (
             (resets, "was reset, and its path was carried on from where the robot had been"),
@@ -87,7 +102,8 @@ def read_motion(bag: Bag, topics: Topics, how: Reading, skipped: Skipped) -> Mot
                 warn(f"{position} {what}: {len(found)} times, first at {times_s[found[0]]:.1f} s")
         jumps_s = [(times_s[row - 1], times_s[row]) for row in corrections]
         lat_deg, lng_deg = LocalFrame(*how.origin).to_lat_lng(xy_m)
-        places = np.column_stack([times_s, lat_deg, lng_deg, table[:, _ERROR]])
+        error_m = np.nan_to_num(table[:, _ERROR], nan=_UNTOLD_POSE_ERROR_M)
+        places = np.column_stack([times_s, lat_deg, lng_deg, error_m])
     attitudes = [each[~np.isnan(each[:, 1])] for each in attitudes]
     # A pose's yaw is in the same frame as its positions; an IMU knows best which way is up.
     yaws = attitudes[-1][:, :2] if attitudes else np.zeros((0, 2))
@@ -96,7 +112,15 @@ def read_motion(bag: Bag, topics: Topics, how: Reading, skipped: Skipped) -> Mot
         each.topic: (tables[each.topic][:, _NUMBER].astype(int), tables[each.topic][:, _STAMP])
         for each in topics.cameras
     }
-    return Motion(frames, places, yaws, tilts, jumps_s)
+    return Motion(frames, places, yaws, tilts, jumps_s, odometry, is_odom)
+
+
+def _odometry(table: np.ndarray, mounting: Rotation | None) -> np.ndarray:
+    """As in `Motion`. Fixes have no orientation, and so give none."""
+    yaw_deg = _attitudes(table, mounting)[:, 1]
+    table, yaw_deg = table[~np.isnan(yaw_deg)], yaw_deg[~np.isnan(yaw_deg)]
+    xy_m, yaw_deg, *_ = without_resets(table[:, _STAMP], table[:, _PLACE], yaw_deg, is_odom=True)
+    return np.column_stack([table[:, _STAMP], xy_m, yaw_deg])
 
 
 def _attitudes(table: np.ndarray, mounting: Rotation | None) -> np.ndarray:
@@ -106,14 +130,6 @@ def _attitudes(table: np.ndarray, mounting: Rotation | None) -> np.ndarray:
         turns = Rotation.from_quat(table[told, _TURN])
         angles_deg[told] = angles_of(turns if mounting is None else turns * mounting.inv())
     return np.column_stack([table[:, _STAMP], angles_deg])
-
-
-def angles_of(turns: Rotation) -> np.ndarray:
-    """Yaw, pitch and roll in degrees `[..., 3]`, with no warning of gimbal lock."""
-    matrix = turns.as_matrix()
-    yaw = np.arctan2(matrix[..., 1, 0], matrix[..., 0, 0])
-    roll = np.arctan2(matrix[..., 2, 1], matrix[..., 2, 2])
-    return np.degrees(np.stack([yaw, -np.arcsin(matrix[..., 2, 0].clip(-1, 1)), roll], axis=-1))
 
 
 def _is_upright(attitudes: np.ndarray) -> bool:
@@ -128,7 +144,7 @@ def _tables(
     bag: Bag, topics: Topics, skipped: Skipped
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Of each topic that has usable messages, their table, and the first unless it is a picture."""
-    names = [*(each.topic for each in topics.cameras), topics.position, topics.imu]
+    names = [*(each.topic for each in topics.cameras), topics.position, topics.imu, topics.odometry]
     values = {name: array("d") for name in names if name and bag.kinds[name] != TF}
     numbers, firsts = dict.fromkeys(values, -1), dict[str, Any]()
     total = sum(bag.counts[name] for name in values)

@@ -12,16 +12,18 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from citynav.city.cameras.mounts import angles_of, tilt_of
 from citynav.city.cameras.patches import Optics, Patch, Tilt, enough_px, patch_of
 from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_one
+from citynav.city.places import NAMING_TOPIC, checked_name
 from citynav.city.sources.bags.bag import IMAGES, Bag
 from citynav.city.sources.bags.cameras import Camera
 from citynav.city.sources.bags.clocks import MOST_GAP_S, at_times
 from citynav.city.sources.bags.drives import open_drives
 from citynav.city.sources.bags.frames import frame_rgb, frame_size
-from citynav.city.sources.bags.motion import Motion, angles_of, read_motion
+from citynav.city.sources.bags.motion import Motion, read_motion
 from citynav.city.sources.bags.topics import choose_topics
-from citynav.city.sources.recording import Decode, Recording, Shot
+from citynav.city.sources.recording import Decode, NamedShot, Recording, Shot
 from citynav.city.sources.source import Reading, Skipped
 from citynav.city.views.sizes import DEFAULT_BAND, Band
 from citynav.errors import CitynavError
@@ -50,7 +52,8 @@ def open_bags(paths: Sequence[Path], how: Reading) -> Iterator[list[Recording]]:
 def _recording(bag: Bag, how: Reading) -> Recording:
     topics, skipped = choose_topics(bag, how), Skipped()
     cameras = {camera.topic: camera for camera in topics.cameras}
-    total = sum(bag.counts[topic] for topic in (*cameras, topics.position, topics.imu) if topic)
+    read = *cameras, topics.position, topics.imu, topics.odometry
+    total = sum(bag.counts[topic] for topic in read if topic)
     if total > MAX_MESSAGES:
         raise CitynavError(
             f"{bag.path} has {total:,} frames, fixes and turns, more than the {MAX_MESSAGES:,}"
@@ -92,7 +95,11 @@ def _recording(bag: Bag, how: Reading) -> Recording:
                 return
             numbers[topic] += 1
 
-    return Recording(bag.path, sorted(shots, key=lambda shot: shot.time_s), decoders, skipped)
+    first = next(iter(cameras))
+    names = {number: _name(labels[first], number) for number in motion.frames[first][0].tolist()}
+    places = _places(bag, first, {n: name for n, name in names.items() if name in tilts}, skipped)
+    shots.sort(key=lambda shot: shot.time_s)
+    return Recording(bag.path, shots, decoders, skipped, places)
 
 
 def _shots(camera: Camera, label: str, track: str, motion: Motion) -> Iterator[tuple[Shot, Tilt]]:
@@ -108,23 +115,35 @@ def _shots(camera: Camera, label: str, track: str, motion: Motion) -> Iterator[t
     mount_angles_deg, span_deg = angles_of(mounting), 360.0
     if camera.lens:
         blank = np.zeros((2, 2, 3), np.uint8)
-        seen = patch_of(blank, camera.lens, DEFAULT_BAND, _tilt(mount_angles_deg)).seen
+        seen = patch_of(blank, camera.lens, DEFAULT_BAND, tilt_of(mount_angles_deg)).seen
         horizon = seen[len(seen) // 2]
         span_deg = 360 * float((horizon if horizon.any() else seen.any(axis=0)).mean())
     rig = label, round(-float(mount_angles_deg[0]), 6) % 360, span_deg
     rows = np.column_stack([times_s, headings_deg, motion.places_at(times_s)]).tolist()
-    for number, (time_s, heading_deg, lat, lng, error_m), angles in zip(
-        numbers, rows, angles_deg, strict=True
+    for number, (time_s, heading_deg, lat, lng, error_m), angles, odometry in zip(
+        numbers, rows, angles_deg, motion.odometry_at(times_s).tolist(), strict=True
     ):
-        yield (
-            Shot(_name(label, number), track, time_s, lat, lng, heading_deg, *rig, error_m),
-            _tilt(angles),
-        )
+        body = tuple(odometry), camera.offset_m, motion.is_dead_reckoned
+        placed = _name(label, number), track, time_s, lat, lng, heading_deg
+        yield Shot(*placed, *rig, error_m, "", *body), tilt_of(angles)
 
 
-def _tilt(angles_deg: np.ndarray) -> Tilt:
-    """In whole degrees, so that most pictures reuse a cached map. REP 103's pitch is downwards."""
-    return Tilt(float(round(-angles_deg[1])), float(round(angles_deg[2])))
+def _places(bag: Bag, topic: str, names: dict[int, str], skipped: Skipped) -> list[NamedShot]:
+    """A name goes to the last frame on `topic` before it. `names` are of the usable frames."""
+    if not (naming := [t for t in bag.topics("std_msgs/String") if t.endswith(NAMING_TOPIC)]):
+        return []
+    places, number, shot = [], -1, next(iter(names.values()), "")
+    for source, received_ns, raw in bag.rows([topic, *naming]):
+        if source == topic:
+            shot = names.get(number := number + 1, shot)
+            continue
+        try:
+            places.append(
+                NamedShot(checked_name(getattr(bag.parsed(source, raw), "data", "")), shot)
+            )
+        except CitynavError:
+            skipped["names that no place can have"].append(f"at {received_ns / 1e9:.2f} s")
+    return places
 
 
 def _patch(bag: Bag, camera: Camera, raw: bytes, tilt: Tilt, band: Band) -> Patch:

@@ -4,10 +4,11 @@ import logging
 import re
 from typing import Any, NamedTuple
 
+from citynav.city.cameras.mounts import is_rotation
 from citynav.city.geodesy import on_earth
 from citynav.city.sources.bags.bag import FIX, IMU, POSES, TF, Bag
 from citynav.city.sources.bags.cameras import Camera, choose_cameras, find_cameras
-from citynav.city.sources.bags.transforms import Transforms, is_rotation
+from citynav.city.sources.bags.transforms import Transforms
 from citynav.city.sources.source import Reading
 from citynav.errors import CitynavError
 
@@ -21,6 +22,7 @@ class Topics(NamedTuple):
     cameras: list[Camera]
     position: str
     imu: str | None
+    odometry: str | None  # the base's own, beside a position from elsewhere
     tf: Transforms
 
 
@@ -71,15 +73,16 @@ def choose_topics(bag: Bag, how: Reading) -> Topics:
         raise CitynavError(f"{bag.path}: no message on {' or '.join(bag.topics(FIX))} has a fix")
     elif how.origin is None:
         raise CitynavError(
-            f"{bag.path} has no fix to go by, but poses on {poses[0]}: give --origin LAT,LNG, the"
-            " place at which they are zero"
+            f"{bag.path} has no fix to go by, but poses on {next(iter(poses))}: give --origin"
+            " LAT,LNG, the place at which they are zero"
         )
     else:
-        position = poses[0]
+        position = next(iter(poses))
     if len(imus) > 1 and not asked & {*imus} and (by_pose or how.heading == "travel"):
         imus = []
     imu = _only(bag, imus, asked) if imus else None
-    return Topics(choose_cameras(bag, cameras, asked), position, imu, tf)
+    wheels = (t for t in poses if bag.kinds[t] == POSES[0] and "odom" in poses[t] and t != position)
+    return Topics(choose_cameras(bag, cameras, asked), position, imu, next(wheels, None), tf)
 
 
 def _only(bag: Bag, found: list[str], asked: set[str]) -> str:
@@ -89,8 +92,8 @@ def _only(bag: Bag, found: list[str], asked: set[str]) -> str:
     return found[0]
 
 
-def _poses(bag: Bag, tf: Transforms, asked: set[str]) -> list[str]:
-    """The topics that say where the robot is, the best first."""
+def _poses(bag: Bag, tf: Transforms, asked: set[str]) -> dict[str, str]:
+    """The topics that say where the robot is, the best first, and their frames."""
     frames = {
         topic: message.header.frame_id
         for topic in bag.topics(*POSES)
@@ -99,7 +102,7 @@ def _poses(bag: Bag, tf: Transforms, asked: set[str]) -> list[str]:
     }
     if path := tf.path():
         frames |= {topic: path[0] for topic in bag.topics(TF) if not topic.endswith("static")}
-    return sorted(
+    ranked = sorted(
         frames,
         key=lambda topic: (
             topic not in asked,
@@ -111,3 +114,4 @@ def _poses(bag: Bag, tf: Transforms, asked: set[str]) -> list[str]:
             -bag.counts[topic],
         ),
     )
+    return {topic: frames[topic] for topic in ranked}

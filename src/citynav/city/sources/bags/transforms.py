@@ -1,37 +1,23 @@
-"""Where `/tf_static` and `/tf` say that sensors point, and that the robot is."""
+"""Where a bag's `/tf_static` and `/tf` say that sensors sit, and that the robot is."""
 
-import math
 from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from citynav.city.cameras.mounts import FrameTree, Mount, is_sound, is_world, xyzw
 from citynav.city.sources.bags.bag import TF, Bag
 
 _BASES = ("base_link", "base_footprint", "base", "body")
 _SAMPLED = 2000
-# Its columns are ahead, left and up, in an optical frame's axes of right, down and ahead.
-_OPTICAL = Rotation.from_matrix([[0, -1, 0], [0, 0, -1], [1, 0, 0]])
-
-
-def xyzw(quaternion: Any) -> tuple[float, ...]:
-    return quaternion.x, quaternion.y, quaternion.z, quaternion.w
-
-
-def is_rotation(quaternion: Any) -> bool:
-    return 0.7 < math.hypot(*xyzw(quaternion)) < 1.4
-
-
-def _is_world(frame: str) -> bool:
-    return frame.rpartition("/")[2].startswith(("map", "odom", "world", "earth", "utm"))
 
 
 class Transforms:
     """Unless the robot's `whole_path` is wanted, only the start of `/tf` is read."""
 
     def __init__(self, bag: Bag, whole_path: bool) -> None:
-        self._parents: dict[str, str] = {}
+        self._tree = tree = FrameTree()
         # By child: the stamp, the time of receipt, x, y, z and a quaternion.
         self._rows: dict[str, list[tuple[float, ...]]] = defaultdict(list)
         for topic in bag.topics(TF):
@@ -41,35 +27,27 @@ class Transforms:
                     break
                 for each in getattr(bag.parsed(topic, raw), "transforms", ()):
                     self._add(each, received_ns / 1e9, is_static)
-        frames = sorted({*self._parents, *self._parents.values()})
+        frames = sorted({*tree.parents, *tree.parents.values()})
         named = [each for base in _BASES for each in frames if each.rpartition("/")[2] == base]
         tops = Counter(
             top
             for frame in frames
-            for top in [each for each in self._chain(frame) if not _is_world(each)][-1:]
+            for top in [each for each in tree.chain(frame) if not is_world(each)][-1:]
             if "optical" not in top
         )
         self._base = next(iter(named or [top for top, _ in tops.most_common(1)]), "")
 
     def mounting(self, frame: str) -> Rotation | None:
         """From a frame's axes to the body's, if it is on the body."""
-        chain, base_chain = self._chain(frame.lstrip("/")), self._chain(self._base)
-        shared = next((each for each in chain if each in base_chain), None)
-        if not shared or _is_world(shared):
-            return None
-        return self._turn(base_chain, shared).inv() * self._turn(chain, shared)
+        mount = self._tree.mount(frame, self._base)
+        return mount.turn if mount else None
 
-    def camera_mounting(self, frame: str) -> Rotation | None:
-        """From the picture's ahead, left and up. Many drivers name a frame that is not optical."""
-        if (turn := self.mounting(frame)) is None:
-            return None
-        z_up = turn.as_matrix()[2, 2]
-        is_link = z_up > 0.7 or (z_up < -0.7 and frame.endswith("link"))
-        return turn if is_link and "optical" not in frame else turn * _OPTICAL
+    def camera_mount(self, frame: str) -> Mount | None:
+        return self._tree.camera_mount(frame, self._base)
 
     def path(self) -> tuple[str, np.ndarray] | None:
         """The outermost frame, and the body in it `[N, 9]`, in the columns of `_rows`."""
-        chain = self._chain(self._base)
+        chain = self._tree.chain(self._base)
         ends = [i for i, frame in enumerate(chain) if frame.rpartition("/")[2] == "map"]
         chain = chain[: ends[0] + 1] if ends else chain
         links = [np.array(self._rows[frame]) for frame in chain[:-1]]
@@ -91,22 +69,11 @@ class Transforms:
     def _add(self, told: Any, received_s: float, is_static: bool) -> None:
         child, parent = told.child_frame_id.lstrip("/"), told.header.frame_id.lstrip("/")
         stamp, shift, turn = told.header.stamp, told.transform.translation, told.transform.rotation
-        if not (is_rotation(turn) and math.isfinite(shift.x + shift.y + shift.z)):
+        if not is_sound(told.transform):
             return
-        if is_static:
-            self._parents[child], self._rows[child] = parent, []
-        if self._parents.setdefault(child, parent) == parent:
+        if is_static or child not in self._tree.parents:
+            self._tree.add(told)
+            self._rows[child] = []
+        if self._tree.parents[child] == parent:
             times_s = stamp.sec + stamp.nanosec / 1e9, received_s
             self._rows[child].append((*times_s, shift.x, shift.y, shift.z, *xyzw(turn)))
-
-    def _chain(self, frame: str) -> list[str]:
-        chain = [frame]
-        while (parent := self._parents.get(chain[-1])) and parent not in chain:
-            chain.append(parent)
-        return chain
-
-    def _turn(self, chain: list[str], ancestor: str) -> Rotation:
-        turn = Rotation.identity()
-        for frame in chain[: chain.index(ancestor)]:
-            turn = Rotation.from_quat(self._rows[frame][0][5:]) * turn
-        return turn

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from citynav.city.cameras.patches import span_deg
-from citynav.city.sources.recording import Decode, Recording, Shot
+from citynav.city.sources.recording import FASTEST_PATH_M_S, PATH_FRAME_S, Decode, Recording, Shot
 from citynav.city.sources.source import Reading, Skipped
 from citynav.city.sources.video.clip import Clip, read_clip
 from citynav.city.sources.video.clocks import check_alignment, told_start_s
@@ -150,13 +150,19 @@ def _places(clip: Clip, track: Track | None, start_s: float, speed_up: float) ->
 
 
 def _shot_rows(clip: Clip, places: _Places, spacing_m: float) -> list[int]:
-    """Key frames, which decode by themselves, and others only where those lie too far apart."""
+    """Key frames, which decode by themselves, and others only where those lie too far apart.
+
+    At a walk they lie close enough for a taught path.
+    """
     time_s = clip.time_s
     keys = clip.keys[np.unique(time_s[clip.keys] // _LEAST_KEY_GAP_S, return_index=True)[1]]
     rows = np.union1d(keys, [len(time_s) - 1])
     rows = _divided(rows, np.diff(time_s[rows]) / _MOST_GAP_S)
     step_m = max(spacing_m / _SHOTS_A_NODE, _LEAST_STEP_M)
     rows = _divided(rows, np.nan_to_num(steps_m(places(time_s[rows]))) / step_m)
+    seconds = np.diff(time_s[rows])
+    is_slow = steps_m(places(time_s[rows])) < FASTEST_PATH_M_S * seconds
+    rows = _divided(rows, is_slow * seconds / PATH_FRAME_S)
     return rows[time_s[rows] >= 0].tolist()
 
 

@@ -1,0 +1,1 @@
+"""Taught paths: where a robot was driven, and the pictures by which it drives there again."""
