@@ -20,8 +20,8 @@ from citynav.learning.run import open_run
 from citynav.machine import keep_large_blocks
 from citynav.perception.database import PlaceDatabase
 from citynav.perception.retrieval import cluster
-from citynav.robot.localiser import Localiser
 from citynav.robot.odometry import Pose
+from citynav.robot.particles import Localiser
 from citynav.robot.recognition import recogniser_of
 
 COPIES, APART_M, WARM_UP = 10, 20_000, 3

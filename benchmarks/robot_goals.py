@@ -27,9 +27,9 @@ from std_msgs.msg import String
 from citynav.city.store import City, open_city
 from citynav.learning.run import open_run
 from citynav.robot.routes import Router
-from citynav.robot.senses import stamp_s
-from citynav.ros.components.base_node import BaseNode, latched
-from citynav.ros.interfaces.poses import read_estimate
+from citynav.robot.sensors import stamp_s
+from citynav.ros.interfaces.messages import read_estimate
+from citynav.ros.node import BaseNode, latched
 
 NEAREST_M, FURTHEST_M, RADIUS_M = 300, 600, 15
 GOALS_AN_OUTING, PATIENCE = 5, 4

@@ -36,9 +36,9 @@ from citynav.learning.preparation import prepare_run
 from citynav.machine import keep_large_blocks
 from citynav.perception import extraction
 from citynav.perception.backbones import published_weights
-from citynav.robot.body import Body, BodySettings
 from citynav.robot.odometry import Pose
 from citynav.robot.routes import Router
+from citynav.robot.simulator import Body, BodySettings
 
 
 def claim_ros_domain():

@@ -12,7 +12,7 @@ from citynav.cli.main import citynav
 from citynav.learning.config import asked_layer, assignments_layer, merge
 from citynav.learning.preparation import new_config
 from citynav.ros.bringup import training  # noqa: F401 (before `run_graph` is replaced)
-from citynav.ros.bringup.launch_arguments import declarations
+from citynav.ros.bringup.launching import declarations
 from citynav.ros.interfaces import parameters
 
 ROOT = Path(__file__).parents[1]

@@ -248,7 +248,7 @@ def test_a_map_says_why_it_is_neither_resumed_nor_exported(command, name):
 @pytest.mark.parametrize("name", ["run", "board", *LEARNED, *MAPPED])
 def test_the_nodes_that_drive_a_run_are_planned(name):
     pytest.importorskip("rclpy")
-    from citynav.ros.bringup.driving_graph import (
+    from citynav.ros.bringup.driving import (
         DriveOptions,
         RobotOptions,
         drive_graph,

@@ -1,6 +1,7 @@
 """This machine's cores, memory and processes."""
 
 import ctypes
+import gc
 import os
 import platform
 import re
@@ -41,6 +42,13 @@ def keep_large_blocks() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_TOP_PAD, 2**26)
+
+
+def release_memory() -> None:
+    """Return to the kernel what starting up has freed."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def exit_after(seconds: int, status: int) -> None:

@@ -6,10 +6,9 @@ import shapely
 
 from citynav.city.geodesy import yaw_rad_from_bearing
 from citynav.errors import CitynavError
-from citynav.robot.body import Body, BodySettings
-from citynav.robot.camera import CameraSettings, cut_view
+from citynav.robot.camera import CameraSettings, cut_view, picture_fault
 from citynav.robot.odometry import Pose, Velocity
-from citynav.robot.picture_check import picture_fault
+from citynav.robot.simulator import Body, BodySettings
 
 
 def placed(town, turn_deg=0.0, **settings):

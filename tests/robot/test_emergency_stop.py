@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from citynav.robot.emergency_stop import StopLatch
+from citynav.robot.safety import StopLatch
 
 
 def hear(latch, sent_ns, is_stop):

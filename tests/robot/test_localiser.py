@@ -11,14 +11,13 @@ from citynav.errors import CitynavError
 from citynav.learning.run import open_run
 from citynav.perception.database import Query
 from citynav.perception.features import unit
-from citynav.robot.body import Body, BodySettings
 from citynav.robot.camera import CameraSettings, cut_view
-from citynav.robot.localiser import Localiser
+from citynav.robot.controller import MoveSettings, pursue
 from citynav.robot.odometry import Pose, Velocity, advance
-from citynav.robot.photo_goals import node_shown
-from citynav.robot.recognition import recogniser_of
+from citynav.robot.particles import Localiser
+from citynav.robot.recognition import node_shown, recogniser_of
 from citynav.robot.routes import Router
-from citynav.robot.steering import MoveSettings, pursue
+from citynav.robot.simulator import Body, BodySettings
 
 
 @pytest.fixture(scope="module")

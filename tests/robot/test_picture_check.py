@@ -2,10 +2,9 @@ import cv2
 import numpy as np
 import pytest
 
-from citynav.robot.body import Body, BodySettings
-from citynav.robot.camera import CameraSettings, cut_view
+from citynav.robot.camera import CameraSettings, ChangeDetector, cut_view, picture_fault
 from citynav.robot.odometry import Pose
-from citynav.robot.picture_check import ChangeDetector, picture_fault
+from citynav.robot.simulator import Body, BodySettings
 
 RNG = np.random.default_rng(0)
 

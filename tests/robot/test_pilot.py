@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from citynav.robot.localiser import Estimate
+from citynav.robot.navigator import Pilot, PilotSettings
 from citynav.robot.odometry import ORIGIN, Pose, Velocity, advance
-from citynav.robot.pilot import Pilot, PilotSettings
+from citynav.robot.particles import Estimate
 from citynav.robot.routes import Route
 
 STILL, TICK_S = Velocity(0, 0), 0.05

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from citynav.robot.localiser import Estimate
 from citynav.robot.odometry import ORIGIN, Pose, Velocity, advance
-from citynav.robot.pose_check import PoseCheck
+from citynav.robot.particles import Estimate
+from citynav.robot.safety import PoseCheck
 
 
 class Rig:

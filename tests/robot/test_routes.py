@@ -1,12 +1,12 @@
 import networkx as nx
 import numpy as np
 import pytest
+from citynav.robot.trips import Trip, TripSettings
 
 from citynav.errors import CitynavError
-from citynav.robot.localiser import Estimate
 from citynav.robot.odometry import Pose
+from citynav.robot.particles import Estimate
 from citynav.robot.routes import Route, Router
-from citynav.robot.trips import Trip, TripSettings
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from sensor_msgs.msg import (
 )
 
 from citynav.city.views.projection import ViewSettings
-from citynav.robot.senses import Senses, SenseSettings
+from citynav.robot.sensors import Senses, SenseSettings
 
 RGB = np.dstack([*np.meshgrid(np.arange(0, 256, 4), np.arange(0, 240, 5)), np.full((48, 64), 60)])
 RGB = RGB.astype(np.uint8)

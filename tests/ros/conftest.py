@@ -63,7 +63,7 @@ def probe(namespace):
     from diagnostic_msgs.msg import DiagnosticArray
     from rclpy.executors import SingleThreadedExecutor
 
-    from citynav.ros.components.step_node import StepNode
+    from citynav.ros.steps import StepNode
 
     class Probe(StepNode):
         def until(self, done, timeout_s=120):

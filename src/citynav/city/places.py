@@ -25,11 +25,14 @@ class NamedPlace(NamedTuple):
 _PLACES = TypeAdapter(dict[str, NamedPlace], config=ConfigDict(allow_inf_nan=False))
 
 
+def is_position(text: str) -> bool:
+    return "," in text and not text.strip("0123456789+-.,eE ")
+
+
 def checked_name(name: str) -> str:
     """With single spaces. Numbers are refused, since `--goal` would read them as a position."""
     name = " ".join(unicodedata.normalize("NFC", name).split())
-    is_numbers = "," in name and not name.strip("0123456789+-.,eE ")
-    if not (0 < len(name) <= MAX_NAME and name.isprintable()) or is_numbers:
+    if not (0 < len(name) <= MAX_NAME and name.isprintable()) or is_position(name):
         raise CitynavError(
             f"{shortened(name, MAX_NAME)!r} cannot name a place: give 1 to {MAX_NAME} printable"
             " characters that are not a position"

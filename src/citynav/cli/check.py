@@ -65,8 +65,8 @@ def check(
     """Replay SOURCE, any recording that `citynav city import` reads, to the localiser of RUN.
 
     It tells in what share of the frames a robot without GPS would have known its place, been
-    lost, or been sure and wrong, and how often one frame's best match is right. The recording's own
-    positions are taken as the truth.
+    lost, or been sure and wrong, how often one frame's best match is right, and how far it would
+    have erred sideways. The recording's own positions are taken as the truth.
     """
     from citynav.agents.devices import pick_device
     from citynav.city.sources.opening import checked_kinds, checked_reading, open_recordings
@@ -75,10 +75,9 @@ def check(
     from citynav.files import replace_file
     from citynav.learning.run import open_run
     from citynav.progress import progress_bar
+    from citynav.robot.check import check_frames, replay
     from citynav.robot.check_figures import draw_matches, draw_weak_streets
-    from citynav.robot.checking import check_frames
     from citynav.robot.recognition import recogniser_of
-    from citynav.robot.replay import replay
 
     map_file, skipped = map_file or run / "check.png", Skipped()
     if (map_format := map_file.suffix[1:].lower()) not in _MAP_FORMATS:
@@ -94,7 +93,7 @@ def check(
             replay(recordings, how, agent.city, skipped), "replaying", None, unit=" frames"
         )
         found = check_frames(frames, recogniser, tolerance_m, seed)
-    for line in skipped.lines():
+    for line in filter(None, [*skipped.lines(), found.warning(agent.city)]):
         logging.getLogger(__name__).warning(line)
     print_summary(found.summary(), as_json)
     title = f"{run.resolve().name} on {', '.join(each.resolve().name for each in sources[:3])}"

@@ -1,14 +1,12 @@
 """`citynav drive` and `citynav robot`."""
 
-import math
-import signal
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from citynav.city.places import is_position
 from citynav.cli.options import (
     PATH,
     SEED,
@@ -21,7 +19,12 @@ from citynav.cli.options import (
 from citynav.errors import CitynavError
 from citynav.ros import require_ros
 from citynav.settings import validate
-from citynav.signals import deferred_interrupts
+
+
+class _PlaceOrName(Coordinates):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(value, param, ctx) if is_position(value) else value
+
 
 _SHARED = [
     click.argument("run", type=PATH),
@@ -29,9 +32,10 @@ _SHARED = [
     click.option(
         "--goal",
         "goals",
-        type=Coordinates("LAT,LNG"),
+        type=_PlaceOrName("LAT,LNG"),
+        metavar="LAT,LNG|NAME",
         multiple=True,
-        help="Where to go; several are visited in turn.",
+        help="Where to go: a position or a named place; several are visited in turn.",
     ),
     click.option("--stops", type=PATH, help="The same, as a CSV file of latitudes and longitudes."),
     click.option("--record", type=PATH, help="Write a bag: NAME.mcap, or else a rosbag2 folder."),
@@ -71,9 +75,10 @@ def drive(display: Any, minutes: float | None, **options: Any) -> None:
     It goes where rviz's goal tool, --goal or --stops sends it, and otherwise to random goals.
     """
     require_ros()
-    from citynav.ros.bringup.driving_graph import DriveOptions, drive_graph
+    from citynav.ros.bringup.driving import DriveOptions, drive_graph
+    from citynav.ros.bringup.processes import hand_over
 
-    _run(drive_graph(validate(DriveOptions, _with_stops(**options)), display), minutes)
+    hand_over(drive_graph(validate(DriveOptions, _with_stops(**options)), display), minutes)
 
 
 @click.command(short_help="Let a run's agent drive a real or a simulated robot.")
@@ -100,25 +105,17 @@ def robot(display: Any, minutes: float | None, **options: Any) -> None:
     """Let the agent of RUN drive a robot, from camera/image_raw to cmd_vel.
 
     It stands until it has a goal, from --goal, --stops, rviz or the topic goal_fix. It finds its
-    place by its camera and odom, and by gps/fix if there is one. It avoids no obstacles: true on
-    emergency_stop halts it.
+    place by its camera and odom, and by gps/fix if there is one. It stops for obstacles only if it
+    has scan or points. True on emergency_stop halts it.
     """
     require_ros()
-    from citynav.ros.bringup.driving_graph import RobotOptions, robot_graph
+    from citynav.ros.bringup.driving import RobotOptions, robot_graph
+    from citynav.ros.bringup.processes import hand_over
 
-    _run(robot_graph(validate(RobotOptions, _with_stops(**options)), display), minutes)
+    hand_over(robot_graph(validate(RobotOptions, _with_stops(**options)), display), minutes)
 
 
 def _with_stops(goals: tuple, stops: Path | None, **options: Any) -> dict[str, Any]:
     if goals and stops:
         raise CitynavError("give either --goal or --stops")
     return options | {"stops": stops or goals}
-
-
-def _run(programs: Sequence[Any], minutes: float | None) -> None:
-    from citynav.ros.bringup.processes import run_graph
-
-    end_s = time.monotonic() + 60 * (minutes or math.inf)
-    # Ctrl-Z would suspend only this process, and leave the robot driving.
-    with deferred_interrupts(signal.SIGTSTP) as interrupted:
-        run_graph(programs, lambda: interrupted() or time.monotonic() > end_s)

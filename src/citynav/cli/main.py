@@ -13,6 +13,7 @@ from citynav.cli.export import export
 from citynav.cli.failures import one_line_failures
 from citynav.cli.play import play
 from citynav.cli.report import report
+from citynav.cli.teach import teach
 from citynav.cli.train import train
 from citynav.compat import VERSION
 
@@ -25,6 +26,7 @@ from citynav.compat import VERSION
         evaluate,
         report,
         drive,
+        teach,
         check,
         robot,
         export,

@@ -22,7 +22,7 @@ def main() -> None:
             case ["check"]:
                 pass
             case ["arguments", graph]:
-                from citynav.ros.bringup.launch_arguments import declarations
+                from citynav.ros.bringup.launching import declarations
 
                 print(json.dumps(declarations(graph)))
             case ["launch", graph, given]:

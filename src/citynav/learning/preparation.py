@@ -1,11 +1,13 @@
 """From what a user asks for to a run's folder: a new run, a resumed one, or a transfer."""
 
 import logging
+import shutil
 import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,14 +15,21 @@ from scipy.spatial import KDTree
 
 from citynav.agents.checkpoint import CHECKPOINT_FOLDER, save_checkpoint
 from citynav.agents.devices import fast_dtype, pick_device
-from citynav.city.store import City, open_city
+from citynav.city.store import RUNS_CITY, City, open_city
 from citynav.city.views.sizes import Band
 from citynav.city.visits import Visit
 from citynav.envs.goals import goal_code, landmarks_xy_m, piece_spans_m, start_nodes
 from citynav.envs.simulation import Simulation
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.files import draft_of, make_subfolder, replace_file, require_no_link, require_unused
+from citynav.files import (
+    draft_of,
+    make_subfolder,
+    replace_file,
+    require_no_link,
+    require_unused,
+    writing,
+)
 from citynav.learning.auxiliary import NO_MESSAGE_LOSSES
 from citynav.learning.config import (
     Layer,
@@ -37,6 +46,7 @@ from citynav.learning.run import (
     LOCK_FILES,
     LOG_FOLDER,
     PLACES_FOLDER,
+    RECORDING,
     Run,
     claimed,
     locked,
@@ -83,7 +93,7 @@ def prepare_run(
             require_no_link(out / name)
         run = _resumed(open_run(out), config, asked)
     else:
-        _require_new(out)
+        _require_new(out, asked.get("cities", ()))
         run = Run(out, new_config(config, asked), None)
     require_trusted(run.config.user_classes, config or "the run")
     cities = run.open_cities()
@@ -118,7 +128,9 @@ def prepare_run(
     with claimed(out), locked(out):
         # Again, since another command may have written meanwhile.
         if not resume:
-            _require_new(out)
+            _require_new(out, resolved.cities)
+            if len(cities) == 1 and cities[0].has_paths:
+                resolved = resolved.model_copy(update={"cities": (_own_copy(cities[0], out),)})
         write_config(out, resolved)
         for path, contents in keyframe_maps.items():
             make_subfolder(out / PLACES_FOLDER)
@@ -155,9 +167,24 @@ def _check_user_classes(config: RunConfig) -> None:
             ExtraLoss(config.learner.extra_loss, config.learner.extra_loss_arguments)
 
 
-def _require_new(out: Path) -> None:
-    left_by_a_kill = (*LOCK_FILES, draft_of(out / CONFIG_FILE).name)
-    require_unused(out, "choose another --out, or add --resume", left_by_a_kill)
+def _require_new(out: Path, cities: Any) -> None:
+    """It may hold what a kill left, and the city that it is for, as after `citynav teach`."""
+    allowed = [*LOCK_FILES, draft_of(out / CONFIG_FILE).name]
+    named = cities if isinstance(cities, list | tuple) else ()
+    if any(Path(str(city)).resolve() == out.resolve() / RUNS_CITY for city in named):
+        allowed += RUNS_CITY, RECORDING
+    require_unused(out, "choose another --out, or add --resume", allowed)
+
+
+def _own_copy(city: City, out: Path) -> str:
+    """So that a robot needs only the run's folder."""
+    if city.path.resolve() != (own := out.resolve() / RUNS_CITY):
+        runs = shutil.ignore_patterns(out.resolve().name)  # the run may lie in its city
+        with writing(own):
+            shutil.copytree(
+                city.path, own, ignore=runs if own.is_relative_to(city.path.resolve()) else None
+            )
+    return str(own)
 
 
 def new_config(config: str | None, asked: Layer) -> RunConfig:

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from citynav.agents.checkpoint import list_checkpoints, load_checkpoint
 from citynav.agents.weights import CityRecord, Weights, city_records_of
-from citynav.city.store import City, open_city
+from citynav.city.store import RUNS_CITY, City, is_city, open_city
 from citynav.city.visits import Visit, open_visit, own_visits, visit_of
 from citynav.compat import VERSION
 from citynav.envs.goals import require_listed_landmarks
@@ -32,6 +32,7 @@ from citynav.user_classes import require_trusted
 FORMAT_VERSION = 2
 CONFIG_FILE = "config.yaml"
 LOG_FOLDER, PLACES_FOLDER = "tensorboard", "places"
+RECORDING = "recording.mcap"  # that `citynav teach` made
 _MOVED_DEPTH = 3
 LOCK_FILES = _TRAINER, _LAUNCHER = ".lock", ".launcher.lock"
 _LAST_SAVE_S = 5.0  # for the trainer of a command that has just been killed
@@ -226,7 +227,11 @@ def _fits(config: RunConfig, checkpoint: Weights) -> bool:
 
 
 def _find_city(old: Path, fingerprint: str, run: Path) -> str:
-    """A city that is gone may have moved along with the run, and so still lie near it."""
+    """The run's own copy comes first. One that is gone may have moved along with the run."""
+    if is_city(own := run.resolve() / RUNS_CITY) and own != old:
+        with suppress(CitynavError):
+            if fingerprint in open_city(own).fingerprints:
+                return str(own)
     if not os.path.exists(old):  # noqa: PTH110, since pathlib raises for a name that is too long
         near = [run.resolve(), *run.resolve().parents[:_MOVED_DEPTH]]
         for home, depth in product(near, range(1, _MOVED_DEPTH + 1)):

@@ -1,234 +1,271 @@
-"""Where a robot is, from its views, its odometry and any GPS fixes, and whether that is sure."""
+"""Where a robot is: to centimetres on a taught path, and to metres by place recognition."""
 
 import math
-from collections import deque
-from typing import NamedTuple
+from enum import Enum, auto
+from itertools import cycle
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from citynav.city.corridors import Corridors
+from citynav.city.geodesy import between, compose
 from citynav.city.graph import StreetGraph
-from citynav.perception.database import RIVAL_M, Observation, PlaceDatabase, Query
-from citynav.robot.odometry import ORIGIN, Pose
-from citynav.robot.particles import Particles
+from citynav.city.paths.registration import (
+    LEAST_POINTS,
+    PITCH,
+    Match,
+    View,
+    register,
+    search,
+    shift_between,
+)
+from citynav.city.paths.store import TaughtPaths
+from citynav.perception.database import Observation, PlaceDatabase, Query
+from citynav.robot.odometry import ORIGIN, Estimate, Pose
+from citynav.robot.particles import ParticleFilter
 
-MOST_ERROR_M = 10.0  # the standard deviation beyond which a position from the camera is no use
-_FOUND, _LOST = 0.97, 0.5  # chances of the likeliest neighbourhood
-_MOST_YAW_ERROR_RAD = 0.5
-_FLOOR_M, _FLOOR_RAD = 2.0, 0.04  # the errors that views share, and so cannot average away
-
-_PROPOSED, _PARTICLES_A_MATCH = 16, 8
-_SAME_WAY = 0.9  # the cosine between two headings
-# The log-likelihood of recent views alone, so that GPS cannot vouch for a meaningless picture.
-_SUPPORT_RANGE, _FOUND_SUPPORT, _LOST_SUPPORT = (-3.0, 7.0), -0.5, -2.0
-_NOVELTY, _NOVELTY_M = 0.35, 8.0  # at which a view is wholly new evidence
-_LEAST_NOVELTY = 0.2  # as a share of that
-_NEW_VIEW_M, _NEW_VIEW_RAD = 2.5, 0.4  # the least motion after which it can be, among keyframes
-_CARRIED = 1e-4  # the chance, at each new view, of being anywhere at all
-_CUT_SIMILARITY, _CUT_M, _CUT_RAD, _CUT_CARRIED = 0.5, 1.5, 0.15, 0.5
-_CUT_MARGIN = 0.1  # above chance, from which a view is clearly of the expected place
-_LANE_M = 3.0  # how far from a centre line robots usually keep
-_USUAL_IN_LANE = 0.22  # the mean likelihood of particles that a long step has spread out
-_MOST_OFF_LANE = 3.0  # the log-likelihood that being further off can take from a pose
-
-_FIX_PARTICLES, _FIX_OUTLIERS, _FIX_CARRIED = 128, 0.3, 1e-4
-_FIX_GATE = 5.0  # standard deviations, beyond which a camera that knows its place overrules GPS
-_FIXES_A_PLACE, _FIX_SPACING_M = 3, 1.0
-_STREET_M2_A_NODE = 200.0
-_UNMEASURED_M_S, _UNMEASURED_RAD_S = 1.5, 0.3
+_M_A_RAD = 3.0  # at which a turn counts against a distance, in choosing a keyframe
+_REACH_M, _SAME_PASS = 2.0, 20  # of a keyframe, and in keyframes
+# Standard deviations after a metre: along, across and of the heading; and after a radian.
+_BY_WHEELS, _TURN_RAD = np.array([0.04, 0.03, 0.01]), 0.04
+_BLIND = np.array([0.15, 0.15, 0.02])  # the same, where a keyframe should have matched
+_A_VIEW = np.array([0.01, 0.01, 0.003])  # so that a robot grows no surer by staring
+_OTHER_PASS, _UNKNOWN = np.array([0.4, 0.4, 0.05]), np.array([1.0, 1.0, 0.2])
+_FLOOR = np.array([0.04, 0.04, 0.01])  # the errors that views share
+_GATE, _MOST_ERROR_M = 25.0, 1.5
+_SEARCH_M, _SEARCH_COS, _SEARCHED, _COMPARED = 8.0, 0.75, 3, 40
+_FIRM_INLIERS, _FIRM_SHARE = 18, 0.33
+_STRONG_SHARE, _BETTER, _RIVALS = 0.5, 1.3, (4, -4, 9, -9, 14, -14)
+_CUT_LIKENESS, _CUT_RAD, _CUT_M = 0.25, 0.05, 0.3
+_STRANGE_VIEWS = 2
 
 
-class Estimate(NamedTuple):
-    pose: Pose  # in the city's frame
-    covariance: np.ndarray  # [3, 3], of x, y and yaw
+class Sighting(Enum):
+    MATCHED = auto()
+    UNSEEN = auto()  # no keyframe faces that way
+    MISSED = auto()
+    CUT = auto()  # it is unseen, and has changed by more than the motion explains
 
-    @property
-    def error_m(self) -> float:
-        """The standard deviation in the direction in which it is greatest."""
-        return math.sqrt(np.linalg.eigvalsh(self.covariance[:2, :2])[-1])
+
+class PathTracker:
+    """A Kalman filter over the body's pose, which registers each view with the nearest keyframe."""
+
+    def __init__(self, paths: TaughtPaths) -> None:
+        self._paths, self._cameras = paths, compose(paths.poses, paths.mounts)
+        self._tree = KDTree(_facing(self._cameras))
+        self._is_usable = np.r_[paths.point_counts >= 2 * LEAST_POINTS, False]
+        self._pose: np.ndarray | None = None
+        self._covariance, self._odometry = np.eye(3), ORIGIN
+        self._keyframe, self._was_gated, self._rivals = 0, False, cycle(_RIVALS)
+        self._attitude = np.zeros(3)  # the camera's height, and its pitch and roll beyond the told
+        self._last_view: View | None = None
+
+    def estimate(self, odometry: Pose) -> Estimate | None:
+        """None unless it has the path."""
+        if self._pose is None:
+            return None
+        pose = Pose(*self._pose.tolist()).then(self._odometry.to(odometry))
+        return Estimate(pose, self._covariance + np.diag(_FLOOR**2))
+
+    def forget(self) -> None:
+        self._pose = None
+
+    def acquire(self, view: View, mount: Pose, odometry: Pose, around: Pose) -> bool:
+        """Whether it has found the path, from a rough pose of the camera."""
+        ahead_m, left_m, turn_rad = between(np.array(around), self._cameras).T
+        is_near = (np.hypot(ahead_m, left_m) < _SEARCH_M) & (np.cos(turn_rad) > _SEARCH_COS)
+        near = np.flatnonzero(is_near & self._is_usable[:-1])
+        self._odometry = odometry
+        return self._adopt_best(near[:: len(near) // _COMPARED + 1].tolist(), view, mount)
+
+    def see(self, view: View, mount: Pose, odometry: Pose) -> Sighting:
+        motion, last, self._last_view = self._predict(odometry), self._last_view, view
+        assert self._pose is not None and last
+        camera = compose(self._pose, np.array(mount))
+        candidates = self._candidates(camera)
+        for index in candidates:
+            reference = self._paths.reference(index)
+            guess = np.r_[between(self._cameras[index], camera), self._attitude]
+            guess[PITCH] += view.pitch_rad
+            match = register(reference, view, guess) or search(
+                reference, view, shift_between(reference.view, view)[1]
+            )
+            if match and self._correct(index, match, view, mount):
+                self._seek_better(match.inliers / len(reference.points), view, mount)
+                return Sighting.MATCHED
+        if candidates:
+            self._spread(_BLIND * math.sqrt(motion.length_m))
+            return Sighting.MISSED
+        is_small = abs(motion.yaw_rad) < _CUT_RAD and motion.length_m < _CUT_M
+        is_cut = is_small and shift_between(last, view)[0] < _CUT_LIKENESS
+        return Sighting.CUT if is_cut else Sighting.UNSEEN
+
+    def _adopt_best(
+        self, keyframes: list[int], view: View, mount: Pose, least_share: float = _FIRM_SHARE
+    ) -> bool:
+        """Starts afresh from the one that matches best, if that is firm."""
+        shifts = {index: shift_between(self._paths.view(index), view) for index in keyframes}
+        found = []
+        for index in sorted(keyframes, key=lambda index: -shifts[index][0])[:_SEARCHED]:
+            if match := search(self._paths.reference(index), view, shifts[index][1]):
+                found.append((match.inliers / self._paths.point_counts[index], index, match))
+        if not found:
+            return False
+        share, index, match = max(found, key=lambda each: each[0])
+        if share < least_share or match.inliers < _FIRM_INLIERS:
+            return False
+        camera = compose(self._cameras[index], match.camera[:3])
+        self._pose = compose(camera, np.array(mount.to(ORIGIN)))
+        self._covariance, self._keyframe, self._last_view = np.diag(_UNKNOWN**2), index, view
+        return self._correct(index, match, view, mount)
+
+    def _seek_better(self, share: float, view: View, mount: Pose) -> None:
+        """What lies far ahead also matches from some metres along, though less well.
+
+        So each weak match tries one other keyframe of the pass.
+        """
+        other = self._keyframe + next(self._rivals)
+        if share < _STRONG_SHARE and 0 <= other < len(self._paths) and self._is_usable[other]:
+            self._adopt_best([other], view, mount, max(_BETTER * share, _FIRM_SHARE))
+
+    def _candidates(self, camera: np.ndarray) -> list[int]:
+        """The nearest keyframe of the pass that matched last, and that of another."""
+        near = self._tree.query(_facing(camera), 16, distance_upper_bound=_REACH_M)[1]
+        near = near[self._is_usable[near]]
+        is_same = abs(near - self._keyframe) <= _SAME_PASS
+        first = [*near[is_same][:1], *near[~is_same][:1]]
+        # Where passes part, the last one falls behind.
+        return [int(each) for each in (first if is_same[:6].any() else first[::-1])]
+
+    def _predict(self, odometry: Pose) -> Pose:
+        assert self._pose is not None
+        motion, self._odometry = self._odometry.to(odometry), odometry
+        before, self._pose = self._pose, compose(self._pose, np.array(motion))
+        swing = np.eye(3)
+        swing[:2, 2] = before[1] - self._pose[1], self._pose[0] - before[0]
+        self._covariance = swing @ self._covariance @ swing.T
+        self._spread(np.hypot(_BY_WHEELS * math.sqrt(motion.length_m), _A_VIEW))
+        self._covariance[2, 2] += _TURN_RAD**2 * abs(motion.yaw_rad)
+        return motion
+
+    def _spread(self, errors: np.ndarray) -> None:
+        """By standard deviations along the robot, across it and of its heading."""
+        assert self._pose is not None
+        turn = _turn(self._pose[2])
+        self._covariance = self._covariance + turn @ np.diag(errors**2) @ turn.T
+
+    def _correct(self, index: int, match: Match, view: View, mount: Pose) -> bool:
+        """A match that is far off counts only if the last one was too."""
+        assert self._pose is not None
+        if abs(index - self._keyframe) > _SAME_PASS:
+            self._spread(_OTHER_PASS)
+        camera, keyframe = compose(self._pose, np.array(mount)), self._cameras[index]
+        error = between(np.r_[0, 0, camera[2] - keyframe[2]], match.camera[:3])
+        error[:2] = match.camera[:2] - between(keyframe, camera)[:2]
+        jacobian = np.eye(3)
+        jacobian[:2, 2] = self._pose[1] - camera[1], camera[0] - self._pose[0]
+        jacobian = _turn(keyframe[2]).T @ jacobian
+        noise = np.linalg.inv(match.information + 1e-3 * np.eye(3))
+        expected = jacobian @ self._covariance @ jacobian.T + noise + np.diag(_FLOOR**2)
+        if error @ np.linalg.solve(expected, error) > _GATE:
+            if self._was_gated:
+                self._spread(_UNKNOWN)
+            else:
+                self._was_gated = True
+                return False
+        spread = jacobian @ self._covariance
+        gain = np.linalg.solve(spread @ jacobian.T + noise, spread).T
+        self._pose, self._covariance = self._pose + gain @ error, self._covariance - gain @ spread
+        self._attitude += (match.camera[3:] - (0, view.pitch_rad, 0) - self._attitude) / 3
+        self._keyframe, self._was_gated = index, False
+        return True
+
+
+def _facing(poses: np.ndarray) -> np.ndarray:
+    yaw_rad = poses[..., 2:]
+    return np.concatenate(
+        [poses[..., :2], _M_A_RAD * np.cos(yaw_rad), _M_A_RAD * np.sin(yaw_rad)], -1
+    )
+
+
+def _turn(yaw_rad: float) -> np.ndarray:
+    cos, sin = math.cos(yaw_rad), math.sin(yaw_rad)
+    return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
 
 
 class Localiser:
-    """Each reading comes with the `odometry` of its moment, in any frame that does not jump."""
+    """Each reading comes with the `odometry` of its moment, in any frame that does not jump.
 
-    def __init__(self, graph: StreetGraph, database: PlaceDatabase, seed: int = 0) -> None:
-        self._graph, self._database, self._rng = graph, database, np.random.default_rng(seed)
-        self._corridors = Corridors(graph, np.arange(len(graph))) if len(graph.edges) else None
-        self._particles = Particles(self._rng)
-        self._odometry = ORIGIN  # at which the particles stand
-        self._estimate: Estimate | None = None
-        self._last_view: tuple[np.ndarray, Pose] | None = None
-        self._counted_view: tuple[np.ndarray, Pose] | None = None
-        self._counted_fixes: deque[tuple[np.ndarray, Pose]] = deque(maxlen=_FIXES_A_PLACE)
-        self._floor_m, self._recognition = _FLOOR_M, 0.0
-        self._last_sure: tuple[Pose, Pose] | None = None  # and the odometry then
-        self._support, self._unmeasured_m = 0.0, 0.0
-        self.overruled_fixes = 0
+    Give each rectified view to `track`. While it `wants_query`, also describe the view for `see`.
+    """
 
-    @property
-    def recognises(self) -> bool:
-        """Whether the last few views bear the estimate out."""
-        return self._recognition > 0.5
+    def __init__(
+        self,
+        graph: StreetGraph,
+        database: PlaceDatabase,
+        paths: TaughtPaths | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.filter, self._database = ParticleFilter(graph, database, seed), database
+        self._tracker = PathTracker(paths) if paths else None
+        self.mount = ORIGIN  # of the views that are described. The filter's poses are theirs.
+        self.wants_query, self._strange_views = True, 0
 
     def estimate(self, odometry: Pose) -> Estimate | None:
-        """None while it is lost."""
-        if self._estimate is None:
-            return None
-        return self._estimate._replace(pose=self._estimate.pose.then(self._odometry.to(odometry)))
+        """Of the body. None while it is lost."""
+        if tracked := self.on_path(odometry):
+            return tracked
+        found = self.filter.estimate(odometry.then(self.mount))
+        return found and found._replace(pose=found.pose.then(self.mount.to(ORIGIN)))
+
+    def on_path(self, odometry: Pose) -> Estimate | None:
+        return self._tracker.estimate(odometry) if self._tracker else None
+
+    def track(self, view: View, mount: Pose, odometry: Pose) -> None:
+        if not (tracker := self._tracker):
+            return
+        if self.on_path(odometry):
+            sighting = tracker.see(view, mount, odometry)
+            self.wants_query = sighting == Sighting.MISSED
+            self._strange_views *= sighting != Sighting.MATCHED
+            tracked, is_cut = self.on_path(odometry), sighting == Sighting.CUT
+            if tracked and (is_cut or tracked.error_m > _MOST_ERROR_M):
+                self._leave_path(tracked, odometry, is_sure=not is_cut)
+        elif rough := self.estimate(odometry):
+            self.wants_query = not tracker.acquire(view, mount, odometry, rough.pose.then(mount))
 
     def see(self, query: Query, odometry: Pose) -> Observation | None:
-        """A view counts by how new it is, so that a robot grows no surer by staring.
+        """Gives what the database said, unless the view was too like the last to be looked up.
 
-        Gives what the database said, unless the view was too like the last to be looked up.
+        On a path, it only tells a view that has changed a little from one of another place.
         """
-        is_cut = self._is_cut(query, odometry)
-        trust = 1.0 if is_cut else self._novelty(query, odometry)
-        self._last_view = query.descriptor, odometry
-        if trust < _LEAST_NOVELTY:
-            return None
-        self._counted_view, self._unmeasured_m = self._last_view, 0.0
-        self._move(odometry)
-        self._particles.doubt(_CUT_CARRIED if is_cut else _CARRIED * trust)
-        if is_cut:
-            self._counted_fixes.clear()
-            self._estimate, self._support = None, _SUPPORT_RANGE[0]
-        mode = self._particles.mode() if query.patches is not None else None
-        observation = self._database.observe(query, np.array(mode.pose) if mode else None)
-        self._weigh_view(observation, trust)
+        if not (tracked := self.on_path(odometry)):
+            return self.filter.see(query, odometry.then(self.mount))
+        expected = np.array(tracked.pose.then(self.mount))
+        observation = self._database.observe(query, expected)
+        is_known = observation.log_likelihoods(observation.scores_at(expected[None]))[0] > 0
+        self._strange_views = 0 if is_known else self._strange_views + 1
+        if self._strange_views >= _STRANGE_VIEWS:
+            self._leave_path(tracked, odometry, is_sure=False)
         return observation
 
     def fix(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> None:
-        """A position `[2]` with that standard deviation."""
-        error_m, known = max(error_m, 1.0), self.estimate(odometry)
-        if known and self.recognises:
-            gate_m = _FIX_GATE * math.hypot(error_m, known.error_m)
-            if math.dist(known.pose[:2], xy_m) > gate_m:
-                self.overruled_fixes += 1
-                return
-        if self._repeats_fixes(xy_m, error_m, odometry):
-            return
-        self._move(odometry)
-        particles = self._particles
-        particles.doubt(_FIX_CARRIED)
-        # A receiver's error lasts, so that each fix says less than it claims.
-        variance_m2 = (2 * error_m) ** 2
-        squares_m2 = ((particles.poses[:, :2] - xy_m) ** 2).sum(axis=1)
-        density = np.exp(-squares_m2 / (2 * variance_m2)) / (math.tau * variance_m2)
-        area_m2 = max(_STREET_M2_A_NODE * len(self._graph), 1000 * variance_m2)
-        likelihoods = _FIX_OUTLIERS + (1 - _FIX_OUTLIERS) * area_m2 * density
-        places_m = self._rng.normal(xy_m, error_m, (_FIX_PARTICLES, 2))
-        yaws_rad = self._rng.uniform(-math.pi, math.pi, _FIX_PARTICLES)
-        particles.propose(np.column_stack([places_m, yaws_rad]), 1 - _FIX_OUTLIERS)
-        particles.weigh(np.concatenate([likelihoods, np.ones(_FIX_PARTICLES)]))
-        self._floor_m = _FLOOR_M if self.recognises else error_m
-        self._conclude()
+        """A position `[2]` with that standard deviation. A path knows better."""
+        if not self.on_path(odometry):
+            self.filter.fix(xy_m, error_m, odometry.then(self.mount))
+
+    def suggest(self, told: Estimate, odometry: Pose) -> None:
+        """Where someone says that the robot is. It counts once the pictures agree."""
+        if not self.on_path(odometry):
+            camera = told._replace(pose=told.pose.then(self.mount))
+            self.filter.suggest(camera, odometry.then(self.mount))
 
     def drift(self, seconds: float) -> None:
         """That long has passed with no odometry, and the robot may have moved."""
-        root_s = math.sqrt(seconds)
-        self._unmeasured_m += _UNMEASURED_M_S * seconds
-        self._particles.scatter(_UNMEASURED_M_S * root_s, _UNMEASURED_RAD_S * root_s)
+        self.filter.drift(seconds)
 
-    def _repeats_fixes(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> bool:
-        """A robot that stands learns nothing from more of the same."""
-        is_same = [
-            at.to(odometry).length_m < _FIX_SPACING_M
-            and math.dist(earlier_m, xy_m) < _FIX_GATE * error_m
-            for earlier_m, at in self._counted_fixes
-        ]
-        if sum(is_same) == _FIXES_A_PLACE:
-            return True
-        self._counted_fixes.append((xy_m, odometry))
-        return False
-
-    def _novelty(self, query: Query, odometry: Pose) -> float:
-        """From 0 to 1: how far a view is new evidence, beside the last one that counted."""
-        if self._counted_view is None:
-            return 1.0
-        counted, counted_at = self._counted_view
-        motion, change = counted_at.to(odometry), (1 - counted @ query.descriptor) / _NOVELTY
-        if query.patches is not None:  # a camera's noise alone changes VLAD much
-            moved = (motion.length_m + self._unmeasured_m) / _NEW_VIEW_M
-            change = min(change, moved + abs(motion.yaw_rad) / _NEW_VIEW_RAD)
-        return min(max(change, motion.length_m / _NOVELTY_M), 1.0)
-
-    def _is_cut(self, query: Query, odometry: Pose) -> bool:
-        """Whether the view has changed by far more than the robot's motion explains.
-
-        One that still looks like the place is none: something may have moved out of the way.
-        """
-        if self._last_view is None:
-            return False
-        last, last_at = self._last_view
-        motion = last_at.to(odometry)
-        is_small = motion.length_m < _CUT_M and abs(motion.yaw_rad) < _CUT_RAD
-        if not is_small or last @ query.descriptor >= _CUT_SIMILARITY:
-            return False
-        if known := self.estimate(odometry):
-            observation = self._database.observe(query, np.array(known.pose))
-            score = observation.scores_at(np.array([known.pose]))
-            return not observation.log_likelihoods(score - _CUT_MARGIN)[0] > 0
-        return True
-
-    def _move(self, odometry: Pose) -> None:
-        self._particles.move(self._odometry.to(odometry))
-        self._estimate, self._odometry = self.estimate(odometry), odometry
-
-    def _weigh_view(self, observation: Observation, trust: float) -> None:
-        particles, database = self._particles, self._database
-        matches = observation.poses[:_PROPOSED]
-        proposed = self._rng.normal(
-            matches.repeat(_PARTICLES_A_MATCH, axis=0), database.calibration.spread
-        )
-        particles.propose(proposed, trust * min(len(matches) / database.distinct_views, 1) / 2)
-
-        scores = observation.scores_at(particles.poses)
-        support = observation.log_likelihoods(scores)
-        evidence = observation.log_likelihoods(scores, self._bars(observation))
-        shares = particles.chances / particles.chances.sum()
-        weights = shares * np.exp(trust * support)
-        self._support = np.clip(self._support + math.log(weights.sum()), *_SUPPORT_RANGE)
-        borne_out = weights[support > 0].sum() / weights.sum()
-        self._recognition += trust / 2 * (borne_out - self._recognition)
-        particles.weigh((np.exp(evidence) * self._lane_likelihoods(shares)) ** trust)
-        if self.recognises:
-            self._floor_m = _FLOOR_M
-        self._conclude()
-
-    def _lane_likelihoods(self, shares: np.ndarray) -> np.ndarray:
-        """Robots keep near the recorded track.
-
-        Elsewhere pays nothing for that, so neither do the particles for their usual spread.
-        """
-        if not self._corridors:
-            return np.ones(len(shares))
-        aside_m = self._corridors.footing(self._particles.poses[:, :2]).aside_m
-        likelihoods = np.exp(-np.minimum((aside_m / _LANE_M) ** 2 / 2, _MOST_OFF_LANE))
-        return likelihoods / max(shares @ likelihoods, _USUAL_IN_LANE)
-
-    def _bars(self, observation: Observation) -> np.ndarray:
-        """For each particle, the score from which a view speaks for it.
-
-        Streets look alike. So to be found anew, a place must stand out even from its best rivals.
-        """
-        poses = self._particles.poses
-        bars = np.full(len(poses), observation.rival_score())
-        if self._last_sure:
-            pose, odometry = self._last_sure
-            if (since := odometry.to(self._odometry)).length_m < RIVAL_M:
-                expected = pose.then(since)
-                is_near = np.linalg.norm(poses[:, :2] - expected[:2], axis=1) < RIVAL_M
-                is_near &= np.cos(poses[:, 2] - expected.yaw_rad) > _SAME_WAY
-                bars[is_near] = observation.usual
-        return bars
-
-    def _conclude(self) -> None:
-        chance, support = (_LOST, _LOST_SUPPORT) if self._estimate else (_FOUND, _FOUND_SUPPORT)
-        mode, self._estimate = self._particles.mode(), None
-        if mode is None or mode.chance < chance or self._support < support:
-            return
-        floor = np.diag([self._floor_m**2, self._floor_m**2, _FLOOR_RAD**2])
-        found = Estimate(mode.pose, mode.covariance + floor)
-        has_heading = math.sqrt(found.covariance[2, 2]) < _MOST_YAW_ERROR_RAD
-        if has_heading and found.error_m < MOST_ERROR_M:
-            self._estimate, self._last_sure = found, (found.pose, self._odometry)
+    def _leave_path(self, tracked: Estimate, odometry: Pose, is_sure: bool) -> None:
+        assert self._tracker
+        self._tracker.forget()
+        camera = tracked._replace(pose=tracked.pose.then(self.mount))
+        self.filter.restart(camera, odometry.then(self.mount), is_sure)
+        self.wants_query, self._strange_views = True, 0

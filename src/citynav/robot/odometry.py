@@ -5,6 +5,11 @@ from bisect import bisect_left
 from collections import deque
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from citynav.city.geodesy import wrap_rad
+
+ROUGH_ERROR_M = 2.0  # the least of a position by place recognition, since its views err alike
 _KEPT_READINGS = 600
 _JUMP_M, _FASTEST_M_S = 2.0, 15.0
 _OTHER_CLOCK_S = 3.0
@@ -48,8 +53,19 @@ class Pose(NamedTuple):
 ORIGIN = Pose(0.0, 0.0, 0.0)
 
 
-def wrap_rad(angle_rad: float) -> float:
-    return math.remainder(angle_rad, math.tau)
+class Estimate(NamedTuple):
+    pose: Pose  # in the city's frame
+    covariance: np.ndarray  # [3, 3], of x, y and yaw
+
+    @property
+    def error_m(self) -> float:
+        """The standard deviation in the direction in which it is greatest."""
+        return math.sqrt(np.linalg.eigvalsh(self.covariance[:2, :2])[-1])
+
+    def error_across_m(self, yaw_rad: float) -> float:
+        """The standard deviation at right angles to that direction."""
+        across = np.array([-math.sin(yaw_rad), math.cos(yaw_rad)])
+        return math.sqrt(max(across @ self.covariance[:2, :2] @ across, 0))
 
 
 def advance(pose: Pose, velocity: Velocity, seconds: float) -> Pose:

@@ -1,4 +1,4 @@
-"""The place database and the descriptor by which a run's robot finds its place."""
+"""The place database and the descriptor by which a robot recognises its views and photographs."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +12,8 @@ from citynav.agents.checkpoint import MAX_CHECKPOINT_MB
 from citynav.agents.mapped import CityMap
 from citynav.agents.tensor_files import check_checksum, read_header
 from citynav.agents.weights import DESCRIPTOR, Weights, pathway_for
-from citynav.city.cameras.rectification import MOST_COLUMNS, MOST_ROWS, PATCH_PX
+from citynav.city.cameras.pictures import is_two_to_one
+from citynav.city.cameras.rectification import MOST_COLUMNS, MOST_ROWS, PATCH_PX, rectified
 from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.city.store import City
 from citynav.city.visits import Visit, own_visits
@@ -28,9 +29,16 @@ from citynav.learning.run import Run
 from citynav.perception.database import PlaceDatabase, Query
 from citynav.perception.features import CityFeatures
 from citynav.perception.mapping import MODEL, PlaceModel, Reference, references_of
+from citynav.robot.camera import CameraSettings, cut_view, photograph_of
 
 _BACKBONE = "resnet18"
 _M_A_RAD = 20.0  # at which a turn counts against a distance, in choosing a picture to show
+ENOUGH_WIDTH_PX = 1024
+_FIELDS_DEG, _SPHERE_VIEWS = (45, 55, 65, 75, 90, 105), 8
+_KEYFRAME_STRIDE = 2  # verification allows for a zoom and a turn, so fewer views do
+# The least score, and its least margins over every place further off than so many metres.
+# A few nodes on, a longer lens shows the same.
+_BY_VIEWS, _BY_KEYFRAMES = (0.5, {15.0: 0.04, 40.0: 0.08}), (0.8, {15.0: 0.04, 40.0: 0.45})
 
 
 def recogniser_of(run: Run, city: City, device: torch.device) -> "Recogniser":
@@ -97,15 +105,7 @@ class KeyframeRecogniser:
             )
 
     def describe(self, view: np.ndarray) -> Query:
-        sides = zip(view.shape[:2], self.view_shape, strict=False)
-        if view.shape[2:] != (3,) or any(
-            side % PATCH_PX or not 0 < side <= most for side, most in sides
-        ):
-            raise CitynavError(
-                f"a rectified view is {view.shape}, and must be whole patches of {PATCH_PX} pixels"
-                f" up to {self.view_shape}"
-            )
-        return self._model(view)
+        return self._model(check_rectified(view))
 
     def reference_view(self, pose: np.ndarray) -> np.ndarray | None:
         """What the map has nearest to a `pose` `[3]`."""
@@ -122,6 +122,18 @@ class KeyframeRecogniser:
         return list(references_of(self.city, visits)) if self.city.has_keyframes else []
 
 
+def check_rectified(view: np.ndarray) -> np.ndarray:
+    sides = zip(view.shape[:2], KeyframeRecogniser.view_shape, strict=False)
+    if view.shape[2:] != (3,) or any(
+        side % PATCH_PX or not 0 < side <= most for side, most in sides
+    ):
+        raise CitynavError(
+            f"a rectified view is {view.shape}, and must be whole patches of {PATCH_PX} pixels"
+            f" up to {KeyframeRecogniser.view_shape}"
+        )
+    return view
+
+
 def _visits_at_hand(run: Run, city: City) -> list[Visit]:
     """A map needs none of the folders of its `--visit`s, which may have gone since."""
     try:
@@ -131,3 +143,31 @@ def _visits_at_hand(run: Run, city: City) -> list[Visit]:
 
 
 Recogniser = ViewRecogniser | KeyframeRecogniser
+
+
+def node_shown(rgb: np.ndarray, recogniser: Recogniser) -> int:
+    """The node from which a photograph `[H, W, 3]` was taken. Its lens need not be known."""
+    cameras = [CameraSettings(projection="pinhole", field_of_view_deg=deg) for deg in _FIELDS_DEG]
+    if is_two_to_one(rgb.shape[1], rgb.shape[0]):
+        cameras += [
+            CameraSettings(projection="equirectangular", forward_deg=360 * k / _SPHERE_VIEWS)
+            for k in range(_SPHERE_VIEWS)
+        ]
+    database, city = recogniser.database, recogniser.city
+    if isinstance(recogniser, KeyframeRecogniser):
+        views = [rectified(*photograph_of(rgb, each)) for each in cameras[1::_KEYFRAME_STRIDE]]
+        least_score, least_margins = _BY_KEYFRAMES
+    else:
+        views = [cut_view(rgb, each, None, city.view).view for each in cameras]
+        least_score, least_margins = _BY_VIEWS
+    found = [database.observe(recogniser.describe(each)) for each in views if each is not None]
+    if not any((each.scores >= least_score).any() for each in found):
+        raise CitynavError("the photograph looks like no place in the trained city")
+    scores = np.concatenate([each.scores for each in found])
+    places_m = np.concatenate([each.poses[:, :2] for each in found])
+    away_m = np.linalg.norm(places_m - places_m[scores.argmax()], axis=1)
+    unlisted = max(each.usual for each in found)  # the most that a place not retrieved may score
+    for beyond_m, margin in least_margins.items():
+        if scores.max() - scores[away_m > beyond_m].max(initial=unlisted) < margin:
+            raise CitynavError("the photograph looks no more like one place than like another")
+    return int(city.graph.distances_m(places_m[scores.argmax()]).argmin())

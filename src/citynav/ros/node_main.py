@@ -19,32 +19,30 @@ from citynav.machine import exit_after, keep_large_blocks
 from citynav.ros.bringup.dds.environment import close_unless_accepted
 from citynav.ros.bringup.dds.ports import LostPortError, avoiding_dead_ports, own_ports_check
 from citynav.ros.bringup.programs import GRACE_S, TERMINATED_STATUS
-from citynav.ros.components.humble import InfoExecutor
-from citynav.ros.components.step_executor import StepExecutor
+from citynav.ros.executors import InfoExecutor, StepExecutor
 from citynav.signals import on_stop_signals
 
 # By name, so that the world and the courier never load PyTorch.
 _NODES = {
-    "streetlearn": "citynav.ros.nodes.streetlearn:StreetLearnNode",
-    "gridworld": "citynav.ros.nodes.gridworld:GridWorldNode",
-    "courier": "citynav.ros.nodes.courier:CourierNode",
-    "policy": "citynav.ros.nodes.policy:PolicyNode",
-    "trainer": "citynav.ros.nodes.trainer:TrainerNode",
-    "sensors": "citynav.ros.nodes.sensors:SensorsNode",
-    "driver": "citynav.ros.nodes.driver:DriverNode",
-    "localiser": "citynav.ros.nodes.localiser:LocaliserNode",
-    "watchdog": "citynav.ros.nodes.watchdog:WatchdogNode",
-    "robot_sim": "citynav.ros.nodes.robot_sim:RobotSimNode",
-    "visualizer": "citynav.ros.nodes.visualizer:VisualizerNode",
-    "viewer": "citynav.ros.nodes.viewer:ViewerNode",
-    "recorder": "citynav.ros.nodes.recorder:RecorderNode",
-    "nav2_actions": "citynav.ros.nodes.nav2_actions:Nav2ActionsNode",
+    "streetlearn": "citynav.ros.training.worlds:StreetLearnNode",
+    "gridworld": "citynav.ros.training.worlds:GridWorldNode",
+    "courier": "citynav.ros.training.courier:CourierNode",
+    "policy": "citynav.ros.training.policy:PolicyNode",
+    "trainer": "citynav.ros.training.trainer:TrainerNode",
+    "sensors": "citynav.ros.robot.sensors:SensorsNode",
+    "navigator": "citynav.ros.robot.courier:RobotCourierNode",
+    "localiser": "citynav.ros.robot.localiser:LocaliserNode",
+    "watchdog": "citynav.ros.robot.watchdog:WatchdogNode",
+    "robot_sim": "citynav.ros.robot.simulator:RobotSimNode",
+    "visualizer": "citynav.ros.operator.visualizer:VisualizerNode",
+    "viewer": "citynav.ros.operator.viewer:ViewerNode",
+    "recorder": "citynav.ros.operator.recorder:RecorderNode",
 }
 _STEPPING = {"streetlearn", "gridworld", "courier", "policy", "trainer"}
 _HUNG_S = 600
 # Short enough for a restart within the trainer's patience, or the driver's.
 _HUNG_SOONER_S = dict.fromkeys(("streetlearn", "gridworld", "courier", "policy"), 60)
-_HUNG_SOONER_S |= dict.fromkeys(("sensors", "localiser", "driver", "watchdog"), 20)
+_HUNG_SOONER_S |= dict.fromkeys(("sensors", "localiser", "navigator", "watchdog"), 20)
 _SHUTDOWN_S = 10
 _PORT_CHECK_S = 3.0
 
@@ -56,9 +54,10 @@ def _die_after(seconds: float) -> None:
 
 def main(name: str) -> NoReturn:
     """After SIGINT the status is 0. Other signals end the process, once it has tidied up."""
-    keep_large_blocks()
+    if name in _STEPPING:
+        keep_large_blocks()
     try:
-        close_unless_accepted()
+        close_unless_accepted(name)
     except CitynavError as error:
         print(f"citynav {name}: {error}", file=sys.stderr)
         sys.exit(EXPLAINED_STATUS)
@@ -92,7 +91,8 @@ def _run(name: str, executor: SingleThreadedExecutor, interrupted: Callable[[], 
         kind = pkgutil.resolve_name(_NODES[name])
         with avoiding_dead_ports():  # after the slow imports, during which another node may die
             node = kind()
-        executor.add_node(node)
+        for each in (node, *node.companions):
+            executor.add_node(each)
         node.every(1.0, show_life)
         node.every(_PORT_CHECK_S, own_ports_check())
         if not interrupted():

@@ -23,11 +23,11 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from citynav.errors import CitynavError
 from citynav.robot.routes import Router
-from citynav.ros.bringup.driving_graph import DriveOptions, RobotOptions, drive_graph, robot_graph
+from citynav.ros.bringup.driving import DriveOptions, RobotOptions, drive_graph, robot_graph
 from citynav.ros.bringup.programs import claim_topics
-from citynav.ros.components.base_node import latched
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.messages import image_message
+from citynav.ros.node import latched
 from citynav.settings import CONFIG_FOLDER
 
 KINDS = {"MarkerArray": MarkerArray, "Path": Path, "Image": Image}

@@ -16,13 +16,12 @@ from citynav.agents.weights import Weights
 from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
-from citynav.ros.bringup.processes import run_graph, start_node
+from citynav.ros.bringup.processes import MAX_FAILURES, Supervisor, run_graph, start_node
 from citynav.ros.bringup.programs import TERMINATED_STATUS, NodeSpec
-from citynav.ros.bringup.supervisor import MAX_FAILURES, Supervisor
 from citynav.ros.bringup.training_graph import training_graph
-from citynav.ros.components.base_node import latched
-from citynav.ros.components.step_join import ROUND_STEPS
 from citynav.ros.interfaces import topics
+from citynav.ros.node import latched
+from citynav.ros.steps import ROUND_STEPS
 
 
 def has_ended(process):
@@ -133,7 +132,7 @@ def test_a_node_that_hangs_says_where_and_ends(namespace):
     program = """
 import time
 from citynav.ros import node_main
-from citynav.ros.nodes.gridworld import GridWorldNode
+from citynav.ros.training.worlds import GridWorldNode
 
 def hang(node, spin, interrupted):
     node.every(1.5, lambda: time.sleep(999))
@@ -154,7 +153,7 @@ def test_a_hang_in_shutting_down_keeps_the_status_and_the_error(namespace, tmp_p
 import ctypes, signal
 from citynav.errors import CitynavError
 from citynav.ros import node_main
-from citynav.ros.nodes.gridworld import GridWorldNode
+from citynav.ros.training.worlds import GridWorldNode
 
 def run(*_):
     {}

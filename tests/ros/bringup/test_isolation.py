@@ -22,7 +22,7 @@ from citynav.ros.bringup.dds.environment import (
     PROFILE,
     robot_environment,
 )
-from citynav.ros.bringup.driving_graph import RobotOptions, robot_graph
+from citynav.ros.bringup.driving import RobotOptions, robot_graph
 from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics

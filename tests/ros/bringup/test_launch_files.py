@@ -15,8 +15,7 @@ pytest.importorskip("rclpy")
 
 from citynav.errors import CitynavError
 from citynav.learning.run import open_run
-from citynav.ros.bringup.launch_arguments import declarations
-from citynav.ros.bringup.launching import launch
+from citynav.ros.bringup.launching import declarations, launch
 from citynav.ros.bringup.processes import run_graph
 from citynav.ros.node_main import _NODES
 

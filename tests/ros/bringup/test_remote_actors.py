@@ -22,8 +22,8 @@ from citynav.perception.features import CityFeatures
 from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.remote_actors import RemoteActorOptions, remote_actor_graph
 from citynav.ros.bringup.training_graph import training_graph
-from citynav.ros.components.base_node import latched
 from citynav.ros.interfaces import topics
+from citynav.ros.node import latched
 
 
 @pytest.mark.system

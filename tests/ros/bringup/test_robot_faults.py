@@ -20,11 +20,10 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo, Image, NavSatFix, NavSatStatus
 from std_msgs.msg import Bool, String
 
-from citynav.robot.body import Body, BodySettings
 from citynav.robot.odometry import Pose, Velocity
-from citynav.ros.components.base_node import latched
-from citynav.ros.interfaces.messages import image_message
-from citynav.ros.interfaces.poses import header, write_pose
+from citynav.robot.simulator import Body, BodySettings
+from citynav.ros.interfaces.messages import header, image_message, write_pose
+from citynav.ros.node import latched
 
 pytestmark = pytest.mark.system
 TICK_S = 0.1

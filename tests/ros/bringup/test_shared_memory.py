@@ -15,8 +15,7 @@ from citynav.learning.preparation import prepare_run
 from citynav.ros.bringup.dds.environment import CLOSED, open_environment
 from citynav.ros.bringup.dds.ports import port_numbering
 from citynav.ros.bringup.dds.shared_memory import clean_shared_memory
-from citynav.ros.bringup.processes import start_node
-from citynav.ros.bringup.supervisor import Supervisor
+from citynav.ros.bringup.processes import Supervisor, start_node
 from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 

@@ -8,8 +8,8 @@ from rcl_interfaces.srv import GetParameters
 from rclpy.node import Node
 from std_msgs.msg import String
 
-from citynav.ros.components.base_node import latched
-from citynav.ros.components.step_executor import StepExecutor
+from citynav.ros.executors import StepExecutor
+from citynav.ros.node import latched
 
 
 def test_it_serves_messages_in_order_and_timers_and_services_between_them(probe, namespace):

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from citynav.errors import CitynavError
-from citynav.ros.components.step_join import StepJoin
-from citynav.ros.components.watchdog import MAX_BARREN_ROUNDS, Watchdog
+from citynav.ros.steps import StepJoin
+from citynav.ros.training.rounds import MAX_BARREN_ROUNDS, Watchdog
 
 FATES = ["sent"] * 12 + ["lost", "repeated", "late", "replayed"]
 

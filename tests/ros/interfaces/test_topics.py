@@ -12,8 +12,8 @@ from std_msgs.msg import MultiArrayDimension
 
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
-from citynav.ros.components.step_join import StepJoin
 from citynav.ros.interfaces import topics
+from citynav.ros.steps import StepJoin
 
 
 @given(st.integers(0, 2**31 - 1), st.integers(1, 5))

@@ -18,11 +18,11 @@ from sensor_msgs.msg import NavSatFix
 from std_msgs.msg import Empty, String
 
 from citynav.envs.world import Poses
-from citynav.robot.localiser import Estimate
 from citynav.robot.odometry import Pose
-from citynav.ros.components.base_node import latched
+from citynav.robot.particles import Estimate
 from citynav.ros.interfaces import topics
-from citynav.ros.interfaces.poses import estimate_message, header, write_pose
+from citynav.ros.interfaces.messages import estimate_message, header, write_pose
+from citynav.ros.node import latched
 
 
 class Rig:

@@ -18,14 +18,13 @@ from nav_msgs.msg import Odometry
 from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import Bool, Empty, String, UInt32
 
-from citynav.robot.localiser import Estimate
 from citynav.robot.odometry import Pose
+from citynav.robot.particles import Estimate
 from citynav.ros.bringup.programs import NodeSpec
-from citynav.ros.components.base_node import latched
-from citynav.ros.components.saved_state import lasting_state
 from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.messages import estimate_message, header, write_pose
 from citynav.ros.interfaces.parameters import DriverParameters
-from citynav.ros.interfaces.poses import estimate_message, header, write_pose
+from citynav.ros.node import lasting_state, latched
 
 
 class Rig:

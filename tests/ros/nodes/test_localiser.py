@@ -13,9 +13,8 @@ from sensor_msgs.msg import Image
 
 from citynav.learning.run import open_run
 from citynav.ros.bringup.programs import NodeSpec
-from citynav.ros.interfaces.messages import image_message
+from citynav.ros.interfaces.messages import header, image_message, read_estimate, write_pose
 from citynav.ros.interfaces.parameters import LocaliserParameters, SensorsParameters
-from citynav.ros.interfaces.poses import header, read_estimate, write_pose
 
 
 def test_it_finds_its_place_by_the_rectified_views(

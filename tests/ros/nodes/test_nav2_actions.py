@@ -18,9 +18,9 @@ from citynav.errors import CitynavError
 from citynav.ros import has_nav2_actions
 from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.programs import NodeSpec
-from citynav.ros.components.base_node import latched
 from citynav.ros.interfaces.parameters import Nav2ActionsParameters
-from citynav.ros.nodes.nav2_actions import Nav2ActionsNode
+from citynav.ros.node import latched
+from citynav.ros.robot.nav2_actions import Nav2ActionsNode
 
 WAIT_S = 30
 

@@ -25,8 +25,8 @@ from citynav.city.store import write_city
 from citynav.ros.bringup.dds.environment import CLOSED
 from citynav.ros.bringup.programs import NodeSpec
 from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.messages import read_pose
 from citynav.ros.interfaces.parameters import SensorsParameters
-from citynav.ros.interfaces.poses import read_pose
 
 HUSKY = (42.375812, -71.147395)
 CAMERA_DRIVER = """

@@ -53,7 +53,7 @@ def start_viewer(probe, namespace, monkeypatch):
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.parameter import Parameter
 
-    from citynav.ros.nodes.viewer import ViewerNode
+    from citynav.ros.operator.viewer import ViewerNode
 
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
@@ -95,9 +95,13 @@ def robot(probe):
     from sensor_msgs.msg import Image, NavSatFix
     from std_msgs.msg import Bool, Empty, String
 
-    from citynav.ros.components.base_node import latched
-    from citynav.ros.interfaces.diagnostics import Health, diagnostics_message
-    from citynav.ros.interfaces.messages import image_message, quaternion
+    from citynav.ros.interfaces.messages import (
+        Health,
+        diagnostics_message,
+        image_message,
+        quaternion,
+    )
+    from citynav.ros.node import latched
 
     class Robot:
         def __init__(self):

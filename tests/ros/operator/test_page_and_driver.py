@@ -10,11 +10,11 @@ from nav_msgs.msg import Odometry
 from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import Bool, String
 
-from citynav.robot.senses import stamp_s
+from citynav.robot.sensors import stamp_s
 from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.programs import STATE_VARIABLE, NodeSpec
+from citynav.ros.interfaces.messages import read_pose
 from citynav.ros.interfaces.parameters import DriverParameters, RobotCourierParameters
-from citynav.ros.interfaces.poses import read_pose
 
 pytestmark = pytest.mark.system
 

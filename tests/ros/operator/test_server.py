@@ -12,6 +12,7 @@ import pytest
 
 pytest.importorskip("rclpy")
 
+from citynav.ros.operator.trips import Trips
 from sensor_msgs.msg import Image
 from std_msgs.msg import Bool, String
 
@@ -19,14 +20,13 @@ from citynav.envs.waypoints import Streets
 from citynav.errors import CitynavError
 from citynav.ros.bringup.displays import screens
 from citynav.ros.bringup.programs import STATE_VARIABLE, NodeSpec
-from citynav.ros.components.base_node import latched
 from citynav.ros.interfaces import topics
-from citynav.ros.interfaces.diagnostics import ERROR, OK, WARN, Health, diagnostics_message
+from citynav.ros.interfaces.messages import ERROR, OK, WARN, Health, diagnostics_message
 from citynav.ros.interfaces.parameters import VisualizerParameters
+from citynav.ros.node import latched
 from citynav.ros.operator import problems
 from citynav.ros.operator import trips as trips_module
-from citynav.ros.operator.trips import Trips
-from citynav.ros.operator.whereabouts import ellipse
+from citynav.ros.operator.state import ellipse
 
 STOP, RELEASE = {"command": "stop"}, {"command": "release", "stop_id": "1"}
 

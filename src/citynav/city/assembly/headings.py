@@ -26,7 +26,7 @@ def checked_headings(
     travel_deg[main] = stops.travel_deg(main) + shots.mount_deg[main]
     by_camera, doubts = main[np.argsort(shots.camera[main], kind="stable")], []
     for rows in runs(by_camera, shots.camera[by_camera]) if how.heading == "auto" else []:
-        rows = rows[~np.isnan(heading_deg[rows])]
+        rows = rows[~np.isnan(heading_deg[rows]) & (shots.error_m[rows] != 0)]  # 0 on a taught path
         if (travels := ~np.isnan(travel_deg[rows])).sum() > len(rows) / 2:
             rows = rows[travels]
         if len(rows) >= LEAST_SHOTS:

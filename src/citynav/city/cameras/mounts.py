@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from citynav.city.cameras.patches import Tilt
 
 # Its columns are ahead, left and up, in an optical frame's axes of right, down and ahead.
-_OPTICAL = Rotation.from_matrix([[0, -1, 0], [0, 0, -1], [1, 0, 0]])
+OPTICAL = Rotation.from_matrix([[0, -1, 0], [0, 0, -1], [1, 0, 0]])
 
 
 class Mount(NamedTuple):
@@ -67,7 +67,7 @@ class FrameTree:
             return None
         z_up = mount.turn.as_matrix()[2, 2]
         is_link = z_up > 0.7 or (z_up < -0.7 and frame.endswith("link"))
-        return mount if is_link and "optical" not in frame else mount.then(Mount(_OPTICAL))
+        return mount if is_link and "optical" not in frame else mount.then(Mount(OPTICAL))
 
     def _within(self, chain: list[str], ancestor: str) -> Mount:
         mount = Mount()

@@ -16,7 +16,7 @@ from citynav.city.keyframes import KeyframePoses, Keyframes, Packed, write_keyfr
 from citynav.city.paths.registration import Reference, View, ViewAt
 
 PATHS, POINTS = "paths", "points.npz"
-_CACHED_VIEWS = 64
+_CACHED_VIEWS = 128
 _NOTHING = View(np.full((14, 14), 128, np.uint8))
 
 

@@ -47,6 +47,7 @@ def visualizer(world: list[NodeSpec]) -> NodeSpec:
         for node in world
         if node.prefix == first.prefix
         for name, value in node.parameters
+        if value is not None
     }
     known = {name: told[name] for name in VisualizerParameters.model_fields.keys() & told.keys()}
     given = validate(VisualizerParameters, known)

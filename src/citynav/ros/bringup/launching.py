@@ -1,8 +1,7 @@
-"""Running the graph that a launch file asks for, from the text of its arguments."""
+"""The launch files' arguments, and running the graph that their text asks for."""
 
 import re
 import shlex
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,22 +13,65 @@ from citynav.learning.config import asked_layer, named_classes
 from citynav.learning.preparation import prepare_run
 from citynav.ros.bringup.dds.shared_memory import check_shared_memory
 from citynav.ros.bringup.displays import Display, with_display
-from citynav.ros.bringup.driving_graph import drive_graph, robot_graph
-from citynav.ros.bringup.launch_arguments import OPTIONS
-from citynav.ros.bringup.processes import run_graph
+from citynav.ros.bringup.driving import DriveOptions, RobotOptions, drive_graph, robot_graph
+from citynav.ros.bringup.processes import hand_over, run_graph
 from citynav.ros.bringup.programs import Program, check_namespace
-from citynav.ros.bringup.remote_actors import remote_actor_graph
+from citynav.ros.bringup.remote_actors import RemoteActorOptions, remote_actor_graph
 from citynav.ros.bringup.training_graph import training_graph
-from citynav.settings import validate
+from citynav.settings import Settings, validate
 from citynav.signals import deferred_interrupts
 from citynav.user_classes import trusting
 
+OPTIONS: dict[str, type[Settings]] = {
+    "drive": DriveOptions,
+    "robot": RobotOptions,
+    "actors": RemoteActorOptions,
+}
+_TRAIN_OPTIONS = {
+    "city": "The folder of the city to train in, or several as a YAML list: [a, b].",
+    "visit": "Other pictures of the same streets to learn from: a city's folder, or a YAML list.",
+    "hold_out": "The number of one of the city's own visits not to learn, or a YAML list.",
+    "transfer_from": "A run whose network is frozen, so that only the new city's pathway learns.",
+    "config": "default, guided, mapped, robot, paper, unguided, gridworld, or a YAML file.",
+    "set": "Settings to change, as KEY=VALUE with spaces between them.",
+    "trust": "Classes of your own that a stored run names, as MODULE:CLASS with spaces between.",
+    "minutes": "How long to train.",
+    "steps": "How many agent steps to train on, in place of minutes.",
+    "seed": "The run's seed.",
+    "device": "auto, cpu or cuda.",
+    "namespace": "Of the nodes; by default one that is the run's own.",
+}
+_TRAIN_FLAGS = {
+    "resume": "Go on from the run's newest checkpoint.",
+    "accept_actors": "Also learn from actors.launch.py, on any host that can reach this one.",
+}
 _GRAPHS: dict[str, Callable[[Any, Display], list[Program]]] = {
     "drive": drive_graph,
     "robot": robot_graph,
     "actors": remote_actor_graph,
 }
 _PATHS = ("run", "city", "record", "visit", "goal_photo")
+
+
+def declarations(graph: str) -> dict[str, dict[str, Any]]:
+    """By name. An argument without a `default_value` must be given."""
+    arguments: dict[str, dict[str, Any]] = {}
+    if graph == "train":
+        arguments["out"] = {"description": "The run's folder."}
+        arguments |= {name: _flag(text, False) for name, text in _TRAIN_FLAGS.items()}
+        for name, text in _TRAIN_OPTIONS.items():
+            arguments[name] = {"description": text, "default_value": ""}
+    else:
+        for name, field in OPTIONS[graph].model_fields.items():
+            default = None if field.is_required() else str(field.default or "")
+            arguments[name] = {"description": field.description, "default_value": default}
+    shown = "Show it in rviz2, or in the browser where there is no rviz2."
+    return arguments | {"rviz": _flag(shown, graph == "drive")}
+
+
+def _flag(description: str, default: bool) -> dict[str, Any]:
+    choices = ["true", "false", "True", "False"]
+    return {"description": description, "default_value": str(default).lower(), "choices": choices}
 
 
 def launch(graph: str, given: Mapping[str, str]) -> None:
@@ -46,8 +88,9 @@ def launch(graph: str, given: Mapping[str, str]) -> None:
     if not programs:
         print("The map is made: there is nothing to train.")
         return
-    # Ctrl-Z would suspend only the launcher, and leave a robot driving.
-    with deferred_interrupts(*[signal.SIGTSTP] * (graph in ("drive", "robot"))) as interrupted:
+    if graph in ("drive", "robot"):
+        hand_over(programs, None, partial(_prefix, given))
+    with deferred_interrupts() as interrupted:
         run_graph(programs, interrupted, partial(_prefix, given))
 
 

@@ -1,18 +1,101 @@
-"""Running a graph's nodes as child processes of the command or of a launch file's supervisor."""
+"""Running a graph's programs as child processes, and what becomes of it when one ends."""
 
+import json
+import math
 import os
+import signal
 import subprocess
 import sys
+import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
-from citynav.errors import EXPLAINED_STATUS
+from citynav.compat import python_command
+from citynav.errors import EXPLAINED_STATUS, CitynavError
 from citynav.machine import tied
-from citynav.ros.bringup.programs import GRACE_S, Program
-from citynav.ros.bringup.supervisor import Supervisor
+from citynav.ros.bringup.dds.shared_memory import check_shared_memory, clean_shared_memory
+from citynav.ros.bringup.programs import (
+    GRACE_S,
+    STATE_VARIABLE,
+    TERMINATED_STATUS,
+    Command,
+    NodeSpec,
+    Program,
+    claim_topics,
+)
+from citynav.signals import deferred_interrupts
+
+MAX_FAILURES = 5
+_FORGIVEN_S = 300.0
+_STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP
+
+
+class Supervisor(ExitStack):
+    """Holds the graph's topics and its run's folder until it is closed."""
+
+    def __init__(self, programs: Sequence[Program]) -> None:
+        super().__init__()
+        nodes = (each for each in programs if isinstance(each, NodeSpec))
+        self._runs = [
+            Path(dict(each.parameters)["run"]) for each in nodes if each.name == "trainer"
+        ]
+        self._failures: Counter[str] = Counter()
+        self._counted_since_s, self._checkpoints = time.monotonic(), self._saved()
+        with ExitStack() as claims:
+            for run in self._runs:
+                from citynav.learning.run import claimed  # here, to spare a robot PyTorch
+
+                claims.enter_context(claimed(run))
+            claims.enter_context(claim_topics(programs))
+            clean_shared_memory()
+            check_shared_memory(programs)
+            state = claims.enter_context(tempfile.TemporaryDirectory(prefix="citynav-"))
+            self.environment = {STATE_VARIABLE: state}
+            self.push(claims.pop_all())
+        self.callback(clean_shared_memory)
+
+    def restarts(self, program: Program, status: int) -> bool:
+        """Whether to start it again. One that has finished, or has said why it cannot, is not."""
+        if not program.restartable or status in (0, EXPLAINED_STATUS):
+            return False
+        now_s, saved = time.monotonic(), self._saved()
+        is_long_ago = not self._runs and now_s - self._counted_since_s > _FORGIVEN_S
+        if saved != self._checkpoints or is_long_ago:
+            self._failures.clear()
+            self._counted_since_s, self._checkpoints = now_s, saved
+        self._failures[program.label] += 1
+        if self._failures[program.label] >= MAX_FAILURES:
+            return False
+        clean_shared_memory()
+        with suppress(OSError):
+            print(f"{_ending(program, status)}: starting it again", file=sys.stderr, flush=True)
+        return True
+
+    def check_end(self, program: Program, status: int) -> None:
+        """Raise if a program that is not to be restarted has failed."""
+        if self._failures[program.label] >= MAX_FAILURES:
+            raise CitynavError(f"{_ending(program, status)}, and has failed {MAX_FAILURES} times")
+        if status not in (0, -signal.SIGTERM, TERMINATED_STATUS):
+            raise CitynavError(_ending(program, status))
+
+    def _saved(self) -> list[list[Path]]:
+        """A new checkpoint shows that training gets on between the failures."""
+        if not self._runs:
+            return []
+        from citynav.agents.checkpoint import list_checkpoints
+
+        return [list_checkpoints(run) for run in self._runs]
+
+
+def _ending(program: Program, status: int) -> str:
+    how = f"was ended by signal {-status}" if status < 0 else f"failed with status {status}"
+    return f"the {program.label} node {how}"
 
 
 def run_graph(
@@ -43,6 +126,40 @@ def run_graph(
             raise SystemExit(1)
         if node.essential:
             supervisor.check_end(node, status)
+
+
+def hand_over(
+    programs: Sequence[Program],
+    minutes: float | None = None,
+    prefix_of: Callable[[Program], Sequence[str]] = lambda _: (),
+) -> NoReturn:
+    """Become a fresh process that runs the graph, and so free what planning it has loaded."""
+    fields = [[getattr(each, name) for name in Command._fields] for each in programs]
+    with tempfile.TemporaryFile("w+") as file:
+        json.dump([fields, {each.label: prefix_of(each) for each in programs}, minutes], file)
+        file.seek(0)
+        os.set_inheritable(file.fileno(), True)
+        sys.stdout.flush()
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)  # until it can hear them again
+        command = [*python_command("citynav.ros.bringup.processes"), str(file.fileno())]
+        os.execv(command[0], command)
+
+
+def _take_over(descriptor: int) -> None:
+    with open(descriptor) as file:
+        fields, prefixes, minutes = json.load(file)
+    end_s = time.monotonic() + 60 * (minutes or math.inf)
+    # Ctrl-Z would suspend only this process, and leave the robot driving.
+    with deferred_interrupts(signal.SIGTSTP) as interrupted:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPPING)
+        try:
+            run_graph(
+                [Command(*each) for each in fields],
+                lambda: interrupted() or time.monotonic() > end_s,
+                lambda program: prefixes[program.label],
+            )
+        except (CitynavError, OSError) as error:
+            sys.exit(f"citynav: {error}")
 
 
 def start_node(
@@ -98,3 +215,7 @@ def _is_alive(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+if __name__ == "__main__":
+    _take_over(int(sys.argv[1]))

@@ -9,17 +9,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from citynav.compat import python_command
 from citynav.errors import CitynavError
 from citynav.ros.bringup.dds.environment import CLOSED
-from citynav.ros.interfaces.parameters import NodeParameters, to_parameter
+from citynav.ros.interfaces.base_parameters import NodeParameters, to_parameter
 from citynav.user_classes import search_environment
 
 STATE_VARIABLE = "CITYNAV_STATE"  # a folder for what nodes must know after a restart
 GRACE_S = 60  # for a node that is told to stop to finish its update and save
 TERMINATED_STATUS = 143  # of a node that stopped for SIGTERM and then hung, as shells write it
+_TOPIC = r"/?[A-Za-z][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*"
 
 
 class Program(Protocol):
@@ -57,6 +58,7 @@ class NodeSpec:
     remaps: tuple[str, ...] = ()
     use_sim_time: bool = False
     group: str = ""  # of actors, if not the trainer's first
+    members: tuple["NodeSpec", ...] = ()  # the nodes of a process that has several
 
     def beside(self, name: str, given: NodeParameters, essential: bool = True) -> "NodeSpec":
         """Another node in the same world."""
@@ -83,12 +85,23 @@ class NodeSpec:
             command += ["-r", f"{shared}:={root / shared}"]
         for remap in self.remaps:
             command += ["-r", remap]
-        if self.use_sim_time:
-            command += ["-p", "use_sim_time:=true"]
-        for name, value in self.parameters:
-            text = json.dumps(to_parameter(value), ensure_ascii=False)
-            command += ["-p", f"{name}:={text}"]
+        for node in self.members or [self]:
+            only = f"{node.name}:" if self.members else ""
+            for name, value in [*[("use_sim_time", True)] * node.use_sim_time, *node.parameters]:
+                text = json.dumps(to_parameter(value), ensure_ascii=False)
+                command += ["-p", f"{only}{name}:={text}"]
         return command
+
+
+class Command(NamedTuple):
+    """A `Program` as JSON holds it."""
+
+    label: str
+    namespace: str
+    command: list[str]
+    environment: Mapping[str, str]
+    essential: bool
+    restartable: bool
 
 
 def claim_topics(programs: Sequence[Program]) -> ExitStack:
@@ -116,6 +129,12 @@ def check_bag(out: Path) -> Path:
     if out.exists():
         raise CitynavError(f"{out} already exists: record to another name")
     return out
+
+
+def check_remap(remap: str) -> str:
+    if not re.fullmatch(f"{_TOPIC}:={_TOPIC}", remap):
+        raise CitynavError(f"--remap {remap}: expected FROM:=TO, with two topics' names")
+    return remap
 
 
 def check_namespace(namespace: str) -> str:

@@ -1,20 +1,28 @@
-"""Arrays to and from standard messages, each marked with the step that it belongs to."""
+"""Arrays, pictures, poses and health, to and from standard messages."""
 
 import array
 import math
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from geometry_msgs.msg import Quaternion
-from sensor_msgs.msg import Image
-from std_msgs.msg import MultiArrayDimension, MultiArrayLayout
+from builtin_interfaces.msg import Time
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped, Quaternion
+from nav_msgs.msg import Path
+from sensor_msgs.msg import Image, NavSatFix, NavSatStatus, PointCloud2, PointField
+from std_msgs.msg import Header, MultiArrayDimension, MultiArrayLayout
 
-from citynav.city.views.projection import MAX_VIEW_PX, MIN_VIEW_PX
+from citynav.city.geodesy import LocalFrame, yaw_rad_of
+from citynav.city.views.sizes import MAX_VIEW_PX, MIN_VIEW_PX
 from citynav.errors import CitynavError
+from citynav.robot.odometry import Estimate, Pose
 
 _STEP = "step "
+_PLANE = np.ix_([0, 1, 5], [0, 1, 5])  # x, y and yaw among a pose's six
+_UNMEASURED_VARIANCE = 1e6
+OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
 
 def _buffer(typecode: str, data: np.ndarray) -> array.array:
@@ -100,3 +108,85 @@ def read_views(message: Image) -> tuple[int, np.ndarray]:
             " 84x84"
         )
     return step, np.frombuffer(message.data, np.uint8).reshape(-1, width, width, 3)
+
+
+def header(time_s: float, frame: str) -> Header:
+    sec, nanosec = divmod(round(time_s * 1e9), 10**9)
+    return Header(stamp=Time(sec=sec, nanosec=nanosec), frame_id=frame)
+
+
+def read_pose(message: Any) -> Pose:
+    """Of a `geometry_msgs/Pose`."""
+    return Pose(message.position.x, message.position.y, yaw_rad_of(message.orientation))
+
+
+def write_pose(message: Any, pose: Pose) -> None:
+    message.position.x, message.position.y = float(pose.x_m), float(pose.y_m)
+    message.orientation = quaternion(pose.yaw_rad)
+
+
+def path_message(head: Header, poses: Iterable[Pose]) -> Path:
+    path = Path(header=head)
+    for pose in poses:
+        stamped = PoseStamped(header=head)
+        write_pose(stamped.pose, pose)
+        path.poses.append(stamped)
+    return path
+
+
+def estimate_message(head: Header, estimate: Estimate) -> PoseWithCovarianceStamped:
+    message, covariance = PoseWithCovarianceStamped(header=head), np.eye(6) * _UNMEASURED_VARIANCE
+    covariance[_PLANE] = estimate.covariance
+    write_pose(message.pose.pose, estimate.pose)
+    message.pose.covariance = covariance.ravel()
+    return message
+
+
+def read_estimate(message: PoseWithCovarianceStamped) -> Estimate | None:
+    """None unless it is finite."""
+    pose, covariance = read_pose(message.pose.pose), message.pose.covariance.reshape(6, 6)[_PLANE]
+    is_sound = np.isfinite([*pose, *covariance.flat]).all() and (covariance.diagonal() >= 0).all()
+    return Estimate(pose, covariance) if is_sound else None
+
+
+def cloud_message(head: Header, points_m: np.ndarray) -> PointCloud2:
+    """Of points `[N, 2]` on the ground."""
+    fields = [
+        PointField(name=name, offset=4 * axis, datatype=PointField.FLOAT32, count=1)
+        for axis, name in enumerate("xyz")
+    ]
+    message = PointCloud2(header=head, height=1, width=len(points_m), fields=fields, is_dense=True)
+    message.point_step, message.row_step = 12, 12 * len(points_m)
+    message.data = _buffer("B", np.pad(points_m, ((0, 0), (0, 1))).astype("<f4"))
+    return message
+
+
+def fix_message(head: Header, estimate: Estimate | None, frame: LocalFrame) -> NavSatFix:
+    """Without an estimate it says that there is no fix. The altitude is zero, and unmeasured."""
+    message = NavSatFix(header=head, status=NavSatStatus(status=NavSatStatus.STATUS_NO_FIX))
+    message.latitude = message.longitude = float("nan")
+    if estimate:
+        message.status.status = NavSatStatus.STATUS_FIX
+        message.latitude, message.longitude = map(float, frame.to_lat_lng(np.array(estimate.pose)))
+        covariance = np.eye(3) * _UNMEASURED_VARIANCE
+        covariance[:2, :2] = estimate.covariance[:2, :2]
+        message.position_covariance = covariance.ravel()
+        message.position_covariance_type = NavSatFix.COVARIANCE_TYPE_KNOWN
+    return message
+
+
+class Health(NamedTuple):
+    message: str
+    values: Mapping[str, object] = {}
+    level: bytes = OK
+
+
+def diagnostics_message(node_name: str, health: Health) -> DiagnosticArray:
+    status = DiagnosticStatus(
+        level=health.level,
+        name=f"citynav: {node_name}",
+        message=health.message,
+        hardware_id="none",
+        values=[KeyValue(key=key, value=str(value)) for key, value in health.values.items()],
+    )
+    return DiagnosticArray(status=[status])

@@ -1,38 +1,22 @@
 """The nodes' parameters. Free of rclpy, so that a launcher can use them too."""
 
-import json
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
-from pydantic_core import to_jsonable_python
 
-from citynav.bounded_yaml import parse_yaml
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.goals import CodeSettings, Curriculum, Place, StartSettings
 from citynav.envs.grid import Board
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.waypoints import Stops
 from citynav.envs.world import WorldSettings
-from citynav.robot.body import BodySettings
-from citynav.robot.pilot import PilotSettings
-from citynav.robot.senses import SenseSettings
-from citynav.robot.trips import TripSettings
-from citynav.settings import Settings
+from citynav.robot.navigator import DriveSettings, TripSettings
+from citynav.robot.sensors import SensorSettings
+from citynav.robot.simulator import BodySettings
+from citynav.ros.interfaces.base_parameters import CommandParameters, NodeParameters
 
 REMOTE_PREFIX = "actors_"  # of the namespace, under a trainer's, of a group that joins it
-ROBOT_RADIUS_M = 15.0
 ANNOUNCEMENT = "invitation"
-
-
-def to_parameter(value: Any) -> bool | int | float | str:
-    """ROS parameters do not nest, so lists and groups of settings travel as YAML text."""
-    return value if isinstance(value, int | float | str) else json.dumps(to_jsonable_python(value))
-
-
-def from_parameter(name: str, value: Any, default: Any) -> Any:
-    if not (isinstance(value, str) and isinstance(default, tuple | Settings | None)):
-        return value
-    return parse_yaml(value, name)
 
 
 def world_prefixes(worlds: int) -> list[str]:
@@ -43,11 +27,6 @@ def world_prefixes(worlds: int) -> list[str]:
 def further_groups(groups: int) -> list[str]:
     """The namespaces, under the trainer's, of its own groups of actors but the first."""
     return [f"group_{number}" for number in range(2, groups + 1)]
-
-
-class NodeParameters(Settings):
-    queue_depth: int = Field(default=128, ge=1)
-    """Steps that a topic keeps for a subscriber that is busy or starts late."""
 
 
 class _Seeded(NodeParameters):
@@ -96,13 +75,6 @@ class _Resyncing(NodeParameters):
     """Whether it goes on from whatever step comes next, so that any node may be restarted."""
 
 
-class CommandParameters(NodeParameters):
-    stamped: bool | Literal["auto"] = "auto"
-    """Whether `cmd_vel` is TwistStamped and not Twist; auto goes by what subscribes to it."""
-    base_frame: str = "base_link"
-    """Of a TwistStamped."""
-
-
 class StreetLearnParameters(_InCity, WorldParameters, StartSettings):
     """It knows of goals so that nobody starts in a piece of the city that is too small for them."""
 
@@ -116,26 +88,23 @@ class StreetLearnParameters(_InCity, WorldParameters, StartSettings):
     """Whether it hears `reward` too, and starts a new episode after one that is terminal."""
 
 
-class CourierParameters(
-    _InCity, _Trusting, _OnMap, _Resyncing, TaskSettings, Curriculum, TripSettings
-):
-    errands: Literal["off", "wait", "wander"] = "off"
-    """With wait a robot takes orders. With wander a simulated agent does, or has random goals."""
+class _Ordered(_InCity, _Trusting, _OnMap):
     stops: Stops = ()
-    """The first orders: a CSV file of latitudes and longitudes, or a YAML list of such pairs."""
+    """The first orders: a CSV file of latitudes and longitudes, or in YAML, pairs or names."""
+
+
+class CourierParameters(_Ordered, _Resyncing, TaskSettings, Curriculum):
+    errands: Literal["off", "wander"] = "off"
+    """With wander, a single agent takes orders, and otherwise has random goals."""
+
+
+class RobotCourierParameters(_Ordered, CodeSettings, TripSettings):
+    kind: str = "courier"
+    """The run's task, which gives the goal codes."""
     visits: tuple[str, ...] = ()
     """A YAML list of the folders of other visits. Routes prefer the directions that they saw."""
-
-
-class RobotCourierParameters(CourierParameters):
-    """The defaults with `errands:=wait`."""
-
-    errands: Literal["wait"] = "wait"
-    """A robot takes orders, and stands while it has none."""
-    resync: bool = True
-    """Whether it goes on from whatever step comes next, so that any node may be restarted."""
-    goal_radius_m: float = Field(default=ROBOT_RADIUS_M, ge=1)
-    """How near the goal the robot must be sure to be."""
+    dry_run: bool = False
+    """Whether its process has no driver, so that nothing moves."""
 
 
 class GridWorldParameters(WorldParameters):
@@ -167,11 +136,13 @@ class TrainerParameters(_Trusting, _Computing):
     """Groups that start with it. All but the first are under `group_2`, `group_3` and so on."""
 
 
-class SensorsParameters(_OnMap, _Managed, SenseSettings):
+class SensorsParameters(_OnMap, _Managed, SensorSettings):
     city: str = Field(min_length=1)
     """The city's folder."""
     pace: Literal["camera", "policy", "driver", "steady"] = "driver"
     """A frame is a step always, after the last one's action, when the driver asks, or at 2 Hz."""
+    obstacles: bool | Literal["auto"] = "auto"
+    """Whether the robot needs `scan` or `points`; auto, once either has a publisher."""
 
 
 class LocaliserParameters(_OnMap, _Trusting, _Computing):
@@ -185,9 +156,13 @@ class LocaliserParameters(_OnMap, _Trusting, _Computing):
     """It has no position after this long without a view or a fix."""
     base_frame: str = "base_link"
     """Of `localiser/fix`."""
+    taught_paths: bool = True
+    """Whether it registers its views with the city's taught paths."""
+    publish_tf: bool | Literal["auto"] = "auto"
+    """Whether it publishes the transform to the odometry's frame; auto, if no other node does."""
 
 
-class DriverParameters(_Managed, CommandParameters, PilotSettings):
+class DriverParameters(_Managed, CommandParameters, DriveSettings):
     silent_when_idle: bool = False
     """Whether it stops publishing zeros while it has no goal, so that others can steer."""
     max_age_s: float = Field(default=1.0, ge=0)
@@ -196,11 +171,6 @@ class DriverParameters(_Managed, CommandParameters, PilotSettings):
     """Whether it stands still unless its commands reach a node named `collision_monitor`."""
     nav2_namespace: str = ""
     """Of a Nav2 stack whose goals an emergency stop cancels."""
-
-
-class WatchdogParameters(CommandParameters):
-    timeout_s: float = Field(default=0.5, gt=0)
-    """It sends zeros once the driver has been quiet for this long."""
 
 
 class RobotSimParameters(_InCity, _OnMap, BodySettings):
@@ -245,10 +215,8 @@ class RecorderParameters(NodeParameters):
     """A new bag: one file if its name ends in .mcap, and otherwise a folder."""
 
 
-class Nav2ActionsParameters(_OnMap):
-    city: str = Field(min_length=1)
-    """The city's folder."""
-    patience_s: float = Field(default=30.0, gt=0)
-    """How long the courier, which may be restarting, can be silent before a goal is aborted."""
+class Nav2ActionsParameters(NodeParameters):
+    tolerance_m: float = Field(default=5.0, gt=0)
+    """A pose that lies further from the streets, or from a taught path, is refused."""
     stop_on_failure: bool = False
-    """Whether a missed waypoint aborts `follow_gps_waypoints`, or the next one is tried."""
+    """Whether a missed waypoint aborts its action, or the next one is tried."""

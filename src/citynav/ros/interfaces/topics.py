@@ -59,6 +59,8 @@ VALUE = Topic("value", Float32MultiArray, ("agent",))
 OBSTACLES = Topic("obstacles", Float32MultiArray, ("obstacle", "east_m,north_m,yaw_rad"))
 WEIGHTS = Topic("weights", UInt8MultiArray, ("safetensors",), max_mb=1024)
 FROZEN_WEIGHTS = Topic("frozen_weights", UInt8MultiArray, ("safetensors",), max_mb=1024)
+# Of a pretrained encoder, from which remote actors compute the features that they train on.
+DESCRIPTOR = Topic("descriptor", UInt8MultiArray, ("safetensors",), max_mb=1024)
 RESTART = Topic("restart", Int64MultiArray, ("start_step",))
 PROGRESS = Topic("progress", Int64MultiArray, ("steps",))
 

@@ -1,5 +1,6 @@
 """The page's commands, the order in which they count, and the topics on which they go out."""
 
+import json
 import math
 import threading
 import time
@@ -10,15 +11,98 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from rclpy.node import Node
 from sensor_msgs.msg import NavSatFix, NavSatStatus
-from std_msgs.msg import Empty
+from std_msgs.msg import Bool, Empty, String
 
 from citynav.city.geodesy import LocalFrame, on_earth
+from citynav.city.places import NAMING_TOPIC, checked_name
 from citynav.errors import CitynavError
-from citynav.ros.operator.cancelling import Cancelling
-from citynav.ros.operator.situation import Situation
-from citynav.ros.operator.stopping import Stopping
+from citynav.ros.node import latched
+from citynav.ros.operator.state import PageState
 
+_UNCONFIRMED_S = 1.0
+_UNANSWERED_S = 0.3
 _LATE_S = 2.0  # after which the page has said that the command failed
+
+
+class Stopping:
+    def __init__(self, node: Node, state: PageState) -> None:
+        self._state = state
+        self._stops = node.create_publisher(Bool, "emergency_stop", latched(1))
+        self._releases = node.create_publisher(String, "emergency_release", 10)
+        self._sent_s: float | None = None
+        self._earlier_id: str | None = None
+
+    @property
+    def is_heard(self) -> bool:
+        return self._stops.get_subscription_count() > 0
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether the driver has yet to report the last stop, which it does with a new id."""
+        if self._stop_id not in (None, self._earlier_id):
+            self._sent_s = None
+        return self._sent_s is not None
+
+    def stop(self) -> None:
+        self._earlier_id, self._sent_s = self._stop_id, time.monotonic()
+        self._stops.publish(Bool(data=True))
+
+    def release(self, stop_id: str) -> None:
+        if self.is_pending or stop_id != self._stop_id:
+            raise CitynavError("that is no longer the latest stop")
+        if not self._releases.get_subscription_count():
+            raise CitynavError("no node listens for it")
+        self._releases.publish(String(data=stop_id))
+
+    def repeat(self) -> None:
+        """Sends the stop again if the driver keeps reporting without it."""
+        is_due = self._sent_s and self._state.driver_s > self._sent_s + _UNCONFIRMED_S
+        if self.is_pending and is_due:
+            self.stop()
+
+    @property
+    def _stop_id(self) -> str | None:
+        driver = self._state.driver
+        return driver.stop_id if driver else None
+
+
+class Cancelling:
+    """`goal_request` names the trip, so it is safe to repeat, but only the courier hears it.
+
+    The watchdog keeps `goal_cancel`, which ends any trip, for a courier that is being restarted.
+    That goes out once if the courier does not answer, when it cannot have accepted another goal.
+    """
+
+    def __init__(self, node: Node, state: PageState) -> None:
+        self._state = state
+        self._requests = node.create_publisher(String, "goal_request", 10)
+        self._cancels = node.create_publisher(Empty, "goal_cancel", 10)
+        self._trip_id, self._tell_driver_s = "", math.inf
+
+    @property
+    def is_heard(self) -> bool:
+        return self._cancels.get_subscription_count() > 0
+
+    def cancel(self, trip_id: str, tells_driver: bool) -> None:
+        if not self._state.is_over(trip_id):
+            self._trip_id = trip_id
+            self._tell_driver_s = time.monotonic() + _UNANSWERED_S if tells_driver else math.inf
+            self.repeat()
+
+    def cancel_any(self) -> None:
+        self._cancels.publish(Empty())
+
+    def spare_next_goal(self) -> None:
+        self._tell_driver_s = math.inf
+
+    def repeat(self) -> None:
+        if not self._trip_id or self._state.is_over(self._trip_id):
+            self._trip_id = ""
+            return
+        self._requests.publish(String(data=json.dumps({"id": self._trip_id, "cancel": True})))
+        if time.monotonic() > self._tell_driver_s and self._state.trip_id == self._trip_id:
+            self._tell_driver_s = math.inf
+            self.cancel_any()
 
 
 class _Command(BaseModel):
@@ -51,9 +135,15 @@ class _AtPlace(_Command):
     xy_m: tuple[float, float]
 
 
-_COMMAND: TypeAdapter[_Stop | _Cancel | _Release | _Look | _AtPlace] = TypeAdapter(
-    Annotated[_Stop | _Cancel | _Release | _Look | _AtPlace, Field(discriminator="command")]
-)
+class _ByName(_Command):
+    command: Literal["visit", "name"]
+    name: str
+    xy_m: tuple[float, float] | None = None
+    """Of a place to name, unless it is the robot's own."""
+
+
+_Order = _Stop | _Cancel | _Release | _Look | _AtPlace | _ByName
+_COMMAND: TypeAdapter[_Order] = TypeAdapter(Annotated[_Order, Field(discriminator="command")])
 
 
 class Controls:
@@ -63,16 +153,18 @@ class Controls:
     The server's threads publish for themselves, so a stop never waits for the node's.
     """
 
-    def __init__(self, node: Node, frame: LocalFrame | None, situation: Situation) -> None:
-        self._node, self._frame, self._situation = node, frame, situation
+    def __init__(self, node: Node, frame: LocalFrame | None, state: PageState) -> None:
+        self._node, self._frame, self._state = node, frame, state
         self._lock = threading.Lock()
-        self._stopping = Stopping(node, situation)
-        self._cancelling = Cancelling(node, situation.trips)
+        self._stopping = Stopping(node, state)
+        self._cancelling = Cancelling(node, state)
         self._publishers = {"look": node.create_publisher(Empty, "look_around", 10)}
         if frame:
             names = {"goal": "goal_fix", "close": "close_street", "open": "open_street"}
             for command, name in names.items():
                 self._publishers[command] = node.create_publisher(NavSatFix, name, 10)
+            self._publishers["visit"] = node.create_publisher(String, "goal_request", 10)
+            self._publishers["name"] = node.create_publisher(String, NAMING_TOPIC, 10)
         self._obeyed: deque[_Command] = deque(maxlen=1000)
         self._latest_s = self._started_s = -math.inf  # the last command, and the last goal or look
 
@@ -99,7 +191,7 @@ class Controls:
                 # A repeat may be timed on the clock from before a reboot.
                 self._latest_s = max(self._latest_s, min(order.pressed_s, time.monotonic()))
             if isinstance(order, _Cancel) and order.trip_id:
-                return self._situation.trips.is_over(order.trip_id)
+                return self._state.is_over(order.trip_id)
             return not (isinstance(order, _Stop) and self._stopping.is_pending)
 
     def repeat(self) -> None:
@@ -108,7 +200,7 @@ class Controls:
             self._stopping.repeat()
             self._cancelling.repeat()
 
-    def _carry_out(self, order: _Stop | _Cancel | _Release | _Look | _AtPlace) -> None:
+    def _carry_out(self, order: _Order) -> None:
         is_late = time.monotonic() - order.pressed_s > _LATE_S
         if isinstance(order, _Stop):
             self._stopping.stop()
@@ -124,7 +216,7 @@ class Controls:
             self._publish(order)
 
     def _cancel(self, order: _Cancel, is_late: bool) -> None:
-        since_start_s, driver = order.pressed_s - self._started_s, self._situation.driver
+        since_start_s, driver = order.pressed_s - self._started_s, self._state.driver
         if order.trip_id:
             self._cancelling.cancel(order.trip_id, tells_driver=since_start_s > 0)
         is_only_looking = driver and driver.looking and not driver.trip
@@ -132,17 +224,29 @@ class Controls:
         is_just_ordered = since_start_s < _LATE_S and not is_late
         if since_start_s > 0 and (is_just_ordered or (is_only_looking and not order.trip_id)):
             self._cancelling.cancel_any()
-        elif self._situation.trips.present_id not in (None, order.trip_id):
+        elif self._state.trip_id not in (None, order.trip_id):
             raise CitynavError("another trip has begun since")
 
-    def _publish(self, order: _Look | _AtPlace) -> None:
+    def _publish(self, order: _Look | _AtPlace | _ByName) -> None:
         publisher = self._publishers.get(order.command)
         if not (publisher and publisher.get_subscription_count()):
             raise CitynavError("no node listens for it")
-        publisher.publish(self._fix(order.xy_m) if isinstance(order, _AtPlace) else Empty())
-        if order.command in ("goal", "look"):
+        if isinstance(order, _ByName):
+            publisher.publish(String(data=self._text(order)))
+        else:
+            publisher.publish(self._fix(order.xy_m) if isinstance(order, _AtPlace) else Empty())
+        if order.command in ("goal", "visit", "look"):
             self._started_s = order.pressed_s
             self._cancelling.spare_next_goal()
+
+    def _text(self, order: _ByName) -> str:
+        name = checked_name(order.name)
+        if order.command == "visit":
+            return json.dumps({"place": name})
+        if order.xy_m is None:
+            return f" {name}"  # so that it cannot pass for JSON
+        fix = self._fix(order.xy_m)
+        return json.dumps({"name": name, "lat": fix.latitude, "lng": fix.longitude})
 
     def _fix(self, xy_m: tuple[float, float]) -> NavSatFix:
         assert self._frame

@@ -13,7 +13,7 @@ from typing import Any
 
 from citynav.errors import CitynavError
 from citynav.ros.operator.controls import Controls
-from citynav.ros.operator.situation import Situation
+from citynav.ros.operator.state import PageState
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -36,13 +36,13 @@ class PageServer(ThreadingHTTPServer):
     request_queue_size = 64  # a connection that does not fit, perhaps a stop's, waits a second
 
     def __init__(
-        self, port: int, chart: dict[str, Any] | None, situation: Situation, controls: Controls
+        self, port: int, chart: dict[str, Any] | None, state: PageState, controls: Controls
     ) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise CitynavError(f"port {port}: {error.strerror}") from error
-        self.situation, self.controls = situation, controls
+        self.state, self.controls = state, controls
         self.token = secrets.token_urlsafe(32)
         self.files = {
             f"/{path.name}": (f"{_TYPES[path.suffix]}; charset=utf-8", path.read_bytes())
@@ -51,7 +51,7 @@ class PageServer(ThreadingHTTPServer):
         }
         self.files["/chart"] = _JSON, _json(chart)
         kind, page = self.files.pop("/index.html")
-        page = page.replace(b"{namespace}", situation.namespace.encode())
+        page = page.replace(b"{namespace}", state.namespace.encode())
         # An open page outlives a restart of the viewer, and reloads only if this changes.
         bodies = [page, *(body for _, body in self.files.values())]
         self.edition = hashlib.sha256(b"".join(bodies)).hexdigest()
@@ -76,11 +76,11 @@ class _Handler(BaseHTTPRequestHandler):
         elif path in server.files:
             self._send(*server.files[path])
         elif path == "/state":
-            state = server.situation.summary() | server.controls.summary()
+            state = server.state.summary() | server.controls.summary()
             self._send(_JSON, _json(state | {"edition": server.edition, "token": server.token}))
         elif path == "/layers":
-            self._send(_JSON, _json(server.situation.layers()))
-        elif path == "/camera" and (jpeg := server.situation.camera.jpeg()):
+            self._send(_JSON, _json(server.state.layers()))
+        elif path == "/camera" and (jpeg := server.state.camera.jpeg()):
             self._send("image/jpeg", jpeg)
         elif path == "/live":
             self._stream()
@@ -146,7 +146,7 @@ class _Handler(BaseHTTPRequestHandler):
         head = b"--picture\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
         sent = None
         while True:
-            picture = self.server.situation.live_picture()
+            picture = self.server.state.live_picture()
             now = picture.count, int(time.monotonic())
             if now != sent and (jpeg := picture.jpeg()):
                 self.wfile.write(head % len(jpeg) + jpeg + b"\r\n")

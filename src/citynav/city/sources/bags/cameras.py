@@ -89,10 +89,10 @@ def find_cameras(
         if not lens and field_deg and field_deg < 360:
             lens = lens_of(*size, field_deg)
         mount, is_second = tf.camera_mount(frame), is_second_of_stereo(info)
-        placed = (mount.turn, tuple(mount.xyz_m[:2])) if mount else (None, (0.0, 0.0))
+        turn, offset_m = (mount.turn, tuple(mount.xyz_m[:2])) if mount else (None, (0.0, 0.0))
         lens = None if is_sphere else lens
         cameras.append(
-            Camera(topic, size, is_sphere, lens, *placed, is_grey(message), is_second, lack)
+            Camera(topic, size, is_sphere, lens, turn, offset_m, is_grey(message), is_second, lack)
         )
     return cameras
 

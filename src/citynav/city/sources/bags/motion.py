@@ -13,7 +13,7 @@ from citynav.city.cameras.mounts import angles_of, is_rotation, xyzw
 from citynav.city.geodesy import LocalFrame
 from citynav.city.sources.bags.bag import FIX, IMAGES, IMU, TF, Bag
 from citynav.city.sources.bags.clocks import Times, at_times, on_one_clock
-from citynav.city.sources.bags.odometry import without_resets
+from citynav.city.sources.bags.odometry import dead_reckoned, without_resets
 from citynav.city.sources.bags.topics import Topics, has_fix, has_orientation
 from citynav.city.sources.recording import Shot
 from citynav.city.sources.source import Reading, Skipped
@@ -26,7 +26,7 @@ _STAMP, _RECEIVED, _NUMBER, _ERROR = 0, 1, 2, 4
 _PLACE, _TURN, _COLUMNS = slice(2, 4), slice(5, 9), 9
 _NO_TURN = (math.nan,) * 4
 _MOST_USUAL_TILT_DEG, _MOST_ERROR_M = 20.0, 1000.0
-_UNTOLD_POSE_ERROR_M = 0.02
+_UNTOLD_POSE_ERROR_M, _BRIDGED_ERROR_M = 0.02, 10.0
 
 
 class Motion(NamedTuple):
@@ -37,6 +37,7 @@ class Motion(NamedTuple):
     jumps_s: list[tuple[float, float]]  # between which the place is unknown
     odometry: np.ndarray  # [N, 4]: time, and the body's x, y and yaw in degrees, with no jump
     is_dead_reckoned: bool  # whether the places are nothing but that
+    has_own_odometry: bool  # from another topic than the places, whose gaps it can then bridge
 
     def odometry_at(self, times_s: np.ndarray) -> np.ndarray:
         """X, y and yaw in radians `[T, 3]`; NaN where unknown."""
@@ -51,7 +52,15 @@ class Motion(NamedTuple):
         found = at_times(self.places[:, :3], times_s)
         for before_s, after_s in self.jumps_s:
             found[(before_s + 1e-3 < times_s) & (times_s < after_s - 1e-3)] = np.nan
-        return np.column_stack([found, np.interp(times_s, self.places[:, 0], self.places[:, 3])])
+        error_m = np.interp(times_s, self.places[:, 0], self.places[:, 3])
+        odometry = self.odometry_at(times_s)
+        is_known = np.isfinite(found[:, 0] + odometry[:, 2])
+        gap = np.flatnonzero(np.isnan(found[:, 0]) & np.isfinite(odometry[:, 2]))
+        if self.has_own_odometry and is_known.any():
+            frame = LocalFrame(*found[is_known][0])
+            xy_m = dead_reckoned(frame.to_xy_m(*found.T), odometry[:, :2], is_known, gap)
+            found[gap], error_m[gap] = np.transpose(frame.to_lat_lng(xy_m)), _BRIDGED_ERROR_M
+        return np.column_stack([found, error_m])
 
 
 def read_motion(bag: Bag, topics: Topics, how: Reading, skipped: Skipped) -> Motion:
@@ -112,7 +121,7 @@ def read_motion(bag: Bag, topics: Topics, how: Reading, skipped: Skipped) -> Mot
         each.topic: (tables[each.topic][:, _NUMBER].astype(int), tables[each.topic][:, _STAMP])
         for each in topics.cameras
     }
-    return Motion(frames, places, yaws, tilts, jumps_s, odometry, is_odom)
+    return Motion(frames, places, yaws, tilts, jumps_s, odometry, is_odom, wheels != position)
 
 
 def _odometry(table: np.ndarray, mounting: Rotation | None) -> np.ndarray:

@@ -1,14 +1,38 @@
-"""Carrying a robot's path across the resets and jumps of its odometry or SLAM."""
+"""Carrying a robot's path across the resets and jumps of its odometry, and the gaps of its GPS."""
 
 import numpy as np
 from scipy.ndimage import median_filter
 
-from citynav.city.geodesy import wrap_deg
+from citynav.city.geodesy import as_complex, wrap_deg
 from citynav.city.sources.bags.clocks import MOST_GAP_S
 
 _LEAST_JUMP_M, _LEAST_JUMP_M_PER_S = 1.0, 8.0
 _MOST_CORRECTION_M = 10.0  # a longer jump to a map's zero is a restart, and no loop that closed
 _FACING_ZERO_DEG = 20.0
+_FITTED_M, _LEAST_SPREAD_M, _MOST_BRIDGED_M = 40.0, 4.0, 100.0
+
+
+def dead_reckoned(
+    xy_m: np.ndarray, odometry_m: np.ndarray, is_known: np.ndarray, wanted: np.ndarray
+) -> np.ndarray:
+    """Positions `[W, 2]` for the rows `wanted`, or NaN, by odometry laid on the fixes nearby."""
+    places, odometry = as_complex(xy_m), as_complex(odometry_m)
+    along_m = np.r_[0, np.nan_to_num(abs(np.diff(odometry))).cumsum()]
+    found, known = np.full(len(places), complex(np.nan, np.nan)), np.flatnonzero(is_known)
+    for gap in np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1) if len(wanted) else ():
+        start_m, end_m = along_m[gap[[0, -1]]]
+        near = known[abs(along_m[known] - along_m[known].clip(start_m, end_m)) < _FITTED_M]
+        if (
+            end_m - start_m > _MOST_BRIDGED_M
+            or len(near) < 2
+            or odometry[near].std() < _LEAST_SPREAD_M
+        ):
+            continue
+        told, own = places[near].mean(), odometry[near].mean()
+        turn = np.exp(1j * np.angle(np.vdot(odometry[near] - own, places[near] - told)))
+        laid = told + (odometry - own) * turn
+        found[gap] = laid[gap] + np.interp(gap, near, (places - laid)[near])
+    return np.column_stack([found.real, found.imag])[wanted]
 
 
 def without_resets(

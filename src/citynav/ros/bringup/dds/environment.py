@@ -18,6 +18,16 @@ _OLD_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
 PROFILE = _OLD_PROFILE if _IS_FAST_DDS_2 else "FASTDDS_DEFAULT_PROFILES_FILE"
 SEGMENT_PREFIX = "fastrtps" if _IS_FAST_DDS_2 else "fastdds"  # of its files in /dev/shm
 CLOSED_PROFILE = str(_PROFILES / "fastdds.xml")
+SMALL_PROFILE = str(_PROFILES / "fastdds-small.xml")
+SMALL_SENDERS = (
+    "sensors",
+    "localiser",
+    "navigator",
+    "watchdog",
+    "visualizer",
+    "viewer",
+    "recorder",
+)
 OPEN_PROFILE = str(_PROFILES / "fastdds-network.xml")
 _RANGE, _PEERS, _RMW = "ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_STATIC_PEERS", "RMW_IMPLEMENTATION"
 _SERVER, _ACCEPT = "ROS_DISCOVERY_SERVER", "CITYNAV_ACCEPT_HOSTS"
@@ -53,10 +63,11 @@ def robot_environment(accept_hosts: bool) -> dict[str, str]:
     return _closed("give --accept-hosts")
 
 
-def close_unless_accepted() -> None:
+def close_unless_accepted(node: str) -> None:
     """Makes a node that is started by hand as closed to other hosts as a launched one."""
     if os.environ.get(_ACCEPT) != "1":
         os.environ.update(_closed(f"set {_ACCEPT}=1"))
+        os.environ[PROFILE] = SMALL_PROFILE if node in SMALL_SENDERS else CLOSED_PROFILE
 
 
 def _closed(remedy: str) -> dict[str, str]:
@@ -78,5 +89,5 @@ def _is_closed(variable: str, value: str) -> bool:
     """Whether it names what we would. Each install has its own copy of our profiles."""
     if not value or variable in (_PEERS, _SERVER, _RMW):
         return value in ("", CLOSED[variable])
-    ours = (CLOSED_PROFILE, CONFIG_FOLDER / "fastdds.xml")
+    ours = (CLOSED_PROFILE, SMALL_PROFILE, CONFIG_FOLDER / "fastdds.xml")
     return Path(value).is_file() and any(filecmp.cmp(value, each, shallow=False) for each in ours)

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from citynav.ros.bringup.dds.environment import CLOSED_PROFILE, OPEN_PROFILE, PROFILE
+from citynav.ros.bringup.dds.environment import CLOSED_PROFILE, OPEN_PROFILE, PROFILE, SMALL_PROFILE
 from citynav.ros.bringup.dds.shared_memory import clean_shared_memory
 
 _MAPPED = re.compile(rb"/fast(?:rtps|dds)_port(\d+)( \(deleted\))?$", re.MULTILINE)
@@ -27,7 +27,9 @@ _SPARE_PORTS = 16  # for processes that start meanwhile, or that we cannot see
 def avoiding_dead_ports() -> Iterator[None]:
     """Around the making of the process's first node. A user's own profile is left alone."""
     given = os.environ.get(PROFILE, "")
-    is_ours = os.path.realpath(given) in map(os.path.realpath, (CLOSED_PROFILE, OPEN_PROFILE))
+    is_ours = os.path.realpath(given) in map(
+        os.path.realpath, (CLOSED_PROFILE, OPEN_PROFILE, SMALL_PROFILE)
+    )
     if not (is_ours and (ports := _port_element())):
         yield
         return

@@ -13,11 +13,12 @@ from citynav.ros.bringup.dds.environment import (
     OPEN_PROFILE,
     PROFILE,
     SEGMENT_PREFIX,
+    SMALL_SENDERS,
 )
 from citynav.ros.bringup.programs import Program
 
 _FOLDER = Path("/dev/shm")
-_SEGMENT_MB = 75
+_SEGMENT_MB, _SMALL_MB = 75, 25
 _TRAINING_NODES = 4
 
 
@@ -39,7 +40,8 @@ def clean_shared_memory() -> None:
 def check_shared_memory(programs: Sequence[Program] = ()) -> None:
     """Without room for each node's segment, Fast DDS starts and then delivers nothing."""
     large = [p for p in programs if p.environment.get(PROFILE) in (CLOSED_PROFILE, OPEN_PROFILE)]
-    needed_mb = (len(large) if programs else _TRAINING_NODES) * _SEGMENT_MB
+    sizes_mb = [_SMALL_MB if each.label in SMALL_SENDERS else _SEGMENT_MB for each in large]
+    needed_mb = sum(sizes_mb) if programs else _TRAINING_NODES * _SEGMENT_MB
     if _free_mb() < needed_mb:
         clean_shared_memory()
     if (free_mb := _free_mb()) < needed_mb:

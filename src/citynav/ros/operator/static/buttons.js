@@ -19,7 +19,7 @@ export function showButtons(state) {
   $("cancel").hidden = !(controls.includes("cancel") && (isUnderWay(state) || driver?.looking));
   $("cancel").textContent = isUnderWay(state) ? "Cancel the trip" : "Stop looking";
   // A driver with a fault would not turn. One whose last search has failed may try again.
-  const isReady = driver && !driver.trip && !driver.looking && ["no goal", driver.failure].includes(driver.hindrance);
+  const isReady = driver && !driver.trip && !driver.looking && ["no_goal", "lost"].includes(driver.cause);
   $("look").hidden = !(controls.includes("look") && state.is_lost && isReady && !isStopSent(state));
   if (askedStopId && askedStopId !== stopId) {
     if (stopId || isStopSent(state)) tell("There is a newer stop, so nothing was released.");
@@ -58,7 +58,9 @@ addEventListener("keydown", ({ key }) => key === "Escape" && ask(null));
 // Space must never press the button that has the focus, which may be the release.
 for (const kind of ["keydown", "keyup"]) {
   addEventListener(kind, (event) => {
-    if (event.key !== " " || $("stop").hidden) return;
+    // In a name it is a letter, but only while the robot has no reason to move.
+    const isLetter = event.target === $("new-name") && shown && !isUnderWay(shown) && !shown.driver?.looking;
+    if (event.key !== " " || $("stop").hidden || isLetter) return;
     event.preventDefault();
     if (kind === "keydown" && !event.repeat) stop();
   }, { capture: true });

@@ -5,7 +5,7 @@ import { namespace, post, Refused, stampS, Unanswered } from "./link.js";
 
 const REPEAT_MS = 500;
 const FAILURE_MS = 6000;
-const NAMES = { cancel: "The cancel", release: "The release", look: "“Find its place”", goal: "The goal", close: "The closing", open: "The opening" };
+const NAMES = { cancel: "The cancel", release: "The release", look: "“Find its place”", goal: "The goal", visit: "The goal", name: "The name", close: "The closing", open: "The opening" };
 
 let storage = null;
 try {

@@ -6,6 +6,7 @@ import { Ground } from "./ground.js";
 import { apartM, between, nearestSegment } from "./lines.js";
 import { paintMarks } from "./marks.js";
 import { $ } from "./panel.js";
+import { askName } from "./places.js";
 import { Viewport } from "./viewport.js";
 import { length, NOTABLE_M } from "./words.js";
 
@@ -22,6 +23,7 @@ export class CityMap {
 
   constructor(chart) {
     this.streetsM = chart.streets_m;
+    this.hasPaths = chart.has_paths;
     this.view = new Viewport(chart.bounds_m);
     this.ground = new Ground(chart, () => this.redraw());
     $("credit").textContent = chart.credit;
@@ -43,11 +45,15 @@ export class CityMap {
     $("zoom-out").onclick = () => zoom(1 / ZOOM_STEP);
     $("fit").onclick = moving(() => (this.follow(false), this.view.fit()));
     $("follow").onclick = moving(() => this.follow(!this.#isFollowing));
-    addEventListener("keydown", ({ key, ctrlKey, metaKey, altKey }) => {
-      if (ctrlKey || metaKey || altKey) return;
+    addEventListener("keydown", ({ key, ctrlKey, metaKey, altKey, target }) => {
+      if (ctrlKey || metaKey || altKey || target === $("new-name")) return;
       if (key === "Escape") this.#choose(null);
       $({ "+": "zoom-in", "=": "zoom-in", "-": "zoom-out", f: "follow" }[key])?.click();
     });
+    $("name").onclick = () => {
+      askName(this.#scene.choice.goalM);
+      this.#choose(null);
+    };
     for (const name of ["goal", "close", "open"]) {
       $(name).onclick = () => {
         const { goalM, streetM } = this.#scene.choice;
@@ -102,8 +108,9 @@ export class CityMap {
     const isNear = awayM <= reachM;
     const streetM = isNear && between(...endsM, 0.5); // the middle, for a junction belongs to other streets too
     const change = isNear && nearestSegment(layers.closed_m, streetM).awayM < 0.5 ? "open" : "close";
-    const offered = isNear ? ["goal", change].filter(isOffered) : [];
-    const goalM = offered.includes("goal") ? endsM[Math.round(share)] : null;
+    const offered = isNear ? ["goal", "name", change].filter(isOffered) : [];
+    // On a taught path a goal may lie anywhere, and otherwise at a node.
+    const goalM = offered.includes("goal") ? between(...endsM, this.hasPaths ? share : Math.round(share)) : null;
     this.#scene.choice = { placeM, goalM, streetM };
 
     for (const button of $("menu").querySelectorAll("button")) button.hidden = !offered.includes(button.id);

@@ -43,6 +43,13 @@ export function paintMarks(context, view, colours, { state, layers, choice }) {
   for (const street of layers.closed_m) {
     line(street, { stroke: colours.red, width: 9 }, { stroke: colours.panel, width: 4, dash: [5, 7], cap: "butt" });
   }
+  for (const [name, placeM] of layers.places) {
+    disc(placeM, 5, { fill: colours.ink, stroke: colours.panel });
+    const [x, y] = view.toPx(placeM);
+    Object.assign(context, { font: "600 13px system-ui", textAlign: "left", lineWidth: 4 });
+    context.strokeText(name, x + 9, y - 6);
+    context.fillText(name, x + 9, y - 6);
+  }
   const goalM = goalOf(state);
   if (goalM && state.goal_radius_m) {
     disc(goalM, state.goal_radius_m * view.pxPerM, { fill: colours.green, alpha: 0.1, stroke: colours.green, width: 1 });

@@ -5,13 +5,14 @@ import { failureText, pending, repeatPending } from "./commands.js";
 import { getJson, getPicture, getState, namespace } from "./link.js";
 import { CityMap } from "./map.js";
 import { $, showNotices, showPanel, showPicture, showStatus } from "./panel.js";
+import { showPlaces } from "./places.js";
 import { notices, offlineStatus } from "./words.js";
 
 const POLL_MS = 100;
 const RETRY_MS = 300;
 
 let chart, map, token, pictureCount;
-let layers = { revision: null, route_m: [], closed_m: [] };
+let layers = { revision: null, route_m: [], closed_m: [], places: [] };
 
 const failures = () => (failureText() ? [["error", failureText()]] : []);
 
@@ -40,6 +41,7 @@ async function update() {
   if (chart === undefined) await loadChart();
   if (state.revision !== layers.revision) layers = await getJson("layers");
   map?.show(state, layers);
+  showPlaces(state, layers.places);
   if (state.camera && state.camera.count !== pictureCount) {
     pictureCount = state.camera.count;
     await getPicture().then(showPicture, () => (pictureCount = null));

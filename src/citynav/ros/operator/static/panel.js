@@ -14,14 +14,14 @@ function offer(id, text, box = $(id)) {
   write(id, text || "");
 }
 
-function element(tag, className, ...children) {
+export function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
   made.append(...children);
   return made;
 }
 
 // Left alone while unchanged, so that text can be selected and is not read out again.
-function fill(id, items, make) {
+export function fill(id, items, make) {
   const key = JSON.stringify(items);
   if ($(id).filledWith !== key) $(id).replaceChildren(...items.map(make));
   $(id).filledWith = key;
@@ -48,6 +48,8 @@ export function showPanel(state, names) {
   write("distance", distance);
   offer("travelled", driver && words.length(driver.trip_travelled_m), $("travelled").parentNode);
   offer("doubt", state.is_robot && words.doubt(state), $("doubt").parentNode);
+
+  offer("aside", words.aside(state), $("aside").parentNode);
 
   const age = camera && words.isStale(state, camera) && `No picture for ${words.duration(camera.age_s)}`;
   offer("picture-note", camera ? age : "No picture yet");

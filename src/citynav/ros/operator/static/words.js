@@ -47,9 +47,9 @@ export function status(state) {
   if (isStopSent(state)) return ["error", "Stop sent", "The driver does not confirm it."];
   if (isUnderWay(state) && state.pending.cancel?.trip_id === trip.id) return ["warning", "Cancel sent", "The courier does not confirm it."];
   if (driver?.looking) return ["busy", "Finding its place", "It turns on the spot."];
-  const isHeld = driver?.hindrance && driver.hindrance !== "no goal";
+  const isHeld = driver?.cause && driver.cause !== "no_goal";
   if (state.is_lost) {
-    if (isHeld && driver.hindrance !== "lost") return ["error", "Lost", sentence(driver.hindrance)];
+    if (isHeld && driver.cause !== "lost") return ["error", "Lost", sentence(driver.hindrance)];
     return ["error", "Lost", trip?.state === "failed" ? `The goal failed: ${trip.reason}` : "It does not know where it is."];
   }
   if (["failed", "refused"].includes(trip?.state) && !state.destination_m) return ["error", `Goal ${trip.state}`, sentence(trip.reason || driver?.failure)];
@@ -86,6 +86,11 @@ export function distance(state) {
   return ["Beeline", length(apartM(goal, state.position.xy_m))];
 }
 
+export function aside({ driver }) {
+  const metres = driver?.lateral_error_m;
+  return typeof metres === "number" && `${Math.abs(metres).toFixed(1)} m ${metres < 0 ? "right" : "left"}`;
+}
+
 export function doubt(state) {
   if (state.is_lost) return "Lost";
   if (!isPlaced(state)) return state.position ? "Old" : "None";
@@ -95,6 +100,6 @@ export function doubt(state) {
 }
 
 export function hint({ controls }) {
-  const uses = [controls.includes("goal") && "set a goal", controls.includes("close") && "close a street"].filter(Boolean);
-  return uses.length ? `Click the map to ${uses.join(" or ")}.` : "";
+  const uses = [controls.includes("goal") && "set a goal", controls.includes("name") && "name a place", controls.includes("close") && "close a street"].filter(Boolean);
+  return uses.length ? `Click the map to ${new Intl.ListFormat("en-GB", { type: "disjunction" }).format(uses)}.` : "";
 }

@@ -1,0 +1,251 @@
+"""How well a robot would have known its place along a recording, without GPS."""
+
+import math
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import median_filter
+from scipy.spatial import KDTree
+
+from citynav.city.assembly.decoding import Patches, decode_stops
+from citynav.city.assembly.headings import checked_headings
+from citynav.city.assembly.shots import nothing_usable, usable_shots
+from citynav.city.assembly.stops import stops_of
+from citynav.city.assembly.teaching import teach_paths
+from citynav.city.assembly.walks import runs, steps_m
+from citynav.city.cameras.rectification import rectified
+from citynav.city.geodesy import wrap_deg, yaw_rad_from_bearing
+from citynav.city.parallel import in_threads
+from citynav.city.paths.registration import View
+from citynav.city.paths.store import TaughtPaths, view_of
+from citynav.city.sources.recording import Recording
+from citynav.city.sources.source import Reading, Skipped
+from citynav.city.store import City
+from citynav.city.views.projection import Projector
+from citynav.city.views.sizes import Band
+from citynav.perception.database import Query
+from citynav.perception.extraction import at_most_threads
+from citynav.robot.camera import picture_fault
+from citynav.robot.localiser import Localiser
+from citynav.robot.navigator import DriveSettings
+from citynav.robot.odometry import ORIGIN, Estimate, Pose
+from citynav.robot.recognition import KeyframeRecogniser, Recogniser
+
+# Of the wheels that the track stands in for. The last three are after a metre or a radian.
+_SCALE_ERROR, _LENGTH_M, _VEER_RAD, _TURN_RAD = 0.08, 0.1, 0.01, 0.05
+_CORRIDOR_M, _UNHELD_M = DriveSettings().corridor_m, 5.0
+_FINDING_FRAMES, _SLOW_FRAMES = 10, 21
+EXAMPLES = 3  # of hits, and of misses
+_GOLDEN = (5**0.5 - 1) / 2  # the frames with the least multiples of it lie spread out
+
+
+class Frame(NamedTuple):
+    view: np.ndarray  # RGB uint8 [S, S, 3]
+    rectified: np.ndarray | None  # the view for keyframes, unless the camera saw too little of it
+    path_view: View
+    pose: Pose  # of the view, in the city's frame
+    walk: int  # frames of one walk follow each other with no jump
+
+
+def replay(
+    recordings: Sequence[Recording], how: Reading, city: City, skipped: Skipped
+) -> Iterator[Frame]:
+    """A frame about every `how.spacing` metres, from the camera that faces most nearly ahead."""
+    shots, band = usable_shots(recordings, how, skipped), Band.of(city.panoramas)
+    with tempfile.TemporaryFile() as file:
+        patches = Patches(file, recordings, shots, band)
+        every = np.ones(len(shots), bool)
+        if city.has_paths and (teaching := teach_paths(recordings, shots, every, patches, how)):
+            shots = teaching.corrected_shots(how)
+        stops, main, turned = decode_stops(stops_of(shots, how.spacing), patches, skipped)
+        if not len(stops):
+            raise nothing_usable(recordings, skipped)
+        middle_deg = checked_headings(stops, main, turned, patches.thumbnails, how)[main]
+        facing_deg = stops.ahead_deg(main, middle_deg)
+        order = np.lexsort((abs(wrap_deg(shots.mount_deg[main])), stops.owner[main]))
+        for index in order[np.unique(stops.owner[main][order], return_index=True)[1]]:
+            row = main[index]
+            projector = Projector(patches[row].rgb[None], middle_deg[[index]], city.view)
+            view = projector.views(np.zeros(1, int), facing_deg[[index]])[0]
+            x_m, y_m = city.graph.frame.to_xy_m(shots.lat_deg[row], shots.lng_deg[row])
+            pose = Pose(x_m, y_m, float(yaw_rad_from_bearing(facing_deg[index])))
+            turn_deg = float(wrap_deg(facing_deg[index] - middle_deg[index]))
+            photograph = patches.keyframe(row).unpacked()
+            views = view, rectified(photograph, turn_deg), view_of(photograph, turn_deg)
+            yield Frame(*views, pose, int(stops.walk[stops.owner[row]]))
+
+
+class Example(NamedTuple):
+    view: np.ndarray
+    pose: Pose  # by the recording
+    match: np.ndarray  # [3], the pose that its best match suggests
+
+
+@dataclass(frozen=True)
+class Check:
+    places_m: np.ndarray  # [F, 2], by the recording's own track
+    errors_m: np.ndarray  # [F]; NaN where the robot was lost
+    retrieved_m: np.ndarray  # [F], the best match's error; NaN where the map has nothing near
+    lateral_m: np.ndarray  # [F], the error to one side; NaN where the robot was lost
+    is_unheld: np.ndarray  # bool [F]: on a taught path, to which it could not have kept
+    tolerance_m: float
+    hits: list[Example]
+    misses: list[Example]
+
+    @property
+    def is_lost(self) -> np.ndarray:
+        return np.isnan(self.errors_m)
+
+    @property
+    def is_wrong(self) -> np.ndarray:
+        return self.errors_m > self.tolerance_m
+
+    def summary(self) -> dict[str, float | None]:
+        """The shares that are placed, lost and wrong add up to one."""
+        sure_m = self.errors_m[~self.is_lost]
+        mapped_m = self.retrieved_m[~np.isnan(self.retrieved_m)]
+        return {
+            "frames": len(self.errors_m),
+            "median_error_m": float(np.median(sure_m)) if len(sure_m) else None,
+            "within_tolerance": float((self.errors_m <= self.tolerance_m).mean()),
+            "lost": float(self.is_lost.mean()),
+            "sure_and_wrong": float(self.is_wrong.mean()),
+            "recall_at_1": float((mapped_m <= self.tolerance_m).mean()) if len(mapped_m) else None,
+            "lateral_error_m": self.lateral_error_m,
+        }
+
+    @property
+    def lateral_error_m(self) -> float | None:
+        sure_m = self.lateral_m[~self.is_lost]
+        return float(np.percentile(sure_m, 95)) if len(sure_m) else None
+
+    def warning(self, city: City) -> str | None:
+        """Of where a robot could not keep to a pavement."""
+        if not city.has_paths and city.has_keyframes:
+            return (
+                f"{city.path} has no taught paths, so a robot will stray by metres: for a pavement,"
+                " record it with `citynav teach`"
+            )
+        every = np.arange(len(self.places_m))
+        stretches = [
+            self.places_m[each]
+            for each in runs(every, self.is_unheld.astype(int))
+            if self.is_unheld[each[0]]
+        ]
+        lengths_m = np.array([steps_m(each).sum() for each in stretches])
+        if not (is_long := lengths_m >= _UNHELD_M).any():
+            return None
+        lat_deg, lng_deg = city.graph.frame.to_lat_lng(stretches[lengths_m.argmax()][0])
+        return (
+            f"a robot could not have held {lengths_m[is_long].sum():,.0f} m of the taught paths"
+            f" within {_CORRIDOR_M:g} m; the longest stretch is {lengths_m.max():,.0f} m from"
+            f" {lat_deg:.6f},{lng_deg:.6f}: teach it again in that light and direction"
+        )
+
+
+def check_frames(
+    frames: Iterable[Frame], recogniser: Recogniser, tolerance_m: float, seed: int = 0
+) -> Check:
+    places_m: list[tuple[float, ...]] = []
+    errors_m, retrieved_m, walks, sideways = [], [], [], []
+    paths = recogniser.city.paths()
+    examples: dict[bool, list[tuple[float, Example]]] = {True: [], False: []}
+    for frame, view, estimate, match in _localised(frames, recogniser, paths, seed):
+        place_m = frame.pose[:2]
+        is_mapped = recogniser.database.places.query(place_m)[0] <= tolerance_m
+        off_m = math.inf if match is None else math.dist(match[:2], place_m)
+        if is_mapped and view is not None and match is not None:
+            drawn = examples[off_m <= tolerance_m]
+            drawn.append((len(places_m) * _GOLDEN % 1, Example(view, frame.pose, match)))
+            drawn[:] = sorted(drawn, key=lambda each: each[0])[:EXAMPLES]
+        places_m.append(place_m)
+        errors_m.append(math.dist(estimate.pose[:2], place_m) if estimate else math.nan)
+        retrieved_m.append(off_m if is_mapped else math.nan)
+        walks.append(frame.walk)
+        sideways.append(
+            (frame.pose.to(estimate.pose).y_m, estimate.error_across_m(estimate.pose.yaw_rad))
+            if estimate
+            else (math.nan, math.nan)
+        )
+    hits, misses = ([example for _, example in examples[is_hit]] for is_hit in (True, False))
+    lateral_m, is_due = _lateral_m(np.array(walks), *np.transpose(sideways))
+    xy_m, is_unheld = np.array(places_m), is_due & ~(lateral_m <= _CORRIDOR_M) & bool(paths)
+    if paths:
+        is_unheld &= KDTree(paths.poses[:, :2]).query(xy_m)[0] <= tolerance_m
+    return Check(
+        xy_m,
+        np.array(errors_m),
+        np.array(retrieved_m),
+        lateral_m,
+        is_unheld,
+        tolerance_m,
+        hits,
+        misses,
+    )
+
+
+def _lateral_m(
+    walks: np.ndarray, aside_m: np.ndarray, error_m: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's error to one side, and whether the robot should have found itself by then.
+
+    What changes slowly is the track's own error, so the localiser's doubt stands in for that part.
+    """
+    lateral_m, is_due = np.full(len(walks), np.nan), np.zeros(len(walks), bool)
+    for walk in runs(np.arange(len(walks)), walks):
+        sure, is_due[walk[_FINDING_FRAMES:]] = walk[~np.isnan(aside_m[walk])], True
+        slow_m = median_filter(aside_m[sure], _SLOW_FRAMES, mode="nearest")
+        lateral_m[sure] = np.maximum(abs(aside_m[sure] - slow_m), 2 * error_m[sure])
+    return lateral_m, is_due
+
+
+def _localised(
+    frames: Iterable[Frame], recogniser: Recogniser, paths: TaughtPaths | None, seed: int
+) -> Iterator[tuple[Frame, np.ndarray | None, Estimate | None, np.ndarray | None]]:
+    """Each frame, with its view, the localiser's estimate and the pose of its best match alone.
+
+    Each walk starts lost. Of its track the localiser gets only each step, made noisy.
+    """
+    rng, database = np.random.default_rng(seed), recogniser.database
+    last: Frame | None = None
+    with at_most_threads(1):
+        for frame, view, query in in_threads(partial(_described, recogniser, f) for f in frames):
+            if last is None or frame.walk != last.walk:
+                localiser, odometry = (
+                    Localiser(recogniser.city.graph, database, paths, seed),
+                    ORIGIN,
+                )
+                scale = 1 + _SCALE_ERROR * rng.choice((-1, 1))
+            else:
+                odometry = odometry.then(_as_measured(last.pose.to(frame.pose), scale, rng))
+            last = frame
+            if query is None:
+                yield frame, view, None, None
+                continue
+            localiser.track(frame.path_view, ORIGIN, odometry)
+            seen = localiser.see(query, odometry) if localiser.wants_query else None
+            matches = (seen or database.observe(query)).poses
+            yield frame, view, localiser.estimate(odometry), matches[0] if len(matches) else None
+
+
+def _described(
+    recogniser: Recogniser, frame: Frame
+) -> tuple[Frame, np.ndarray | None, Query | None]:
+    """With the view that the recogniser takes, and its description unless it shows nothing."""
+    view = frame.rectified if isinstance(recogniser, KeyframeRecogniser) else frame.view
+    return (
+        frame,
+        view,
+        None if view is None or picture_fault(frame.view) else recogniser.describe(view),
+    )
+
+
+def _as_measured(motion: Pose, scale: float, rng: np.random.Generator) -> Pose:
+    root_m = math.sqrt(motion.length_m)
+    turn_rad = math.hypot(_VEER_RAD * root_m, _TURN_RAD * math.sqrt(abs(motion.yaw_rad)))
+    means = scale * motion.x_m, scale * motion.y_m, motion.yaw_rad
+    return Pose(*rng.normal(means, (_LENGTH_M * root_m, _LENGTH_M * root_m / 2, turn_rad)).tolist())

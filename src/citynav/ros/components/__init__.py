@@ -1,1 +1,0 @@
-"""The base classes and parts that the nodes are built from."""

@@ -1,0 +1,159 @@
+"""What the nodes have in common: declared parameters, timers, health and saved state."""
+
+import json
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import platformdirs
+from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.clock import Clock, ClockType
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.timer import Timer
+from std_msgs.msg import String
+
+from citynav.files import reading, replace_file, writing
+from citynav.ros.bringup.programs import STATE_VARIABLE
+from citynav.ros.interfaces.base_parameters import from_parameter, to_parameter
+from citynav.ros.interfaces.messages import Health, diagnostics_message
+from citynav.settings import SettingsT, validate
+from citynav.user_classes import trusting
+
+Spin = Callable[[float], None]  # handles one event, waiting at most so many seconds for it
+SPIN_S = 0.1
+BEAT_S = 0.1
+_PRESENCE_S = 0.25
+
+
+class BaseNode(Node):
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__(name, **options)
+        self.process = f"process {os.getpid()} on {socket.gethostname()}"
+        self._trust = ExitStack()  # for as long as the node lives
+        self._wall = Clock(clock_type=ClockType.STEADY_TIME)
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 1)
+        self._reported_gist = ""
+        self.companions: list[BaseNode] = []  # further nodes of the same process
+        self.every(1.0, self._report)
+
+    def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
+        with ExitStack() as running:
+            for node in reversed([self, *self.companions]):
+                running.enter_context(node.running(spin))
+            while not interrupted():
+                spin(SPIN_S)
+
+    @contextmanager
+    def running(self, spin: Spin) -> Iterator[None]:
+        """Around the time for which its process spins."""
+        yield
+
+    def destroy_node(self) -> None:
+        self._trust.close()
+        super().destroy_node()
+
+    def health(self) -> Health:
+        return Health("running")
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> Timer:
+        """A timer on the wall's clock, which goes on when a simulated one stands still."""
+        return self.create_timer(period_s, callback, clock=self._wall)
+
+    def now_s(self) -> float:
+        return self.get_clock().now().nanoseconds / 1e9
+
+    def heart(self) -> Callable[[str], None]:
+        """A function that tells the driver that something is alive, and in which process."""
+        presence = self.create_publisher(String, "presence", 10)
+        message = String(data=f"{self.get_name()} {self.process}")
+        self.every(_PRESENCE_S, lambda: presence.publish(message))
+        publisher = self.create_publisher(String, "heartbeat", 10)
+        return lambda beat: publisher.publish(String(data=getattr(beat, "value", beat)))
+
+    def paced(self, step_s: float, callback: Callable[[], None]) -> Callable[[], None]:
+        """A function that has `callback` called, no sooner than `step_s` after the last time."""
+        if not step_s:
+            return callback
+        waiting = False
+
+        def ask() -> None:
+            nonlocal waiting
+            waiting = True
+
+        def tick() -> None:
+            nonlocal waiting
+            if waiting:
+                waiting = False
+                callback()
+
+        self.every(step_s, tick)
+        return ask
+
+    def declare(self, kind: type[SettingsT]) -> SettingsT:
+        """Declare each field of `kind` as a read-only parameter, and return their values."""
+        values = {}
+        for name, field in kind.model_fields.items():
+            # Dynamic typing lets `radius:=100` stand for 100.0; `validate` checks the types.
+            descriptor = ParameterDescriptor(
+                description=field.description, read_only=True, dynamic_typing=True
+            )
+            default = "" if field.is_required() else field.default
+            value = self.declare_parameter(name, to_parameter(default), descriptor).value
+            values[name] = from_parameter(name, value, default)
+        given = validate(kind, values)
+        self._trust.enter_context(trusting(getattr(given, "trust", ())))
+        return given
+
+    def report_change(self) -> None:
+        """So that a fault need not wait for the next second. Numbers that change are no news."""
+        gist = "".join(filter(str.isalpha, self.health().message))
+        if gist != self._reported_gist:
+            self._reported_gist = gist
+            self._report()
+
+    def _report(self) -> None:
+        if self._diagnostics.get_subscription_count():
+            message = diagnostics_message(self.get_fully_qualified_name(), self.health())
+            message.header.stamp = self.get_clock().now().to_msg()
+            self._diagnostics.publish(message)
+
+
+def latched(depth: int) -> QoSProfile:
+    """Kept for late subscribers, so that the nodes may start in any order."""
+    return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+class SavedState:
+    """A JSON value that lasts as long as the launcher. A node started by hand keeps none."""
+
+    def __init__(self, name: str, folder: Path | str | None = None) -> None:
+        folder = folder or os.environ.get(STATE_VARIABLE)
+        self.path = Path(folder, f"{name}.json") if folder else None
+        self._text = ""
+
+    def read(self) -> Any:
+        """None at the first start."""
+        if not (self.path and self.path.exists()):
+            return None
+        with reading(self.path, "; delete it to start afresh"):
+            return json.loads(self.path.read_bytes())
+
+    def write(self, value: Any) -> None:
+        if (text := json.dumps(value)) != self._text and self.path:
+            replace_file(self.path, text.encode())
+        self._text = text
+
+
+def lasting_state(topic: str, name: str) -> SavedState:
+    """State that outlasts the launcher and a reboot. It belongs to a topic of this ROS domain."""
+    domain = os.environ.get("ROS_DOMAIN_ID") or "0"
+    folder = platformdirs.user_state_path("citynav") / f"domain-{domain}" / quote(topic, safe="")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    return SavedState(name, folder)

@@ -1,1 +1,0 @@
-"""One node a module. Each is a thin shell over classes that know nothing of ROS."""

@@ -1,0 +1,1 @@
+"""The nodes between a robot's sensors and its wheels."""

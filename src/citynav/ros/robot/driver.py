@@ -1,0 +1,202 @@
+"""Publishes the navigator's velocity on `cmd_vel`, and tells it of the base and the other nodes."""
+
+import math
+import re
+import time
+from contextlib import suppress
+
+from nav_msgs.msg import Odometry, Path
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import PointCloud2
+from std_msgs.msg import Empty, String, UInt32
+
+from citynav.envs.world import check_actions
+from citynav.errors import parsing
+from citynav.robot.navigator import Navigator
+from citynav.robot.obstacles import cloud_points
+from citynav.robot.odometry import Velocity
+from citynav.robot.safety import Beat, Cause, effort_m
+from citynav.robot.sensors import stamp_s
+from citynav.ros.goals import GoalTopics
+from citynav.ros.interfaces import topics
+from citynav.ros.interfaces.messages import (
+    ERROR,
+    OK,
+    WARN,
+    Health,
+    header,
+    path_message,
+    read_pose,
+    write_pose,
+)
+from citynav.ros.interfaces.parameters import DriverParameters
+from citynav.ros.node import BEAT_S
+from citynav.ros.robot.commands import CommandPublisher, GraphCheck, Nav2Goals
+from citynav.ros.robot.emergency_stop import EmergencyStop
+from citynav.ros.robot.lifecycle import ManagedNode
+
+_PERIOD_S, _STATUS_S = 0.05, 0.2
+_LAST_ZEROS_S = 0.5
+_UNANSWERED_S = 2.0
+_STANDING_S, _STANDING_M = 0.5, 0.02
+_SAME_ORDER_NS = 10**8  # within which two nodes receive one message
+_LEVELS = {
+    Cause.NO_GOAL: OK,
+    Cause.INACTIVE: WARN,
+    Cause.EMERGENCY_STOP: WARN,
+    Cause.OBSTACLE: WARN,
+}
+
+
+class DriverNode(ManagedNode):
+    def __init__(self) -> None:
+        super().__init__("driver")
+        self.given = self.declare(DriverParameters)
+        self.autostart, self.resync = self.given.autostart, self.given.resync
+        self.strict = not self.resync
+
+    def serve(self, navigator: Navigator, goals: GoalTopics) -> None:
+        given, self._navigator, self._goals = self.given, navigator, goals
+        self._commands, self._beat = CommandPublisher(self, given), self.heart()
+        self._ready = self.create_publisher(UInt32, "ready", 1)
+        self._status = self.create_publisher(String, "driver_status", 10)
+        self._way_ahead = self.create_publisher(Path, "way_ahead", 1)
+        self._commanded = self.create_publisher(Odometry, "driver/odom", qos_profile_sensor_data)
+        self._sent, self._sent_s, self._busy_s = Velocity(), 0.0, -math.inf
+        self._step, self._asked_s, self._odometry_frame = 0, 0.0, "odom"
+        self._measured_s, self._resumed_trip = (
+            -math.inf,
+            navigator.goals.trip if goals.obeyed_ns else 0,
+        )
+        self._graph = GraphCheck(self, given.needs_collision_monitor)
+        self._nav2 = Nav2Goals(self, given.nav2_namespace) if given.nav2_namespace else None
+        if given.guide == "policy":
+            self._actions = self.join([topics.ACTION], given.queue_depth, self._take)
+        self.create_subscription(Empty, "look_around", lambda _: navigator.search(), 10)
+        self.create_subscription(String, "heartbeat", self._hear, 50)
+        self.create_subscription(PointCloud2, "obstacle_points", self._sense, 1)
+        if not given.open_loop:
+            self.create_subscription(Odometry, "odom", self._measure, qos_profile_sensor_data)
+        self._stop = EmergencyStop(self, self.steer)
+        self.every(_PERIOD_S, self._tick)
+        self.every(
+            BEAT_S, lambda: self._beat(Beat.DRIVER if self._is_commanding else Beat.DRIVER_SILENT)
+        )
+        self.every(_STATUS_S, self._tell)
+
+    def switch(self, active: bool) -> None:
+        was_commanding, self._navigator.safety.active = self._is_commanding, active
+        if was_commanding and not active:
+            self._commands.send(self._navigator.steer(self.now_s()))
+            self._commands.flush()
+
+    def health(self) -> Health:
+        navigator, unheard = self._navigator, self._commands.complaint
+        values: dict[str, object] = {"step": self._step}
+        values["control"] = "timed" if self.given.open_loop else "odom"
+        if (lateral_m := navigator.status().lateral_error_m) is not None:
+            values["lateral_error_m"] = round(lateral_m, 2)
+        if navigator.safety.emergency and not self._is_stop_confirmed:
+            return Health("emergency stop, but the base is not seen to stand", values, ERROR)
+        if hindrance := navigator.hindrance:
+            also = f"; {unheard}" if unheard else ""
+            level = max(_LEVELS.get(hindrance.cause, ERROR), WARN if also else OK)
+            return Health(f"stopped: {hindrance.text}{also}", values, level)
+        return Health(unheard, values, ERROR) if unheard else Health("driving", values)
+
+    def steer(self, repeat: bool = False) -> None:
+        navigator, wall_s = self._navigator, time.monotonic()
+        navigator.safety.emergency = self._stop.stop_id is not None
+        navigator.safety.graph_fault = self._graph.fault
+        velocity, trip = navigator.steer(self.now_s()), navigator.goals.trip
+        if trip or navigator.safety.emergency or any(velocity):
+            self._busy_s = wall_s
+        if self._is_commanding and (repeat or velocity != self._sent):
+            self._commands.send(velocity)
+            self._sent, self._sent_s = velocity, wall_s
+        if (trip or wall_s - self._asked_s > _STATUS_S) and navigator.wants_look():
+            self._ready.publish(UInt32(data=self._step))
+            self._asked_s = wall_s
+
+    @property
+    def _is_commanding(self) -> bool:
+        is_idle = time.monotonic() - self._busy_s > _LAST_ZEROS_S
+        return self._navigator.safety.active and not (is_idle and self.given.silent_when_idle)
+
+    @property
+    def _is_stop_confirmed(self) -> bool:
+        """Unless our zeros alone steer the base, the odometry must show that it stands."""
+        if self._stop.stop_id is None:
+            return False
+        is_heard = self._navigator.safety.active and not self._commands.complaint
+        if is_heard and not self.given.silent_when_idle:
+            return True
+        motion = self._navigator.track.motion_over(_STANDING_S)
+        is_fresh = time.monotonic() - self._measured_s < self.given.timeout_s
+        return is_fresh and effort_m(motion.length_m, motion.yaw_rad) < _STANDING_M
+
+    def _take(self) -> None:
+        step, actions = self._actions.step, self._actions.pop()["action"]
+        with self.dropping():
+            check_actions(actions, 1)
+            if step == self._step or not self.resync:
+                self._step = step + 1
+                self._navigator.take(int(actions[0]))
+                self.steer(repeat=True)
+
+    def _hear(self, beat: String) -> None:
+        """The watchdog passes on a stop or a cancel that came while this node was restarted."""
+        name, told = read_beat(beat.data)
+        if "stop" in told:
+            self._stop.stop(told["stop"])
+        is_resumed = self._navigator.goals.trip == self._resumed_trip
+        if is_resumed and told.get("cancel", 0) > self._goals.obeyed_ns + _SAME_ORDER_NS:
+            self._navigator.goals.cancel()
+        with suppress(ValueError):
+            self._navigator.hear(Beat(name))
+
+    def _sense(self, cloud: PointCloud2) -> None:
+        with self.dropping(), parsing("a message on topic obstacle_points"):
+            self._navigator.sense(stamp_s(cloud), cloud_points(cloud)[:, :2])
+        self.steer()
+
+    def _measure(self, message: Odometry) -> None:
+        if 0 < self.given.max_age_s < abs(self.now_s() - stamp_s(message)):
+            return self._navigator.hear(Beat.ODOMETRY_LATE)
+        self._measured_s = time.monotonic()
+        twist, self._odometry_frame = message.twist.twist, message.header.frame_id
+        reported = Velocity(twist.linear.x, twist.angular.z)
+        self._navigator.measure(stamp_s(message), read_pose(message.pose.pose), reported)
+        self.steer(repeat=True)
+
+    def _tick(self) -> None:
+        navigator = self._navigator
+        if navigator.is_looking:
+            if self.resync and time.monotonic() - self._asked_s > _UNANSWERED_S:
+                self._step, self._asked_s = self._step + 1, time.monotonic()  # lost in a restart
+            self._ready.publish(UInt32(data=self._step))  # again, for a node that has just started
+        self.steer(repeat=time.monotonic() - self._sent_s > _PERIOD_S / 2)
+        if self.given.open_loop and navigator.track.reading:
+            message = Odometry(header=header(navigator.track.time_s, self._odometry_frame))
+            write_pose(message.pose.pose, navigator.track.reading)
+            self._commanded.publish(message)
+
+    def _tell(self) -> None:
+        status, stop_id = self._navigator.status(), self._stop.stop_id
+        if stop_id is not None and self._nav2:
+            self._nav2.cancel_all()
+        if not status.cause and (unheard := self._commands.complaint):
+            status.cause, status.hindrance = Cause.GRAPH, unheard
+        status.driver, status.emergency = self.process, self._is_stop_confirmed
+        status.stop_id = None if stop_id is None else str(stop_id)
+        self._status.publish(String(data=status.model_dump_json()))
+        if self._way_ahead.get_subscription_count():
+            head = header(self.now_s(), self._odometry_frame)
+            self._way_ahead.publish(path_message(head, self._navigator.way_ahead))
+        self.report_change()
+
+
+def read_beat(text: str) -> tuple[str, dict[str, int]]:
+    """`watchdog stop 7` is the beat `watchdog`, with a stop of that id."""
+    pattern = r" (stop|cancel) (\d+)"
+    return re.sub(pattern, "", text), {name: int(at) for name, at in re.findall(pattern, text)}

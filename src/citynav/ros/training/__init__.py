@@ -1,0 +1,1 @@
+"""The nodes that train an agent, or drive one in its simulator."""
