@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from citynav.city.geodesy import on_earth
 from citynav.errors import CitynavError, shortened
@@ -29,9 +29,13 @@ def is_position(text: str) -> bool:
     return "," in text and not text.strip("0123456789+-.,eE ")
 
 
+def _tidied(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def checked_name(name: str) -> str:
     """With single spaces. Numbers are refused, since `--goal` would read them as a position."""
-    name = " ".join(unicodedata.normalize("NFC", name).split())
+    name = _tidied(name)
     if not (0 < len(name) <= MAX_NAME and name.isprintable()) or is_position(name):
         raise CitynavError(
             f"{shortened(name, MAX_NAME)!r} cannot name a place: give 1 to {MAX_NAME} printable"
@@ -44,10 +48,14 @@ def read_places(city: Path) -> dict[str, NamedPlace]:
     if not (city / FILE).exists():
         return {}
     with stored_json(city / FILE) as told:
-        places = _PLACES.validate_python(told)
+        try:
+            places = _PLACES.validate_python(told)
+        except ValidationError as error:
+            name = error.errors()[0]["loc"][0]
+            raise ValueError(f"{name!r} is not [latitude, longitude, bearing]") from error
         if not all(name.isprintable() and on_earth(*at[:2]) for name, at in places.items()):
             raise ValueError("a name cannot be printed, or its place is not on Earth")
-    return places
+    return {_tidied(name): at for name, at in places.items()}
 
 
 def add_places(city: Path, new: Mapping[str, NamedPlace]) -> None:

@@ -21,6 +21,7 @@ from citynav.city.checksums import check_file, checksum, fingerprint_of, without
 from citynav.city.graph import StreetGraph
 from citynav.city.keyframes import JPEGS, TABLE, Keyframes
 from citynav.city.paths.store import PATHS, POINTS, TaughtPaths
+from citynav.city.places import read_places
 from citynav.city.render.scene import Scene
 from citynav.city.views.projection import PAPER_VIEW, Projector, ViewSettings
 from citynav.city.views.seen import nearest_bin, views_seen
@@ -170,9 +171,10 @@ def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> C
 
 
 def verify_city(city: City) -> None:
-    """Read what `open_city` leaves: the scene's arrays, and all pictures, the visits' too."""
+    """Read what `open_city` leaves: the scene, paths and places, and every visit's pictures."""
     city.scene()
     city.paths()
+    read_places(city.path)
     for each in (city, *map(open_city, city.visit_folders)):
         check_file(each.path, _PANORAMAS, _read_manifest(each.path).checksums)
         if each.has_keyframes:

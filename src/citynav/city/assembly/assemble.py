@@ -124,9 +124,9 @@ def _named_places(
     recordings: Sequence[Recording], shots: Shots, shift_m: np.ndarray, is_taught: bool
 ) -> dict[str, NamedPlace]:
     """Of two with one name, the later counts. Each shot was moved by `shift_m` `[N, 2]`."""
-    places: dict[str, NamedPlace] = {}
+    places: list[tuple[str, NamedPlace]] = []
     for index, recording in enumerate(recordings):
-        places |= recording.fixed_places
+        places += recording.fixed_places.items()
         for name, shot in recording.places:
             for row in np.flatnonzero((shots.recording == index) & (shots.name == shot)):
                 is_exact = is_taught and shots.error_m[row] == 0
@@ -134,8 +134,8 @@ def _named_places(
                 lat_deg, lng_deg = frame_of(shots.lat_deg, shots.lng_deg).to_lat_lng(xy_m)
                 bearing_deg = float(shots.heading_deg[row] - shots.mount_deg[row]) % 360
                 faced = bearing_deg if is_exact and np.isfinite(bearing_deg) else None
-                places[name] = NamedPlace(float(lat_deg), float(lng_deg), faced)
-    return places
+                places.append((name, NamedPlace(float(lat_deg), float(lng_deg), faced)))
+    return dict({name.casefold(): (name, at) for name, at in places}.values())
 
 
 def _linked(stops: Stops, alignment: Alignment) -> Streets:

@@ -1,6 +1,7 @@
 """Making taught paths of the recordings whose frames lie close together."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,7 +26,7 @@ from citynav.city.geodesy import (
 from citynav.city.keyframes import KeyframePoses
 from citynav.city.paths.alignment import Passes, align_passes
 from citynav.city.paths.odometry import follow_corners
-from citynav.city.paths.registration import LEAST_POINTS, Reference, ViewAt
+from citynav.city.paths.registration import LEAST_POINTS, YAW, Reference, ViewAt, shift_between
 from citynav.city.paths.store import cached_views, view_of, write_paths
 from citynav.city.sources.recording import FASTEST_PATH_M_S, PATH_FRAME_S, Recording
 from citynav.city.sources.source import Reading
@@ -127,10 +128,17 @@ def teach_paths(
     patches.decode(np.concatenate([rows for rows, _ in stretches]), keyframes_only=True)
     view = cached_views(lambda row: view_of(patches.keyframe(row).unpacked(), -mount_deg[row]))
     mounts = np.column_stack([shots.camera_m, -np.radians(mount_deg) * (shots.span_deg < 360)])
-    passes = []
+    passes, lost_m = [], defaultdict[tuple[Path, bool], float](float)
     for rows, by_wheels in progress_bar(stretches, "tracing", len(stretches), unit=" passes"):
-        rows = rows[~np.isin(rows, list(patches.faults))]
-        passes += _traced(shots, rows, by_wheels, mounts, view)
+        decoded = rows[~np.isin(rows, list(patches.faults))]
+        passes += (found := _traced(shots, decoded, by_wheels, mounts, view))
+        if not found:
+            lost_m[_name(recordings, shots, rows[0]), by_wheels] += _paces_m(shots, rows).sum()
+    for (path, by_wheels), length_m in lost_m.items():
+        _warn(
+            f"{path} teaches no path along {length_m:.0f} m, where its pictures show too little or"
+            f" do not fit its motion: check its {'odometry and its ' * by_wheels}camera"
+        )
     while passes:
         keyframes = _keyframes(shots, passes, mounts, view)
         poses, unplaced = align_passes(keyframes)
@@ -147,12 +155,16 @@ def teach_paths(
                     " it: begin it on a taught path, facing the way that was taught"
                 )
             return teaching
-        _warn(
-            f"the motion of {_name(recordings, shots, teaching.rows[track == wrong[0]][0])} does"
-            " not fit its positions, so it teaches no path: check its odometry"
-        )
+        _warn_of_misfit(_name(recordings, shots, teaching.rows[track == wrong[0]][0]))
         passes = [each for each in passes if shots.track[each.rows[0]] != wrong[0]]
     return None
+
+
+def _warn_of_misfit(path: Path) -> None:
+    _warn(
+        f"the motion of {path} does not fit its positions, so it teaches no path: check its"
+        " odometry"
+    )
 
 
 def _name(recordings: Sequence[Recording], shots: Shots, row: int) -> Path:
@@ -180,6 +192,9 @@ def _stretches(
             lengths_m = steps_m(shots.odometry[walk, :2])
             turns_rad = abs(wrap_rad(np.diff(shots.odometry[walk, 2])))
             efforts = lengths_m / KEYFRAME_M + turns_rad / KEYFRAME_RAD
+            reach_m = np.hypot(*np.ptp(shots.xy_m[walk], axis=0))
+            if lengths_m.sum() < _LEAST_PASS_M and reach_m > _LEAST_MISFIT_M:
+                _warn_of_misfit(_name(recordings, shots, walk[0]))
         else:
             lengths_m, seconds = _paces_m(shots, walk), np.diff(shots.time_s[walk])
             is_fast = lengths_m.sum() > FASTEST_PATH_M_S * seconds.sum()
@@ -216,6 +231,8 @@ def _traced(
     if by_wheels:
         cameras = compose(shots.odometry[rows], mounts[rows])
         steps = between(cameras[1:], cameras[:-1])
+        if _turns_the_wrong_way(rows, steps[:, YAW], view):
+            return []
     else:
         steps = np.outer(_paces_m(shots, rows), (-1, 0, 0))
     tracks = follow_corners(lambda index: view(rows[index]), steps, by_wheels)
@@ -232,6 +249,14 @@ def _traced(
         for at in runs(np.arange(len(rows)), np.r_[0, (~tracks.is_measured).cumsum()])
         if steps_m(poses[at, :2]).sum() >= _LEAST_PASS_M
     ]
+
+
+def _turns_the_wrong_way(rows: np.ndarray, turns_rad: np.ndarray, view: ViewAt) -> bool:
+    """Whether the pictures turn against the odometry, as when its wheels are swapped."""
+    at = np.flatnonzero(abs(turns_rad) > KEYFRAME_RAD / 2)
+    seen_rad = np.array([shift_between(view(rows[k + 1]), view(rows[k]))[1][YAW] for k in at])
+    is_opposite = abs(seen_rad + turns_rad[at]) < abs(turns_rad[at]) / 2
+    return bool(is_opposite.sum() > max(3, len(at) / 2))
 
 
 def _moving(rows: np.ndarray, view: ViewAt) -> np.ndarray:

@@ -25,8 +25,11 @@ def city_in(path: Path) -> Path | None:
     return next((each for each in (path, path / RUNS_CITY) if is_city(each)), None)
 
 
-def read_city(path: Path) -> Recording:
-    """Its shots are its keyframes, which stay where they are."""
+def read_city(path: Path, heading_offset_deg: float = 0.0) -> Recording:
+    """Its shots are its keyframes, which stay where they are.
+
+    The import will add `heading_offset_deg` to every recording, so it is taken off here.
+    """
     city = open_city(city_in(path) or path)
     if not city.has_keyframes:
         raise CitynavError(
@@ -49,6 +52,14 @@ def read_city(path: Path) -> Recording:
             if is_new[index]:
                 shots.append(shot)
                 pictures[shot.name] = keyframes, index
+
+    shots = [
+        shot._replace(
+            heading_deg=(shot.heading_deg - heading_offset_deg) % 360,
+            mount_deg=(shot.mount_deg - heading_offset_deg) % 360,
+        )
+        for shot in shots
+    ]
 
     def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
         return ((name, partial(_patch, *pictures[name])) for name in names)

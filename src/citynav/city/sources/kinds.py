@@ -65,7 +65,11 @@ VIDEO = RecordingKind(
     "a video", (*_OF_SHOTS, "track", "start_time"), lambda *a: nullcontext(read_videos(*a))
 )
 
-CITY = RecordingKind("a city", ("spacing",), lambda paths, _: nullcontext([*map(read_city, paths)]))
+CITY = RecordingKind(
+    "a city",
+    ("spacing",),
+    lambda paths, how: nullcontext([read_city(path, how.heading_offset) for path in paths]),
+)
 
 PANORAMAX = RecordingKind("Panoramax", (*_OF_SHOTS, "server"), open_panoramax)
 

@@ -130,7 +130,8 @@ def _shots(camera: Camera, label: str, track: str, motion: Motion) -> Iterator[t
 
 def _places(bag: Bag, topic: str, names: dict[int, str], skipped: Skipped) -> list[NamedShot]:
     """A name goes to the last frame on `topic` before it. `names` are of the usable frames."""
-    if not (naming := [t for t in bag.topics("std_msgs/String") if t.endswith(NAMING_TOPIC)]):
+    naming = [t for t in bag.topics("std_msgs/String") if t.rpartition("/")[2] == NAMING_TOPIC]
+    if not naming:
         return []
     places, number, shot = [], -1, next(iter(names.values()), "")
     for source, received_ns, raw in bag.rows([topic, *naming]):
