@@ -256,7 +256,8 @@ def test_the_nodes_that_drive_a_run_are_planned(name):
     )
 
     def planned(graph, options):
-        return {node.name: node.parameters for node in graph(options, "none")}
+        nodes = graph(options, "none")
+        return {each.name: each.parameters for node in nodes for each in node.members or [node]}
 
     assert planned(drive_graph, DriveOptions(run=name))["policy"].run == str(Path(name).resolve())
     if name in LEARNED + MAPPED:
