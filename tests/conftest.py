@@ -333,7 +333,8 @@ def street_camera():
     @cache
     def body_and_route(city, day):
         graph = city.graph
-        route = Router(city).route(graph.xy_m[0], graph.distances_m(graph.xy_m[0]).argmax())
+        router, far = Router(city), graph.distances_m(graph.xy_m[0]).argmax()
+        route = router.route(Pose.at(graph.xy_m[0]), router.goal_at(graph.xy_m[far], far))
         return Body(city, BodySettings(day=day), (0, 0), 0), route
 
     def look(city, along_m, day=2, left_rad=0.0):

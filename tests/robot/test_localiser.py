@@ -12,9 +12,9 @@ from citynav.learning.run import open_run
 from citynav.perception.database import Query
 from citynav.perception.features import unit
 from citynav.robot.camera import CameraSettings, cut_view
-from citynav.robot.controller import MoveSettings, pursue
+from citynav.robot.controller import Controller, MoveSettings
+from citynav.robot.localiser import Localiser
 from citynav.robot.odometry import Pose, Velocity, advance
-from citynav.robot.particles import Localiser
 from citynav.robot.recognition import node_shown, recogniser_of
 from citynav.robot.routes import Router
 from citynav.robot.simulator import Body, BodySettings
@@ -49,11 +49,11 @@ class Rig:
 def test_it_keeps_its_place_along_a_route_and_knows_its_error(sight, town):
     rig, squares = Rig(sight, town), []
     estimate = rig.look_around()
-    route = Router(town).route(np.array(estimate.pose[:2]), 120)
-    while len(squares) < 100 and (
-        velocity := pursue(route, estimate.pose, MoveSettings(max_speed_m_s=2, max_turn_rad_s=0.4))
-    ):
-        estimate = rig.move(velocity)
+    router, controller = Router(town), Controller(MoveSettings(max_turn_rad_s=0.4))
+    route = router.route(estimate.pose, router.goal_at(town.graph.xy_m[120], 120))
+    while len(squares) < 100 and not controller.is_at_end(route):
+        estimate = rig.move(controller.pursue(route, estimate.pose, 2))
+        route.track(estimate.pose)
         assert rig.is_right(estimate)
         error_m = np.subtract(estimate.pose, rig.body.pose)[:2]
         squares.append(error_m @ np.linalg.solve(estimate.covariance[:2, :2], error_m))
@@ -79,7 +79,7 @@ def test_a_camera_that_knows_its_place_overrules_a_wild_fix(sight, town):
         rig.move(Velocity(0, 0.3))
     for _ in range(5):
         rig.localiser.fix(town.graph.xy_m[150], 1.0, rig.body.odometry)
-    assert rig.is_right(rig.move(Velocity())) and rig.localiser.overruled_fixes == 5
+    assert rig.is_right(rig.move(Velocity())) and rig.localiser.filter.overruled_fixes == 5
 
 
 def test_gps_does_not_vouch_for_a_meaningless_picture(sight, town):

@@ -21,8 +21,8 @@ from citynav.errors import CitynavError
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
 from citynav.perception.mapping import references_of
+from citynav.robot.localiser import Localiser
 from citynav.robot.odometry import ORIGIN, Pose
-from citynav.robot.particles import Localiser
 from citynav.robot.recognition import KeyframeRecogniser, ViewRecogniser, node_shown, recogniser_of
 
 CPU = torch.device("cpu")

@@ -1,11 +1,9 @@
 import networkx as nx
 import numpy as np
 import pytest
-from citynav.robot.trips import Trip, TripSettings
 
 from citynav.errors import CitynavError
 from citynav.robot.odometry import Pose
-from citynav.robot.particles import Estimate
 from citynav.robot.routes import Route, Router
 
 
@@ -21,8 +19,9 @@ def close(router, city, node, closed=True):
     router.set_closed(router.stretch_at(city.graph.xy_m[node]), closed)
 
 
-def at(city, node, east_m=0.0, error_m=2.0):
-    return Estimate(Pose.at(city.graph.xy_m[node] + (east_m, 0)), np.eye(3) * error_m**2)
+def route(router, city, start, goal):
+    xy_m = city.graph.xy_m
+    return router.route(Pose.at(xy_m[start]), router.goal_at(xy_m[goal], goal))
 
 
 def test_routes_are_as_short_as_networkx_finds(town):
@@ -33,20 +32,20 @@ def test_routes_are_as_short_as_networkx_finds(town):
 
     for start, goal in np.random.default_rng(0).integers(len(graph), size=(20, 2)).tolist():
         expected_m = nx.shortest_path_length(streets, start, goal, length_m)
-        assert router.route(graph.xy_m[start], goal).left_m == pytest.approx(expected_m, abs=0.1)
+        assert route(router, town, start, goal).left_m == pytest.approx(expected_m, abs=0.1)
 
 
 def test_a_closed_stretch_is_gone_round_left_and_never_entered(block):
     router, xy_m = Router(block), block.graph.xy_m
     close(router, block, 15)
     assert sorted(router.closed[0]) == list(range(10, 21))
-    assert router.route(xy_m[0], 30).left_m == pytest.approx(380, abs=0.1)
-    assert router.route(xy_m[12], 30).left_m == pytest.approx(300, abs=0.1)
-    assert router.route(xy_m[0], 15) is None
+    assert route(router, block, 0, 30).left_m == pytest.approx(380, abs=0.1)
+    assert route(router, block, 12, 30).left_m == pytest.approx(300, abs=0.1)
+    assert route(router, block, 0, 15) is None
     close(router, block, 25)
-    assert router.route(xy_m[0], 30) is None and router.route(xy_m[12], 30) is None
+    assert route(router, block, 0, 30) is None and route(router, block, 12, 30) is None
     close(router, block, 25, False), close(router, block, 13, False)
-    assert router.route(xy_m[0], 30).left_m == pytest.approx(300, abs=0.1)
+    assert route(router, block, 0, 30).left_m == pytest.approx(300, abs=0.1)
     with pytest.raises(CitynavError, match="no street"):
         router.stretch_at(xy_m[0] + 500)
 
@@ -58,46 +57,46 @@ def test_a_ring_closes_whole(make_city):
 
 
 def test_a_route_that_doubles_back_is_tracked_in_order():
-    route = Route(np.array([(0, 0), (100, 0), (100, 4), (0, 4)], float))
-    assert route.track(np.array([5, 3])) == 3 and route.left_m == 199
+    line = Route(np.array([(0, 0), (100, 0), (100, 4), (0, 4)], float))
+    assert line.track(np.array([5, 3])) == 3 and line.left_m == 199
 
 
-def test_arrival_takes_several_sure_estimates(block):
-    trip = Trip(Router(block), 30, block.graph.xy_m[30], 15, TripSettings())
-    told = [at(block, 30), at(block, 5), *[at(block, 30, error_m=8)] * 5, *[at(block, 29)] * 3]
-    endings = [trip.locate(estimate, 1 + index / 2, True) for index, estimate in enumerate(told)]
-    assert endings == [None] * 9 + [("arrived", "")]
-
-
-def test_a_pose_that_is_not_proven_does_not_arrive(block):
-    trip = Trip(Router(block), 30, block.graph.xy_m[30], 15, TripSettings())
-    assert not any(trip.locate(at(block, 30), time_s, False) for time_s in range(1, 20))
-
-
-def test_progress_is_judged_by_metres_and_not_by_time(block):
-    trip = Trip(Router(block), 30, block.graph.xy_m[30], 15, TripSettings(max_detour_m=20))
-    for index in range(1000):
-        assert not trip.locate(at(block, 0, index / 10), 60 * index, True) and not trip.move(0.1)
-    assert "no progress" in trip.move(21).reason
-
-
-def test_a_robot_without_a_route_stops_in_the_mouth_of_a_closed_street(block):
+def test_a_robot_in_the_mouth_of_a_closed_street_does_not_go_on(block):
     close(router := Router(block), block, 15)
-    trip = Trip(router, 30, block.graph.xy_m[30], 15, TripSettings())
-    past_m = next(m for m in range(-20, 20) if trip.locate(at(block, 10, m), 1, True))
-    assert 2 < past_m < 6
-    again = Trip(router, 30, block.graph.xy_m[30], 15, TripSettings())
-    assert (
-        next(m for m in range(past_m, 50) if again.locate(at(block, 10, m), 1, True)) < past_m + 5
-    )
+    xy_m, goal = block.graph.xy_m, router.goal_at(block.graph.xy_m[30], 30)
+    assert router.route(Pose.at(xy_m[10] + (4, 0)), goal).left_m == pytest.approx(284, abs=0.1)
 
 
 def test_a_robot_in_one_closed_stretch_does_not_enter_the_next(block):
     router = Router(block)
     close(router, block, 15), close(router, block, 25)
-    assert router.route(block.graph.xy_m[19], 25) is None
+    assert route(router, block, 19, 25) is None
 
 
-def test_estimates_from_before_a_gap_do_not_make_an_arrival(block):
-    trip = Trip(Router(block), 30, block.graph.xy_m[30], 15, TripSettings())
-    assert not any(trip.locate(at(block, 30), time_s, True) for time_s in (1, 26, 26.1, 26.2))
+def taught_route(city, start, door):
+    router = Router(city, paths=city.paths())
+    return router.route(start, router.goal_at(np.array(door, float), 0))
+
+
+def test_a_route_changes_between_passes_at_a_junction(taught_block):
+    found = taught_route(taught_block, Pose(-10, -10, 0), (0.3, 5))
+    assert found.is_taught and found.left_m == pytest.approx(25, abs=1)
+    assert found.points_m[-1] == pytest.approx((0, 5), abs=0.01)
+
+
+def test_a_link_between_paths_is_no_short_cut(make_block):
+    city = make_block([-20 - 10j, 20 - 10j, 20 + 10j, -20 + 10j], [-10j, -6j], [6j, 10j])
+    assert taught_route(city, Pose(0, -10, 0), (0, 10)).left_m == pytest.approx(60, abs=1)
+
+
+def test_a_way_round_is_preferred_to_driving_against_the_taught_direction(make_block):
+    city = make_block([-10j, 20 - 10j, 20 + 10j, 10j, -10j])
+    assert taught_route(city, Pose(20, 8, np.pi / 2), (20, -8)).left_m == pytest.approx(64, abs=1)
+    assert taught_route(city, Pose(20, 8, np.pi / 2), (20, 4)).left_m == pytest.approx(4, abs=0.5)
+
+
+def test_a_closed_passage_leaves_its_junctions_open(taught_block):
+    router = Router(taught_block, paths=taught_block.paths())
+    router.set_closed(router.stretch_at(np.zeros(2)), True)
+    found = router.route(Pose(-5, -10, 0), router.goal_at(np.array([5.0, 10]), 0))
+    assert found.left_m == pytest.approx(60, abs=1)

@@ -22,6 +22,7 @@ from citynav.city.paths.store import TaughtPaths
 from citynav.perception.database import Observation, PlaceDatabase, Query
 from citynav.robot.odometry import ORIGIN, Estimate, Pose
 from citynav.robot.particles import ParticleFilter
+from citynav.robot.safety import effort_m
 
 _M_A_RAD = 3.0  # at which a turn counts against a distance, in choosing a keyframe
 _REACH_M, _SAME_PASS = 2.0, 20  # of a keyframe, and in keyframes
@@ -35,15 +36,18 @@ _GATE, _MOST_ERROR_M = 25.0, 1.5
 _SEARCH_M, _SEARCH_COS, _SEARCHED, _COMPARED = 8.0, 0.75, 3, 40
 _FIRM_INLIERS, _FIRM_SHARE = 18, 0.33
 _STRONG_SHARE, _BETTER, _RIVALS = 0.5, 1.3, (4, -4, 9, -9, 14, -14)
+_RIVAL_M = 1.2
 _CUT_LIKENESS, _CUT_RAD, _CUT_M = 0.25, 0.05, 0.3
-_STRANGE_VIEWS = 2
+_STRANGE_VIEWS = 5
+_STANDING_M, _STANDING_MISSES = 0.1, 3  # of where it last matched
+_UNSURE_M, _UNSURE_RAD = 0.25, 1.2  # with such an error, it may turn so far past keyframes unmatched
 
 
 class Sighting(Enum):
     MATCHED = auto()
     UNSEEN = auto()  # no keyframe faces that way
     MISSED = auto()
-    CUT = auto()  # it is unseen, and has changed by more than the motion explains
+    CUT = auto()  # it has changed by more than the motion explains, as if the robot was carried
 
 
 class PathTracker:
@@ -58,6 +62,7 @@ class PathTracker:
         self._keyframe, self._was_gated, self._rivals = 0, False, cycle(_RIVALS)
         self._attitude = np.zeros(3)  # the camera's height, and its pitch and roll beyond the told
         self._last_view: View | None = None
+        self._matched_at, self._misses, self._missed_rad = ORIGIN, 0, 0.0
 
     def estimate(self, odometry: Pose) -> Estimate | None:
         """None unless it has the path."""
@@ -93,11 +98,20 @@ class PathTracker:
                 self._seek_better(match.inliers / len(reference.points), view, mount)
                 return Sighting.MATCHED
         if candidates:
-            self._spread(_BLIND * math.sqrt(motion.length_m))
-            return Sighting.MISSED
+            return self._miss(motion)
         is_small = abs(motion.yaw_rad) < _CUT_RAD and motion.length_m < _CUT_M
         is_cut = is_small and shift_between(last, view)[0] < _CUT_LIKENESS
         return Sighting.CUT if is_cut else Sighting.UNSEEN
+
+    def _miss(self, motion: Pose) -> Sighting:
+        """The odometry bridges a stretch that looks different, but not a spot that has matched."""
+        self._spread(_BLIND * math.sqrt(motion.length_m))
+        since = self._matched_at.to(self._odometry)
+        self._misses += effort_m(since.length_m, since.yaw_rad) < _STANDING_M
+        if np.diag(self._covariance)[:2].max() > _UNSURE_M**2:
+            self._missed_rad += abs(motion.yaw_rad)
+        is_cut = self._misses >= _STANDING_MISSES or self._missed_rad > _UNSURE_RAD
+        return Sighting.CUT if is_cut else Sighting.MISSED
 
     def _adopt_best(
         self, keyframes: list[int], view: View, mount: Pose, least_share: float = _FIRM_SHARE
@@ -124,7 +138,9 @@ class PathTracker:
         So each weak match tries one other keyframe of the pass.
         """
         other = self._keyframe + next(self._rivals)
-        if share < _STRONG_SHARE and 0 <= other < len(self._paths) and self._is_usable[other]:
+        if share >= _STRONG_SHARE or not (0 <= other < len(self._paths) and self._is_usable[other]):
+            return
+        if math.dist(*self._cameras[[self._keyframe, other], :2]) > _RIVAL_M:  # not within a turn
             self._adopt_best([other], view, mount, max(_BETTER * share, _FIRM_SHARE))
 
     def _candidates(self, camera: np.ndarray) -> list[int]:
@@ -177,6 +193,7 @@ class PathTracker:
         self._pose, self._covariance = self._pose + gain @ error, self._covariance - gain @ spread
         self._attitude += (match.camera[3:] - (0, view.pitch_rad, 0) - self._attitude) / 3
         self._keyframe, self._was_gated = index, False
+        self._matched_at, self._misses, self._missed_rad = self._odometry, 0, 0.0
         return True
 
 

@@ -525,8 +525,8 @@ class Navigator:
             [place_m] = as_complex(route.ahead([marks_m[blocked] + 1]))
             self._avoid(trip, [*trip.obstacles, place_m])
             trip.route, self._blocked_s = self.router.route(pose, trip.goal) or route, 0.0
-            if trip.route is route:
-                self._avoid(trip, [])
+            if trip.route is route:  # the trip keeps them, or it would go to and fro between two
+                self.router.set_obstacles([])
         return 0.0
 
     def _avoid(self, trip: _Trip, obstacles: list[complex]) -> None:

@@ -227,6 +227,8 @@ class Router:
         steps, costs = segments.step[near], costs[near]
         costs = np.where(np.isin(near, goal.run_in), 0, costs)
         costs += (1 - share[near]) * self._costs[near] + _GAP_COST * abs(offsets[near])
+        # Or it would start further on than it is, and take that for a sideways error.
+        costs += _REVERSE_COST * abs((offsets[near] * np.exp(-1j * np.angle(steps))).real)
         turn_rad = abs(np.angle(steps * np.exp(-1j * pose.yaw_rad)))
         costs += _TURN_COST_M * turn_rad * segments.is_taught[near]
         for obstacle in self._obstacles:
@@ -299,7 +301,7 @@ class Router:
         )
         kept = (abs(gap) <= _CHANGE_M) | (np.maximum(out_rad, in_rad) < math.pi / 8)
         turn_rad += (out_rad + in_rad - turn_rad) * (abs(gap) / _CHANGE_M).clip(max=1)
-        costs = _GAP_COST * abs(gap) + _TURN_COST_M * turn_rad
+        costs = _GAP_COST * segments.rate[b] * abs(gap) + _TURN_COST_M * turn_rad
         costs *= segments.is_taught[a] | segments.is_taught[b]
         return a[kept], b[kept], costs[kept]
 
