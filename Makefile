@@ -12,7 +12,7 @@ setup: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	touch $(VENV)/COLCON_IGNORE
-	$(BIN)/pip install --constraint constraints.txt --editable '.[ros,streetlearn,export,dev]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[ros,ros-dev,streetlearn,export,dev]'
 	touch $@
 
 demo/town: | setup

@@ -276,7 +276,8 @@ def main() -> None:
     rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
     if not given.folder.exists():
         teach(given)
-    print(json.dumps({name: round(value, 2) for name, value in repeat(given, options).items()}))
+    if given.trips:
+        print(json.dumps({name: round(value, 2) for name, value in repeat(given, options).items()}))
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from std_msgs.msg import String
 
 from citynav.city.store import City, open_city
 from citynav.learning.run import open_run
+from citynav.robot.odometry import Pose
 from citynav.robot.routes import Router
 from citynav.robot.sensors import stamp_s
 from citynav.ros.interfaces.messages import read_estimate
@@ -90,7 +91,8 @@ class Dispatcher(BaseNode):
         away_m = graph.distances_m(self.xy_m)
         in_reach = graph.piece == graph.piece[away_m.argmin()]
         goal = rng.choice(np.flatnonzero(in_reach & (away_m >= NEAREST_M) & (away_m <= FURTHEST_M)))
-        way_m = Router(city).route(self.xy_m, goal).left_m
+        router = Router(city)
+        way_m = router.route(Pose.at(self.xy_m), router.goal_at(graph.xy_m[goal], goal)).left_m
         self.statuses, self.driven_m, start_s = [], 0.0, self.time_s
         self.orders.publish(NavSatFix(latitude=graph.lat_deg[goal], longitude=graph.lng_deg[goal]))
         end_s = start_s + PATIENCE * way_m / speed_m_s

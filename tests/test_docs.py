@@ -11,7 +11,6 @@ import pytest
 from citynav.cli.main import citynav
 from citynav.learning.config import asked_layer, assignments_layer, merge
 from citynav.learning.preparation import new_config
-from citynav.ros.bringup import training  # noqa: F401 (before `run_graph` is replaced)
 from citynav.ros.bringup.launching import declarations
 from citynav.ros.interfaces import parameters
 
@@ -101,7 +100,7 @@ def test_a_walk_through_runs(page, desk, command, monkeypatch, resnet_weights, b
     monkeypatch.setattr("citynav.evaluation.report.city.TRIPS", 8)
     planned = []
     monkeypatch.setattr(
-        "citynav.ros.bringup.processes.run_graph", lambda nodes, _: planned.append(nodes)
+        "citynav.ros.bringup.processes.hand_over", lambda nodes, _: planned.append(nodes)
     )
     monkeypatch.setattr("citynav.city.assembly.keyframes.SPACING_M", 60)
     save_modules(page, desk)
@@ -129,7 +128,8 @@ def test_commands_parse_and_name_real_settings(page, desk):
             new_config(given["config"], asked)
         elif line.startswith(("drive", "robot")):
             for node, changes in assignments_layer(given["set"]).items():
-                fields = of_node[f"{node.replace('_', '')}parameters"].model_fields
+                kind = "robotcourier" if (line[:5], node) == ("robot", "courier") else node
+                fields = of_node[f"{kind.replace('_', '')}parameters"].model_fields
                 assert changes.keys() <= fields.keys(), line
 
 

@@ -1,9 +1,12 @@
 import os
 import shutil
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -30,6 +33,46 @@ def nodes_of():
         return children[0].children() if is_launch else children
 
     return nodes
+
+
+@pytest.fixture
+def navigator_spec(namespace):
+    from citynav.ros.bringup.programs import NodeSpec
+    from citynav.ros.interfaces.parameters import DriverParameters, RobotCourierParameters
+
+    def spec(city, **driver):
+        courier = NodeSpec("courier", namespace, RobotCourierParameters(city=str(city.path)))
+        members = courier, courier.beside("driver", DriverParameters(**driver))
+        return replace(courier, name="navigator", members=members)
+
+    return spec
+
+
+@pytest.fixture(scope="session")
+def tf2_msgs(made_once):
+    """The variables with which a process finds tf2_msgs. It is built unless it is installed."""
+    if find_spec("tf2_msgs"):
+        return {}
+    if not shutil.which("cmake"):
+        pytest.skip("tf2_msgs is not installed, and there is no cmake to build it")
+
+    def build(out):
+        options = {"CMAKE_PREFIX_PATH": sys.prefix, "Python3_EXECUTABLE": sys.executable}
+        options |= {"CMAKE_INSTALL_PREFIX": out, "CMAKE_INSTALL_RPATH": "$ORIGIN"}
+        options |= {"BUILD_TESTING": "OFF"}
+        source, work = Path(__file__).with_name("tf2_msgs_source"), out.with_suffix(".build")
+        for words in (
+            ["-S", source, "-B", work, *(f"-D{name}={value}" for name, value in options.items())],
+            ["--build", work, "--target", "install"],
+        ):
+            environment = os.environ | {"AMENT_PREFIX_PATH": sys.prefix}
+            subprocess.run(["cmake", *words], env=environment, check=True)
+
+    [packages] = (out := made_once("tf2_msgs", build)).glob("**/*-packages")
+    return {
+        name: ":".join(filter(None, [str(folder), os.environ.get(name)]))
+        for name, folder in {"PYTHONPATH": packages, "LD_LIBRARY_PATH": out / "lib"}.items()
+    }
 
 
 @pytest.fixture

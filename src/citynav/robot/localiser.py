@@ -40,7 +40,10 @@ _RIVAL_M = 1.2
 _CUT_LIKENESS, _CUT_RAD, _CUT_M = 0.25, 0.05, 0.3
 _STRANGE_VIEWS = 5
 _STANDING_M, _STANDING_MISSES = 0.1, 3  # of where it last matched
-_UNSURE_M, _UNSURE_RAD = 0.25, 1.2  # with such an error, it may turn so far past keyframes unmatched
+_UNSURE_M, _UNSURE_RAD = (
+    0.25,
+    1.2,
+)  # with such an error, it may turn so far past keyframes unmatched
 
 
 class Sighting(Enum):

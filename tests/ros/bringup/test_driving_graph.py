@@ -22,6 +22,7 @@ from std_msgs.msg import String
 from visualization_msgs.msg import Marker, MarkerArray
 
 from citynav.errors import CitynavError
+from citynav.robot.odometry import Pose
 from citynav.robot.routes import Router
 from citynav.ros.bringup.driving import DriveOptions, RobotOptions, drive_graph, robot_graph
 from citynav.ros.bringup.programs import claim_topics
@@ -170,7 +171,7 @@ def test_without_gps_it_goes_round_a_closed_street_to_a_photograph(
     probe, namespace, town, mapped_run
 ):
     graph, router, start, goal = town.graph, Router(town), *trip_with_a_way_round(town)
-    closed = router.stretch_at(router.route(graph.xy_m[start], goal).ahead([25])[0])
+    closed = router.stretch_at(route_between(router, graph, start, goal).ahead([25])[0])
     options = ["--simulate", "--day", 2, "--speedup", 30, "--namespace", namespace]
     options += ["--set", f"robot_sim.start=[{graph.lat_deg[start]},{graph.lng_deg[start]}]"]
     options += ["--set=robot_sim.gps=false", "--set=robot_sim.camera_hz=2"]
@@ -198,6 +199,10 @@ def test_without_gps_it_goes_round_a_closed_street_to_a_photograph(
     assert max(left_m) > 100 > left_m[-1]
 
 
+def route_between(router, graph, start, goal):
+    return router.route(Pose.at(graph.xy_m[start]), router.goal_at(graph.xy_m[goal], goal))
+
+
 def trip_with_a_way_round(city):
     """The two ends of the stretch, of 50 m or more, that has the shortest way round it."""
     graph, found = city.graph, []
@@ -205,7 +210,7 @@ def trip_with_a_way_round(city):
         router = Router(city)
         router.set_closed(stretch := router.stretch_at(graph.xy_m[node]), True)
         start, goal = stretch[0], stretch[-1]
-        if len(stretch) > 5 and (route := router.route(graph.xy_m[start], goal)):
+        if len(stretch) > 5 and (route := route_between(router, graph, start, goal)):
             found += [(route.left_m, start, goal)] * bool(graph.degree[[start, goal]].min() > 2)
     return min(found)[1:]
 
@@ -214,9 +219,12 @@ def trip_with_a_way_round(city):
     ("options", "cause"),
     [
         ({"stops": [(51.5, -0.1)]}, "outside the trained city"),
-        ({"set": ["drivr.step_m=1"]}, "no such node"),
+        ({"set": ["drivr.radius_m=1"]}, "no such node"),
         ({"set": ["driver.max_speed_m_s=-1"]}, "max_speed_m_s"),
         ({"set": ["courier.landmark_alpha_per_m=0.1"]}, "its own goal code"),
+        ({"set": ["courier.goal_radius_m=1"]}, "cannot be sure of less than"),
+        ({"set": ["driver.footprint=[[1,1],[2,1],[2,2]]"]}, "around the base"),
+        ({"goal": "bakery"}, "bakery"),
         ({"set": ["driver=1"]}, "NAME=VALUE"),
         ({"remap": ["cmd_vel=wheels"]}, "FROM:=TO"),
         ({"record": "."}, "already exists"),
@@ -257,18 +265,20 @@ def test_a_robot_joins_the_root_namespace_and_a_simulated_one_does_not(mapped_ru
 
 def test_a_run_on_the_graphs_nodes_drives_a_robot(paper_run, resnet_weights):
     for given in ({}, {"simulate": True}, {"dry_run": True}):
-        nodes = {node.label for node in robot_graph(RobotOptions(run=paper_run, **given), "none")}
+        navigator, *_ = robot_graph(RobotOptions(run=paper_run, **given), "none")
+        nodes = {node.name for node in navigator.members}
         assert ("driver" in nodes) == ("dry_run" not in given)
 
 
 def test_the_launcher_adds_no_safety_to_the_nodes_own_defaults(mapped_run):
     changed = {
         f"{node.name}.{name}"
-        for node in robot_graph(RobotOptions(run=mapped_run), "none")
+        for program in robot_graph(RobotOptions(run=mapped_run), "none")
+        for node in program.members or [program]
         for name, field in type(node.parameters).model_fields.items()
         if not field.is_required() and getattr(node.parameters, name) != field.default
     }
-    assert changed <= {"sensors.pace", "driver.guide", "courier.follows_route", "courier.goals"} | {
+    assert changed <= {"sensors.pace", "driver.guide"} | {
         f"visualizer.{name}" for name in ("city", "goal_radius_m")
     }
 

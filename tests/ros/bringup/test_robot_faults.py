@@ -170,7 +170,7 @@ def test_it_stops_for_each_fault_names_it_and_goes_on(probe, namespace, town, vi
         assert np.linalg.norm(told_m - robot.body.pose[:2]) < 7.5
         assert fixes[-1].status.status == 0 and 1 < fixes[-1].position_covariance[0] < 50
 
-        (driver := robot.node("driver")).send_signal(signal.SIGSTOP)
+        (driver := robot.node("navigator")).send_signal(signal.SIGSTOP)
         robot.stops("nothing from the driver")
         driver.send_signal(signal.SIGCONT)
         robot.drives()
@@ -178,7 +178,6 @@ def test_it_stops_for_each_fault_names_it_and_goes_on(probe, namespace, town, vi
         robot.stops("nothing from the driver")
         button = probe.connected(Bool, "emergency_stop")
         button.publish(Bool(data=True))
-        robot.node("courier").kill()
         robot.stops("stopped: emergency stop")
         probe.until(lambda: button.get_subscription_count() >= 4)
         button.publish(Bool(data=False))

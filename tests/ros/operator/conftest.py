@@ -107,11 +107,15 @@ def robot(probe):
         def __init__(self):
             self._publishers = {}
 
+        def go(self, state, refusal=None, **trip):
+            self.say("goal_state", {"trip": {"state": state, "id": "a"} | trip, "refusal": refusal})
+
         def listen(self):
             self.stops = probe.collect(Bool, "emergency_stop", latched(10))
             self.releases = probe.collect(String, "emergency_release")
             self.requests = probe.collect(String, "goal_request")
             self.cancels = probe.collect(Empty, "goal_cancel")
+            self.names = probe.collect(String, "name_place")
             self.looks = probe.collect(Empty, "look_around")
             self.goals, self.closings, self.openings = (
                 probe.collect(NavSatFix, name)
@@ -126,13 +130,14 @@ def robot(probe):
         def say(self, name, value):
             self.send(name, String(data=json.dumps(value)))
 
-        def drive(self, hindrance=None, **changes):
+        def drive(self, cause=None, **changes):
             status = {"trip": 1, "travelled_m": 900, "trip_travelled_m": 120.4, "failure": ""}
-            status |= {"emergency": False, "stop_id": None, "looking": False}
-            self.say("driver_status", status | {"hindrance": hindrance} | changes)
+            status |= {"emergency": False, "stop_id": None, "looking": False, "lateral_error_m": -0.12}
+            why = {"cause": cause, "hindrance": cause and cause.replace("_", " ")}
+            self.say("driver_status", status | why | changes)
 
         def stand(self, stop_id):
-            self.drive("emergency stop", emergency=True, stop_id=stop_id)
+            self.drive("emergency_stop", emergency=True, stop_id=stop_id)
 
         def place(self, xy_m, covariance_m2=((4, 0), (0, 4)), yaw_rad=0.0, frame="map", stamp=None):
             pose = PoseWithCovarianceStamped()

@@ -10,7 +10,7 @@ pytest.importorskip("rclpy")
 from std_msgs.msg import String
 
 from citynav.errors import CitynavError
-from citynav.ros.operator import cancelling, controls, situation, stopping
+from citynav.ros.operator import controls, state
 
 GOAL = {"xy_m": [0, 0]}
 
@@ -20,11 +20,11 @@ class Desk:
 
     def __init__(self, node, frame, monkeypatch):
         self.now_s, self._sent = 100.0, []
-        for module in (cancelling, controls, situation, stopping):
+        for module in (controls, state):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now_s))
         monkeypatch.setattr(node, "create_publisher", self._publisher)
-        self._situation = situation.Situation("/", frame, 10)
-        self.controls = controls.Controls(node, frame, self._situation)
+        self._state = state.PageState("/", frame, 10)
+        self.controls = controls.Controls(node, frame, self._state)
 
     def _publisher(self, _kind, name, _qos):
         def publish(message):
@@ -38,13 +38,19 @@ class Desk:
 
     def wait(self, seconds, **driver):
         self.now_s += seconds
-        status = {"trip": 0, "hindrance": None, "emergency": False, "trip_travelled_m": 0}
+        status = {
+            "trip": 0,
+            "cause": None,
+            "hindrance": None,
+            "emergency": False,
+            "trip_travelled_m": 0,
+        }
         status |= {"stop_id": None, "looking": False} | driver
-        self._situation.hear_driver(String(data=json.dumps(status)))
+        self._state.hear_driver(String(data=json.dumps(status)))
         self.controls.repeat()
 
     def hear_trip(self, state, name):
-        self._situation.trips.hear_status(String(data=json.dumps({"state": state, "id": name})))
+        self._state.hear_goals(String(data=json.dumps({"trip": {"state": state, "id": name}})))
 
     def sent(self):
         """Since the last call."""
@@ -90,7 +96,14 @@ def test_a_release_counts_only_for_the_latest_stop(desk):
 
 @pytest.mark.parametrize(
     ("command", "fields"),
-    [("release", {"stop_id": "1"}), ("look", {}), ("goal", GOAL), ("open", GOAL), ("close", GOAL)],
+    [
+        ("release", {"stop_id": "1"}),
+        ("look", {}),
+        ("goal", GOAL),
+        ("open", GOAL),
+        ("close", GOAL),
+        ("visit", {"name": "home"}),
+    ],
 )
 def test_what_may_move_the_robot_is_refused_late_or_out_of_order(desk, command, fields):
     desk.wait(0, stop_id="1")

@@ -1,5 +1,6 @@
 """The operator's page in Chromium, with the test at the other end of its topics."""
 
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -24,7 +25,7 @@ def watched(page, see, viewer, robot, probe, town):
     here_m = town.graph.xy_m[town.graph.xy_m[:, 0].argmax()]  # no street lies east of it
     robot.listen()
     probe.every(0.1, lambda: robot.place(here_m))
-    viewer.state_when(lambda state: len(state["controls"]) == 6)
+    viewer.state_when(lambda state: len(state["controls"]) == 8)
     page.goto(viewer.address)
     see("#doubt", "±4.9 m")
     see("#follow[aria-pressed=true]")
@@ -97,18 +98,41 @@ def test_a_trip_is_drawn_from_the_robot_on(page, see, watched, robot, probe, tow
     behind_m, ahead_m, goal_m = np.add(here_m, [[20, 40], [20, -40], [50, -80]])
     lat_deg, lng_deg = map(float, town.graph.frame.to_lat_lng(goal_m))
     goal = {"id": "a", "lat": lat_deg, "lng": lng_deg}
-    robot.say("goal_status", goal | {"state": "accepted"})
     robot.plan([np.add(behind_m, [0, 20]), behind_m, here_m, ahead_m, goal_m - [30, 0]])
-    see("#distance", "340 m", lambda: robot.say("goal_feedback", {"id": "a", "distance_m": 340}))
+    see("#distance", "340 m", lambda: robot.go("accepted", distance_m=340, **goal))
     see("#detail", "To the nearest street, 30 m from the goal", robot.drive)
     probe.until(lambda: colour_at(page, watched(behind_m)) != BLUE, 10)
     assert colour_at(page, watched(ahead_m)) == BLUE
 
-    robot.say("goal_status", goal | {"state": "arrived"})
+    robot.go("arrived", **goal)
     robot.plan([])
-    see("#headline", "Arrived", lambda: robot.drive("no goal", trip=0))
+    see("#headline", "Arrived", lambda: robot.drive("no_goal", trip=0))
     probe.until(lambda: colour_at(page, watched(ahead_m)) != BLUE, 10)
     assert colour_at(page, np.add(watched(goal_m), [0, -12]).tolist()) == GREEN
+
+
+def test_places_are_named_and_gone_to(page, see, press, watched, robot, probe, town):
+    def name(text):
+        count = len(robot.names)
+        page.fill("#new-name", "")
+        page.keyboard.type(text)
+        page.keyboard.press("Enter")
+        probe.until(lambda: len(robot.names) > count)
+        return robot.names[-1].data.strip()
+
+    press("#name-here")
+    assert name("front door") == "front door" and not robot.stops  # its space is no stop
+    page.mouse.click(*watched(watched.here_m))
+    press("#name")
+    told = json.loads(name(MARKUP))
+    place = told["lat"], told["lng"]
+    assert town.graph.frame.to_xy_m(*place) == pytest.approx(watched.here_m, abs=1)
+    robot.say("places", {told["name"]: place})
+    see("#places button", f"Go to {MARKUP}")
+    press("#places button")
+    probe.until(lambda: robot.requests)
+    assert json.loads(robot.requests[0].data) == {"place": MARKUP}
+    assert not page.locator("img").count()
 
 
 def test_the_dialog_releases_only_the_stop_that_it_was_opened_for(
@@ -116,7 +140,7 @@ def test_the_dialog_releases_only_the_stop_that_it_was_opened_for(
 ):
     page.click("#stop")
     see("#headline", "Stop sent", robot.drive)
-    see("#notices", "may still be moving", lambda: robot.drive("emergency stop", stop_id="1"))
+    see("#notices", "may still be moving", lambda: robot.drive("emergency_stop", stop_id="1"))
     assert page.inner_text("#headline") == "Stop not confirmed"
     see("#headline", "Emergency stop", lambda: robot.stand("1"))
     press("#release", lambda: robot.stand("1"))
@@ -144,7 +168,7 @@ def test_the_controls_and_warnings_are_in_sight_on_a_phone(
         robot.stand("1")
         robot.report(f"{namespace}/sensors", "the picture is black", ERROR)
         robot.report(f"{namespace}/driver", "stopped: emergency stop", WARN)
-        robot.say("goal_feedback", {"id": "a", "distance_m": 12_340})
+        robot.go("accepted", distance_m=12_340)
 
     def hidden_or_overflowing(selector):
         script = """(parts) => parts.filter((part) => {
@@ -155,7 +179,6 @@ def test_the_controls_and_warnings_are_in_sight_on_a_phone(
         }).map((part) => part.textContent)"""
         return page.locator(selector).evaluate_all(script)
 
-    robot.say("goal_status", {"state": "accepted", "id": "a"})
     probe.every(0.1, trouble)
     for width, height in (844, 390), (375, 553), (320, 568):
         page.set_viewport_size({"width": width, "height": height})
@@ -182,7 +205,7 @@ def test_a_phone_shows_trouble_plainly(page, see, viewer, start_viewer, robot, p
     see("#scale", "20 m")
     robot.lose()
     see("#headline", "Lost", robot.drive)
-    robot.say("goal_status", {"state": "refused", "reason": MARKUP})
+    robot.say("goal_state", {"refusal": MARKUP})
     see("#notices", MARKUP)
     see("#problems", MARKUP, lambda: robot.report(f"{namespace}/sensors", MARKUP, ERROR))
     assert not page.locator("img").count()

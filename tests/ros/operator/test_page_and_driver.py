@@ -1,4 +1,4 @@
-"""The operator's page in Chromium, commanding the driver's and the courier's own processes."""
+"""The operator's page in Chromium, commanding the navigator's and the watchdog's own processes."""
 
 import numpy as np
 import pytest
@@ -13,8 +13,8 @@ from std_msgs.msg import Bool, String
 from citynav.robot.sensors import stamp_s
 from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.programs import STATE_VARIABLE, NodeSpec
+from citynav.ros.interfaces.base_parameters import WatchdogParameters
 from citynav.ros.interfaces.messages import read_pose
-from citynav.ros.interfaces.parameters import DriverParameters, RobotCourierParameters
 
 pytestmark = pytest.mark.system
 
@@ -22,24 +22,24 @@ pytestmark = pytest.mark.system
 class Rig:
     """The test is the sensors and the localiser. No silence of theirs stops this driver."""
 
-    def __init__(self, probe, namespace, robot, town, state_folder):
-        self._probe, self._namespace, self._robot, self._graph = probe, namespace, robot, town.graph
+    def __init__(self, probe, namespace, robot, town, state_folder, navigator_spec):
+        self._probe, self._robot, self._graph = probe, robot, town.graph
         self._environment = {STATE_VARIABLE: str(state_folder)}
-        self._parameters = {
-            "driver": DriverParameters(
-                guide="route", open_loop=True, timeout_s=600, max_speed_m_s=0.02, stamped=True
+        self._specs = {
+            "navigator": navigator_spec(
+                town, guide="route", open_loop=True, timeout_s=600, max_speed_m_s=0.02, stamped=True
             ),
-            "courier": RobotCourierParameters(city=str(town.path), follows_route=True),
+            "watchdog": NodeSpec("watchdog", namespace, WatchdogParameters(stamped=True)),
         }
         self.processes, self.is_lost = {}, False
         self._commands = probe.collect(TwistStamped, "cmd_vel", 1000)
         self._odometry = probe.collect(Odometry, "driver/odom", qos_profile_sensor_data)
         self._beat = probe.heart()
         probe.every(0.1, self._sense)
-        self.start("driver", "courier")
+        self.start("navigator", "watchdog")
 
     def _sense(self):
-        for beat in ("camera", "watchdog", "localiser lost" if self.is_lost else "localiser"):
+        for beat in ("camera", "localiser lost" if self.is_lost else "localiser"):
             self._beat(beat)
         self._robot.lose(self.is_lost)
         if self._odometry and not self.is_lost:
@@ -50,8 +50,7 @@ class Rig:
 
     def start(self, *names):
         for name in names:
-            spec = NodeSpec(name, self._namespace, self._parameters[name])
-            self.processes[name] = start_node(spec, self._environment)
+            self.processes[name] = start_node(self._specs[name], self._environment)
 
     def end(self, *names):
         for name in names:
@@ -87,8 +86,8 @@ class Rig:
 
 
 @pytest.fixture
-def rig(page, viewer, probe, namespace, robot, town, tmp_path):
-    rig = Rig(probe, namespace, robot, town, tmp_path)
+def rig(page, viewer, probe, namespace, robot, town, tmp_path, navigator_spec):
+    rig = Rig(probe, namespace, robot, town, tmp_path, navigator_spec)
     try:
         page.goto(viewer.address)
         yield rig
@@ -163,16 +162,16 @@ def test_a_stop_and_a_cancel_outlast_a_network_cut(page, see, press, release, ri
     see("#notices", "The cancel was not sent: another trip has begun")
     rig.stays(True)
 
-    # The robot stands while the courier is down, and does not set off when it is back.
+    # The robot stands while the navigator is down, and does not set off when it is back.
     see("#headline", "Driving")
-    rig.end("courier")
+    rig.end("navigator")
     cut(True)
     press("#cancel")
     see("#headline", "Cancel not confirmed")
     cut(False)
     stopped_s = rig.until(False)
     see("#headline", "Cancel sent")
-    rig.start("courier")
+    rig.start("navigator")
     see("#headline", "Trip cancelled")
     rig.stays(False, 0.3, stopped_s)
 
@@ -204,10 +203,10 @@ def test_an_open_page_outlasts_restarts(page, see, press, release, rig, viewer, 
 
     # Everything restarts, and the page reloads for a viewer with no map, with a stop still to send.
     viewer.end()
-    rig.end("driver", "courier")
+    rig.end("navigator", "watchdog")
     page.tap("#stop")
     start_viewer()
-    rig.start("driver", "courier")
+    rig.start("navigator", "watchdog")
     see(".mapless #headline", "Emergency stop")
     rig.stays(False, 0.5)
     release()

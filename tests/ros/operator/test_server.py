@@ -12,7 +12,6 @@ import pytest
 
 pytest.importorskip("rclpy")
 
-from citynav.ros.operator.trips import Trips
 from sensor_msgs.msg import Image
 from std_msgs.msg import Bool, String
 
@@ -24,9 +23,7 @@ from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.messages import ERROR, OK, WARN, Health, diagnostics_message
 from citynav.ros.interfaces.parameters import VisualizerParameters
 from citynav.ros.node import latched
-from citynav.ros.operator import problems
-from citynav.ros.operator import trips as trips_module
-from citynav.ros.operator.state import ellipse
+from citynav.ros.operator.state import PageState, Problems, ellipse
 
 STOP, RELEASE = {"command": "stop"}, {"command": "release", "stop_id": "1"}
 
@@ -35,7 +32,7 @@ def test_commands_are_offered_to_listeners_and_reach_them(viewer, robot, probe, 
     assert viewer.get("/state")["controls"] == []
     assert viewer.post({"command": "goal", "xy_m": [0, 0]}) == 409
     robot.listen()
-    viewer.state_when(lambda state: len(state["controls"]) == 6)
+    viewer.state_when(lambda state: len(state["controls"]) == 8)
     places = {"goal": robot.goals, "close": robot.closings, "open": robot.openings}
     for node, (command, heard) in enumerate(places.items()):
         assert viewer.post({"command": command, "xy_m": town.graph.xy_m[node].tolist()}) == 200
@@ -69,7 +66,7 @@ def test_the_default_port_is_the_same_after_a_restart(start_viewer, monkeypatch,
 
 def test_only_its_own_page_commands_it(viewer, start_viewer, robot, probe):
     robot.listen()
-    viewer.state_when(lambda state: len(state["controls"]) == 6)
+    viewer.state_when(lambda state: len(state["controls"]) == 8)
     other = start_viewer()
     for changes in [
         {"Origin": None},
@@ -108,7 +105,8 @@ def test_bad_messages_are_dropped_and_told(viewer, robot):
         ("route", lambda: robot.plan([[math.inf, 0]])),
         ("closed_streets", lambda: robot.say("closed_streets", [[[1e300, 0]]])),
         ("closed_streets", lambda: robot.say("closed_streets", [[1, 2]])),
-        ("goal_status", lambda: robot.send("goal_status", String(data="{"))),
+        ("goal_state", lambda: robot.send("goal_state", String(data="{"))),
+        ("places", lambda: robot.say("places", {"home": [1e300, 0]})),
         ("driver_status", lambda: robot.say("driver_status", [])),
         ("view", lambda: robot.show("view", Image(encoding="rgb8", width=9, height=9))),
     ]:
@@ -142,52 +140,29 @@ def test_live_has_the_camera_of_a_robot_without_steps(viewer, robot, probe):
     assert cv2.imdecode(jpeg, cv2.IMREAD_COLOR).shape == (64, 64, 3)
 
 
-def test_a_trip_outlasts_refusals_and_news_of_others(town):
-    trips = Trips(town.graph.frame)
-
-    def hear(listener, text):
-        listener(String(data=text))
-        return trips.summary()["state"], trips.summary()["distance_m"]
-
-    status, feedback = trips.hear_status, trips.hear_feedback
-    assert hear(status, '{"state": "accepted", "id": "a"}') == ("accepted", None)
-    assert hear(status, '{"state": "accepted", "id": "b", "distance_m": 9}') == ("accepted", 9)
-    assert hear(status, '{"state": "refused", "lat": NaN, "reason": "no"}') == ("accepted", 9)
-    assert trips.refusal() == "no"
-    assert hear(feedback, '{"id": "a", "distance_m": 1}') == ("accepted", 9)
-    assert hear(status, '{"state": "cancelled", "id": "a"}') == ("accepted", 9)
-    assert hear(feedback, '{"id": "b", "distance_m": 5}') == ("accepted", 5)
-    assert hear(status, '{"state": "failed", "id": "b"}') == ("failed", None)
-    assert hear(status, '{"state": "accepted", "id": "c"}') == ("accepted", None)
-    assert hear(status, '{"state": "refused", "id": "c"}') == ("refused", None)
-
-
-def test_a_refusal_is_short_and_goes_with_the_next_news_or_in_time(town, monkeypatch):
+def test_a_refusal_is_short_and_goes_if_the_courier_falls_silent(town, monkeypatch):
     with pytest.raises(CitynavError) as outside:
-        Streets(town, np.arange(len(town.graph))).node_at(-1.5, 2.5)
-    refusal = String(data=json.dumps({"state": "refused", "reason": str(outside.value)}))
-    found = Trips(town.graph.frame)
-    found.hear_status(refusal)
-    assert found.refusal() == "it is outside the trained city"
-    found.hear_status(String(data='{"state": "arrived", "id": "a"}'))
-    assert found.refusal() is None
-    found.hear_status(refusal)
-    monkeypatch.setattr(
-        trips_module, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 7)
-    )
-    assert found.refusal() is None
+        Streets(town).node_at(-1.5, 2.5)
+    found = PageState("/", town.graph.frame, 10)
+    found.hear_goals(String(data=json.dumps({"refusal": str(outside.value)})))
+    assert found.summary()["refusal"] == "it is outside the trained city"
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 7)
+    monkeypatch.setattr("citynav.ros.operator.state.time", later)
+    assert found.summary()["refusal"] is None
 
-    warnings = problems.Problems("/")
+    warnings = Problems("/")
     warnings.hear(diagnostics_message("/courier", Health("goal refused: no", level=WARN)))
     assert not warnings.summary()
 
 
 def test_problems_are_of_one_namespace_and_include_silence(monkeypatch):
-    found = problems.Problems("/")
+    found = Problems("/")
     for node, level in {"/a": WARN, "/b": ERROR, "/c": OK, "/sim/d": ERROR}.items():
         found.hear(diagnostics_message(node, Health("text", level=level)))
     assert [(p["node"], p["level"]) for p in found.summary()] == [("b", "error"), ("a", "warning")]
-    monkeypatch.setattr(problems, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 60))
+    monkeypatch.setattr(
+        "citynav.ros.operator.state.time", SimpleNamespace(monotonic=lambda: time.monotonic() + 60)
+    )
     assert [p["text"][:6] for p in found.summary()] == ["silent"] * 3
 
 

@@ -31,7 +31,7 @@ from citynav.settings import Settings, validate
 from citynav.user_classes import trusted
 
 _FOREVER_STEPS = 10**9
-_ON_THE_ROBOTS_CLOCK = ("sensors", "driver", "watchdog", "nav2_actions")
+_ON_THE_ROBOTS_CLOCK = ("sensors", "courier", "watchdog")
 _MAP_FREE_DETOUR_M = 300.0
 _NAV2_FRAME = "citynav_map"
 _NAV2_TOPICS = "camera/image_raw camera/camera_info gps/fix imu/data odom scan points"
@@ -41,6 +41,7 @@ _NAVIGATOR = ("courier", "driver", "nav2_actions")  # the nodes that share a pro
 _FOLLOWERS = {
     ("driver", "stamped"): ("watchdog", "robot_sim"),
     ("driver", "base_frame"): ("watchdog", "localiser", "sensors"),
+    ("driver", "queue_depth"): ("courier",),
     ("sensors", "max_age_s"): ("driver",),
     ("courier", "frame"): ("localiser", "robot_sim"),
     ("courier", "taught_paths"): ("localiser",),

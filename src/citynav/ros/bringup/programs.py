@@ -85,11 +85,11 @@ class NodeSpec:
             command += ["-r", f"{shared}:={root / shared}"]
         for remap in self.remaps:
             command += ["-r", remap]
-        for node in self.members or [self]:
-            only = f"{node.name}:" if self.members else ""
-            for name, value in [*[("use_sim_time", True)] * node.use_sim_time, *node.parameters]:
-                text = json.dumps(to_parameter(value), ensure_ascii=False)
-                command += ["-p", f"{only}{name}:={text}"]
+        command += ["-p", "use_sim_time:=true"] * self.use_sim_time
+        # Each node takes those that it declares. `-p NODE:NAME` fails outside the root namespace.
+        given = {name: value for node in (*self.members, self) for name, value in node.parameters}
+        for name, value in given.items():
+            command += ["-p", f"{name}:={json.dumps(to_parameter(value), ensure_ascii=False)}"]
         return command
 
 

@@ -91,6 +91,12 @@ class Nav2ActionsNode(BaseNode):
         while time.monotonic() < end_s:
             spin(SPIN_S)
 
+    def destroy_node(self) -> None:
+        """rclpy forgets the action servers, which would keep the process in DDS until it dies."""
+        for server in [each for each in self.waitables if isinstance(each, ActionServer)]:
+            server.destroy()
+        super().destroy_node()
+
     def health(self) -> Health:
         if self._goals:
             return Health("following a goal", {"waypoint": self._goals[-1].tour.index})

@@ -1,4 +1,4 @@
-"""A robot's courier, started by hand with its defaults. The test is every other node."""
+"""A robot's courier, started by hand with few parameters. The test is every other node."""
 
 import json
 import os
@@ -30,10 +30,10 @@ class Rig:
 
     def __init__(self, fork_node, probe, namespace, city):
         self.probe, self.graph, self.time_s, self.odometry_m = probe, city.graph, 1.0, 0.0
-        self.words = ["courier", "--ros-args"]
+        self.words = ["navigator", "--ros-args"]
         self.fork_node = fork_node
         self.words += ["-r", f"__ns:={namespace}", "-p", f"city:={city.path}"]
-        self.words += ["-p", "errands:=wait"]
+        self.words += ["-p", "max_age_s:=0"]
         self.statuses = probe.collect(String, "goal_status", latched(9))
         self.closures = probe.collect(String, "closed_streets", latched(1))
         self.rewards, self.out = [], {}
@@ -112,18 +112,11 @@ def test_only_a_pose_that_the_odometry_bears_out_arrives_and_it_earns_nothing(ri
     assert not np.any(rig.rewards)
 
 
-def test_the_later_order_wins_and_two_drivers_make_no_detour(rig):
+def test_the_later_order_wins(rig):
     with rig.start():
         rig.connect(Empty, "goal_cancel"), rig.connect(String, "goal_request")
         rig.send("goal_fix", rig.fix(30))
-        for driver, travelled_m in [("a", 100), ("b", 0)] * 2:
-            status = {"driver": driver, "trip": 1, "failure": "", "travelled_m": travelled_m}
-            rig.send("driver_status", String(data=json.dumps(status)))
-            rig.take_step()
         assert rig.states(1) == ["accepted"]
-        rig.send("driver_status", String(data=json.dumps(status | {"cancelled": True})))
-        assert rig.states(2) == ["accepted", "cancelled"]
-
         goals = [("goal_fix", rig.fix(node)) for node in (5, 10, 15, 20)]
         rig.queue([*goals[:2], ("goal_cancel", Empty())])
         assert rig.states(2)[-1] == "cancelled"
@@ -146,3 +139,40 @@ def test_a_street_stays_closed_when_everything_is_restarted(rig, probe):
     with rig.start():
         probe.until(lambda: rig.closures)
     assert rig.closures == [closed]
+
+
+def test_a_place_is_named_for_good_and_is_then_a_goal(rig, probe):
+    places = probe.collect(String, "places", latched(1))
+    told = {"name": "Caf\u00e9", "lat": rig.graph.lat_deg[20], "lng": rig.graph.lng_deg[20]}
+    with rig.start():
+        rig.queue([("name_place", String(data="nowhere"))])  # it does not know where it is
+        for _ in range(3):
+            rig.move(50)
+        names = "home", json.dumps(told), json.dumps(told | {"name": "far", "lat": 9})
+        rig.queue([("name_place", String(data=name)) for name in names])
+    named = json.loads(places[-1].data)
+    assert named.keys() == {"home", "Caf\u00e9"}
+    assert rig.graph.frame.to_xy_m(*named["home"]) == pytest.approx(rig.graph.xy_m[5], abs=0.01)
+    with rig.start():
+        for name in ("bakery", "CAF\u00c9"):
+            rig.send("goal_request", String(data=json.dumps({"place": name})))
+        assert rig.states(2) == ["refused", "accepted"]
+    refused, accepted = (json.loads(each.data) for each in rig.statuses)
+    assert "home" in refused["reason"] and accepted["lng"] == pytest.approx(told["lng"])
+
+
+def test_a_refusal_leaves_the_trip_in_the_goals_state_and_goes_with_the_next_news(rig, probe):
+    states = probe.collect(String, "goal_state", latched(9))
+
+    def state_after(request):
+        rig.queue([("goal_request", String(data=json.dumps(request)))])
+        states.clear()
+        probe.until(lambda: len(states) > 1)
+        state = json.loads(states[-1].data)
+        return state["trip"]["id"], state["trip"]["state"], bool(state["refusal"])
+
+    goal = {"lat": rig.graph.lat_deg[20], "lng": rig.graph.lng_deg[20]}
+    with rig.start():
+        assert state_after(goal | {"id": "a"}) == ("a", "accepted", False)
+        assert state_after({"id": "b", "lat": 9, "lng": 9}) == ("a", "accepted", True)
+        assert state_after({"cancel": True}) == ("a", "cancelled", False)

@@ -5,34 +5,34 @@ from hypothesis import strategies as st
 
 from citynav.errors import CitynavError
 from citynav.ros.steps import StepJoin
-from citynav.ros.training.rounds import MAX_BARREN_ROUNDS, Watchdog
+from citynav.ros.training.rounds import MAX_BARREN_ROUNDS, Rounds
 
 FATES = ["sent"] * 12 + ["lost", "repeated", "late", "replayed"]
 
 
 def started(patience_s=120):
-    watchdog = Watchdog(["pose", "goal"], patience_s)
-    watchdog.allow(50)
-    return watchdog
+    rounds = Rounds(["pose", "goal"], patience_s)
+    rounds.allow(50)
+    return rounds
 
 
 @settings(max_examples=300)
 @given(st.lists(st.tuples(st.sampled_from(FATES), st.sampled_from(FATES)), max_size=40))
 def test_whatever_befalls_the_messages_steps_come_whole_and_unbroken(fates):
     """A message holds its step, and the life of the node that sent it."""
-    watchdog, rounds, delayed, step = started(), {0: []}, [], 0
+    rounds, taken_by_round, delayed, step = started(), {0: []}, [], 0
     lives = {"pose": 0, "goal": 0}
 
     def deliver(topic, step, life):
-        if got := watchdog.hear(topic, step, np.array([step, life])):
-            rounds[watchdog.steps.first_step].append([*got["pose"], *got["goal"]])
+        if got := rounds.hear(topic, step, np.array([step, life])):
+            taken_by_round[rounds.steps.first_step].append([*got["pose"], *got["goal"]])
 
     for pair in fates:
         overdue, delayed = delayed, []
         for topic, fate in zip(("pose", "goal"), pair, strict=True):
             if fate == "replayed":
                 lives[topic] += 1
-                for again in range(watchdog.steps.first_step, step):
+                for again in range(rounds.steps.first_step, step):
                     deliver(topic, again, lives[topic])
             for _ in range({"lost": 0, "late": 0, "repeated": 2}.get(fate, 1)):
                 deliver(topic, step, lives[topic])
@@ -40,12 +40,12 @@ def test_whatever_befalls_the_messages_steps_come_whole_and_unbroken(fates):
         for message in overdue:
             deliver(*message)
         step += 1
-        if watchdog.fault:
-            watchdog.note_unroll()
-            step = watchdog.open_round()
-            watchdog.allow(50)
-            rounds[step] = []
-    for first_step, taken in rounds.items():
+        if rounds.fault:
+            rounds.note_unroll()
+            step = rounds.open_round()
+            rounds.allow(50)
+            taken_by_round[step] = []
+    for first_step, taken in taken_by_round.items():
         rows = np.reshape(taken, (-1, 4))
         assert (
             rows[:, 0].tolist()
@@ -54,57 +54,57 @@ def test_whatever_befalls_the_messages_steps_come_whole_and_unbroken(fates):
         )
         assert len(set(rows[:, 1])) <= 1 and len(set(rows[:, 3])) <= 1
     if {fate for pair in fates for fate in pair} <= {"sent", "repeated"}:
-        assert len(rounds[0]) == len(fates)
-        assert watchdog.dropped == sum(pair.count("repeated") for pair in fates)
+        assert len(taken_by_round[0]) == len(fates)
+        assert rounds.dropped == sum(pair.count("repeated") for pair in fates)
 
 
 def test_a_node_that_replays_the_round_ends_it():
-    watchdog = started()
+    rounds = started()
     for step in range(3):
         for topic in ("pose", "goal"):
-            watchdog.hear(topic, step, np.array([step]))
-    watchdog.hear("goal", 0, np.array([0]))
-    assert watchdog.fault == "topic goal brought step 0, but step 3 was due"
-    assert [watchdog.hear(topic, 3, np.array([3])) for topic in ("pose", "goal")] == [None, None]
-    assert watchdog.dropped == 3
+            rounds.hear(topic, step, np.array([step]))
+    rounds.hear("goal", 0, np.array([0]))
+    assert rounds.fault == "topic goal brought step 0, but step 3 was due"
+    assert [rounds.hear(topic, 3, np.array([3])) for topic in ("pose", "goal")] == [None, None]
+    assert rounds.dropped == 3
 
 
 def test_a_new_round_lies_past_what_a_restarted_trainer_hears_but_not_past_a_stray():
-    watchdog = started()
-    watchdog.hear("pose", 4321, np.zeros(1))
-    watchdog.hear("pose", 2**31 - 1, np.zeros(1))
-    watchdog.wait(2)
-    assert watchdog.fault == "the actors are already at step 4321" and watchdog.open_round() == 5000
+    rounds = started()
+    rounds.hear("pose", 4321, np.zeros(1))
+    rounds.hear("pose", 2**31 - 1, np.zeros(1))
+    rounds.wait(2)
+    assert rounds.fault == "the actors are already at step 4321" and rounds.open_round() == 5000
 
 
 def test_a_stall_names_its_topic_waits_ever_longer_and_at_last_ends_the_run():
-    watchdog, faults = started(patience_s=60), []
-    watchdog.dropped = 1
+    rounds, faults = started(patience_s=60), []
+    rounds.dropped = 1
     with pytest.raises(CitynavError, match="has not come on goal for 60 s"):
         for _ in range(100):
-            watchdog.hear("pose", watchdog.steps.step, np.zeros(1))
-            watchdog.wait(1)
-            if watchdog.fault:
-                faults.append(watchdog.fault.partition(" on ")[2])
-                watchdog.open_round()
-                watchdog.allow(50)
+            rounds.hear("pose", rounds.steps.step, np.zeros(1))
+            rounds.wait(1)
+            if rounds.fault:
+                faults.append(rounds.fault.partition(" on ")[2])
+                rounds.open_round()
+                rounds.allow(50)
     assert faults == ["goal for 5 s", "goal for 10 s", "goal for 20 s"]
 
 
 def test_actors_that_wait_for_weights_are_not_stalled():
-    watchdog = Watchdog(["pose"], patience_s=1)
-    watchdog.allow(1)
-    watchdog.hear("pose", 0, np.zeros(1))
-    watchdog.wait(1000)
-    assert not watchdog.fault
+    rounds = Rounds(["pose"], patience_s=1)
+    rounds.allow(1)
+    rounds.hear("pose", 0, np.zeros(1))
+    rounds.wait(1000)
+    assert not rounds.fault
 
 
 def test_rounds_that_keep_failing_end_the_run_with_their_cause():
-    watchdog = started()
+    rounds = started()
     with pytest.raises(CitynavError, match="gave no unroll: reward is not finite"):
         for _ in range(MAX_BARREN_ROUNDS + 1):
-            watchdog.report_fault("reward is not finite")
-            watchdog.open_round()
+            rounds.report_fault("reward is not finite")
+            rounds.open_round()
 
 
 def test_a_rounds_first_step_may_come_before_its_order():

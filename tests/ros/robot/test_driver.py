@@ -1,97 +1,31 @@
-"""The driver's process, with the test in the place of every other node."""
+"""The navigator's process, with the test in the place of every other node."""
 
-import json
 import signal
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 pytest.importorskip("rclpy")
 
 import rclpy
 from action_msgs.srv import CancelGoal
-from geometry_msgs.msg import PoseWithCovarianceStamped, Twist, TwistStamped
+from geometry_msgs.msg import Twist
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
-from nav_msgs.msg import Odometry
 from rclpy.qos import qos_profile_sensor_data
-from std_msgs.msg import Bool, Empty, String, UInt32
+from std_msgs.msg import Bool, Empty, String
 
-from citynav.robot.odometry import Pose
-from citynav.robot.particles import Estimate
-from citynav.ros.bringup.programs import NodeSpec
-from citynav.ros.interfaces import topics
-from citynav.ros.interfaces.messages import estimate_message, header, write_pose
-from citynav.ros.interfaces.parameters import DriverParameters
 from citynav.ros.node import lasting_state, latched
 
 
-class Rig:
-    """Answers each look with forward. Its base does as it is told."""
-
-    def __init__(self, fork_node, probe, namespace, **given):
-        self.fork_node = fork_node
-        self.probe, self.spec = probe, NodeSpec("driver", namespace, DriverParameters(**given))
-        self.commands = probe.collect(TwistStamped if given.get("stamped") else Twist, "cmd_vel")
-        self.statuses = probe.collect(String, "driver_status")
-        self.beat = probe.create_publisher(String, "heartbeat", 10)
-        self.alive = {"camera", "policy", "courier", "localiser", "watchdog"}
-        self.odometry = probe.create_publisher(Odometry, "odom", 10)
-        self.x_m, self.pushed_m_s, self.odometry_age_s = 0.0, 0.0, 0.0
-        probe.every(0.1, self.tick)
-        self.act, self.step = probe.publisher_of(topics.ACTION, 9), 0
-        probe.create_subscription(UInt32, "ready", self.answer, 1)
-        self.trips = probe.create_publisher(UInt32, "trip", latched(1))
-        self.trips.publish(UInt32(data=1))
-        self.start()
-
-    def start(self):
-        self.process = self.fork_node(self.spec)
-        return self.process
-
-    def tick(self):
-        for name in self.alive:
-            self.beat.publish(String(data=name))
-        self.x_m += 0.1 * (self.speed_m_s + self.pushed_m_s)
-        if self.odometry_age_s is not None:
-            message = Odometry(header=header(self.probe.now_s() - self.odometry_age_s, "odom"))
-            write_pose(message.pose.pose, Pose(self.x_m, 0, 0))
-            self.odometry.publish(message)
-
-    @property
-    def speed_m_s(self):
-        last = self.commands[-1] if self.commands else Twist()
-        return getattr(last, "twist", last).linear.x
-
-    def status(self, is_wanted=lambda _: True):
-        """The next one that is wanted."""
-        self.statuses.clear()
-        self.probe.until(lambda: self.statuses and is_wanted(json.loads(self.statuses[-1].data)))
-        return json.loads(self.statuses[-1].data)
-
-    def answer(self, ready):
-        if ready.data != self.step - 1:
-            self.act(ready.data, np.zeros(1))
-            self.step = ready.data + 1
-
-    def drives(self):
-        """At the default speed."""
-        self.probe.until(lambda: self.speed_m_s == 0.3)
-
-    def stands(self, cause):
-        self.status(lambda status: cause in (status["hindrance"] or ""))
-        self.probe.until(lambda: self.speed_m_s == 0)
-
-
-def test_it_publishes_zero_whenever_it_must(fork_node, probe, namespace, segments_of):
-    rig = Rig(fork_node, probe, namespace)
+def test_it_publishes_zero_whenever_it_must(start_rig, probe, segments_of):
+    rig = start_rig()
     rig.odometry_age_s = None
     with probe.running([rig.process]):
         rig.stands("nothing from the odometry")
         rig.odometry_age_s = 1.4
         rig.stands("driver.max_age_s")
-        assert rig.x_m == 0
+        assert rig.pose.x_m == 0
         rig.odometry_age_s = 0
         for source in sorted(rig.alive):
             rig.drives()
@@ -106,18 +40,14 @@ def test_it_publishes_zero_whenever_it_must(fork_node, probe, namespace, segment
                 timer = probe.every(0.1, lambda b=button, m=message: b.publish(m))
                 rig.stands("emergency stop") if pressed else rig.drives()
                 timer.cancel()
-        poses = probe.connected(PoseWithCovarianceStamped, "localiser/pose")
-        for jump_m in (0, 50, 0):
-            estimate = Estimate(Pose(rig.x_m + jump_m, 0, 0), np.eye(3))
-            poses.publish(estimate_message(header(probe.now_s(), "map"), estimate))
-            rig.stands("jumped by 50 m") if jump_m else (rig.status(), rig.drives())
-        rig.trips.publish(UInt32(data=0))
-        rig.stands("no goal")
-        rig.trips.publish(UInt32(data=2))
+        rig.drives()
+        rig.jump_m = 50
+        rig.stands("jumped by 50 m")
+        rig.jump_m = 0
         rig.drives()
         probe.connected(Empty, "goal_cancel").publish(Empty())
-        rig.stands("cancelled")
-        rig.trips.publish(UInt32(data=3))
+        rig.stands("no goal")
+        rig.goal = "second"
         rig.drives()
         segments = segments_of(rig.process)
         rig.process.terminate()
@@ -126,8 +56,8 @@ def test_it_publishes_zero_whenever_it_must(fork_node, probe, namespace, segment
     assert segments and not any(segment.exists() for segment in segments)
 
 
-def test_a_stop_outlasts_the_driver_and_only_its_own_release_ends_it(fork_node, probe, namespace):
-    rig = Rig(fork_node, probe, namespace, open_loop=True)
+def test_a_stop_outlasts_the_driver_and_only_its_own_release_ends_it(start_rig, probe):
+    rig = start_rig(open_loop=True)
     rig.odometry_age_s = None
     with probe.running([rig.process]):
         rig.drives()
@@ -151,16 +81,16 @@ def test_a_stop_outlasts_the_driver_and_only_its_own_release_ends_it(fork_node, 
         assert rig.status(lambda status: status["emergency"])["stop_id"] == "7"
 
 
-def test_a_damaged_record_of_the_stop_is_a_stop(fork_node, probe, namespace):
+def test_a_damaged_record_of_the_stop_is_a_stop(start_rig, probe, namespace):
     lasting_state(f"{namespace}/emergency_stop", "driver").path.write_bytes(b"\0\0")
-    rig = Rig(fork_node, probe, namespace)
+    rig = start_rig()
     with probe.running([rig.process]):
         rig.stands("emergency stop")
-        assert rig.x_m == 0
+        assert rig.pose.x_m == 0
 
 
-def test_a_second_driver_is_named(fork_node, probe, namespace):
-    rig = Rig(fork_node, probe, namespace)
+def test_a_second_driver_is_named(start_rig, fork_node, probe, namespace):
+    rig = start_rig()
     elsewhere = replace(
         rig.spec, namespace=f"{namespace}/other", remaps=(f"cmd_vel:={namespace}/cmd_vel",)
     )
@@ -175,10 +105,10 @@ def test_a_second_driver_is_named(fork_node, probe, namespace):
 
 
 def test_beside_nav2_it_needs_the_monitor_and_a_stop_cancels_nav2s_goal(
-    fork_node, probe, namespace
+    start_rig, probe, namespace
 ):
     options = {"silent_when_idle": True, "needs_collision_monitor": True}
-    rig, cancels = Rig(fork_node, probe, namespace, nav2_namespace=namespace, **options), []
+    rig, cancels = start_rig(nav2_namespace=namespace, **options), []
     probe.create_service(
         CancelGoal,
         "navigate_to_pose/_action/cancel_goal",
@@ -187,11 +117,11 @@ def test_beside_nav2_it_needs_the_monitor_and_a_stop_cancels_nav2s_goal(
     probe.create_publisher(Twist, "cmd_vel_smoothed", 1)
     with probe.running([rig.process]):
         rig.stands("reaches no collision_monitor")
-        assert rig.x_m == 0
+        assert rig.pose.x_m == 0
         monitor = rclpy.create_node("collision_monitor", namespace=namespace)
         monitor.create_subscription(Twist, "cmd_vel_smoothed", lambda _: None, 1)
         rig.drives()
-        rig.trips.publish(UInt32(data=0))
+        probe.connected(Empty, "goal_cancel").publish(Empty())
         rig.stands("no goal")
         rig.pushed_m_s = 0.5  # by Nav2
         for _ in range(5):
@@ -207,10 +137,10 @@ def test_beside_nav2_it_needs_the_monitor_and_a_stop_cancels_nav2s_goal(
     monitor.destroy_node()
 
 
-def test_a_manager_switches_it_and_an_earlier_stop_holds(fork_node, probe, namespace):
+def test_a_manager_switches_it_and_an_earlier_stop_holds(start_rig, probe):
     button = probe.create_publisher(Bool, "emergency_stop", latched(1))
     button.publish(Bool(data=True))
-    rig = Rig(fork_node, probe, namespace, stamped=True, autostart=False)
+    rig = start_rig(stamped=True, autostart=False)
     client = probe.create_client(ChangeState, "driver/change_state")
 
     def change(**transition):

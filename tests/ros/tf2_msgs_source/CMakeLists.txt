@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.12)
+project(tf2_msgs)
+find_package(ament_cmake REQUIRED)
+find_package(rosidl_default_generators REQUIRED)
+find_package(geometry_msgs REQUIRED)
+# The wheels name a folder of headers that only the machine that built them had.
+foreach(name geometry_msgs std_msgs builtin_interfaces)
+  set_target_properties(${name}::${name}__rosidl_generator_py PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "")
+endforeach()
+rosidl_generate_interfaces(tf2_msgs msg/TFMessage.msg DEPENDENCIES geometry_msgs)
+ament_package()
