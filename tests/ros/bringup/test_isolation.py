@@ -73,7 +73,7 @@ def test_another_host_is_heard_only_when_that_is_asked_for(
         options = RobotOptions(
             run=mapped_run, namespace=namespace, accept_hosts=namespace == "open"
         )
-        specs += [node for node in robot_graph(options, "none") if node.name == "courier"]
+        specs += [node for node in robot_graph(options, "none") if node.name == "navigator"]
 
     def visit(host, expected, linger_s, **environment):
         command = on_host(host, [sys.executable, "-c", VISITOR, str(expected), str(linger_s)])
@@ -90,7 +90,9 @@ def test_another_host_is_heard_only_when_that_is_asked_for(
     nodes.append(subprocess.Popen(on_host(1, by_hand.command)))
     with probe.running(nodes):
         assert visit(1, 4, 0)[1] == [1, 1, 1, 1]
-        assert visit(2, 1, 4, ROS_STATIC_PEERS="10.77.0.1") == [["/open/courier"], [0, 0, 1, 0]]
+        found, counts = visit(2, 1, 4, ROS_STATIC_PEERS="10.77.0.1")
+        assert {*found} - {"/open/nav2_actions"} == {"/open/courier", "/open/driver"}
+        assert counts == [0, 0, 1, 0]
 
 
 @pytest.mark.parametrize(

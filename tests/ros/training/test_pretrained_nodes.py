@@ -74,7 +74,7 @@ def test_the_mapped_agent_drives_in_the_policy_node(
 ):
     nodes, rewards = [], []
     monkeypatch.setattr(
-        "citynav.ros.bringup.processes.run_graph", lambda planned, _: nodes.extend(planned)
+        "citynav.ros.bringup.processes.hand_over", lambda planned, _: nodes.extend(planned)
     )
     command(f"drive {mapped_run} --namespace {namespace} --display none --pace 200")
     probe.listen(topics.REWARD, 128, lambda _, rows: rewards.append(rows[0, 1]))
