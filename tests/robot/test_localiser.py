@@ -51,7 +51,7 @@ def test_it_keeps_its_place_along_a_route_and_knows_its_error(sight, town):
     estimate = rig.look_around()
     router, controller = Router(town), Controller(MoveSettings(max_turn_rad_s=0.4))
     route = router.route(estimate.pose, router.goal_at(town.graph.xy_m[120], 120))
-    while len(squares) < 100 and not controller.is_at_end(route):
+    while len(squares) < 100 and not route.is_at_end:
         estimate = rig.move(controller.pursue(route, estimate.pose, 2))
         route.track(estimate.pose)
         assert rig.is_right(estimate)

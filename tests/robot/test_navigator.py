@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from citynav.envs.waypoints import Order, Tour
 from citynav.robot.navigator import DriveSettings, Navigator, TripSettings
+from citynav.robot.obstacles import USUAL_RADIUS_M
 from citynav.robot.odometry import ORIGIN, Estimate, Pose, Velocity, advance
 from citynav.robot.safety import Beat, Cause
 
@@ -435,17 +436,19 @@ def test_it_waits_before_a_box_and_arrives_once_that_is_gone(taught_block, guide
     rig = Rig(taught_block, goal=15 - 10j, start=Pose(-18, -10, 0), guide=guide)
     rig.obstacles = box(-10 - 10j)
     assert rig.wait(15) == STILL and rig.navigator.hindrance.cause == Cause.OBSTACLE
-    assert 0.9 < -10 - rig.place.real - rig.settings.radius_m < 1.5
+    assert 0.9 < -10 - rig.place.real - USUAL_RADIUS_M < 1.5
     rig.obstacles = []
     assert rig.ending() == "arrived"
 
 
-def test_a_box_that_stays_is_gone_round_by_another_path(taught_block):
-    rig = Rig(taught_block, goal=15 - 10j, start=Pose(-5, -10, 0), guide="route")
+@pytest.mark.parametrize("guide", ["policy", "route"])
+def test_a_box_that_stays_is_gone_round_by_another_path(taught_block, guide):
+    trip = {"policy_radius_m": 2}
+    rig = Rig(taught_block, goal=15 - 10j, start=Pose(-5, -10, 0), trip=trip, guide=guide)
     rig.obstacles = box(8 - 10j)
     assert rig.ending() == "arrived" and abs(rig.place - (15 - 10j)) < 0.2
     assert np.imag(rig.trail).max() > 9 and rig.asides_m().max() < 0.3
-    assert abs(np.subtract.outer(rig.trail, rig.obstacles)).min() > rig.settings.radius_m
+    assert abs(np.subtract.outer(rig.trail, rig.obstacles)).min() > USUAL_RADIUS_M
 
 
 def test_with_both_ways_blocked_it_waits_and_in_the_end_fails(taught_block):
@@ -472,3 +475,24 @@ def test_what_steps_into_its_way_stops_it_at_once_and_a_silent_lidar_too(street)
     assert is_driving(rig.wait(3), 0.5)
     rig.obstacles = None
     assert rig.wait(1) == STILL and "lidar" in rig.hindrance
+
+
+@pytest.mark.parametrize(("radius_m", "moves"), [(None, False), (0.35, True)])
+def test_a_point_just_ahead_is_its_own_only_if_it_has_told_its_size(street, radius_m, moves):
+    rig = Rig(street, guide="route", radius_m=radius_m)
+    rig.obstacles = [0.3, 0.1 + 0.1j]
+    assert any(rig.wait(0.3)) == moves
+
+
+@pytest.mark.parametrize("speed_m_s", [1, 1.5])
+def test_a_goal_behind_it_is_taken_at_speed(taught_block, speed_m_s):
+    limits = {"guide": "route", "max_speed_m_s": speed_m_s}
+    rig = Rig(taught_block, goal=15 - 10j, start=Pose(-15, -10, 0), **limits)
+    rig.wait(6.1)
+    rig.order(-14 - 10j)
+    assert rig.ending(30) == "arrived"
+
+
+def test_a_policy_that_keeps_stepping_against_a_wall_fails_the_goal(street):
+    rig = Rig(street, start=Pose(0, 0, math.pi / 2))
+    assert rig.ending(30) == "failed" and "no progress" in rig.failure

@@ -27,3 +27,10 @@ def test_a_track_is_read_between_its_stamps_and_outlasts_a_reset():
         assert track.add(time_s, Pose(x_m, 7, 0))
     assert track.add(103, Pose(9, 7, 0)) is None and track.add(104, Pose(math.nan, 0, 0)) is None
     assert [track.at(s).x_m for s in (100.25, 102.5, 200, 5)] == pytest.approx([0.25, 1.5, 2, 2])
+
+
+@pytest.mark.parametrize("before", [Pose(2.4, 0, 0), Pose(0.05, 0, 2)])
+def test_a_reset_to_zero_is_no_motion_however_near_it_was(before):
+    track = Track()
+    track.add(1.0, before)
+    assert track.add(1.05, Pose(0.01, 0, 0)) == (0, 0, 0)

@@ -102,3 +102,8 @@ def test_a_release_that_names_an_earlier_stop_is_void():
     assert latch.stop_id == 2
     latch.release_stop("2")
     assert latch.stop_id is None
+
+
+def test_a_turn_one_way_does_not_count_against_a_full_turn_the_other_way():
+    rig = Rig()
+    assert not rig.drive(0, -0.5, 8).is_proven and rig.drive(0, 0.5, 15).is_proven

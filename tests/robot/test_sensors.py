@@ -297,6 +297,17 @@ def test_a_cameras_mount_is_the_same_from_tf_and_from_a_parameter(sensors, left_
     assert (view - level)[41:43, 41:43, :2].mean(axis=(0, 1)) == pytest.approx(expected, abs=1.5)
 
 
+@pytest.mark.parametrize("body", ["base_footprint", "robot1/base_link", "chassis"])
+def test_the_body_may_have_another_usual_name(sensors, body):
+    frame = image(RGB, "rgb8")
+    frame.header.frame_id = "camera_link"
+    sensors.frames.add(transform("camera_link", (0.2, 0, 0), parent=body))
+    sensors.see(frame, 0)
+    is_unknown = body == "chassis"
+    assert sensors.camera_mount.xyz_m[0] == (0 if is_unknown else 0.2)
+    assert any("sensors.camera_mount" in each for each in sensors.complaints()) == is_unknown
+
+
 def scan(ranges_m, frame="laser"):
     message = LaserScan(angle_increment=math.pi / 2, range_min=0.1, range_max=5.0, ranges=ranges_m)
     message.header.frame_id = frame
@@ -336,7 +347,9 @@ def cut_short():
 
 
 @pytest.mark.parametrize(
-    "message", [LaserScan(), PointCloud2(), cloud([(1, 1, 1)], names="xyi"), cut_short()]
+    "message",
+    [LaserScan(), PointCloud2(), cloud([(1, 1, 1)], names="xyi"), cut_short()]
+    + [scan([each] * 9, "base_link") for each in (math.nan, 0.0, -math.inf)],
 )
 def test_a_useless_scan_or_cloud_is_not_taken_for_a_free_way(sensors, message):
     assert sensors.sense(message, 0) is None and not sensors.has_obstacles(1)

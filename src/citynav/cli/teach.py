@@ -2,8 +2,10 @@
 
 import math
 import os
+import shlex
 import time
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -23,8 +25,7 @@ _LEAST_M = 5.0
 @click.option(
     "--origin",
     type=Coordinates("LAT,LNG"),
-    default="0,0",
-    help="Where the odometry is zero, for a robot without GPS.",
+    help="Where the odometry is zero, for a robot without GPS. By default it is 0,0.",
 )
 @click.option(
     "--minutes",
@@ -46,7 +47,7 @@ _LEAST_M = 5.0
 def teach(
     out: Path,
     extend: Path | None,
-    origin: tuple[float, ...],
+    origin: tuple[float, ...] | None,
     minutes: float | None,
     assignments: tuple[str, ...],
     remap: tuple[str, ...],
@@ -60,11 +61,8 @@ def teach(
     Ctrl-C then makes the folder OUT, which is all that `citynav robot OUT` needs.
     """
     require_ros()
-    from citynav.city.importing import import_city
     from citynav.city.sources.city import read_city
-    from citynav.city.store import RUNS_CITY
     from citynav.learning.config import assignments_layer
-    from citynav.learning.preparation import prepare_run
     from citynav.learning.run import RECORDING
     from citynav.robot.sensors import SensorSettings
     from citynav.ros.bringup.dds.environment import robot_environment
@@ -92,15 +90,32 @@ def teach(
             f"{drive.frames} frames were taken in {drive.driven_m:.1f} m, and a path needs"
             f" {_LEAST_M:g} m: nothing was kept"
         )
-    click.echo(f"the drive is safe in {bag}; making its map", err=True)
-    how = {
-        "origin": None if drive.fixes else origin,
-        "field_of_view": 360 if drive.is_sphere else None,
-    }
-    city = import_city([*filter(None, [extend]), bag], out / RUNS_CITY, **how)  # type: ignore[arg-type]
-    if not city.has_paths:
-        raise CitynavError(
-            f"{bag} teaches no path: its frames are over 1 m apart, or show too little"
-        )
-    prepare_run(out, "mapped", cities=(str(city.path),))
+    how: dict[str, Any] = {"field_of_view": 360} if drive.is_sphere else {}
+    if not drive.has_gps:
+        how |= {"topic": "/odom", "origin": origin or (None if extend else (0, 0))}
+    _make_map([*filter(None, [extend]), bag], out, how)
     click.echo(f"the map is made: drive it with `citynav robot {out}`", err=True)
+
+
+def _make_map(sources: list[Path], out: Path, how: dict[str, Any]) -> None:
+    from citynav.city.importing import import_city
+    from citynav.city.store import RUNS_CITY
+    from citynav.learning.preparation import prepare_run
+
+    folder = out / RUNS_CITY
+    options = [
+        f"--{name.replace('_', '-')}={','.join(map(str, v)) if isinstance(v, tuple) else v}"
+        for name, v in how.items()
+        if v is not None
+    ]
+    click.echo("the drive is saved; if making its map is cut short, finish it with:", err=True)
+    for words in (
+        ["city", "import", *sources, folder, *options],
+        ["train", "--city", folder, "--config", "mapped", "--out", out],
+    ):
+        click.echo(f"  citynav {shlex.join(map(str, words))}", err=True)
+    if not import_city(sources, folder, **how).has_paths:
+        raise CitynavError(
+            f"{sources[-1]} teaches no path: its frames are over 1 m apart, or show too little"
+        )
+    prepare_run(out, "mapped", cities=(str(folder),))

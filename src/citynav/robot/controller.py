@@ -7,7 +7,7 @@ from pydantic import Field
 
 from citynav.city.geodesy import as_complex
 from citynav.robot.odometry import Pose, Velocity
-from citynav.robot.routes import END_M, Route
+from citynav.robot.routes import Route
 from citynav.settings import Settings
 
 UNGUARDED_M_S, GUARDED_M_S = 0.3, 0.5  # the latter is also the limit of Nav2's stock smoother
@@ -16,7 +16,6 @@ _GAIN_PER_S = 2.0
 _SLOWEST_M_S, _SLOWEST_RAD_S = 0.15, 0.12  # motors stall if they are asked to creep
 _ON_THE_SPOT_RAD = math.radians(70)  # a larger error of heading is turned away standing
 _BRAKING = 0.7  # the share of an acceleration or of the turn rate that is planned with
-_GRAPH_END_M = 0.5
 _PATH_LOOKAHEAD_M, _PATH_LOOKAHEAD_S = 0.5, 0.4
 
 
@@ -45,9 +44,6 @@ class Controller:
             *(was + _within(aim - was, rate * seconds) for was, aim, rate in changes)
         )
         return self.velocity
-
-    def is_at_end(self, route: Route) -> bool:
-        return route.left_m < (END_M if route.is_taught else _GRAPH_END_M)
 
     def lookahead_m(self, route: Route) -> float:
         if not route.is_taught:

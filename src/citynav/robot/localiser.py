@@ -40,10 +40,7 @@ _RIVAL_M = 1.2
 _CUT_LIKENESS, _CUT_RAD, _CUT_M = 0.25, 0.05, 0.3
 _STRANGE_VIEWS = 5
 _STANDING_M, _STANDING_MISSES = 0.1, 3  # of where it last matched
-_UNSURE_M, _UNSURE_RAD = (
-    0.25,
-    1.2,
-)  # with such an error, it may turn so far past keyframes unmatched
+_UNSURE_M, _UNSURE_RAD = 0.25, 1.2  # with such an error, it may turn so far and match nothing
 
 
 class Sighting(Enum):
@@ -98,7 +95,9 @@ class PathTracker:
                 reference, view, shift_between(reference.view, view)[1]
             )
             if match and self._correct(index, match, view, mount):
-                self._seek_better(match.inliers / len(reference.points), view, mount)
+                share = match.inliers / len(reference.points)
+                if share < _STRONG_SHARE or not motion.length_m:
+                    self._seek_better(share, view, mount)
                 return Sighting.MATCHED
         if candidates:
             return self._miss(motion)
@@ -138,10 +137,10 @@ class PathTracker:
     def _seek_better(self, share: float, view: View, mount: Pose) -> None:
         """What lies far ahead also matches from some metres along, though less well.
 
-        So each weak match tries one other keyframe of the pass.
+        So each weak match, and each of a robot that stands, tries one other keyframe of the pass.
         """
         other = self._keyframe + next(self._rivals)
-        if share >= _STRONG_SHARE or not (0 <= other < len(self._paths) and self._is_usable[other]):
+        if not (0 <= other < len(self._paths) and self._is_usable[other]):
             return
         if math.dist(*self._cameras[[self._keyframe, other], :2]) > _RIVAL_M:  # not within a turn
             self._adopt_best([other], view, mount, max(_BETTER * share, _FIRM_SHARE))

@@ -39,6 +39,7 @@ _LOOKING_RAD_S = 0.5
 _PROVING_TURNS = 1.2  # more, for a robot that has found itself somewhere unexpected
 _FOUND_M, _FOUND_ON_PATH_M = 20.0, 1.0  # that it must drive before it may look around afresh
 _LOOK_EARLY_S, _UNGUIDED_S, _CLEAR_S = 1.0, 5.0, 1.0
+_BLOCKED_STEP_M = 1.0  # of a detour, as which a step against a wall counts
 _SWEEP_M, _REACTION_S = 0.1, 0.4
 _WAY_AHEAD_M = np.r_[np.arange(0, 4, 0.5), np.arange(4, 21, 2.0)]
 _NO_GOAL, _LOST = Hindrance(Cause.NO_GOAL, "no goal"), Hindrance(Cause.LOST, "lost")
@@ -266,7 +267,7 @@ class Navigator:
             return False
         if trip:
             early_m = _LOOK_EARLY_S * self.velocity.forward_m_s
-            is_near = not trip.step or trip.step.left_m < early_m or self._is_at_end(trip.step)
+            is_near = not trip.step or trip.step.left_m < early_m or trip.step.is_at_end
             if not (trip.by_policy and trip.route and is_near and trip.turn_to_rad is None):
                 return False
         self.is_looking, self._look = True, self.track.pose if trip else None
@@ -285,6 +286,7 @@ class Navigator:
         node = self._streets.nearest(trip.step.points_m[-1] if trip.step else np.array(pose))[0]
         faced_rad = pose.yaw_rad + self.track.pose.to(look).yaw_rad
         if (onward := ahead(self._exits, node, float(bearing_deg_from_yaw(faced_rad)))) == node:
+            trip.progress_at_m -= _BLOCKED_STEP_M
             return
         place_m = self._graph.xy_m[onward]
         trip.step = self.router.route(pose, self.router.goal_at(place_m, onward))
@@ -374,9 +376,6 @@ class Navigator:
         if self._trip:
             self.goals.end("failed", reason)
 
-    def _is_at_end(self, route: Route) -> bool:
-        return self._controller.is_at_end(route)
-
     def _plan(self, trip: _Trip, pose: Pose) -> str | None:
         """Brings the route up to date. Gives why the trip has failed, if it has."""
         to_node_m = math.dist(pose[:2], self._graph.xy_m[trip.node])
@@ -384,7 +383,8 @@ class Navigator:
             trip.by_policy, trip.route = False, None
         is_held = trip.route and trip.route.is_taught and not trip.by_policy
         off_m = abs(trip.route.track(pose)) if trip.route else math.inf
-        if off_m > (self._drive.corridor_m if is_held else OFF_ROUTE_M):
+        # Well before the corridor's edge, since it may only have braked past the route's start.
+        if off_m > (self._drive.corridor_m * 2 / 3 if is_held else OFF_ROUTE_M):
             trip.route = self.router.route(pose, trip.goal)
         if not trip.route and trip.obstacles:
             self._avoid(trip, [])
@@ -395,9 +395,8 @@ class Navigator:
             )
         if trip.route.left_m < trip.least_left_m - _PROGRESS_M:
             trip.least_left_m, trip.progress_at_m = trip.route.left_m, self._motion.travelled_m
-        if (
-            detour_m := self._motion.travelled_m - trip.progress_at_m
-        ) > self._settings.max_detour_m:
+        detour_m = self._motion.travelled_m - trip.progress_at_m
+        if detour_m > self._settings.max_detour_m:
             return f"no progress towards the goal in {detour_m:,.0f} m"
         return None
 
@@ -406,7 +405,7 @@ class Navigator:
         assert trip.route
         furthest_m = abs(complex(*estimate.pose[:2]) - trip.goal.xy_m)
         furthest_m += self._settings.arrival_deviations * estimate.error_m
-        is_early = trip.drives_to_end and not (trip.inside_s or self._is_at_end(trip.route))
+        is_early = trip.drives_to_end and not (trip.inside_s or trip.route.is_at_end)
         if is_early or furthest_m > trip.radius_m or not self._pose_check.is_proven:
             trip.inside_s.clear()
             return False
@@ -448,7 +447,7 @@ class Navigator:
         if doubt:
             return self._unless_blocked(self._look_around(doubt, seconds))
         assert trip
-        if route and estimate and not self._is_at_end(route) and not trip.inside_s:
+        if route and estimate and not route.is_at_end and not trip.inside_s:
             usual_m_s = GUARDED_M_S if self.safety.sees_obstacles else UNGUARDED_M_S
             top_m_s = min(
                 self._drive.max_speed_m_s or usual_m_s, self._controller.stoppable_m_s(free_m)
@@ -521,11 +520,13 @@ class Navigator:
             self._blocked_s = 0.0
             return free_m
         self._blocked_s += seconds
-        if self._blocked_s > drive.obstacle_wait_s and blocked is not None and not trip.by_policy:
+        if self._blocked_s > drive.obstacle_wait_s and blocked is not None:
             [place_m] = as_complex(route.ahead([marks_m[blocked] + 1]))
             self._avoid(trip, [*trip.obstacles, place_m])
-            trip.route, self._blocked_s = self.router.route(pose, trip.goal) or route, 0.0
-            if trip.route is route:  # the trip keeps them, or it would go to and fro between two
+            self._blocked_s, detour = 0.0, self.router.route(pose, trip.goal)
+            if detour:
+                trip.route, trip.by_policy = detour, False
+            else:  # the trip keeps them, or it would go to and fro between two
                 self.router.set_obstacles([])
         return 0.0
 

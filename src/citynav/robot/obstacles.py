@@ -12,13 +12,14 @@ from citynav.robot.odometry import ORIGIN, Pose
 from citynav.settings import Settings
 
 MAX_POINTS, RANGE_M = 4_000_000, 8.0
+USUAL_RADIUS_M, _LEAST_FRONT_M = 0.35, 0.18
 _CELL_M, _MARGIN_M = 0.05, 0.05
 _FIELD_TYPES = {7: "f4", 8: "f8"}  # of sensor_msgs/PointField
 
 
 class FootprintSettings(Settings):
-    radius_m: float = Field(default=0.35, gt=0, le=3)
-    """Of a round robot, about its base frame."""
+    radius_m: float | None = Field(default=None, gt=0, le=3)
+    """Of a round robot, about its base frame; by default 0.35."""
     footprint: tuple[tuple[float, float], ...] = ()
     """Of any other: its corners in the base frame, as a YAML list of [X, Y] in metres."""
     obstacle_gap_m: float = Field(default=1.0, ge=0.1, le=4)
@@ -42,6 +43,9 @@ def scan_points(scan: Any) -> np.ndarray:
     if not (len(ranges_m) and np.isfinite(angles_rad).all() and scan.range_min < scan.range_max):
         raise ValueError("it has no ranges, or its angles or limits are unset")
     is_hit = (ranges_m >= scan.range_min) & (ranges_m < scan.range_max) & (ranges_m > 0)
+    is_blind = ranges_m <= max(scan.range_min, 0)
+    if is_blind.all() or np.isneginf(scan.ranges).mean() > 0.5:
+        raise ValueError("its beams measure nothing, so it has failed or is covered")
     points = ranges_m[is_hit] * np.exp(1j * angles_rad[is_hit])
     return np.column_stack([points.real, points.imag, np.zeros(len(points))])
 
@@ -77,15 +81,17 @@ class Obstacles:
     """The latest points, kept in the odometry's frame."""
 
     def __init__(self, settings: FootprintSettings) -> None:
-        round_one = shapely.Point(0, 0).buffer(settings.radius_m)
+        round_one = shapely.Point(0, 0).buffer(settings.radius_m or USUAL_RADIUS_M)
         self._body = shapely.Polygon(settings.footprint) if settings.footprint else round_one
-        self._outline = self._body.buffer(_MARGIN_M)
-        self._reach_m = abs(as_complex(shapely.get_coordinates(self._outline))).max()
+        self._reach_m = abs(as_complex(shapely.get_coordinates(self._body))).max() + _MARGIN_M
+        # A robot that has not told its size may be smaller, and have someone's foot before it.
+        self._front_m = np.inf if settings.footprint or settings.radius_m else _LEAST_FRONT_M
         self._points = np.zeros(0, complex)
 
     def sense(self, points_m: np.ndarray, odometry: Pose = ORIGIN) -> None:
         """Points `[N, 2]` in the base frame. Those within the footprint are the robot's own."""
-        points = as_complex(points_m[~shapely.contains_xy(self._body, *points_m.T)])
+        is_own = shapely.contains_xy(self._body, *points_m.T) & (points_m[:, 0] < self._front_m)
+        points = as_complex(points_m[~is_own])
         self._points = complex(*odometry[:2]) + points * np.exp(1j * odometry.yaw_rad)
 
     def first_blocked(self, odometry: Pose, motions: np.ndarray) -> int | None:

@@ -12,6 +12,7 @@ from citynav.city.geodesy import wrap_rad
 ROUGH_ERROR_M = 2.0  # the least of a position by place recognition, since its views err alike
 _KEPT_READINGS = 600
 _JUMP_M, _FASTEST_M_S = 2.0, 15.0
+_ZERO, _RESET = 0.1, 0.5  # in metres or radians: a leap of the second to within the first of zero
 _OTHER_CLOCK_S = 3.0
 
 
@@ -97,7 +98,9 @@ class Track:
         if not all(map(math.isfinite, reading)) or (time_s and time_s == self.time_s):
             return None
         motion, pose = (self.reading or reading).to(reading), self.pose
-        if motion.length_m > _JUMP_M + _FASTEST_M_S * min(abs(time_s - self.time_s), 1):
+        reach_m = _JUMP_M + _FASTEST_M_S * min(abs(time_s - self.time_s), 1)
+        is_reset = max(map(abs, reading)) < _ZERO and max(map(abs, motion)) > _RESET
+        if is_reset or motion.length_m > reach_m:
             motion = ORIGIN
         if time_s <= self.time_s or self.reading is None:
             self._times_s.clear()

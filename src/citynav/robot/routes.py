@@ -22,7 +22,7 @@ from citynav.errors import CitynavError
 from citynav.robot.odometry import Pose
 
 OFF_ROUTE_M = 12.0
-END_M = 0.12  # from which a taught route, or one of its legs, is driven
+_END_M, _GRAPH_END_M = 0.12, 0.5  # from which a route, or one of its legs, counts as driven
 _NEAR_STREET_M, _JUNCTION_M = 25.0, 6.0
 _BEHIND_M, _AHEAD_M = 10.0, 30.0
 # For a metre: in a direction that no camera saw, against a taught one, and of a closed street.
@@ -72,6 +72,10 @@ class Route:
         return bool(self._is_taught[self._at])
 
     @property
+    def is_at_end(self) -> bool:
+        return self.left_m < (_END_M if self.is_taught else _GRAPH_END_M)
+
+    @property
     def yaw_rad(self) -> float:
         behind, ahead = as_complex(self.ahead([-_SEGMENT_M, _SEGMENT_M]))
         return float(np.angle(ahead - behind))
@@ -81,7 +85,7 @@ class Route:
 
         The part near its last place is preferred, since a route may pass close by itself.
         """
-        if self._legs[1:] and self.leg_left_m < END_M:
+        if self._legs[1:] and self.leg_left_m < _END_M:
             del self._legs[0]
         first, last = self._legs[0]
         leg = slice(first, max(last, first + 1))

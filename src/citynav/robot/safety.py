@@ -267,12 +267,13 @@ class _Agreement:
     """Recent poses, which all agree with the odometry between them."""
 
     def __init__(self, first: _Sample) -> None:
-        self._samples, self._turned_rad = deque([first], _SAMPLES), 0.0
+        self._samples = deque([first], _SAMPLES)
+        self._left_rad = self._right_rad = 0.0  # from the furthest that it has faced the other way
         self.has_driven = False
 
     @property
     def has_turned_round(self) -> bool:
-        return abs(self._turned_rad) >= math.tau
+        return max(self._left_rad, self._right_rad) >= math.tau
 
     def jump_m(self, new: _Sample) -> float | None:
         """How far a pose lies from where it should, or None if it agrees."""
@@ -292,8 +293,9 @@ class _Agreement:
             return
         if motion.length_m > _LAPSE_M:
             self._samples.clear()
-            self.has_driven, self._turned_rad = False, 0.0
-        self._turned_rad += motion.yaw_rad
+            self.has_driven, self._left_rad, self._right_rad = False, 0.0, 0.0
+        self._left_rad = max(self._left_rad + motion.yaw_rad, 0)
+        self._right_rad = max(self._right_rad - motion.yaw_rad, 0)
         self.has_driven = self.has_driven or any(
             min(old.odometry.to(new.odometry).length_m, old.pose.to(new.pose).length_m) >= _PROOF_M
             for old in self._samples

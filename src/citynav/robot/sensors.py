@@ -52,7 +52,7 @@ class MountSettings(Settings):
 
 class SensorSettings(CameraSettings):
     base_frame: str = "base_link"
-    """The frame of the robot's body in TF."""
+    """The frame of the robot's body in TF. If TF lacks it, another usual name is looked for."""
     camera_mount: MountSettings | None = None
     """In YAML. By default it is TF's, or else level and ahead at the base frame's origin."""
     lidar_mount: MountSettings | None = None
@@ -144,13 +144,14 @@ class Sensors:
         name, settings = "scan" if hasattr(message, "ranges") else "points", self._settings
         with self._reading(name):
             self._check_age(message, now_s)
-            frame = message.header.frame_id or settings.base_frame
-            mount = self.frames.mount(frame, settings.base_frame)
-            if settings.lidar_mount and frame != settings.base_frame:
+            body = self.frames.body(settings.base_frame)
+            frame = message.header.frame_id or body
+            mount = self.frames.mount(frame, body)
+            if settings.lidar_mount and frame != body:
                 mount = settings.lidar_mount.mount()
             self.is_lidar_unmounted = mount is None
             if mount is None:
-                raise ValueError(f"nothing says where {frame} is on {settings.base_frame}")
+                raise ValueError(f"nothing says where {frame} is on {body}")
             if name == "scan":  # whatever it hits is in the way, however low it is mounted
                 self._obstacles_m[name] = in_plane(scan_points(message), mount, (-np.inf, np.inf))
             else:
@@ -238,8 +239,12 @@ class Sensors:
                 if is_calibrated(self._info):
                     self._refusals["camera_info"] = time.monotonic(), str(error)
         mount = settings.camera_mount and settings.camera_mount.mount()
-        if not mount and frame.header.frame_id != settings.base_frame:
-            mount = self.frames.camera_mount(frame.header.frame_id, settings.base_frame)
+        name, body = frame.header.frame_id, self.frames.body(settings.base_frame)
+        if not mount and name != body:
+            mount = self.frames.camera_mount(name, body)
+            if not mount and self.frames.parents:
+                told = f"TF does not join the camera's frame {name!r} to {body}"
+                self._refusals["/tf_static"] = time.monotonic(), f"{told}: set sensors.camera_mount"
         mount = mount or Mount()
         photograph, forward_deg = photograph_of(rgb, settings, lens)
         self.photograph = photograph._replace(tilt=tilt_of(angles_of(mount.turn)))

@@ -50,11 +50,8 @@ class GoalTopics:
         self._feedback = node.create_publisher(String, "goal_feedback", 10)
         self._states = node.create_publisher(String, "goal_state", latched(1))
         self._trips = node.create_publisher(UInt32, "trip", latched(1))
-        self._health, self._saved, self._state = (
-            Health("no goal"),
-            SavedState("orders"),
-            GoalState(),
-        )
+        self._health, self._state = Health("no goal"), GoalState()
+        self._saved = SavedState("orders")
         self._told_trip, self._refused_s, self.obeyed_ns = -1, -math.inf, 0
 
     def serve(
@@ -66,7 +63,8 @@ class GoalTopics:
     ) -> None:
         """The `stops` are its first orders, unless it has been restarted."""
         self._goals, self._distance_m, self._cancel_all = goals, distance_m, cancel
-        if saved := self._saved.read():
+        self.is_resumed = bool(saved := self._saved.read())
+        if saved:
             self.obeyed_ns, last, memory = saved
             self._state.trip = last and GoalStatus(**last)
             goals.resume(memory)

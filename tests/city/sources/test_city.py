@@ -12,11 +12,10 @@ from citynav.errors import CitynavError
 ONWARDS = 44 + 3j, 44 + 24j
 
 
-@pytest.mark.parametrize("has_gps", [True, False])
-def test_a_later_recording_extends_a_city(pavement, taught, command, caplog, has_gps):
+@pytest.mark.parametrize(("has_gps", "origin"), [(True, ""), (False, ""), (False, "--origin 46,7")])
+def test_a_later_recording_extends_a_city(pavement, taught, command, caplog, has_gps, origin):
     drive = pavement.drive(ONWARDS, "dusk")
     bag = pavement.bag(drive, drive.gps(-3 + 1j) if has_gps else None, names=[(18.1, "school")])
-    origin = "" if has_gps else "--origin 46,7"
     assert command(f"city import {taught.path} {bag} more {origin}")[0] == 0
     city, [before] = open_city("more"), pavement.passes(taught)
     old, new = pavement.passes(city)
@@ -31,6 +30,8 @@ def test_a_later_recording_extends_a_city(pavement, taught, command, caplog, has
 
 def test_odometry_that_shares_no_view_is_said_to_be_unplaced(pavement, taught, caplog):
     bag = pavement.bag(pavement.drive((28j, 18j)))
+    with pytest.raises(CitynavError, match="only --origin places it"):
+        pavement.city(taught, bag)
     origin = tuple(pavement.drive().gps(10j)[0])
     city = pavement.city(taught, bag, origin=origin)
     assert "only --origin places it" in caplog.text

@@ -132,7 +132,12 @@ def robot(probe):
 
         def drive(self, cause=None, **changes):
             status = {"trip": 1, "travelled_m": 900, "trip_travelled_m": 120.4, "failure": ""}
-            status |= {"emergency": False, "stop_id": None, "looking": False, "lateral_error_m": -0.12}
+            status |= {
+                "emergency": False,
+                "stop_id": None,
+                "looking": False,
+                "lateral_error_m": -0.12,
+            }
             why = {"cause": cause, "hindrance": cause and cause.replace("_", " ")}
             self.say("driver_status", status | why | changes)
 

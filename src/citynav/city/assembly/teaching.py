@@ -30,6 +30,7 @@ from citynav.city.paths.registration import LEAST_POINTS, YAW, Reference, ViewAt
 from citynav.city.paths.store import cached_views, view_of, write_paths
 from citynav.city.sources.recording import FASTEST_PATH_M_S, PATH_FRAME_S, Recording
 from citynav.city.sources.source import Reading
+from citynav.errors import CitynavError
 from citynav.progress import progress_bar
 
 KEYFRAME_M, KEYFRAME_RAD = 0.4, 0.15
@@ -58,6 +59,7 @@ class Teaching:
     shots: Shots
     passes: list[_Pass]
     poses: np.ndarray
+    is_unplaced: np.ndarray  # bool [K]: by neither GPS nor the pictures of an earlier pass
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -121,6 +123,27 @@ def teach_paths(
     how: Reading,
 ) -> Teaching | None:
     """From the shots that are `wanted`, bool `[N]`. None if no recording is dense enough."""
+    teaching = _teaching(recordings, shots, wanted, patches, how)
+    placed = shots.track[teaching.rows[~teaching.is_unplaced]] if teaching else []
+    unplaced = np.flatnonzero((shots.is_dead_reckoned > 0) & ~np.isin(shots.track, placed))
+    # With nothing to join, --origin is the whole of the user's word on where it lies.
+    is_alone = not len(placed) and how.origin
+    for path in () if is_alone else {_name(recordings, shots, row): 0 for row in unplaced}:
+        text = f"{path} has no GPS and shares no view with the earlier recordings, so only --origin"
+        text += " places it: begin it on a taught path, facing the way that was taught"
+        if not how.origin:
+            raise CitynavError(text)
+        _warn(text)
+    return teaching
+
+
+def _teaching(
+    recordings: Sequence[Recording],
+    shots: Shots,
+    wanted: np.ndarray,
+    patches: Patches,
+    how: Reading,
+) -> Teaching | None:
     mount_deg = _mount_deg(shots, how)
     stretches = list(_stretches(recordings, shots, wanted, mount_deg))
     if not stretches:
@@ -142,18 +165,12 @@ def teach_paths(
     while passes:
         keyframes = _keyframes(shots, passes, mounts, view)
         poses, unplaced = align_passes(keyframes)
-        teaching = Teaching(shots, passes, poses)
+        teaching = Teaching(shots, passes, poses, np.isin(keyframes.body, unplaced))
         off_m = abs(as_complex(poses) - as_complex(keyframes.xy_m))
         is_off = off_m > np.maximum(5 * keyframes.error_m, _LEAST_MISFIT_M)
         track = shots.track[teaching.rows]
         wrong = np.flatnonzero(np.bincount(track, is_off) > 0.1 * np.bincount(track))
         if not len(wrong):
-            for body in unplaced:
-                _warn(
-                    f"{_name(recordings, shots, teaching.rows[keyframes.body == body][0])} has no"
-                    " GPS and shares no view with the earlier recordings, so only --origin places"
-                    " it: begin it on a taught path, facing the way that was taught"
-                )
             return teaching
         _warn_of_misfit(_name(recordings, shots, teaching.rows[track == wrong[0]][0]))
         passes = [each for each in passes if shots.track[each.rows[0]] != wrong[0]]

@@ -10,6 +10,7 @@ from citynav.city.cameras.patches import Tilt
 
 # Its columns are ahead, left and up, in an optical frame's axes of right, down and ahead.
 OPTICAL = Rotation.from_matrix([[0, -1, 0], [0, 0, -1], [1, 0, 0]])
+_BODIES = ("base_link", "base_footprint", "base", "body")
 
 
 class Mount(NamedTuple):
@@ -52,6 +53,12 @@ class FrameTree:
         while (parent := self.parents.get(chain[-1])) and parent not in chain:
             chain.append(parent)
         return chain
+
+    def body(self, wanted: str = "") -> str:
+        """That frame if the tree has it, or else one of the usual names, with any prefix."""
+        frames = sorted({*self.parents, *self.parents.values()})
+        named = (each for base in _BODIES for each in frames if each.rpartition("/")[2] == base)
+        return wanted if wanted in frames else next(named, wanted)
 
     def mount(self, frame: str, base: str) -> Mount | None:
         """None unless both are on one body."""

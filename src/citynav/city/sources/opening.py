@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, get_args
 
 from citynav.city import arguments
 from citynav.city.assembly.shots import prefixes
-from citynav.city.sources.kinds import MapKind, RecordingKind, kind_of
+from citynav.city.sources.city import city_in
+from citynav.city.sources.kinds import CITY, MapKind, RecordingKind, kind_of
 from citynav.city.sources.recording import Recording
 from citynav.city.sources.source import Heading, Reading, Skipped
+from citynav.city.store import open_city
 from citynav.errors import CitynavError
 
 Kinds = dict[Path, MapKind | RecordingKind]
@@ -74,6 +76,9 @@ def checked_kinds(paths: Sequence[Path], how: Reading, maps: bool = True) -> Kin
 def open_recordings(kinds: Kinds, how: Reading, skipped: Skipped) -> Iterator[list[Recording]]:
     """`skipped` gains what their readers left out."""
     paths = list(kinds)
+    if city := next((city_in(path) for path in paths if kinds[path] is CITY), None):
+        graph = open_city(city).graph
+        how = replace(how, extended=(float(graph.lat_deg[0]), float(graph.lng_deg[0])))
     with ExitStack() as opened:
         recordings: list[Recording] = []
         for kind in dict.fromkeys(kinds.values()):

@@ -45,7 +45,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read a source. Each field but the last is an option of `city import`."""
+    """How to read a source. Each field but the last two is an option of `city import`."""
 
     spacing: float = 10.0  # metres between nodes
     heading: Heading = "auto"
@@ -59,4 +59,5 @@ class Reading:
     origin: tuple[float, ...] | None = None  # latitude and longitude at which odometry is zero
     server: str | None = None  # of Panoramax
     bbox: tuple[float, ...] | None = None  # south, west, north and east; every source is cut to it
+    extended: tuple[float, ...] | None = None  # a place in a city that is among the sources
     is_whole: bool = False  # no region will be cut, so a reader may refuse too many nodes early

@@ -67,10 +67,15 @@ def new_bag(out: Path) -> Iterator[Writer]:
         folder = Path(scratch, "bag") if out.suffix == ".mcap" else out
         bag = Writer(folder, version=8, storage_plugin=StoragePlugin.MCAP)
         bag.set_compression(CompressionMode.STORAGE, CompressionFormat.ZSTD)
-        with bag:
+        bag.open()
+        try:
             yield bag
-        if folder != out:
-            next(folder.glob("*.mcap")).rename(out)
+        finally:  # whatever went wrong, what has been written is kept
+            try:
+                bag.close()
+            finally:
+                if folder != out:
+                    next(folder.glob("*.mcap")).rename(out)
 
 
 def _offered(is_kept: bool) -> interfaces.Qos:

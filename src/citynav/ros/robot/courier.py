@@ -61,10 +61,8 @@ class RobotCourierNode(StepNode):
             navigator.goals, given.stops, lambda: navigator.distance_m, navigator.cancel
         )
         self._serve_names()
-        self._routes, self._route = (
-            self.create_publisher(Path, "route", latched(1)),
-            navigator.route,
-        )
+        self._routes = self.create_publisher(Path, "route", latched(1))
+        self._route: Route | None = None
         self.create_subscription(PoseWithCovarianceStamped, "localiser/pose", self._locate, 1)
         task = TaskSettings(**given.model_dump(include={"kind", *CodeSettings.model_fields}))
         self._code, self._stepped_trip = TaskRunner(city, task).goal_code, 0

@@ -64,10 +64,8 @@ class DriverNode(ManagedNode):
         self._commanded = self.create_publisher(Odometry, "driver/odom", qos_profile_sensor_data)
         self._sent, self._sent_s, self._busy_s = Velocity(), 0.0, -math.inf
         self._step, self._asked_s, self._odometry_frame = 0, 0.0, "odom"
-        self._measured_s, self._resumed_trip = (
-            -math.inf,
-            navigator.goals.trip if goals.obeyed_ns else 0,
-        )
+        self._measured_s = -math.inf
+        self._resumed_trip = navigator.goals.trip if goals.is_resumed else 0
         self._graph = GraphCheck(self, given.needs_collision_monitor)
         self._nav2 = Nav2Goals(self, given.nav2_namespace) if given.nav2_namespace else None
         if given.guide == "policy":

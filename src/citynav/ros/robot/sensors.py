@@ -138,12 +138,12 @@ class SensorsNode(ManagedNode):
             self._obstacles.publish(cloud_message(head, points_m))
 
     def _watch_lidar(self) -> None:
-        topics = map(self.resolve_topic_name, ("scan", "points"))
+        names = map(self.resolve_topic_name, ("scan", "points"))
         if self._sensors.is_lidar_unmounted:
             self._beat(Beat.LIDAR_UNMOUNTED)
         elif self._sensors.has_obstacles(_LIDAR_S):
             self._beat(Beat.LIDAR)
-        elif self._given.obstacles is True or any(map(self.count_publishers, topics)):
+        elif self._given.obstacles is True or any(map(self.count_publishers, names)):
             self._beat(Beat.LIDAR_SILENT)
 
     def _hear_ready(self, ready: UInt32) -> None:

@@ -35,7 +35,7 @@ from citynav.ros.robot.sensors import camera_inputs, hear_mounts
 
 _FRAME_M, _FRAME_RAD = 0.1, 0.04  # well under a keyframe's, so that the import can choose
 _REPORT_S, _QUIET_S = 5.0, 2.0
-_QUALITY = 95
+_QUALITY, _LEAST_GPS_SHARE = 95, 1 / 3
 
 
 class TeacherNode(BaseNode):
@@ -51,7 +51,8 @@ class TeacherNode(BaseNode):
         self._complaints: list[str] = []
         self._mount: Mount | None = None
         self._image, self._raw_s, self._reported_m = image, -math.inf, 0.0
-        self.driven_m, self.frames, self.fixes, self.is_sphere = 0.0, 0, 0, False
+        self.driven_m, self.frames, self.is_sphere = 0.0, 0, False
+        self._with_gps_m, self._fixed_s = 0.0, -math.inf
         for kind, name, hear in (
             *camera_inputs(image, self._see, self._sensors),
             (Odometry, "odom", self._measure),
@@ -61,6 +62,11 @@ class TeacherNode(BaseNode):
         self.create_subscription(String, NAMING_TOPIC, self._hear_name, 10)
         hear_mounts(self, self._sensors)
         self.every(_REPORT_S, self._say_how_it_goes)
+
+    @property
+    def has_gps(self) -> bool:
+        """For enough of the drive to place it."""
+        return self._with_gps_m > _LEAST_GPS_SHARE * self.driven_m
 
     def name(self, text: str) -> None:
         """From any thread. It goes to the next frame."""
@@ -80,12 +86,13 @@ class TeacherNode(BaseNode):
     def _measure(self, message: Odometry) -> None:
         if motion := self._track.add(stamp_s(message), read_pose(message.pose.pose)):
             self.driven_m += motion.length_m
+            self._with_gps_m += motion.length_m * (self.now_s() - self._fixed_s < _QUIET_S)
             message.header.frame_id, message.child_frame_id = "odom", "base_link"
             self._write("odom", message)
 
     def _locate(self, message: NavSatFix) -> None:
         if self._sensors.locate(message, self.now_s()):
-            self.fixes += 1
+            self._fixed_s = self.now_s()
             self._write("gps/fix", message)
 
     def _see(self, frame: Image | CompressedImage) -> None:
@@ -152,7 +159,7 @@ class TeacherNode(BaseNode):
         if not self._track.reading:
             complaints.append(f"nothing on {self.resolve_topic_name('odom')}")
         if complaints != self._complaints or self.driven_m > self._reported_m + 1:
-            source = "with GPS" if self.fixes else "without GPS"
+            source = "with GPS" if self.has_gps else "without GPS"
             print("; ".join([f"{self.driven_m:,.0f} m {source}", *complaints]), file=sys.stderr)
             self._complaints, self._reported_m = complaints, self.driven_m
 

@@ -97,7 +97,8 @@ def read_motion(bag: Bag, topics: Topics, how: Reading, skipped: Skipped) -> Mot
             skipped["fixes far off their track"].append(f"at {times_s[row]:.2f} s")
         places = np.delete(table[:, [_STAMP, 2, 3, _ERROR]], thrown, axis=0)
     else:
-        assert how.origin
+        origin = how.origin or how.extended  # the pictures must then place it
+        assert origin
         child = getattr(firsts.get(position), "child_frame_id", "")
         attitudes.append(own := _attitudes(table, topics.tf.mounting(child)))
         xy_m, own[:, 1], resets, corrections = without_resets(
@@ -110,7 +111,7 @@ def read_motion(bag: Bag, topics: Topics, how: Reading, skipped: Skipped) -> Mot
             if found:
                 warn(f"{position} {what}: {len(found)} times, first at {times_s[found[0]]:.1f} s")
         jumps_s = [(times_s[row - 1], times_s[row]) for row in corrections]
-        lat_deg, lng_deg = LocalFrame(*how.origin).to_lat_lng(xy_m)
+        lat_deg, lng_deg = LocalFrame(*origin).to_lat_lng(xy_m)
         error_m = np.nan_to_num(table[:, _ERROR], nan=_UNTOLD_POSE_ERROR_M)
         places = np.column_stack([times_s, lat_deg, lng_deg, error_m])
     attitudes = [each[~np.isnan(each[:, 1])] for each in attitudes]

@@ -71,7 +71,7 @@ def choose_topics(bag: Bag, how: Reading) -> Topics:
             )
     elif not poses:
         raise CitynavError(f"{bag.path}: no message on {' or '.join(bag.topics(FIX))} has a fix")
-    elif how.origin is None:
+    elif not (how.origin or (how.extended and "odom" in next(iter(poses.values())))):
         raise CitynavError(
             f"{bag.path} has no fix to go by, but poses on {next(iter(poses))}: give --origin"
             " LAT,LNG, the place at which they are zero"

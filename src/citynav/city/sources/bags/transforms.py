@@ -9,7 +9,6 @@ from scipy.spatial.transform import Rotation
 from citynav.city.cameras.mounts import FrameTree, Mount, is_sound, is_world, xyzw
 from citynav.city.sources.bags.bag import TF, Bag
 
-_BASES = ("base_link", "base_footprint", "base", "body")
 _SAMPLED = 2000
 
 
@@ -28,14 +27,13 @@ class Transforms:
                 for each in getattr(bag.parsed(topic, raw), "transforms", ()):
                     self._add(each, received_ns / 1e9, is_static)
         frames = sorted({*tree.parents, *tree.parents.values()})
-        named = [each for base in _BASES for each in frames if each.rpartition("/")[2] == base]
         tops = Counter(
             top
             for frame in frames
             for top in [each for each in tree.chain(frame) if not is_world(each)][-1:]
             if "optical" not in top
         )
-        self._base = next(iter(named or [top for top, _ in tops.most_common(1)]), "")
+        self._base = tree.body() or max(tops, key=tops.__getitem__, default="")
 
     def mounting(self, frame: str) -> Rotation | None:
         """From a frame's axes to the body's, if it is on the body."""
