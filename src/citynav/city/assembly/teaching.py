@@ -128,7 +128,7 @@ def teach_paths(
     unplaced = np.flatnonzero((shots.is_dead_reckoned > 0) & ~np.isin(shots.track, placed))
     # With nothing to join, --origin is the whole of the user's word on where it lies.
     is_alone = not len(placed) and how.origin
-    for path in () if is_alone else {_name(recordings, shots, row): 0 for row in unplaced}:
+    for path in () if is_alone else {_name(recordings, shots, row): 0 for row in unplaced.tolist()}:
         text = f"{path} has no GPS and shares no view with the earlier recordings, so only --origin"
         text += " places it: begin it on a taught path, facing the way that was taught"
         if not how.origin:
