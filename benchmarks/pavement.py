@@ -27,7 +27,7 @@ import cv2
 import numpy as np
 import psutil
 import rclpy
-from geometry_msgs.msg import TransformStamped, Twist
+from geometry_msgs.msg import PoseWithCovarianceStamped, TransformStamped, Twist
 from nav_msgs.msg import Odometry
 from pavement_world import FOCAL_PX, HALF_WIDTH_M, NE, RADIUS_M, SE, TICK_S, TOUR, Base, S, World
 from rclpy.executors import SingleThreadedExecutor
@@ -70,10 +70,10 @@ class Robot(Node):
         kinds |= {"goal_request": String, "name_place": String}
         self.out = {name: self.create_publisher(kind, name, 5) for name, kind in kinds.items()}
         self.heard: dict[str, Any] = {"cmd_vel": Twist(), "driver_status": {}, "goal_status": {}}
-        self.heard_s = dict.fromkeys(("cmd_vel", "localiser/fix"), 0.0)
+        self.published_s = dict.fromkeys(("cmd_vel", "localiser/pose", "localiser/fix"), 0.0)
         self.latencies_s: list[float] = []
-        for kind, name in ((Twist, "cmd_vel"), (NavSatFix, "localiser/fix")):
-            self._listen(kind, name)
+        self._listen(Twist, "cmd_vel"), self._listen(NavSatFix, "localiser/fix")
+        self._listen(PoseWithCovarianceStamped, "localiser/pose")
         self._listen(String, "driver_status"), self._listen(String, "goal_status")
 
     def tick(self, command: Sequence[float]) -> None:
@@ -110,7 +110,8 @@ class Robot(Node):
         ]
         info = CameraInfo(header=frame.header, width=width, height=height, k=np.array(lens, float))
         self.out["camera/camera_info"].publish(info)
-        seconds = self._send("camera/image_raw", frame, "localiser/fix", "cmd_vel")
+        answers = ("localiser/pose", "cmd_vel") if base.speed_m_s else ("localiser/fix",)
+        seconds = self._send("camera/image_raw", frame, *answers)
         if base.speed_m_s:
             self.latencies_s.append(seconds)
 
@@ -138,22 +139,22 @@ class Robot(Node):
         return []
 
     def _send(self, topic: str, message: Any, *answers: str) -> float:
-        """How long it took until each of the `answers` had come, one after the other."""
-        sent_s = after_s = time.monotonic()
+        """How long it took until each of the `answers` had been published, one after the other."""
+        sent_s = after_s = time.time()
         self.out[topic].publish(message)
         if not self.count_publishers("cmd_vel"):
             time.sleep(0.004)
             return 0.0
         for name in answers:
-            while self.heard_s[name] < after_s and time.monotonic() < sent_s + 0.3:
+            while self.published_s[name] < after_s and time.time() < sent_s + 0.3:
                 self.spinner.spin_once(0.01)
-            after_s = self.heard_s[name]
-        return time.monotonic() - sent_s
+            after_s = self.published_s[name] if self.published_s[name] > after_s else time.time()
+        return after_s - sent_s
 
     def _listen(self, kind: type, name: str) -> None:
-        def hear(message: Any) -> None:
+        def hear(message: Any, info: dict[str, Any]) -> None:
             self.heard[name] = json.loads(message.data) if kind is String else message
-            self.heard_s[name] = time.monotonic()
+            self.published_s[name] = info["source_timestamp"] / 1e9
 
         self.create_subscription(kind, name, hear, 10 if kind is String else 1)
 

@@ -496,3 +496,9 @@ def test_a_goal_behind_it_is_taken_at_speed(taught_block, speed_m_s):
 def test_a_policy_that_keeps_stepping_against_a_wall_fails_the_goal(street):
     rig = Rig(street, start=Pose(0, 0, math.pi / 2))
     assert rig.ending(30) == "failed" and "no progress" in rig.failure
+
+
+def test_a_wall_on_a_doubtful_route_does_not_keep_it_from_looking_around(taught_block):
+    rig = Rig(taught_block, goal=15 - 10j, start=Pose(-15, -10, 0), guide="route")
+    rig.error_m, rig.obstacles = 2, box(-14 - 10j)
+    assert rig.wait(3) == (0, 0.5)

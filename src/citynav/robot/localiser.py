@@ -249,8 +249,9 @@ class Localiser:
             tracked, is_cut = self.on_path(odometry), sighting == Sighting.CUT
             if tracked and (is_cut or tracked.error_m > _MOST_ERROR_M):
                 self._leave_path(tracked, odometry, is_sure=not is_cut)
-        elif rough := self.estimate(odometry):
-            self.wants_query = not tracker.acquire(view, mount, odometry, rough.pose.then(mount))
+        elif rough := self.filter.likeliest(odometry.then(self.mount)):
+            camera = rough.then(self.mount.to(mount))
+            self.wants_query = not tracker.acquire(view, mount, odometry, camera)
 
     def see(self, query: Query, odometry: Pose) -> Observation | None:
         """Gives what the database said, unless the view was too like the last to be looked up.

@@ -437,10 +437,11 @@ class Navigator:
         if trip and route and estimate:
             aside_m = route.track(estimate.pose)
             self._lateral_m = None if doubt else round(aside_m, 3)
-            if not (free_m := self._free_m(trip, route, estimate.pose, seconds)):
+            doubt = doubt or self._path_doubt(route, estimate, aside_m)
+            # From a doubtful pose the route may seem to lead into a wall.
+            if not (doubt or (free_m := self._free_m(trip, route, estimate.pose, seconds))):
                 self._held = _OBSTACLE
                 return None
-            doubt = doubt or self._path_doubt(route, estimate, aside_m)
         if doubt and doubt.cause == Cause.CORRIDOR:
             self._held = doubt
             return None

@@ -19,6 +19,7 @@ _SCALE_SPREAD, _SCALE_LASTS_M = 0.1, 200.0
 _MODE_M, _MODE_VOTERS = 12.0, 24
 MOST_ERROR_M = 10.0  # the standard deviation beyond which a position from the camera is no use
 _FOUND, _LOST = 0.97, 0.5  # chances of the likeliest neighbourhood
+_WORTH_TESTING = 0.3
 _MOST_YAW_ERROR_RAD = 0.5
 _FLOOR_RAD = 0.04
 
@@ -153,6 +154,13 @@ class ParticleFilter:
         if self._estimate is None:
             return None
         return self._estimate._replace(pose=self._estimate.pose.then(self._odometry.to(odometry)))
+
+    def likeliest(self, odometry: Pose) -> Pose | None:
+        """A pose that is worth testing, though the filter may not be sure of it."""
+        mode = self._particles.mode()
+        if mode and mode.chance > _WORTH_TESTING:
+            return mode.pose.then(self._odometry.to(odometry))
+        return None
 
     def see(self, query: Query, odometry: Pose) -> Observation | None:
         """A view counts by how new it is, so that a robot grows no surer by staring.
