@@ -40,7 +40,8 @@ _RIVAL_M = 1.2
 _CUT_LIKENESS, _CUT_RAD, _CUT_M = 0.25, 0.05, 0.3
 _STRANGE_VIEWS = 5
 _STANDING_M, _STANDING_MISSES = 0.1, 3  # of where it last matched
-_UNSURE_M, _UNSURE_RAD = 0.25, 1.2  # with such an error, it may turn so far and match nothing
+# With such an error, it may turn so far without a match: past keyframes, and where there are none.
+_UNSURE_M, _MISSED_RAD, _UNSEEN_RAD = 0.25, 1.2, 4.0
 
 
 class Sighting(Enum):
@@ -62,7 +63,7 @@ class PathTracker:
         self._keyframe, self._was_gated, self._rivals = 0, False, cycle(_RIVALS)
         self._attitude = np.zeros(3)  # the camera's height, and its pitch and roll beyond the told
         self._last_view: View | None = None
-        self._matched_at, self._misses, self._missed_rad = ORIGIN, 0, 0.0
+        self._matched_at, self._misses, self._unsure_turns = ORIGIN, 0, 0.0
 
     def estimate(self, odometry: Pose) -> Estimate | None:
         """None unless it has the path."""
@@ -99,6 +100,10 @@ class PathTracker:
                 if share < _STRONG_SHARE or not motion.length_m:
                     self._seek_better(share, view, mount)
                 return Sighting.MATCHED
+        if np.diag(self._covariance)[:2].max() > _UNSURE_M**2:
+            self._unsure_turns += abs(motion.yaw_rad) / (_MISSED_RAD if candidates else _UNSEEN_RAD)
+        if self._unsure_turns > 1:
+            return Sighting.CUT
         if candidates:
             return self._miss(motion)
         is_small = abs(motion.yaw_rad) < _CUT_RAD and motion.length_m < _CUT_M
@@ -110,10 +115,7 @@ class PathTracker:
         self._spread(_BLIND * math.sqrt(motion.length_m))
         since = self._matched_at.to(self._odometry)
         self._misses += effort_m(since.length_m, since.yaw_rad) < _STANDING_M
-        if np.diag(self._covariance)[:2].max() > _UNSURE_M**2:
-            self._missed_rad += abs(motion.yaw_rad)
-        is_cut = self._misses >= _STANDING_MISSES or self._missed_rad > _UNSURE_RAD
-        return Sighting.CUT if is_cut else Sighting.MISSED
+        return Sighting.CUT if self._misses >= _STANDING_MISSES else Sighting.MISSED
 
     def _adopt_best(
         self, keyframes: list[int], view: View, mount: Pose, least_share: float = _FIRM_SHARE
@@ -195,7 +197,7 @@ class PathTracker:
         self._pose, self._covariance = self._pose + gain @ error, self._covariance - gain @ spread
         self._attitude += (match.camera[3:] - (0, view.pitch_rad, 0) - self._attitude) / 3
         self._keyframe, self._was_gated = index, False
-        self._matched_at, self._misses, self._missed_rad = self._odometry, 0, 0.0
+        self._matched_at, self._misses, self._unsure_turns = self._odometry, 0, 0.0
         return True
 
 

@@ -19,7 +19,7 @@ from citynav.city.cameras.rectification import rectified
 from citynav.city.paths.registration import View
 from citynav.learning.run import open_run
 from citynav.robot.check import Frame, check_frames
-from citynav.robot.localiser import Localiser
+from citynav.robot.localiser import Localiser, PathTracker, Sighting
 from citynav.robot.odometry import ORIGIN, Estimate, Pose
 from citynav.robot.recognition import recogniser_of
 
@@ -82,6 +82,16 @@ def test_a_told_pose_counts_only_once_the_pictures_agree_and_a_carried_robot_kno
     assert localiser.estimate(ORIGIN) is None
     assert error_m(START + 2 + 0.3j, 4) < 0.2 and localiser.on_path(ORIGIN)
     assert (error_m(START + 9, 4) or 0) < 0.5 or not localiser.on_path(ORIGIN)
+
+
+def test_unsure_and_away_from_every_keyframe_it_gives_the_path_up_within_a_turn(sight):
+    view, tracker = (
+        View.of(picture(pavement_world.World(), START + 2)),
+        PathTracker(sight.city.paths()),
+    )
+    assert tracker.acquire(view, ORIGIN, ORIGIN, on_map(sight.city, START + 2))
+    sightings = [tracker.see(view, ORIGIN, Pose(0, -90, yaw)) for yaw in np.arange(0, 6, 0.1)]
+    assert sightings[0] == Sighting.UNSEEN and Sighting.CUT in sightings
 
 
 @pytest.mark.parametrize(("seed", "is_held"), [(0, True), (1, False)], ids=["same", "other walls"])
