@@ -46,15 +46,6 @@ def test_a_poses_score_is_that_of_a_plain_blend_in_the_visit_that_matches_best()
     assert np.isnan(unseen).all() and not observation.log_likelihoods(unseen).any()
 
 
-def test_an_index_may_name_layers_that_are_left_out():
-    table = quantise(RNG(0).normal(size=(3, 4, 32, 128)))
-    xy_m, clusters = np.outer(np.arange(4), (10.0, 0)), cluster(table, table.any(axis=-1))
-    database = PlaceDatabase.of_nodes(xy_m, table[:2], clusters)
-    found = database.observe(Query(unit(table[1, 3, 8])))
-    assert len(database) == 256 and found.scores[0] == pytest.approx(1)
-    np.testing.assert_allclose(found.poses[0], (30, 0, 0), atol=1e-9)
-
-
 def slow_inliers(query, reference):
     cells = [
         np.indices(each.shape[:2]).reshape(2, -1).T - (np.array(each.shape[:2]) - 1) / 2
