@@ -105,7 +105,7 @@ def test_a_remote_group_trains_on_the_trainers_visits_and_features(
             join(visit=[str(other)])
     ours, theirs = (Path(each.parameters.features) for each in (world, home))
     assert ours.resolve() != theirs.resolve() and ours.read_bytes() == theirs.read_bytes()
-    assert CityFeatures.read(ours).visits == 2 and policy.parameters.features
+    assert len(CityFeatures.read(ours).table) == 2 and policy.parameters.features
 
 
 def test_a_remote_group_that_sees_pixels_is_shown_the_runs_visits(
