@@ -87,7 +87,7 @@ def many_points(path: Path) -> None:
 def leveldb(path: Path) -> None:
     import plyvel
 
-    from citynav.city.sources.protos import StreetLearnGraph
+    from citynav.importers.protos import StreetLearnGraph
 
     graph = StreetLearnGraph()
     for node in range(2_000_001):

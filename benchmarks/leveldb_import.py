@@ -13,8 +13,8 @@ import numpy as np
 import plyvel
 from PIL import Image
 
-from citynav.city.sources.protos import Pano, StreetLearnGraph
 from citynav.evaluation.benchmark.memory import run_measured
+from citynav.importers.protos import Pano, StreetLearnGraph
 
 ROW = 250
 

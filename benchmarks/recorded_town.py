@@ -26,11 +26,11 @@ from scipy.signal import lfilter
 from citynav.city.cameras.lens import Lens
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.graph import StreetGraph
-from citynav.city.importing import import_city
 from citynav.city.render.buildings import invent_scene
 from citynav.city.render.days import street_renderer
-from citynav.city.sources.town import generate_town
 from citynav.city.store import open_city
+from citynav.city.town import generate_town
+from citynav.importers.importing import import_city
 from citynav.robot.camera import rays
 
 TURN_DEG_PER_SHOT = 45.0

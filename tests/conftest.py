@@ -21,16 +21,16 @@ from numba.core.dispatcher import Dispatcher
 from citynav.city.build import build_invented_city
 from citynav.city.geodesy import LocalFrame, bearing_deg_from_yaw, wrap_deg
 from citynav.city.graph import StreetGraph, undirected_edges
-from citynav.city.importing import import_city
 from citynav.city.landmarks import place_landmarks
-from citynav.city.sources.nodes_links import read_graph
-from citynav.city.sources.town import generate_town
 from citynav.city.store import open_city, write_city
+from citynav.city.town import generate_town
 from citynav.cli.main import main
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
+from citynav.importers.importing import import_city
+from citynav.importers.nodes_links import read_graph
 from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.machine import keep_large_blocks
@@ -69,7 +69,7 @@ def pytest_collection_modifyitems(items):
         if {"trained_run", "grid_run"} & {*item.fixturenames}:
             item.add_marker("system")
     # These need no features, so one worker has them to run while another computes those.
-    items.sort(key=lambda item: not item.nodeid.startswith("tests/city"))
+    items.sort(key=lambda item: not item.nodeid.startswith(("tests/city", "tests/importers")))
 
 
 def pytest_collection_finish():

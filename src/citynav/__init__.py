@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from citynav.agents.network import Outputs
     from citynav.api import evaluate, load_agent, oracle, train
     from citynav.city.generating import generate_city
-    from citynav.city.importing import import_city
     from citynav.city.store import City, open_city
     from citynav.envs.tasks import CourierTask, Task, TaskStep
     from citynav.envs.world import Poses
     from citynav.evaluation.user_policies import Policy
+    from citynav.importers.importing import import_city
     from citynav.learning.rollouts import Rollout
 
 __version__ = VERSION
@@ -53,7 +53,7 @@ _MODULES = {
     "agents.network": ["Outputs"],
     "api": ["evaluate", "load_agent", "oracle", "train"],
     "city.generating": ["generate_city"],
-    "city.importing": ["import_city"],
+    "importers.importing": ["import_city"],
     "city.store": ["City", "open_city"],
     "envs.tasks": ["CourierTask", "Task", "TaskStep"],
     "envs.world": ["Poses"],

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from citynav.city.generating import generate_city
-from citynav.city.importing import import_city
 from citynav.city.store import open_city
 from citynav.cli.city import city as city_command
 from citynav.errors import CitynavError
+from citynav.importers.importing import import_city
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_the_function_makes_the_commands_city(street, command, tmp_path, monkeyp
 def test_a_script_needs_no_main_guard(street, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "from citynav.city.importing import import_city\n"
+        "from citynav.importers.importing import import_city\n"
         "print(len(import_city('street', 'made', bbox=[47, 6, 48.00015, 8]).graph))\n"
     )
     assert subprocess.check_output([sys.executable, script], cwd=tmp_path, timeout=300) == b"2\n"

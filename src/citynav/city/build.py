@@ -16,9 +16,8 @@ from citynav.city.render.buildings import invent_scene
 from citynav.city.render.days import street_renderer, tunnel_renderer
 from citynav.city.render.footprints import tunnel_scene
 from citynav.city.render.scene import Scene
-from citynav.city.sources.source import Picture
 from citynav.city.store import City, Origin, write_city
-from citynav.city.views.sizes import DEFAULT_BAND, Band
+from citynav.city.views.sizes import DEFAULT_BAND, Band, Picture
 from citynav.errors import CitynavError
 
 MAX_DEGREE = 100  # only of new cities, so that a stored one still opens

@@ -4,8 +4,8 @@ from os import PathLike
 
 from citynav.city import arguments
 from citynav.city.build import build_invented_city
-from citynav.city.sources.town import generate_town
 from citynav.city.store import City
+from citynav.city.town import generate_town
 from citynav.files import require_unused
 
 

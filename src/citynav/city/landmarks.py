@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from citynav.city.graph import StreetGraph
-from citynav.city.sources.tables import LATITUDE, LONGITUDE, read_table
+from citynav.city.tables import LATITUDE, LONGITUDE, read_table
 
 SPACING_M = 150.0
 MIN_LANDMARKS = 8

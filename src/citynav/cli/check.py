@@ -69,10 +69,10 @@ def check(
     have erred sideways. The recording's own positions are taken as the truth.
     """
     from citynav.agents.devices import pick_device
-    from citynav.city.sources.opening import checked_kinds, checked_reading, open_recordings
-    from citynav.city.sources.source import Skipped
     from citynav.evaluation.subjects import one_trained_agent
     from citynav.files import replace_file
+    from citynav.importers.opening import checked_kinds, checked_reading, open_recordings
+    from citynav.importers.source import Skipped
     from citynav.learning.run import open_run
     from citynav.progress import progress_bar
     from citynav.robot.check import check_frames, replay

@@ -150,7 +150,7 @@ def import_(sources: tuple[Path, ...], out: Path, region: str | None, **options:
 
     Where there are no pictures, panoramas are rendered. Every node is kept unless a region is cut.
     """
-    from citynav.city.importing import import_city
+    from citynav.importers.importing import import_city
 
     announce(import_city(sources, out, region=region, **options), out)
     if region:

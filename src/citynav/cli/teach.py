@@ -61,7 +61,7 @@ def teach(
     Ctrl-C then makes the folder OUT, which is all that `citynav robot OUT` needs.
     """
     require_ros()
-    from citynav.city.sources.city import read_city
+    from citynav.importers.city import read_city
     from citynav.learning.config import assignments_layer
     from citynav.learning.run import RECORDING
     from citynav.robot.sensors import SensorSettings
@@ -98,8 +98,8 @@ def teach(
 
 
 def _make_map(sources: list[Path], out: Path, how: dict[str, Any]) -> None:
-    from citynav.city.importing import import_city
     from citynav.city.store import RUNS_CITY
+    from citynav.importers.importing import import_city
     from citynav.learning.preparation import prepare_run
 
     folder = out / RUNS_CITY

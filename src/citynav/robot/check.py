@@ -11,22 +11,22 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.spatial import KDTree
 
-from citynav.city.assembly.decoding import Patches, decode_stops
-from citynav.city.assembly.headings import checked_headings
-from citynav.city.assembly.shots import nothing_usable, usable_shots
-from citynav.city.assembly.stops import stops_of
-from citynav.city.assembly.teaching import teach_paths
-from citynav.city.assembly.walks import runs, steps_m
 from citynav.city.cameras.rectification import rectified
 from citynav.city.geodesy import wrap_deg, yaw_rad_from_bearing
 from citynav.city.parallel import in_threads
 from citynav.city.paths.registration import View
 from citynav.city.paths.store import TaughtPaths, view_of
-from citynav.city.sources.recording import Recording
-from citynav.city.sources.source import Reading, Skipped
 from citynav.city.store import City
 from citynav.city.views.projection import Projector
 from citynav.city.views.sizes import Band
+from citynav.importers.assembly.decoding import Patches, decode_stops
+from citynav.importers.assembly.headings import checked_headings
+from citynav.importers.assembly.shots import nothing_usable, usable_shots
+from citynav.importers.assembly.stops import stops_of
+from citynav.importers.assembly.teaching import teach_paths
+from citynav.importers.assembly.walks import runs, steps_m
+from citynav.importers.recording import Recording
+from citynav.importers.source import Reading, Skipped
 from citynav.perception.database import Query
 from citynav.perception.extraction import at_most_threads
 from citynav.robot.camera import picture_fault

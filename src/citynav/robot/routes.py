@@ -12,13 +12,13 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
-from citynav.city.assembly.walks import runs, thinned
 from citynav.city.corridors import Corridors
 from citynav.city.geodesy import as_complex, bearing_deg
 from citynav.city.paths.store import TaughtPaths
 from citynav.city.store import City
 from citynav.city.visits import Visit
 from citynav.errors import CitynavError
+from citynav.importers.assembly.walks import runs, thinned
 from citynav.robot.odometry import Pose
 
 OFF_ROUTE_M = 12.0

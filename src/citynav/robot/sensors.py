@@ -17,12 +17,12 @@ from citynav.city.cameras.patches import KEYFRAME_FOCAL_PX, Photograph
 from citynav.city.cameras.rectification import rectified
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, yaw_rad_of
 from citynav.city.graph import StreetGraph
-from citynav.city.sources.bags.frames import frame_rgb, frame_size
-from citynav.city.sources.bags.lenses import calibrated_lens, is_calibrated, is_spherical
-from citynav.city.sources.bags.topics import STATUS_UNKNOWN, has_orientation
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.waypoints import OFF_STREET_M
 from citynav.envs.world import Poses
+from citynav.importers.bags.frames import frame_rgb, frame_size
+from citynav.importers.bags.lenses import calibrated_lens, is_calibrated, is_spherical
+from citynav.importers.bags.topics import STATUS_UNKNOWN, has_orientation
 from citynav.robot.camera import CameraSettings, Cut, cut_view, photograph_of
 from citynav.robot.obstacles import cloud_points, in_plane, scan_points
 from citynav.settings import Settings

@@ -8,7 +8,7 @@ from citynav.city.render import scene as parts
 from citynav.city.render.buildings import invent_scene
 from citynav.city.render.footprints import Building, mapped_scene
 from citynav.city.render.renderer import _CEILING, CAMERA_HEIGHT_M, Renderer, _cast
-from citynav.city.sources.town import generate_town
+from citynav.city.town import generate_town
 
 
 def test_walls_match_a_slow_ray_caster(town):

@@ -14,9 +14,9 @@ from gymnasium.vector.utils import (
 
 import citynav
 from citynav.city.geodesy import bearing_deg, wrap_deg
-from citynav.city.sources.protos import Pano
 from citynav.envs.streetlearn.observations import Moment, Observer, spaces_of
 from citynav.envs.streets import ahead, street_exits
+from citynav.importers.protos import Pano
 
 
 def make(city, **options):

@@ -13,12 +13,12 @@ from citynav import CitynavError
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.landmarks import place_landmarks
 from citynav.city.regions import cut_around, middle_node
-from citynav.city.sources.osm.streets import read_streets
-from citynav.city.sources.source import Reading
 from citynav.city.store import open_city, write_city
 from citynav.city.views.projection import ViewSettings
 from citynav.envs.streetlearn.instructions import INSTRUCTION_GAMES
 from citynav.envs.streetlearn.observations import spaces_of
+from citynav.importers.osm.streets import read_streets
+from citynav.importers.source import Reading
 
 GOAL, INCREMENTAL, STEP_BY_STEP = INSTRUCTION_GAMES
 STREET = [(10 * i, 0) for i in range(21)]

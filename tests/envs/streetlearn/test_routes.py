@@ -10,7 +10,7 @@ import pytest
 
 from citynav.city.geodesy import direction
 from citynav.city.graph import street_names
-from citynav.city.sources.tables import MAX_TABLE_BYTES
+from citynav.city.tables import MAX_TABLE_BYTES
 from citynav.envs.streetlearn.routes import (
     Paths,
     describe,

@@ -1,6 +1,7 @@
 """How large a view may be, and how large the panoramas must be that it is cut from."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -58,3 +59,7 @@ class Band(NamedTuple):
 
 
 DEFAULT_BAND = Band(512, 96)  # within 33.75 degrees of the horizon
+
+
+Picture = Callable[[Band], np.ndarray]
+"""A job, for any thread, that gives a node's panorama at that size."""

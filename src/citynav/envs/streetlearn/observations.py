@@ -12,12 +12,12 @@ from gymnasium import Space, spaces
 from gymnasium.vector import utils
 
 from citynav.city.geodesy import wrap_deg
-from citynav.city.sources.protos import Pano
 from citynav.city.store import City, open_city
 from citynav.city.views.projection import VIEW_SIZE, ViewSettings
 from citynav.envs.streetlearn.games import Guidance, Marks
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, Exits, heading_bin, street_exits
 from citynav.errors import CitynavError
+from citynav.importers.protos import Pano
 
 _BINS, _NEIGHBOR_BINS = 32, 8
 _STREET, _OBSERVER, _GOAL = (102, 102, 102), (128, 128, 255), (255, 0, 0)

@@ -13,8 +13,8 @@ from scipy.sparse.csgraph import dijkstra
 
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.graph import SAME_PLACE_M, StreetGraph
-from citynav.city.sources.tables import LATITUDE, LONGITUDE, Column, read_table
 from citynav.city.store import City
+from citynav.city.tables import LATITUDE, LONGITUDE, Column, read_table
 from citynav.envs.streets import street_exits
 from citynav.errors import CitynavError
 from citynav.files import replace_file, spreadsheet_text

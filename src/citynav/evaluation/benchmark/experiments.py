@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-from citynav.city.importing import import_city
-from citynav.city.sources.nodes_links import read_graph
 from citynav.city.store import open_city
 from citynav.city.visits import open_visit
 from citynav.envs.goals import require_listed_landmarks
@@ -13,6 +11,8 @@ from citynav.evaluation.benchmark.jobs import Jobs
 from citynav.evaluation.benchmark.tables import MANHATTAN_CENTERS, TABLES, markdown, trials_for
 from citynav.evaluation.benchmark.trials import Plan, run_trials
 from citynav.files import markdown_code, replace_file, require_no_link, require_unused, stored_json
+from citynav.importers.importing import import_city
+from citynav.importers.nodes_links import read_graph
 from citynav.learning.config import RunConfig, config_layer
 from citynav.learning.migrations import migrated_config
 from citynav.learning.preparation import new_config

@@ -17,9 +17,9 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import Image
 from std_msgs.msg import Bool, String
 
-from citynav.city.sources.bags.frames import frame_rgb
 from citynav.city.store import open_city
 from citynav.errors import CitynavError
+from citynav.importers.bags.frames import frame_rgb
 from citynav.ros.interfaces.messages import WARN, Health
 from citynav.ros.interfaces.parameters import ViewerParameters
 from citynav.ros.interfaces.topics import DESTINATION, POSE

@@ -1,1 +1,0 @@
-"""Where street graphs come from: one module for each source."""

@@ -1,0 +1,161 @@
+"""A street graph from OpenStreetMap's ways. Two ways meet only where they share a node."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+
+from citynav.city.build import check_node_count
+from citynav.city.geodesy import LocalFrame, bearing_deg
+from citynav.city.graph import StreetGraph, street_names, undirected_edges
+from citynav.errors import CitynavError
+from citynav.files import reading
+from citynav.importers.osm.elements import OsmFile
+from citynav.importers.osm.file import open_osm
+from citynav.importers.osm.highways import is_private, is_street
+from citynav.importers.source import MAX_UNCUT_NODES, Reading, Skipped, Source
+from citynav.progress import progress_bar
+
+MIN_SPACING_M = 1.0
+_PRIVATE = "private roads, which --private-roads takes"
+_UNPLACED = "parts of ways whose nodes the file lacks"
+_QUERY = "end an Overpass query with `out geom;`"
+
+
+class _Stretch(NamedTuple):
+    chain: list[int]  # P of OpenStreetMap's nodes
+    line_m: np.ndarray  # [P, 2]
+    along_m: np.ndarray  # [P]
+    steps: int  # the links that it will have
+
+    @classmethod
+    def of(cls, chain: list[int], xy_m: dict[int, np.ndarray], spacing_m: float) -> "_Stretch":
+        line_m = np.array([xy_m[node] for node in chain])
+        along_m = np.append(0, np.linalg.norm(np.diff(line_m, axis=0), axis=1).cumsum())
+        steps = max(round(along_m[-1] / spacing_m), 3 if chain[0] == chain[-1] else 1)
+        return cls(chain, line_m, along_m, steps)
+
+
+def read_streets(path: Path, how: Reading) -> Source:
+    if how.spacing < MIN_SPACING_M:
+        raise CitynavError(f"--spacing must be at least {MIN_SPACING_M:g} m for OpenStreetMap")
+    skipped = Skipped()
+    with reading(path):
+        file = open_osm(path)
+        _check_points(path, file, how)
+        ways = _ways(file, how, skipped)
+        if not ways:
+            cause = _why_no_streets(file, how, skipped)
+            raise CitynavError("; ".join([f"{path} holds no streets{cause}", *skipped.lines()]))
+    return Source(_resampled(path, ways, how), skipped=skipped)
+
+
+def _check_points(path: Path, file: OsmFile, how: Reading) -> None:
+    """Counts OpenStreetMap's own nodes first, as a graph of them takes ten times the memory."""
+    points: set[int] = set()
+    for way in progress_bar(file.ways(), "counting streets", unit=" ways"):
+        if is_street(way.tags, how.footpaths) and (how.private_roads or not is_private(way.tags)):
+            points.update(file.node_ids(way))
+            _check_count(path, len(points))
+
+
+def _ways(file: OsmFile, how: Reading, skipped: Skipped) -> nx.Graph:
+    """OpenStreetMap's own nodes with their `place`, and links with `tunnel` and `name`."""
+    ways = nx.Graph()
+    for way in progress_bar(file.ways(), "reading streets", unit=" ways"):
+        if not is_street(way.tags, how.footpaths):
+            continue
+        if not how.private_roads and is_private(way.tags):
+            skipped[_PRIVATE].append(f"way {way.id}")
+            continue
+        nodes = file.nodes(way)
+        if not (nodes and all(place for _, place in nodes)):
+            skipped[_UNPLACED].append(f"way {way.id}")
+        for (a, a_place), (b, b_place) in pairwise(nodes):
+            if a_place and b_place and a != b:
+                ways.add_nodes_from([(a, {"place": a_place}), (b, {"place": b_place})])
+                name = way.tags.get("name") or ways.get_edge_data(a, b, {}).get("name", "")
+                ways.add_edge(a, b, tunnel=way.tags.get("tunnel") == "yes", name=name)
+    return ways
+
+
+def _why_no_streets(file: OsmFile, how: Reading, skipped: Skipped) -> str:
+    if _UNPLACED in skipped:
+        return f" with positions: {_QUERY}"
+    if _PRIVATE in skipped:
+        return " that are open to the public"
+    if not any(True for _ in file.ways()):
+        return ": it has no ways at all"
+    if not any(len(way.tags) for way in file.ways()):
+        return f": its ways have no tags, as after `out skel` or `out ids`; {_QUERY}"
+    return "" if how.footpaths else "; --footpaths takes paths too"
+
+
+def _resampled(path: Path, ways: nx.Graph, how: Reading) -> StreetGraph:
+    """Junctions, ends and portals stay; nodes between them stand evenly."""
+    lat_deg, lng_deg = np.array([place for _, place in ways.nodes(data="place")]).T
+    frame = LocalFrame.around(lat_deg, lng_deg)
+    xy_m = dict(zip(ways, frame.to_xy_m(lat_deg, lng_deg), strict=True))
+    stretches = [_Stretch.of(chain, xy_m, how.spacing) for chain in _chains(ways)]
+    ends = {each.chain[end] for each in stretches for end in (0, -1)}
+    _check_count(path, nodes := len(ends) + sum(each.steps - 1 for each in stretches))
+    if how.is_whole:
+        check_node_count(nodes)
+    rows: dict[str, int] = {}
+    names: dict[tuple[int, int], str] = {}  # by link, the lower row first
+    poses, in_the_open = [], set()
+    for chain, line_m, along_m, steps in stretches:
+        stops_m = np.linspace(0, along_m[-1], steps + 1)
+        points_m = np.stack([np.interp(stops_m, along_m, axis) for axis in line_m.T], axis=1)
+        between = (f"n{chain[0]}-{chain[1]}-{step}" for step in range(1, steps))
+        ids = [f"n{chain[0]}", *between, f"n{chain[-1]}"]
+        headings_deg = bearing_deg(np.gradient(points_m, axis=0))
+        for node_id, point_m, heading_deg in zip(ids, points_m, headings_deg, strict=True):
+            if node_id not in rows:
+                rows[node_id] = len(rows)
+                poses.append((*point_m, heading_deg))
+        # A name may change between two nodes: a link takes the one at its middle.
+        parts = np.searchsorted(along_m[1:-1], (stops_m[:-1] + stops_m[1:]) / 2)
+        for (a, b), part in zip(pairwise(rows[node_id] for node_id in ids), parts, strict=True):
+            names[min(a, b), max(a, b)] = ways.edges[chain[part], chain[part + 1]]["name"]
+        if not ways.edges[chain[:2]]["tunnel"]:
+            in_the_open.update(ids)
+    table, edges = np.array(poses), undirected_edges(names)
+    return StreetGraph(
+        np.array(list(rows)),
+        *frame.to_lat_lng(table[:, :2]),
+        heading_deg=table[:, 2].copy(),
+        edges=edges,
+        in_tunnel=np.array([node_id not in in_the_open for node_id in rows]),
+        street_name=street_names(names[a, b] for a, b in edges.tolist()),
+    )
+
+
+def _chains(ways: nx.Graph) -> Iterator[list[int]]:
+    """Each stretch of street between junctions, ends and portals once, and each lone ring."""
+    stops = {
+        node
+        for node, links in ways.adjacency()
+        if len(links) != 2 or len({link["tunnel"] for link in links.values()}) > 1
+    }
+    walked: set[tuple[int, int]] = set()
+    for start in [*sorted(stops), *sorted(ways)]:
+        for second in sorted(ways[start]):
+            if (start, second) in walked:
+                continue
+            chain = [start, second]
+            while chain[-1] not in stops and chain[-1] != start:
+                chain.append(next(node for node in ways[chain[-1]] if node != chain[-2]))
+            walked.update(pairwise(chain), pairwise(reversed(chain)))
+            yield chain
+
+
+def _check_count(path: Path, nodes: int) -> None:
+    if nodes > MAX_UNCUT_NODES:
+        raise CitynavError(
+            f"{path} has streets for more than the {MAX_UNCUT_NODES:,} nodes allowed:"
+            " cut the city out with `osmium extract`"
+        )

@@ -1,0 +1,1 @@
+from recordings import new_bag, pavement, taught  # noqa: F401

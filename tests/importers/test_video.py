@@ -1,0 +1,401 @@
+"""Videos of a walk north, in which each frame's brightness tells its number."""
+
+import struct
+from datetime import datetime, timedelta, timezone
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from citynav.city.cameras.pictures import PictureError
+from citynav.city.geodesy import LocalFrame
+from citynav.city.views.sizes import Band
+from citynav.errors import CitynavError
+from citynav.importers.importing import import_city
+from citynav.importers.source import Reading
+from citynav.importers.video import frames, index
+from citynav.importers.video.gpmf import telemetry_of
+from citynav.importers.video.gpx import read_gpx
+from citynav.importers.video.reader import read_videos
+
+START, HERE, BAND = (
+    datetime(2026, 5, 1, 12, tzinfo=timezone.utc),
+    LocalFrame(48.0, 2.0),
+    Band(128, 24),
+)
+TENTHS = range(60)
+
+
+def film(path, tenths=TENTHS, made=START, size=(64, 32), codec="libx264", **more):
+    """The frame at `n` tenths of a second has brightness `4 n`, but for a white top left corner."""
+    with av.open(str(path), "w", options=more.get("muxer", {})) as file:
+        file.metadata.update(more.get("tags", {}))
+        if made:
+            file.metadata["creation_time"] = made.isoformat()
+        coding = "keyint=20:min-keyint=20:scenecut=0:bframes=3:b-adapt=0" + more.get("coding", "")
+        options = {"x264-params": coding, "x265-params": f"{coding}:log-level=none", "qp": "4"}
+        stream = file.add_stream(codec, 10, options)
+        (stream.width, stream.height), stream.pix_fmt = size, more.get("pixels", "yuv420p")
+        if "rotation" in more:
+            stream.set_display_rotation(more["rotation"])
+        for tenth in tenths:
+            rgb = np.full((size[1], size[0], 3), 4 * tenth, np.uint8)
+            rgb[: size[1] // 4, : size[0] // 4] = 255
+            rgb = more.get("picture", rgb)
+            frame = av.VideoFrame.from_ndarray(rgb)
+            frame.pts, frame.time_base = tenth, Fraction(1, 10)
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return path
+
+
+def points(seconds, speed=10.0, east_m=0.0, tag="trkpt"):
+    def point(second):
+        lat, lng = HERE.to_lat_lng(np.array([east_m, speed * second]))
+        time = (START + timedelta(seconds=second)).isoformat()
+        return f'<{tag} lat="{lat:.8f}" lon="{lng:.8f}"><time>{time}</time></{tag}>'
+
+    return "".join(map(point, seconds))
+
+
+def gpx(*tracks):
+    body = "".join(f"<trk><trkseg>{track}</trkseg></trk>" for track in tracks)
+    return f'<gpx version="1.1" xmlns="http://www.topografix.com/GPX/1/1">{body}</gpx>'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(*paths, seconds=range(20), speed=10.0, **how):
+        (tmp_path / "track.gpx").write_text(gpx(points(seconds, speed)))
+        return read_videos(paths, Reading(**{"track": (tmp_path / "track.gpx",)} | how))
+
+    return run
+
+
+def north_m(shots):
+    return np.array([HERE.to_xy_m(shot.lat_deg, shot.lng_deg)[1] for shot in shots])
+
+
+def shown(recording, shots):
+    jobs = dict(recording.decoders([shot.name for shot in shots]))
+    return np.array([jobs[shot.name](BAND).rgb[12, 64].mean() / 4 for shot in shots])
+
+
+def box(name, data):
+    return struct.pack(">I4s", 8 + len(data), name) + data
+
+
+def append_to_boxes(path, names, added):
+    """To the innermost of nested boxes that end where the file's last `trak` or `moov` does."""
+    data, start = bytearray(path.read_bytes()), 0
+    for name in names:
+        start = data.index(name, start + 8) - 4
+        size = int.from_bytes(data[start : start + 4], "big")
+        data[start : start + 4] = (size + len(added)).to_bytes(4, "big")
+    path.write_bytes(data[: start + size] + added + data[start + size :])
+
+
+def field(key, letter, data):
+    return struct.pack(">4scBH", key, letter, 1, len(data)) + data + bytes(-len(data) % 4)
+
+
+def payload(*fields):
+    return field(b"DEVC", b"\0", field(b"STRM", b"\0", b"".join(fields)))
+
+
+@pytest.mark.parametrize(
+    ("name", "coding"),
+    [
+        ("a.mp4", {}),
+        ("a.mp4", {"coding": ":open-gop=1"}),
+        ("a.mp4", {"tenths": [0, 1, 2, 5, 6, 9, 14, 15, 16, *range(20, 40), 44, 45, 51, 58]}),
+        ("a.mp4", {"muxer": {"movflags": "frag_keyframe+empty_moov"}}),
+        ("a.MOV", {"codec": "libx265", "pixels": "yuv420p10le"}),
+        ("a.mkv", {}),
+        ("a.ts", {}),
+        ("a.avi", {"codec": "mjpeg", "pixels": "yuvj420p"}),
+    ],
+)
+def test_each_shot_shows_the_frame_that_was_taken_where_it_stands(tmp_path, read, name, coding):
+    [recording] = read(film(tmp_path / name, **coding), start_time=START)
+    shots = recording.shots
+    assert len(shots) > 12
+    assert {shot.span_deg for shot in shots} == {360}
+    assert north_m(shots) == pytest.approx(
+        [10 * (shot.time_s - START.timestamp()) for shot in shots], abs=0.01
+    )
+    for some in (shots, shots[::-5]):
+        assert shown(recording, some) == pytest.approx(north_m(some), abs=0.7)
+
+
+def test_a_slow_walk_has_frames_for_a_path_and_decodes_only_those_asked_for(
+    tmp_path, read, monkeypatch
+):
+    [recording] = read(film(tmp_path / "a.mp4"), speed=1.0)
+    names = [shot.name for shot in recording.shots]
+    assert len(names) == 31 and names[:2] == ["a.mp4@0.000", "a.mp4@0.200"]
+    packets = []
+    monkeypatch.setattr(frames, "pts_of", lambda packet: packets.append(packet) or packet.pts)
+    assert shown(recording, recording.shots[10:21:10]) == pytest.approx([20, 40], abs=0.7)
+    assert [packet.is_keyframe for packet in packets] == [True, True]
+
+
+def test_shots_are_listed_from_the_index(tmp_path, read, monkeypatch):
+    video, packets = film(tmp_path / "a.mp4"), []
+    monkeypatch.setattr(index, "_CHECKED_FRAMES", 25)
+    monkeypatch.setattr(index, "pts_of", lambda packet: packets.append(packet) or packet.pts)
+    [recording] = read(video)
+    assert len(packets) == 25
+    assert shown(recording, recording.shots) == pytest.approx(north_m(recording.shots), abs=0.7)
+
+
+def test_a_video_that_was_trimmed_without_recoding_starts_where_it_plays(tmp_path, read):
+    trimmed = tmp_path / "trimmed.mp4"
+    with av.open(str(film(tmp_path / "a.mp4"))) as whole, av.open(str(trimmed), "w") as file:
+        stream = file.add_stream_from_template(whole.streams.video[0])
+        for packet in list(whole.demux())[:-1]:
+            ticks = int(1 / packet.time_base)
+            packet.pts, packet.dts, packet.stream = packet.pts - ticks, packet.dts - ticks, stream
+            file.mux(packet)
+    [recording] = read(trimmed, start_time=START)
+    shots = recording.shots
+    assert north_m(shots)[0] < 3
+    assert shown(recording, shots) == pytest.approx(10 + north_m(shots), abs=0.7)
+
+
+def test_a_flat_video_needs_its_field_and_is_set_upright(tmp_path, read):
+    video = film(tmp_path / "a.mp4", size=(64, 48), rotation=-90)
+    with pytest.raises(CitynavError, match=r"flat \(48x64\).*--field-of-view"):
+        read(video)
+    [recording] = read(video, field_of_view=60)
+    [(_, decode)] = recording.decoders([recording.shots[0].name])
+    patch = decode(Band(128, 64))
+    assert recording.shots[0].span_deg == pytest.approx(60)
+    assert patch.seen[32].sum() == pytest.approx(128 / 6, abs=1)
+    rows, columns = np.nonzero(patch.seen & (patch.rgb[..., 0] > 200))
+    assert rows.max() < 32
+    assert columns.min() > 64
+
+
+def test_spherical_metadata_counts_above_the_shape(tmp_path, read):
+    video = film(tmp_path / "a.mp4", size=(64, 48))
+    tags = {"Spherical": "true", "Stitched": "true", "StitchingSoftware": "a"}
+    tags["ProjectionType"] = "equirectangular"
+    xml = "".join(f"<GSpherical:{key}>{value}</GSpherical:{key}>" for key, value in tags.items())
+    spherical = bytes.fromhex("ffcc8263f8554a938814587a02521fdd") + xml.encode()
+    append_to_boxes(video, [b"moov", b"trak"], box(b"uuid", spherical))
+    assert read(video, field_of_view=70)[0].shots[0].span_deg == 360
+
+
+@pytest.mark.parametrize(
+    ("style", "diagonal_deg", "span_deg"), [(b"W", 150, 120), (b"L", 90, 77.3)]
+)
+def test_gopros_settings_give_the_field(tmp_path, read, style, diagonal_deg, span_deg):
+    video = film(tmp_path / "a.mp4", size=(64, 48))
+    settings = field(b"VFOV", b"c", style) + field(b"ZFOV", b"f", struct.pack(">f", diagonal_deg))
+    append_to_boxes(video, [b"moov", b"udta"], box(b"GPMF", field(b"DEVC", b"\0", settings)))
+    assert read(video)[0].shots[0].span_deg == pytest.approx(span_deg, abs=0.1)
+
+
+def test_gps5_is_scaled_and_spread_over_its_payload_and_bad_fixes_are_left_out():
+    def second(n, fix=3, precision=150):
+        rows = [(480_000_000 + 1000 * n + half, -20_000_000, 0, 0, 0) for half in (0, 500)]
+        data = payload(
+            field(b"GPSF", b"L", struct.pack(">I", fix)),
+            field(b"GPSU", b"U", b"26050112000%d.000" % n),
+            field(b"GPSP", b"S", struct.pack(">H", precision)),
+            field(b"SCAL", b"l", struct.pack(">5i", 10**7, 10**7, 1000, 1000, 100)),
+            field(b"GPS5", b"l", np.array(rows, ">i4").tobytes()),
+        )
+        return n, 1.0, data
+
+    cut = (4, 1.0, second(4)[2][:-9])
+    found = telemetry_of([second(0, fix=0), second(1), second(2, precision=9999), second(3), cut])
+    assert found.track.time_s.tolist() == [1, 1.5, 3, 3.5]
+    assert found.track.lat_deg == pytest.approx(48 + 1e-4 * found.track.time_s, abs=1e-9)
+    assert (found.track.lng_deg[0], found.start_s, found.speed_up) == (-2, START.timestamp(), 1)
+
+
+def test_gps9_has_a_time_and_a_fix_for_each_sample_and_tells_a_time_lapse():
+    days = (START - datetime(2000, 1, 1, tzinfo=timezone.utc)).days
+    rows = (
+        struct.pack(">7i2H", 480_000_000 + n, 20_000_000, 0, 0, 0, days, 43_200_000 + 5000 * n, *q)
+        for n, q in enumerate([(150, 3), (150, 0), (2000, 3), (150, 2)])
+    )
+    data = payload(
+        field(b"TYPE", b"c", b"lllllllSS"),
+        field(b"SCAL", b"l", struct.pack(">9i", 10**7, 10**7, 1000, 1000, 100, 1, 1000, 100, 1)),
+        field(b"GPS9", b"?", b"".join(rows)),
+    )
+    found = telemetry_of([(0.0, 1.0, data)])
+    assert found.track.time_s.tolist() == [0, 0.75]
+    assert (found.start_s, found.speed_up) == (START.timestamp(), 20)
+
+
+def test_a_real_gopro_clip_imports_where_it_was_filmed(real_data, tmp_path):
+    video = real_data / "video" / "gopro_max_flat.mp4"
+    first = read_videos([video], Reading())[0].shots[0]
+    assert (first.lat_deg, first.lng_deg) == pytest.approx((33.12677, -117.3273436), abs=1e-7)
+    assert first.span_deg == pytest.approx(119.6, abs=0.1)
+    graph = import_city(video, tmp_path / "city").graph
+    assert len(graph) >= 2
+    assert abs(LocalFrame(*first[3:5]).to_xy_m(graph.lat_deg, graph.lng_deg)).max() < 15
+
+
+def test_a_folder_of_chapters_is_one_walk(tmp_path):
+    (card := tmp_path / "card").mkdir()
+    film(card / "GX010042.MP4", range(30))
+    film(card / "GX020042.MP4", range(30))
+    (card / "GX010042.gpx").write_text(gpx(points(range(8))))
+    (card / "._GX010042.MP4").write_text("macOS")
+    (card / "GX010043.MP4").write_text("never finished")
+    [recording] = read_videos([card], Reading())
+    assert recording.skipped == {"videos that cannot serve": ["GX010043.MP4"]}
+    second = [shot for shot in recording.shots if shot.name.startswith("GX02")]
+    assert north_m(second) == pytest.approx(30 + shown(recording, second), abs=0.7)
+    graph = import_city(card, tmp_path / "city").graph
+    assert len(graph.edges) == len(graph) - 1 >= 5
+
+
+def test_start_time_corrects_every_video_by_as_much(tmp_path, read):
+    local = START + timedelta(hours=2)
+    videos = [film(tmp_path / f"{s}.mp4", made=local + timedelta(seconds=s)) for s in (0, 7, 30)]
+    one, other = read(*videos, seconds=range(40), start_time=START)
+    assert north_m([one.shots[0], one.shots[-1], other.shots[0]]) == pytest.approx(
+        [0, 129, 300], abs=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("late_s", "message"),
+    [
+        (7200, "from 2026-05-01T14:00:00Z to .*14:00:06Z and .*12:00:00Z to .*:06Z.*--start-time"),
+        (6, "its end: if so give --start-time 2026-05-01T12:00:00Z"),
+        (None, "does not say when it began.*--start-time"),
+    ],
+)
+def test_a_doubtful_clock_is_refused(tmp_path, read, late_s, message):
+    made = late_s and START + timedelta(seconds=late_s)
+    with pytest.raises(CitynavError, match=message):
+        read(film(tmp_path / "a.mp4", made=made), seconds=range(7))
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"com.android.version": "14"},
+        {"com.apple.quicktime.creationdate": "2026-05-01T14:00:00+0200"},
+    ],
+)
+def test_phones_clocks_are_known(tmp_path, read, tags):
+    end, muxer = START + timedelta(seconds=6), {"movflags": "use_metadata_tags"}
+    [recording] = read(film(tmp_path / "a.mp4", made=end, tags=tags, muxer=muxer))
+    assert recording.shots[0].time_s == pytest.approx(START.timestamp(), abs=0.01)
+
+
+def test_frames_beyond_the_track_are_named(tmp_path, read, caplog):
+    [recording] = read(film(tmp_path / "a.mp4"), seconds=range(3), start_time=START)
+    assert "a.mp4@4.000" in recording.skipped["no fix at their time"]
+    assert "places 50% of it" in caplog.text
+
+
+def test_a_truncated_video_gives_what_it_holds_or_says_why_not(tmp_path, read, caplog):
+    video = film(tmp_path / "a.mp4", muxer={"movflags": "faststart"})
+    with av.open(str(video)) as file:
+        cut = [packet.pos for packet in file.demux()][45] + 3
+    video.write_bytes(video.read_bytes()[:cut])
+    [recording] = read(video)
+    assert "is cut short" in caplog.text
+    assert 20 < north_m(recording.shots)[-1] < 58
+    early = recording.shots[:6]
+    assert shown(recording, early) == pytest.approx(north_m(early), abs=0.7)
+    video.write_bytes(film(video).read_bytes()[:1500])
+    with pytest.raises(CitynavError, match="cut short"):
+        read(video)
+
+
+def test_a_damaged_frame_fails_alone(tmp_path, read):
+    video = film(tmp_path / "a.mp4")
+    with av.open(str(video)) as file:
+        start = [packet.pos for packet in file.demux() if packet.is_keyframe][1]
+    data = video.read_bytes()
+    video.write_bytes(data[:start] + b"\xff" * 20 + data[start + 20 :])
+    [recording] = read(video, speed=1.0)
+    jobs = dict(recording.decoders(["a.mp4@2.000", "a.mp4@4.000"]))
+    with pytest.raises(PictureError, match="damaged frames"):
+        jobs["a.mp4@2.000"](BAND)
+    assert jobs["a.mp4@4.000"](BAND).rgb[12, 64].mean() == pytest.approx(160, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("a.360", "GoPro Player"), ("a.insv", "Insta360 Studio"), ("a.mp4", "is no video")],
+)
+def test_what_is_no_plain_video_is_refused(tmp_path, name, message):
+    film(tmp_path / "other.mp4", range(3))
+    (tmp_path / name).write_text("ffconcat version 1.0\nfile other.mp4\n")
+    with pytest.raises(CitynavError, match=message):
+        import_city(tmp_path / name, tmp_path / "city")
+
+
+def test_twin_fisheyes_are_not_taken_for_the_sphere(tmp_path):
+    y, x = np.mgrid[-31.5:32, -31.5:32]
+    twins = np.tile(np.uint8(150) * (np.hypot(x, y) < 31)[..., None], (1, 2, 3))
+    (tmp_path / "a.gpx").write_text(gpx(points(range(7))))
+    with pytest.raises(CitynavError, match="unstitched fisheye"):
+        import_city(film(tmp_path / "a.mp4", size=(128, 64), picture=twins), tmp_path / "city")
+
+
+def test_a_video_without_a_track_is_refused(tmp_path):
+    with pytest.raises(CitynavError, match=r"give --track, or put a\.gpx beside it"):
+        import_city(film(tmp_path / "a.mp4", range(3)), tmp_path / "city")
+
+
+WALK = gpx(points(range(4)))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        WALK.encode("utf-8-sig"),
+        WALK.encode("utf-16"),
+        WALK.replace("<trk>", "<trk><name>Café</name>").encode("latin-1"),
+        WALK.replace('"1.1"', '"1.0"').replace("GPX/1/1", "GPX/1/0").encode(),
+        WALK.replace("T12", "T07").replace("+00:00", "-05:00").encode(),
+        WALK.replace("+00:00", "").encode(),
+        gpx(points([3, 2]) + "</trkseg><trkseg>" + points([0, 1])).encode(),
+        gpx(points(range(4)), points([0.5, 1.5, 2.5], east_m=30)).encode(),
+        f"<gpx><rte>{points(range(4), tag='rtept')}</rte></gpx>".encode(),
+    ],
+    ids=range(9),
+)
+def test_gpx_as_it_is_written(tmp_path, data):
+    (tmp_path / "a.gpx").write_bytes(data)
+    [place] = read_gpx([tmp_path / "a.gpx"]).places(np.array([START.timestamp() + 1.5]))
+    assert HERE.to_xy_m(*place) == pytest.approx([0, 15], abs=0.01)
+
+
+@pytest.mark.parametrize(("speed", "is_placed"), [(10.0, False), (0.05, True)])
+def test_a_pause_is_crossed_only_where_the_receiver_stood(tmp_path, speed, is_placed):
+    (tmp_path / "a.gpx").write_text(gpx(points([0, 1, 2, 100, 101], speed)))
+    places = read_gpx([tmp_path / "a.gpx"]).places(START.timestamp() + np.array([1.5, 50]))
+    assert np.isfinite(places[:, 0]).tolist() == [True, is_placed]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('<gpx><rte><rtept lat="1" lon="2"/></rte></gpx>', "has no times"),
+        ('<!DOCTYPE gpx [<!ENTITY a "b">]><gpx>&a;</gpx>', "entities"),
+        ("<kml/>", "no GPX track"),
+        (WALK[:-30], "damaged"),
+        (WALK + " " * 1000, "larger than"),
+    ],
+    ids=range(5),
+)
+def test_gpx_that_cannot_serve_is_refused(tmp_path, monkeypatch, text, message):
+    monkeypatch.setattr("citynav.importers.video.gpx.MAX_GPX_BYTES", 1000)
+    (tmp_path / "a.gpx").write_text(text)
+    with pytest.raises(CitynavError, match=message):
+        read_gpx([tmp_path / "a.gpx"])
