@@ -8,7 +8,7 @@ from citynav.bounded_yaml import parse_yaml
 from citynav.errors import CitynavError
 from citynav.learning.config import RunConfig, assignments_layer, config_layer
 from citynav.learning.run import open_run, write_config
-from citynav.ros.interfaces.parameters import from_parameter, to_parameter
+from citynav.ros.interfaces.base_parameters import from_parameter, to_parameter
 from citynav.settings import validate
 
 
