@@ -1,16 +1,39 @@
-"""Cutting a region out of a street graph."""
+"""Cutting a region out of a street graph. It stays light, since the command's help imports it."""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-import networkx as nx
 import numpy as np
 
-from citynav.city.graph import StreetGraph
-from citynav.city.named_regions import REGIONS
 from citynav.errors import CitynavError
 
+if TYPE_CHECKING:
+    from citynav.city.graph import StreetGraph
+
 MAX_CENTER_DISTANCE_M = 500.0
+
+
+class Region(NamedTuple):
+    """One of Mirowski et al. (2018), appendix D."""
+
+    paper_nodes: int
+    center: tuple[float, ...] | None = None
+    depth: int | None = None
+    bbox: tuple[float, ...] | None = None
+
+
+REGIONS = {
+    "wall-street": Region(6_917, (40.705510, -74.013589), 200),
+    "nyu": Region(17_227, (40.731342, -73.996903), 200),
+    "midtown": Region(16_185, (40.756889, -73.986147), 200),
+    "central-park": Region(10_557, (40.773863, -73.971984), 200),
+    "harlem": Region(14_589, (40.806379, -73.950124), 220),
+    "london": Region(24_428, bbox=(51.500567, -0.139157, 51.526175, -0.080043)),
+    "paris": Region(34_026, bbox=(48.839413, 2.2829247, 48.866578, 2.3653221)),
+}
 
 
 def region_cutter(
@@ -81,6 +104,8 @@ def cut_around(
     graph: StreetGraph, center: int, depth: int | None = None, max_nodes: int | None = None
 ) -> StreetGraph:
     """The `max_nodes` nodes nearest `center` by hops, none more than `depth` hops away."""
+    import networkx as nx
+
     hops = nx.single_source_shortest_path_length(graph.to_networkx(), center, cutoff=depth)
     # Ties go by id, so that the order of a file's rows does not change the region.
     return graph.subgraph(sorted(hops, key=lambda node: (hops[node], graph.ids[node]))[:max_nodes])

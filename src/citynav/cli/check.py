@@ -71,7 +71,7 @@ def check(
     from citynav.agents.devices import pick_device
     from citynav.evaluation.subjects import one_trained_agent
     from citynav.files import replace_file
-    from citynav.importers.opening import checked_kinds, checked_reading, open_recordings
+    from citynav.importers.kinds import checked_kinds, checked_reading, open_recordings
     from citynav.importers.source import Skipped
     from citynav.learning.run import open_run
     from citynav.progress import progress_bar

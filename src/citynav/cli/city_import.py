@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from citynav.city.named_regions import REGIONS
+from citynav.city.regions import REGIONS
 from citynav.city.views.sizes import (
     FIELD_OF_VIEW_DEG,
     MAX_FIELD_DEG,

@@ -14,7 +14,7 @@ from citynav.city.places import read_places
 from citynav.city.store import RUNS_CITY, City, is_city, open_city
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
-from citynav.importers.recording import Decode, Recording, Shot
+from citynav.importers.source import Decode, Recording, Shot
 
 _EXACT_M = 1e-4
 _SAME_M = 1.5  # as which a radian of bearing counts too

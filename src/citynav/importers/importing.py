@@ -13,8 +13,7 @@ import numpy as np
 from citynav.city import arguments
 from citynav.city.build import build_photo_city, build_rendered_city, check_size
 from citynav.city.graph import StreetGraph
-from citynav.city.named_regions import REGIONS
-from citynav.city.regions import region_cutter
+from citynav.city.regions import REGIONS, region_cutter
 from citynav.city.render.buildings import invent_scene
 from citynav.city.render.footprints import mapped_scene
 from citynav.city.store import City, Origin
@@ -22,8 +21,14 @@ from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import require_unused
 from citynav.importers.assembly.assemble import Cut, assemble_city, assemble_graph
-from citynav.importers.kinds import OSM, MapKind
-from citynav.importers.opening import Kinds, checked_kinds, checked_reading, open_recordings
+from citynav.importers.kinds import (
+    OSM,
+    Kinds,
+    MapKind,
+    checked_kinds,
+    checked_reading,
+    open_recordings,
+)
 from citynav.importers.osm.buildings import read_buildings
 from citynav.importers.osm.file import CREDIT, checked_format
 from citynav.importers.source import Heading, Reading, Skipped

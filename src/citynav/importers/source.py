@@ -1,14 +1,18 @@
-"""What every importer gives, and what it may be told."""
+"""What a reader is told, and what it gives: a map's street graph, or a recording's shots."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal, NamedTuple
 
+from citynav.city.cameras.patches import Patch
 from citynav.city.graph import StreetGraph
-from citynav.city.views.sizes import Picture
+from citynav.city.places import NamedPlace
+from citynav.city.views.sizes import Band, Picture
+from citynav.errors import CitynavError
 
 Pictures = Callable[[Sequence[str]], Iterator[Picture]]
 """For nodes' ids, in the graph's order."""
@@ -16,6 +20,9 @@ Heading = Literal["auto", "recorded", "travel"]
 
 MAX_UNCUT_NODES = 2_000_000
 _NAMED = 10
+# Without odometry, a taught path needs frames so close in time, from a camera that is no faster.
+PATH_FRAME_S, FASTEST_PATH_M_S = 0.2, 4.0
+_CHUNK_BYTES = 1 << 16
 
 
 class Skipped(defaultdict[str, list[str]]):
@@ -57,3 +64,61 @@ class Reading:
     bbox: tuple[float, ...] | None = None  # south, west, north and east; every source is cut to it
     extended: tuple[float, ...] | None = None  # a place in a city that is among the sources
     is_whole: bool = False  # no region will be cut, so a reader may refuse too many nodes early
+
+
+class Shot(NamedTuple):
+    """One picture, before it is decoded."""
+
+    name: str  # unique within its recording; a node's id is that of one of its shots
+    track: str  # of the one body that carried it; a rig's cameras share theirs
+    time_s: float  # NaN if even the order is unknown; shots of one time count in the order given
+    lat_deg: float
+    lng_deg: float
+    heading_deg: float  # as recorded, of the picture's middle; NaN where none was
+    camera: str = ""  # tells the cameras of one rig apart
+    mount_deg: float = 0.0  # clockwise from the body's front to the picture's middle, if known
+    span_deg: float = 360.0  # of the horizon that the picture shows
+    error_m: float = math.nan  # of the position, as a standard deviation, if it was told
+    credit: str = ""  # its maker and its licence, where these are owed
+    odometry: tuple[float, ...] = (math.nan,) * 3  # the body's x, y and yaw, which never jump
+    camera_m: tuple[float, ...] = (0.0, 0.0)  # ahead of the body's middle, and to its left
+    is_dead_reckoned: bool = False  # its position is only its odometry, laid on the Earth
+
+
+class NamedShot(NamedTuple):
+    """The name that was given to the place where a shot was taken."""
+
+    name: str
+    shot: str
+
+
+Decode = Callable[[Band], Patch]
+"""A job, for any thread, that decodes one picture. A `PictureError` says why it cannot."""
+
+Decoders = Callable[[Collection[str]], Iterator[tuple[str, Decode]]]
+"""For those shots' names, in whatever order the files are best read. Each call is one pass over
+the recording, and holds only a few pictures at a time."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    shots: list[Shot]
+    decoders: Decoders
+    skipped: Skipped = field(default_factory=Skipped)
+    places: Sequence[NamedShot] = ()
+    fixed_places: Mapping[str, NamedPlace] = field(default_factory=dict)
+
+
+def unpacked_chunks(
+    path: Path, stream: IO[bytes], max_ratio: int, any_ratio_bytes: int
+) -> Iterator[bytes]:
+    """From the `stream` that unpacks `path`. The ratio counts only past `any_ratio_bytes`."""
+    left_bytes = max(max_ratio * path.stat().st_size, any_ratio_bytes)
+    while chunk := stream.read(_CHUNK_BYTES):
+        if (left_bytes := left_bytes - len(chunk)) < 0:
+            raise CitynavError(
+                f"{path} unpacks to more than the {max_ratio:,} times its size allowed:"
+                " if you trust it, unpack it yourself"
+            )
+        yield chunk

@@ -25,8 +25,7 @@ from citynav.importers.assembly.shots import nothing_usable, usable_shots
 from citynav.importers.assembly.stops import stops_of
 from citynav.importers.assembly.teaching import teach_paths
 from citynav.importers.assembly.walks import runs, steps_m
-from citynav.importers.recording import Recording
-from citynav.importers.source import Reading, Skipped
+from citynav.importers.source import Reading, Recording, Skipped
 from citynav.perception.database import Query
 from citynav.perception.extraction import at_most_threads
 from citynav.robot.camera import picture_fault

@@ -13,8 +13,7 @@ from citynav.city.cameras.pictures import Cover, PictureError
 from citynav.city.geodesy import LocalFrame
 from citynav.city.views.sizes import DEFAULT_BAND
 from citynav.importers.assembly.assemble import assemble_city
-from citynav.importers.recording import Recording, Shot
-from citynav.importers.source import Reading, Skipped
+from citynav.importers.source import Reading, Recording, Shot, Skipped
 
 FRAME = LocalFrame(-17.0, 180.0)
 

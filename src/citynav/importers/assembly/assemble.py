@@ -36,8 +36,7 @@ from citynav.importers.assembly.stops import Stops, stops_of
 from citynav.importers.assembly.streets import Streets, link_stops
 from citynav.importers.assembly.teaching import teach_paths
 from citynav.importers.assembly.walks import frame_of
-from citynav.importers.recording import Recording
-from citynav.importers.source import Reading, Skipped
+from citynav.importers.source import Reading, Recording, Skipped
 
 Cut = Callable[[StreetGraph], StreetGraph]
 

@@ -16,8 +16,7 @@ from citynav.city.views.sizes import DEFAULT_BAND, Band
 from citynav.importers.assembly.appearance import Thumbnail, thumbnail
 from citynav.importers.assembly.shots import Shots
 from citynav.importers.assembly.stops import Stops
-from citynav.importers.recording import Decode, Recording
-from citynav.importers.source import Skipped
+from citynav.importers.source import Decode, Recording, Skipped
 
 _NO_ROWS = np.zeros(0, int)
 

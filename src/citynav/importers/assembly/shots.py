@@ -11,8 +11,7 @@ import numpy as np
 
 from citynav.errors import CitynavError
 from citynav.importers.assembly.walks import JITTER_M, places_m, split_walks, thrown_rows
-from citynav.importers.recording import Recording, Shot
-from citynav.importers.source import Reading, Skipped
+from citynav.importers.source import Reading, Recording, Shot, Skipped
 
 _STRAY_M = 50_000.0
 _SPOT_DEG = 1e-4

@@ -29,8 +29,7 @@ from citynav.errors import CitynavError
 from citynav.importers.assembly.decoding import Patches
 from citynav.importers.assembly.shots import Shots
 from citynav.importers.assembly.walks import frame_of, places_m, runs, steps_m, thinned
-from citynav.importers.recording import FASTEST_PATH_M_S, PATH_FRAME_S, Recording
-from citynav.importers.source import Reading
+from citynav.importers.source import FASTEST_PATH_M_S, PATH_FRAME_S, Reading, Recording
 from citynav.progress import progress_bar
 
 KEYFRAME_M, KEYFRAME_RAD = 0.4, 0.15

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from citynav.city.geodesy import LocalFrame, bearing_deg
-from citynav.importers.recording import Shot
+from citynav.importers.source import Shot
 
 JITTER_M = 2.0
 _PAUSE_S, _DROPOUT_S = 900.0, 10.0

@@ -16,8 +16,7 @@ from citynav.importers.bags.bag import FIX, IMAGES, IMU, TF, Bag
 from citynav.importers.bags.clocks import Times, at_times, on_one_clock
 from citynav.importers.bags.odometry import dead_reckoned, without_resets
 from citynav.importers.bags.topics import Topics, has_fix, has_orientation
-from citynav.importers.recording import Shot
-from citynav.importers.source import Reading, Skipped
+from citynav.importers.source import Reading, Shot, Skipped
 from citynav.progress import progress_bar
 
 # The columns of a topic's table. A place is latitude and longitude, or x and y; a frame's number

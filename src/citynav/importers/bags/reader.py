@@ -25,8 +25,7 @@ from citynav.importers.bags.drives import open_drives
 from citynav.importers.bags.frames import frame_rgb, frame_size
 from citynav.importers.bags.motion import Motion, read_motion
 from citynav.importers.bags.topics import choose_topics
-from citynav.importers.recording import Decode, NamedShot, Recording, Shot
-from citynav.importers.source import Reading, Skipped
+from citynav.importers.source import Decode, NamedShot, Reading, Recording, Shot, Skipped
 
 MAX_MESSAGES = 10_000_000
 _log = logging.getLogger(__name__)

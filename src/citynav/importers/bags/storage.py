@@ -15,7 +15,7 @@ from rosbags import rosbag1
 from citynav.errors import CitynavError
 from citynav.files import reading
 from citynav.importers.bags.chunks import Ros1Reader, mcap_reader
-from citynav.importers.unpacking import unpacked_chunks
+from citynav.importers.source import unpacked_chunks
 
 ROS1, MCAP, SQLITE, ZSTD = b"#ROSBAG V", b"\x89MCAP0\r\n", b"SQLite format 3\0", b"\x28\xb5\x2f\xfd"
 _SQLITE_HEADER_BYTES = 100

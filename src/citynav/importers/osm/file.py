@@ -14,7 +14,7 @@ from citynav.importers.osm.elements import OsmFile
 from citynav.importers.osm.merged import MergedFile
 from citynav.importers.osm.pbf import open_pbf
 from citynav.importers.osm.text import quoted, read_json, read_xml
-from citynav.importers.unpacking import unpacked_chunks
+from citynav.importers.source import unpacked_chunks
 
 CREDIT = "Map data © OpenStreetMap contributors (ODbL)"
 MAX_FILE_BYTES = 1_000_000_000

@@ -11,7 +11,7 @@ from citynav.city.geodesy import on_earth
 from citynav.compat import parse_iso_time
 from citynav.importers.panoramax.client import is_web_address
 from citynav.importers.panoramax.search import Item
-from citynav.importers.recording import Shot
+from citynav.importers.source import Shot
 
 _WIDTHS_PX = {"thumb": 500, "sd": 2048, "hd": math.inf}
 _USUAL_SIZE_PX = (4000, 3000)

@@ -15,8 +15,7 @@ from citynav.importers.panoramax.client import Client, Refused, is_web_address
 from citynav.importers.panoramax.downloads import Downloads
 from citynav.importers.panoramax.items import Photo, photo_of
 from citynav.importers.panoramax.search import Box, search
-from citynav.importers.recording import Decode, Recording, Shot
-from citynav.importers.source import Reading, Skipped
+from citynav.importers.source import Decode, Reading, Recording, Shot, Skipped
 from citynav.progress import progress_bar
 
 DEFAULT_SERVER = "https://api.panoramax.xyz/api"

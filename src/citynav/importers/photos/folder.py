@@ -16,8 +16,7 @@ from citynav.importers.photos.files import by_products, list_files
 from citynav.importers.photos.photo import Photo
 from citynav.importers.photos.poses import POSES, Pose, read_poses
 from citynav.importers.photos.tags import Tags, read_tags
-from citynav.importers.recording import Decode, Recording, Shot
-from citynav.importers.source import Reading, Skipped
+from citynav.importers.source import Decode, Reading, Recording, Shot, Skipped
 
 Found = tuple[list[Photo], list[Shot]]
 

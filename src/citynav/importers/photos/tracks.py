@@ -15,8 +15,7 @@ from citynav.importers.photos.clocks import places_m
 from citynav.importers.photos.faces import side_deg, side_in
 from citynav.importers.photos.photo import Photo, grouped
 from citynav.importers.photos.projections import these
-from citynav.importers.recording import Shot
-from citynav.importers.source import Reading
+from citynav.importers.source import Reading, Shot
 
 _TOGETHER_S, _TOGETHER_M, _TOGETHER_SHARE = 1.5, 8.0, 0.6
 _LEAST_TRAVEL_M = 4.0

@@ -16,7 +16,7 @@ from citynav.city.cameras.patches import Patch, enough_px, patch_of
 from citynav.city.cameras.pictures import WHOLE, PictureError
 from citynav.city.views.sizes import Band
 from citynav.files import reading
-from citynav.importers.recording import Decode
+from citynav.importers.source import Decode
 from citynav.importers.video.clip import Clip, open_video
 from citynav.importers.video.index import pts_of
 from citynav.machine import cores

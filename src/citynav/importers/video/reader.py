@@ -13,8 +13,15 @@ import numpy as np
 
 from citynav.city.cameras.patches import span_deg
 from citynav.errors import CitynavError
-from citynav.importers.recording import FASTEST_PATH_M_S, PATH_FRAME_S, Decode, Recording, Shot
-from citynav.importers.source import Reading, Skipped
+from citynav.importers.source import (
+    FASTEST_PATH_M_S,
+    PATH_FRAME_S,
+    Decode,
+    Reading,
+    Recording,
+    Shot,
+    Skipped,
+)
 from citynav.importers.video.clip import Clip, read_clip
 from citynav.importers.video.clocks import check_alignment, told_start_s
 from citynav.importers.video.files import chapter_of, filming_order, track_beside, videos_in
