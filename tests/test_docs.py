@@ -102,7 +102,7 @@ def test_a_walk_through_runs(page, desk, command, monkeypatch, resnet_weights, b
     monkeypatch.setattr(
         "citynav.ros.bringup.processes.hand_over", lambda nodes, _: planned.append(nodes)
     )
-    monkeypatch.setattr("citynav.importers.assembly.keyframes.SPACING_M", 60)
+    monkeypatch.setattr("citynav.importers.assembly.visits.SPACING_M", 60)
     save_modules(page, desk)
     record(page, desk)
     for line in command_lines(page):

@@ -19,12 +19,10 @@ from citynav.city.paths.store import TaughtPaths, view_of
 from citynav.city.store import City
 from citynav.city.views.projection import Projector
 from citynav.city.views.sizes import Band
-from citynav.importers.assembly.decoding import Patches, decode_stops
 from citynav.importers.assembly.headings import checked_headings
-from citynav.importers.assembly.shots import nothing_usable, usable_shots
-from citynav.importers.assembly.stops import stops_of
+from citynav.importers.assembly.keyframes import Patches, decode_keyframes, keyframes_of
+from citynav.importers.assembly.sequences import nothing_usable, runs, steps_m, usable_shots
 from citynav.importers.assembly.teaching import teach_paths
-from citynav.importers.assembly.walks import runs, steps_m
 from citynav.importers.source import Reading, Recording, Skipped
 from citynav.perception.database import Query
 from citynav.perception.extraction import at_most_threads
@@ -60,13 +58,15 @@ def replay(
         every = np.ones(len(shots), bool)
         if city.has_paths and (teaching := teach_paths(recordings, shots, every, patches, how)):
             shots = teaching.corrected_shots(how)
-        stops, main, turned = decode_stops(stops_of(shots, how.spacing), patches, skipped)
-        if not len(stops):
+        keyframes, main, turned = decode_keyframes(
+            keyframes_of(shots, how.spacing), patches, skipped
+        )
+        if not len(keyframes):
             raise nothing_usable(recordings, skipped)
-        middle_deg = checked_headings(stops, main, turned, patches.thumbnails, how)[main]
-        facing_deg = stops.ahead_deg(main, middle_deg)
-        order = np.lexsort((abs(wrap_deg(shots.mount_deg[main])), stops.owner[main]))
-        for index in order[np.unique(stops.owner[main][order], return_index=True)[1]]:
+        middle_deg = checked_headings(keyframes, main, turned, patches.thumbnails, how)[main]
+        facing_deg = keyframes.ahead_deg(main, middle_deg)
+        order = np.lexsort((abs(wrap_deg(shots.mount_deg[main])), keyframes.owner[main]))
+        for index in order[np.unique(keyframes.owner[main][order], return_index=True)[1]]:
             row = main[index]
             projector = Projector(patches[row].rgb[None], middle_deg[[index]], city.view)
             view = projector.views(np.zeros(1, int), facing_deg[[index]])[0]
@@ -75,7 +75,7 @@ def replay(
             turn_deg = float(wrap_deg(facing_deg[index] - middle_deg[index]))
             photograph = patches.keyframe(row).unpacked()
             views = view, rectified(photograph, turn_deg), view_of(photograph, turn_deg)
-            yield Frame(*views, pose, int(stops.walk[stops.owner[row]]))
+            yield Frame(*views, pose, int(keyframes.sequence[keyframes.owner[row]]))
 
 
 class Example(NamedTuple):

@@ -18,7 +18,7 @@ from citynav.city.paths.store import TaughtPaths
 from citynav.city.store import City
 from citynav.city.visits import Visit
 from citynav.errors import CitynavError
-from citynav.importers.assembly.walks import runs, thinned
+from citynav.importers.assembly.sequences import runs, thinned
 from citynav.robot.odometry import Pose
 
 OFF_ROUTE_M = 12.0

@@ -19,23 +19,23 @@ from citynav.city.places import NamedPlace, add_places
 from citynav.city.store import VISITS, City, Origin
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
-from citynav.importers.assembly.appearance import Looks
-from citynav.importers.assembly.credits import credit_line, write_credits
-from citynav.importers.assembly.decoding import Patches, decode_stops
-from citynav.importers.assembly.drift import Alignment, align
+from citynav.importers.assembly.graph import Streets, link_keyframes
 from citynav.importers.assembly.headings import checked_headings
-from citynav.importers.assembly.keyframes import (
-    flat_keyframe_rows,
-    keyframe_rows,
-    keyframes_by_visit,
-)
-from citynav.importers.assembly.panoramas import write_visit
-from citynav.importers.assembly.passes import MAX_VISITS, Visit, share_out
-from citynav.importers.assembly.shots import Shots, nothing_usable, usable_shots
-from citynav.importers.assembly.stops import Stops, stops_of
-from citynav.importers.assembly.streets import Streets, link_stops
+from citynav.importers.assembly.keyframes import Keyframes, Patches, decode_keyframes, keyframes_of
+from citynav.importers.assembly.loop_closures import Alignment, Looks, align
+from citynav.importers.assembly.sequences import Shots, frame_of, nothing_usable, usable_shots
 from citynav.importers.assembly.teaching import teach_paths
-from citynav.importers.assembly.walks import frame_of
+from citynav.importers.assembly.visits import (
+    MAX_VISITS,
+    Visit,
+    credit_line,
+    flat_rows_to_store,
+    rows_to_store,
+    share_out,
+    stored_by_visit,
+    write_credits,
+    write_visit,
+)
 from citynav.importers.source import Reading, Recording, Skipped
 
 Cut = Callable[[StreetGraph], StreetGraph]
@@ -48,12 +48,12 @@ def assemble_graph(
     recordings: Sequence[Recording], how: Reading, cut: Cut, skipped: Skipped
 ) -> StreetGraph:
     """Only the streets, for a city whose panoramas are rendered."""
-    stops = stops_of(usable_shots(recordings, how, skipped), how.spacing)
-    main = stops.main_rows(np.ones(len(stops.shots), bool))
-    heading_deg = checked_headings(stops, main, stops.turned_rows(main), {}, how)
-    streets = _linked(stops, alignment := align(stops, None))
-    _report(stops, alignment)
-    return cut(replace(streets.graph, heading_deg=heading_deg[stops.row[streets.founder]]))
+    keyframes = keyframes_of(usable_shots(recordings, how, skipped), how.spacing)
+    main = keyframes.main_rows(np.ones(len(keyframes.shots), bool))
+    heading_deg = checked_headings(keyframes, main, keyframes.turned_rows(main), {}, how)
+    streets = _linked(keyframes, alignment := align(keyframes, None))
+    _report(keyframes, alignment)
+    return cut(replace(streets.graph, heading_deg=heading_deg[keyframes.row[streets.founder]]))
 
 
 def assemble_city(
@@ -61,25 +61,27 @@ def assemble_city(
 ) -> City:
     """`skipped` holds what the readers left out, and gains what is left out here."""
     shots = usable_shots(recordings, how, skipped)
-    stops, region, is_cut = _in_region(stops_of(shots, how.spacing), cut)
+    keyframes, region, is_cut = _in_region(keyframes_of(shots, how.spacing), cut)
     beside = out.resolve().parent
     beside.mkdir(parents=True, exist_ok=True)
-    needed = (len(stops) + len(flat_keyframe_rows(stops)) + len(region)) * np.prod(band.shape)
+    needed = (len(keyframes) + len(flat_rows_to_store(keyframes)) + len(region)) * np.prod(
+        band.shape
+    )
     free = shutil.disk_usage(beside).free
     if needed > free:
         raise CitynavError(f"{out} needs {needed / 1e9:.1f} GB; {free / 1e9:.1f} GB are free")
     with tempfile.TemporaryFile(dir=beside) as file:
         patches = Patches(file, recordings, shots, band)
-        if teaching := teach_paths(recordings, shots, stops.owner >= 0, patches, how):
+        if teaching := teach_paths(recordings, shots, keyframes.owner >= 0, patches, how):
             shots = teaching.corrected_shots(how)
-            stops, region, is_cut = _in_region(stops_of(shots, how.spacing), cut)
-        flat = flat_keyframe_rows(stops)
-        stops, main, turned = decode_stops(stops, patches, skipped, flat)
-        if not len(stops):
+            keyframes, region, is_cut = _in_region(keyframes_of(shots, how.spacing), cut)
+        flat = flat_rows_to_store(keyframes)
+        keyframes, main, turned = decode_keyframes(keyframes, patches, skipped, flat)
+        if not len(keyframes):
             raise nothing_usable(recordings, skipped)
-        heading_deg = checked_headings(stops, main, turned, patches.thumbnails, how)
-        alignment = align(stops, Looks(stops, main, heading_deg, patches.thumbnails))
-        streets = _linked(stops, alignment)
+        heading_deg = checked_headings(keyframes, main, turned, patches.thumbnails, how)
+        alignment = align(keyframes, Looks(keyframes, main, heading_deg, patches.thumbnails))
+        streets = _linked(keyframes, alignment)
         # A second cut might count its hops from another middle, so the first stands if it can.
         same = np.flatnonzero(np.isin(streets.graph.ids, region.ids))
         stands = len(same) == len(region) and not alignment.error_m and not patches.faults
@@ -87,31 +89,31 @@ def assemble_city(
             graph := streets.graph.subgraph(same) if stands and is_cut else cut(streets.graph)
         )
         nodes, rows = np.flatnonzero(np.isin(streets.graph.ids, graph.ids)), np.r_[main, turned]
-        visits = share_out(stops, streets, nodes, rows, heading_deg, patches.thumbnails)
+        visits = share_out(keyframes, streets, nodes, rows, heading_deg, patches.thumbnails)
         flat = np.setdiff1d(flat, np.array(list(patches.faults), int))
         is_kept = np.isin(streets.node, nodes)
-        whole = keyframe_rows(stops, flat, main, is_kept)
-        shift_m = alignment.xy_m - stops.xy_m
-        keyframes = keyframes_by_visit(stops, whole, main, heading_deg, shift_m, visits)
+        whole = rows_to_store(keyframes, flat, main, is_kept)
+        shift_m = alignment.xy_m - keyframes.xy_m
+        photographs = stored_by_visit(keyframes, whole, main, heading_deg, shift_m, visits)
         shown = [
-            _with_keyframes(visit, own, streets.node[stops.owner[own]])
-            for visit, (own, _) in zip(visits, keyframes, strict=True)
+            _with_stored(visit, own, streets.node[keyframes.owner[own]])
+            for visit, (own, _) in zip(visits, photographs, strict=True)
         ]
-        _report(stops, alignment)
+        _report(keyframes, alignment)
         if not teaching:
-            _report_unused(stops, streets, shown, patches, how)
+            _report_unused(keyframes, streets, shown, patches, how)
         landmarks, credit = place_landmarks(graph), credit_line(shots, shown)
         stored = streets.graph, landmarks
 
         def add_keyframes(index: int, draft: Path) -> None:
-            own, poses = keyframes[index]
+            own, poses = photographs[index]
             write_keyframes(draft, poses, map(patches.keyframe, own))
 
         def add_to(draft: Path) -> None:
             add_keyframes(0, draft)
             if teaching:
-                teaching.write(draft, patches, np.r_[is_kept, False][stops.owner], how)
-            if places := _named_places(recordings, shots, shift_m[stops.owner], bool(teaching)):
+                teaching.write(draft, patches, np.r_[is_kept, False][keyframes.owner], how)
+            if places := _named_places(recordings, shots, shift_m[keyframes.owner], bool(teaching)):
                 add_places(draft, places)
             for index, visit in enumerate(visits[1:], start=1):
                 folder, add = draft / VISITS / str(index + 1), partial(add_keyframes, index)
@@ -141,11 +143,11 @@ def _named_places(
     return dict({name.casefold(): (name, at) for name, at in places}.values())
 
 
-def _linked(stops: Stops, alignment: Alignment) -> Streets:
-    return link_stops(stops, alignment.xy_m, alignment.error_m)
+def _linked(keyframes: Keyframes, alignment: Alignment) -> Streets:
+    return link_keyframes(keyframes, alignment.xy_m, alignment.error_m)
 
 
-def _with_keyframes(visit: Visit, rows: np.ndarray, nodes: np.ndarray) -> Visit:
+def _with_stored(visit: Visit, rows: np.ndarray, nodes: np.ndarray) -> Visit:
     """Every picture that is stored for it, in a panorama or whole."""
     shown = {node: list(own) for node, own in visit.items()}
     for row, node in zip(rows.tolist(), nodes.tolist(), strict=True):
@@ -154,19 +156,19 @@ def _with_keyframes(visit: Visit, rows: np.ndarray, nodes: np.ndarray) -> Visit:
     return shown
 
 
-def _in_region(stops: Stops, cut: Cut) -> tuple[Stops, StreetGraph, bool]:
-    """The stops that are worth decoding, the region by the tracks alone, and if it is a part."""
-    streets = _linked(stops, alignment := align(stops, None))
+def _in_region(keyframes: Keyframes, cut: Cut) -> tuple[Keyframes, StreetGraph, bool]:
+    """The keyframes worth decoding, the region by the tracks alone, and if it is a part."""
+    streets = _linked(keyframes, alignment := align(keyframes, None))
     check_size(region := cut(streets.graph))
     if len(region) == len(streets.graph):
-        return stops, region, False
+        return keyframes, region, False
     inside = np.isin(streets.graph.ids, region.ids)[streets.node]
-    margin_m = 1.5 * stops.usual_m + _MARGIN_PER_ERROR * alignment.error_m
+    margin_m = 1.5 * keyframes.usual_m + _MARGIN_PER_ERROR * alignment.error_m
     distance_m = KDTree(alignment.xy_m[inside]).query(alignment.xy_m)[0]
-    return stops.only(distance_m <= margin_m), region, True
+    return keyframes.only(distance_m <= margin_m), region, True
 
 
-def _report(stops: Stops, alignment: Alignment) -> None:
+def _report(keyframes: Keyframes, alignment: Alignment) -> None:
     if alignment.error_m:
         _warn(
             f"positions are about {alignment.error_m:.0f} m astray, so passes of one street were"
@@ -176,16 +178,16 @@ def _report(stops: Stops, alignment: Alignment) -> None:
     if len(alignment.doubtful):
         _warn(
             f"{len(alignment.doubtful):,} places, such as"
-            f" {stops.shots.id[stops.row[alignment.doubtful[0]]]}, run close beside another pass"
-            " and were kept apart: if both are one street, the city has a false loop there"
+            f" {keyframes.shots.id[keyframes.row[alignment.doubtful[0]]]}, run close beside"
+            " another pass and were kept apart: if both are one street, the city has a false loop there"
         )
 
 
 def _report_unused(
-    stops: Stops, streets: Streets, visits: list[Visit], patches: Patches, how: Reading
+    keyframes: Keyframes, streets: Streets, visits: list[Visit], patches: Patches, how: Reading
 ) -> None:
     used = sum(len(rows) for visit in visits for rows in visit.values())
-    owners = np.delete(stops.owner, list(patches.faults))
+    owners = np.delete(keyframes.owner, list(patches.faults))
     if spare := int(np.isin(streets.node[owners[owners >= 0]], list(visits[0])).sum()) - used:
         full = f", and a city holds {MAX_VISITS} visits" if len(visits) == MAX_VISITS else ""
         _warn(

@@ -26,9 +26,8 @@ from citynav.city.paths.odometry import follow_corners
 from citynav.city.paths.registration import LEAST_POINTS, YAW, Reference, ViewAt, shift_between
 from citynav.city.paths.store import cached_views, view_of, write_paths
 from citynav.errors import CitynavError
-from citynav.importers.assembly.decoding import Patches
-from citynav.importers.assembly.shots import Shots
-from citynav.importers.assembly.walks import frame_of, places_m, runs, steps_m, thinned
+from citynav.importers.assembly.keyframes import Patches
+from citynav.importers.assembly.sequences import Shots, frame_of, places_m, runs, steps_m, thinned
 from citynav.importers.source import FASTEST_PATH_M_S, PATH_FRAME_S, Reading, Recording
 from citynav.progress import progress_bar
 
@@ -197,22 +196,22 @@ def _stretches(
     """The rows that may become a pass's keyframes, and whether they have odometry."""
     named = {(index, place.shot) for index, each in enumerate(recordings) for place in each.places}
     off_deg = abs(mount_deg) * (shots.span_deg < 360)
-    for walk in shots.walks():
-        ahead = walk[off_deg[walk].argmin()]
-        walk = walk[shots.camera[walk] == shots.camera[ahead]]
-        by_wheels = bool(np.isfinite(shots.odometry[walk, 2]).mean() > 0.5)
-        if off_deg[ahead] > (_MOST_MOUNT_DEG if by_wheels else 0) or len(walk) < 3:
+    for sequence in shots.sequences():
+        ahead = sequence[off_deg[sequence].argmin()]
+        sequence = sequence[shots.camera[sequence] == shots.camera[ahead]]
+        by_wheels = bool(np.isfinite(shots.odometry[sequence, 2]).mean() > 0.5)
+        if off_deg[ahead] > (_MOST_MOUNT_DEG if by_wheels else 0) or len(sequence) < 3:
             continue
         if by_wheels:
-            walk = walk[np.isfinite(shots.odometry[walk, 2])]
-            lengths_m = steps_m(shots.odometry[walk, :2])
-            turns_rad = abs(wrap_rad(np.diff(shots.odometry[walk, 2])))
+            sequence = sequence[np.isfinite(shots.odometry[sequence, 2])]
+            lengths_m = steps_m(shots.odometry[sequence, :2])
+            turns_rad = abs(wrap_rad(np.diff(shots.odometry[sequence, 2])))
             efforts = lengths_m / KEYFRAME_M + turns_rad / KEYFRAME_RAD
-            reach_m = np.hypot(*np.ptp(shots.xy_m[walk], axis=0))
+            reach_m = np.hypot(*np.ptp(shots.xy_m[sequence], axis=0))
             if lengths_m.sum() < _LEAST_PASS_M and reach_m > _LEAST_MISFIT_M:
-                _warn_of_misfit(_name(recordings, shots, walk[0]))
+                _warn_of_misfit(_name(recordings, shots, sequence[0]))
         else:
-            lengths_m, seconds = _paces_m(shots, walk), np.diff(shots.time_s[walk])
+            lengths_m, seconds = _paces_m(shots, sequence), np.diff(shots.time_s[sequence])
             is_fast = lengths_m.sum() > FASTEST_PATH_M_S * seconds.sum()
             if is_fast or np.median(seconds) > 1.5 * PATH_FRAME_S:
                 continue
@@ -220,12 +219,14 @@ def _stretches(
         if lengths_m @ (lengths_m > _MOST_USUAL_STEP_M) > lengths_m.sum() / 2:
             continue
         along_m, progress = np.r_[0, lengths_m.cumsum()], np.r_[0, efforts.cumsum()]
-        breaks = np.r_[0, ((lengths_m > _MOST_STEP_M) | ~wanted[walk[1:]]).cumsum()]
-        for at in runs(np.flatnonzero(wanted[walk]), breaks[wanted[walk]]):
+        breaks = np.r_[0, ((lengths_m > _MOST_STEP_M) | ~wanted[sequence[1:]]).cumsum()]
+        for at in runs(np.flatnonzero(wanted[sequence]), breaks[wanted[sequence]]):
             if along_m[at[-1]] - along_m[at[0]] >= _LEAST_PASS_M:
-                is_kept = np.array([(shots.recording[r], shots.name[r]) in named for r in walk[at]])
+                is_kept = np.array(
+                    [(shots.recording[r], shots.name[r]) in named for r in sequence[at]]
+                )
                 is_kept[[*thinned(progress[at, None], 1.0), -1]] = True
-                yield walk[at][is_kept], by_wheels
+                yield sequence[at][is_kept], by_wheels
 
 
 def _paces_m(shots: Shots, rows: np.ndarray) -> np.ndarray:

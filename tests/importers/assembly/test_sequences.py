@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from citynav.city.geodesy import LocalFrame, wrap_deg
 from citynav.importers.assembly.assemble import assemble_graph
-from citynav.importers.assembly.walks import glitches
+from citynav.importers.assembly.sequences import glitches
 from citynav.importers.source import Reading, Recording, Shot, Skipped
 
 FRAME = LocalFrame(-17.0, 180.0)

@@ -1,16 +1,91 @@
-"""Mending a graph of walks where they meet. Its nodes are rows of the positions `xy_m`."""
+"""From keyframes to a street graph, in which the passes of one street share their nodes."""
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
+from citynav.city.graph import StreetGraph, undirected_edges
+from citynav.importers.assembly.keyframes import Keyframes
+from citynav.importers.assembly.sequences import frame_of
+
+# Shares of the usual distance between nodes.
+_SAME_PLACE, _LOOSE_END, _LEAST_LOOP = 0.75, 1.5, 5.5
+_MOST_USUAL_M = 10.0
+_LOOP_PER_ERROR, _SPUR_PER_ERROR, _CORNER_PER_ERROR = 8.0, 1.5, 1.3
 _NEAR_HOPS, _FAR_HOPS = 3, 15
 
 Places = list[list[float]]
+
+
+class Streets(NamedTuple):
+    graph: StreetGraph  # its headings are all 0
+    founder: np.ndarray  # [nodes], the keyframe that each node is named after
+    node: np.ndarray  # [keyframes]
+
+
+def link_keyframes(keyframes: Keyframes, xy_m: np.ndarray, error_m: float) -> Streets:
+    """With the keyframes at `xy_m` `[S, 2]`, to which they were moved if `error_m` is not 0."""
+    places, shots = xy_m.tolist(), keyframes.shots
+    streets, founder = _merged(keyframes, places, _SAME_PLACE * keyframes.usual_m)
+    streets.add_edges_from((a, b) for a, b in founder[keyframes.links].tolist() if a != b)
+    join_crossings(streets, xy_m)
+    ends = [int(founder[sequence[end]]) for sequence in keyframes.sequences for end in (0, -1)]
+    join_ends(streets, ends, xy_m, _LOOSE_END * keyframes.usual_m)
+    least_m = _LEAST_LOOP * min(keyframes.usual_m, _MOST_USUAL_M) + _LOOP_PER_ERROR * error_m
+    opened = open_small_loops(streets, places, least_m)
+    if error_m:
+        prune_spurs(streets, opened, founder, xy_m, _SPUR_PER_ERROR * error_m)
+        # Where several recordings were aligned, little error is left for a gap to be blamed on.
+        visits = len(np.unique(founder + 1j * shots.recording[keyframes.row])) / len(streets)
+        gap_m = 1.2 * keyframes.usual_m + _CORNER_PER_ERROR * error_m / visits**3
+        # Not so where a sequence turned back: passes are aligned across their street, not along it.
+        end_gap_m = 1.2 * keyframes.usual_m + _CORNER_PER_ERROR * error_m
+        join_corners(streets, xy_m, gap_m, end_gap_m)
+    kept = np.array(sorted(streets, key=keyframes.row.__getitem__))
+    number, rows = np.empty(len(keyframes), int), keyframes.row[kept]
+    number[kept] = np.arange(len(kept))
+    node, lat_deg, lng_deg = number[founder], shots.lat_deg[rows], shots.lng_deg[rows]
+    if error_m:
+        mean_m = np.stack([np.bincount(node, axis) / np.bincount(node) for axis in xy_m.T], axis=1)
+        lat_deg, lng_deg = frame_of(shots.lat_deg, shots.lng_deg).to_lat_lng(mean_m)
+    edges = undirected_edges(number[np.array(streets.edges, int).reshape(-1, 2)].tolist())
+    ids = np.array(shots.id[rows].tolist())
+    return Streets(StreetGraph(ids, lat_deg, lng_deg, np.zeros(len(ids)), edges), kept, node)
+
+
+def _merged(keyframes: Keyframes, places: Places, radius_m: float) -> tuple[nx.Graph, np.ndarray]:
+    """The sequences as one graph, and each keyframe's node: an earlier one, if it is near."""
+    streets, founder, side_m = nx.Graph(), [], max(2 * radius_m, 1e-3)
+    standing: dict[tuple[int, int], list[int]] = {}
+    for sequence in keyframes.sequences:
+        last = -1
+        for keyframe in sequence.tolist():
+            east, north = (math.floor(axis / side_m - 0.5) for axis in places[keyframe])
+            near = [
+                (math.dist(places[node], places[keyframe]), node)
+                for cell in (
+                    (east, north),
+                    (east + 1, north),
+                    (east, north + 1),
+                    (east + 1, north + 1),
+                )
+                for node in standing.get(cell, ())
+                if node != keyframe - 1 or last < 0
+            ]
+            distance_m, node = min(near, default=(math.inf, keyframe))
+            if distance_m > radius_m:
+                streets.add_node(node := keyframe)
+                east, north = (math.floor(axis / side_m) for axis in places[keyframe])
+                standing.setdefault((east, north), []).append(keyframe)
+            if last >= 0 and (node == keyframe or node not in around(streets, last, 2)):
+                streets.add_edge(last, node)
+            founder.append(last := node)
+    return streets, np.array(founder)
 
 
 def join_crossings(streets: nx.Graph, xy_m: np.ndarray) -> None:
@@ -24,7 +99,7 @@ def join_crossings(streets: nx.Graph, xy_m: np.ndarray) -> None:
 
 
 def join_ends(streets: nx.Graph, ends: Iterable[int], xy_m: np.ndarray, reach_m: float) -> None:
-    """Link a walk that stops just short of another street, or of its own start, to it."""
+    """Link a sequence that ends just short of another street, or of its own start, to it."""
     nodes = np.array(streets)
     tree = KDTree(xy_m[nodes])
     for end in ends:
@@ -39,7 +114,7 @@ def join_ends(streets: nx.Graph, ends: Iterable[int], xy_m: np.ndarray, reach_m:
 
 
 def join_corners(streets: nx.Graph, xy_m: np.ndarray, reach_m: float, end_reach_m: float) -> None:
-    """Walks that only turned at one junction share no street by which they could be aligned."""
+    """Sequences that only turned at one junction share no street by which they could be aligned."""
     nodes, gaps = np.array(streets), []
     tree = KDTree(xy_m[nodes])
     for node in nodes.tolist():
