@@ -13,7 +13,6 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-from gpxpy.gpx import GPX, GPXTrack, GPXTrackPoint, GPXTrackSegment
 
 from citynav.city.geodesy import LocalFrame
 from citynav.evaluation.benchmark.memory import run_measured
@@ -57,14 +56,12 @@ def write_video(path: Path, piece: Path, seconds: int) -> None:
 
 def write_track(path: Path, seconds: int) -> None:
     """Straight to the north-east."""
-    gpx, track, segment, frame = GPX(), GPXTrack(), GPXTrackSegment(), LocalFrame(48.0, 2.0)
+    points, frame = [], LocalFrame(48.0, 2.0)
     for second in range(seconds + 1):
         lat_deg, lng_deg = frame.to_lat_lng(np.full(2, SPEED_M_S * second / 2**0.5))
-        when = START + timedelta(seconds=second)
-        segment.points.append(GPXTrackPoint(float(lat_deg), float(lng_deg), time=when))
-    track.segments.append(segment)
-    gpx.tracks.append(track)
-    path.write_text(gpx.to_xml())
+        when = (START + timedelta(seconds=second)).isoformat()
+        points.append(f'<trkpt lat="{lat_deg}" lon="{lng_deg}"><time>{when}</time></trkpt>')
+    path.write_text(f"<gpx><trk><trkseg>{''.join(points)}</trkseg></trk></gpx>")
 
 
 def decoder_hz(video: Path) -> float:

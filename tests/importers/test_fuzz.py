@@ -32,14 +32,14 @@ from citynav.importers.bags.drives import open_drives
 from citynav.importers.nodes_links import read_graph
 from citynav.importers.osm.buildings import read_buildings
 from citynav.importers.osm.streets import read_streets
-from citynav.importers.panoramax.items import photo_of
-from citynav.importers.panoramax.search import Box, search
+from citynav.importers.panoramax.client import Box, search
+from citynav.importers.panoramax.reader import photo_of
 from citynav.importers.photos.poses import read_poses
 from citynav.importers.photos.tags import read_tags
 from citynav.importers.source import Reading, Skipped
 from citynav.importers.video.clip import read_clip
-from citynav.importers.video.gpmf import read_settings, telemetry_of
-from citynav.importers.video.gpx import read_gpx
+from citynav.importers.video.telemetry import read_settings, telemetry_of
+from citynav.importers.video.track import read_gpx
 from citynav.learning.config import RunConfig, config_layer
 from citynav.settings import validate
 
@@ -265,13 +265,13 @@ def tables(path, _):
 
 
 def poses(path, _):
-    for pose in read_poses(path, ["a.jpg", "b.jpg", "c.jpg"], Reading(), Skipped()).values():
-        assert pose is None or (abs(pose.lat_deg) <= 90 and not np.isinf(pose.time_s))
+    for pose in read_poses(path, ["a.jpg", "b.jpg", "c.jpg"], (), Reading(), Skipped()).rows.values():
+        assert pose is None or (abs(pose["lat_deg"]) <= 90 and not np.isinf(pose["time_s"]))
 
 
 def telemetry(path, _):
     if found := telemetry_of([(0.0, 1.0, path.read_bytes())]):
-        assert np.isfinite([*np.ravel(found.track), found.speed_up]).all()
+        assert np.isfinite([*found.track.time_s, *found.track.lat_lng_deg.ravel()]).all()
 
 
 def clip(path, _):

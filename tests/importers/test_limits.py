@@ -16,7 +16,7 @@ from PIL import Image
 from citynav.city.build import check_size
 from citynav.city.landmarks import read_landmarks
 from citynav.city.store import open_city
-from citynav.city.tables import Column, read_rows, read_table
+from citynav.city.tables import Column, read_table
 from citynav.errors import CitynavError
 from citynav.importers.bags.storage import open_part
 from citynav.importers.importing import import_city
@@ -24,7 +24,7 @@ from citynav.importers.nodes_links import read_graph, read_tables
 from citynav.importers.osm.streets import read_streets
 from citynav.importers.protos import StreetLearnGraph, repeats_a_field
 from citynav.importers.source import Reading
-from citynav.importers.video.gpx import read_gpx
+from citynav.importers.video.track import read_gpx
 
 
 @pytest.fixture
@@ -180,7 +180,7 @@ def test_a_pbf_is_read_however_packed_unless_a_tag_holds_a_zero(tmp_path, packin
 
 def test_a_track_of_unfinished_namespaces(tmp_path):
     (path := tmp_path / "a.gpx").write_text("<gpx" + " xmlns" * 200_000)
-    with pytest.raises(CitynavError, match="an xmlns has no value"):
+    with pytest.raises(CitynavError, match="cut short"):
         read_gpx([path])
 
 

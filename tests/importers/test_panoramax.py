@@ -17,7 +17,7 @@ from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.importing import import_city
 from citynav.importers.kinds import PANORAMAX, PHOTOS, kind_of
-from citynav.importers.panoramax import client, reader, search
+from citynav.importers.panoramax import client, reader
 from citynav.importers.source import Reading
 
 BOX, BAND = (47.999, 1.999, 48.003, 2.001), Band(128, 24)
@@ -102,7 +102,7 @@ def patch(recording, n, band=BAND):
 
 @pytest.mark.parametrize("has_pages", [False, True])
 def test_every_picture_is_listed_once_and_in_order(server, monkeypatch, has_pages):
-    monkeypatch.setattr(search, "PAGE_ITEMS", 5)
+    monkeypatch.setattr(client, "PAGE_ITEMS", 5)
     server.has_pages = has_pages
     with opened(server) as recording:
         assert [shot.name for shot in recording.shots] == [f"../{n}" for n in range(12)]
@@ -140,6 +140,49 @@ def test_a_cropped_sphere_covers_only_its_part(server):
     server.items[0]["properties"]["pers:interior_orientation"] |= camera
     with opened(server) as recording:
         assert np.flatnonzero(patch(recording, 0).seen[12]).tolist() == list(range(32, 96))
+
+
+BEND, STRAIGHT = [10, 10, 40, 70, 100], [10] * 5
+
+
+@pytest.mark.parametrize(
+    ("azimuths", "yaws", "is_tagged", "headings", "mount_deg"),
+    [
+        (BEND, [0] * 5, True, BEND, 0),
+        (BEND, [180] * 5, True, [190, 190, 220, 250, 280], 180),
+        (BEND, [100, 103, 128, 161, 190], False, [100, 103, 128, 161, 190], 0),
+        (STRAIGHT, [90] * 5, False, [100] * 5, 90),
+        (STRAIGHT, [90] * 5, True, [90] * 5, 0),
+        (STRAIGHT, [11] * 5, False, [11] * 5, 0),
+        ([None] * 5, BEND, False, BEND, 0),
+        ([None] * 5, [270] * 5, False, [np.nan] * 5, 270),
+    ],
+    ids=range(8),
+)
+def test_yaw_is_a_heading_or_an_angle_to_the_azimuth(
+    server, azimuths, yaws, is_tagged, headings, mount_deg
+):
+    server.items = []
+    for n, (azimuth, yaw) in enumerate(zip(azimuths, yaws, strict=True)):
+        exif = {"Xmp.GPano.PoseHeadingDegrees": str(yaw if is_tagged else 0)}
+        server.items.append(
+            item(server, n, exif=exif, **{"view:azimuth": azimuth, "pers:yaw": yaw})
+        )
+    with opened(server) as recording:
+        found = [shot.heading_deg for shot in recording.shots]
+    assert found == pytest.approx(headings, nan_ok=True)
+    assert {shot.mount_deg for shot in recording.shots} == {mount_deg}
+
+
+def test_a_flat_picture_is_not_taken_for_a_sphere_by_its_shape(server):
+    camera = {"pers:interior_orientation": {"sensor_array_dimensions": [4000, 2000]}}
+    server.items = [item(server, n, **camera) for n in range(2)]
+    with opened(server) as recording:
+        assert patch(recording, 0).seen.all()
+        Image.linear_gradient("L").rotate(90).resize((256, 128)).save(file := io.BytesIO(), "JPEG")
+        server.jpeg = file.getvalue()
+        with pytest.raises(PictureError, match="give --field-of-view"):
+            patch(recording, 1)
 
 
 def test_items_that_cannot_serve_are_named(server, tmp_path):
@@ -205,7 +248,7 @@ def test_a_bad_download_is_not_kept_and_a_missing_size_gives_way(server, tmp_pat
     ],
 )
 def test_refusals(server, monkeypatch, how, message):
-    monkeypatch.setattr(search, "MAX_ITEMS", 10)
+    monkeypatch.setattr(client, "MAX_ITEMS", 10)
     with pytest.raises(CitynavError, match=message), opened(server, **how):
         pass
 

@@ -1,5 +1,6 @@
 """Videos of a walk north, in which each frame's brightness tells its number."""
 
+import re
 import struct
 from datetime import datetime, timedelta, timezone
 from fractions import Fraction
@@ -14,10 +15,10 @@ from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.importing import import_city
 from citynav.importers.source import Reading
-from citynav.importers.video import frames, index
-from citynav.importers.video.gpmf import telemetry_of
-from citynav.importers.video.gpx import read_gpx
+from citynav.importers.video import clip
 from citynav.importers.video.reader import read_videos
+from citynav.importers.video.telemetry import telemetry_of
+from citynav.importers.video.track import Track, read_gpx
 
 START, HERE, BAND = (
     datetime(2026, 5, 1, 12, tzinfo=timezone.utc),
@@ -25,6 +26,7 @@ START, HERE, BAND = (
     Band(128, 24),
 )
 TENTHS = range(60)
+OWN_TAGS = {"movflags": "use_metadata_tags"}
 
 
 def film(path, tenths=TENTHS, made=START, size=(64, 32), codec="libx264", **more):
@@ -38,7 +40,9 @@ def film(path, tenths=TENTHS, made=START, size=(64, 32), codec="libx264", **more
         stream = file.add_stream(codec, 10, options)
         (stream.width, stream.height), stream.pix_fmt = size, more.get("pixels", "yuv420p")
         if "rotation" in more:
-            stream.set_display_rotation(more["rotation"])
+            stream.set_display_rotation(more["rotation"], hflip=more.get("mirror", False))
+        if "payloads" in more:
+            (data := file.add_data_stream("bin_data")).time_base = Fraction(1, 10)
         for tenth in tenths:
             rgb = np.full((size[1], size[0], 3), 4 * tenth, np.uint8)
             rgb[: size[1] // 4, : size[0] // 4] = 255
@@ -47,6 +51,11 @@ def film(path, tenths=TENTHS, made=START, size=(64, 32), codec="libx264", **more
             frame.pts, frame.time_base = tenth, Fraction(1, 10)
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
+        for second, each in enumerate(more.get("payloads", [])):
+            packet = av.Packet(each)
+            packet.stream, packet.time_base, packet.duration = data, data.time_base, 10
+            packet.pts = packet.dts = 10 * second
+            file.mux(packet)
     return path
 
 
@@ -80,6 +89,11 @@ def north_m(shots):
 def shown(recording, shots):
     jobs = dict(recording.decoders([shot.name for shot in shots]))
     return np.array([jobs[shot.name](BAND).rgb[12, 64].mean() / 4 for shot in shots])
+
+
+def first_patch(recording, band=BAND):
+    [(_, decode)] = recording.decoders([recording.shots[0].name])
+    return decode(band)
 
 
 def box(name, data):
@@ -136,16 +150,16 @@ def test_a_slow_walk_has_frames_for_a_path_and_decodes_only_those_asked_for(
     names = [shot.name for shot in recording.shots]
     assert len(names) == 31 and names[:2] == ["a.mp4@0.000", "a.mp4@0.200"]
     packets = []
-    monkeypatch.setattr(frames, "pts_of", lambda packet: packets.append(packet) or packet.pts)
+    monkeypatch.setattr(clip, "_pts_of", lambda packet: packets.append(packet) or packet.pts)
     assert shown(recording, recording.shots[10:21:10]) == pytest.approx([20, 40], abs=0.7)
     assert [packet.is_keyframe for packet in packets] == [True, True]
 
 
 def test_shots_are_listed_from_the_index(tmp_path, read, monkeypatch):
     video, packets = film(tmp_path / "a.mp4"), []
-    monkeypatch.setattr(index, "_CHECKED_FRAMES", 25)
-    monkeypatch.setattr(index, "pts_of", lambda packet: packets.append(packet) or packet.pts)
-    [recording] = read(video)
+    monkeypatch.setattr(clip, "_CHECKED_FRAMES", 25)
+    monkeypatch.setattr(clip, "_pts_of", lambda packet: packets.append(packet) or packet.pts)
+    [recording] = read(video, field_of_view=360)
     assert len(packets) == 25
     assert shown(recording, recording.shots) == pytest.approx(north_m(recording.shots), abs=0.7)
 
@@ -178,6 +192,46 @@ def test_a_flat_video_needs_its_field_and_is_set_upright(tmp_path, read):
     assert columns.min() > 64
 
 
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("quarters", range(4))
+def test_every_display_matrix_is_applied(tmp_path, read, quarters, mirror):
+    upright = np.zeros((48, 64, 3), np.uint8)
+    upright[:16, :16], upright[:16, 48:] = 250, 120
+    # A player turns the frame anticlockwise, and then mirrors it.
+    stored = np.rot90(upright[:, ::-1] if mirror else upright, -quarters).copy()
+    shape = {"size": stored.shape[1::-1], "rotation": 90 * quarters, "mirror": mirror}
+    video = film(tmp_path / "a.mp4", range(3), picture=stored, **shape)
+    [recording] = read(video, field_of_view=60, start_time=START)
+    assert first_patch(recording).source.rgb == pytest.approx(upright, abs=8)
+
+
+def test_a_flat_video_is_not_taken_for_a_sphere_by_its_shape(tmp_path, read):
+    ramp = np.tile(np.uint8(np.linspace(20, 220, 64))[:, None], (32, 1, 3))
+    video = film(tmp_path / "a.mp4", range(20), picture=ramp)
+    with pytest.raises(CitynavError, match=r"edges do not meet: give --field-of-view"):
+        read(video)
+    assert read(video, field_of_view=360)[0].shots[0].span_deg == 360
+
+
+@pytest.mark.parametrize(
+    ("pose_deg", "marked_deg", "level_deg"),
+    [((90, 20, 0), (0, 0), (0, 20)), ((0, 0, 15), (90, 0), (90, -15))],
+)
+def test_a_spheres_pose_levels_and_turns_it(
+    tmp_path, read, sphere, pose_deg, marked_deg, level_deg
+):
+    picture = sphere(*marked_deg, width=256)
+    video = film(tmp_path / "a.mp4", range(3), size=(256, 128), picture=picture)
+    pose = box(b"prhd", struct.pack(">4x3i", *(angle << 16 for angle in pose_deg)))
+    mapping = box(b"svhd", bytes(5)) + box(b"proj", pose + box(b"equi", bytes(20)))
+    within = [b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"]
+    append_to_boxes(video, within, box(b"sv3d", mapping))
+    [recording] = read(video, start_time=START)
+    down, across = np.argwhere(first_patch(recording, Band(360, 90)).rgb[..., 0] > 128).mean(axis=0)
+    assert (across - 179.5, 44.5 - down) == pytest.approx(level_deg, abs=1)
+    assert recording.shots[0].mount_deg == pose_deg[0]
+
+
 def test_spherical_metadata_counts_above_the_shape(tmp_path, read):
     video = film(tmp_path / "a.mp4", size=(64, 48))
     tags = {"Spherical": "true", "Stitched": "true", "StitchingSoftware": "a"}
@@ -198,6 +252,109 @@ def test_gopros_settings_give_the_field(tmp_path, read, style, diagonal_deg, spa
     assert read(video)[0].shots[0].span_deg == pytest.approx(span_deg, abs=0.1)
 
 
+def floats(key, *values):
+    return field(key, b"f", np.array(values, ">f4").tobytes())
+
+
+CURVE = [0, 2.1, 0.14, -1.0, 0.63]
+OWN_MAP = (
+    floats(b"ARUW", 8 / 7)
+    + field(b"MXCF", b"c", b"x1\0\0x3\0\0x1y2")
+    + floats(b"MAPX", 1.2, -0.8, -0.1)
+    + field(b"MYCF", b"c", b"y1\0\0y1x2")
+    + floats(b"MAPY", 1.0, -0.2)
+)
+
+
+@pytest.mark.parametrize(
+    ("style", "told", "aspect", "unstretched"),
+    [
+        (b"W", b"", 16 / 9, (0.3, 0.2)),
+        (b"H", OWN_MAP, 8 / 7, (0.3372, 0.1964)),
+        (b"H", b"", 8 / 7, (0.3617, 0.1997)),
+        (b"S", b"", 4 / 3, (0.3329, 0.1856)),
+    ],
+    ids=["Wide", "its own map", "HyperView", "SuperView"],
+)
+def test_a_gopros_lens_puts_a_mark_at_its_bearing(tmp_path, read, style, told, aspect, unstretched):
+    """The mark lies 0.3 of the frame's width right of its middle, and 0.2 of its height below."""
+    picture = np.zeros((180, 320, 3), np.uint8)
+    picture[123:129, 253:259] = 255
+    video = film(tmp_path / "a.mp4", range(3), size=(320, 180), picture=picture)
+    settings = field(b"VFOV", b"c", style) + floats(b"POLY", *CURVE) + floats(b"ZMPL", 0.7) + told
+    append_to_boxes(video, [b"moov", b"udta"], box(b"GPMF", field(b"DEVC", b"\0", settings)))
+    [recording] = read(video, start_time=START)
+
+    def angle_rad(x, y):
+        return np.polyval(CURVE[::-1], 0.7 * np.hypot(x, y) / np.hypot(aspect / 2, 0.5))
+
+    x, y = unstretched[0] * aspect, unstretched[1]
+    right, down = np.sin(angle_rad(x, y)) * np.array([x, y]) / np.hypot(x, y)
+    expected_deg = np.degrees([np.arcsin(down), np.arctan2(right, np.cos(angle_rad(x, y)))])
+    found = np.argwhere(first_patch(recording, Band(720, 180)).rgb[..., 0] > 100).mean(axis=0)
+    assert (found - (89.5, 359.5)) / 2 == pytest.approx(expected_deg, abs=0.4)
+    span_deg = 2 * np.degrees(angle_rad(aspect / 2, 0))
+    assert recording.shots[0].span_deg == pytest.approx(span_deg, abs=0.1)
+
+
+def gps5(second, north_m):
+    place = np.round(1e7 * np.array(HERE.to_lat_lng(np.array([0, north_m]))))
+    return payload(
+        field(b"GPSU", b"U", f"{START + timedelta(seconds=second):%y%m%d%H%M%S}.000".encode()),
+        field(b"SCAL", b"l", struct.pack(">i", 10**7)),
+        field(b"GPS5", b"l", np.array([*place, 0, 0, 0], ">i4").tobytes()),
+    )
+
+
+@pytest.mark.parametrize("has_gpx", [False, True])
+def test_a_time_lapse_that_changes_speed_follows_its_receivers_clock(tmp_path, read, has_gpx):
+    seconds = [0, 1, 2, 3, 8, 13]
+    video = film(tmp_path / "a.mp4", payloads=[gps5(each, 10 * each) for each in seconds])
+    [recording] = read(video) if has_gpx else read_videos([video], Reading())
+    shots = [shot for shot in recording.shots if shot.name <= "a.mp4@5.000"]
+    taken_s = np.interp([float(shot.name[6:]) for shot in shots], range(6), seconds)
+    assert [shot.time_s - START.timestamp() for shot in shots] == pytest.approx(taken_s, abs=0.01)
+    assert north_m(shots) == pytest.approx(10 * taken_s, abs=0.05)
+    assert taken_s[-1] == 13
+
+
+def test_a_receivers_wrong_first_time_does_not_make_a_time_lapse():
+    seconds = [-400 * 86_400, 3, *range(2, 30)]
+    found = telemetry_of((n, 1.0, gps5(second, n)) for n, second in enumerate(seconds))
+    assert (found.start_s, found.elapsed_s(np.array(29.0))) == (START.timestamp(), 29)
+
+
+@pytest.mark.parametrize(("taken_hz", "speed_up"), [(4, 2.5), (40, 0.25), (10.5, 1), (24, 1)])
+def test_androids_time_lapse_and_slow_motion_are_placed_as_taken(
+    tmp_path, read, taken_hz, speed_up
+):
+    tags = {"com.android.version": "14", "com.android.capture.fps": f"{taken_hz:f}"}
+    end = START + timedelta(seconds=4 * speed_up)
+    video = film(tmp_path / "a.mp4", range(40), end, tags=tags, muxer=OWN_TAGS)
+    shots = read(video)[0].shots
+    assert north_m([shots[0], shots[-1]]) == pytest.approx([0, 39 * speed_up], abs=0.01)
+
+
+@pytest.mark.parametrize("epoch_s", [None, 0, 315_964_782], ids=["no time", "POSIX", "GPS"])
+def test_a_camm_track_places_its_video(tmp_path, epoch_s):
+    def records(second):
+        place = HERE.to_lat_lng(np.array([0, 10.0 * second]))
+        gyro = struct.pack("<2xH3f", 2, 0, 0, 0)
+        if epoch_s is None:
+            return gyro + struct.pack("<2xH3d", 5, *place, 0)
+        fix, place = (0, (48.00001, 2)) if second == 2 else (3, place)
+        time_s = START.timestamp() + second - epoch_s
+        return struct.pack("<2xHdi2d7f", 6, time_s, fix, *place, 0, 3, *[0] * 5) + gyro
+
+    made = START + timedelta(hours=2)
+    video = film(tmp_path / "a.mp4", range(51), made, payloads=map(records, range(6)))
+    video.write_bytes(video.read_bytes().replace(b"gpmd", b"camm"))
+    [recording] = read_videos([video], Reading())
+    shots = recording.shots
+    assert north_m(shots) == pytest.approx(shown(recording, shots), abs=0.7)
+    assert shots[0].time_s == (made if epoch_s is None else START).timestamp()
+
+
 def test_gps5_is_scaled_and_spread_over_its_payload_and_bad_fixes_are_left_out():
     def second(n, fix=3, precision=150):
         rows = [(480_000_000 + 1000 * n + half, -20_000_000, 0, 0, 0) for half in (0, 500)]
@@ -213,8 +370,8 @@ def test_gps5_is_scaled_and_spread_over_its_payload_and_bad_fixes_are_left_out()
     cut = (4, 1.0, second(4)[2][:-9])
     found = telemetry_of([second(0, fix=0), second(1), second(2, precision=9999), second(3), cut])
     assert found.track.time_s.tolist() == [1, 1.5, 3, 3.5]
-    assert found.track.lat_deg == pytest.approx(48 + 1e-4 * found.track.time_s, abs=1e-9)
-    assert (found.track.lng_deg[0], found.start_s, found.speed_up) == (-2, START.timestamp(), 1)
+    assert found.track.lat_lng_deg[:, 0] == pytest.approx(48 + 1e-4 * found.track.time_s, abs=1e-9)
+    assert (found.track.lat_lng_deg[0, 1], found.start_s) == (-2, START.timestamp())
 
 
 def test_gps9_has_a_time_and_a_fix_for_each_sample_and_tells_a_time_lapse():
@@ -229,8 +386,9 @@ def test_gps9_has_a_time_and_a_fix_for_each_sample_and_tells_a_time_lapse():
         field(b"GPS9", b"?", b"".join(rows)),
     )
     found = telemetry_of([(0.0, 1.0, data)])
-    assert found.track.time_s.tolist() == [0, 0.75]
-    assert (found.start_s, found.speed_up) == (START.timestamp(), 20)
+    assert found.track.time_s.tolist() == [0, 15]
+    assert found.start_s == START.timestamp()
+    assert found.elapsed_s(np.array([0.5, 1.0])) == pytest.approx([10, 20])
 
 
 def test_a_real_gopro_clip_imports_where_it_was_filmed(real_data, tmp_path):
@@ -258,6 +416,31 @@ def test_a_folder_of_chapters_is_one_walk(tmp_path):
     assert len(graph.edges) == len(graph) - 1 >= 5
 
 
+@pytest.mark.parametrize(
+    "names",
+    [("0{}_NF", "0{}_NR"), ("{}_1", "{}_2"), ("F{}", "R{}"), ("front/{}", "rear/{}")],
+    ids=range(4),
+)
+def test_files_of_the_same_time_are_one_bodys_cameras(tmp_path, read, names):
+    for name in names:
+        for second in (0, 3):
+            (file := tmp_path / f"card/{name.format(second)}.mp4").parent.mkdir(0o777, True, True)
+            film(file, range(30), START + timedelta(seconds=second))
+    [recording] = read(tmp_path / "card")
+    files = {shot.name.split(".")[0]: shot.camera for shot in recording.shots}
+    assert files == {name.format(s): str(n) for n, name in enumerate(names) for s in (0, 3)}
+    assert len({shot.track for shot in recording.shots}) == 1
+    taken_s = np.array([shot.time_s - START.timestamp() for shot in recording.shots])
+    assert north_m(recording.shots) == pytest.approx(10 * taken_s, abs=0.01)
+
+
+def test_two_riders_at_the_same_time_are_two_recordings(tmp_path):
+    for name, east_m in (("a", 0), ("b", 50)):
+        film(tmp_path / f"{name}.mp4", range(30))
+        (tmp_path / f"{name}.gpx").write_text(gpx(points(range(4), east_m=east_m)))
+    assert [each.path.name for each in read_videos([tmp_path], Reading())] == ["a.mp4", "b.mp4"]
+
+
 def test_start_time_corrects_every_video_by_as_much(tmp_path, read):
     local = START + timedelta(hours=2)
     videos = [film(tmp_path / f"{s}.mp4", made=local + timedelta(seconds=s)) for s in (0, 7, 30)]
@@ -282,6 +465,28 @@ def test_a_doubtful_clock_is_refused(tmp_path, read, late_s, message):
 
 
 @pytest.mark.parametrize(
+    ("seconds", "rival"),
+    [
+        (range(-10, 20), "that of its end: if so give --start-time 2026-05-01T11:59:54Z"),
+        (range(0, 4000, 10), "local: if so give --start-time 2026-05-01T12:30:00Z"),
+    ],
+)
+def test_a_time_with_no_zone_is_not_guessed_inside_a_long_track(tmp_path, read, seconds, rival):
+    video = film(tmp_path / "a.mp4")
+    with pytest.raises(CitynavError, match=f"{rival}, and if not --start-time .*T12:00:00Z"):
+        read(video, seconds=seconds)
+    [recording] = read(video, seconds=seconds, start_time=START)
+    assert north_m(recording.shots)[0] == pytest.approx(0, abs=0.01)
+
+
+def test_one_video_vouches_for_its_cameras_clock(tmp_path, read, caplog):
+    videos = [film(tmp_path / f"{s}.mp4", made=START + timedelta(seconds=s)) for s in (0, 30)]
+    firsts = [recording.shots[0] for recording in read(*videos, seconds=range(60))]
+    assert north_m(firsts) == pytest.approx([0, 300], abs=0.01)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
     "tags",
     [
         {"com.android.version": "14"},
@@ -290,7 +495,8 @@ def test_a_doubtful_clock_is_refused(tmp_path, read, late_s, message):
 )
 def test_phones_clocks_are_known(tmp_path, read, tags):
     end, muxer = START + timedelta(seconds=6), {"movflags": "use_metadata_tags"}
-    [recording] = read(film(tmp_path / "a.mp4", made=end, tags=tags, muxer=muxer))
+    video = film(tmp_path / "a.mp4", made=end, tags=tags, muxer=muxer)
+    [recording] = read(video, seconds=range(-4000, 4000, 10))
     assert recording.shots[0].time_s == pytest.approx(START.timestamp(), abs=0.01)
 
 
@@ -367,8 +573,19 @@ WALK = gpx(points(range(4)))
         gpx(points([3, 2]) + "</trkseg><trkseg>" + points([0, 1])).encode(),
         gpx(points(range(4)), points([0.5, 1.5, 2.5], east_m=30)).encode(),
         f"<gpx><rte>{points(range(4), tag='rtept')}</rte></gpx>".encode(),
+        re.sub("<(/?)", r"<\1g:", WALK).replace("xmlns", "xmlns:g").encode(),
+        WALK.replace(
+            "<trkseg>", "<trkseg><trkpt><time>2026-05-01T12:00:01.4Z</time></trkpt>"
+        ).encode(),
+        WALK.replace(
+            "<trkseg>", '<trkseg><trkpt lat="" lon="?"><time>soon</time></trkpt>'
+        ).encode(),
+        WALK.replace("<time>", "<ele>n/a</ele><fix>3</fix><sat/><time>\n ").encode(),
+        WALK.replace("<time>", "<extensions><a:time>1</a:time></extensions><time>").encode(),
+        WALK.replace("<trk>", '<wpt lat="x"/><trk><name>Fish & chips</name>').encode(),
+        f'\n<?xml version="1.0"?><!DOCTYPE gpx SYSTEM "absent.dtd">{WALK}\0\0'.encode(),
     ],
-    ids=range(9),
+    ids=range(16),
 )
 def test_gpx_as_it_is_written(tmp_path, data):
     (tmp_path / "a.gpx").write_bytes(data)
@@ -395,7 +612,71 @@ def test_a_pause_is_crossed_only_where_the_receiver_stood(tmp_path, speed, is_pl
     ids=range(5),
 )
 def test_gpx_that_cannot_serve_is_refused(tmp_path, monkeypatch, text, message):
-    monkeypatch.setattr("citynav.importers.video.gpx.MAX_GPX_BYTES", 1000)
+    monkeypatch.setattr("citynav.importers.video.track.MAX_GPX_BYTES", 1000)
     (tmp_path / "a.gpx").write_text(text)
     with pytest.raises(CitynavError, match=message):
         read_gpx([tmp_path / "a.gpx"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        ("FIT", b"\x0e\x20\x0a\x08\x10\0\0\0.FIT\0\0"),
+        ("TCX", b'<?xml version="1.0"?>\n<TrainingCenterDatabase></TrainingCenterDatabase>'),
+        ("NMEA", b"$GNRMC,120000.00,A,4800.000,N,00200.000,E,0.0,0.0,010526,,,A*00\r\n"),
+    ],
+)
+def test_another_format_of_track_is_named(tmp_path, kind, data):
+    video = film(tmp_path / "a.mp4", range(3))
+    (track := tmp_path / f"a.{kind.lower()}").write_bytes(data)
+    for given in ((track,), ()):
+        with pytest.raises(CitynavError, match=f"in the {kind} format.*export it as GPX"):
+            read_videos([video], Reading(track=given))
+
+
+def track_of(time_s, xy_m):
+    return Track.of(np.column_stack([time_s, *HERE.to_lat_lng(xy_m)]))
+
+
+@pytest.mark.parametrize("rate_hz", [1, 18])
+@pytest.mark.parametrize(
+    ("lost_s", "off_m"),
+    [
+        ((), {20: 60}),
+        ((), {0: 300, 1: 300}),
+        ((), {39: -80}),
+        (range(10, 18), {18: 90}),
+        (range(10, 18), {18: 200, 19: 130, 20: 60}),
+        (range(10, 18), {9: 90}),
+        ([10, 11, 12, 14, 15, 16], {13: 90}),
+    ],
+    ids=range(7),
+)
+def test_no_frame_is_drawn_towards_a_wild_fix(rate_hz, lost_s, off_m):
+    time_s = np.array([n / rate_hz for n in range(40 * rate_hz) if n // rate_hz not in lost_s])
+    track = track_of(time_s, np.array([(off_m.get(int(t), 0), 1.5 * t) for t in time_s]))
+    asked_s = np.arange(2, 38, 0.1)
+    found_m = HERE.to_xy_m(*track.places(asked_s).T)
+    assert found_m == pytest.approx(np.outer(asked_s, (0, 1.5)), abs=0.01)
+
+
+def test_no_street_is_drawn_across_a_lasting_jump():
+    track = track_of(np.arange(100), np.array([(90 * (t >= 50), 1.5 * t) for t in range(100)]))
+    assert np.isnan(track.places(np.array([48.5, 49.5, 50.5]))[:, 0]).tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("step_s", [0.1, 1, 3, 10])
+def test_a_drive_that_stops_and_goes_keeps_every_fix(step_s):
+    fine_s = np.arange(0, 600, 0.1)
+    driven_m = (0.1 * (25 * np.sin(fine_s / 8) - 5).clip(0)).cumsum()
+    time_s = np.arange(0, 599, step_s)
+    noise_m = np.random.default_rng(0).normal(0, 2, (len(time_s), 2))
+    track = track_of(time_s, noise_m + np.outer(np.interp(time_s, fine_s, driven_m), (0, 1)))
+    assert track.time_s.tolist() == time_s.tolist()
+    assert np.isfinite(track.places(time_s[1:] - step_s / 2)).all()
+
+
+def test_a_fast_log_of_a_slow_receiver_is_no_series_of_jumps():
+    time_s = np.arange(300) / 10
+    track = track_of(time_s, np.outer(time_s // 1, (0, 25.0)))
+    assert HERE.to_xy_m(*track.places(np.array([7.5]))[0]) == pytest.approx([0, 187.5], abs=0.01)

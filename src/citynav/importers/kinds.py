@@ -8,8 +8,10 @@ from typing import Any, NamedTuple, get_args
 
 from citynav.city import arguments
 from citynav.city.store import open_city
+from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
-from citynav.importers.assembly.shots import prefixes
+from citynav.importers.assembly.sequences import prefixes
+from citynav.importers.assembly.upright import upright
 from citynav.importers.bags.drives import is_bag
 from citynav.importers.bags.reader import open_bags
 from citynav.importers.city import city_in, read_city
@@ -18,10 +20,9 @@ from citynav.importers.nodes_links import find_tables, read_tables
 from citynav.importers.osm.file import is_osm
 from citynav.importers.osm.streets import read_streets
 from citynav.importers.panoramax.reader import is_panoramax, open_panoramax
-from citynav.importers.photos.folder import read_photos
+from citynav.importers.photos.folder import PICTURES, read_photos
 from citynav.importers.source import Heading, Reading, Recording, Skipped, Source
-from citynav.importers.video.files import is_video, videos_in
-from citynav.importers.video.reader import read_videos
+from citynav.importers.video.reader import is_video, read_videos, videos_in
 
 
 class MapKind(NamedTuple):
@@ -44,8 +45,7 @@ Kinds = dict[Path, MapKind | RecordingKind]
 
 _SIDES = ("south", "west", "north", "east")
 _MARKERS = ("CURRENT", "metadata.yaml", "nodes.txt")
-_PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif")
-_OF_SHOTS = ("spacing", "heading", "heading_offset", "field_of_view")
+_OF_SHOTS = ("spacing", "heading", "heading_offset", "rotate", "field_of_view")
 
 TABLES = MapKind(
     "tables of nodes and links", (), lambda path, how: nullcontext(read_tables(path, how.is_whole))
@@ -110,7 +110,7 @@ def kind_of(path: Path, has_bbox: bool = False) -> MapKind | RecordingKind:
         return TABLES
     if is_bag(path):
         return BAG
-    if not any(file.suffix.lower() in _PICTURES for file in path.rglob("*")):
+    if not any(file.suffix.lower() in PICTURES for file in path.rglob("*")):
         if "links.txt" in names:
             raise CitynavError(f"{path / 'nodes.txt'}: no such file")
         inside = [file for file in path.iterdir() if is_osm(file)]
@@ -129,6 +129,7 @@ def checked_reading(
     spacing: Any,
     heading: Any,
     heading_offset: Any,
+    rotate: Any,
     topic: Any,
     field_of_view: Any,
     track: Any,
@@ -144,6 +145,7 @@ def checked_reading(
         spacing=arguments.number("spacing", spacing, 0, 100),
         heading=arguments.choice("heading", heading, get_args(Heading)),
         heading_offset=arguments.number("heading_offset", heading_offset),
+        rotate=None if rotate is None else _quarter_turn_deg(rotate),
         topic=arguments.names("topic", topic),
         footpaths=arguments.flag("footpaths", footpaths),
         private_roads=arguments.flag("private_roads", private_roads),
@@ -156,6 +158,12 @@ def checked_reading(
         server=None if server is None else arguments.names("server", [server])[0],
         bbox=None if bbox is None else arguments.coordinates("bbox", bbox, _SIDES),
     )
+
+
+def _quarter_turn_deg(rotate: Any) -> int:
+    if (degrees := arguments.whole_number("rotate", rotate, 0, 270)) % 90:
+        raise CitynavError(f"rotate must be 0, 90, 180 or 270, and is {degrees}")
+    return degrees
 
 
 def checked_kinds(paths: Sequence[Path], how: Reading, maps: bool = True) -> Kinds:
@@ -178,8 +186,10 @@ def checked_kinds(paths: Sequence[Path], how: Reading, maps: bool = True) -> Kin
 
 
 @contextmanager
-def open_recordings(kinds: Kinds, how: Reading, skipped: Skipped) -> Iterator[list[Recording]]:
-    """`skipped` gains what their readers left out."""
+def open_recordings(
+    kinds: Kinds, how: Reading, skipped: Skipped, band: Band
+) -> Iterator[list[Recording]]:
+    """Their pictures come upright, for `band`. `skipped` gains what their readers left out."""
     paths = list(kinds)
     if city := next((city_in(path) for path in paths if kinds[path] is CITY), None):
         graph = open_city(city).graph
@@ -201,4 +211,4 @@ def open_recordings(kinds: Kinds, how: Reading, skipped: Skipped) -> Iterator[li
         for recording, prefix in zip(recordings, prefixes(recordings), strict=True):
             for reason, names in recording.skipped.items():
                 skipped[reason] += [prefix + name for name in names]
-        yield recordings
+        yield [each if each.is_city else upright(each, how, band) for each in recordings]

@@ -1,1 +1,1 @@
-"""Videos, placed by a GPX track or by GoPro's embedded one."""
+"""Videos, placed by a GPX track or by the one that they embed."""

@@ -1,17 +1,20 @@
-"""Videos as recordings: which frames are shots, and where each was taken."""
+"""Videos as recordings: which files belong together, when they began, and which frames serve."""
 
 import logging
 import math
 import os
+import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime, timezone
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from citynav.city.cameras.patches import span_deg
 from citynav.errors import CitynavError
 from citynav.importers.source import (
     FASTEST_PATH_M_S,
@@ -22,32 +25,69 @@ from citynav.importers.source import (
     Shot,
     Skipped,
 )
-from citynav.importers.video.clip import Clip, read_clip
-from citynav.importers.video.clocks import check_alignment, told_start_s
-from citynav.importers.video.files import chapter_of, filming_order, track_beside, videos_in
-from citynav.importers.video.frames import decode_frames
-from citynav.importers.video.gpx import read_gpx
-from citynav.importers.video.track import Track, steps_m
+from citynav.importers.video.clip import UNSTITCHED, Clip, decode_frames, read_clip
+from citynav.importers.video.track import Track, read_gpx, steps_m
 
 MAX_VIDEOS = 1_000
 
+_SUFFIXES = {".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts", *UNSTITCHED}
+_GOPRO_NAME = re.compile(r"(?:GOPR|(G[HXSP])(\d\d))(\d{4})", re.IGNORECASE)
+_MOST_CHANNELS = 8  # of a dashcam, whose files alternate
+_SEAM_S, _ROUNDING_S = 2.0, 0.99  # files' times are in whole seconds
+_ZONES_S = 1800.0 * np.arange(-24, 29)
 _LEAST_KEY_GAP_S, _MOST_GAP_S = 0.2, 2.1
 _SHOTS_A_NODE, _LEAST_STEP_M = 3, 0.5
-_SEAM_S, _ROUNDING_S = 2.0, 0.99  # files' times are in whole seconds
+_START_ADVICE = "give --start-time, the time of the first frame by the track's clock"
 
-_Places = Callable[[np.ndarray], np.ndarray]
-"""From seconds into a clip `[N]` to latitudes and longitudes `[N, 2]`, or NaN."""
+
+class Take(NamedTuple):
+    """The files of one camera that follow one another."""
+
+    clips: list[Clip]
+    start_s: float  # POSIX time; NaN if it is unknown
+    track: Track | None = None  # from GPX files; if None, each file has its own
+
+    @property
+    def duration_s(self) -> float:
+        return sum(clip.duration_s for clip in self.clips)
+
+    def covered_s(self, shifts_s: np.ndarray) -> np.ndarray:
+        """How much of it the track places, if it began later by each of `shifts_s` `[...]`."""
+        assert self.track
+        time_s = self.start_s + shifts_s[..., None] + np.linspace(0, self.duration_s, 200)
+        return np.isfinite(self.track.places(time_s)[..., 0]).mean(axis=-1) * self.duration_s
+
+    def spans(self) -> str:
+        assert self.track
+        first_s, last_s = self.track.time_s[[0, -1]]
+        runs = f"runs from {_iso(self.start_s)} to {_iso(self.start_s + self.duration_s)}"
+        if math.isnan(self.start_s):
+            runs = f"lasts {self.duration_s:,.0f} s and does not say when it began,"
+        tracked = f"the track runs from {_iso(first_s)} to {_iso(last_s)}"
+        return f"{self.clips[0].path} {runs} and {tracked}"
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and path.is_file()
+
+
+def videos_in(folder: Path) -> Iterator[Path]:
+    """At any depth, but for hidden ones, such as those that macOS leaves on a memory card."""
+    for file in folder.rglob("*"):
+        if is_video(file) and not any(p.startswith(".") for p in file.relative_to(folder).parts):
+            yield file
 
 
 def read_videos(paths: Sequence[Path], how: Reading) -> list[Recording]:
-    """One recording for each video with its chapters. A shot's name is `FILE@SECONDS`.
+    """One recording for each video, with its chapters and the cameras that filmed beside it.
 
-    A file that cannot serve is refused if it was named, and left out if it was found in a folder.
+    A shot's name is `FILE@SECONDS`. A file that cannot serve is refused if it was named, and left
+    out if it was found in a folder.
     """
     found = [file for path in paths for file in (videos_in(path) if path.is_dir() else [path])]
     if len(found) > MAX_VIDEOS:
         raise CitynavError(f"{paths[0]}: more than the {MAX_VIDEOS:,} videos allowed")
-    clips, recordings, faults = [], [], {}
+    clips, takes, faults = [], [], dict[Path, CitynavError]()
 
     @contextmanager
     def unless_faulty(files: Sequence[Path]) -> Iterator[None]:
@@ -56,121 +96,253 @@ def read_videos(paths: Sequence[Path], how: Reading) -> list[Recording]:
         except CitynavError as error:
             if any(file in paths for file in files):
                 raise
-            faults[files[0]] = error
+            faults.update({file: error for file in files if file not in faults})
 
     tracks = cache(read_gpx)
     if how.track:
         tracks(how.track)
-    for file in sorted({file.resolve(): file for file in found}.values(), key=filming_order):
+    for file in sorted({file.resolve(): file for file in found}.values(), key=_filming_order):
         with unless_faulty([file]):
             clips.append(read_clip(file, how.field_of_view))
-    chains = _chains(clips)
-    for chain, start_s in zip(chains, _starts_s(chains, how), strict=True):
-        with unless_faulty([clip.path for clip in chain]):
-            recordings.append(_recording(chain, start_s, tracks, how))
+    for take in _takes(clips, how.start_time):
+        with unless_faulty([clip.path for clip in take.clips]):
+            takes.append(_with_track(take, tracks, how))
+    for alike in _by_doubtful_clock(takes) if how.start_time is None else []:
+        with unless_faulty([clip.path for take in alike for clip in take.clips]):
+            _check_clock(alike)
+    for take in takes:
+        with unless_faulty([clip.path for clip in take.clips]):
+            if take.track and take.clips[0].path not in faults:
+                _check_overlap(take)
+    takes = [take for take in takes if take.clips[0].path not in faults]
     for path in paths:
         ours = [error for file, error in faults.items() if file.is_relative_to(path)]
-        if ours and not any(each.path.is_relative_to(path) for each in recordings):
+        if ours and not any(take.clips[0].path.is_relative_to(path) for take in takes):
             raise ours[0]
-    for file, fault in faults.items():
+    recordings = [_recording(rig, how.spacing) for rig in _rigs(takes)]
+    for fault in dict.fromkeys(faults.values()):
         logging.getLogger(__name__).warning(f"left out {fault}")
+    for file in faults:
         recordings[0].skipped["videos that cannot serve"].append(_text(file.name))
     return recordings
 
 
-def _chains(clips: Sequence[Clip]) -> list[list[Clip]]:
-    """The files of each recording: GoPro's chapters, or neighbours whose times run on."""
-    chains: list[list[Clip]] = []
-    for clip in clips:
-        if chains and _runs_on(chains[-1][-1], clip):
-            chains[-1].append(clip)
-        else:
-            chains.append([clip])
-    return chains
+def _chapter_of(file: Path) -> tuple[Path, int]:
+    """What the chapters of one recording have in common, and this one's number, from 0.
+
+    GX010042 is followed by GX020042, and on older cameras GOPR0042 by GP010042.
+    """
+    if not (match := _GOPRO_NAME.fullmatch(file.stem)):
+        return file, 0
+    prefix, chapter = (match[1] or "GP").upper(), int(match[2] or 0)
+    return file.with_stem(prefix + match[3]), chapter if prefix == "GP" else chapter - 1
+
+
+def _filming_order(file: Path) -> tuple[str, int]:
+    """By name with its numbers in order, and each recording's chapters together."""
+    recording, chapter = _chapter_of(file)
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(recording)), chapter
+
+
+def _takes(clips: Sequence[Clip], start_time: datetime | None) -> list[Take]:
+    """`start_time` is that of the earliest video, and corrects the others by as much."""
+    seams = [
+        (_unlikeness(clips[before].path.name, clip.path.name), before, row)
+        for row, clip in enumerate(clips)
+        for before in range(max(row - _MOST_CHANNELS, 0), row)
+        if _runs_on(clips[before], clip)
+    ]
+    # A dashcam's front file ends when its next front and rear files both begin.
+    previous: dict[int, int] = {}
+    for _, before, row in sorted(seams):
+        if row not in previous and before not in previous.values():
+            previous[row] = before
+    chains: dict[int, list[Clip]] = {}  # by the row of their last clip
+    for row, clip in enumerate(clips):
+        chains[row] = [*chains.pop(previous.get(row, -1), []), clip]
+    takes = [Take(chain, chain[0].start_s) for chain in chains.values()]
+    if start_time is None or not takes:
+        return takes
+    first = min(takes, key=lambda take: np.nan_to_num(take.start_s, nan=np.inf))
+    later_s = [0.0 if take is first else take.start_s - first.start_s for take in takes]
+    given_s = start_time.timestamp()
+    return [Take(take.clips, given_s + each) for take, each in zip(takes, later_s, strict=True)]
+
+
+def _unlikeness(a: str, b: str) -> tuple[bool, int]:
+    """Whether two names differ in more than their digits, and in how many places they differ."""
+    return re.sub(r"\d", "", a) != re.sub(r"\d", "", b), sum(map(str.__ne__, a, b))
 
 
 def _runs_on(before: Clip, clip: Clip) -> bool:
-    recording, chapter = chapter_of(before.path)
-    if chapter_of(clip.path) == (recording, chapter + 1):
+    """As GoPro's next chapter does, or a file that begins when the other ends."""
+    recording, chapter = _chapter_of(before.path)
+    if _chapter_of(clip.path) == (recording, chapter + 1):
         return True
-    gap_s = told_start_s(clip) - told_start_s(before) - before.duration_s
-    is_alike = clip.path.parent == before.path.parent and clip.optics == before.optics
+    gap_s = clip.start_s - before.start_s - before.duration_s
+    is_alike = clip.path.parent == before.path.parent and clip.view == before.view
     return is_alike and abs(gap_s) <= min(_SEAM_S, before.duration_s / 2)
 
 
-def _starts_s(chains: Sequence[Sequence[Clip]], how: Reading) -> list[float]:
-    """`--start-time` is that of the earliest video, and corrects the others by as much."""
-    told_s = np.array([told_start_s(chain[0]) for chain in chains])
-    if how.start_time is None or not chains:
-        return told_s.tolist()
-    first = np.nan_to_num(told_s, nan=np.inf).argmin()
-    later_s = told_s - told_s[first]
-    later_s[first] = 0
-    return (how.start_time.timestamp() + later_s).tolist()
-
-
-def _recording(
-    chain: Sequence[Clip], start_s: float, tracks: Callable[[tuple[Path, ...]], Track], how: Reading
-) -> Recording:
-    first, skipped = chain[0], Skipped()
-    beside = tuple(file for clip in chain if (file := track_beside(clip.path)))
-    if track := tracks(files) if (files := how.track or beside) else None:
-        check_alignment(chain, start_s, track, how.start_time is not None)
-    elif not any(clip.telemetry for clip in chain):
+def _with_track(take: Take, tracks: Callable[[tuple[Path, ...]], Track], how: Reading) -> Take:
+    files = how.track or _beside(take, ".gpx")
+    if not files and any(clip.telemetry for clip in take.clips):
+        return take
+    if not (files := files or _beside(take, ".fit", ".tcx", ".nmea")):  # whose refusal names them
+        first = take.clips[0].path
         raise CitynavError(
-            f"{first.path} holds no GoPro track with a fix: give --track, or put"
-            f" {first.path.stem}.gpx beside it"
+            f"{first} holds no GoPro or CAMM track with a fix: give --track, or put"
+            f" {first.stem}.gpx beside it"
         )
-    shots, frames = [], {}
-    correction_s, start_s = start_s - told_start_s(first), 0.0 if math.isnan(start_s) else start_s
-    for clip in chain:
-        # A dashcam's files overlap or leave gaps, which must not add up. Chapters do neither.
-        own_s = told_start_s(clip) + correction_s
-        if not chapter_of(clip.path)[1] and abs(own_s - start_s) >= _ROUNDING_S:
-            start_s = own_s
-        speed_up = clip.telemetry.speed_up if clip.telemetry else 1.0
-        places, time_s = _places(clip, track, start_s, speed_up), clip.time_s
-        rows, span = _shot_rows(clip, places, how.spacing), span_deg(clip.optics)
-        for row, (lat_deg, lng_deg) in zip(rows, places(time_s[rows]).tolist(), strict=True):
-            name = f"{_text(clip.path.name)}@{time_s[row]:.3f}"
-            if math.isnan(lat_deg):
-                skipped["no fix at their time"].append(name)
-            elif name not in frames:
-                frames[name] = clip, row
-                taken_s, body = start_s + speed_up * float(time_s[row]), _text(first.path)
-                shots.append(Shot(name, body, taken_s, lat_deg, lng_deg, math.nan, span_deg=span))
-        start_s += speed_up * clip.duration_s
+    take = take._replace(track=tracks(files))
+    if math.isnan(take.start_s):
+        advice = "import it by itself, with --start-time" if how.start_time else _START_ADVICE
+        raise CitynavError(f"{take.spans()}: {advice}")
+    return take
+
+
+def _beside(take: Take, *suffixes: str) -> tuple[Path, ...]:
+    """The files that have one of its files' names and one of those suffixes, in either case."""
+    files = (
+        clip.path.with_name(stem + suffix)
+        for clip in take.clips
+        for stem in (clip.path.stem, clip.path.name)
+        for suffix in (*suffixes, *map(str.upper, suffixes))
+    )
+    return tuple(filter(Path.is_file, files))
+
+
+def _by_doubtful_clock(takes: Sequence[Take]) -> list[list[Take]]:
+    """Those that have only a `creation_time` to place them, with Android's apart."""
+    groups = defaultdict(list)
+    for take in takes:
+        first = take.clips[0]
+        if take.track and math.isnan(first.receivers_start_s) and not first.stamp.has_zone:
+            groups[first.stamp.is_end].append(take)
+    return list(groups.values())
+
+
+def _check_clock(takes: Sequence[Take]) -> None:
+    """Refuses if the track also fits the files' times as their other ends, or in another zone.
+
+    Android's habit is known, so there another reading has to fit better.
+    """
+    first = min(takes, key=lambda take: take.start_s)
+    is_end = first.clips[0].stamp.is_end
+    zones_s = np.zeros(1) if is_end else _ZONES_S[abs(_ZONES_S).argsort()]
+
+    def shifts_s(take: Take) -> np.ndarray:
+        """`[zones, 2]`, of which the first is 0."""
+        other_end_s = take.clips[0].duration_s * (1 if is_end else -1)
+        return np.add.outer(zones_s, [0.0, other_end_s])
+
+    covered_s = np.sum([take.covered_s(shifts_s(take)) for take in takes], axis=0)
+    rivals_s = np.where(abs(shifts_s(first)) > _SEAM_S, covered_s, 0.0)
+    zone, end = np.unravel_index(rivals_s.argmax(), rivals_s.shape)
+    margin_s = first.clips[0].duration_s / 10
+    if rivals_s[zone, end] > max(covered_s[0, 0] + (margin_s if is_end else -margin_s), 0):
+        readings = ["local"] if zone else []
+        readings += [f"that of its {'start' if is_end else 'end'}"] if end else []
+        raise CitynavError(
+            f"{first.spans()}, which fits if the file's time is {' and '.join(readings)}: if so"
+            f" give --start-time {_iso(first.start_s + shifts_s(first)[zone, end])}, and if not"
+            f" --start-time {_iso(first.start_s)} or whenever it really began"
+        )
+
+
+def _check_overlap(take: Take) -> None:
+    if not (covered_s := float(take.covered_s(np.zeros(())))):
+        raise CitynavError(f"{take.spans()}, with no fix during the video: {_START_ADVICE}")
+    if covered_s < 0.95 * take.duration_s:
+        logging.getLogger(__name__).warning(
+            f"{take.spans()}, which places {covered_s / take.duration_s:.0%} of it; if that start"
+            f" is wrong, {_START_ADVICE}"
+        )
+
+
+def _rigs(takes: Sequence[Take]) -> list[list[Take]]:
+    """Takes that the same track places at the same time are the cameras of one body."""
+    rigs: list[list[Take]] = []
+    for take in takes:
+        beside = [rig for rig in rigs if any(_is_beside(take, other) for other in rig)]
+        rigs = [rig for rig in rigs if not any(rig is each for each in beside)]
+        rigs.append([*(other for rig in beside for other in rig), take])
+    return rigs
+
+
+def _is_beside(a: Take, b: Take) -> bool:
+    if not (a.track and b.track):
+        return False
+    start_s = max(a.start_s, b.start_s)
+    end_s = min(a.start_s + a.duration_s, b.start_s + b.duration_s)
+    if end_s - start_s < min(a.duration_s, b.duration_s) / 2:
+        return False
+    time_s = np.linspace(start_s, end_s, 12)[1:-1]
+    return np.array_equal(a.track.places(time_s), b.track.places(time_s), equal_nan=True)
+
+
+def _recording(rig: Sequence[Take], spacing_m: float) -> Recording:
+    clips = [clip for take in rig for clip in take.clips]
+    folder = os.path.commonpath([clip.path.absolute().parent for clip in clips])
+    shots, frames, skipped = [], {}, Skipped()
+    body = _text(clips[0].path)
+    for camera, take in enumerate(rig):
+        for clip, start_s in _clip_starts_s(take):
+            file, view = _text(os.path.relpath(clip.path, folder)), clip.view
+            time_s = clip.time_s
+            elapsed_s = clip.elapsed_s(time_s)
+            if take.track:
+                places = take.track.places(start_s + elapsed_s)
+            else:
+                places = (clip.telemetry.track if clip.telemetry else Track.of([])).places(
+                    elapsed_s
+                )
+            for row in _shot_rows(clip, elapsed_s, places, spacing_m):
+                name, (lat_deg, lng_deg) = f"{file}@{time_s[row]:.3f}", places[row].tolist()
+                if math.isnan(lat_deg):
+                    skipped["no fix at their time"].append(name)
+                elif name not in frames:
+                    frames[name] = clip, row
+                    taken_s = start_s + float(elapsed_s[row])
+                    optics = str(camera), view.yaw_deg, view.span_deg
+                    shots.append(Shot(name, body, taken_s, lat_deg, lng_deg, math.nan, *optics))
 
     def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
-        for clip in chain:
+        for clip in clips:
             if named := {frames[name][1]: name for name in names if frames[name][0] is clip}:
                 rows = sorted(named)
                 yield from zip(map(named.__getitem__, rows), decode_frames(clip, rows), strict=True)
 
-    return Recording(first.path, shots, decoders, skipped)
+    return Recording(clips[0].path, shots, decoders, skipped)
 
 
-def _places(clip: Clip, track: Track | None, start_s: float, speed_up: float) -> _Places:
-    if track:
-        return lambda time_s: track.places(start_s + speed_up * time_s)
-    return (clip.telemetry.track if clip.telemetry else Track.of([])).places
+def _clip_starts_s(take: Take) -> Iterator[tuple[Clip, float]]:
+    correction_s, start_s = take.start_s - take.clips[0].start_s, np.nan_to_num(take.start_s)
+    for clip in take.clips:
+        # A dashcam's files overlap or leave gaps, which must not add up. Chapters do neither.
+        own_s = clip.start_s + correction_s
+        if not _chapter_of(clip.path)[1] and abs(own_s - start_s) >= _ROUNDING_S:
+            start_s = own_s
+        yield clip, float(start_s)
+        start_s += clip.duration_s
 
 
-def _shot_rows(clip: Clip, places: _Places, spacing_m: float) -> list[int]:
+def _shot_rows(
+    clip: Clip, elapsed_s: np.ndarray, places: np.ndarray, spacing_m: float
+) -> list[int]:
     """Key frames, which decode by themselves, and others only where those lie too far apart.
 
-    At a walk they lie close enough for a taught path.
+    At a walk they lie close enough for a taught path. The arrays have a row for each frame.
     """
-    time_s = clip.time_s
-    keys = clip.keys[np.unique(time_s[clip.keys] // _LEAST_KEY_GAP_S, return_index=True)[1]]
-    rows = np.union1d(keys, [len(time_s) - 1])
-    rows = _divided(rows, np.diff(time_s[rows]) / _MOST_GAP_S)
+    keys = clip.keys[np.unique(elapsed_s[clip.keys] // _LEAST_KEY_GAP_S, return_index=True)[1]]
+    rows = np.union1d(keys, [len(elapsed_s) - 1])
+    rows = _divided(rows, np.diff(elapsed_s[rows]) / _MOST_GAP_S)
     step_m = max(spacing_m / _SHOTS_A_NODE, _LEAST_STEP_M)
-    rows = _divided(rows, np.nan_to_num(steps_m(places(time_s[rows]))) / step_m)
-    seconds = np.diff(time_s[rows])
-    is_slow = steps_m(places(time_s[rows])) < FASTEST_PATH_M_S * seconds
+    rows = _divided(rows, np.nan_to_num(steps_m(places[rows])) / step_m)
+    seconds = np.diff(elapsed_s[rows])
+    is_slow = steps_m(places[rows]) < FASTEST_PATH_M_S * seconds
     rows = _divided(rows, is_slow * seconds / PATH_FRAME_S)
-    return rows[time_s[rows] >= 0].tolist()
+    return rows[clip.pts[rows] >= 0].tolist()
 
 
 def _divided(rows: np.ndarray, parts: np.ndarray) -> np.ndarray:
@@ -185,3 +357,10 @@ def _divided(rows: np.ndarray, parts: np.ndarray) -> np.ndarray:
 
 def _text(name: str | Path) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _iso(time_s: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(round(time_s), timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
+    except (ValueError, OverflowError):
+        return "a time outside the calendar"
