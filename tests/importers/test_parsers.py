@@ -17,7 +17,7 @@ from PIL.ExifTags import GPS, IFD, Base
 from citynav.city.cameras.pictures import WHOLE, decode_band
 from citynav.city.landmarks import read_landmarks
 from citynav.errors import CitynavError
-from citynav.importers.bags.frames import frame_rgb
+from citynav.importers.bags.messages import frame_rgb
 from citynav.importers.leveldb import open_leveldb
 from citynav.importers.nodes_links import read_graph
 from citynav.importers.osm.buildings import _rgb, height_m

@@ -20,9 +20,15 @@ from citynav.city.graph import StreetGraph
 from citynav.city.views.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.waypoints import OFF_STREET_M
 from citynav.envs.world import Poses
-from citynav.importers.bags.frames import frame_rgb, frame_size
-from citynav.importers.bags.lenses import calibrated_lens, is_calibrated, is_spherical
-from citynav.importers.bags.topics import STATUS_UNKNOWN, has_orientation
+from citynav.importers.bags.messages import (
+    STATUS_UNKNOWN,
+    calibrated_lens,
+    frame_rgb,
+    frame_size,
+    has_orientation,
+    is_calibrated,
+    is_spherical,
+)
 from citynav.robot.camera import CameraSettings, Cut, cut_view, photograph_of
 from citynav.robot.obstacles import cloud_points, in_plane, scan_points
 from citynav.settings import Settings

@@ -101,3 +101,25 @@ def test_pictures_are_levelled(film, mount_deg, imu, dot, right_up_deg):
     width, height = DEFAULT_BAND
     found = np.array([columns.mean() - (width - 1) / 2, (height - 1) / 2 - rows.mean()])
     assert found * 360 / width == pytest.approx(right_up_deg, abs=1)
+
+
+def test_frames_that_lack_the_optical_rotation_have_x_ahead(film, shots_of):
+    for name, yaw_deg in {"front": 0, "left": 90}.items():
+        bag = film(f"/{name}/image", frame=f"{name}_optical_frame")
+        bag.tf("base_link", f"{name}_optical_frame", (yaw_deg, 10, 0))
+    shots = shots_of(bag.save(), field_of_view=90)
+    assert {shot.camera: shot.mount_deg for shot in shots} == {"front_image": 0, "left_image": 270}
+    assert shots[0].span_deg == pytest.approx(90, abs=2)
+
+
+def test_a_camera_that_looks_at_the_ground_is_refused(film, shots_of):
+    (bag := film("/image", frame="camera_optical")).tf("base_link", "camera", (0, 90, 0))
+    bag.tf("camera", "camera_optical", (-90, 0, -90))
+    with pytest.raises(CitynavError, match=r"make /image point straight down.*/tf_static"):
+        shots_of(bag.save(), field_of_view=70)
+
+
+def test_a_transport_finds_its_cameras_info(film, shots_of):
+    (bag := film("/cam/image_raw/ffmpeg")).info("/cam/camera_info")
+    bag.info("/other/camera_info", focal_px=80)
+    assert shots_of(bag.save())[0].span_deg == pytest.approx(90, abs=1.5)

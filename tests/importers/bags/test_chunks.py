@@ -13,7 +13,7 @@ from mcap.writer import CompressionType, IndexType, Writer
 from rosbags import rosbag1
 
 from citynav.errors import CitynavError
-from citynav.importers.bags.bag import Bag
+from citynav.importers.bags.drives import Bag
 from citynav.importers.bags.storage import open_part
 
 MESSAGE, BOMB_BYTES = b"a" * 3000, 2**24
@@ -70,7 +70,7 @@ def assert_refused_unpacked(path, cause):
 def test_a_chunk_is_read_up_to_the_limit(write, monkeypatch, kind):
     path = write(kind)
     assert messages(path) == [MESSAGE]
-    monkeypatch.setattr("citynav.importers.bags.chunks.MAX_UNPACKED_BYTES", len(MESSAGE))
+    monkeypatch.setattr("citynav.importers.bags.storage.MAX_UNPACKED_BYTES", len(MESSAGE))
     with ExitStack() as opened, pytest.raises(CitynavError, match=r"a chunk .* MB allowed"):
         open_part(path, opened)
 
@@ -90,5 +90,5 @@ def test_a_chunk_where_the_summary_should_be(write):
 def test_a_message_beyond_the_limit(write, monkeypatch):
     path = write("mcap none", message=zstandard.compress(bytes(BOMB_BYTES)))
     assert messages(path) == [bytes(BOMB_BYTES)]
-    monkeypatch.setattr("citynav.importers.bags.chunks.MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr("citynav.importers.bags.storage.MAX_UNPACKED_BYTES", 2**20)
     assert_refused_unpacked(path, "a message unpacks to more than the 1 MB allowed")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from citynav.importers.bags.clocks import Times, on_one_clock
+from citynav.importers.bags.motion import Times, on_one_clock
 
 NOW_S = 1.7e9 + np.arange(100.0)
 LATER = np.arange(100) >= 60

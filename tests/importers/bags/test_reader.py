@@ -3,7 +3,7 @@ import pytest
 
 from citynav.city.views.sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
-from citynav.importers.bags.clocks import at_times
+from citynav.importers.bags.motion import at_times
 from citynav.importers.bags.reader import open_bags
 from citynav.importers.source import Reading
 

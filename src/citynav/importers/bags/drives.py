@@ -1,31 +1,129 @@
-"""Finding the files of bags, and telling which of them are parts of one drive."""
+"""Finding the files of bags, and reading those of one drive as one stream of messages."""
 
+import heapq
 import logging
+import math
 import re
-from collections.abc import Sequence
+import struct
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cache
+from itertools import islice
 from pathlib import Path
+from typing import Any
+
+from rosbags.serde import SerdeError
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
 
 from citynav.bounded_yaml import Limits, load_yaml
 from citynav.errors import CitynavError, shortened
 from citynav.files import reading
-from citynav.importers.bags.bag import FIX, IMAGES, POSES, Bag
 from citynav.importers.bags.storage import (
     MCAP,
     ROS1,
     SQLITE,
+    ZSTD,
     Part,
+    Row,
     UnclosedError,
     magic_of,
     open_part,
+    reading_records,
+    unpacked_message,
 )
 
+_FFMPEG, _FOXGLOVE = "ffmpeg_image_transport_msgs/FFMPEGPacket", "foxglove_msgs/CompressedVideo"
+PACKED = ("sensor_msgs/CompressedImage", _FFMPEG, _FOXGLOVE)
+IMAGES = ("sensor_msgs/Image", *PACKED)
+POSES = (
+    "nav_msgs/Odometry",
+    "geometry_msgs/PoseWithCovarianceStamped",
+    "geometry_msgs/PoseStamped",
+)
+FIX, IMU, INFO = "sensor_msgs/NavSatFix", "sensor_msgs/Imu", "sensor_msgs/CameraInfo"
+TF = "tf2_msgs/TFMessage"
+# The fields that follow a header in ROS 2 and in ROS 1, named as a CompressedImage's are.
+_PACKET_FIELDS = {
+    _FFMPEG: (
+        "int32 w,int32 h,string format,uint64 pts,uint8 flags,bool is_bigendian,uint8[] data",
+        "uint8[] data,int32 w,int32 h,string format,uint64 pts,uint8 flags",
+    ),
+    _FOXGLOVE: ("uint8[] data,string format",) * 2,
+}
 _NAME = re.compile(r".*\.(bag|mcap|db3)(\.active|\.zstd?)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(?:_\d{4}(?:-\d\d){5})?_\d+\.bag(?:\.active)?", re.IGNORECASE)
 _PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif")
 _MOST_GAP_S, _MOST_OVERLAP_S = 10.0, 5.0
 _METADATA = Limits(5_000_000, 500_000)  # a topic with its QoS takes 1 kB and 60 values
 _log = logging.getLogger(__name__)
+
+
+class Bag:
+    """Messages are read by ROS's standard definitions, whatever the files hold."""
+
+    def __init__(self, path: Path, parts: Sequence[Part]) -> None:
+        self.path, self._parts, self._is_ros1 = path, parts, parts[0].is_ros1
+        self.counts = sum((part.counts for part in parts), Counter[str]())
+        self.kinds = {
+            topic: kind.replace("/msg/", "/").replace("tf/tfMessage", TF)
+            for topic, kind in sorted(each for part in parts for each in part.kinds.items())
+        }
+        self.duration_s = max(part.end_s for part in parts) - min(part.start_s for part in parts)
+
+    def topics(self, *kinds: str) -> list[str]:
+        return [topic for topic, kind in self.kinds.items() if kind in kinds]
+
+    def rows(self, topics: Collection[str]) -> Iterator[Row]:
+        parts = [part for part in self._parts if any(part.counts[topic] for topic in topics)]
+        return heapq.merge(*(_rows(part, topics) for part in parts), key=lambda row: row[1])
+
+    def parsed(self, topic: str, raw: bytes) -> Any:
+        """The message, or None if it is damaged."""
+        types = _types(self._is_ros1)
+        parse = types.deserialize_ros1 if self._is_ros1 else types.deserialize_cdr
+        try:
+            return parse(raw, self.kinds[topic].replace("/", "/msg/"))
+        except (SerdeError, ValueError, IndexError, AssertionError, struct.error):
+            return None
+
+    def messages(self, topic: str, most: int | None = None) -> Iterator[Any]:
+        """Those that are whole among the first `most`."""
+        found = (self.parsed(topic, raw) for _, _, raw in islice(self.rows([topic]), most))
+        return (message for message in found if message is not None)
+
+    def stamp_s(self, raw: bytes) -> float:
+        """Of a message that begins with a header, with nothing else parsed. NaN if it has none."""
+        if len(raw) < 16:
+            return math.nan
+        # It follows ROS 1's sequence number, or CDR's four bytes that give the byte order.
+        layout = "<II" if self._is_ros1 else "<iI" if raw[1] & 1 else ">iI"
+        seconds, nanoseconds = struct.unpack_from(layout, raw, 4)
+        return seconds + nanoseconds / 1e9
+
+
+def _rows(part: Part, topics: Collection[str]) -> Iterator[Row]:
+    with reading_records(part.path):
+        for topic, received_ns, raw in part.rows(topics):
+            if not (isinstance(received_ns, int) and isinstance(raw, bytes)):  # SQLite holds any
+                raise ValueError(f"a message on {topic} lacks its time or its data")
+            if not part.is_ros1 and raw[:4] == ZSTD:
+                raw = unpacked_message(raw)
+            if part.is_ros1 and part.kinds[topic].endswith("/CompressedVideo"):
+                raw = bytes(4) + raw  # its time and frame lack only a number to be a header
+            yield topic, received_ns, raw
+
+
+@cache
+def _types(is_ros1: bool) -> Typestore:
+    types = get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE)
+    if (name := "tf2_msgs/msg/TFMessage") not in types.types:
+        types.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", name))
+    for kind, fields in _PACKET_FIELDS.items():
+        definition = "\n".join(["std_msgs/Header header", *fields[is_ros1].split(",")])
+        types.register(get_types_from_msg(definition, kind.replace("/", "/msg/")))
+    return types
 
 
 def is_bag(path: Path) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import av
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -16,15 +17,14 @@ from citynav.city.cameras.mounts import angles_of, tilt_of
 from citynav.city.cameras.patches import Optics, Patch, Tilt, enough_px, patch_of
 from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_one
 from citynav.city.places import NAMING_TOPIC, checked_name
-from citynav.city.views.sizes import DEFAULT_BAND, Band
+from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
-from citynav.importers.bags.bag import IMAGES, Bag
-from citynav.importers.bags.cameras import Camera
-from citynav.importers.bags.clocks import MOST_GAP_S, at_times
-from citynav.importers.bags.drives import open_drives
-from citynav.importers.bags.frames import frame_rgb, frame_size
-from citynav.importers.bags.motion import Motion, read_motion
-from citynav.importers.bags.topics import choose_topics
+from citynav.importers.bags.drives import IMAGES, Bag, open_drives
+from citynav.importers.bags.messages import frame_rgb, frame_size
+from citynav.importers.bags.motion import Motion, at_times, read_motion
+from citynav.importers.bags.poses import MOST_GAP_S
+from citynav.importers.bags.topics import Camera, choose_topics
+from citynav.importers.bags.video import Video, image_of
 from citynav.importers.source import Decode, NamedShot, Reading, Recording, Shot, Skipped
 
 MAX_MESSAGES = 10_000_000
@@ -58,7 +58,8 @@ def _recording(bag: Bag, how: Reading) -> Recording:
             f"{bag.path} has {total:,} frames, fixes and turns, more than the {MAX_MESSAGES:,}"
             " allowed"
         )
-    motion, shots, tilts = read_motion(bag, topics, how, skipped), [], {}
+    videos = {each.topic: Video(bag, each.topic) for each in topics.cameras if each.is_video}
+    motion, shots, tilts = read_motion(bag, topics, videos, how, skipped), [], {}
     if not any(each.is_sphere for each in topics.cameras) and len(bag.topics(*IMAGES)) > len(
         cameras
     ):
@@ -86,7 +87,12 @@ def _recording(bag: Bag, how: Reading) -> Recording:
 
     def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
         wanted, numbers = set(names), Counter[str]()
-        for topic, _, raw in bag.rows(cameras):
+        for topic, video in videos.items():
+            own = [n for n in video.numbers.tolist() if _name(labels[topic], n) in wanted]
+            for number, frame in video.frames(own):
+                name = _name(labels[topic], number)
+                yield name, partial(_patch, bag, cameras[topic], frame, tilts[name])
+        for topic, _, raw in bag.rows(cameras.keys() - videos.keys()):
             if (name := _name(labels[topic], numbers[topic])) in wanted:
                 wanted.remove(name)
                 yield name, partial(_patch, bag, cameras[topic], raw, tilts[name])
@@ -111,13 +117,7 @@ def _shots(camera: Camera, label: str, track: str, motion: Motion) -> Iterator[t
         body_deg[:, 1:] = np.nan_to_num(at_times(motion.tilts, times_s))
     angles_deg = angles_of(Rotation.from_euler("ZYX", body_deg, degrees=True) * mounting)
     headings_deg = (90 - yaw_deg - angles_deg[:, 0]) % 360
-    mount_angles_deg, span_deg = angles_of(mounting), 360.0
-    if camera.lens:
-        blank = np.zeros((2, 2, 3), np.uint8)
-        seen = patch_of(blank, camera.lens, DEFAULT_BAND, tilt_of(mount_angles_deg)).seen
-        horizon = seen[len(seen) // 2]
-        span_deg = 360 * float((horizon if horizon.any() else seen.any(axis=0)).mean())
-    rig = label, round(-float(mount_angles_deg[0]), 6) % 360, span_deg
+    rig = label, round(-float(angles_of(mounting)[0]), 6) % 360, camera.span_deg()
     rows = np.column_stack([times_s, headings_deg, motion.places_at(times_s)]).tolist()
     for number, (time_s, heading_deg, lat, lng, error_m), angles, odometry in zip(
         numbers, rows, angles_deg, motion.odometry_at(times_s).tolist(), strict=True
@@ -146,8 +146,9 @@ def _places(bag: Bag, topic: str, names: dict[int, str], skipped: Skipped) -> li
     return places
 
 
-def _patch(bag: Bag, camera: Camera, raw: bytes, tilt: Tilt, band: Band) -> Patch:
-    if (message := bag.parsed(camera.topic, raw)) is None:
+def _patch(bag: Bag, camera: Camera, raw: bytes | av.VideoFrame, tilt: Tilt, band: Band) -> Patch:
+    message = image_of(raw) if isinstance(raw, av.VideoFrame) else bag.parsed(camera.topic, raw)
+    if message is None:
         raise PictureError("damaged messages")
     width, height = frame_size(message)
     optics: Optics = camera.lens or _cover(width, height)

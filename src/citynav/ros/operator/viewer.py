@@ -19,7 +19,7 @@ from std_msgs.msg import Bool, String
 
 from citynav.city.store import open_city
 from citynav.errors import CitynavError
-from citynav.importers.bags.frames import frame_rgb
+from citynav.importers.bags.messages import frame_rgb
 from citynav.ros.interfaces.messages import WARN, Health
 from citynav.ros.interfaces.parameters import ViewerParameters
 from citynav.ros.interfaces.topics import DESTINATION, POSE

@@ -19,7 +19,7 @@ from citynav.city.cameras.mounts import angles_of, is_rotation, xyzw
 from citynav.city.paths.registration import View
 from citynav.envs.waypoints import OFF_STREET_M
 from citynav.errors import CitynavError
-from citynav.importers.bags.frames import frame_rgb
+from citynav.importers.bags.messages import frame_rgb
 from citynav.learning.run import open_run
 from citynav.machine import release_memory
 from citynav.robot.localiser import Localiser

@@ -1,4 +1,4 @@
-"""The pixels of ROS Image and CompressedImage messages."""
+"""The pixels, lenses and fixes in ROS's sensor messages, from a bag or from a live robot."""
 
 import io
 import re
@@ -10,9 +10,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from citynav.city.cameras.lens import Lens
+from citynav.city.cameras.mounts import is_rotation
 from citynav.city.cameras.pictures import PictureError, open_picture
+from citynav.city.geodesy import on_earth
 
 MAX_SIDE_PX = 16_384
+STATUS_UNKNOWN = -2  # of a fix: the default since Jazzy, which some drivers never change
 # Channels to a pixel, and the conversion to RGB.
 _ENCODINGS = {
     "rgb8": (3, None),
@@ -44,7 +48,16 @@ _PLANAR = {
     "yv12": (3, cv2.COLOR_YUV2RGB_YV12),
     "nv24": (6, cv2.COLOR_YUV2RGB),
 }
-_VIDEO = re.compile(r"[hx]\.?26[45]|hevc|avc|av1|vp[89]|theora")
+VIDEO = re.compile(r"[hx]\.?26[45]|hevc|avc|av1|vp[89]|theora", re.IGNORECASE)
+# Where image_transport hands RGB to OpenCV, which takes it for BGR.
+_SWAPPED = re.compile(r";.*compressed rgb|^rgb.*; tiff compressed\s*$")
+_MODELS = {
+    "": "plumb_bob",
+    "radtan": "plumb_bob",
+    "fisheye": "equidistant",
+    "kannala_brandt": "equidistant",
+}
+_RECTIFIED = re.compile(r"(?<![a-z])(rect|undistort)")
 
 
 def frame_size(message: Any) -> tuple[int, int]:
@@ -55,7 +68,7 @@ def frame_size(message: Any) -> tuple[int, int]:
     if message.encoding.lower() not in _ENCODINGS | _DEEP | _PLANAR:
         is_depth = message.encoding.lower() in ("16uc1", "32fc1")
         raise PictureError("depth " * is_depth + f"encoding {message.encoding}")
-    _check_sides(message.width, message.height)
+    check_sides(message.width, message.height)
     return message.width, message.height
 
 
@@ -79,7 +92,8 @@ def frame_rgb(message: Any, enough_width_px: int = MAX_SIDE_PX) -> np.ndarray:
         if picture.mode.startswith("I"):
             return cv2.cvtColor(_eight_bits(np.asarray(picture)), cv2.COLOR_GRAY2RGB)
         picture.draft("RGB", (enough_width_px, 1))
-        return np.asarray(picture.convert("RGB"))
+        rgb = np.asarray(picture.convert("RGB"))
+        return cv2.cvtColor(rgb, cv2.COLOR_BGR2RGB) if _SWAPPED.search(message.format) else rgb
 
 
 def _is_raw(message: Any) -> bool:
@@ -90,12 +104,12 @@ def _is_raw(message: Any) -> bool:
 def _opened(message: Any) -> Iterator[Image.Image]:
     if "compresseddepth" in message.format.lower():
         raise PictureError("depth")
-    if _VIDEO.search(message.format.lower()):
+    if VIDEO.search(message.format):
         raise PictureError(f"{message.format} video, which must first be republished as pictures")
     with open_picture(io.BytesIO(message.data), f"unreadable as {message.format}") as picture:
         if picture.mode.startswith(("I", "F")) and not message.format.startswith(("mono", "bayer")):
             raise PictureError("depth")
-        _check_sides(*picture.size)
+        check_sides(*picture.size)
         yield picture
 
 
@@ -147,6 +161,59 @@ def _eight_bits(levels: np.ndarray) -> np.ndarray:
     return (levels >> (used_bits + used_bits % 2 - 8)).astype(np.uint8)
 
 
-def _check_sides(width: int, height: int) -> None:
+def check_sides(width: int, height: int) -> None:
     if not 2 <= min(width, height) <= max(width, height) <= MAX_SIDE_PX:
         raise PictureError(f"{width}x{height}, where a side may be 2 to {MAX_SIDE_PX:,} pixels")
+
+
+def is_second_of_stereo(info: Any) -> bool:
+    return info is not None and bool(_field(info, "p")[3])
+
+
+def is_spherical(info: Any) -> bool:
+    return info is not None and info.distortion_model.lower() in ("equirectangular", "spherical")
+
+
+def is_calibrated(info: Any) -> bool:
+    """A driver without a calibration publishes a matrix of zeros, or the identity."""
+    return info is not None and bool(_field(info, "k")[0] > 1) and not is_spherical(info)
+
+
+def calibrated_lens(info: Any, topic: str, size: tuple[int, int]) -> Lens:
+    """For pictures of that width and height. A ValueError says why there is none."""
+    if info is None:
+        raise ValueError("it has no camera_info")
+    matrix, model = _field(info, "k").reshape(3, 3), info.distortion_model.lower()
+    model, distortion = _MODELS.get(model, model), _field(info, "d")
+    if not is_calibrated(info):
+        raise ValueError("its camera_info is not calibrated")
+    if _RECTIFIED.search(topic.lower()):
+        projection, model, distortion = _field(info, "p").reshape(3, 4), "", np.zeros(0)
+        matrix = projection[:, :3] if projection[0, 0] > 0 else matrix
+    if model == "equidistant" and not distortion[4:].any():
+        distortion = np.pad(distortion, (0, 4))[:4]
+    whole, roi = np.array([info.width or size[0], info.height or size[1]], float), info.roi
+    if roi.width and roi.height and size != tuple(whole):
+        matrix[:2, 2] -= roi.x_offset, roi.y_offset
+        whole = np.array([roi.width, roi.height], float)
+    binned = whole / [max(info.binning_x, 1), max(info.binning_y, 1)]
+    if all(abs(size[0] / size[1] * height / width - 1) > 0.02 for width, height in (binned, whole)):
+        raise ValueError(f"its camera_info is for {binned[0]:.0f}x{binned[1]:.0f}, another shape")
+    scale = size / whole
+    matrix[:2] *= scale[:, None]
+    matrix[:2, 2] += (scale - 1) / 2
+    return Lens(*size, tuple(matrix.ravel().tolist()), model, tuple(distortion.tolist())).checked()
+
+
+def _field(info: Any, name: str) -> np.ndarray:
+    """ROS 1 spells the matrices in capitals."""
+    return np.array(getattr(info, name if hasattr(info, name) else name.upper()), float)
+
+
+def has_orientation(imu: Any) -> bool:
+    return imu.orientation_covariance[0] != -1 and is_rotation(imu.orientation)
+
+
+def has_fix(fix: Any) -> bool:
+    place, status = (fix.latitude, fix.longitude), fix.status.status
+    return (status >= 0 or status == STATUS_UNKNOWN) and on_earth(*place) and any(place)

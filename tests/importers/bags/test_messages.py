@@ -1,12 +1,14 @@
 import io
+import re
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from citynav.city.cameras.pictures import PictureError
-from citynav.importers.bags.frames import frame_rgb
+from citynav.importers.bags.messages import frame_rgb
 
 
 @pytest.mark.parametrize(
@@ -52,3 +54,21 @@ def test_a_compressed_mosaic_has_colour_and_video_is_named():
     assert frame_rgb(frame)[4, 4].tolist() == [200, 100, 50]
     with pytest.raises(PictureError, match="h264 video"):
         frame_rgb(SimpleNamespace(format="h264", data=b"\0\0\0\1"))
+
+
+@pytest.mark.parametrize(
+    ("told", "given"),
+    [
+        ("jpeg", "bgr"),
+        ("rgb8; jpeg compressed bgr8", "bgr"),
+        ("rgb8; jpeg compressed rgb8", "rgb"),
+        ("bgr8; png compressed rgb8", "rgb"),
+        ("rgb8; tiff compressed ", "rgb"),
+        ("bgr8; tiff compressed ", "bgr"),
+    ],
+)
+def test_colours_are_in_the_order_that_image_transport_gave_to_opencv(told, given):
+    pixels = np.full((8, 8, 3), [{"r": 200, "g": 100, "b": 50}[each] for each in given], np.uint8)
+    data = cv2.imencode("." + re.search("jpeg|png|tiff", told)[0], pixels)[1].tobytes()
+    rgb = frame_rgb(SimpleNamespace(format=told, data=data))
+    assert rgb[4, 4].tolist() == pytest.approx([200, 100, 50], abs=3)
