@@ -1,7 +1,7 @@
 import pytest
 
 from citynav.city.landmarks import read_landmarks
-from citynav.city.tables import Column, read_rows, read_table
+from citynav.city.tables import Column, read_table
 from citynav.errors import CitynavError
 
 PLACES = [(51.5012, -0.1204), (51.5033, -0.1187)]
@@ -60,15 +60,23 @@ def test_a_row_that_is_commented_out_is_skipped_and_named(read, caplog):
 
 
 @pytest.mark.parametrize("separator", ",;\t")
-def test_titles_do_not_choose_the_separator_of_optional_columns(tmp_path, separator):
-    (path := tmp_path / "a.csv").write_text("Walk 3 of 12\n" * 5 + NAMED.replace(",", separator))
-    last = read_rows(path, 3)[-1]
-    assert (last.line, last.cells) == (8, ["East Door", "51.5033", "-0.1187"])
+def test_titles_that_look_like_rows_do_not_choose_the_separator(read, separator):
+    assert read("3 12\n" * 5 + NAMED.replace(",", separator)) == PLACES
 
 
-def test_ids_may_all_begin_with_a_mark(tmp_path):
+def test_degrees_minutes_and_seconds(read):
+    assert read("""lat;lng\n51° 30' 36" N;0,25 W\n10 deg 15' S;7°\n""") == [
+        (51.51, -0.25),
+        (-10.25, 7),
+    ]
+
+
+def test_ids_that_begin_with_a_mark_need_quotes(tmp_path):
     (path := tmp_path / "a.txt").write_text("#a,1\n#b,2\n")
     columns = [Column(("id",)), Column(("size",), 9)]
+    with pytest.raises(CitynavError, match="every line is a comment"):
+        list(read_table(path, columns))
+    path.write_text('"#a",1\n"#b",2\n')
     assert list(read_table(path, columns)) == [(1, ["#a", 1]), (2, ["#b", 2])]
 
 
@@ -81,9 +89,18 @@ def test_ids_may_all_begin_with_a_mark(tmp_path):
         ("# lng,height\n-0.1204,12\n", "no column lat"),
         ("name;lat;alt\nBus Yard;51,5012;12\n", "no column lng"),
         ("lat\n51.5012\n", "no column lng"),
-        ("x,y\n-0.1204,51.5012\n", "no column lat or lng"),
+        (
+            "x,y\n-0.1204,51.5012\n",
+            r"line 1: .* a header must name lat \(or latitude, .* lng \(or lon",
+        ),
         ("51.5012\n" + BARE, "line 1: 1 values where lat, lng"),
-        ("lat,lng,floor\n51.5,-0.12,3\n-0.11,4\n", "line 3: 2 values under the columns lat, lng,"),
+        ("lat,lng,floor\n51.5,-0.12,3\n-0.11,4\n", "line 3: 2 values where other rows have 3"),
+        ("Länge;Breite\n-0,1204;51,5012\n", "a header must name lat"),
+        ("lat (rad),lng (rad)\n0.9,0.1\n", "a header must name lat"),
+        ("lat,lon,long\n1,2,3\n", "lon and long could each be lng, which is known as lng, lon,"),
+        (BARE + "lat,lng\n1,2\n", "line 3: the header is below some rows"),
+        ('lat,lng,note\n1,2,"open\n3,4,\n', "line 2: a quotation mark is not closed"),
+        ("lat,lng\n7 E,51 N\n", "lat is '7 E'"),
         (NAMED + "Pier,,-0.2\n", "line 4: lat is ''"),
         (NAMED + "Pier,51.6,\n", "line 4: lng is ''"),
     ],

@@ -122,16 +122,17 @@ def test_a_table_past_a_limit(tmp_path, name):
 
 
 def test_stray_quotation_marks_take_in_no_line_twice(tmp_path):
-    (path := tmp_path / "a.csv").write_text('x","y\n' * 20_000)
-    assert [row.line for row in read_rows(path, 2)] == list(range(1, 20_001))
+    (path := tmp_path / "a.csv").write_text("lat,lng,a,b\n" + '1,2,x","y\n' * 20_000)
+    with pytest.raises(CitynavError, match="line 2: a quotation mark is not closed"):
+        read_landmarks(path)
 
 
 def test_rows_past_those_that_show_the_layout_still_count(tmp_path, monkeypatch):
-    monkeypatch.setattr("citynav.city.table_rows._TOP_ROWS", 3)
+    monkeypatch.setattr("citynav.city.tables._TOP_LINES", 3)
     (path := tmp_path / "a.csv").write_text("lat,lng\n" + "1,2\n" * 5 + "lng,lat\n4,3\n")
     assert read_landmarks(path) == [(1, 2)] * 5 + [(3, 4)]
     path.write_text("lat,lng,floor\n" + "1,2\n" * 5 + "1,2,3\n")
-    with pytest.raises(CitynavError, match="line 2: 2 values under"):
+    with pytest.raises(CitynavError, match="line 2: 2 values where other"):
         read_landmarks(path)
     path.write_text("#a,1\n" * 5 + "b,2\n")
     with pytest.raises(CitynavError, match="no rows"):

@@ -52,8 +52,10 @@ def test_a_header_sets_the_order_of_the_columns(tmp_path):
     assert read(tmp_path, nodes, "from,heading,to\n" + LINKS) == EXPECTED
 
 
-def test_a_header_with_unknown_names_keeps_the_usual_order(tmp_path):
-    assert read(tmp_path, "key,yaw_deg,lat,lng\n" + NODES, "src,heading,dst\n" + LINKS) == EXPECTED
+def test_a_header_with_an_unknown_name_is_told_the_known_ones(tmp_path):
+    with pytest.raises(CitynavError, match=r"no column id \(or pano_id, node, node_id\)"):
+        read(tmp_path, "key,yaw_deg,lat,lng\n" + NODES)
+    assert read(tmp_path, "node,yaw_deg,lat,lng\n" + NODES, "src,heading,dst\n" + LINKS) == EXPECTED
 
 
 def test_file_names_may_be_in_any_case(tmp_path):
@@ -72,7 +74,7 @@ def test_file_names_may_be_in_any_case(tmp_path):
         (NODES + "b,0,1,1\n", LINKS, r"line 5: node b is listed twice"),
         (NODES, LINKS + "b,0,gone\n", r"links.txt, line 5: node gone is not in nodes.txt"),
         (NODES, "-a,north,b\n" + LINKS, r"links.txt, line 1: heading is 'north'"),
-        (NODES.replace("007", '"0\n07"'), LINKS, r"line 4: id '0\\n07' holds a control character"),
+        (NODES.replace("007", '"0\n07"'), LINKS, r"line 3: id '0\\n07' holds a control character"),
         (NODES, "-a,about 0,b\n" + LINKS, r"links.txt, line 1: heading is 'about 0'"),
         (NODES, "", r"links.txt has no rows"),
         (NODES.encode("utf-16"), LINKS, r"nodes.txt is not UTF-8"),
@@ -143,7 +145,7 @@ def test_comments_and_titles_change_no_graph(tmp_path, above):
         ("a,40.5,-73.5\n", LINKS, "line 1: 3 values where id, heading, lat, lng"),
         (NODES, "from,heading\nb,0\n", "no column to"),
         (NODES, "from,to\n-a,b\n", "no column heading"),
-        (NODES, "-a,b\n", "no rows of from, heading, to: line 1 has only 2"),
+        (NODES, "-a,b\n", "no rows of from, heading, to: line 1 has 2 values"),
     ],
 )
 def test_a_missing_column_is_named(tmp_path, nodes, links, message):

@@ -66,7 +66,8 @@ def save(path, rgb=SPHERE, north_m=0, second=0, gps=(), exif=(), **xmp):
                 (tags if is_main else tags.get_ifd(ifd))[tag] = value
     packet = "<x " + " ".join(f'{name}="{value}"' for name, value in xmp.items()) + "/>"
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(rgb).save(path, "JPEG", exif=tags, xmp=packet.encode(), quality=95)
+    kind = "HEIF" if path.suffix == ".HEIC" else "JPEG"
+    Image.fromarray(rgb).save(path, kind, exif=tags.tobytes(), xmp=packet.encode(), quality=95)
 
 
 def fix_at(second):
@@ -299,10 +300,10 @@ def test_a_position_that_cannot_be_believed_is_named(tmp_path, gps, why):
 
 
 def test_doubtful_tags_that_still_serve(tmp_path, caplog):
-    gps = {4: (7, 30, IFDRational(0, 0)), GPS.GPSStatus: "V", 16: "M", 17: 20, GPS.GPSTrack: 99}
+    gps = {4: (7, 30, IFDRational(0, 0)), GPS.GPSStatus: "V", 17: 20, GPS.GPSTrack: 99}
     save(tmp_path / "a" / "a.jpg", gps=gps)
     assert read(tmp_path / "a").shots[0][3:6] == (48, -7.5, 20)
-    assert "void GPSStatus" in caplog.text and "magnetic north" in caplog.text
+    assert "void GPSStatus" in caplog.text
     save(tmp_path / "b" / "a.jpg", gps={GPS.GPSTrack: 99})
     assert read(tmp_path / "b").shots[0].heading_deg == 99
 
@@ -363,3 +364,86 @@ def test_poses_with_only_a_header_are_refused(tmp_path):
     (tmp_path / "poses.csv").write_text("file,lat,lng\n")
     with pytest.raises(CitynavError, match="has no rows"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(("orientation", "quarters"), [(1, 0), (3, 2), (6, 1), (8, 3)])
+def test_heic_is_placed_and_turned_once(tmp_path, orientation, quarters):
+    stored = np.rot90(world(flat_rays(96, 128, 53.1)), quarters)
+    told = LENS | {Base.Orientation: orientation}
+    save(tmp_path / "IMG_1.HEIC", stored, gps={GPS.GPSImgDirection: 40}, exif=told)
+    (tmp_path / "IMG_1.MOV").write_bytes(b"a Live Photo's clip")
+    (shot,) = (recording := read(tmp_path)).shots
+    assert shot[3:6] == (48, -7, 40) and shot.span_deg == pytest.approx(53.1, abs=0.1)
+    assert recording.skipped == {"videos, or clips of Live Photos": ["IMG_1.MOV"]}
+    assert_shows_the_world(recording, 53.1)
+
+
+def test_a_folder_of_live_photos_is_one_of_photographs(tmp_path, imported):
+    for n in range(2):
+        save(tmp_path / f"{n}.HEIC", SPHERE, 15 * n, 9 * n, {GPS.GPSImgDirection: 3})
+        (tmp_path / f"{n}.MOV").write_bytes(b"a clip")
+    assert imported(tmp_path).graph.ids.tolist() == ["0.HEIC", "1.HEIC"]
+    for file in tmp_path.glob("*.HEIC"):
+        file.write_bytes(file.read_bytes()[:40])
+    with pytest.raises(CitynavError, match=r"skipped 2 \(HEIC files that cannot be decoded"):
+        imported(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "backup",
+    [
+        "a{}.jpg_original",
+        "a{}.jpg~",
+        "a{}.jpg.bak",
+        "a{}.jpg.20240506",
+        "a{}_original.jpg",
+        "a{}.orig.jpg",
+        "old_a{}.jpg",
+        "Originals/a{}.jpg",
+    ],
+)
+def test_a_backup_from_before_the_tags_were_corrected_is_skipped(tmp_path, backup):
+    for n in range(3):
+        save(tmp_path / f"a{n}.jpg", SPHERE, 10 * n, 5 * n)
+        save(tmp_path / backup.format(n), SPHERE, 10 * n + 14, 5 * n + 3600)
+    assert names(read(tmp_path)) == ["a0.jpg", "a1.jpg", "a2.jpg"]
+
+
+@pytest.mark.parametrize("copy", ["a1 copy.jpg", "a1.HEIC", "tagged/a1.jpg"])
+def test_a_copy_that_was_moved_is_refused_unless_it_hardly_matters(tmp_path, copy):
+    save(tmp_path / "a1.jpg")
+    save(tmp_path / copy, north_m=1)
+    assert names(read(tmp_path)) == ["a1.jpg"]
+    save(tmp_path / copy, north_m=20)
+    with pytest.raises(CitynavError, match="copies of one picture, but their tags are 20 m apart"):
+        read(tmp_path)
+
+
+def test_other_pictures_in_a_folder_called_old_are_no_backups(tmp_path):
+    save(tmp_path / "a.jpg")
+    save(tmp_path / "old" / "a.jpg", np.roll(SPHERE, 90, axis=1), 20, -90_000)
+    assert len(read(tmp_path).shots) == 2
+
+
+@pytest.mark.parametrize(("north", "expected_deg"), [("T", 100), ("M", 115.1)])
+def test_a_magnetic_heading_becomes_a_true_one(tmp_path, north, expected_deg):
+    seattle = {2: (47, 37, 0), 4: (122, 21, 0)}  # where the declination was 15.1 east in 2024
+    save(tmp_path / "a.jpg", gps=seattle | {GPS.GPSImgDirectionRef: north, 17: 100})
+    assert read(tmp_path).shots[0].heading_deg == pytest.approx(expected_deg, abs=0.3)
+
+
+def test_a_picture_whose_edges_do_not_meet_is_not_taken_for_a_sphere(tmp_path):
+    save(tmp_path / "a.jpg", world(flat_rays(128, 64, 90)))
+    with pytest.raises(CitynavError, match="edges do not meet; give --field-of-view"):
+        read(tmp_path)
+    assert read(tmp_path, field_of_view=360).shots[0].span_deg == 360
+
+
+def test_a_rig_that_does_not_say_where_its_cameras_face_is_refused(tmp_path):
+    for n in range(3):
+        for model in ("one", "two"):
+            told = LENS | {Base.Model: model}
+            save(tmp_path / model / f"{n}.jpg", FLAT, 10 * n, 5 * n, exif=told)
+    with pytest.raises(CitynavError, match="name their folders front, left, right or back"):
+        read(tmp_path)
+    assert len(read(tmp_path, heading="travel").shots) == 6

@@ -56,7 +56,8 @@ def test_a_position_in_xmp_alone(tmp_path, sphere, imported):
         (349, 0, {}, 349),
         (0, 67, {}, 67),
         (None, 67, {}, 67),
-        (0, None, {}, 0),
+        (0, None, {}, 90),
+        (0, None, {"heading": "recorded"}, 0),
         (None, None, {}, 90),
         (None, 0, {}, 90),
         (None, 0, {"heading": "recorded"}, 0),
@@ -136,9 +137,9 @@ def test_a_picture_beyond_the_limit_is_skipped(short_walk, imported, png_claimin
     assert "(larger than the 178 megapixels allowed): vast.png" in caplog.text
 
 
-@pytest.mark.parametrize("limit", ["sources.photos.files.MAX_FILES", "build.MAX_NODES"])
+@pytest.mark.parametrize("limit", ["importers.photos.folder.MAX_FILES", "city.build.MAX_NODES"])
 def test_too_many_are_refused_before_any_is_decoded(short_walk, imported, monkeypatch, limit):
-    monkeypatch.setattr(f"citynav.city.{limit}", 2)
+    monkeypatch.setattr(f"citynav.{limit}", 2)
     monkeypatch.delattr("citynav.importers.photos.photo.Photo.decode")
     with pytest.raises(CitynavError, match=r"more than the 2 (files )?allowed"):
         imported(short_walk)

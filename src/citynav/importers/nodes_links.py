@@ -23,10 +23,10 @@ from citynav.importers.source import Skipped, Source
 MAX_ID_CHARACTERS = 255  # in an array, every id takes as much room as the longest
 _NODES_NAME = re.compile(r"nodes\.txt|[^.].*_metadata_nodes\.tsv", re.IGNORECASE)
 _PICTURES_NAME = re.compile(r"jpegs_(.+)_\d{4}", re.IGNORECASE)
-_HEADING = Column(("heading", "headingdeg", "yaw", "panoyawangle", "bearing"), 720)
-_NODE_COLUMNS = (Column(("id", "panoid", "node", "nodeid")), _HEADING, LATITUDE, LONGITUDE)
-_FROM = Column(("from", "fromid", "source", "start", "startpanoid"))
-_TO = Column(("to", "toid", "target", "end", "endpanoid"))
+_HEADING = Column(("heading", "heading_deg", "yaw", "yaw_deg", "pano_yaw_angle", "bearing"), 720)
+_NODE_COLUMNS = (Column(("id", "pano_id", "node", "node_id")), _HEADING, LATITUDE, LONGITUDE)
+_FROM = Column(("from", "from_id", "source", "src", "start", "start_pano_id"))
+_TO = Column(("to", "to_id", "target", "dst", "end", "end_pano_id"))
 
 
 def find_tables(path: Path) -> list[Path]:

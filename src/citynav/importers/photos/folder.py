@@ -1,40 +1,82 @@
-"""A folder of photographs, placed by their tags or by a `poses.csv`."""
+"""A folder of photographs, placed by their tags or by a table of poses."""
 
 import logging
 import math
+import os
+import re
 from collections.abc import Collection, Iterator
-from functools import partial
-from pathlib import Path
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
 
+import numpy as np
+from PIL import Image
+
+from citynav.city.cameras.looks import is_twin_fisheye, look_alike
 from citynav.city.cameras.pictures import PictureError
 from citynav.city.parallel import in_parallel
+from citynav.city.store import is_city
 from citynav.errors import CitynavError
-from citynav.importers.photos import clocks, projections, tracks
-from citynav.importers.photos.copies import without_copies
-from citynav.importers.photos.faces import with_cubes
-from citynav.importers.photos.files import by_products, list_files
-from citynav.importers.photos.photo import Photo
-from citynav.importers.photos.poses import POSES, Pose, read_poses
-from citynav.importers.photos.tags import Tags, read_tags
+from citynav.importers.photos import tracks
+from citynav.importers.photos.photo import (
+    NO_FIELD,
+    UNSTITCHED,
+    Photo,
+    grouped,
+    with_cubes,
+    with_lenses,
+    with_panoramas,
+    without_false_tilts,
+)
+from citynav.importers.photos.poses import TABLES, Poses, read_poses
+from citynav.importers.photos.tags import HEIC, Tags, read_tags
 from citynav.importers.source import Decode, Reading, Recording, Shot, Skipped
 
-Found = tuple[list[Photo], list[Shot]]
+MAX_FILES = 1_000_000
+PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif", *HEIC)
+_PREVIEWS, _DATA = "thumbnails or previews", "depth maps or masks"
+_COPIES = "copies of other pictures"
+_BY_SUFFIX = {
+    UNSTITCHED: r"insp|insv|360|36p",
+    _PREVIEWS: r"thm|lrv|lrf",
+    "raw files": r"dng|gpr|cr[23w]|nef|nrw|arw|raf|orf|rw2|pef|srw|raw",
+    "videos, or clips of Live Photos": r"mov|mp4",
+    "backups or sidecars": r".*(original|~|tmp)|orig|bak|backup|old|xmp|aae|json|pp3|dop",
+}
+_OF_SYSTEMS = re.compile(r"\..*|@eadir|[@#]recycle|\$recycle\.bin|recycler|__macosx|trash")
+_BY_WORD = {
+    _PREVIEWS: r"thumb(nail)?s?|previews?",
+    _DATA: r"depths?([_ -]?maps?)?|masks?|disparity|segmentation|normals|confidence",
+}
+_EDITED = re.compile(r"edit|copy|backup|resized|small|(^|[/_])e\d{4}")
+_BACKUP = r"(originals?|orig|backups?|bak|old)"
+_BACKUP_MARK = re.compile(rf"(?<![^/])_?{_BACKUP}[/_-]|[ ._-]+\(?{_BACKUP}\)?(?=\.|$)")
+_MOST_AT_ONCE = 16  # more of one time and place are a stuck receiver's, not copies
+_SAME_PLACE_M, _RETAGGED_M = 5.0, 50.0
 
 
 def read_photos(folder: Path, how: Reading) -> Recording:
     """A shot's name is its picture's path in the folder."""
     skipped = Skipped()
-    files = list_files(folder, skipped)
-    if table := next((name for name in files if name.lower() == POSES), None):
-        poses = read_poses(files.pop(table), files, how, skipped)
-        photos, shots = _posed(files, poses, how, skipped)
+    files = _list_files(folder, skipped)
+    unwanted, spelled = _by_products(files), {name.lower(): name for name in files}
+    poses = None
+    if table := next((spelled[name] for name in TABLES if name in spelled), None):
+        path = files.pop(table)
+        poses = read_poses(path, files, unwanted, how, skipped)
+        if poses.is_ordered:  # a list made by hand may name any file
+            unwanted = {name: why for name, why in unwanted.items() if name not in poses.rows}
+    elif below := [name for name in files if PurePosixPath(name.lower()).name in TABLES]:
+        logging.getLogger(__name__).warning(
+            f"{folder / below[0]} is not read: give each folder with such a table as a source"
+        )
+    photos = _photos(files, unwanted, skipped)
+    photos = [photo._replace(given_field_deg=how.field_of_view) for photo in photos]
+    photos = with_panoramas(poses.over(photos, skipped) if poses else photos, skipped)
+    if poses and poses.is_ordered:
+        photos, shots = _as_listed(photos, poses, how, skipped)
     else:
-        if below := [name for name in files if name.lower().endswith(f"/{POSES}")]:
-            logging.getLogger(__name__).warning(
-                f"{folder / below[0]} is not read: give each folder with a {POSES} as a source"
-            )
-        photos, shots = _tagged(files, how, skipped)
-    if not shots and projections.NO_FIELD in skipped:
+        photos, shots = _as_tagged(photos, how, skipped)
+    if not shots and NO_FIELD in skipped:
         raise CitynavError("; ".join([f"{folder} holds no usable panorama", *skipped.lines()]))
     by_name = {photo.name: photo for photo in photos}
 
@@ -44,10 +86,9 @@ def read_photos(folder: Path, how: Reading) -> Recording:
     return Recording(folder, shots, decoders, skipped)
 
 
-def _tagged(files: dict[str, Path], how: Reading, skipped: Skipped) -> Found:
-    photos = _photos(files, (), skipped)
-    fields_deg = dict.fromkeys(files, how.field_of_view)
-    photos = projections.with_panoramas(photos, fields_deg, skipped)
+def _as_tagged(
+    photos: list[Photo], how: Reading, skipped: Skipped
+) -> tuple[list[Photo], list[Shot]]:
     flat = [photo.name for photo in photos if photo.optics is None]
     panoramas = sum(p.optics is not None and not p.tags.why_no_place for p in photos)
     if flat and panoramas and not (how.field_of_view and len(flat) > panoramas):
@@ -56,52 +97,36 @@ def _tagged(files: dict[str, Path], how: Reading, skipped: Skipped) -> Found:
     for photo in photos:
         if photo.tags.why_no_place:
             skipped[photo.tags.why_no_place].append(photo.name)
-    photos = [photo for photo in photos if not photo.tags.why_no_place]
-    photos = without_copies(projections.with_lenses(photos, fields_deg, skipped), skipped)
-    photos = projections.without_false_tilts(photos)
-    cameras = [clocks.without_void(each, skipped) for each in tracks.by_camera(photos)]
-    cameras = clocks.on_one_clock(cameras, skipped)
-    cameras = [tracks.with_needed_courses(clocks.in_order(each)) for each in cameras if each]
-    return photos, [shot for rig in tracks.rigs(cameras) for shot in tracks.shots_of(rig, how)]
+    photos = with_lenses([photo for photo in photos if not photo.tags.why_no_place], skipped)
+    photos = without_false_tilts(_without_copies(photos, skipped))
+    cameras = [tracks.without_void(each, skipped) for each in tracks.by_camera(photos)]
+    cameras = [tracks.in_order(each) for each in tracks.on_one_clock(cameras, skipped) if each]
+    return photos, [s for rig in tracks.rigs(cameras) for s in tracks.shots_of(rig, how, False)]
 
 
-def _posed(
-    files: dict[str, Path], rows: dict[str, Pose | None], how: Reading, skipped: Skipped
-) -> Found:
-    found = {photo.name: photo for photo in _photos(files, rows, skipped)}
-    if rowless := [name for name in found if name not in rows]:
-        skipped[f"pictures with no row in {POSES}"] += rowless
-    poses = {name: pose for name, pose in rows.items() if pose and name in found}
-    photos = [
-        found[name]._replace(tags=pose.over(found[name].tags)) for name, pose in poses.items()
-    ]
-    is_timed = not any(math.isnan(pose.time_s) for pose in poses.values())
-    photos = [each if is_timed else each.with_tags(time_s=0.0) for each in photos]
-    fields_deg = {name: pose.field_deg or how.field_of_view for name, pose in poses.items()}
-    photos = projections.with_panoramas(photos, fields_deg, skipped)
-    photos = projections.with_lenses(photos, fields_deg, skipped)
-    if all(pose.tilt is None for pose in poses.values()):
-        photos = projections.without_false_tilts(photos)
-    if not photos:
+def _as_listed(
+    photos: list[Photo], poses: Poses, how: Reading, skipped: Skipped
+) -> tuple[list[Photo], list[Shot]]:
+    photos = with_lenses(photos, skipped)
+    if not poses.give("tilt"):
+        photos = without_false_tilts(photos)
+    if not (cameras := tracks.by_camera(photos)):
         return [], []
-    cameras = [tracks.with_needed_courses(each) for each in tracks.by_camera(photos)]
-    has_cameras = any(pose.camera for pose in poses.values())
-    rigs = tracks.rigs(cameras) if is_timed and has_cameras else [cameras]
-    has_headings = any(pose.heading_deg is not None for pose in poses.values())
-    shots = {s.name: s for rig in rigs for s in tracks.shots_of(rig, how, has_headings)}
+    is_timed = any(photo.tags.time_s for photo in photos)
+    rigs = tracks.rigs(cameras) if is_timed and poses.give("camera") else [cameras]
+    has_headings = poses.give("heading_deg")
+    shots = {shot.name: shot for rig in rigs for shot in tracks.shots_of(rig, how, has_headings)}
     return photos, [shots[photo.name] for photo in photos]
 
 
-def _photos(files: dict[str, Path], listed: Collection[str], skipped: Skipped) -> list[Photo]:
-    """A file that is `listed` is taken for a photograph whatever its name."""
-    unwanted = {name: why for name, why in by_products(files).items() if name not in listed}
-    for name, why in unwanted.items():
-        skipped[why].append(name)
-    names, photos = [name for name in files if name not in unwanted], []
+def _photos(files: dict[str, Path], unwanted: dict[str, str], skipped: Skipped) -> list[Photo]:
+    names = [name for name in files if name not in unwanted]
     jobs = (partial(_tags_or_reason, files[name]) for name in names)
-    for name, tags in zip(names, in_parallel(jobs, len(names), "reading tags"), strict=True):
-        if isinstance(tags, Tags):
-            photos.append(Photo(name, (files[name],), tags))
+    found = dict(zip(names, in_parallel(jobs, len(names), "reading tags"), strict=True))
+    photos = []
+    for name, file in files.items():
+        if isinstance(tags := found.get(name) or unwanted[name], Tags):
+            photos.append(Photo(name, (file,), tags))
         else:
             skipped[tags].append(name)
     return with_cubes(photos, skipped)
@@ -112,3 +137,162 @@ def _tags_or_reason(file: Path) -> Tags | str:
         return read_tags(file)
     except PictureError as error:
         return str(error)
+
+
+def _list_files(folder: Path, skipped: Skipped) -> dict[str, Path]:
+    """By their paths in the folder, in the order of these."""
+
+    def name(path: str | Path) -> str:
+        return os.fsencode(os.path.relpath(path, folder)).decode(errors="backslashreplace")
+
+    def unreadable(error: OSError) -> None:
+        skipped["folders that cannot be read"].append(name(error.filename))
+
+    files, seen = {}, set()
+    for root, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        if (real := Path(root).resolve()) in seen or (root != str(folder) and is_city(real)):
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        for file in (Path(root, each) for each in names):
+            if file.is_file():
+                files[name(file)] = file
+            else:
+                skipped["not files"].append(name(file))
+        if len(files) > MAX_FILES:
+            raise CitynavError(f"{folder} holds more than the {MAX_FILES:,} files allowed")
+    return {name: files[name] for name in sorted(files, key=_numbers_in_order)}
+
+
+def _numbers_in_order(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), name)
+
+
+def _by_products(names: Collection[str]) -> dict[str, str]:
+    """Why each is one. Words such as `mask` count only if other files go without them."""
+    certain = {name: why for name in names if (why := _certain_reason(name))}
+    worded = {name: why for name in names if name not in certain and (why := _worded_reason(name))}
+    others = (name for name in names if name not in certain and name not in worded)
+    return certain | worded if any(name.lower().endswith(PICTURES) for name in others) else certain
+
+
+def _certain_reason(name: str) -> str | None:
+    path = PurePosixPath(name.lower())
+    if any(map(_OF_SYSTEMS.fullmatch, path.parts)):
+        return "hidden files, trash or a file manager's thumbnails"
+    for why, ends in _BY_SUFFIX.items():
+        if re.fullmatch(ends, path.suffix[1:]):
+            return why
+    is_picture = not path.suffix or path.suffix in (*PICTURES, *Image.registered_extensions())
+    return None if is_picture else "not pictures of a known format"
+
+
+def _worded_reason(name: str) -> str | None:
+    path = PurePosixPath(name.lower())
+    for why, word in _BY_WORD.items():
+        in_stem = re.search(rf"(^|[\d_. -])({word})$|^({word})[_-]?(\d|img)", path.stem)
+        if in_stem or any(re.fullmatch(rf"_?({word})", part) for part in path.parts[:-1]):
+            return why
+    return None
+
+
+def _without_copies(photos: list[Photo], skipped: Skipped) -> list[Photo]:
+    """Of pictures with one time and place, the largest and least edited stays.
+
+    Where the tags were corrected after the copy was made, the one that is no backup stays.
+    """
+    for key in (_moment, _name_before_backup, _second):
+        dropped: dict[str, str] = {}
+        for twins in grouped(photos, key):
+            if 1 < len(twins) <= _MOST_AT_ONCE:
+                find = _backups_among if key is _name_before_backup else _copies_among
+                dropped |= find(twins)
+        for name, why in dropped.items():
+            skipped[why].append(name)
+        photos = [photo for photo in photos if photo.name not in dropped]
+    return photos
+
+
+def _second(photo: Photo) -> int:
+    return 0 if photo.tags.time_is_of_file else int(photo.tags.time_s)
+
+
+def _moment(photo: Photo) -> tuple:
+    return _second(photo), round(photo.tags.lat_deg, 6), round(photo.tags.lng_deg, 6)
+
+
+def _name_before_backup(photo: Photo) -> str:
+    """`a` for `a.jpg`, and for `originals/a.jpg`, `a_orig.jpg` and `a.jpg.bak.jpg` too."""
+    return re.sub(r"(\.[a-z]{3,4})+$", "", _BACKUP_MARK.sub("", photo.name.lower()))
+
+
+def _backups_among(twins: list[Photo]) -> dict[str, str]:
+    best, *others = sorted(twins, key=lambda photo: len(_BACKUP_MARK.findall(photo.name.lower())))
+    dropped = {}
+    for copy in (photo for photo in others if _BACKUP_MARK.search(photo.name.lower())):
+        best_rgb, copy_rgb = best.preview(), copy.preview()
+        if best_rgb is not None and copy_rgb is not None and look_alike(best_rgb, copy_rgb):
+            dropped[copy.name] = _COPIES
+    return dropped
+
+
+def _rank(photo: Photo) -> tuple:
+    is_edited = bool(_EDITED.search(photo.name.lower()))
+    return photo.tags.cover is None, -math.prod(photo.tags.size), is_edited, len(photo.name)
+
+
+def _copies_among(twins: list[Photo]) -> dict[str, str]:
+    ranked = sorted(twins, key=_rank)
+    preview, xy_m = cache(lambda index: ranked[index].preview()), tracks.places_m(ranked)
+    dropped: dict[str, str] = {}
+    for j, copy in enumerate(ranked):
+        for i, best in enumerate(ranked[:j]):
+            apart_m = np.linalg.norm(xy_m[i] - xy_m[j])
+            is_retagged = _second(copy) and apart_m < _RETAGGED_M and _is_named_after(best, copy)
+            if best.name in dropped or not (is_retagged or _moment(best) == _moment(copy)):
+                continue
+            if not _may_be_copy(best, copy):
+                continue
+            best_rgb, copy_rgb = preview(i), preview(j)
+            if best_rgb is None or copy_rgb is None:
+                continue
+            if is_twin_fisheye(best_rgb):
+                dropped[best.name] = UNSTITCHED
+            elif is_twin_fisheye(copy_rgb):
+                dropped[copy.name] = UNSTITCHED
+                break
+            elif _is_plainly_copy(best, copy) or look_alike(best_rgb, copy_rgb):
+                if apart_m > _SAME_PLACE_M:
+                    raise CitynavError(
+                        f"{best.name} and {copy.name} are copies of one picture, but their tags are"
+                        f" {apart_m:.0f} m apart: move the outdated copies out of the folder"
+                    )
+                dropped[copy.name] = _COPIES
+                break
+    return dropped
+
+
+def _may_be_copy(a: Photo, b: Photo) -> bool:
+    """Not so a rig's other cameras, nor the next picture of a burst."""
+    if a.tags.camera and b.tags.camera and a.tags.camera != b.tags.camera:
+        return False
+    turned = abs(a.tags.heading_deg - b.tags.heading_deg) > 1
+    if a.span_deg < 360 and (turned or tracks.side_in(a.name) != tracks.side_in(b.name)):
+        return False
+    if _is_named_after(a, b):
+        return True
+    other_folder = PurePosixPath(a.name).parent != PurePosixPath(b.name).parent
+    is_timed = not a.tags.time_is_of_file
+    return is_timed and (other_folder or a.tags.size != b.tags.size)
+
+
+def _is_named_after(a: Photo, b: Photo) -> bool:
+    short, long = sorted((PurePosixPath(each.name).stem.lower() for each in (a, b)), key=len)
+    return bool(re.search(rf"(?<!\d){re.escape(short)}(?!\d)", long.replace("img_e", "img_")))
+
+
+def _is_plainly_copy(best: Photo, copy: Photo) -> bool:
+    """Two spheres of one moment, whatever an edit did to the look of one."""
+    is_lesser = copy.tags.size != best.tags.size or bool(_EDITED.search(copy.name.lower()))
+    return best.span_deg == copy.span_deg == 360 and is_lesser
