@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from citynav.city.views.sizes import Band
 from citynav.cli.city_import import recording_options
 from citynav.cli.options import (
     PATH,
@@ -88,7 +89,7 @@ def check(
         raise CitynavError(f"{run} learned GridWorld, and a recording needs a city")
     agent = one_trained_agent(opened, pick_device(device), city)
     recogniser = recogniser_of(opened, agent.city, agent.device)
-    with open_recordings(kinds, how, skipped) as recordings:
+    with open_recordings(kinds, how, skipped, Band.of(agent.city.panoramas)) as recordings:
         frames = progress_bar(
             replay(recordings, how, agent.city, skipped), "replaying", None, unit=" frames"
         )

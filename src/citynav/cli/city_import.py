@@ -64,6 +64,12 @@ _RECORDING_OPTIONS = [
         help="Degrees clockwise from that heading to the pictures' middle.",
     ),
     click.option(
+        "--rotate",
+        type=click.Choice([0, 90, 180, 270]),
+        help="Degrees clockwise that make the pictures upright, from how a viewer shows them. It"
+        " overrules their looks, and the roll in their tags or TF.",
+    ),
+    click.option(
         "--topic", multiple=True, help="Of a bag's cameras, fixes or IMUs, the one to use."
     ),
     click.option(

@@ -64,7 +64,7 @@ def read_city(path: Path, heading_offset_deg: float = 0.0) -> Recording:
     def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
         return ((name, partial(_patch, *pictures[name])) for name in names)
 
-    return Recording(path, shots, decoders, fixed_places=read_places(city.path))
+    return Recording(path, shots, decoders, fixed_places=read_places(city.path), is_city=True)
 
 
 def _where(city: City, keyframes: Keyframes) -> np.ndarray:

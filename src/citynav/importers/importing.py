@@ -48,6 +48,7 @@ def import_city(
     footpaths: bool = False,
     heading: Heading = "auto",
     heading_offset: float = 0.0,
+    rotate: int | None = None,
     topic: str | Iterable[str] = (),
     field_of_view: float | None = None,
     track: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
@@ -84,6 +85,8 @@ def import_city(
         heading: Of recordings: "recorded", that of "travel", or "auto", which is the
             recorded one unless it is a placeholder.
         heading_offset: Degrees clockwise from that heading to the pictures' middle.
+        rotate: Turn the pictures by 0, 90, 180 or 270 degrees clockwise from how a viewer shows
+            them, whatever they look like and whatever roll their tags or TF give.
         topic: Of a bag's cameras, fixes or IMUs, the one or ones to use.
         field_of_view: Degrees across a flat camera's picture, where its files do not say.
         track: The GPX file or files that place a video.
@@ -111,6 +114,7 @@ def import_city(
         spacing=spacing,
         heading=heading,
         heading_offset=heading_offset,
+        rotate=rotate,
         topic=topic,
         field_of_view=field_of_view,
         track=track,
@@ -203,7 +207,7 @@ def _from_recordings(
     skipped: Skipped,
 ) -> City:
     rendering.refuse_day(next(iter(kinds)))
-    with open_recordings(kinds, how, skipped) as recordings:
+    with open_recordings(kinds, how, skipped, rendering.band) as recordings:
         if rendering.buildings:
             check_size(graph := assemble_graph(recordings, how, cut, skipped))
             return rendering.among_buildings(rendering.buildings, out, graph, skipped)

@@ -53,6 +53,7 @@ class Reading:
     spacing: float = 10.0  # metres between nodes
     heading: Heading = "auto"
     heading_offset: float = 0.0  # degrees
+    rotate: int | None = None  # degrees clockwise that make the pictures upright
     topic: tuple[str, ...] = ()
     footpaths: bool = False
     private_roads: bool = False
@@ -108,6 +109,7 @@ class Recording:
     skipped: Skipped = field(default_factory=Skipped)
     places: Sequence[NamedShot] = ()
     fixed_places: Mapping[str, NamedPlace] = field(default_factory=dict)
+    is_city: bool = False  # its shots were checked when the city was made, and stay as they are
 
 
 def unpacked_chunks(

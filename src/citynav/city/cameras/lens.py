@@ -7,6 +7,8 @@ import numpy as np
 
 _FISHEYE_FROM_DEG = 150.0
 _COEFFICIENTS = {"plumb_bob": (4, 5, 8), "rational_polynomial": (8, 12, 14), "equidistant": (4,)}
+# The pairs of OpenCV's coefficients that turn with the picture: tangential, prism and tilt.
+_DIRECTED = ((3, 2), (8, 10), (9, 11), (12, 13))
 
 
 class Lens(NamedTuple):
@@ -38,6 +40,16 @@ class Lens(NamedTuple):
                 " is unknown"
             )
         return self
+
+    def turned(self) -> "Lens":
+        """That of its picture after a quarter turn clockwise."""
+        focal_x, _, middle_x, _, focal_y, middle_y, *last_row = self.matrix
+        matrix = focal_y, 0.0, self.height - 1 - middle_y, 0.0, focal_x, middle_x, *last_row
+        distortion = list(self.distortion)
+        for x, y in _DIRECTED if self.distortion_model != "equidistant" else ():
+            if max(x, y) < len(distortion):
+                distortion[x], distortion[y] = -distortion[y], distortion[x]
+        return Lens(self.height, self.width, matrix, self.distortion_model, tuple(distortion))
 
 
 def lens_of(

@@ -10,6 +10,20 @@ from citynav.city.views.sizes import Band
 _CIRCLE_PX = 64
 _TALL_BAND = Band(512, 128)
 _SKY_LEVELS = 20
+_CUE_PX, _EDGE_PX = 192, 15
+# Weights and limits, from a logistic regression on streets, parks and rendered towns. The first
+# five cues are of the upper half less the lower.
+_UPRIGHT_CUES = (
+    (7.0, 1.0),  # blue sky
+    (2.8, 0.36),  # the brightest parts
+    (2.5, 0.21),  # blueness
+    (9.8, 0.2),  # vertical edges
+    (9.1, 0.16),  # level edges
+    (-31.6, 0.08),  # vertical edges less level ones, which foreshortened ground is full of
+    (6.1, 0.25),  # vertical straight lines less level ones
+    (-10.9, 0.13),  # level straight lines above less those below
+    (-7.9, 0.14),  # gently sloping ones above less those below
+)
 _EDGE_LEVELS = 2.0  # a pixel, below which a slope is shading
 
 
@@ -41,6 +55,56 @@ def look_alike(a: np.ndarray, b: np.ndarray) -> bool:
     if max(u.std(), v.std()) < 1:
         return bool(abs(small[0].astype(int) - small[1]).mean() < 3)
     return bool((u * v).mean() > 0.9 * u.std() * v.std())
+
+
+def upright_scores(rgb: np.ndarray) -> np.ndarray:
+    """How upright it would look after 0 to 3 quarter turns clockwise, `[4]`, as log odds."""
+    weights, limits = np.transpose(_UPRIGHT_CUES)
+    return upright_cues(rgb).clip(-limits, limits) @ weights
+
+
+def upright_cues(rgb: np.ndarray) -> np.ndarray:
+    """Those of `_UPRIGHT_CUES` after each of the four turns, `[4, 9]`."""
+    height, width = rgb.shape[:2]
+    size = [max(16, _CUE_PX * side // max(width, height)) for side in (width, height)]
+    small = cv2.resize(np.ascontiguousarray(rgb), size, interpolation=cv2.INTER_AREA)
+    grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+    light, blueness = grey.astype(np.float32), small[..., 2].astype(np.float32) - small[..., 0]
+    down, across = np.gradient(cv2.GaussianBlur(light, (0, 0), 1))
+    edges = [abs(cv2.blur(across, (1, _EDGE_PX))), abs(cv2.blur(down, (_EDGE_PX, 1)))]
+    is_bright = light > np.quantile(light, 0.9) - 0.15 * (light.std() + 5)
+    is_sky = (blueness > _SKY_LEVELS) & (light >= np.median(light)) & (np.hypot(down, across) < 2)
+    maps = np.dstack([is_sky, is_bright, blueness / (light + 20), *(e / (e + 3) for e in edges)])
+    middles, lines = _line_segments(grey)
+    shares = abs(lines) / (abs(lines).sum() + _CUE_PX)
+    cues = []
+    for _ in range(4):
+        rows = maps.mean(axis=1)
+        above = np.linspace(3, -3, len(rows)).clip(-1, 1)
+        high = shares * (-3 * middles.imag).clip(-1, 1)
+        slope = abs(lines.imag) / abs(lines)
+        vertical, level = slope > 0.995, slope < 0.1
+        cues.append(
+            [
+                *(above @ rows / above.clip(0).sum()),
+                (rows[:, 3] - rows[:, 4]).mean(),
+                shares @ vertical - shares @ level,
+                high @ level,
+                high @ (~level & (slope < 0.707)),
+            ]
+        )
+        maps, middles, lines = np.rot90(maps, -1)[..., [0, 1, 2, 4, 3]], middles * 1j, lines * 1j
+    return np.array(cues)
+
+
+def _line_segments(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Complex, with y down: their middles, from -1 to 1 across the picture, and their extents."""
+    stretched = cv2.normalize(grey, np.empty_like(grey), 0, 255, cv2.NORM_MINMAX)
+    found = cv2.createLineSegmentDetector().detect(stretched)[0]
+    starts, ends = np.reshape([] if found is None else found, (-1, 2, 2)).swapaxes(0, 1)
+    middles = ((starts + ends) / grey.shape[::-1] - 1) @ [1, 1j]
+    lines = (ends - starts) @ [1, 1j]
+    return middles[abs(lines) > _EDGE_PX / 2], lines[abs(lines) > _EDGE_PX / 2]
 
 
 def is_level_already(sphere: np.ndarray, tilt: Tilt) -> bool:
