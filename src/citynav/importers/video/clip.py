@@ -202,7 +202,7 @@ def _has_open_seams(clip: Clip) -> bool:
     spread = rows[np.linspace(0, len(rows) - 1, _SEAM_FRAMES).astype(int)]
     closed = 0
     for frame in _frames(clip, spread.tolist()):
-        rgb = frame and clip.view.upright(frame, min(frame.width, 512), 64)
+        rgb = clip.view.upright(frame, min(frame.width, 512), 64) if frame else None
         closed += rgb is None or not has_open_seam(rgb[16:48])
         if closed > 1:
             return False

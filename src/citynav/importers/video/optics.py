@@ -79,7 +79,7 @@ class View(NamedTuple):
         small = VideoReformatter().reformat(
             frame, width, height, "rgb24", interpolation=_SCALING, threads=1
         )
-        rgb = small.to_ndarray()
+        rgb: np.ndarray = small.to_ndarray()
         if self.stretch:
             x, y = _unstretching(self.stretch, width, height)
             rgb = cv2.remap(rgb, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
@@ -199,7 +199,8 @@ def _unstretching(stretch: Stretch, width: int, height: int) -> tuple[np.ndarray
         x = (x + 0.8 * (goal_x - _mapped(stretch.x_terms, stretch.x_factors, x, y))).clip(-0.5, 0.5)
         y = (y + 0.8 * (goal_y - _mapped(stretch.y_terms, stretch.y_factors, y, x))).clip(-0.5, 0.5)
     moves = np.dstack([(x - goal_x) * width, (y - goal_y) * height])
-    pixels = cv2.resize(moves, (width, height)) + np.dstack(np.mgrid[:height, :width][::-1])
+    pixels = np.dstack(np.meshgrid(np.arange(width), np.arange(height)))
+    pixels = pixels + cv2.resize(moves, (width, height))
     return pixels[..., 0].astype(np.float32), pixels[..., 1].astype(np.float32)
 
 

@@ -90,9 +90,11 @@ class Track:
     def _jumps(self) -> np.ndarray:
         """`[N - 1]`: the steps that are far too long for the speed around them."""
         lengths_m, steps_s = steps_m(self.lat_lng_deg), np.diff(self.time_s)
-        window = int(np.clip(_SPEED_WINDOW_S / np.median(steps_s), 5, 201)) | 1
+        usual_s = np.median(steps_s)
+        window = int(np.clip(_SPEED_WINDOW_S / usual_s, 5, 201)) | 1
         usual_m_s = median_filter(lengths_m / steps_s, window, mode="mirror")
-        most_m_s = 2 * usual_m_s + _SPURT_M_S + _SPURT_M_S2 * steps_s
+        # In a sparse track a whole dash between two stops is too short to move that median.
+        most_m_s = 2 * usual_m_s + _SPURT_M_S + _SPURT_M_S2 * (steps_s + 3 * usual_s)
         return lengths_m > _NOISE_M + most_m_s * steps_s
 
     def _wild(self) -> np.ndarray:
@@ -169,7 +171,7 @@ def _parsed(file: Path) -> etree._Element:
     with reading(file, "; a track must be a GPX file"), file.open("rb") as opened:
         data = opened.read(MAX_GPX_BYTES + 1)
         letters = data.replace(b"\0", b"")  # so that UTF-16 is searched too
-        if not re.search(rb"<(\w+:)?gpx\b", letters[:4096]):
+        if not (is_gpx := re.search(rb"<(\w+:)?gpx\b", letters)):
             _refuse_other_formats(file, data[:4096])
         if len(data) > MAX_GPX_BYTES:
             raise CitynavError(f"{file} is larger than the {MAX_GPX_BYTES / 1e6:g} MB allowed")
@@ -179,7 +181,7 @@ def _parsed(file: Path) -> etree._Element:
         parser = etree.XMLParser(recover=True, resolve_entities=False, no_network=True)
         if (root := etree.fromstring(data.lstrip(), parser)) is None:
             raise CitynavError(f"{file} holds no GPX track, and is not XML")
-        if not re.search(rb"</(\w+:)?gpx\s*>", letters) and parser.error_log:
+        if is_gpx and parser.error_log and not re.search(rb"</(\w+:)?gpx\s*>", letters):
             raise ValueError("it is cut short")
         return root
 
