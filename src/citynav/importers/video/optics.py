@@ -199,8 +199,8 @@ def _unstretching(stretch: Stretch, width: int, height: int) -> tuple[np.ndarray
         x = (x + 0.8 * (goal_x - _mapped(stretch.x_terms, stretch.x_factors, x, y))).clip(-0.5, 0.5)
         y = (y + 0.8 * (goal_y - _mapped(stretch.y_terms, stretch.y_factors, y, x))).clip(-0.5, 0.5)
     moves = np.dstack([(x - goal_x) * width, (y - goal_y) * height])
-    pixels = np.dstack(np.meshgrid(np.arange(width), np.arange(height)))
-    pixels = pixels + cv2.resize(moves, (width, height))
+    grid = np.dstack(np.meshgrid(np.arange(width), np.arange(height)))
+    pixels = grid + cv2.resize(moves, (width, height))
     return pixels[..., 0].astype(np.float32), pixels[..., 1].astype(np.float32)
 
 
