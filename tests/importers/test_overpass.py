@@ -133,7 +133,7 @@ def test_a_reply_that_is_no_whole_map_is_refused_with_its_cause(tmp_path, data, 
 
 
 def test_json_beyond_its_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("citynav.importers.osm.text.MAX_JSON_BYTES", 99)
+    monkeypatch.setattr("citynav.importers.osm.file.MAX_JSON_BYTES", 99)
     (path := tmp_path / "a.json").write_bytes(as_json())
     with pytest.raises(CitynavError, match="allowed of JSON"):
         read_streets(path, Reading())

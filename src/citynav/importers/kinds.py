@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -45,6 +46,7 @@ Kinds = dict[Path, MapKind | RecordingKind]
 
 _SIDES = ("south", "west", "north", "east")
 _MARKERS = ("CURRENT", "metadata.yaml", "nodes.txt")
+_TRACKS = (".gpx", ".fit", ".tcx", ".nmea", ".kml")
 _OF_SHOTS = ("spacing", "heading", "heading_offset", "rotate", "field_of_view")
 
 TABLES = MapKind(
@@ -94,6 +96,11 @@ def kind_of(path: Path, has_bbox: bool = False) -> MapKind | RecordingKind:
             return BAG
         if find_tables(path):
             return TABLES
+        if path.suffix.lower() in _TRACKS:
+            raise CitynavError(
+                f"{path} is a {path.suffix[1:].upper()} track, and holds no pictures: give the"
+                " video that it places as the source, and the track, as GPX, with --track"
+            )
         raise CitynavError(
             f"{path} is no source of a city: give an .osm, .osm.bz2, .osm.pbf, .bag, .mcap or .db3"
             " file, a video, a ROS 2 bag's folder, a LevelDB, or a folder of panoramas or with"
@@ -124,45 +131,30 @@ def kind_of(path: Path, has_bbox: bool = False) -> MapKind | RecordingKind:
     return PHOTOS
 
 
-def checked_reading(
-    *,
-    spacing: Any,
-    heading: Any,
-    heading_offset: Any,
-    rotate: Any,
-    topic: Any,
-    field_of_view: Any,
-    track: Any,
-    start_time: Any,
-    origin: Any,
-    server: Any,
-    bbox: Any,
-    footpaths: Any = False,
-    private_roads: Any = False,
-) -> Reading:
-    """From the arguments of `import_city`, as a user gave them."""
-    return Reading(
-        spacing=arguments.number("spacing", spacing, 0, 100),
-        heading=arguments.choice("heading", heading, get_args(Heading)),
-        heading_offset=arguments.number("heading_offset", heading_offset),
-        rotate=None if rotate is None else _quarter_turn_deg(rotate),
-        topic=arguments.names("topic", topic),
-        footpaths=arguments.flag("footpaths", footpaths),
-        private_roads=arguments.flag("private_roads", private_roads),
-        field_of_view=None
-        if field_of_view is None
-        else arguments.number("field_of_view", field_of_view, 10, 360),
-        track=arguments.paths("track", track),
-        start_time=None if start_time is None else arguments.moment("start_time", start_time),
-        origin=None if origin is None else arguments.coordinates("origin", origin, ("lat", "lng")),
-        server=None if server is None else arguments.names("server", [server])[0],
-        bbox=None if bbox is None else arguments.coordinates("bbox", bbox, _SIDES),
-    )
+def checked_reading(**options: Any) -> Reading:
+    """From the arguments of `import_city` that are its fields, as a user gave them."""
+    checks: dict[str, Callable[[str, Any], Any]] = {
+        "spacing": partial(arguments.number, least=0, most=100),
+        "heading": partial(arguments.choice, choices=get_args(Heading)),
+        "heading_offset": arguments.number,
+        "rotate": _quarter_turn_deg,
+        "topic": arguments.names,
+        "footpaths": arguments.flag,
+        "private_roads": arguments.flag,
+        "field_of_view": partial(arguments.number, least=10, most=360),
+        "track": arguments.paths,
+        "start_time": arguments.moment,
+        "origin": lambda name, value: arguments.coordinates(name, value, ("lat", "lng")),
+        "server": lambda name, value: arguments.names(name, [value])[0],
+        "bbox": lambda name, value: arguments.coordinates(name, value, _SIDES),
+    }
+    given = {n: v for n, v in options.items() if v is not None or getattr(Reading, n) is not None}
+    return Reading(**{name: checks[name](name, value) for name, value in given.items()})
 
 
-def _quarter_turn_deg(rotate: Any) -> int:
-    if (degrees := arguments.whole_number("rotate", rotate, 0, 270)) % 90:
-        raise CitynavError(f"rotate must be 0, 90, 180 or 270, and is {degrees}")
+def _quarter_turn_deg(name: str, value: Any) -> int:
+    if (degrees := arguments.whole_number(name, value, 0, 270)) % 90:
+        raise CitynavError(f"{name} must be 0, 90, 180 or 270, and is {degrees}")
     return degrees
 
 

@@ -14,7 +14,7 @@ _CUE_PX, _EDGE_PX = 192, 15
 # Weights and limits, from a logistic regression on streets, parks and rendered towns. The first
 # five cues are of the upper half less the lower.
 _UPRIGHT_CUES = (
-    (7.0, 1.0),  # blue sky
+    (12.0, 1.0),  # blue sky, squared, so that a blue wall counts for little
     (2.8, 0.36),  # the brightest parts
     (2.5, 0.21),  # blueness
     (9.8, 0.2),  # vertical edges
@@ -72,8 +72,9 @@ def upright_cues(rgb: np.ndarray) -> np.ndarray:
     light, blueness = grey.astype(np.float32), small[..., 2].astype(np.float32) - small[..., 0]
     down, across = np.gradient(cv2.GaussianBlur(light, (0, 0), 1))
     edges = [abs(cv2.blur(across, (1, _EDGE_PX))), abs(cv2.blur(down, (_EDGE_PX, 1)))]
-    is_bright = light > np.quantile(light, 0.9) - 0.15 * (light.std() + 5)
-    is_sky = (blueness > _SKY_LEVELS) & (light >= np.median(light)) & (np.hypot(down, across) < 2)
+    brightest, is_smooth = np.quantile(light, 0.9), np.hypot(down, across) < _EDGE_LEVELS
+    is_bright = light > brightest - 0.15 * (light.std() + 5)
+    is_sky = (blueness > _SKY_LEVELS) & (light > 0.8 * brightest) & is_smooth
     maps = np.dstack([is_sky, is_bright, blueness / (light + 20), *(e / (e + 3) for e in edges)])
     middles, lines = _line_segments(grey)
     shares = abs(lines) / (abs(lines).sum() + _CUE_PX)
@@ -81,12 +82,14 @@ def upright_cues(rgb: np.ndarray) -> np.ndarray:
     for _ in range(4):
         rows = maps.mean(axis=1)
         above = np.linspace(3, -3, len(rows)).clip(-1, 1)
+        sky, *others = above @ rows / above.clip(0).sum()
         high = shares * (-3 * middles.imag).clip(-1, 1)
         slope = abs(lines.imag) / abs(lines)
         vertical, level = slope > 0.995, slope < 0.1
         cues.append(
             [
-                *(above @ rows / above.clip(0).sum()),
+                sky * abs(sky),
+                *others,
                 (rows[:, 3] - rows[:, 4]).mean(),
                 shares @ vertical - shares @ level,
                 high @ level,

@@ -21,7 +21,8 @@ from citynav.importers.source import Decode, Reading, Recording, Shot
 
 _GLANCE, _SAMPLE = 4, 24  # pictures; the rest of the sample is read only if the first leave doubt
 _SPOT_DEG = 3e-5  # about 3 m: pictures of one spot are one witness
-_SURE_LEAD = 9.0  # in one picture's score; it shrinks with the root of their number
+# Numbers of pictures, and the lead in their mean score that no upright stretch was seen to reach.
+_SURE_LEADS = (1, 6, 12, _SAMPLE), (9.0, 6.0, 4.0, 2.0)
 _CLEAR_LEAD = 1.5  # in the mean score, with which a glance shows that all is well
 _STEEP_DEG = 60.0  # of pitch, from which a picture has no top
 _POSES = "upright", "on their side", "upside down", "on their side"
@@ -88,7 +89,8 @@ def _sample(
     names, sample, scores = [str(part[len(part) // 2]) for part in parts], {}, []
     for some in filter(None, (names[:_GLANCE], names[_GLANCE:])):
         jobs = (partial(_judged, *each, band) for each in recording.decoders(some))
-        for name, sample[name], own in in_threads(jobs):
+        for name, result, own in in_threads(jobs):
+            sample[name] = result
             scores += own
         as_is, *others = np.mean(scores or [np.zeros(4)], axis=0)
         if as_is > max(others) + _CLEAR_LEAD:
@@ -125,7 +127,7 @@ def _quarter_turns(scores: np.ndarray, path: Path, first: str) -> int:
     """Those that the pictures need, clockwise, by their `scores` `[N, 4]`."""
     if not len(scores) or not (best := int(scores.sum(axis=0).argmax())):
         return 0
-    leads = (scores[:, [best]] - scores).sum(axis=0) / math.sqrt(len(scores)) / _SURE_LEAD
+    leads = (scores[:, [best]] - scores).mean(axis=0) / np.interp(len(scores), *_SURE_LEADS)
     these = f"{path}: the pictures of the camera that took {first}"
     if leads[0] < 1:
         if leads[0] > 0.5:

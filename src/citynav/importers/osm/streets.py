@@ -1,6 +1,6 @@
 """A street graph from OpenStreetMap's ways. Two ways meet only where they share a node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from citynav.errors import CitynavError
 from citynav.files import reading
 from citynav.importers.osm.elements import OsmFile
 from citynav.importers.osm.file import open_osm
-from citynav.importers.osm.highways import is_private, is_street
 from citynav.importers.source import MAX_UNCUT_NODES, Reading, Skipped, Source
 from citynav.progress import progress_bar
 
@@ -23,6 +22,15 @@ MIN_SPACING_M = 1.0
 _PRIVATE = "private roads, which --private-roads takes"
 _UNPLACED = "parts of ways whose nodes the file lacks"
 _QUERY = "end an Overpass query with `out geom;`"
+_MAIN = ("motorway", "trunk", "primary", "secondary", "tertiary")
+_STREETS = {*_MAIN, *(f"{kind}_link" for kind in _MAIN)}
+_STREETS |= {"residential", "unclassified", "living_street", "pedestrian", "service", "road"}
+_PATHS = {"footway", "path", "cycleway", "track"}
+_NO_THROUGH_WAY = {"driveway", "parking_aisle", "drive-through", "emergency_access"}
+_FOR_WALKING = {"footway", "path", "pedestrian"}
+_PUBLIC_MODES = ("foot", "bicycle", "vehicle", "motor_vehicle", "motorcar")
+_CLOSED = {"private", "no"}
+_OPEN = {"yes", "designated", "official", "permissive", "destination"}
 
 
 class _Stretch(NamedTuple):
@@ -159,3 +167,25 @@ def _check_count(path: Path, nodes: int) -> None:
             f"{path} has streets for more than the {MAX_UNCUT_NODES:,} nodes allowed:"
             " cut the city out with `osmium extract`"
         )
+
+
+def is_street(tags: Mapping[str, str], footpaths: bool) -> bool:
+    kind = tags.get("highway")
+    if kind in _PATHS:
+        wanted = footpaths and tags.get("footway") != "sidewalk"
+    else:
+        wanted = kind in _STREETS and tags.get("service") not in _NO_THROUGH_WAY
+    return wanted and tags.get("area") != "yes" and tags.get("indoor", "no") == "no"
+
+
+def is_private(tags: Mapping[str, str]) -> bool:
+    """A tag for one way of travelling, such as `foot=yes`, overrides the general `access`."""
+    access = _values(tags, "access")
+    closed = bool(access & _CLOSED and not access & _OPEN) or (
+        tags.get("highway") in _FOR_WALKING and tags.get("foot") == "private"
+    )
+    return closed and not any(_values(tags, mode) & _OPEN for mode in _PUBLIC_MODES)
+
+
+def _values(tags: Mapping[str, str], key: str) -> set[str]:
+    return {value.strip() for value in tags.get(key, "").lower().split(";")}
