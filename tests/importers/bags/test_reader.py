@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from citynav.city.places import read_places
 from citynav.city.views.sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 from citynav.importers.bags.motion import at_times
@@ -61,6 +62,19 @@ def test_a_wild_fix_and_a_damaged_message_are_skipped(eastwards, imported, caplo
     monkeypatch.setattr(eastwards.store, "serialize_cdr", cut_short)
     assert imported(eastwards.save()).graph.lat_deg == pytest.approx([1.0] * 4)
     assert "far off their track" in caplog.text and "damaged messages" in caplog.text
+
+
+def test_a_name_goes_to_the_nearest_frame_that_is_kept(new_bag, tmp_path, imported, sphere):
+    """The first frame is on a stale fix, and the receiver has none for those from 5 to 9 s."""
+    bag = new_bag(tmp_path, is_prompt=True)
+    for second in range(14):
+        bag.picture(second, sphere(width=128))
+        bag.fix(second, 1.0 + (second == 0), second * 1e-4, status=-(5 <= second <= 9))
+    bag.say(0.5, "Gate")
+    bag.say(9.5, "Well")
+    places = read_places(imported(bag.save()).path)
+    assert places["Gate"][:2] == pytest.approx((1.0, 1e-4))
+    assert places["Well"][:2] == pytest.approx((1.0, 10e-4))
 
 
 def test_two_panoramic_cameras_need_a_choice(eastwards, imported, sphere):

@@ -124,7 +124,13 @@ def test_reordered_frames_get_their_own_times(film, encoder, is_open, is_sent):
     ],
 )
 @pytest.mark.parametrize(
-    ("lost", "skipped"), [((0, 1, 2), range(12)), ((17,), range(17, 24)), ((12,), range(12, 24))]
+    ("lost", "skipped"),
+    [
+        ((0, 1, 2), range(12)),
+        ((17,), range(17, 24)),
+        ((12,), range(12, 24)),
+        (range(5, 17), range(5, 24)),
+    ],
 )
 def test_frames_are_skipped_from_a_loss_to_a_keyframe(film, encoder, settings, lost, skipped):
     path = film(packets(encoder, settings), encoder, lost=lost)
@@ -142,6 +148,11 @@ def test_a_loss_among_reordered_frames_shifts_no_other(film, encoder, lost, whol
 def test_a_recording_may_begin_in_an_open_group(film, encoder):
     path = film(packets(encoder, "bframes=2:open-gop=1"), encoder, lost=range(4))
     assert seconds_shown(path) == list(range(GROUP, FRAMES))
+
+
+def test_a_long_run_of_reordered_frames_is_no_loss(film):
+    path = film(packets("libx264", "bframes=10:b-pyramid=0"), "h264")
+    assert seconds_shown(path) == list(range(FRAMES))
 
 
 def test_a_damaged_packet_counts_as_lost(film):

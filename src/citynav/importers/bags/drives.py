@@ -54,7 +54,7 @@ _PACKET_FIELDS = {
 }
 _NAME = re.compile(r".*\.(bag|mcap|db3)(\.active|\.zstd?)?", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?)(?:_\d{4}(?:-\d\d){5})?_\d+\.bag(?:\.active)?", re.IGNORECASE)
-_PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif")
+_PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif", ".heic", ".heif")
 _MOST_GAP_S, _MOST_OVERLAP_S = 10.0, 5.0
 _METADATA = Limits(5_000_000, 500_000)  # a topic with its QoS takes 1 kB and 60 values
 _log = logging.getLogger(__name__)

@@ -68,7 +68,7 @@ def frame_size(message: Any) -> tuple[int, int]:
     if message.encoding.lower() not in _ENCODINGS | _DEEP | _PLANAR:
         is_depth = message.encoding.lower() in ("16uc1", "32fc1")
         raise PictureError("depth " * is_depth + f"encoding {message.encoding}")
-    check_sides(message.width, message.height)
+    _check_sides(message.width, message.height)
     return message.width, message.height
 
 
@@ -109,7 +109,7 @@ def _opened(message: Any) -> Iterator[Image.Image]:
     with open_picture(io.BytesIO(message.data), f"unreadable as {message.format}") as picture:
         if picture.mode.startswith(("I", "F")) and not message.format.startswith(("mono", "bayer")):
             raise PictureError("depth")
-        check_sides(*picture.size)
+        _check_sides(*picture.size)
         yield picture
 
 
@@ -161,7 +161,7 @@ def _eight_bits(levels: np.ndarray) -> np.ndarray:
     return (levels >> (used_bits + used_bits % 2 - 8)).astype(np.uint8)
 
 
-def check_sides(width: int, height: int) -> None:
+def _check_sides(width: int, height: int) -> None:
     if not 2 <= min(width, height) <= max(width, height) <= MAX_SIDE_PX:
         raise PictureError(f"{width}x{height}, where a side may be 2 to {MAX_SIDE_PX:,} pixels")
 

@@ -35,7 +35,7 @@ from citynav.progress import progress_bar
 _STAMP, _RECEIVED, _NUMBER, _ERROR = 0, 1, 2, 9
 _PLACE, _TURN, _COLUMNS = slice(2, 5), slice(5, 9), 10
 _NO_TURN = (math.nan,) * 4
-_MOST_USUAL_TILT_DEG, _MOST_ERROR_M = 20.0, 1000.0
+_MOST_USUAL_TILT_DEG, _MOST_ERROR_M, _FURTHEST_M = 20.0, 1000.0, 1e9
 _UNTOLD_POSE_ERROR_M, _BRIDGED_ERROR_M = 0.02, 10.0
 _SAME_TIME_S = 0.1
 _SLIGHT_S, _JUMP_S, _MOST_LAG_S = 0.5, 2.0, 5.0
@@ -150,7 +150,7 @@ def _poses(table: np.ndarray, world: str, child: str, mounting: Rotation | None)
     is_told = np.isfinite(table[:, _TURN]).all(axis=1, keepdims=True)
     turns = Rotation.from_quat(np.where(is_told, table[:, _TURN], (0, 0, 0, 1)))
     if mounting is not None:
-        turns, child = turns * mounting.inv(), child.replace("frd", "").replace("ned", "")
+        turns, child = turns * mounting.inv(), child.removesuffix("_frd")
     xyz_m, angles_deg = levelled(table[:, _STAMP], table[:, _PLACE], turns, world, child)
     angles_deg = np.where(is_told, angles_deg, np.nan)
     return np.column_stack([table[:, _STAMP], xyz_m, angles_deg, table[:, _ERROR]])
@@ -259,8 +259,8 @@ def _row(kind: str, message: Any) -> tuple[float, ...]:
         pose, error_m = pose.pose, _error_m(pose.covariance, 7)
     turn = xyzw(pose.orientation) if is_rotation(pose.orientation) else _NO_TURN
     x_m, y_m = pose.position.x, pose.position.y
-    z_m = pose.position.z if math.isfinite(pose.position.z) else 0.0
-    return (x_m, y_m, z_m, *turn, error_m) if math.isfinite(x_m + y_m) else ()
+    z_m = pose.position.z if abs(pose.position.z) < _FURTHEST_M else 0.0
+    return (x_m, y_m, z_m, *turn, error_m) if abs(x_m) + abs(y_m) < _FURTHEST_M else ()
 
 
 def _error_m(covariance: np.ndarray, second: int) -> float:

@@ -16,7 +16,7 @@ from citynav.importers.bags.drives import TF, Bag
 MOST_GAP_S = 3.0
 MAX_OFFSET_M = 100_000.0
 _SAMPLED = 2000
-_Z_DOWN = re.compile(r"(?<![a-z])(ned|frd)(?![a-z])", re.IGNORECASE)  # as REP 103 names it
+_Z_DOWN = re.compile(r"(?<![a-z])(ned|frd)(?![a-z/])", re.IGNORECASE)  # as REP 103 names it
 _X, _Y, _Z = np.eye(3)
 _NED = Rotation.from_matrix([_Y, _X, -_Z])
 _STEEPEST_STREET_RAD = np.radians(20)
@@ -126,9 +126,9 @@ def levelled(
         up = -_Z
     elif abs(up[2]) > np.cos(_STEEPEST_STREET_RAD) * np.linalg.norm(up):
         # A sensor may hang upside down, but a robot's body does not.
-        is_named = _Z_DOWN.search(child) or child.endswith(("base_link", "base_footprint"))
-        up = _Z * np.sign(up[2]) * (-1 if _Z_DOWN.search(child) else 1) if is_named else _Z
-    east = _Y if up[2] == -1 else -np.sign(up[1]) * _Z if abs(up).argmax() == 1 else _X
+        sense = -1 if _Z_DOWN.search(child) else child.endswith(("base_link", "base_footprint"))
+        up = -_Z if sense * up[2] < 0 else _Z
+    east = (_Z, -np.sign(up[1]) * _Z, _X if up[2] > 0 else _Y)[abs(up).argmax()]
     level = _facing(east, up).inv()
     body = _facing(front, top if usual @ top @ up >= 0 else -top)
     return level.apply(xyz_m), angles_of(level * turns * body)

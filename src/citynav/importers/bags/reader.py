@@ -128,15 +128,16 @@ def _shots(camera: Camera, label: str, track: str, motion: Motion) -> Iterator[t
 
 
 def _places(bag: Bag, topic: str, names: dict[int, str], skipped: Skipped) -> list[NamedShot]:
-    """A name goes to the last frame on `topic` before it. `names` are of the usable frames."""
+    """A name goes to the last frame on `topic` before it, or to the nearest of those in `names`."""
     naming = [t for t in bag.topics("std_msgs/String") if t.rpartition("/")[2] == NAMING_TOPIC]
-    if not naming:
+    if not (naming and names):
         return []
-    places, number, shot = [], -1, next(iter(names.values()), "")
+    places, number, usable = [], -1, np.sort(list(names))
     for source, received_ns, raw in bag.rows([topic, *naming]):
         if source == topic:
-            shot = names.get(number := number + 1, shot)
+            number += 1
             continue
+        shot = names[usable[abs(usable - number).argmin()]]
         try:
             places.append(
                 NamedShot(checked_name(getattr(bag.parsed(source, raw), "data", "")), shot)

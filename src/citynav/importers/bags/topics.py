@@ -160,11 +160,10 @@ def _find_cameras(
     firsts, infos, cameras = {}, _infos(bag), []
     for topic in bag.topics(*IMAGES):
         try:
-            samples = _samples(bag, topic)
+            size = frame_size((samples := _samples(bag, topic))[0])
         except PictureError as error:
             notes[topic] = str(error)
             continue
-        size = frame_size(samples[0])
         firsts[topic], notes[topic] = (samples, size), f"{size[0]}x{size[1]}"
     for names in (_DEPTH, _DERIVED):
         kept = {

@@ -1,6 +1,8 @@
 """The frames of a topic of H.264 or H.265 packets."""
 
+import math
 import re
+from collections import deque
 from collections.abc import Collection, Iterator
 from itertools import islice
 from types import SimpleNamespace
@@ -10,14 +12,16 @@ import av
 import numpy as np
 
 from citynav.city.cameras.pictures import PictureError
+from citynav.errors import CitynavError
 from citynav.importers.bags.drives import PACKED, Bag
-from citynav.importers.bags.messages import VIDEO, check_sides
+from citynav.importers.bags.messages import VIDEO
 from citynav.progress import progress_bar
 
 MAX_FRAME_PIXELS, MAX_PACKETS_TO_KEYFRAME = 16_384 * 8_192, 2000
 _CODECS = {"h264": "264|avc(?!odec)", "hevc": "265|hevc"}
 _SLICES, _IDR, _SPS = (1, 5), 5, 7  # types of H.264's NAL units
 _PLAIN_PROFILES = (66, 77, 88)
+_SAMPLED, _LONG_LOSS_STEPS = 20, 9
 
 
 class Video:
@@ -30,12 +34,12 @@ class Video:
     def __init__(self, bag: Bag, topic: str) -> None:
         self._bag, self._topic, decoder = bag, topic, _Decoder(bag, topic)
         frames = progress_bar(decoder.frames(), "indexing", bag.counts[topic], unit=" frames")
-        shown = np.array([(frame.pts, frame.key_frame) for frame in frames], int).reshape(-1, 2)
-        packets, is_key = shown.T
-        keys = np.maximum.accumulate(np.where(is_key, packets, packets[:1]))
-        breaks = np.sort(decoder.breaks)
-        is_whole = breaks.searchsorted(keys) == breaks.searchsorted(packets, "right")
-        self._packets, self._keys = packets[is_whole], keys[is_whole]
+        try:
+            shown = {frame.pts: frame.key_frame for frame in frames}
+        except PictureError as error:
+            raise CitynavError(f"{bag.path}: a frame on {topic} is {error}") from error
+        self._packets, is_key = np.array(list(shown.items()), int).T
+        self._keys = np.maximum.accumulate(self._packets * is_key)
         self.numbers = np.sort(self._packets)
 
     def stamps_s(self, stamps_s: np.ndarray) -> np.ndarray:
@@ -51,7 +55,7 @@ class Video:
         """Between a keyframe and the next, only as much is decoded as those frames need."""
         rows = np.flatnonzero(np.isin(self.numbers, list(numbers)))
         wanted = dict(zip(self._packets[rows].tolist(), self.numbers[rows].tolist(), strict=True))
-        is_needed = np.arange(self._bag.counts[self._topic]) <= self._keys[0]
+        is_needed = np.zeros(self._bag.counts[self._topic], bool)
         for key, packet in zip(self._keys[rows], self._packets[rows], strict=True):
             is_needed[key : packet + 1] = True
         for frame in _Decoder(self._bag, self._topic).frames(is_needed) if wanted else ():
@@ -62,7 +66,7 @@ class Video:
 
 
 def is_video(bag: Bag, topic: str) -> bool:
-    firsts = bag.messages(topic, 1) if bag.kinds[topic] in PACKED else ()
+    firsts = bag.messages(topic, _SAMPLED) if bag.kinds[topic] in PACKED else ()
     return any(VIDEO.search(first.format) for first in firsts)
 
 
@@ -81,10 +85,10 @@ def image_of(frame: av.VideoFrame, header: Any = None) -> Any:
 
 
 class _Decoder:
-    """`breaks` gains the numbers of damaged packets, and a half before those that follow a loss."""
+    """After a loss it starts afresh, and FFmpeg gives no frame until one is whole again."""
 
     def __init__(self, bag: Bag, topic: str) -> None:
-        first = next(bag.messages(topic, 1))
+        first = next(bag.messages(topic))
         names = [name for name, told in _CODECS.items() if re.search(told, first.format.lower())]
         if not names:
             raise PictureError(f"{first.format} video, where only H.264 and H.265 are read")
@@ -93,16 +97,21 @@ class _Decoder:
         self._context.thread_count = 1  # with threads, damaged frames are not marked
         self._context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
         self._count_bits, self._count = 0, 0
-        self.breaks: list[float] = []
 
     def frames(self, is_needed: np.ndarray | None = None) -> Iterator[av.VideoFrame]:
         """In the order shown, with their packets' numbers as `pts`. `is_needed` is bool `[N]`."""
         rows = islice(self._bag.rows([self._topic]), None if is_needed is None else len(is_needed))
+        latest_s, steps_s = math.nan, deque[float](maxlen=_SAMPLED)
         for number, (_, _, raw) in enumerate(rows):
             if not (data := bytes(getattr(self._bag.parsed(self._topic, raw), "data", b""))):
                 continue
-            if self._context.name == "h264" and self._follows_loss(data):
-                self.breaks.append(number - 0.5)
+            # The codecs' own counters wrap round, and so can miss a long loss.
+            step_s, latest_s = self._bag.stamp_s(raw) - latest_s, self._bag.stamp_s(raw)
+            is_late = len(steps_s) > 3 and step_s > _LONG_LOSS_STEPS * sum(steps_s) / len(steps_s)
+            steps_s += [abs(step_s)] if abs(step_s) > 0 else []
+            if (self._context.name == "h264" and self._follows_loss(data)) or is_late:
+                yield from self._decoded(None)
+                self._context.flush_buffers()
             packet = av.Packet(data)
             packet.pts = number
             is_skipped = is_needed is not None and not is_needed[number]
@@ -110,7 +119,7 @@ class _Decoder:
             yield from self._decoded(packet)
         yield from self._decoded(None)
 
-    def _decoded(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+    def _decoded(self, packet: av.Packet | None) -> Iterator[av.VideoFrame]:
         try:
             frames = self._context.decode(packet)
         except av.FFmpegError:  # as for each frame of H.265 that needs a lost one
@@ -118,10 +127,10 @@ class _Decoder:
         width, height = self._context.width, self._context.height
         if width * height > MAX_FRAME_PIXELS:
             raise PictureError(f"{width}x{height}, over the {MAX_FRAME_PIXELS:,} pixels allowed")
-        if frames:
-            check_sides(width, height)
-        self.breaks += [frame.pts for frame in frames if frame.is_corrupt]
-        return frames
+        for frame in frames:
+            if frame.is_corrupt:
+                return self._context.flush_buffers()
+            yield frame
 
     def _follows_loss(self, data: bytes) -> bool:
         """By H.264's `frame_num`, which counts reference frames. FFmpeg hides a gap in it."""
