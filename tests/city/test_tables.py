@@ -100,6 +100,7 @@ def test_ids_that_begin_with_a_mark_need_quotes(tmp_path):
         ("lat,lon,long\n1,2,3\n", "lon and long could each be lng, which is known as lng, lon,"),
         (BARE + "lat,lng\n1,2\n", "line 3: the header is below some rows"),
         ('lat,lng,note\n1,2,"open\n3,4,\n', "line 2: a quotation mark is not closed"),
+        (BARE + "#N/A,-0.2\n", "line 3: lat is '#N/A'"),
         ("lat,lng\n7 E,51 N\n", "lat is '7 E'"),
         (NAMED + "Pier,,-0.2\n", "line 4: lat is ''"),
         (NAMED + "Pier,51.6,\n", "line 4: lng is ''"),

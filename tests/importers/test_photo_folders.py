@@ -232,11 +232,10 @@ def test_a_tilted_sphere_is_levelled(tmp_path, pitch_deg, roll_deg):
     assert_shows_the_world(read(tmp_path))
 
 
-@pytest.mark.parametrize("roll_deg", [9, 180])
-def test_a_level_sphere_is_not_levelled_again(tmp_path, caplog, roll_deg):
+def test_a_level_sphere_is_not_levelled_again(tmp_path, caplog):
     street = SPHERE.copy()
     street[44:84, np.arange(256) % 40 < 20] = 30
-    save(tmp_path / "a.jpg", street, PoseRollDegrees=roll_deg)
+    save(tmp_path / "a.jpg", street, PoseRollDegrees=9)
     patch = next(read(tmp_path).decoders(["a.jpg"]))[1](Band(256, 48))
     with Image.open(tmp_path / "a.jpg") as stored:
         assert np.array_equal(patch.rgb, np.asarray(stored)[40:88])

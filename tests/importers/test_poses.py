@@ -91,6 +91,7 @@ def test_x_and_y_of_a_gis_are_degrees(shots, how):
         ("file,x,y\na1.jpg,35.6,139.7\na2.jpg,35.6001,139.7\n", "call them lat and lng"),
         ("file,x,y\na1.jpg,500000,5000000\n", "if they are UTM, list them in a geo.txt"),
         ("Bild,Breite,Länge\na1.jpg,52.1,4.1\n", r"a header must name file \(or filename,"),
+        ("SourceFile,GPSLatitude,Make\na1.jpg,52.1,X\nb.txt,,\n", "has no column GPSLongitude"),
         ("file,lat,lng,time\na1.jpg,52.1,4.1,06/05/2024 10:00\n", "line 2: time is '06/05"),
         ("0.5 0 0 0 0 0 0 0\n", "line 1: .* hold no rotation"),
         ("0.5 0 0 0 0 0 0 1\n", "has 1 poses for 2 pictures"),
@@ -100,6 +101,30 @@ def test_x_and_y_of_a_gis_are_degrees(shots, how):
 def test_what_is_ambiguous_or_unknown_is_refused(shots, text, message):
     with pytest.raises(CitynavError, match=message):
         shots(text, origin=ORIGIN)
+
+
+@pytest.mark.parametrize(
+    ("header", "fourth", "how", "expected_deg"),
+    [
+        ("", [31.5] * 8, {}, None),
+        ("", [31.5] * 8, {"heading": "recorded"}, [31.5] * 8),
+        ("", [88] * 8, {}, [88] * 8),
+        ("", [10, 200] * 4, {}, [10, 200] * 4),
+        ("file,lat,lng,alt\n", [31.5] * 8, {}, [90] * 8),
+    ],
+)
+def test_an_unnamed_fourth_column_that_blank_pictures_cannot_check(
+    tmp_path, imported, header, fourth, how, expected_deg
+):
+    for n in range(8):
+        Image.new("RGB", (64, 32), "grey").save(tmp_path / f"{n}.jpg")
+    rows = [f"{n}.jpg,52,{4 + n / 5000},{number}\n" for n, number in enumerate(fourth)]
+    (tmp_path / "poses.csv").write_text(header + "".join(rows))
+    if expected_deg is None:
+        with pytest.raises(CitynavError, match="may be a heading or an altitude"):
+            imported(tmp_path)
+    else:
+        assert imported(tmp_path, **how).graph.heading_deg == pytest.approx(expected_deg, abs=0.1)
 
 
 OPTICAL = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])  # a camera's axes in a robot's

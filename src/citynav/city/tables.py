@@ -26,7 +26,8 @@ _PART = r"(\d{1,3}(?:[.,]\d+)?)"
 _SEXAGESIMAL = re.compile(rf"""{_PART} ?(?:deg|°)? ?(?:{_PART}' ?)?(?:{_PART}" ?)?([NSEW]?)""")
 _BLANKS = ("", "-", "nan", "na", "n/a", "#n/a", "null", "none", "undef")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_COMMENT = re.compile(r"\s*(#+|//+|%+|;+|--+\s)\s*")
+# A spreadsheet's error, such as #NAME? or #N/A, begins no comment.
+_COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]{3,6}[!?])#*|//+|%+|;+|--+\s)\s*")
 _MARKED_NAME = re.compile(r'\s*("|#\d+ \D|%\S{1,255}\.[a-zA-Z]{3})')
 _LABEL_OR_UNIT = re.compile(r"^.*:|[(\[]((decimal )?deg(rees)?|°|m|met(re|er)s|s|seconds|utc)[)\]]")
 
@@ -200,10 +201,11 @@ class Table:
         rows = [(at, text) for at, (_, text) in enumerate(top) if not _COMMENT.match(text)]
         bare = [_bare(layout) for layout in self._layouts if layout.bare_width]
         for (_, last), separator, header in product(reversed(rows), self._separators, bare):
-            if header.fits(cells := _cells(last, separator)):
+            cells = _trimmed(_cells(last, separator))
+            if header.fits(cells):
                 start = next(at for at, text in rows if header.fits(_cells(text, separator)))
                 for line, text in top[:start]:
-                    self._check_title(line, text, separator, header, len(_trimmed(cells)), last)
+                    self._check_title(line, text, separator, header, len(cells), last)
                 return start, separator, header
         no_rows = f"{self._path} has no rows of {_listed(self._layouts[0].required)}"
         if not rows:

@@ -84,6 +84,7 @@ class Shot(NamedTuple):
     odometry: tuple[float, ...] = (math.nan,) * 3  # the body's x, y and yaw, which never jump
     camera_m: tuple[float, ...] = (0.0, 0.0)  # ahead of the body's middle, and to its left
     is_dead_reckoned: bool = False  # its position is only its odometry, laid on the Earth
+    heading_may_be_altitude: bool = False  # it comes from a table's unnamed column
 
 
 class NamedShot(NamedTuple):

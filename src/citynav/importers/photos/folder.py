@@ -116,6 +116,9 @@ def _as_listed(
     rigs = tracks.rigs(cameras) if is_timed and poses.give("camera") else [cameras]
     has_headings = poses.give("heading_deg")
     shots = {shot.name: shot for rig in rigs for shot in tracks.shots_of(rig, how, has_headings)}
+    if poses.may_hold_altitudes and how.heading == "auto":
+        for name, shot in shots.items():
+            shots[name] = shot._replace(heading_may_be_altitude=math.isfinite(shot.heading_deg))
     return photos, [shots[photo.name] for photo in photos]
 
 

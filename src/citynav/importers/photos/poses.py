@@ -11,7 +11,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import timezone
 from itertools import chain, islice
@@ -23,7 +23,7 @@ import utm
 from scipy.spatial.transform import Rotation
 
 from citynav.city.cameras.patches import Tilt
-from citynav.city.geodesy import LocalFrame, bearing_deg
+from citynav.city.geodesy import LocalFrame, bearing_deg, wrap_deg
 from citynav.city.tables import LATITUDE, LONGITUDE, Column, Layout, Table, read_lines
 from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError, shortened
@@ -34,7 +34,7 @@ from citynav.importers.source import Reading, Skipped
 TABLES = ("poses.csv", "geo.txt", "poses.txt", "groundtruth.txt")  # the first found is read
 MAX_POSE_LINES = 2_000_000
 _FURTHEST_M, _FURTHEST_UTM_M = 100_000, 10_000_000
-_WIDEST_CITY_DEG = 0.5
+_WIDEST_CITY_DEG, _LEAP_DEG = 0.5, 30.0
 _SAME_TIME_S = 0.05
 _DAY_S, _SERIAL_DAY_OF_1970 = 86_400, 25_569
 
@@ -83,7 +83,7 @@ class Poses(NamedTuple):
     path: Path
     rows: dict[str, Pose | None]  # by the picture's name; None if its row has no position
     is_ordered: bool  # the rows are in the order in which the pictures were taken
-    is_bare: bool  # no header says that the fourth column is a heading
+    may_hold_altitudes: bool  # in the column that is read as headings
 
     def give(self, field: str) -> bool:
         return any(field in pose for pose in self.rows.values() if pose)
@@ -122,7 +122,10 @@ def read_poses(
         told = _own_poses(path, table, how)
     rows = _by_picture(path, told, names, pictures, skipped)
     is_bare = table.layout is _OWN and not table.names
-    return Poses(path, rows, table.layout not in (_GEO, _EXIFTOOL), is_bare)
+    # Survey programs write an altitude as the fourth column. Unlike a heading, it seldom leaps.
+    fourth = np.array([pose.get("heading_deg", math.nan) for _, pose in told])
+    is_steady = (abs(wrap_deg(np.diff(fourth))) > _LEAP_DEG).sum() < len(fourth) / 4
+    return Poses(path, rows, table.layout not in (_GEO, _EXIFTOOL), bool(is_bare and is_steady))
 
 
 def _by_picture(
@@ -163,9 +166,9 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _pose(lat_deg: float, lng_deg: float, heading_deg: float | None, error_m: float = 0) -> Pose:
+def _pose(place: Sequence[float], heading_deg: float | None, error_m: float = 0) -> Pose:
     """Without a heading, the picture's tags supply one."""
-    pose = {"lat_deg": float(lat_deg), "lng_deg": float(lng_deg)}
+    pose = {"lat_deg": float(place[0]), "lng_deg": float(place[1])}
     pose["error_m"] = error_m if error_m > 0 else math.nan
     if heading_deg is not None:
         pose |= {"heading_deg": heading_deg % 360, "heading_is_magnetic": False}
@@ -190,7 +193,7 @@ def _own_poses(path: Path, table: Table, how: Reading) -> list[tuple[str, Pose]]
     times_s = _in_seconds(times_s, ~np.isnan(places.sum(axis=1)))
     told = []
     for where, row, place, time_s in zip(wheres, rows, places, times_s.tolist(), strict=True):
-        pose = _pose(*place, row.get(_HEADING), row.get(_ERROR, 0)) | {"time_s": time_s}
+        pose = _pose(place, row.get(_HEADING), row.get(_ERROR, 0)) | {"time_s": time_s}
         if (field_deg := row.get(_FIELD, math.nan)) < 10:
             raise CitynavError(f"{where}: field_of_view_deg is {field_deg:g}, not from 10 to 360")
         if not math.isnan(field_deg):
@@ -268,7 +271,7 @@ def _exiftool_pose(row: Row) -> Pose:
         -abs(row[column]) if row.get(side, "").upper().startswith(column.sides[1]) else row[column]
         for column, side in ((_GPS_LAT, _LAT_REF), (_GPS_LNG, _LNG_REF))
     )
-    pose = _pose(lat_deg if lat_deg or lng_deg else math.nan, lng_deg, row.get(_HEADING))
+    pose = _pose((lat_deg if lat_deg or lng_deg else math.nan, lng_deg), row.get(_HEADING))
     if _HEADING in row:
         pose["heading_is_magnetic"] = row.get(_NORTH_REF, "").upper().startswith("M")
     if time_s := exif_time_s(row.get(_TAKEN)):
@@ -307,7 +310,7 @@ def _geo_pose(row: Row, to_lat_lng: Callable, where: str) -> Pose:
         raise CitynavError(f"{where}: {x} {y} is outside the projection: {error}") from error
     angles_deg = np.array([row[column] for column in _GEO_ANGLES])
     is_aimed = np.isfinite(angles_deg).all() and angles_deg.any()
-    return _pose(lat_deg, lng_deg, row[_GEO_ANGLES[0]] if is_aimed else None, row[_ERROR])
+    return _pose((lat_deg, lng_deg), row[_GEO_ANGLES[0]] if is_aimed else None, row[_ERROR])
 
 
 def _trajectory(
@@ -332,7 +335,7 @@ def _trajectory(
     xy_m, headings_deg, tilts = _on_the_ground(path, places_m, axes)
     places = _on_earth(path, xy_m, how)
     return [
-        (name, _pose(*places[at], headings_deg[at]) | {"time_s": times_s[at]} | tilts[at])
+        (name, _pose(places[at], headings_deg[at]) | {"time_s": times_s[at]} | tilts[at])
         for name, at in _matched(path, pictures, times_s)
     ]
 
