@@ -111,17 +111,9 @@ def _line_segments(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def is_level_already(sphere: np.ndarray, tilt: Tilt) -> bool:
-    """Whether undoing `tilt` would clearly slant its walls and horizon, or put its sky below."""
+    """Whether undoing `tilt` would clearly slant its walls and horizon."""
     stored, turned = (patch_of(sphere, WHOLE, _TALL_BAND, each).rgb for each in (LEVEL, tilt))
-    if _has_sky_above(stored) and _has_sky_above(turned[::-1]):
-        return True
     return _upright_share(stored) > 1.1 * _upright_share(turned) + 0.005
-
-
-def _has_sky_above(band: np.ndarray) -> bool:
-    above, below = (half.mean(axis=(0, 1)) for half in np.split(band, 2))
-    red, green, blue = above - below
-    return bool(blue > _SKY_LEVELS and blue >= red and green > -_SKY_LEVELS)
 
 
 def _upright_share(band: np.ndarray) -> float:

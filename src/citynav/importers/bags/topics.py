@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from citynav.city.cameras.lens import Lens, lens_of
-from citynav.city.cameras.looks import is_twin_fisheye
+from citynav.city.cameras.looks import has_open_seam, is_twin_fisheye
 from citynav.city.cameras.mounts import OPTICAL, angles_of, tilt_of
 from citynav.city.cameras.patches import patch_of
 from citynav.city.cameras.pictures import PictureError, is_two_to_one
@@ -25,6 +26,7 @@ from citynav.importers.bags.messages import (
     is_calibrated,
     is_grey,
     is_second_of_stereo,
+    is_spherical,
 )
 from citynav.importers.bags.poses import Transforms
 from citynav.importers.bags.video import first_image, is_video
@@ -118,7 +120,8 @@ def choose_topics(bag: Bag, how: Reading) -> Topics:
         imus = []
     imu = _only(bag, imus, asked) if imus else None
     wheels = (t for t in poses if bag.kinds[t] == POSES[0] and "odom" in poses[t] and t != position)
-    return Topics(_choose_cameras(bag, cameras, asked), position, imu, next(wheels, None), tf)
+    cameras = _choose_cameras(bag, cameras, asked, how.heading != "recorded")
+    return Topics(cameras, position, imu, next(wheels, None), tf)
 
 
 def _only(bag: Bag, found: list[str], asked: set[str]) -> str:
@@ -188,9 +191,12 @@ def _find_cameras(
             is_sphere = False
         else:
             is_sphere = is_two_to_one(*size) or (topic in asked and size[0] > 2 * size[1])
-        if is_two_to_one(*size) and not lens and _shows_twin_fisheyes(samples):
+        if is_two_to_one(*size) and not lens and _shown(samples, is_twin_fisheye):
             notes[topic] += ", twin fisheye pictures, which must first be stitched into a panorama"
             continue
+        is_guess = is_sphere and field_deg != 360 and not is_spherical(info)
+        if is_guess and 2 * _shown(samples, has_open_seam) > len(samples):
+            is_sphere, lack = False, "its left and right edges do not meet"
         if not lens and field_deg and field_deg < 360:
             lens = lens_of(*size, field_deg)
         mount, is_second = tf.camera_mount(frame), is_second_of_stereo(info)
@@ -233,7 +239,9 @@ def _with_optical_rotation(cameras: list[Camera]) -> list[Camera]:
     return [each._replace(mounting=frames.get(each.topic)) for each in cameras]
 
 
-def _choose_cameras(bag: Bag, found: list[Camera], asked: set[str]) -> list[Camera]:
+def _choose_cameras(
+    bag: Bag, found: list[Camera], asked: set[str], is_checked: bool
+) -> list[Camera]:
     """One panoramic camera, or one flat one, or those of a rig."""
     named = [each for each in found if each.topic in asked]
     cameras = named or [each for each in found if each.is_sphere] or _likely(found)
@@ -257,7 +265,9 @@ def _choose_cameras(bag: Bag, found: list[Camera], asked: set[str]) -> list[Came
         ahead = [each for each in chosen if re.search("front|forward", each.topic)]
         if chosen[0].mounting is None and len(ahead) == 1:
             chosen = ahead
-    if len(chosen) > 1 and any(each.is_sphere or each.mounting is None for each in chosen):
+    # The pictures may yet show which way the cameras of a named rig point.
+    is_unaimed = any(each.mounting is None for each in chosen) and not (named and is_checked)
+    if len(chosen) > 1 and (is_unaimed or any(each.is_sphere for each in chosen)):
         why = "" if chosen[0].is_sphere else ", and no /tf_static says which way each points"
         topics = " and ".join(sorted(each.topic for each in chosen))
         raise CitynavError(f"{bag.path} has {topics}{why}: choose one with --topic")
@@ -309,12 +319,13 @@ def _are_twins(one: Camera, other: Camera, by_look: bool) -> bool:
     return one.is_second or (is_pair and bool(re.search("stereo|zed", names[0])))
 
 
-def _shows_twin_fisheyes(samples: list[Any]) -> bool:
+def _shown(samples: list[Any], test: Callable[[np.ndarray], bool]) -> int:
+    """How many of the pictures pass the `test`."""
+    count = 0
     for message in samples:
         with suppress(PictureError):
-            if is_twin_fisheye(frame_rgb(message, 256)):
-                return True
-    return False
+            count += test(frame_rgb(message, 256))
+    return count
 
 
 def _infos(bag: Bag) -> dict[str, Any]:
