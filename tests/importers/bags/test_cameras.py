@@ -1,4 +1,5 @@
 import numpy as np
+import pavement_world
 import pytest
 
 from citynav.city.views.sizes import DEFAULT_BAND
@@ -123,3 +124,21 @@ def test_a_transport_finds_its_cameras_info(film, shots_of):
     (bag := film("/cam/image_raw/ffmpeg")).info("/cam/camera_info")
     bag.info("/other/camera_info", focal_px=80)
     assert shots_of(bag.save())[0].span_deg == pytest.approx(90, abs=1.5)
+
+
+def test_a_rig_without_mounts_is_aimed_by_its_pictures(new_bag, tmp_path, pavement, shots_of):
+    bag = new_bag(tmp_path, is_prompt=True)
+    for name, left_deg in {"one": 0, "two": 180}.items():
+        drive = pavement.drive((24, 44), left_deg=left_deg)
+        bag.info(f"/{name}/camera_info", drive.rgb.shape[2:0:-1], pavement_world.FOCAL_PX)
+        for time_s, rgb in zip(drive.time_s, drive.rgb, strict=True):
+            bag.picture(time_s, rgb, f"/{name}/image")
+    for time_s, place in zip(drive.time_s, drive.place, strict=True):
+        bag.pose(time_s, place.real, place.imag, 0)
+    with pytest.raises(CitynavError, match="which way each points: choose one with --topic"):
+        shots_of(bag.save(), origin=pavement.origin)
+    city = pavement.city(bag.path, origin=pavement.origin, topic=("one/image", "two/image"))
+    poses = city.keyframes().poses
+    for sequence, bearing_deg in enumerate([90, 270]):
+        assert poses.bearing_deg[poses.sequence == sequence] == pytest.approx(bearing_deg, abs=10)
+    assert poses.sequence.max() == 1

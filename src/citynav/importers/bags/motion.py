@@ -113,7 +113,8 @@ def read_motion(
         )
         for row in thrown:
             skipped["fixes far off their track"].append(f"at {table[row, _STAMP]:.2f} s")
-        places, jumps_s, is_odom = np.delete(table[:, [_STAMP, 2, 3, _ERROR]], thrown, 0), [], False
+        places, is_odom = np.delete(table[:, [_STAMP, 2, 3, _ERROR]], thrown, axis=0), False
+        jumps_s: list[tuple[float, float]] = []
     else:
         origin = how.origin or how.extended  # the pictures must then place it
         assert origin

@@ -111,9 +111,10 @@ def _shots(camera: Camera, label: str, track: str, motion: Motion) -> Iterator[t
     numbers, times_s = motion.frames[camera.topic]
     mounting = Rotation.identity() if camera.mounting is None else camera.mounting
     yaw_deg, body_deg = np.full(len(times_s), np.nan), np.zeros((len(times_s), 3))
-    if len(motion.yaws):
+    is_aimed = camera.mounting is not None or not label  # a lone camera is taken to face forward
+    if len(motion.yaws) and is_aimed:
         yaw_deg = at_times(motion.yaws, times_s)[:, 0]
-    if len(motion.tilts):
+    if len(motion.tilts) and is_aimed:
         body_deg[:, 1:] = np.nan_to_num(at_times(motion.tilts, times_s))
     angles_deg = angles_of(Rotation.from_euler("ZYX", body_deg, degrees=True) * mounting)
     headings_deg = (90 - yaw_deg - angles_deg[:, 0]) % 360
