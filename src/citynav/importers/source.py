@@ -22,6 +22,8 @@ MAX_UNCUT_NODES = 2_000_000
 _NAMED = 10
 # Without odometry, a taught path needs frames so close in time, from a camera that is no faster.
 PATH_FRAME_S, FASTEST_PATH_M_S = 0.2, 4.0
+# The motion check finds a time lapse by so many pairs of frames, so close in time.
+PROBES, PROBE_S = 8, 0.1
 _CHUNK_BYTES = 1 << 16
 
 

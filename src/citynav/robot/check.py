@@ -19,7 +19,7 @@ from citynav.city.paths.store import TaughtPaths, view_of
 from citynav.city.store import City
 from citynav.city.views.projection import Projector
 from citynav.city.views.sizes import Band
-from citynav.importers.assembly.headings import checked_headings
+from citynav.importers.assembly.headings import MotionCheck
 from citynav.importers.assembly.keyframes import Patches, decode_keyframes, keyframes_of
 from citynav.importers.assembly.sequences import nothing_usable, runs, steps_m, usable_shots
 from citynav.importers.assembly.teaching import teach_paths
@@ -58,12 +58,12 @@ def replay(
         every = np.ones(len(shots), bool)
         if city.has_paths and (teaching := teach_paths(recordings, shots, every, patches, how)):
             shots = teaching.corrected_shots(how)
-        keyframes, main, turned = decode_keyframes(
+        keyframes, main, _ = decode_keyframes(
             keyframes_of(shots, how.spacing), patches, skipped
         )
         if not len(keyframes):
             raise nothing_usable(recordings, skipped)
-        middle_deg = checked_headings(keyframes, main, turned, patches.thumbnails, how)[main]
+        middle_deg = MotionCheck(keyframes, patches, how).headings_deg()[main]
         facing_deg = keyframes.ahead_deg(main, middle_deg)
         order = np.lexsort((abs(wrap_deg(shots.mount_deg[main])), keyframes.owner[main]))
         for index in order[np.unique(keyframes.owner[main][order], return_index=True)[1]]:

@@ -20,7 +20,7 @@ from citynav.city.store import VISITS, City, Origin
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.assembly.graph import Streets, link_keyframes
-from citynav.importers.assembly.headings import checked_headings
+from citynav.importers.assembly.headings import MotionCheck, probe_rows, unchecked_headings
 from citynav.importers.assembly.keyframes import Keyframes, Patches, decode_keyframes, keyframes_of
 from citynav.importers.assembly.loop_closures import Alignment, Looks, align
 from citynav.importers.assembly.sequences import Shots, frame_of, nothing_usable, usable_shots
@@ -50,7 +50,7 @@ def assemble_graph(
     """Only the streets, for a city whose panoramas are rendered."""
     keyframes = keyframes_of(usable_shots(recordings, how, skipped), how.spacing)
     main = keyframes.main_rows(np.ones(len(keyframes.shots), bool))
-    heading_deg = checked_headings(keyframes, main, keyframes.turned_rows(main), {}, how)
+    heading_deg = unchecked_headings(keyframes, main, how)
     streets = _linked(keyframes, alignment := align(keyframes, None))
     _report(keyframes, alignment)
     return cut(replace(streets.graph, heading_deg=heading_deg[keyframes.row[streets.founder]]))
@@ -64,9 +64,8 @@ def assemble_city(
     keyframes, region, is_cut = _in_region(keyframes_of(shots, how.spacing), cut)
     beside = out.resolve().parent
     beside.mkdir(parents=True, exist_ok=True)
-    needed = (len(keyframes) + len(flat_rows_to_store(keyframes)) + len(region)) * np.prod(
-        band.shape
-    )
+    pictures = len(keyframes) + len(flat_rows_to_store(keyframes)) + len(region)
+    needed = pictures * np.prod(band.shape)
     free = shutil.disk_usage(beside).free
     if needed > free:
         raise CitynavError(f"{out} needs {needed / 1e9:.1f} GB; {free / 1e9:.1f} GB are free")
@@ -75,11 +74,15 @@ def assemble_city(
         if teaching := teach_paths(recordings, shots, keyframes.owner >= 0, patches, how):
             shots = teaching.corrected_shots(how)
             keyframes, region, is_cut = _in_region(keyframes_of(shots, how.spacing), cut)
-        flat = flat_rows_to_store(keyframes)
-        keyframes, main, turned = decode_keyframes(keyframes, patches, skipped, flat)
+        keyframes, main, turned, flat = _decoded(keyframes, patches, how, skipped)
         if not len(keyframes):
             raise nothing_usable(recordings, skipped)
-        heading_deg = checked_headings(keyframes, main, turned, patches.thumbnails, how)
+        check = MotionCheck(keyframes, patches, how)
+        if mended := check.without_wild_fixes():
+            keyframes, region, is_cut = _in_region(keyframes_of(shots := mended, how.spacing), cut)
+            keyframes, main, turned, flat = _decoded(keyframes, patches, how, Skipped())
+            check = MotionCheck(keyframes, patches, how)
+        heading_deg = check.headings_deg()
         alignment = align(keyframes, Looks(keyframes, main, heading_deg, patches.thumbnails))
         streets = _linked(keyframes, alignment)
         # A second cut might count its hops from another middle, so the first stands if it can.
@@ -90,11 +93,10 @@ def assemble_city(
         )
         nodes, rows = np.flatnonzero(np.isin(streets.graph.ids, graph.ids)), np.r_[main, turned]
         visits = share_out(keyframes, streets, nodes, rows, heading_deg, patches.thumbnails)
-        flat = np.setdiff1d(flat, np.array(list(patches.faults), int))
         is_kept = np.isin(streets.node, nodes)
         whole = rows_to_store(keyframes, flat, main, is_kept)
         shift_m = alignment.xy_m - keyframes.xy_m
-        photographs = stored_by_visit(keyframes, whole, main, heading_deg, shift_m, visits)
+        photographs = stored_by_visit(keyframes, whole, heading_deg, shift_m, visits)
         shown = [
             _with_stored(visit, own, streets.node[keyframes.owner[own]])
             for visit, (own, _) in zip(visits, photographs, strict=True)
@@ -125,6 +127,16 @@ def assemble_city(
         return write_visit(out, *stored, visits[0], patches, heading_deg, origin, add_to)
 
 
+def _decoded(
+    keyframes: Keyframes, patches: Patches, how: Reading, skipped: Skipped
+) -> tuple[Keyframes, np.ndarray, np.ndarray, np.ndarray]:
+    """What `decode_keyframes` gives, and the rows of the flat pictures to store, in one pass."""
+    flat = flat_rows_to_store(keyframes)
+    also = np.r_[flat, probe_rows(keyframes, how).ravel()]
+    keyframes, main, turned = decode_keyframes(keyframes, patches, skipped, also)
+    return keyframes, main, turned, flat[~np.isin(flat, list(patches.faults))]
+
+
 def _named_places(
     recordings: Sequence[Recording], shots: Shots, shift_m: np.ndarray, is_taught: bool
 ) -> dict[str, NamedPlace]:
@@ -132,14 +144,16 @@ def _named_places(
     places: list[tuple[str, NamedPlace]] = []
     for index, recording in enumerate(recordings):
         places += recording.fixed_places.items()
-        for name, shot in recording.places:
-            for row in np.flatnonzero((shots.recording == index) & (shots.name == shot)):
-                is_exact = is_taught and shots.error_m[row] == 0
-                xy_m = shots.xy_m[row] + shift_m[row] * (not is_exact)
-                lat_deg, lng_deg = frame_of(shots.lat_deg, shots.lng_deg).to_lat_lng(xy_m)
-                bearing_deg = float(shots.heading_deg[row] - shots.mount_deg[row]) % 360
-                faced = bearing_deg if is_exact and np.isfinite(bearing_deg) else None
-                places.append((name, NamedPlace(float(lat_deg), float(lng_deg), faced)))
+        kept = np.flatnonzero(shots.recording == index)
+        times_s = {shot.name: shot.time_s for shot in recording.shots}
+        for name, shot in recording.places if len(kept) else ():
+            row = kept[abs(shots.time_s[kept] - times_s[shot]).argmin()]  # its own may be dropped
+            is_exact = is_taught and shots.error_m[row] == 0
+            xy_m = shots.xy_m[row] + shift_m[row] * (not is_exact)
+            lat_deg, lng_deg = frame_of(shots.lat_deg, shots.lng_deg).to_lat_lng(xy_m)
+            bearing_deg = float(shots.heading_deg[row] - shots.mount_deg[row]) % 360
+            faced = bearing_deg if is_exact and np.isfinite(bearing_deg) else None
+            places.append((name, NamedPlace(float(lat_deg), float(lng_deg), faced)))
     return dict({name.casefold(): (name, at) for name, at in places}.values())
 
 
@@ -178,8 +192,8 @@ def _report(keyframes: Keyframes, alignment: Alignment) -> None:
     if len(alignment.doubtful):
         _warn(
             f"{len(alignment.doubtful):,} places, such as"
-            f" {keyframes.shots.id[keyframes.row[alignment.doubtful[0]]]}, run close beside"
-            " another pass and were kept apart: if both are one street, the city has a false loop there"
+            f" {keyframes.shots.id[keyframes.row[alignment.doubtful[0]]]}, run close beside another"
+            " pass and were kept apart: if both are one street, the city has a false loop there"
         )
 
 

@@ -224,7 +224,6 @@ def chained(xy_m: np.ndarray, spacing_m: float) -> Chains:
 
 
 class Thumbnail(NamedTuple):
-    grey: np.ndarray  # int8 [48, w], of even contrast: the middle w of 256 columns
     edges: np.ndarray  # uint8 [64, 24], by column: their strength in 6 rows and 4 orientations
     shown: np.ndarray  # bool [64]
 
@@ -235,15 +234,11 @@ def thumbnail(patch: Patch) -> Thumbnail:
 
     seen = shrunk(patch.seen.astype(np.uint8), _WIDTH, _HEIGHT)
     grey = shrunk(cv2.cvtColor(patch.rgb, cv2.COLOR_RGB2GRAY), _WIDTH, _HEIGHT).astype(np.float32)
-    detail = grey - cv2.blur(grey, (9, 9))
-    detail *= seen / (cv2.blur(abs(detail), (9, 9)) + 2)
     dx, dy = cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)
     strength = abs(cv2.merge([dx, dy, 0.7 * (dx + dy), 0.7 * (dx - dy)]))
     strength *= (seen / (cv2.blur(np.hypot(dx, dy), (7, 7)) + 12))[..., None]
     edges = shrunk(strength, COLUMNS, _ROWS).swapaxes(0, 1).reshape(COLUMNS, -1)
-    half = max(int(abs(np.flatnonzero(seen.any(axis=0)) - _WIDTH / 2 + 0.5).max(initial=0) + 1), 4)
     return Thumbnail(
-        (30 * detail[:, _WIDTH // 2 - half :][:, : 2 * half]).clip(-127, 127).astype(np.int8),
         (100 * edges).clip(0, 255).astype(np.uint8),
         seen.max(axis=0).reshape(COLUMNS, -1).min(axis=1) > 0,
     )

@@ -51,7 +51,7 @@ class Looks:
             own = rows[keyframes.shots.camera[rows] == camera].tolist()
             usual = np.mean([thumbnails[row].edges for row in own[:: len(own) // 500 + 1]], axis=0)
             for row in own:
-                _, edges, shown = thumbnails[row]
+                edges, shown = thumbnails[row]
                 columns = (
                     np.flatnonzero(shown) + round(heading_deg[row] * COLUMNS / 360)
                 ) % COLUMNS

@@ -48,6 +48,7 @@ class Shots:
     odometry: np.ndarray  # [N, 3]
     camera_m: np.ndarray  # [N, 2]
     is_dead_reckoned: np.ndarray
+    heading_may_be_altitude: np.ndarray
     xy_m: np.ndarray  # [N, 2]
 
     def __len__(self) -> int:
@@ -55,6 +56,10 @@ class Shots:
 
     def sequences(self) -> list[np.ndarray]:
         return split_sequences(self.track, self.time_s, self.xy_m)
+
+    def placed_at(self, xy_m: np.ndarray) -> "Shots":
+        lat_deg, lng_deg = frame_of(self.lat_deg, self.lng_deg).to_lat_lng(xy_m)
+        return replace(self, lat_deg=lat_deg, lng_deg=lng_deg, xy_m=places_m(lat_deg, lng_deg))
 
     def without(self, rows: Sequence[int] | np.ndarray, why: str, skipped: Skipped) -> "Shots":
         if not len(rows):
@@ -93,7 +98,8 @@ def usable_shots(recordings: Sequence[Recording], how: Reading, skipped: Skipped
         raise nothing_usable(recordings, skipped)
     shots = _table(recordings)
     if how.heading == "travel":
-        shots = replace(shots, heading_deg=np.full(len(shots), np.nan))
+        is_kept = np.array([each.is_city for each in recordings])[shots.recording]
+        shots = replace(shots, heading_deg=np.where(is_kept, shots.heading_deg, np.nan))
     for find, why in (
         (_strays, f"over {_STRAY_M / 1000:.0f} km from the others"),
         (_glitches, "far off their walk"),

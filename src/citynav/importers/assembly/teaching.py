@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from citynav.city.cameras.patches import patch_of
 from citynav.city.geodesy import (
     as_complex,
     bearing_deg_from_yaw,
@@ -25,10 +26,12 @@ from citynav.city.paths.alignment import Passes, align_passes
 from citynav.city.paths.odometry import follow_corners
 from citynav.city.paths.registration import LEAST_POINTS, YAW, Reference, ViewAt, shift_between
 from citynav.city.paths.store import cached_views, view_of, write_paths
+from citynav.city.views.sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 from citynav.importers.assembly.keyframes import Patches
-from citynav.importers.assembly.sequences import Shots, frame_of, places_m, runs, steps_m, thinned
-from citynav.importers.source import FASTEST_PATH_M_S, PATH_FRAME_S, Reading, Recording
+from citynav.importers.assembly.motion import measure_motions
+from citynav.importers.assembly.sequences import Shots, frame_of, runs, steps_m, thinned
+from citynav.importers.source import FASTEST_PATH_M_S, PATH_FRAME_S, PROBES, Reading, Recording
 from citynav.progress import progress_bar
 
 KEYFRAME_M, KEYFRAME_RAD = 0.4, 0.15
@@ -91,9 +94,7 @@ class Teaching:
             xy_m[own], error_m[own] = found[:, :2], 0.0
             if how.heading == "auto":
                 heading_deg[own] = (bearing_deg_from_yaw(found[:, 2]) + shots.mount_deg[own]) % 360
-        lat_deg, lng_deg = frame_of(shots.lat_deg, shots.lng_deg).to_lat_lng(xy_m)
-        places = {"lat_deg": lat_deg, "lng_deg": lng_deg, "xy_m": places_m(lat_deg, lng_deg)}
-        return replace(shots, heading_deg=heading_deg, error_m=error_m, **places)
+        return replace(shots.placed_at(xy_m), heading_deg=heading_deg, error_m=error_m)
 
     def write(self, city: Path, patches: Patches, kept: np.ndarray, how: Reading) -> None:
         """The keyframes at those shots that are `kept`, bool `[N]`."""
@@ -152,7 +153,8 @@ def _teaching(
     passes, lost_m = [], defaultdict[tuple[Path, bool], float](float)
     for rows, by_wheels in progress_bar(stretches, "tracing", len(stretches), unit=" passes"):
         decoded = rows[~np.isin(rows, list(patches.faults))]
-        passes += (found := _traced(shots, decoded, by_wheels, mounts, view))
+        is_aimed = by_wheels or how.heading != "auto" or _is_aimed(decoded, mount_deg, patches)
+        passes += (found := _traced(shots, decoded, by_wheels, mounts, view) if is_aimed else [])
         if not found:
             lost_m[_name(recordings, shots, rows[0]), by_wheels] += _paces_m(shots, rows).sum()
     for (path, by_wheels), length_m in lost_m.items():
@@ -198,6 +200,9 @@ def _stretches(
     off_deg = abs(mount_deg) * (shots.span_deg < 360)
     for sequence in shots.sequences():
         ahead = sequence[off_deg[sequence].argmin()]
+        unaimed = sequence[np.isnan(shots.heading_deg[sequence]) & (off_deg[sequence] == 0)]
+        if len(unaimed) and np.ptp(shots.camera[sequence[off_deg[sequence] == 0]]):
+            continue  # nothing tells which of these cameras faces forward
         sequence = sequence[shots.camera[sequence] == shots.camera[ahead]]
         by_wheels = bool(np.isfinite(shots.odometry[sequence, 2]).mean() > 0.5)
         if off_deg[ahead] > (_MOST_MOUNT_DEG if by_wheels else 0) or len(sequence) < 3:
@@ -235,6 +240,16 @@ def _paces_m(shots: Shots, rows: np.ndarray) -> np.ndarray:
     usual_s = max(float(np.median(seconds)), PATH_FRAME_S / 20)
     steps = gaussian_filter1d(np.diff(as_complex(shots.xy_m[rows])), _TRACK_S / usual_s)
     return gaussian_filter1d(abs(steps), _PACE_S / usual_s)
+
+
+def _is_aimed(rows: np.ndarray, mount_deg: np.ndarray, patches: Patches) -> bool:
+    """False if a sample of the pictures shows that the camera faced another way than is thought."""
+    pairs = np.c_[rows[:-4], rows[4:]][:: len(rows) // (2 * PROBES) + 1]
+    pictures = (patches.keyframe(row).unpacked() for row in pairs.flat)
+    bands = (patch_of(rgb, optics, DEFAULT_BAND, tilt) for rgb, optics, tilt in pictures)
+    turn_deg, direction_deg, _ = measure_motions(bands)[::2].T
+    off_deg = abs(wrap_deg(direction_deg + mount_deg[pairs[:, 0]])[abs(turn_deg) < 10])
+    return bool((off_deg > _MOST_MOUNT_DEG).sum() <= max(2, np.isfinite(off_deg).sum() / 3))
 
 
 def _traced(

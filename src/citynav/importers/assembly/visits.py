@@ -11,7 +11,6 @@ import networkx as nx
 import numpy as np
 
 from citynav.city.cameras.patches import Patch
-from citynav.city.geodesy import wrap_deg
 from citynav.city.graph import StreetGraph
 from citynav.city.keyframes import KeyframePoses
 from citynav.city.store import MAX_VISITS, SEEN_BINS, City, Origin, write_city
@@ -26,7 +25,6 @@ _SAME_PASS_STOPS = 3
 Visit = dict[int, list[int]]
 """For each node that it covers, the rows of its pictures. The first gives the heading."""
 SPACING_M = 2.5
-_SAME_CORRECTION_DEG = 1.0
 CREDITS = "credits.csv"
 _LINE_LENGTH = 120
 
@@ -145,19 +143,17 @@ def rows_to_store(
 def stored_by_visit(
     keyframes: Keyframes,
     rows: np.ndarray,
-    main: np.ndarray,
     heading_deg: np.ndarray,
     shift_m: np.ndarray,
     visits: Sequence[Visit],
 ) -> list[tuple[np.ndarray, KeyframePoses]]:
     """Those `rows` that go in each visit, and their poses.
 
-    Of `heading_deg` `[N]` the `main` rows were checked. `shift_m` `[S, 2]` is how far each keyframe
-    was moved onto the other passes.
+    `heading_deg` `[N]` is by shot. `shift_m` `[S, 2]` is how far loop closures moved each keyframe.
     """
     shots, owner = keyframes.shots, keyframes.owner[rows]
     xy_m = shots.xy_m[rows] + shift_m[owner]
-    bearing_deg = _bearings_deg(keyframes, rows, main, heading_deg)
+    bearing_deg = heading_deg[rows]
     poses = KeyframePoses(
         *frame_of(shots.lat_deg, shots.lng_deg).to_lat_lng(xy_m),
         bearing_deg,
@@ -171,32 +167,6 @@ def stored_by_visit(
         (rows[number == visit], KeyframePoses(*(each[number == visit] for each in poses)))
         for visit in range(len(visits))
     ]
-
-
-def _bearings_deg(
-    keyframes: Keyframes, rows: np.ndarray, main: np.ndarray, heading_deg: np.ndarray
-) -> np.ndarray:
-    """Each is corrected as the main picture of its camera and its keyframe was.
-
-    Where that got its camera's usual offset, or faces another way, the recorded angle between
-    the two holds. Otherwise it is the angle by which the travel turned.
-    """
-    shots = keyframes.shots
-    main_at = dict(zip(keyframes.slot(main).tolist(), main.tolist(), strict=True))
-    beside = np.array(
-        [main_at.get(*each) for each in zip(keyframes.slot(rows).tolist(), rows, strict=True)]
-    )
-    offset_deg = wrap_deg(heading_deg - shots.heading_deg)
-    is_usual, known = np.zeros(len(shots), bool), main[np.isfinite(offset_deg[main])]
-    known = known[np.argsort(shots.camera[known], kind="stable")]
-    for own in runs(known, shots.camera[known]):
-        usual_deg = np.sort(offset_deg[own])[len(own) // 2]
-        is_usual[own] = abs(wrap_deg(offset_deg[own] - usual_deg)) < _SAME_CORRECTION_DEG
-    recorded_deg = wrap_deg(shots.heading_deg[rows] - shots.heading_deg[beside])
-    is_turned = keyframes.believable[beside] & (abs(recorded_deg) > shots.span_deg[rows] / 2)
-    is_recorded = keyframes.believable[rows] & (is_usual[beside] | is_turned)
-    travel_deg = np.nan_to_num(keyframes.travel_deg(rows) - keyframes.travel_deg(beside))
-    return (heading_deg[beside] + np.where(is_recorded, recorded_deg, travel_deg)) % 360
 
 
 def _visit_numbers(keyframes: Keyframes, visits: Sequence[Visit]) -> np.ndarray:

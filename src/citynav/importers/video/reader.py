@@ -19,6 +19,8 @@ from citynav.errors import CitynavError
 from citynav.importers.source import (
     FASTEST_PATH_M_S,
     PATH_FRAME_S,
+    PROBE_S,
+    PROBES,
     Decode,
     Reading,
     Recording,
@@ -342,6 +344,9 @@ def _shot_rows(
     seconds = np.diff(elapsed_s[rows])
     is_slow = steps_m(places[rows]) < FASTEST_PATH_M_S * seconds
     rows = _divided(rows, is_slow * seconds / PATH_FRAME_S)
+    probed = rows[:-1][np.diff(elapsed_s[rows]) > 3 * PROBE_S]
+    probed = probed[:: len(probed) // (2 * PROBES) + 1]
+    rows = np.union1d(rows, elapsed_s.searchsorted(elapsed_s[probed] + 0.9 * PROBE_S))
     return rows[clip.pts[rows] >= 0].tolist()
 
 
