@@ -21,7 +21,7 @@ from citynav.importers.source import Decode, Reading, Recording, Shot
 
 _GLANCE, _SAMPLE = 4, 24  # pictures; the rest of the sample is read only if the first leave doubt
 _SPOT_DEG = 3e-5  # about 3 m: pictures of one spot are one witness
-# Numbers of pictures, and the lead in their mean score that no upright stretch was seen to reach.
+# Numbers of views, and the lead in their mean score that no upright stretch was seen to reach.
 _SURE_LEADS = (1, 6, 12, _SAMPLE), (9.0, 6.0, 4.0, 2.0)
 _CLEAR_LEAD = 1.5  # in the mean score, with which a glance shows that all is well
 _STEEP_DEG = 60.0  # of pitch, from which a picture has no top
@@ -83,7 +83,7 @@ def turned(photograph: Photograph, quarters: int, field_deg: float | None = None
 def _sample(
     recording: Recording, shots: list[Shot], band: Band
 ) -> tuple[dict[str, Photograph | PictureError], np.ndarray]:
-    """Some of those shots' pictures by name, and the scores `[N, 4]` of those that can tell."""
+    """Some of those shots' pictures by name, and the scores `[N, 4]` of their views."""
     spots = {(s.lat_deg // _SPOT_DEG, s.lng_deg // _SPOT_DEG): s.name for s in shots}
     parts = np.array_split(list(spots.values()), min(_SAMPLE, len(spots)))
     names, sample, scores = [str(part[len(part) // 2]) for part in parts], {}, []
@@ -106,8 +106,7 @@ def _judged(
     except PictureError as error:
         return name, error, []
     assert photograph
-    scores = [upright_scores(view) for view in _views(photograph)]
-    return name, photograph, [np.mean(scores, axis=0)] if scores else []
+    return name, photograph, [upright_scores(view) for view in _views(photograph)]
 
 
 def _views(photograph: Photograph) -> list[np.ndarray]:
