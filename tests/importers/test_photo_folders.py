@@ -11,6 +11,7 @@ from PIL.TiffImagePlugin import IFDRational
 
 from citynav.city.views.sizes import DEFAULT_BAND, Band
 from citynav.errors import CitynavError
+from citynav.importers.importing import import_city
 from citynav.importers.photos.folder import read_photos
 from citynav.importers.source import Reading
 
@@ -444,5 +445,5 @@ def test_a_rig_that_does_not_say_where_its_cameras_face_is_refused(tmp_path):
             told = LENS | {Base.Model: model}
             save(tmp_path / model / f"{n}.jpg", FLAT, 10 * n, 5 * n, exif=told)
     with pytest.raises(CitynavError, match="name their folders front, left, right or back"):
-        read(tmp_path)
+        import_city(tmp_path, tmp_path / "city")
     assert len(read(tmp_path, heading="travel").shots) == 6

@@ -115,7 +115,7 @@ def test_pictures_correct_headings(studio, film, facing_deg, told_deg, span_deg,
     assert "corrected" in caplog.text
 
 
-@pytest.mark.parametrize("facing_deg", [0, 90, 180, 40 * np.sin(ALONG_M / 9)])
+@pytest.mark.parametrize("facing_deg", [0, 90, 180, 40 * np.sin(ALONG_M / 9), 40 * (ALONG_M == 20)])
 def test_right_headings_stay_exactly(studio, film, facing_deg, caplog):
     city = studio.city(film(facing_deg, course(ALONG_M) + facing_deg))
     assert worst_deg(city, facing_deg) < 1e-6 and "headings" not in caplog.text
@@ -160,13 +160,19 @@ def test_a_rig_that_nothing_aims_is_refused(studio):
         pytest.param(place(ALONG_M)[:, ::-1], 90 - course(ALONG_M), "mirrored", id="NED"),
         pytest.param(place(ALONG_M) * [1, 0], 90, "z axis is not up", id="camera axes"),
         pytest.param(place(ALONG_M + 32), np.nan, "--start-time", id="clock"),
-        pytest.param(place(ALONG_M / 10), np.nan, "time lapse", id="time lapse"),
     ],
 )
 def test_a_track_that_the_pictures_contradict_is_refused(studio, film, track_m, told_deg, cause):
     with pytest.raises(CitynavError, match=f"{cause}.*--heading recorded"):
         studio.city(film(0, told_deg, track_m))
     assert len(studio.city(film(0, told_deg, track_m), heading="recorded").graph) > 1
+
+
+def test_a_time_lapse_is_refused(studio, film):
+    recording = film(track_m=place(ALONG_M / 8))
+    shots = [shot._replace(time_s=shot.time_s / 10) for shot in recording.shots]
+    with pytest.raises(CitynavError, match="faster than the track, as in a time lapse"):
+        studio.city(Recording(recording.path, shots, recording.decoders))
 
 
 def test_a_nominal_straight_track_is_kept(studio, film):

@@ -87,13 +87,11 @@ class MotionCheck:
     def headings_deg(self) -> np.ndarray:
         """The bearing of each decoded shot's middle, `[N]`, unless a track has to be refused."""
         keyframes, how, shots = self._keyframes, self._how, self._keyframes.shots
-        given_deg, probes = (
-            unchecked_headings(keyframes, self._rows, how),
-            probe_rows(keyframes, how),
-        )
+        given_deg = unchecked_headings(keyframes, self._rows, how)
         heading_deg, travel_deg, doubts = given_deg.copy(), np.full(len(shots), np.nan), []
         travel_deg[self._rows] = keyframes.travel_deg(self._rows) + shots.mount_deg[self._rows]
         self._refuse_unaimed_rigs()
+        probes = probe_rows(keyframes, how)
         for camera in self._cameras:
             rows, these = camera.rows, f"{shots.id[camera.rows[0]]} and the shots after it"
             own = probes[np.isin(probes, rows).all(axis=1)]
@@ -127,11 +125,13 @@ class MotionCheck:
             if camera.is_flat and not camera.is_recorded.any():
                 unaimed[shots.track[camera.rows[0]], shots.mount_deg[camera.rows[0]]].append(camera)
         for rig in unaimed.values():
-            if len(rig) > 1 and not all(camera.shows_travel for camera in rig):
+            places = np.concatenate([np.unique(self._keyframes.owner[each.rows]) for each in rig])
+            is_shared = len(places) > 1.4 * len(np.unique(places))
+            if is_shared and not all(camera.shows_travel for camera in rig):
                 raise CitynavError(
                     f"the cameras of {' and '.join(shots.id[each.rows[0]] for each in rig)} were"
                     " carried together, and neither headings nor pictures tell which way they"
-                    " faced: name photographs' folders front, left, right or back, or give"
+                    " faced: name their folders front, left, right or back, or give"
                     " --heading travel if all faced forward"
                 )
 
@@ -149,10 +149,12 @@ class _Camera:
         self._turn_deg, direction_deg, _ = np.where(np.diff(self._sequence), np.nan, motions.T)
         self._direction_deg = np.where(self._step_m >= _LEAST_STEP_M, direction_deg, np.nan)
         at = np.flatnonzero(np.isfinite(self._direction_deg))
-        self.is_flat = self._shots.span_deg[rows[0]] < 360
-        if len(at) and self.is_flat:
+        span_deg = self._shots.span_deg[rows[0]]
+        usual_deg = _median_deg(direction_deg[at]) if len(at) else self._shots.mount_deg[rows[0]]
+        self.is_flat, self._looks_along = span_deg < 360, _looks_along(usual_deg, span_deg)
+        if self.is_flat:
             # In a narrow view a turn can pass for a step sideways, but seldom for long.
-            off_deg = wrap_deg(direction_deg[at] - _median_deg(direction_deg[at]))
+            off_deg = wrap_deg(direction_deg[at] - usual_deg)
             leap_deg = abs(off_deg - median_filter(off_deg, _WINDOW_PAIRS, mode="mirror"))
             self._direction_deg[at[leap_deg > _WILD_DEG]] = np.nan
 
@@ -208,7 +210,8 @@ class _Camera:
         is_false &= is_judged & (is_mirrored | (unseen == 0))
         # Positions on one ruled line are nominal, and claim nothing about corners.
         is_ruled = np.ptp(wrap_deg(self._course_deg - self._course_deg[0])) < 1
-        if is_ruled or is_false.sum() < max(2, 0.6 * (is_judged & (size_deg > _CORNER_DEG)).sum()):
+        enough = max(2, 0.6 * (is_judged & (size_deg > _CORNER_DEG)).sum())
+        if is_ruled or is_false.sum() < enough or not self._looks_along:
             return None
         if is_mirrored[is_false].mean() > 0.5:
             return (
@@ -231,12 +234,16 @@ class _Camera:
         if len(usual := usual[np.isfinite(usual)]) >= _LEAST_PAIRS and abs(usual.mean()) > 0.7:
             expected_deg = travel_deg + _median_deg(np.angle(usual, deg=True))
             odd = ~self._believable & (abs(wrap_deg(given_deg - expected_deg)) > _WILD_DEG)
+            told_deg = np.diff(given_deg)
+            is_seen = (abs(wrap_deg(told_deg - self._turn_deg)) < _ASTRAY_DEG) & (told_deg != 0)
+            odd &= ~(np.r_[is_seen, False] | np.r_[False, is_seen])
             is_guessed, heading_deg[odd] = is_guessed | odd, expected_deg[odd]
+        is_guessed &= self._looks_along
         shown_deg = self._course_deg - self._direction_deg + (np.nan if has_offset else 0)
         if self.shows_travel and not has_offset:
             heading_deg -= _offset_deg((heading_deg[:-1] - shown_deg)[np.isfinite(shown_deg)])
         for at in runs(np.arange(len(self.rows)), self._sequence):
-            steps = np.array([self._turn_deg, shown_deg, self._course_deg])[:, at[:-1]]
+            steps = [each[at[:-1]] for each in (self._turn_deg, shown_deg, self._course_deg)]
             if np.isfinite(steps[:2]).any():
                 heading_deg[at] = _mended_deg(heading_deg[at], is_guessed[at], *steps)
         return heading_deg
@@ -279,8 +286,10 @@ def _mended_deg(
     # An error reaches as far to each side as the two differ.
     differs = change_deg > _SAME_DEG
     run = np.r_[0, np.diff(differs).cumsum()]
-    is_wrong = np.bincount(run, is_wrong)[run] > 0
-    return np.where(differs & (is_wrong | is_spike | is_guessed), fitted_deg, heading_deg)
+    is_rough = np.fmax(abs(into_deg), abs(out_deg)) > _JITTER_DEG
+    is_wrong, is_rough = (np.bincount(run, each)[run] > 0 for each in (is_wrong, is_rough))
+    is_replaced = differs & (is_wrong | is_spike | (is_guessed & is_rough))
+    return np.where(is_replaced, fitted_deg, heading_deg)
 
 
 def _fitted_deg(heading_deg: np.ndarray, turn_deg: np.ndarray, shown_deg: np.ndarray) -> np.ndarray:
@@ -312,7 +321,7 @@ def _outrun(shots: Shots, probes: np.ndarray, patches: Patches) -> str | None:
     first, second = probes.T
     step_m = np.hypot(*(shots.xy_m[second] - shots.xy_m[first]).T)
     reach_m = _LEAST_VIEW_S * step_m / (shots.time_s[second] - shots.time_s[first]).clip(PROBE_S)
-    reach_m *= 90 - abs(abs(direction_deg) - 90) < shots.span_deg[first] / 2  # it looks along
+    reach_m *= _looks_along(direction_deg, shots.span_deg[first])
     depth_m = depth_steps * step_m
     is_toy = depth_m < reach_m.clip(_LEAST_DEPTH_M, _LEAST_VIEW_M)
     if (is_toy & ~(abs(turn_deg) > _ASTRAY_DEG)).sum() < 3:
@@ -347,6 +356,11 @@ def _by_camera(keyframes: Keyframes, rows: np.ndarray, how: Reading) -> list[np.
     rows = rows[wanted[rows] & (how.heading == "auto")]
     rows = rows[np.lexsort((shots.time_s[rows], shots.camera[rows]))]
     return [own for own in runs(rows, shots.camera[rows]) if len(own) > 1]
+
+
+def _looks_along(direction_deg: np.ndarray | float, span_deg: np.ndarray | float) -> np.ndarray:
+    """Whether a picture shows the way ahead or behind. To the side, turns are less certain."""
+    return 90 - abs(abs(wrap_deg(direction_deg)) - 90) < span_deg / 2
 
 
 def _median_deg(angles_deg: np.ndarray) -> float:

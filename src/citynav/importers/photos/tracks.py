@@ -13,7 +13,6 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from citynav.city.geodesy import LocalFrame, wrap_deg
-from citynav.errors import CitynavError
 from citynav.importers.photos.photo import Photo, grouped, these
 from citynav.importers.photos.tags import true_heading_deg
 from citynav.importers.source import Reading, Shot, Skipped
@@ -212,17 +211,6 @@ def shots_of(rig: list[list[Photo]], how: Reading, trust_zeros: bool) -> Iterato
     is_named = len(set(sides)) > 1
     headings_deg = [_headings_deg(photos, how, trust_zeros) for photos in rig]
     of_body = is_named and _share_headings(rig)
-    unaimed = [
-        photos
-        for photos, side, told_deg in zip(rig, sides, headings_deg, strict=True)
-        if photos[0].span_deg < 360 and not side and np.isnan(told_deg).all()
-    ]
-    if how.heading != "travel" and unaimed[1:] and _coincide(*sorted(unaimed[:2], key=len)):
-        raise CitynavError(
-            f"the cameras {', '.join(photos[0].tags.camera for photos in unaimed)} were carried"
-            " together and have no headings: name their folders front, left, right or back, or give"
-            " --heading travel if all faced forward"
-        )
     for photos, side, told_deg in zip(rig, sides, headings_deg, strict=True):
         mount_deg = _side_deg(side) if is_named else 0.0
         needs_course = _needs_course(photos)
