@@ -125,8 +125,8 @@ class MotionCheck:
             if camera.is_flat and not camera.is_recorded.any():
                 unaimed[shots.track[camera.rows[0]], shots.mount_deg[camera.rows[0]]].append(camera)
         for rig in unaimed.values():
-            places = np.concatenate([np.unique(self._keyframes.owner[each.rows]) for each in rig])
-            is_shared = len(places) > 1.4 * len(np.unique(places))
+            spans_s = np.array([shots.time_s[camera.rows[[0, -1]]] for camera in rig])
+            is_shared = np.diff(spans_s).sum() > 1.4 * np.ptp(spans_s)
             if is_shared and not all(camera.shows_travel for camera in rig):
                 raise CitynavError(
                     f"the cameras of {' and '.join(shots.id[each.rows[0]] for each in rig)} were"
