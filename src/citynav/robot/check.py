@@ -58,9 +58,7 @@ def replay(
         every = np.ones(len(shots), bool)
         if city.has_paths and (teaching := teach_paths(recordings, shots, every, patches, how)):
             shots = teaching.corrected_shots(how)
-        keyframes, main, _ = decode_keyframes(
-            keyframes_of(shots, how.spacing), patches, skipped
-        )
+        keyframes, main, _ = decode_keyframes(keyframes_of(shots, how.spacing), patches, skipped)
         if not len(keyframes):
             raise nothing_usable(recordings, skipped)
         middle_deg = MotionCheck(keyframes, patches, how).headings_deg()[main]

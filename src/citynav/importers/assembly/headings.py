@@ -242,10 +242,17 @@ class _Camera:
         shown_deg = self._course_deg - self._direction_deg + (np.nan if has_offset else 0)
         if self.shows_travel and not has_offset:
             heading_deg -= _offset_deg((heading_deg[:-1] - shown_deg)[np.isfinite(shown_deg)])
+        seen_deg = self._direction_deg[np.isfinite(self._direction_deg)]
+        carried_deg = travel_deg - self._shots.mount_deg[self.rows]
+        carried_deg -= _median_deg(seen_deg) if len(seen_deg) else np.nan
         for at in runs(np.arange(len(self.rows)), self._sequence):
             steps = [each[at[:-1]] for each in (self._turn_deg, shown_deg, self._course_deg)]
             if np.isfinite(steps[:2]).any():
-                heading_deg[at] = _mended_deg(heading_deg[at], is_guessed[at], *steps)
+                mended_deg = _mended_deg(heading_deg[at], is_guessed[at], *steps)
+                # A flat camera is fixed to its carrier, so the track is a witness for its reading.
+                old_deg, new_deg = abs(wrap_deg([heading_deg[at], mended_deg] - carried_deg[at]))
+                stands = self.is_flat & ~is_guessed[at] & (old_deg < np.minimum(new_deg, _WILD_DEG))
+                heading_deg[at] = np.where(stands, heading_deg[at], mended_deg)
         return heading_deg
 
 
