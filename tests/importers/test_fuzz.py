@@ -265,7 +265,8 @@ def tables(path, _):
 
 
 def poses(path, _):
-    for pose in read_poses(path, ["a.jpg", "b.jpg", "c.jpg"], (), Reading(), Skipped()).rows.values():
+    found = read_poses(path, ["a.jpg", "b.jpg", "c.jpg"], (), Reading(), Skipped())
+    for pose in found.rows.values():
         assert pose is None or (abs(pose["lat_deg"]) <= 90 and not np.isinf(pose["time_s"]))
 
 
