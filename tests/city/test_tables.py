@@ -71,6 +71,20 @@ def test_degrees_minutes_and_seconds(read):
     ]
 
 
+def test_a_mark_that_may_separate_thousands_is_refused(tmp_path):
+    def sizes(text):
+        (path := tmp_path / "a.txt").write_text(text)
+        return [row[1] for _, row in read_table(path, [Column(("id",)), Column(("size",), 1e5)])]
+
+    for text in ('a,"1,200"\nb,990.5\n', 'a,"1,200"\nb,990\n', "a;1,200\nb;990.5\n"):
+        with pytest.raises(CitynavError, match="line 1: size is 1,200, which may have decimals"):
+            sizes(text)
+    assert sizes('a,"1,200"\nb,"0,500"\n') == [1.2, 0.5]
+    with pytest.raises(CitynavError, match=r"line 2: size is 1\.200"):
+        sizes("a;990,5\nb;1.200\n")
+    assert sizes("a,1.200\nb,3\n") == sizes("a;1,200\nb;3\n") == [1.2, 3]
+
+
 def test_ids_that_begin_with_a_mark_need_quotes(tmp_path):
     (path := tmp_path / "a.txt").write_text("#a,1\n#b,2\n")
     columns = [Column(("id",)), Column(("size",), 9)]

@@ -22,6 +22,7 @@ MAX_TABLE_BYTES, MAX_LINES, MAX_LINE_CHARACTERS = 256_000_000, 10_000_000, 1_000
 _TOP_LINES, _TOP_CHARACTERS = 2000, 500_000  # within which the rows must begin
 _SEPARATORS = "\t;|, "
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2}[.,]\d{3}")
 _PART = r"(\d{1,3}(?:[.,]\d+)?)"
 _SEXAGESIMAL = re.compile(rf"""{_PART} ?(?:deg|°)? ?(?:{_PART}' ?)?(?:{_PART}" ?)?([NSEW]?)""")
 _BLANKS = ("", "-", "nan", "na", "n/a", "#n/a", "null", "none", "undef")
@@ -125,6 +126,7 @@ class Table:
         """The line number and the values of each row."""
         header, commented_out = self._header, []
         shortest, numbers_end = (math.inf, 0), 0
+        marks: dict[tuple[str, bool], str] = {}  # by mark, and whether it may be of thousands
         for line, text in self._lines:
             where = f"{self._path}, line {line}"
             is_whole = self._has_prose or _COMMENT.match(text)
@@ -153,7 +155,19 @@ class Table:
                     f"{self._path}, line {shortest[1]}: {shortest[0]} values where other rows have"
                     f" {numbers_end}; leave an empty cell for the one that is missing"
                 )
+            for column, at in header.places.items():
+                cell = cells[at] if column.limit and at < len(cells) else ""
+                if mark := "," if "," in cell else "." if "." in cell else "":
+                    is_doubtful = (column.limit or 0) >= 1000 and bool(_THOUSANDS.fullmatch(cell))
+                    marks.setdefault((mark, is_doubtful), f"{where}: {column.names[0]} is {cell}")
             yield line, dict(zip(header.places, values, strict=True))
+        doubtful = marks.get((",", True)) or marks.get((".", True))
+        is_mixed = len({mark for mark, _ in marks}) > 1
+        if doubtful and (is_mixed or list(marks) == [(self._separator, True)]):
+            raise CitynavError(
+                f"{doubtful}, which may have decimals or a thousands separator: write all numbers"
+                " with a decimal point and no thousands separator"
+            )
         self._warn(commented_out, "skipped as a comment; to keep it, put its first cell in quotes")
         if not shortest[1]:
             raise CitynavError(f"{self._path} has no rows of {_listed(self.layout.required)}")
