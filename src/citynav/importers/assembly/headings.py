@@ -251,7 +251,8 @@ class _Camera:
                 mended_deg = _mended_deg(heading_deg[at], is_guessed[at], *steps)
                 # A flat camera is fixed to its carrier, so the track is a witness for its reading.
                 old_deg, new_deg = abs(wrap_deg([heading_deg[at], mended_deg] - carried_deg[at]))
-                stands = self.is_flat & ~is_guessed[at] & (old_deg < np.minimum(new_deg, _WILD_DEG))
+                is_read = ~is_guessed[at] & (heading_deg[at] == given_deg[at])
+                stands = self.is_flat & is_read & (old_deg < np.minimum(new_deg, _WILD_DEG))
                 heading_deg[at] = np.where(stands, heading_deg[at], mended_deg)
         return heading_deg
 
