@@ -82,6 +82,14 @@ def test_a_glitch_is_found_and_a_dropout_is_crossed():
     assert link_shots(shots[:7] + shots[8:20] + shots[24:], 10).piece.max() == 0
 
 
+def test_a_few_seconds_of_wild_fixes_are_glitches_but_a_trip_elsewhere_is_not():
+    path = line((0, 0), (300, 0), 5)
+    path[10:13, 1] += 60
+    assert glitches(shots := taken(path)) == [10, 11, 12]
+    for step_s in (0, 60):
+        assert glitches([shot._replace(time_s=step_s * shot.time_s) for shot in shots]) == []
+
+
 def test_shots_count_by_time_and_stay_in_the_order_given():
     shots = taken(line((0, 0), (50, 0), 10))
     shots[2], shots[3] = shots[3], shots[2]

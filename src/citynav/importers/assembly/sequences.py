@@ -22,7 +22,7 @@ _SPOT_DEG = 1e-4
 _STALE_SHOTS = 10
 _LEAP_M, _LEAP_M_PER_S = 500.0, 100.0
 JITTER_M = 2.0
-_PAUSE_S, _DROPOUT_S = 900.0, 10.0
+_PAUSE_S, _DROPOUT_S, _THROWN_S = 900.0, 10.0, 20.0
 _LEAST_BREAK_M, _MOST_BREAK_M = 30.0, 200.0
 _TRAVEL_M = 5.0
 _CORNER_SHARE = 0.15  # of the spacing, by which a link may stray from an exact path
@@ -195,12 +195,13 @@ def thrown_rows(track: np.ndarray, time_s: np.ndarray, xy_m: np.ndarray) -> list
     sequences, found = split_sequences(track, time_s, xy_m), []
     for before, sequence, after in zip(sequences, sequences[1:], sequences[2:], strict=False):
         a, b, c = before[-1], sequence[0], after[0]
-        detour_m = min(math.dist(xy_m[a], xy_m[b]), math.dist(xy_m[b], xy_m[c]))
+        detour_m = min(math.dist(xy_m[a], xy_m[b]), math.dist(xy_m[sequence[-1]], xy_m[c]))
         thrown = detour_m > max(_LEAST_BREAK_M, 2 * math.dist(xy_m[a], xy_m[c]))
         at_once = len(sequence) == 1 or (
             time_s[b] == time_s[sequence[-1]] and not steps_m(xy_m[sequence]).any()
         )
-        if thrown and at_once and track[a] == track[c]:
+        is_brief = 0 < time_s[c] - time_s[a] <= _THROWN_S
+        if thrown and (at_once or is_brief) and track[a] == track[c]:
             found += sequence.tolist()
     return found
 
