@@ -23,6 +23,7 @@ def test_a_later_recording_extends_a_city(pavement, taught, command, caplog, has
     assert pavement.asides_m(new[:15], old).max() < 0.15
     assert abs(new[-1] - old[-1]) == pytest.approx(12, abs=0.7)
     assert city.graph.piece.max() == 0 and "only --origin places it" not in caplog.text
+    assert "face away" not in caplog.text and "corrected" not in caplog.text
     places = read_places(city.path)
     assert places["Bakery"] == read_places(taught.path)["Bakery"]
     assert abs(pavement.place(*places["school"][:2]) - old[-1]) == pytest.approx(9, abs=0.7)

@@ -14,9 +14,8 @@ from citynav.city.places import read_places
 from citynav.city.store import RUNS_CITY, City, is_city, open_city
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
-from citynav.importers.source import Decode, Recording, Shot
+from citynav.importers.source import STORED_ERROR_M, Decode, Recording, Shot
 
-_EXACT_M = 1e-4
 _SAME_M = 1.5  # as which a radian of bearing counts too
 
 
@@ -86,7 +85,7 @@ def _shots(city: City, keyframes: Keyframes, prefix: str) -> Iterator[Shot]:
             lng_deg,
             bearing_deg,
             span_deg=span_deg(keyframes.optics(index)),
-            error_m=_EXACT_M,
+            error_m=STORED_ERROR_M,
             credit=city.credit,
         )
 

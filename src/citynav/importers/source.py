@@ -18,6 +18,7 @@ Pictures = Callable[[Sequence[str]], Iterator[Picture]]
 """For nodes' ids, in the graph's order."""
 Heading = Literal["auto", "recorded", "travel"]
 
+STORED_ERROR_M = 1e-4  # of the shots of a city that is being extended, which stay as they are
 MAX_UNCUT_NODES = 2_000_000
 _NAMED = 10
 # Without odometry, a taught path needs frames so close in time, from a camera that is no faster.

@@ -14,7 +14,7 @@ from citynav.errors import CitynavError
 from citynav.importers.assembly.keyframes import Keyframes, Patches
 from citynav.importers.assembly.motion import measure_motions
 from citynav.importers.assembly.sequences import JITTER_M, Shots, runs, steps_m
-from citynav.importers.source import PROBE_S, PROBES, Reading
+from citynav.importers.source import PROBE_S, PROBES, STORED_ERROR_M, Reading
 
 _LEAST_STEP_M, _LEAST_PAIRS, _WINDOW_PAIRS = 1.0, 4, 7
 _OFFSET_DEG, _ASTRAY_DEG, _JITTER_DEG, _WILD_DEG, _SAME_DEG = 6.0, 10.0, 5.0, 30.0, 2.0
@@ -360,7 +360,8 @@ def _refuse_altitudes(shots: Shots, unchecked: np.ndarray, travel_deg: np.ndarra
 def _by_camera(keyframes: Keyframes, rows: np.ndarray, how: Reading) -> list[np.ndarray]:
     """Those that are to be checked, in order. Taught paths, of error 0, follow their pictures."""
     shots = keyframes.shots
-    wanted = (keyframes.owner >= 0) & np.isfinite(shots.time_s) & (shots.error_m != 0)
+    wanted = (keyframes.owner >= 0) & np.isfinite(shots.time_s)
+    wanted &= ~np.isin(shots.error_m, (0, STORED_ERROR_M))
     rows = rows[wanted[rows] & (how.heading == "auto")]
     rows = rows[np.lexsort((shots.time_s[rows], shots.camera[rows]))]
     return [own for own in runs(rows, shots.camera[rows]) if len(own) > 1]
