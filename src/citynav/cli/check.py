@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from citynav.city.views.sizes import Band
 from citynav.cli.city_import import recording_options
 from citynav.cli.options import (
     PATH,
@@ -69,10 +70,10 @@ def check(
     have erred sideways. The recording's own positions are taken as the truth.
     """
     from citynav.agents.devices import pick_device
-    from citynav.city.sources.opening import checked_kinds, checked_reading, open_recordings
-    from citynav.city.sources.source import Skipped
     from citynav.evaluation.subjects import one_trained_agent
     from citynav.files import replace_file
+    from citynav.importers.kinds import checked_kinds, checked_reading, open_recordings
+    from citynav.importers.source import Skipped
     from citynav.learning.run import open_run
     from citynav.progress import progress_bar
     from citynav.robot.check import check_frames, replay
@@ -88,7 +89,7 @@ def check(
         raise CitynavError(f"{run} learned GridWorld, and a recording needs a city")
     agent = one_trained_agent(opened, pick_device(device), city)
     recogniser = recogniser_of(opened, agent.city, agent.device)
-    with open_recordings(kinds, how, skipped) as recordings:
+    with open_recordings(kinds, how, skipped, Band.of(agent.city.panoramas)) as recordings:
         frames = progress_bar(
             replay(recordings, how, agent.city, skipped), "replaying", None, unit=" frames"
         )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from citynav.city.named_regions import REGIONS
+from citynav.city.regions import REGIONS
 from citynav.city.views.sizes import (
     FIELD_OF_VIEW_DEG,
     MAX_FIELD_DEG,
@@ -62,6 +62,12 @@ _RECORDING_OPTIONS = [
         default=0.0,
         callback=finite,
         help="Degrees clockwise from that heading to the pictures' middle.",
+    ),
+    click.option(
+        "--rotate",
+        type=click.Choice([0, 90, 180, 270]),
+        help="Degrees clockwise that make the pictures upright, from how a viewer shows them. It"
+        " overrules their looks, and the roll in their tags or TF.",
     ),
     click.option(
         "--topic", multiple=True, help="Of a bag's cameras, fixes or IMUs, the one to use."
@@ -150,7 +156,7 @@ def import_(sources: tuple[Path, ...], out: Path, region: str | None, **options:
 
     Where there are no pictures, panoramas are rendered. Every node is kept unless a region is cut.
     """
-    from citynav.city.importing import import_city
+    from citynav.importers.importing import import_city
 
     announce(import_city(sources, out, region=region, **options), out)
     if region:

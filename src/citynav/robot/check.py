@@ -11,22 +11,19 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.spatial import KDTree
 
-from citynav.city.assembly.decoding import Patches, decode_stops
-from citynav.city.assembly.headings import checked_headings
-from citynav.city.assembly.shots import nothing_usable, usable_shots
-from citynav.city.assembly.stops import stops_of
-from citynav.city.assembly.teaching import teach_paths
-from citynav.city.assembly.walks import runs, steps_m
 from citynav.city.cameras.rectification import rectified
 from citynav.city.geodesy import wrap_deg, yaw_rad_from_bearing
 from citynav.city.parallel import in_threads
 from citynav.city.paths.registration import View
 from citynav.city.paths.store import TaughtPaths, view_of
-from citynav.city.sources.recording import Recording
-from citynav.city.sources.source import Reading, Skipped
 from citynav.city.store import City
 from citynav.city.views.projection import Projector
 from citynav.city.views.sizes import Band
+from citynav.importers.assembly.headings import MotionCheck
+from citynav.importers.assembly.keyframes import Patches, decode_keyframes, keyframes_of
+from citynav.importers.assembly.sequences import nothing_usable, runs, steps_m, usable_shots
+from citynav.importers.assembly.teaching import teach_paths
+from citynav.importers.source import Reading, Recording, Skipped
 from citynav.perception.database import Query
 from citynav.perception.extraction import at_most_threads
 from citynav.robot.camera import picture_fault
@@ -61,13 +58,13 @@ def replay(
         every = np.ones(len(shots), bool)
         if city.has_paths and (teaching := teach_paths(recordings, shots, every, patches, how)):
             shots = teaching.corrected_shots(how)
-        stops, main, turned = decode_stops(stops_of(shots, how.spacing), patches, skipped)
-        if not len(stops):
+        keyframes, main, _ = decode_keyframes(keyframes_of(shots, how.spacing), patches, skipped)
+        if not len(keyframes):
             raise nothing_usable(recordings, skipped)
-        middle_deg = checked_headings(stops, main, turned, patches.thumbnails, how)[main]
-        facing_deg = stops.ahead_deg(main, middle_deg)
-        order = np.lexsort((abs(wrap_deg(shots.mount_deg[main])), stops.owner[main]))
-        for index in order[np.unique(stops.owner[main][order], return_index=True)[1]]:
+        middle_deg = MotionCheck(keyframes, patches, how).headings_deg()[main]
+        facing_deg = keyframes.ahead_deg(main, middle_deg)
+        order = np.lexsort((abs(wrap_deg(shots.mount_deg[main])), keyframes.owner[main]))
+        for index in order[np.unique(keyframes.owner[main][order], return_index=True)[1]]:
             row = main[index]
             projector = Projector(patches[row].rgb[None], middle_deg[[index]], city.view)
             view = projector.views(np.zeros(1, int), facing_deg[[index]])[0]
@@ -76,7 +73,7 @@ def replay(
             turn_deg = float(wrap_deg(facing_deg[index] - middle_deg[index]))
             photograph = patches.keyframe(row).unpacked()
             views = view, rectified(photograph, turn_deg), view_of(photograph, turn_deg)
-            yield Frame(*views, pose, int(stops.walk[stops.owner[row]]))
+            yield Frame(*views, pose, int(keyframes.sequence[keyframes.owner[row]]))
 
 
 class Example(NamedTuple):

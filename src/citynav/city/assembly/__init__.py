@@ -1,1 +1,0 @@
-"""From the shots of recordings to a street graph, its panoramas and its visits."""

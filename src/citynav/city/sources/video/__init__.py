@@ -1,1 +1,0 @@
-"""Videos, placed by a GPX track or by GoPro's embedded one."""

@@ -1,0 +1,1 @@
+"""Videos, placed by a GPX track or by the one that they embed."""
