@@ -18,11 +18,6 @@ class Footing(NamedTuple):
     share: np.ndarray  # [...] of the way from the first to the second
     aside_m: np.ndarray  # [...] distance from it
 
-    @property
-    def node(self) -> np.ndarray:
-        """The nearer end."""
-        return np.where(self.share < 0.5, self.ends[..., 0], self.ends[..., 1])
-
 
 class Corridors:
     """The links between `nodes`. Seen from above, so a bridge meets the street below it."""

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Container
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from os import PathLike
 
 import numpy as np
@@ -92,7 +91,6 @@ def open_visit(city: City, folder: str | PathLike[str]) -> Visit:
     return visit
 
 
-@lru_cache(maxsize=1)
 def with_pictures_of(visit: Visit, city: City) -> City:
     """`city` with the visit's panoramas at its nodes, and black ones where there are none.
 

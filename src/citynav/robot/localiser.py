@@ -22,7 +22,6 @@ from citynav.city.paths.store import TaughtPaths
 from citynav.perception.database import Observation, PlaceDatabase, Query
 from citynav.robot.odometry import ORIGIN, Estimate, Pose
 from citynav.robot.particles import ParticleFilter
-from citynav.robot.safety import effort_m
 
 _M_A_RAD = 3.0  # at which a turn counts against a distance, in choosing a keyframe
 _REACH_M, _SAME_PASS = 2.0, 20  # of a keyframe, and in keyframes
@@ -113,8 +112,7 @@ class PathTracker:
     def _miss(self, motion: Pose) -> Sighting:
         """The odometry bridges a stretch that looks different, but not a spot that has matched."""
         self._spread(_BLIND * math.sqrt(motion.length_m))
-        since = self._matched_at.to(self._odometry)
-        self._misses += effort_m(since.length_m, since.yaw_rad) < _STANDING_M
+        self._misses += self._matched_at.to(self._odometry).effort_m < _STANDING_M
         return Sighting.CUT if self._misses >= _STANDING_MISSES else Sighting.MISSED
 
     def _adopt_best(

@@ -10,10 +10,16 @@ import numpy as np
 from citynav.city.geodesy import wrap_rad
 
 ROUGH_ERROR_M = 2.0  # the least of a position by place recognition, since its views err alike
+_TURN_M_PER_RAD = 1.0
 _KEPT_READINGS = 600
 _JUMP_M, _FASTEST_M_S = 2.0, 15.0
 _ZERO, _RESET = 0.1, 0.5  # in metres or radians: a leap of the second to within the first of zero
 _OTHER_CLOCK_S = 3.0
+
+
+def effort_m(forward_m: float, turn_rad: float) -> float:
+    """Driving and turning as one length."""
+    return abs(forward_m) + _TURN_M_PER_RAD * abs(turn_rad)
 
 
 class Velocity(NamedTuple):
@@ -45,6 +51,10 @@ class Pose(NamedTuple):
         x_m, y_m = other.x_m - self.x_m, other.y_m - self.y_m
         turn_rad = wrap_rad(other.yaw_rad - self.yaw_rad)
         return Pose(cos * x_m + sin * y_m, cos * y_m - sin * x_m, turn_rad)
+
+    @property
+    def effort_m(self) -> float:
+        return effort_m(self.length_m, self.yaw_rad)
 
     @property
     def length_m(self) -> float:

@@ -8,11 +8,10 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from citynav.robot.odometry import ORIGIN, Estimate, Pose, Velocity
+from citynav.robot.odometry import ORIGIN, Estimate, Pose, Velocity, effort_m
 from citynav.settings import Settings
 
 _FROZEN_CLOCK_S, _FIX_LASTS_S = 1.0, 3.0
-_TURN_M_PER_RAD = 1.0
 _COMMANDED_M, _COMMANDED_S, _MEASURED_M = 0.15, 1.2, 0.02
 _PAUSES_S = (3.0, 10.0, 20.0)
 _UNSEEN_M, _UNSEEN_S = 0.45, 0.8
@@ -177,11 +176,6 @@ class SafetyMonitor:
         return None
 
 
-def effort_m(forward_m: float, turn_rad: float) -> float:
-    """Driving and turning as one length."""
-    return abs(forward_m) + _TURN_M_PER_RAD * abs(turn_rad)
-
-
 class MotionCheck:
     """Times are on the robot's clock. Motions are net, so that jitter adds up to none."""
 
@@ -213,10 +207,10 @@ class MotionCheck:
 
     def measure(self, motion: Pose, reported: Velocity) -> None:
         if self._is_commanded and not self.stalls:
-            self.travelled_m += _size_m(motion)
+            self.travelled_m += motion.effort_m
         self._measured, self._unseen = self._measured.then(motion), self._unseen.then(motion)
         self._claims_speed = effort_m(*reported) > _ROLLING_M_S
-        self._is_odometry_frozen &= self._claims_speed and not _size_m(motion)
+        self._is_odometry_frozen &= self._claims_speed and not motion.effort_m
 
     def see(self, has_changed: bool) -> None:
         """A pinned robot's picture changes now and then, and each new try misleads the pose."""
@@ -224,7 +218,7 @@ class MotionCheck:
             self._unseen, self._unseen_s, self._is_picture_frozen = ORIGIN, 0.0, False
         elif self._is_picture_frozen:
             return
-        elif _size_m(self._unseen) > _UNSEEN_M and self._unseen_s > _UNSEEN_S:
+        elif self._unseen.effort_m > _UNSEEN_M and self._unseen_s > _UNSEEN_S:
             is_again = self.travelled_m - self._frozen_at_m < _FREE_M
             self._freezes = self._freezes + 1 if is_again else 1
             self._is_picture_frozen, self._frozen_at_m = True, self.travelled_m
@@ -238,11 +232,11 @@ class MotionCheck:
         self._unseen_s += seconds
         self._commanded_s += seconds
         self._commanded_m += effort_m(*velocity) * seconds
-        if _size_m(self._measured) > _MEASURED_M:
+        if self._measured.effort_m > _MEASURED_M:
             self.stalls = 0
             self._restart_window()
         elif self._commanded_m > _COMMANDED_M and self._commanded_s > _COMMANDED_S:
-            self._is_odometry_frozen = self._claims_speed and not _size_m(self._measured)
+            self._is_odometry_frozen = self._claims_speed and not self._measured.effort_m
             if not self._is_odometry_frozen:  # it may only be held, as by a collision monitor
                 self._pause_left_s = _PAUSES_S[min(self.stalls, len(_PAUSES_S) - 1)]
                 self.stalls += 1
@@ -250,10 +244,6 @@ class MotionCheck:
 
     def _restart_window(self) -> None:
         self._commanded_m, self._commanded_s, self._measured = 0.0, 0.0, ORIGIN
-
-
-def _size_m(motion: Pose) -> float:
-    return effort_m(motion.length_m, motion.yaw_rad)
 
 
 class _Sample(NamedTuple):
@@ -289,7 +279,7 @@ class _Agreement:
 
     def add(self, new: _Sample) -> None:
         motion = self._samples[-1].odometry.to(new.odometry)
-        if effort_m(motion.length_m, motion.yaw_rad) < _SPACING_M:
+        if motion.effort_m < _SPACING_M:
             return
         if motion.length_m > _LAPSE_M:
             self._samples.clear()

@@ -111,8 +111,8 @@ class BaseNode(Node):
         return given
 
     def report_change(self) -> None:
-        """So that a fault need not wait for the next second. Numbers that change are no news."""
-        gist = "".join(filter(str.isalpha, self.health().message))
+        """So that a fault need not wait for the next second."""
+        gist = self.health().gist
         if gist != self._reported_gist:
             self._reported_gist = gist
             self._report()

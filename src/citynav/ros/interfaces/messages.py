@@ -180,6 +180,11 @@ class Health(NamedTuple):
     values: Mapping[str, object] = {}
     level: bytes = OK
 
+    @property
+    def gist(self) -> str:
+        """The message's letters, since numbers that change are no news."""
+        return "".join(filter(str.isalpha, self.message))
+
 
 def diagnostics_message(node_name: str, health: Health) -> DiagnosticArray:
     status = DiagnosticStatus(

@@ -15,7 +15,7 @@ from citynav.errors import parsing
 from citynav.robot.navigator import Navigator
 from citynav.robot.obstacles import cloud_points
 from citynav.robot.odometry import Velocity
-from citynav.robot.safety import Beat, Cause, effort_m
+from citynav.robot.safety import Beat, Cause
 from citynav.robot.sensors import stamp_s
 from citynav.ros.goals import GoalTopics
 from citynav.ros.interfaces import topics
@@ -131,7 +131,7 @@ class DriverNode(ManagedNode):
             return True
         motion = self._navigator.track.motion_over(_STANDING_S)
         is_fresh = time.monotonic() - self._measured_s < self.given.timeout_s
-        return is_fresh and effort_m(motion.length_m, motion.yaw_rad) < _STANDING_M
+        return is_fresh and motion.effort_m < _STANDING_M
 
     def _take(self) -> None:
         step, actions = self._actions.step, self._actions.pop()["action"]

@@ -63,9 +63,9 @@ class ManagedNode(LifecycleNodeMixin, StepNode):
         return change(request, response) if is_safe else response
 
     def _log_trouble(self) -> None:
-        """For those who do not watch `/diagnostics`. Numbers that change are no news."""
+        """For those who do not watch `/diagnostics`."""
         health = self.health()
-        gist = "".join(filter(str.isalpha, health.message)) if health.level != OK else ""
+        gist = health.gist if health.level != OK else ""
         if gist and gist != self._said:
             self.get_logger().warning(health.message)
         self._said = gist
