@@ -13,7 +13,7 @@ import numpy as np
 import plyvel
 from PIL import Image
 
-from citynav.evaluation.benchmark.memory import run_measured
+from citynav.evaluation.bench import run_measured
 from citynav.importers.protos import Pano, StreetLearnGraph
 
 ROW = 250

@@ -39,7 +39,7 @@ from std_msgs.msg import String
 
 from citynav.city.geodesy import LocalFrame
 from citynav.robot.odometry import Pose
-from citynav.ros.bringup.dds.environment import CLOSED
+from citynav.ros.dds import CLOSED
 from citynav.ros.interfaces.messages import header, image_message, write_pose
 from citynav.ros.node import latched
 

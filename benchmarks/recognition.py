@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from citynav.city.cameras.rectification import rectified
+from citynav.city.cameras.patches import rectified
 from citynav.city.geodesy import yaw_rad_from_bearing
 from citynav.city.store import open_city
 from citynav.learning.run import open_run

@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 from citynav.city.geodesy import LocalFrame
-from citynav.evaluation.benchmark.memory import run_measured
+from citynav.evaluation.bench import run_measured
 from citynav.machine import cores
 
 WIDTH, HEIGHT, RATE_HZ, BIT_RATE = 3840, 2160, 30, 45_000_000

@@ -23,6 +23,6 @@ def main() -> None:
 
 def ros() -> None:
     _guard_imports()
-    from citynav.cli.ros_entry import main as run
+    from citynav.cli.main import ros as run
 
     run()

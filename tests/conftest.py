@@ -21,7 +21,7 @@ from numba.core.dispatcher import Dispatcher
 from citynav.city.build import build_invented_city
 from citynav.city.geodesy import LocalFrame, bearing_deg_from_yaw, wrap_deg
 from citynav.city.graph import StreetGraph, undirected_edges
-from citynav.city.landmarks import place_landmarks
+from citynav.city.places import place_landmarks
 from citynav.city.store import open_city, write_city
 from citynav.city.town import generate_town
 from citynav.cli.main import main

@@ -97,7 +97,7 @@ def record(page, folder):
 def test_a_walk_through_runs(page, desk, command, monkeypatch, resnet_weights, brief_features):
     """Nodes are not started: a training runs in process, and a drive stops once it is planned."""
     pytest.importorskip("rclpy")
-    monkeypatch.setattr("citynav.evaluation.report.city.TRIPS", 8)
+    monkeypatch.setattr("citynav.evaluation.report.findings.TRIPS", 8)
     planned = []
     monkeypatch.setattr(
         "citynav.ros.bringup.processes.hand_over", lambda nodes, _: planned.append(nodes)

@@ -13,7 +13,7 @@ import sys
 from itertools import product
 from pathlib import Path
 
-from citynav.evaluation.benchmark.memory import run_measured
+from citynav.evaluation.bench import run_measured
 from citynav.machine import cpu_flags
 
 HERE = Path(__file__).parent

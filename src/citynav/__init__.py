@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from citynav.agents.agent import Agent
     from citynav.agents.network import Outputs
     from citynav.api import evaluate, load_agent, oracle, train
-    from citynav.city.generating import generate_city
+    from citynav.city.build import generate_city
     from citynav.city.store import City, open_city
     from citynav.envs.tasks import CourierTask, Task, TaskStep
     from citynav.envs.world import Poses
-    from citynav.evaluation.user_policies import Policy
+    from citynav.evaluation.policies import Policy
     from citynav.importers.importing import import_city
     from citynav.learning.rollouts import Rollout
 
@@ -52,12 +52,12 @@ _MODULES = {
     "agents.agent": ["Agent"],
     "agents.network": ["Outputs"],
     "api": ["evaluate", "load_agent", "oracle", "train"],
-    "city.generating": ["generate_city"],
+    "city.build": ["generate_city"],
     "importers.importing": ["import_city"],
     "city.store": ["City", "open_city"],
     "envs.tasks": ["CourierTask", "Task", "TaskStep"],
     "envs.world": ["Poses"],
-    "evaluation.user_policies": ["Policy"],
+    "evaluation.policies": ["Policy"],
     "learning.rollouts": ["Rollout"],
 }
 

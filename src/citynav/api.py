@@ -12,8 +12,8 @@ import torch
 from citynav.agents.agent import Agent
 from citynav.agents.baselines import EnvOracle
 from citynav.errors import CitynavError
+from citynav.evaluation.policies import Policy
 from citynav.evaluation.scoring import BASELINES, ScoringOptions, score_policy, score_run
-from citynav.evaluation.user_policies import Policy
 from citynav.files import replace_file
 from citynav.learning.config import named_classes, settings_layer
 from citynav.learning.preparation import prepare_run

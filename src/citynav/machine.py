@@ -1,15 +1,23 @@
-"""This machine's cores, memory and processes."""
+"""This machine's cores and memory, and the processes, threads and signals that use them."""
 
 import ctypes
 import gc
 import os
 import platform
 import re
+import signal
 import struct
+import threading
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
+
+from citynav.progress import progress_bar
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 _SIGEV_THREAD = 2
@@ -65,3 +73,47 @@ def tied(command: Sequence[object]) -> list[str]:
     """The command, set to get SIGTERM when the thread that starts it ends, however that does."""
     tie = ["setpriv", "--pdeathsig", "TERM"] if platform.system() == "Linux" else []
     return [*tie, *map(str, command)]
+
+
+@contextmanager
+def on_stop_signals(handler: Callable[[int, Any], object], *others: int) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # which alone gets signals
+        yield
+        return
+    numbers = [signal.SIGINT, signal.SIGTERM, *others]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+@contextmanager
+def deferred_interrupts(*others: int) -> Iterator[Callable[[], bool]]:
+    """Within this, the signals only make the yielded function return true."""
+    received: list[int] = []
+    with on_stop_signals(lambda number, _frame: received.append(number), *others):
+        yield lambda: bool(received)
+
+
+T = TypeVar("T")
+
+
+def in_parallel(jobs: Iterable[Callable[[], T]], total: int, doing: str) -> Iterator[T]:
+    """The jobs' results in order, behind a progress bar."""
+    return in_threads(progress_bar(jobs, doing, total, unit=" pictures"))
+
+
+def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """The jobs' results in order. `Executor.map` would queue them all."""
+    running: deque[Future[T]] = deque()
+    with ThreadPoolExecutor(cores()) as pool:
+        for job in jobs:
+            running.append(pool.submit(job))
+            if len(running) > 3 * cores():
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

@@ -68,7 +68,7 @@ def test_it_drives_under_load_agent_with_no_city_folder_and_no_reward(mapped_run
 def test_its_report_does_not_call_it_map_free(command, mapped_run, tmp_path, monkeypatch):
     for module in ("episodes", "report.city"):
         monkeypatch.setattr(f"citynav.evaluation.{module}.EPISODE_STEPS", 15)
-    monkeypatch.setattr("citynav.evaluation.report.city.TRIPS", 2)
+    monkeypatch.setattr("citynav.evaluation.report.findings.TRIPS", 2)
     assert command(f"report {mapped_run} --episodes 1 --out page.html")[0] == 0
     page = (tmp_path / "page.html").read_text()
     assert "street graph" in page and "map-free" not in page

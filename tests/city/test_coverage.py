@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from citynav.city.coverage import Coverage
+from citynav.city.visits import Coverage
 
 BACK_DEG = np.where(np.arange(31) <= 10, 270, np.nan)  # the western third, westwards
 

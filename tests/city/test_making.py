@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from citynav.city.generating import generate_city
+from citynav.city.build import generate_city
 from citynav.city.store import open_city
 from citynav.cli.city import city as city_command
 from citynav.errors import CitynavError

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.patches import LEVEL, Tilt, patch_of
 from citynav.city.cameras.pictures import WHOLE
-from citynav.city.views.sizes import DEFAULT_BAND
+from citynav.city.view_sizes import DEFAULT_BAND
 
 PINHOLE = Lens.ideal(640, 360, 70)
 BENT = PINHOLE._replace(distortion_model="plumb_bob", distortion=(-0.2, 0.02, 0, 0, 0))

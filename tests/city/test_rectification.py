@@ -5,9 +5,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from citynav.city.cameras.lens import Lens, lens_of
-from citynav.city.cameras.patches import LEVEL, Photograph, Tilt
+from citynav.city.cameras.patches import FOCAL_PX, LEVEL, Photograph, Tilt, rectified
 from citynav.city.cameras.pictures import WHOLE, Cover
-from citynav.city.cameras.rectification import FOCAL_PX, rectified
 
 
 def colour(rays):

@@ -1,6 +1,6 @@
 import pytest
 
-from citynav.city.regions import cut_around, cut_box, nearest_node
+from citynav.city.graph import cut_around, cut_box, nearest_node
 from citynav.errors import CitynavError
 
 NYU = (40.731342, -73.996903)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from citynav.city.build import build_invented_city
-from citynav.city.landmarks import place_landmarks
+from citynav.city.places import place_landmarks
 from citynav.city.store import open_city, write_city
 from citynav.errors import CitynavError
 

@@ -1,6 +1,6 @@
 import pytest
 
-from citynav.city.landmarks import read_landmarks
+from citynav.city.places import read_landmarks
 from citynav.city.tables import Column, read_table
 from citynav.errors import CitynavError
 

@@ -1,6 +1,6 @@
 import json
 
-from citynav.evaluation.benchmark import speed
+from citynav.evaluation import speed
 from citynav.learning.preparation import prepare_run
 
 

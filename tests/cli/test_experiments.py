@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from citynav.evaluation.benchmark import trials
-from citynav.evaluation.benchmark.jobs import Jobs
-from citynav.evaluation.benchmark.tables import TABLES, TRIALS, markdown, trials_for
+from citynav.evaluation import trials
+from citynav.evaluation.trials import TABLES, TRIALS, Jobs, markdown, trials_for
 from citynav.learning.config import RunConfig, assignments_layer, config_layer, merge
 
 

@@ -5,11 +5,10 @@ import pytest
 from PIL import Image
 
 from citynav.envs.tasks import TaskSettings
-from citynav.evaluation.drawing.animation import animate
-from citynav.evaluation.drawing.sketches import GOAL
-from citynav.evaluation.episodes import Episodes, play
-from citynav.evaluation.metrics import measure, spread
+from citynav.evaluation.animation import animate
+from citynav.evaluation.episodes import Episodes, measure, play, spread
 from citynav.evaluation.policies import heuristic, oracle
+from citynav.evaluation.sketches import GOAL
 
 TASK = TaskSettings()
 

@@ -14,11 +14,10 @@ import pytest
 from PIL import Image
 
 from citynav.evaluation import policies
+from citynav.evaluation.policies import TrainedAgent
 from citynav.evaluation.report import figures
-from citynav.evaluation.report.city import _ANIMATED_STEPS
-from citynav.evaluation.report.curves import Curve, mean_and_spread
-from citynav.evaluation.report.stages import Stage, showing_stages
-from citynav.evaluation.subjects import TrainedAgent
+from citynav.evaluation.report.findings import _ANIMATED_STEPS
+from citynav.evaluation.report.measurements import Curve, Stage, mean_and_spread, showing_stages
 from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
 
@@ -83,7 +82,7 @@ def test_a_report_stands_alone_and_names_stay_text(
     command, town, tmp_path, small, hurried, monkeypatch
 ):
     monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 150)
-    monkeypatch.setattr("citynav.evaluation.report.city._ANIMATED_STEPS", _ANIMATED_STEPS)
+    monkeypatch.setattr("citynav.evaluation.report.findings._ANIMATED_STEPS", _ANIMATED_STEPS)
     city = shutil.copytree(town.path, tmp_path / "<script>a&amp;b")
     run = tmp_path / "<marquee>$x^$"
     settings = [*small, "task.held_out=fine", "task.goal_radius_m=20"]

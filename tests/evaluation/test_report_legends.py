@@ -5,9 +5,8 @@ import pytest
 
 from citynav.evaluation.probes import Probed
 from citynav.evaluation.report import figures
-from citynav.evaluation.report.curves import Curve
-from citynav.evaluation.report.naming import differences, group_names
-from citynav.evaluation.report.trips import Trip
+from citynav.evaluation.report.comparison import differences, group_names
+from citynav.evaluation.report.measurements import Curve, Trip
 from citynav.learning.config import RunConfig, config_layer
 
 XY_M = np.array([[0.0, 0.0], [100.0, 0.0], [100.0, 300.0]])

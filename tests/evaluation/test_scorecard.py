@@ -13,7 +13,7 @@ from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.evaluation import policies
 from citynav.evaluation.pictures import picture_sets
-from citynav.evaluation.scorecard import mean_summary, score_pictures
+from citynav.evaluation.scoring import mean_summary, score_pictures
 from citynav.perception.changes import CHANGES
 
 TASK = TaskSettings(goal_radius_m=20)

@@ -25,7 +25,7 @@ from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 from rosbags import rosbag1
 
-from citynav.city.landmarks import read_landmarks
+from citynav.city.places import read_landmarks
 from citynav.envs.streetlearn.routes import read_routes
 from citynav.errors import MAX_MESSAGE_CHARACTERS, CitynavError
 from citynav.importers.bags.drives import open_drives

@@ -14,7 +14,7 @@ import zstandard
 from PIL import Image
 
 from citynav.city.build import check_size
-from citynav.city.landmarks import read_landmarks
+from citynav.city.places import read_landmarks
 from citynav.city.store import open_city
 from citynav.city.tables import Column, read_table
 from citynav.errors import CitynavError

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from citynav.city.cameras.pictures import PictureError
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.importing import import_city
 from citynav.importers.kinds import PANORAMAX, PHOTOS, kind_of

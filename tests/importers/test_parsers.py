@@ -15,7 +15,7 @@ from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
 from citynav.city.cameras.pictures import WHOLE, decode_band
-from citynav.city.landmarks import read_landmarks
+from citynav.city.places import read_landmarks
 from citynav.errors import CitynavError
 from citynav.importers.bags.messages import frame_rgb
 from citynav.importers.leveldb import open_leveldb

@@ -9,7 +9,7 @@ from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 from PIL.TiffImagePlugin import IFDRational
 
-from citynav.city.views.sizes import DEFAULT_BAND, Band
+from citynav.city.view_sizes import DEFAULT_BAND, Band
 from citynav.errors import CitynavError
 from citynav.importers.importing import import_city
 from citynav.importers.photos.folder import read_photos

@@ -11,7 +11,7 @@ import pytest
 
 from citynav.city.cameras.pictures import PictureError
 from citynav.city.geodesy import LocalFrame
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.importing import import_city
 from citynav.importers.source import Reading

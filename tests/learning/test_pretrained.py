@@ -13,8 +13,8 @@ import citynav
 from citynav.agents.export import to_onnx
 from citynav.agents.network import Inputs
 from citynav.agents.weights import DESCRIPTOR
+from citynav.city.projection import ViewSettings
 from citynav.city.store import open_city, write_city
-from citynav.city.views.projection import ViewSettings
 from citynav.envs.goals import goal_code
 from citynav.envs.tasks import TaskSettings
 from citynav.errors import CitynavError

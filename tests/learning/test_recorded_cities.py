@@ -12,8 +12,7 @@ from citynav.city.visits import own_visits
 from citynav.learning.feature_store import features_file
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
-from citynav.perception.features import CityFeatures
-from citynav.perception.training_views import NoisyFeatures, TrainingViews
+from citynav.perception.features import CityFeatures, NoisyFeatures, TrainingViews
 
 DAY, NODE = np.random.default_rng(0).integers(2**62, size=310), np.arange(310) % 31
 

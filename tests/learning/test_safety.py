@@ -12,7 +12,7 @@ import torch
 from citynav.agents.actor import Actor
 from citynav.agents.checkpoint import list_checkpoints, load_checkpoint
 from citynav.errors import CitynavError
-from citynav.evaluation.subjects import trained_agents
+from citynav.evaluation.policies import trained_agents
 from citynav.files import draft_of
 from citynav.learning import trainer as trainer_module
 from citynav.learning.in_process import World, train_in_process

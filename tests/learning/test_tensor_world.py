@@ -12,8 +12,7 @@ from citynav.learning.feature_store import features_file
 from citynav.learning.in_process import features_on, train_in_process
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
-from citynav.perception.features import CityFeatures
-from citynav.perception.training_views import NoisyFeatures
+from citynav.perception.features import CityFeatures, NoisyFeatures
 
 CPU, FAR = torch.device("cpu"), torch.tensor(torch.inf)
 DEVICES = [CPU, *[torch.device("cuda")] * torch.cuda.is_available()]

@@ -3,12 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from citynav.city.cameras.rectification import FOCAL_PX, PATCH_PX
+from citynav.city.cameras.patches import FOCAL_PX, PATCH_PX
 from citynav.city.geodesy import bearing_deg_from_yaw
-from citynav.perception.database import PlaceDatabase, Query
+from citynav.perception.database import MOST_PATCHES, Patches, PlaceDatabase, Query, verify
 from citynav.perception.features import quantise, unit
 from citynav.perception.retrieval import cluster
-from citynav.perception.verification import MOST_PATCHES, Patches, verify
 
 RNG = np.random.default_rng
 

@@ -11,10 +11,10 @@ from torch.testing import assert_close
 
 from citynav.errors import CitynavError
 from citynav.learning.run import open_run
-from citynav.perception.augmentation import augment
 from citynav.perception.backbones import Dinov2Stem, ResNetStem
 from citynav.perception.descriptors import RegionDescriptor, standardise
 from citynav.perception.encoders import build_encoder
+from citynav.perception.extraction import augment
 from citynav.perception.retrieval import ViewMemory
 
 

@@ -9,9 +9,8 @@ from citynav.envs.world import Poses, WorldSettings
 from citynav.learning.config import config_layer
 from citynav.learning.feature_store import features_file
 from citynav.learning.run import open_run
-from citynav.perception.features import CityFeatures, unit
+from citynav.perception.features import CityFeatures, NoisyFeatures, TrainingViews, unit
 from citynav.perception.retrieval import ViewMemory
-from citynav.perception.training_views import NoisyFeatures, TrainingViews
 
 RNG = np.random.default_rng(0)
 NODE, BEARING_DEG = RNG.integers(200, size=500), RNG.uniform(0, 360, 500)

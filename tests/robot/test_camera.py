@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from citynav.city.views.projection import Projector
+from citynav.city.projection import Projector
 from citynav.robot.camera import CameraSettings, ChangeDetector, Lens, cut_view, picture_fault
 from citynav.robot.odometry import Pose
 from citynav.robot.simulator import Body, BodySettings

@@ -12,9 +12,8 @@ import torch
 
 import citynav
 from citynav.city.cameras.lens import Lens
-from citynav.city.cameras.patches import Photograph
+from citynav.city.cameras.patches import Photograph, rectified
 from citynav.city.cameras.pictures import Cover
-from citynav.city.cameras.rectification import rectified
 from citynav.city.keyframes import KeyframePoses, Packed, write_keyframes
 from citynav.city.store import write_city
 from citynav.errors import CitynavError

@@ -23,7 +23,7 @@ from sensor_msgs.msg import (
     RegionOfInterest,
 )
 
-from citynav.city.views.projection import ViewSettings
+from citynav.city.projection import ViewSettings
 from citynav.robot.sensors import Sensors, SensorSettings
 
 RGB = np.dstack([*np.meshgrid(np.arange(0, 256, 4), np.arange(0, 240, 5)), np.full((48, 64), 60)])

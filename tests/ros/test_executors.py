@@ -8,8 +8,7 @@ from rcl_interfaces.srv import GetParameters
 from rclpy.node import Node
 from std_msgs.msg import String
 
-from citynav.ros.executors import StepExecutor
-from citynav.ros.node import latched
+from citynav.ros.node import StepExecutor, latched
 
 
 def test_it_serves_messages_in_order_and_timers_and_services_between_them(probe, namespace):

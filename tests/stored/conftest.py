@@ -12,11 +12,11 @@ from citynav.agents.mapped import CityMap
 from citynav.agents.network import CityNav, NetworkSettings
 from citynav.agents.route_table import GoalFeatures, RouteTable
 from citynav.agents.weights import DESCRIPTOR, CityRecord, Weights
-from citynav.city.checksums import fingerprint_of
-from citynav.city.landmarks import place_landmarks
+from citynav.city.integrity import fingerprint_of
+from citynav.city.places import place_landmarks
+from citynav.city.projection import ViewSettings
 from citynav.city.render.buildings import invent_scene
 from citynav.city.store import write_city
-from citynav.city.views.projection import ViewSettings
 from citynav.envs.goals import goal_code
 from citynav.envs.grid import Board
 from citynav.envs.tasks import TaskSettings

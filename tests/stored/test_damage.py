@@ -17,7 +17,7 @@ from citynav.agents.checkpoint import list_checkpoints, load_checkpoint, save_ch
 from citynav.agents.weights import Weights
 from citynav.city.store import open_city, write_city
 from citynav.errors import CitynavError
-from citynav.evaluation.benchmark.trials import Plan, _trial
+from citynav.evaluation.trials import Plan, _trial
 from citynav.learning.feature_store import _cached
 from citynav.learning.monitor import Monitor
 from citynav.learning.run import Progress, open_run

@@ -16,18 +16,16 @@ import torch
 import yaml
 
 from citynav.agents.agent import trained_policy
-from citynav.agents.checkpoint import list_checkpoints, load_checkpoint
-from citynav.agents.tensor_files import with_checksum
+from citynav.agents.checkpoint import list_checkpoints, load_checkpoint, with_checksum
 from citynav.agents.weights import Weights
-from citynav.city.coverage import Coverage
 from citynav.city.render.renderer import Renderer
 from citynav.city.store import open_city, verify_city
-from citynav.city.visits import own_visits
+from citynav.city.visits import Coverage, own_visits
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.evaluation.report.curves import learning_curve
+from citynav.evaluation.report.measurements import learning_curve
 from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
 

@@ -8,9 +8,9 @@ import pytest
 from citynav.agents.checkpoint import list_checkpoints, load_checkpoint, save_checkpoint
 from citynav.city.store import open_city
 from citynav.errors import CitynavError
-from citynav.evaluation.benchmark.experiments import _cut_region
-from citynav.evaluation.benchmark.trials import Plan, _trial
-from citynav.evaluation.report.curves import learning_curve
+from citynav.evaluation.experiments import _cut_region
+from citynav.evaluation.report.measurements import learning_curve
+from citynav.evaluation.trials import Plan, _trial
 from citynav.files import draft_of, replace_file
 from citynav.importers.panoramax.client import Downloads
 from citynav.learning.feature_store import _cached

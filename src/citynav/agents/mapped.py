@@ -10,8 +10,8 @@ from torch import Tensor
 from citynav.agents.actor import check_inputs
 from citynav.agents.devices import upload
 from citynav.agents.weights import Weights, city_records_of
-from citynav.city.checks import check_graph
 from citynav.city.graph import StreetGraph
+from citynav.city.integrity import check_graph
 from citynav.city.store import City
 from citynav.envs.goals import goal_code
 from citynav.envs.planner import Planner, action_regrets

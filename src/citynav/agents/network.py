@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from citynav.agents.route_table import TURN_SECTORS, RouteTable
-from citynav.city.views.projection import PAPER_VIEW, ViewSettings
+from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.grid import Board
 from citynav.envs.streets import ACTIONS, HEADING_BINS
 from citynav.errors import CitynavError

@@ -14,8 +14,8 @@ from xxhash import xxh3_128_hexdigest
 
 from citynav.agents.network import CityNav, NetworkSettings
 from citynav.agents.route_table import RouteTable
+from citynav.city.projection import ViewSettings
 from citynav.city.store import City
-from citynav.city.views.projection import ViewSettings
 from citynav.city.visits import Visit
 from citynav.envs.grid import Board
 from citynav.envs.tasks import TaskSettings

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from citynav.city.views import sizes
+from citynav.city import view_sizes
 from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 
@@ -88,13 +88,17 @@ def moment(name: str, value: Any) -> datetime:
     raise _refusal(name, value, "a date and a time in ISO 8601, such as 2026-05-01T14:30:00+02:00")
 
 
-def band(view_size_px: Any, view_field_deg: Any, view_size: Any, view_field: Any) -> sizes.Band:
+def band(
+    view_size_px: Any, view_field_deg: Any, view_size: Any, view_field: Any
+) -> view_sizes.Band:
     """For a view whose size and field may each go by either of two names."""
-    size = _either(sizes.VIEW_SIZE, view_size_px=view_size_px, view_size=view_size)
-    field = _either(sizes.FIELD_OF_VIEW_DEG, view_field_deg=view_field_deg, view_field=view_field)
-    return sizes.Band.for_view(
-        whole_number(*size, sizes.MIN_VIEW_PX, sizes.MAX_VIEW_PX),
-        number(*field, sizes.MIN_FIELD_DEG, sizes.MAX_FIELD_DEG),
+    size = _either(view_sizes.VIEW_SIZE, view_size_px=view_size_px, view_size=view_size)
+    field = _either(
+        view_sizes.FIELD_OF_VIEW_DEG, view_field_deg=view_field_deg, view_field=view_field
+    )
+    return view_sizes.Band.for_view(
+        whole_number(*size, view_sizes.MIN_VIEW_PX, view_sizes.MAX_VIEW_PX),
+        number(*field, view_sizes.MIN_FIELD_DEG, view_sizes.MAX_FIELD_DEG),
     )
 
 

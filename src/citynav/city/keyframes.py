@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
-from citynav.city.array_files import mapped_bytes, stored_archive
 from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.patches import Optics, Photograph, Tilt
 from citynav.city.cameras.pictures import PictureError, open_picture
+from citynav.city.integrity import mapped_bytes, stored_archive
 from citynav.errors import CitynavError
 from citynav.files import reading_stored
 

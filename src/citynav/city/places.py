@@ -1,14 +1,19 @@
-"""Places that have names, which are kept in a city's folder and can be added to at any time."""
+"""A city's named places, and the landmarks by which goals are described."""
 
 import json
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from citynav.city.geodesy import on_earth
+from citynav.city.graph import StreetGraph
+from citynav.city.tables import LATITUDE, LONGITUDE, read_table
 from citynav.errors import CitynavError, shortened
 from citynav.files import replace_file, stored_json
 
@@ -76,3 +81,42 @@ def find_place(city: Path, name: str) -> NamedPlace:
         return found[0]
     known = f"the names are {shortened(', '.join(places), 200)}" if places else "none has a name"
     raise CitynavError(f"no place is named {name!r}: {known}")
+
+
+SPACING_M = 150.0
+MIN_LANDMARKS = 8
+MAX_PLACED = 644  # as many as the paper has
+MAX_PLACE_LINES = 100_000
+
+
+def place_landmarks(graph: StreetGraph) -> np.ndarray:
+    """Latitude and longitude `[K, 2]` of nodes spread by farthest-point sampling."""
+    nodes: list[int] = []
+    for node, gap_m in islice(_farthest_first(graph.xy_m), MAX_PLACED):
+        if len(nodes) >= MIN_LANDMARKS and gap_m <= SPACING_M:
+            break
+        nodes.append(node)
+    return np.stack([graph.lat_deg[nodes], graph.lng_deg[nodes]], axis=1)
+
+
+def spread(xy_m: np.ndarray, count: int) -> np.ndarray:
+    """`count` of the points `[N, 2]`, or all that differ if those are fewer, evenly spread."""
+    return xy_m[[row for row, _ in islice(_farthest_first(xy_m), count)]]
+
+
+def read_landmarks(path: Path) -> list[tuple[float, float]]:
+    """Rows of latitude and longitude. Under a header, other columns may stand beside them."""
+    with suppress(RuntimeError, ValueError):  # there is no such user, and so no such file
+        path = path.expanduser()
+    rows = read_table(path, (LATITUDE, LONGITUDE), MAX_PLACE_LINES)
+    return [(lat_deg, lng_deg) for _, (lat_deg, lng_deg) in rows]
+
+
+def _farthest_first(xy_m: np.ndarray) -> Iterator[tuple[int, float]]:
+    """Rows from the middle one on, each with its distance from the nearest before it."""
+    row = int(np.linalg.norm(xy_m, axis=1).argmin())
+    gap_m = np.full(len(xy_m), np.inf)
+    while gap_m[row] > 0:
+        yield row, gap_m[row]
+        gap_m = np.minimum(gap_m, np.linalg.norm(xy_m - xy_m[row], axis=1))
+        row = int(gap_m.argmax())

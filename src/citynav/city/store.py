@@ -15,17 +15,26 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from citynav.city.array_files import MAX_ARCHIVE_MB, mapped_bytes, stored_archive
-from citynav.city.checks import check_graph, check_landmarks, check_panoramas, check_scene
-from citynav.city.checksums import check_file, checksum, fingerprint_of, without_last_bits
 from citynav.city.graph import StreetGraph
+from citynav.city.integrity import (
+    MAX_ARCHIVE_MB,
+    check_file,
+    check_graph,
+    check_landmarks,
+    check_panoramas,
+    check_scene,
+    checksum,
+    fingerprint_of,
+    mapped_bytes,
+    stored_archive,
+    without_last_bits,
+)
 from citynav.city.keyframes import JPEGS, TABLE, Keyframes
 from citynav.city.paths.store import PATHS, POINTS, TaughtPaths
 from citynav.city.places import read_places
+from citynav.city.projection import PAPER_VIEW, Projector, ViewSettings, nearest_bin, views_seen
 from citynav.city.render.scene import Scene
-from citynav.city.views.projection import PAPER_VIEW, Projector, ViewSettings
-from citynav.city.views.seen import nearest_bin, views_seen
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading_stored, require_unused, stored_json
 

@@ -8,8 +8,7 @@ from scipy.spatial import Delaunay, KDTree
 from scipy.stats import qmc
 
 from citynav.city.geodesy import LocalFrame, bearing_deg
-from citynav.city.graph import StreetGraph, undirected_edges
-from citynav.city.regions import cut_around
+from citynav.city.graph import StreetGraph, cut_around, undirected_edges
 from citynav.city.render.scene import WATER_HALF_WIDTH_M
 
 _ORIGIN = LocalFrame(45.0, -30.0)  # in the Atlantic, so that nobody takes it for a real place

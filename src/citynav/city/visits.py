@@ -1,18 +1,133 @@
 """Other pictures of a city's streets: its own further visits, or a second import."""
 
 import tempfile
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 from scipy.spatial import KDTree
 
-from citynav.city.drift import drift_m
-from citynav.city.geodesy import EARTH_RADIUS_M
+from citynav.city.geodesy import EARTH_RADIUS_M, bearing_deg, wrap_deg
 from citynav.city.graph import SAME_PLACE_M, StreetGraph
 from citynav.city.store import VISITS, City, open_city
 from citynav.errors import CitynavError
+
+# The smooth error of position between two imports of the same streets.
+# It is non-rigid ICP. A street tells the error across itself, and those that it meets tell the
+# error along it. The fit starts rigid and loosens, so that no street goes alone to a parallel one.
+
+MAX_DRIFT_M = 23.0  # of most of an import; parts of it may lie further off
+_NEGLIGIBLE_M = 2.0
+_STEP_M = 3.0  # between the shifts that are tried, and the points that stand for a street
+_TURN_M = 9.0  # half of how far apart two streets count for crossing at right angles
+_TUNNEL_M = 1000.0
+_SAMPLES = 400
+_SHIFT_COST = 0.1  # of the largest shift, where a street that meets none costs 1
+# Each round's reach, and the length of street over which the error is taken to stay alike.
+_ROUNDS_M = [
+    (24, 300),
+    (24, 150),
+    (20, 80),
+    (16, 50),
+    (14, 30),
+    (12, 20),
+    (9, 15),
+    (9, 10),
+    (7, 10),
+]
+_RIVAL_M = 6.0
+_ANCHOR = 1e-5  # holds still what no street constrains
+
+
+class _Streets(NamedTuple):
+    """P points on a graph's links."""
+
+    node: np.ndarray  # [P], the nearer end
+    points_m: np.ndarray  # [P, 5]: east and north, the link's axis, and whether it is a tunnel
+    across: np.ndarray  # [P, 2], unit vectors
+
+    @classmethod
+    def of(cls, graph: StreetGraph, xy_m: np.ndarray) -> "_Streets":
+        offset_m = xy_m[graph.edges[:, 1]] - xy_m[graph.edges[:, 0]]
+        length_m = np.linalg.norm(offset_m, axis=1)
+        counts = np.ceil(length_m / _STEP_M).clip(max=64).astype(int) * (length_m >= SAME_PLACE_M)
+        link = np.arange(len(counts)).repeat(counts)
+        share = (np.arange(len(link)) - (counts.cumsum() - counts)[link] + 0.5) / counts[link]
+        node = graph.edges[link, (share > 0.5).astype(int)]
+        angle = np.arctan2(offset_m[link, 1], offset_m[link, 0])
+        points_m = np.column_stack(
+            [
+                xy_m[graph.edges[link, 0]] + share[:, None] * offset_m[link],
+                _TURN_M * np.cos(2 * angle),
+                _TURN_M * np.sin(2 * angle),
+                _TUNNEL_M * graph.underground[node],
+            ]
+        )
+        return cls(node, points_m, np.column_stack([-np.sin(angle), np.cos(angle)]))
+
+
+def drift_m(graph: StreetGraph, source: StreetGraph) -> np.ndarray | None:
+    """East and north `[M, 2]`: what to add to `source`'s nodes to lay them on `graph`'s streets.
+
+    None if they lie there already, or are of other streets.
+    """
+    xy_m = graph.frame.to_xy_m(source.lat_deg, source.lng_deg)
+    apart_m = KDTree(graph.xy_m).query(xy_m)[0]
+    near = apart_m < 2 * MAX_DRIFT_M
+    if not near.any() or (apart_m < SAME_PLACE_M).sum() > min(near.sum(), len(graph)) / 2:
+        return None
+    fixed, moving = _Streets.of(graph, graph.xy_m), _Streets.of(source, xy_m)
+    if not len(fixed.node) or not near[moving.node].any():
+        return None
+    tree = KDTree(fixed.points_m)
+    start_m = _best_shift_m(tree, moving.points_m[near[moving.node]])
+    shift_m, bending = np.tile(start_m, (len(source), 1)), _bending(source)
+    for reach_m, stiff_m in _ROUNDS_M:
+        points_m = moving.points_m + np.pad(shift_m[moving.node], ((0, 0), (0, 3)))
+        gap_m, found = tree.query(points_m)
+        # A street that another of the source's fits much better is not this one's.
+        rival_m = KDTree(points_m).query(fixed.points_m[found])[0]
+        weight = (1 - (gap_m / reach_m) ** 2).clip(0) ** 2 * (gap_m < rival_m + _RIVAL_M)
+        if not weight.any():
+            return None
+        across = fixed.across[found]
+        wanted_m = (across * (fixed.points_m[found] - moving.points_m)[:, :2]).sum(axis=1)
+        cells = np.arange(len(found)).repeat(2), (2 * moving.node[:, None] + (0, 1)).ravel()
+        rows = sparse.csr_array((across.ravel(), cells), shape=(len(found), shift_m.size))
+        weighted = rows.T @ sparse.diags(weight * _STEP_M)
+        system = weighted @ rows + stiff_m**2 * bending + _ANCHOR * sparse.identity(shift_m.size)
+        known = weighted @ wanted_m + _ANCHOR * np.tile(start_m, len(source))
+        shift_m = spsolve(system.tocsc(), known).reshape(-1, 2)
+    size_m = np.linalg.norm(shift_m[moving.node[weight > 0]], axis=1)
+    return shift_m if size_m.max() > _NEGLIGIBLE_M and np.median(size_m) <= MAX_DRIFT_M else None
+
+
+def _best_shift_m(fixed: KDTree, points_m: np.ndarray) -> np.ndarray:
+    """The one shift `[2]` that lays most of the points on streets; of equals, the smallest."""
+    sample_m = points_m[:: len(points_m) // _SAMPLES + 1]
+    steps = int(MAX_DRIFT_M / _STEP_M)
+    shifts_m = _STEP_M * (np.indices((2 * steps + 1,) * 2).reshape(2, -1).T - steps)
+    shifts_m = shifts_m[np.linalg.norm(shifts_m, axis=1) <= MAX_DRIFT_M]
+    moved_m = sample_m + np.pad(shifts_m, ((0, 0), (0, 3)))[:, None]
+    reach_m = MAX_DRIFT_M / 2
+    misfit = (fixed.query(moved_m, distance_upper_bound=reach_m)[0] / reach_m).clip(max=1)
+    size = np.linalg.norm(shifts_m, axis=1) / MAX_DRIFT_M
+    return shifts_m[(misfit.mean(axis=1) + _SHIFT_COST * size).argmin()]
+
+
+def _bending(graph: StreetGraph) -> sparse.csr_array:
+    """The Laplacian `[2 N, 2 N]` that sums a shift's squared gradient along the streets."""
+    start, end = graph.edges.T
+    length_m = np.linalg.norm(graph.xy_m[end] - graph.xy_m[start], axis=1).clip(min=SAME_PLACE_M)
+    links = sparse.coo_array((1 / length_m, (start, end)), shape=(len(graph),) * 2)
+    links = links + links.T
+    return sparse.csr_array(sparse.kron(sparse.diags(links.sum(axis=1)) - links, np.eye(2)))
+
 
 GPS_ERROR_M, MAX_TOLERANCE_M = 8.0, 20.0
 _CANDIDATES = 8
@@ -178,3 +293,96 @@ def _directions(graph: StreetGraph) -> tuple[np.ndarray, np.ndarray]:
     np.add.at(sums, start, np.stack([unit**2, unit], axis=1))
     axis, lean = sums.T / np.maximum(np.bincount(start, minlength=len(graph)), 1)
     return axis, lean
+
+
+_STRAIGHT_ON_DEG = 35.0
+_STRETCHES = 5
+_POINTS = ("north", "north-east", "east", "south-east", "south", "south-west", "west", "north-west")
+
+
+class Coverage:
+    """A way is a link in one direction: first each of the graph's E edges, then each reversed.
+
+    It was seen if the view along it from its first node was.
+    """
+
+    def __init__(self, city: City, visits: Sequence[Visit]) -> None:
+        self._graph, self._visits = city.graph, visits
+        self._layers: list[City | Visit] = [city, *visits]
+        self.start, self.end = np.concatenate([city.graph.edges, city.graph.edges[:, ::-1]]).T
+        offset_m = city.graph.xy_m[self.end] - city.graph.xy_m[self.start]
+        self.length_m, self.way_deg = np.linalg.norm(offset_m, axis=1), bearing_deg(offset_m)
+        self._is_street = self.length_m >= SAME_PLACE_M
+        self._seen = self._has_seen(self.start, self.way_deg) | ~self._is_street
+        self.ways_seen = self._seen.reshape(2, -1).sum(axis=0)  # [E], from 0 to 2
+
+    def summary(self) -> dict[str, Any]:
+        """As `city info --json` prints it."""
+        return {
+            "visits": len(self._layers),
+            "visit_coverage": {
+                str(number): coverage
+                for number, coverage in enumerate([1.0, *(v.coverage for v in self._visits)], 1)
+            },
+            "nodes_seen": _shares(self._ways_at_nodes(), np.ones(len(self._graph))),
+            "street_length_seen": _shares(self.ways_seen, self.length_m[: len(self.ways_seen)]),
+            "record_next": [self._describe(ways) for ways in self.stretches()],
+        }
+
+    def stretches(self) -> list[list[int]]:
+        """The longest runs of ways that were not seen though their reverse was, longest first."""
+        missing = np.flatnonzero(~self._seen & (np.tile(self.ways_seen, 2) == 1)).tolist()
+        leaving, onward = defaultdict(list), {}
+        for way in missing:
+            leaving[self.start[way]].append(way)
+        for way in missing:
+            others = leaving[self.end[way]]
+            turn_deg = abs(wrap_deg(self.way_deg[others] - self.way_deg[way]))
+            is_bend = self._graph.degree[self.end[way]] == 2
+            if others and (is_bend or turn_deg.min() < _STRAIGHT_ON_DEG):
+                onward[way] = others[turn_deg.argmin()]
+        left, followed, found = set(missing), set(onward.values()), []
+        for first in sorted(missing, key=followed.__contains__):  # a ring starts anywhere
+            ways, way = [], first
+            while way in left:
+                left.remove(way)
+                ways.append(way)
+                way = onward.get(way, -1)
+            found += [ways] if ways else []
+        return sorted(found, key=lambda ways: -self.length_m[ways].sum())[:_STRETCHES]
+
+    def _has_seen(self, nodes: np.ndarray, towards_deg: np.ndarray) -> np.ndarray:
+        return np.any([each.has_seen(nodes, towards_deg) for each in self._layers], axis=0)
+
+    def _ways_at_nodes(self) -> np.ndarray:
+        """`[N]`: 2 if the view along each of a node's links was seen, 1 if some, and 0 if none.
+
+        A dead end's street is taken to go on, and a node with no link to lie along its heading.
+        """
+        count = len(self._graph)
+        node, way_deg = self.start[self._is_street], self.way_deg[self._is_street]
+        alone = np.setdiff1d(np.arange(count), node)
+        node, way_deg = np.r_[node, alone], np.r_[way_deg, self._graph.heading_deg[alone]]
+        ends = np.bincount(node)[node] == 1
+        node, way_deg = np.r_[node, node[ends]], np.r_[way_deg, way_deg[ends] + 180]
+        seen = np.bincount(node, self._has_seen(node, way_deg), count)
+        return (seen > 0).astype(int) + (seen == np.bincount(node))
+
+    def _describe(self, ways: list[int]) -> dict[str, Any]:
+        graph, first, last = self._graph, self.start[ways[0]], self.end[ways[-1]]
+        names = [] if graph.street_name is None else np.tile(graph.street_name, 2)[ways].tolist()
+        setting_out_deg = float(self.way_deg[ways[0]])
+        return {
+            "from": [round(float(each[first]), 6) for each in (graph.lat_deg, graph.lng_deg)],
+            "to": [round(float(each[last]), 6) for each in (graph.lat_deg, graph.lng_deg)],
+            "length_m": round(float(self.length_m[ways].sum()), 1),
+            "bearing_deg": round(setting_out_deg) % 360,
+            "direction": _POINTS[round(setting_out_deg / 45) % 8],
+            "street": ", ".join(dict.fromkeys(filter(None, names))) or None,
+        }
+
+
+def _shares(ways: np.ndarray, weight: np.ndarray) -> dict[str, float]:
+    sums = np.bincount(ways, weight, 3)
+    none, one, both = sums / max(sums.sum(), 1e-9)
+    return {"both_ways": float(both), "one_way": float(one), "not_at_all": float(none)}

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.cli.city_import import recording_options
 from citynav.cli.options import (
     PATH,
@@ -70,7 +70,7 @@ def check(
     have erred sideways. The recording's own positions are taken as the truth.
     """
     from citynav.agents.devices import pick_device
-    from citynav.evaluation.subjects import one_trained_agent
+    from citynav.evaluation.policies import one_trained_agent
     from citynav.files import replace_file
     from citynav.importers.kinds import checked_kinds, checked_reading, open_recordings
     from citynav.importers.source import Skipped

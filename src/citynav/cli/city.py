@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from citynav.city.views.sizes import FIELD_OF_VIEW_DEG, VIEW_SIZE, Band
+from citynav.city.view_sizes import FIELD_OF_VIEW_DEG, VIEW_SIZE, Band
 from citynav.cli.city_import import (
     FIELD_DEG,
     VIEW_PX,
@@ -17,10 +17,35 @@ from citynav.cli.city_import import (
     view_field_option,
     view_size_option,
 )
-from citynav.cli.city_routes import routes
 from citynav.cli.options import PATH, SEED, finite, json_option, print_summary
 from citynav.errors import CitynavError
 from citynav.files import replace_file, spreadsheet_text
+
+
+@click.command()
+@click.argument("folder", metavar="CITY", type=PATH)
+@click.option("--out", required=True, type=PATH, help="The new TSV file to write.")
+@click.option("--count", type=click.IntRange(1, 100_000), default=1000, help="How many routes.")
+@click.option("--seed", type=SEED, default=0, help="Decides the routes.")
+@click.option(
+    "--max-instructions", type=click.IntRange(1, 100), default=5, help="The most in one route."
+)
+def routes(folder: Path, out: Path, count: int, seed: int, max_instructions: int) -> None:
+    """Write routes with directions, for the instruction games.
+
+    The file is in StreetLearn's format, and names streets where the city knows them.
+    """
+    from citynav.city.store import open_city
+    from citynav.envs.streetlearn.routes import generate_routes, write_routes
+
+    if out.exists():
+        raise CitynavError(f"{out} already exists: choose another name")
+    city = open_city(folder)
+    write_routes(out, city, generate_routes(city, count, seed, max_instructions))
+    click.echo(f"{out}: {count:,} routes")
+    if city.credit:
+        click.echo(city.credit)
+
 
 if TYPE_CHECKING:
     from citynav.city.store import City
@@ -57,7 +82,7 @@ def city() -> None:
 @view_field_option
 def generate(out: Path, **options: Any) -> None:
     """Invent an irregular town with a river, in the new folder OUT."""
-    from citynav.city.generating import generate_city
+    from citynav.city.build import generate_city
 
     announce(generate_city(out, **options), out)
 
@@ -77,10 +102,9 @@ def info(folder: Path, as_json: bool, preview: Path | None, field_deg: float) ->
     bbox is south, west, north and east, in degrees. panorama_px is a width and a height, and
     sharpest_view_px the largest view of --field degrees that needs no enlarging.
     """
-    from citynav.city.coverage import Coverage
     from citynav.city.render.days import kind_of_day
     from citynav.city.store import verify_city
-    from citynav.city.visits import own_visits
+    from citynav.city.visits import Coverage, own_visits
 
     opened = _open_for_view(folder, VIEW_SIZE, field_deg)
     verify_city(opened)
@@ -100,7 +124,7 @@ def info(folder: Path, as_json: bool, preview: Path | None, field_deg: float) ->
         "day_kind": kind_of_day(opened.day) if opened.imagery == "rendered" else None,
     }
     if preview:
-        from citynav.evaluation.drawing.preview import draw_preview
+        from citynav.evaluation.preview import draw_preview
 
         replace_file(preview, draw_preview(opened, coverage))
     seen = coverage.summary()
@@ -183,7 +207,7 @@ def _seen_view(opened: "City", node: np.ndarray, bearing_deg: np.ndarray) -> np.
 
 
 def _open_for_view(folder: Path, size_px: int, field_deg: float) -> "City":
+    from citynav.city.projection import ViewSettings
     from citynav.city.store import open_city
-    from citynav.city.views.projection import ViewSettings
 
     return open_city(folder, ViewSettings(size_px=size_px, field_of_view_deg=field_deg))

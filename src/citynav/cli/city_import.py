@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 import numpy as np
 
-from citynav.city.regions import REGIONS
-from citynav.city.views.sizes import (
+from citynav.city.graph import REGIONS
+from citynav.city.view_sizes import (
     FIELD_OF_VIEW_DEG,
     MAX_FIELD_DEG,
     MAX_VIEW_PX,

@@ -1,21 +1,60 @@
-"""The `citynav` command."""
+"""The commands `citynav` and `citynav-ros`, and how their errors are printed."""
+
+import atexit
+import gc
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import NoReturn
 
 import click
 
-from citynav.cli.actors import actors
-from citynav.cli.bench import bench
+from citynav.cli.bench import bench, experiments
 from citynav.cli.check import check
 from citynav.cli.city import city
-from citynav.cli.drive import drive, robot
-from citynav.cli.evaluate import evaluate
-from citynav.cli.experiments import experiments
-from citynav.cli.export import export
-from citynav.cli.failures import one_line_failures
+from citynav.cli.evaluate import evaluate, export, report
 from citynav.cli.play import play
-from citynav.cli.report import report
-from citynav.cli.teach import teach
-from citynav.cli.train import train
+from citynav.cli.robot import drive, robot, teach
+from citynav.cli.train import actors, train
 from citynav.compat import VERSION
+from citynav.errors import CitynavError
+from citynav.machine import keep_large_blocks, on_stop_signals
+from citynav.ros import require_ros
+
+
+@contextmanager
+def one_line_failures() -> Iterator[None]:
+    """Around the whole of a program."""
+    keep_large_blocks()
+    atexit.register(gc.freeze)  # or collecting PyTorch's objects takes a last second
+    received: list[int] = []
+
+    def interrupt(number: int, _frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt  # unwinding, unlike dying, removes what was half written
+
+    try:
+        with on_stop_signals(interrupt):
+            yield
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except (Exception, KeyboardInterrupt) as error:
+        # A library that is interrupted while it loads raises an error of its own.
+        if received or isinstance(error, click.Abort | KeyboardInterrupt):
+            _fail("interrupted", 130)
+        if isinstance(error, CitynavError | OSError):
+            _fail(str(error), 1)
+        raise
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo("citynav: " + " ".join(message.splitlines()), err=True)
+    sys.exit(status)
 
 
 @click.group(
@@ -55,3 +94,29 @@ def citynav() -> None:
 def main() -> None:
     with one_line_failures():
         citynav.main(prog_name="citynav", standalone_mode=False)
+
+
+def ros() -> None:
+    """The internal script by which the launch files and `ros2 run` reach citynav's interpreter."""
+    with one_line_failures():
+        # A system's Python may have enough to get this far.
+        if missing := [name for name in ("torch", "numba", "pydantic") if not find_spec(name)]:
+            raise CitynavError(f"{sys.executable} lacks {', '.join(missing)}")
+        require_ros()
+        match sys.argv[1:]:
+            case ["check"]:
+                pass
+            case ["arguments", graph]:
+                from citynav.ros.bringup.launching import declarations
+
+                print(json.dumps(declarations(graph)))
+            case ["launch", graph, given]:
+                from citynav.ros.bringup.launching import launch
+
+                launch(graph, json.loads(given))
+            case ["node", name, *_]:
+                from citynav.ros.node_main import main as run_node
+
+                run_node(name)
+            case _:
+                raise CitynavError("citynav-ros serves the launch files: use `citynav`")

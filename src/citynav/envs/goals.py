@@ -12,9 +12,9 @@ from scipy import ndimage
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from citynav.city.checks import MAX_LANDMARKS
 from citynav.city.graph import StreetGraph
-from citynav.city.landmarks import read_landmarks, spread
+from citynav.city.integrity import MAX_LANDMARKS
+from citynav.city.places import read_landmarks, spread
 from citynav.city.store import City
 from citynav.envs.streets import MotionSettings
 from citynav.errors import CitynavError

@@ -12,8 +12,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
+from citynav.city.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE, ViewSettings
 from citynav.city.store import City, open_city
-from citynav.city.views.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE, ViewSettings
 from citynav.envs.goals import NO_GOAL, Curriculum, start_nodes
 from citynav.envs.grid import Board, draw_board
 from citynav.envs.simulation import AnySimulation, GridSimulation, Simulation

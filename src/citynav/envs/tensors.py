@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from citynav.city.parallel import in_threads
 from citynav.city.store import City
 from citynav.envs.goals import goal_code, goal_nodes, start_nodes
 from citynav.envs.planner import HopCounts
 from citynav.envs.streets import BIN_DEG, FORWARD, FORWARD_CONE_DEG, TURN_BINS, Exits, street_exits
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
+from citynav.machine import in_threads
 
 MOST_NODES = 2**15  # it keeps the hops between every two, as int16
 DRAWS = 3  # a start, a bearing and a goal

@@ -12,8 +12,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, FiniteFloat
 
 from citynav.city.geodesy import LocalFrame, on_earth
-from citynav.city.landmarks import read_landmarks
-from citynav.city.places import find_place
+from citynav.city.places import find_place, read_landmarks
 from citynav.city.store import City
 from citynav.envs.goals import Place, start_nodes
 from citynav.envs.tasks import TaskRunner, TaskSettings, TaskStep

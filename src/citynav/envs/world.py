@@ -20,7 +20,7 @@ from citynav.envs.streets import (
     street_exits,
 )
 from citynav.errors import CitynavError
-from citynav.perception.training_views import LEAST_SCALE, MOST_SCALE
+from citynav.perception.features import LEAST_SCALE, MOST_SCALE
 from citynav.settings import Settings
 
 MAX_AGENTS = 1024

@@ -10,10 +10,8 @@ from citynav.envs.grid import Board
 from citynav.envs.simulation import GridSimulation
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.evaluation.episodes import AGENTS_AT_ONCE, evaluation_batches, playing_bar
-from citynav.evaluation.metrics import Measures
-from citynav.evaluation.policies import BatchPolicy, PolicyFactory, grid_oracle
-from citynav.evaluation.user_policies import turns
+from citynav.evaluation.episodes import AGENTS_AT_ONCE, Measures, evaluation_batches, playing_bar
+from citynav.evaluation.policies import BatchPolicy, PolicyFactory, grid_oracle, turns
 
 MAX_EPISODE_STEPS = 100_000
 

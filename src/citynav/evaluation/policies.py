@@ -1,7 +1,10 @@
-"""Whoever chooses the actions in an evaluation: a trained agent, or a baseline."""
+"""Whoever chooses the actions in an evaluation: an agent, a baseline or a user's policy."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -10,11 +13,15 @@ from citynav.agents.actor import Actor
 from citynav.agents.agent import trained_policy
 from citynav.agents.baselines import Heuristic, Oracle, best_actions
 from citynav.agents.network import Outputs
-from citynav.agents.weights import Weights
-from citynav.city.store import City
+from citynav.agents.weights import Weights, city_records_of, pathway_for, seen_fingerprints
+from citynav.city.store import City, open_city
+from citynav.envs.goals import goal_code
 from citynav.envs.simulation import AnySimulation, GridSimulation
 from citynav.envs.streets import ACTIONS
 from citynav.envs.tasks import TaskSettings
+from citynav.envs.world import EVERYONE
+from citynav.errors import CitynavError
+from citynav.learning.run import Run
 from citynav.perception.extraction import at_most_threads
 
 _AGENTS_A_THREAD = 24  # for fewer, threads mostly spin while they wait for each other
@@ -85,3 +92,132 @@ def trained(
         return choose
 
     return make
+
+
+_IDLE = 1  # in a city, a turn on the spot
+
+
+@runtime_checkable
+class Policy(Protocol):
+    """What `evaluate` asks of a policy. It sees what the Gymnasium environment would show it."""
+
+    def reset(self) -> object:
+        """An episode starts."""
+
+    def act(self, observation: Any, reward: Any, /) -> Any:
+        """The action, from 0 to 4, for an observation and the reward that came with it."""
+
+
+@dataclass(frozen=True)
+class UserPolicy:
+    """A `PolicyFactory`, for the agents that are `shown`. The others idle."""
+
+    policy: Any
+    batched: bool
+    shown: slice
+
+    def __call__(self, agents: int, _seed: int) -> BatchPolicy:
+        def choose(now: AnySimulation) -> np.ndarray:
+            actions = np.full(agents, _IDLE)
+            actions[self.shown] = self._act(now)
+            return actions
+
+        return choose
+
+    def _act(self, now: AnySimulation) -> np.ndarray:
+        first, observation = now.poses.first[self.shown], now.observation(self.shown)
+        reward = now.task_step.reward[self.shown].astype(float)
+        if first.all():
+            self.policy.reset()
+        elif first.any() and not isinstance(now, GridSimulation):  # there, one episode counts
+            self.policy.reset(first)
+        if self.batched:
+            given = self.policy.act(observation, reward)
+        else:
+            given = self.policy.act(_only(observation), float(reward[0]))
+        return _checked(given, len(first))
+
+
+def turns(make_policy: PolicyFactory, agents: int) -> Iterator[tuple[PolicyFactory, slice]]:
+    """The agents of a batch play at once, or each in its turn under a policy that is for one."""
+    if isinstance(make_policy, UserPolicy) and not make_policy.batched:
+        for shown in (slice(agent, agent + 1) for agent in range(agents)):
+            yield replace(make_policy, shown=shown), shown
+    else:
+        yield make_policy, EVERYONE
+
+
+def _only(observation: Any) -> Any:
+    if isinstance(observation, dict):
+        return {name: values[0] for name, values in observation.items()}
+    return observation[0]
+
+
+def _checked(given: Any, agents: int) -> np.ndarray:
+    listed = given.tolist() if hasattr(given, "tolist") else given  # a tensor, on any device
+    actions = list(listed) if isinstance(listed, list | tuple) else [listed]
+    if len(actions) != agents or not all(
+        isinstance(a, Integral) and a in range(ACTIONS) for a in actions
+    ):
+        wanted = "an action" if agents == 1 else f"{agents} actions, each"
+        raise CitynavError(f"act gave {given!r}, not {wanted} from 0 to {ACTIONS - 1}")
+    return np.array(actions)
+
+
+@dataclass(frozen=True)
+class TrainedAgent:
+    weights: Weights
+    device: torch.device
+    pathway: int
+    city: City
+    task: TaskSettings  # as in training, but with goals anywhere
+
+    @property
+    def is_mapped(self) -> bool:
+        """A Bayes filter and a planner: it has no network to probe, no value and no curve."""
+        return self.weights.is_mapped
+
+    @property
+    def seen(self) -> frozenset[str]:
+        """The fingerprints of the cities and visits that it trained on."""
+        return seen_fingerprints(city_records_of(self.weights))
+
+    def policy(self, watch: Callable[[Outputs], object] | None = None) -> PolicyFactory:
+        return trained(self.weights, self.device, self.pathway, watch)
+
+    def with_goals(self, goals: str) -> "TrainedAgent":
+        if self.task.held_out == "none" and goals != "all":
+            raise CitynavError(f"{self.city.path} was learned without task.held_out")
+        return replace(self, task=self.task.model_copy(update={"goals": goals}))
+
+
+def trained_agents(
+    run: Run, device: torch.device, folders: tuple[Path, ...] = ()
+) -> list[TrainedAgent]:
+    """The run's agent in the cities of `folders`, or else in each city that the run trained in."""
+    found, city_records = [], run.city_records
+    for folder in folders or map(Path, run.config.cities):
+        city = run.open_city(folder)
+        pathway = pathway_for(city, city_records, run.folder)
+        task, goal_size = city_records[pathway].task, run.weights.metadata["goal_sizes"][pathway]
+        if task.kind == "courier" and goal_code(city, task).size != goal_size:
+            raise CitynavError(
+                f"{run.folder}: the goal code of its checkpoint does not fit {city.path}"
+            )
+        agent = TrainedAgent(run.weights, device, pathway, city, task)
+        found.append(agent.with_goals("all"))
+    return found
+
+
+def one_trained_agent(run: Run, device: torch.device, folder: Path | None) -> TrainedAgent:
+    *others, agent = trained_agents(run, device, (folder,) if folder else ())
+    if others:
+        raise CitynavError(f"{run.folder} trained in several cities: choose one with --city")
+    return agent
+
+
+def city_folders_of(run: Run, moved: tuple[Path, ...]) -> tuple[Path, ...]:
+    """The folders of the cities that the run trained in, looking first among `moved`."""
+    by_fingerprint = {each: folder for folder in moved for each in open_city(folder).fingerprints}
+    pairs = zip(run.city_records[-run.config.worlds :], run.config.cities, strict=True)
+    return tuple(by_fingerprint.get(known.fingerprint, Path(folder)) for known, folder in pairs)

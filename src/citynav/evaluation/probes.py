@@ -16,7 +16,7 @@ from citynav.envs.goals import NO_GOAL
 from citynav.envs.streets import BIN_DEG, HEADING_BINS, heading_bin
 from citynav.errors import CitynavError
 from citynav.evaluation.episodes import Episodes, play
-from citynav.evaluation.subjects import TrainedAgent
+from citynav.evaluation.policies import TrainedAgent
 from citynav.learning.optimisers import adam, descend
 from citynav.progress import progress_bar
 

@@ -12,7 +12,7 @@ from citynav.city.geodesy import direction, wrap_deg
 from citynav.city.keyframes import Keyframes
 from citynav.city.places import read_places
 from citynav.city.store import RUNS_CITY, City, is_city, open_city
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.source import STORED_ERROR_M, Decode, Recording, Shot
 

@@ -12,12 +12,10 @@ import numpy as np
 
 from citynav.city import arguments
 from citynav.city.build import build_photo_city, build_rendered_city, check_size
-from citynav.city.graph import StreetGraph
-from citynav.city.regions import REGIONS, region_cutter
-from citynav.city.render.buildings import invent_scene
-from citynav.city.render.footprints import mapped_scene
+from citynav.city.graph import REGIONS, StreetGraph, region_cutter
+from citynav.city.render.buildings import invent_scene, mapped_scene
 from citynav.city.store import City, Origin
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import require_unused
 from citynav.importers.assembly.assemble import Cut, assemble_city, assemble_graph

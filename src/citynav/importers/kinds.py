@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, get_args
 
 from citynav.city import arguments
 from citynav.city.store import open_city
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.assembly.sequences import prefixes
 from citynav.importers.assembly.upright import upright

@@ -15,7 +15,7 @@ import numpy as np
 from citynav.city.cameras.pictures import PictureError, decode_band
 from citynav.city.geodesy import on_earth
 from citynav.city.graph import StreetGraph, street_names, undirected_edges
-from citynav.city.views.sizes import Band, Picture
+from citynav.city.view_sizes import Band, Picture
 from citynav.errors import CitynavError
 from citynav.files import reading
 from citynav.importers.protos import Pano, StreetLearnGraph, repeats_a_field

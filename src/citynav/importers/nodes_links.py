@@ -16,7 +16,7 @@ from citynav.city.build import check_node_count
 from citynav.city.cameras.pictures import PictureError, decode_band
 from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.city.tables import LATITUDE, LONGITUDE, Column, read_table
-from citynav.city.views.sizes import Band, Picture
+from citynav.city.view_sizes import Band, Picture
 from citynav.errors import CitynavError, shortened
 from citynav.importers.source import Skipped, Source
 

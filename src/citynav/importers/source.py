@@ -11,7 +11,7 @@ from typing import IO, Literal, NamedTuple
 from citynav.city.cameras.patches import Patch
 from citynav.city.graph import StreetGraph
 from citynav.city.places import NamedPlace
-from citynav.city.views.sizes import Band, Picture
+from citynav.city.view_sizes import Band, Picture
 from citynav.errors import CitynavError
 
 Pictures = Callable[[Sequence[str]], Iterator[Picture]]

@@ -11,7 +11,7 @@ from typing_extensions import Self
 from citynav.agents.devices import DeviceName
 from citynav.agents.network import NetworkSettings
 from citynav.bounded_yaml import MAX_DEPTH, load_yaml, parse_yaml
-from citynav.city.views.projection import PAPER_VIEW, ViewSettings
+from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.goals import Curriculum
 from citynav.envs.grid import Board
 from citynav.envs.seeding import Stream, stream_seed

@@ -9,9 +9,9 @@ import numpy as np
 import safetensors.torch
 from xxhash import xxh3_128
 
+from citynav.agents.checkpoint import check_checksum, read_header, with_checksum
 from citynav.agents.devices import pick_device
-from citynav.agents.tensor_files import check_checksum, read_header, with_checksum
-from citynav.city.checksums import checksum
+from citynav.city.integrity import checksum
 from citynav.city.keyframes import JPEGS, TABLE
 from citynav.city.store import City
 from citynav.errors import CitynavError
@@ -20,9 +20,8 @@ from citynav.learning.run import Run, file_lock
 from citynav.perception.backbones import VLAD, onnx_file, published_weights
 from citynav.perception.descriptors import Descriptor, build_descriptor
 from citynav.perception.extraction import extract_features, fit_descriptor
-from citynav.perception.features import CityFeatures
+from citynav.perception.features import CityFeatures, TrainingViews
 from citynav.perception.mapping import map_keyframes
-from citynav.perception.training_views import TrainingViews
 
 _RECIPE = 6  # raise it whenever the same pictures would give other features
 

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from citynav.agents.actor import Actor, CudaGraph, Views
 from citynav.agents.devices import pick_device, upload
+from citynav.city.projection import Sampling
 from citynav.city.store import City
-from citynav.city.views.projection import Sampling
 from citynav.envs.goals import Curriculum
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.simulation import AnySimulation, GridSimulation, Simulation
@@ -20,8 +20,7 @@ from citynav.learning.feature_store import features_file, training_views
 from citynav.learning.rollouts import Step, step_from, step_of
 from citynav.learning.run import Run, claimed
 from citynav.learning.trainer import Callback, Trainer
-from citynav.perception.features import CityFeatures
-from citynav.perception.training_views import NoisyFeatures, TrainingViews
+from citynav.perception.features import CityFeatures, NoisyFeatures, TrainingViews
 
 _DAYS = 2**52
 _UPLOAD_NODES = 256

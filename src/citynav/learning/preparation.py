@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from citynav.agents.checkpoint import CHECKPOINT_FOLDER, save_checkpoint
 from citynav.agents.devices import fast_dtype, pick_device
 from citynav.city.store import RUNS_CITY, City, open_city
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.city.visits import Visit
 from citynav.envs.goals import goal_code, landmarks_xy_m, piece_spans_m, start_nodes
 from citynav.envs.simulation import Simulation

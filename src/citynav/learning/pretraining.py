@@ -32,8 +32,7 @@ from citynav.learning.imitation import Questions, Teacher
 from citynav.learning.losses import label_loss, read_losses, total_loss
 from citynav.learning.optimisers import adam, add_gradients, descend, trainable
 from citynav.perception.encoders import PretrainedEncoder
-from citynav.perception.features import SeenPoses
-from citynav.perception.training_views import TrainingViews
+from citynav.perception.features import SeenPoses, TrainingViews
 from citynav.settings import Settings
 
 _LARGE_CITY_NODES = 5000

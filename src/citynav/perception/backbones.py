@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_weights
 from xxhash import xxh3_64_intdigest
 
-from citynav.city.cameras.rectification import PATCH_PX
+from citynav.city.cameras.patches import PATCH_PX
 from citynav.errors import CitynavError, shortened
 
 VLAD = "dinov2_vlad"

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from citynav.city.cameras.rectification import PATCH_PX
+from citynav.city.cameras.patches import PATCH_PX
 from citynav.errors import CitynavError
 from citynav.files import reading
 from citynav.perception.backbones import BACKBONES, VLAD

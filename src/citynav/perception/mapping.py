@@ -11,22 +11,19 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 from torch.nn import functional
 
-from citynav.city.cameras.patches import Optics
+from citynav.city.cameras.patches import PATCH_PX, Optics, rectified
 from citynav.city.cameras.pictures import Cover
-from citynav.city.cameras.rectification import PATCH_PX, rectified
-from citynav.city.drift import drift_m
 from citynav.city.geodesy import wrap_deg, yaw_rad_from_bearing
 from citynav.city.keyframes import Keyframes
 from citynav.city.store import City
-from citynav.city.visits import MAX_TOLERANCE_M, Visit
+from citynav.city.visits import MAX_TOLERANCE_M, Visit, drift_m
 from citynav.errors import CitynavError
 from citynav.perception.backbones import OnnxModel
-from citynav.perception.database import Query
+from citynav.perception.database import MOST_PATCHES, PATCH_SIZE, Query
 from citynav.perception.descriptors import VladDescriptor, imagenet_units, some_cells
 from citynav.perception.extraction import in_batches
 from citynav.perception.features import DESCRIPTOR_SIZE, quantise
 from citynav.perception.retrieval import cluster
-from citynav.perception.verification import MOST_PATCHES, PATCH_SIZE
 
 MODEL = "model."
 MAX_VIEWS = 100_000  # of 34 kB each

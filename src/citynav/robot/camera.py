@@ -12,7 +12,7 @@ from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.mounts import OPTICAL, Mount, angles_of
 from citynav.city.cameras.patches import Photograph
 from citynav.city.cameras.pictures import Cover
-from citynav.city.views.projection import PAPER_VIEW, ViewSettings
+from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.settings import Settings
 
 _OVERSAMPLING = 4  # sampled this much finer and then averaged, so that nothing aliases

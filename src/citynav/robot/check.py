@@ -11,19 +11,19 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.spatial import KDTree
 
-from citynav.city.cameras.rectification import rectified
+from citynav.city.cameras.patches import rectified
 from citynav.city.geodesy import wrap_deg, yaw_rad_from_bearing
-from citynav.city.parallel import in_threads
 from citynav.city.paths.registration import View
 from citynav.city.paths.store import TaughtPaths, view_of
+from citynav.city.projection import Projector
 from citynav.city.store import City
-from citynav.city.views.projection import Projector
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.importers.assembly.headings import MotionCheck
 from citynav.importers.assembly.keyframes import Patches, decode_keyframes, keyframes_of
 from citynav.importers.assembly.sequences import nothing_usable, runs, steps_m, usable_shots
 from citynav.importers.assembly.teaching import teach_paths
 from citynav.importers.source import Reading, Recording, Skipped
+from citynav.machine import in_threads
 from citynav.perception.database import Query
 from citynav.perception.extraction import at_most_threads
 from citynav.robot.camera import picture_fault

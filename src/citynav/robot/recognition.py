@@ -8,12 +8,11 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from citynav.agents.checkpoint import MAX_CHECKPOINT_MB
+from citynav.agents.checkpoint import MAX_CHECKPOINT_MB, check_checksum, read_header
 from citynav.agents.mapped import CityMap
-from citynav.agents.tensor_files import check_checksum, read_header
 from citynav.agents.weights import DESCRIPTOR, Weights, pathway_for
+from citynav.city.cameras.patches import MOST_COLUMNS, MOST_ROWS, PATCH_PX, rectified
 from citynav.city.cameras.pictures import is_two_to_one
-from citynav.city.cameras.rectification import MOST_COLUMNS, MOST_ROWS, PATCH_PX, rectified
 from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.city.store import City
 from citynav.city.visits import Visit, own_visits

@@ -13,11 +13,10 @@ from scipy.spatial.transform import Rotation
 
 from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.mounts import FrameTree, Mount, angles_of, tilt_of
-from citynav.city.cameras.patches import KEYFRAME_FOCAL_PX, Photograph
-from citynav.city.cameras.rectification import rectified
+from citynav.city.cameras.patches import KEYFRAME_FOCAL_PX, Photograph, rectified
 from citynav.city.geodesy import bearing_deg_from_yaw, on_earth, yaw_rad_of
 from citynav.city.graph import StreetGraph
-from citynav.city.views.projection import PAPER_VIEW, ViewSettings
+from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.waypoints import OFF_STREET_M
 from citynav.envs.world import Poses
 from citynav.importers.bags.messages import (

@@ -15,18 +15,21 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
 from citynav.errors import EXPLAINED_STATUS, CitynavError
-from citynav.machine import exit_after, keep_large_blocks
-from citynav.ros.bringup.dds.environment import close_unless_accepted
-from citynav.ros.bringup.dds.ports import LostPortError, avoiding_dead_ports, own_ports_check
+from citynav.machine import exit_after, keep_large_blocks, on_stop_signals
 from citynav.ros.bringup.programs import GRACE_S, TERMINATED_STATUS
-from citynav.ros.executors import InfoExecutor, StepExecutor
-from citynav.signals import on_stop_signals
+from citynav.ros.dds import (
+    LostPortError,
+    avoiding_dead_ports,
+    close_unless_accepted,
+    own_ports_check,
+)
+from citynav.ros.node import InfoExecutor, StepExecutor
 
 # By name, so that the world and the courier never load PyTorch.
 _NODES = {
-    "streetlearn": "citynav.ros.training.worlds:StreetLearnNode",
-    "gridworld": "citynav.ros.training.worlds:GridWorldNode",
-    "courier": "citynav.ros.training.courier:CourierNode",
+    "streetlearn": "citynav.ros.training.simulators:StreetLearnNode",
+    "gridworld": "citynav.ros.training.simulators:GridWorldNode",
+    "courier": "citynav.ros.training.simulators:CourierNode",
     "policy": "citynav.ros.training.policy:PolicyNode",
     "trainer": "citynav.ros.training.trainer:TrainerNode",
     "sensors": "citynav.ros.robot.sensors:SensorsNode",

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import least_squares
 
-from citynav.city.paths.pose_graph import EARTH, Constraints, optimise
+from citynav.city.paths.alignment import EARTH, Constraints, optimise
 
 COUNT = 12
 ANGLES = np.arange(COUNT) * 2 * np.pi / COUNT

@@ -9,8 +9,7 @@ from citynav.city.build import build_invented_city
 from citynav.city.render import props
 from citynav.city.render import scene as parts
 from citynav.city.render.days import daylight, kind_of_day, street_renderer
-from citynav.city.render.renderer import CAMERA_HEIGHT_M, Conditions, Renderer, _cast_boxes
-from citynav.city.render.sky import sky_map
+from citynav.city.render.renderer import CAMERA_HEIGHT_M, Conditions, Renderer, _cast_boxes, sky_map
 from citynav.errors import CitynavError
 
 

@@ -5,8 +5,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from citynav.city.render import scene as parts
-from citynav.city.render.buildings import invent_scene
-from citynav.city.render.footprints import Building, mapped_scene
+from citynav.city.render.buildings import Building, invent_scene, mapped_scene
 from citynav.city.render.renderer import _CEILING, CAMERA_HEIGHT_M, Renderer, _cast
 from citynav.city.town import generate_town
 

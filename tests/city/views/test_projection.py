@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import map_coordinates
 
-from citynav.city.views import projection
-from citynav.city.views.projection import Projector, ViewSettings
-from citynav.city.views.sizes import Band
+from citynav.city import projection
+from citynav.city.projection import Projector, ViewSettings
+from citynav.city.view_sizes import Band
 
 
 def slow_view(panorama, heading_deg, bearing_deg, view):

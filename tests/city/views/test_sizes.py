@@ -5,16 +5,16 @@ import pytest
 
 from citynav.city.build import build_invented_city
 from citynav.city.corridors import Corridors
+from citynav.city.projection import ViewSettings
 from citynav.city.store import open_city
-from citynav.city.views.projection import ViewSettings
-from citynav.city.views.sizes import DEFAULT_BAND, Band
-from citynav.city.views.view_synthesis import ViewSynthesiser
+from citynav.city.view_sizes import DEFAULT_BAND, Band
+from citynav.city.view_synthesis import ViewSynthesiser
 from citynav.city.visits import open_visit, with_pictures_of
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.evaluation.drawing.sketches import CONE, CitySketch, draw_panorama
+from citynav.evaluation.sketches import CONE, CitySketch, draw_panorama
 
 WIDE = ViewSettings(size_px=151, field_of_view_deg=110)
 NODES = np.arange(3)

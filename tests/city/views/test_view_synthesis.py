@@ -2,9 +2,9 @@ import numpy as np
 
 from citynav.city.corridors import Corridors
 from citynav.city.geodesy import direction
+from citynav.city.projection import Projector
 from citynav.city.render.renderer import Renderer
-from citynav.city.views.projection import Projector
-from citynav.city.views.view_synthesis import ViewSynthesiser
+from citynav.city.view_synthesis import ViewSynthesiser
 
 
 def test_views_between_nodes_are_nearer_the_truth_than_the_nodes_own(town):

@@ -14,7 +14,7 @@ from gymnasium.vector.utils import (
 
 import citynav
 from citynav.city.geodesy import bearing_deg, wrap_deg
-from citynav.envs.streetlearn.observations import Moment, Observer, spaces_of
+from citynav.envs.streetlearn.gym import Moment, Observer, spaces_of
 from citynav.envs.streets import ahead, street_exits
 from citynav.importers.protos import Pano
 

@@ -11,12 +11,12 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from citynav import CitynavError
 from citynav.city.geodesy import bearing_deg, wrap_deg
-from citynav.city.landmarks import place_landmarks
-from citynav.city.regions import cut_around, middle_node
+from citynav.city.graph import cut_around, middle_node
+from citynav.city.places import place_landmarks
+from citynav.city.projection import ViewSettings
 from citynav.city.store import open_city, write_city
-from citynav.city.views.projection import ViewSettings
+from citynav.envs.streetlearn.gym import spaces_of
 from citynav.envs.streetlearn.instructions import INSTRUCTION_GAMES
-from citynav.envs.streetlearn.observations import spaces_of
 from citynav.importers.osm.streets import read_streets
 from citynav.importers.source import Reading
 

@@ -11,7 +11,7 @@ import pytest
 from citynav.city.cameras.patches import Patch, Photograph
 from citynav.city.cameras.pictures import Cover, PictureError
 from citynav.city.geodesy import LocalFrame
-from citynav.city.views.sizes import DEFAULT_BAND
+from citynav.city.view_sizes import DEFAULT_BAND
 from citynav.importers.assembly.assemble import assemble_city
 from citynav.importers.source import Reading, Recording, Shot, Skipped
 

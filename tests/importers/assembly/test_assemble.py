@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from citynav.city.cameras.patches import Patch
-from citynav.city.regions import cut_around
+from citynav.city.graph import cut_around
 from citynav.city.store import open_city
 from citynav.importers.assembly.visits import compose
 from citynav.importers.importing import import_city

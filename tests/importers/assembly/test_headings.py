@@ -10,7 +10,7 @@ import pytest
 from citynav.city.cameras.patches import Patch, Photograph
 from citynav.city.cameras.pictures import Cover
 from citynav.city.geodesy import wrap_deg
-from citynav.city.views.sizes import DEFAULT_BAND
+from citynav.city.view_sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 from citynav.importers.assembly.motion import measure_motions
 from citynav.importers.importing import import_city

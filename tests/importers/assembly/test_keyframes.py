@@ -6,8 +6,8 @@ import pytest
 from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.patches import Photograph, Tilt
 from citynav.city.cameras.pictures import WHOLE
-from citynav.city.checksums import checksum
 from citynav.city.geodesy import wrap_deg
+from citynav.city.integrity import checksum
 from citynav.city.keyframes import KeyframePoses, Keyframes, Packed, write_keyframes
 from citynav.city.store import open_city, verify_city
 from citynav.errors import CitynavError

@@ -14,7 +14,7 @@ from citynav.city.cameras.lens import Lens, lens_of
 from citynav.city.cameras.patches import Photograph, Tilt, patch_of, through_lens, tilted
 from citynav.city.cameras.pictures import WHOLE
 from citynav.city.store import open_city
-from citynav.city.views.sizes import DEFAULT_BAND, Band
+from citynav.city.view_sizes import DEFAULT_BAND, Band
 from citynav.cli.city_import import import_
 from citynav.errors import CitynavError
 from citynav.importers.assembly.upright import turned, upright

@@ -2,7 +2,7 @@ import numpy as np
 import pavement_world
 import pytest
 
-from citynav.city.views.sizes import DEFAULT_BAND
+from citynav.city.view_sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 from citynav.importers.bags.reader import open_bags
 from citynav.importers.source import Reading

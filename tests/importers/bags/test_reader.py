@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from citynav.city.places import read_places
-from citynav.city.views.sizes import DEFAULT_BAND
+from citynav.city.view_sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 from citynav.importers.bags.motion import at_times
 from citynav.importers.bags.reader import open_bags

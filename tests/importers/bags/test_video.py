@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from citynav.city.views.sizes import DEFAULT_BAND
+from citynav.city.view_sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 from citynav.importers.bags.reader import open_bags
 from citynav.importers.bags.video import _Bits, _frame_num_bits

@@ -5,7 +5,7 @@ import pytest
 pytest.importorskip("rclpy")
 
 from citynav.learning.preparation import prepare_run
-from citynav.ros.bringup import training_graph as graphs
+from citynav.ros.bringup import training as graphs
 from citynav.ros.interfaces import topics
 
 

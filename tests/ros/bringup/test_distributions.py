@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from citynav.errors import CitynavError
-from citynav.ros.bringup.dds.environment import CLOSED, CLOSED_PROFILE, PROFILE, robot_environment
+from citynav.ros.dds import CLOSED, CLOSED_PROFILE, PROFILE, robot_environment
 from citynav.settings import CONFIG_FOLDER
 
 
@@ -28,7 +28,7 @@ def test_kilteds_profiles_differ_only_in_a_tag(name):
     ],
 )
 def test_each_is_closed_by_its_own_variables(distro, expected):
-    code = "import json, citynav.ros.bringup.dds.environment as e; print(json.dumps(e.CLOSED))"
+    code = "import json, citynav.ros.dds as e; print(json.dumps(e.CLOSED))"
     environment = os.environ | {"ROS_DISTRO": distro}
     closed = json.loads(subprocess.check_output([sys.executable, "-c", code], env=environment))
     assert expected == {

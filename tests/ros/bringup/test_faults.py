@@ -18,7 +18,7 @@ from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
 from citynav.ros.bringup.processes import MAX_FAILURES, Supervisor, run_graph, start_node
 from citynav.ros.bringup.programs import TERMINATED_STATUS, NodeSpec
-from citynav.ros.bringup.training_graph import training_graph
+from citynav.ros.bringup.training import training_graph
 from citynav.ros.interfaces import topics
 from citynav.ros.node import latched
 from citynav.ros.steps import ROUND_STEPS
@@ -132,7 +132,7 @@ def test_a_node_that_hangs_says_where_and_ends(namespace):
     program = """
 import time
 from citynav.ros import node_main
-from citynav.ros.training.worlds import GridWorldNode
+from citynav.ros.training.simulators import GridWorldNode
 
 def hang(node, spin, interrupted):
     node.every(1.5, lambda: time.sleep(999))
@@ -153,7 +153,7 @@ def test_a_hang_in_shutting_down_keeps_the_status_and_the_error(namespace, tmp_p
 import ctypes, signal
 from citynav.errors import CitynavError
 from citynav.ros import node_main
-from citynav.ros.training.worlds import GridWorldNode
+from citynav.ros.training.simulators import GridWorldNode
 
 def run(*_):
     {}

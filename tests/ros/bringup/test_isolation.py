@@ -15,16 +15,16 @@ pytest.importorskip("rclpy")
 
 from citynav.errors import CitynavError
 from citynav.learning.preparation import prepare_run
-from citynav.ros.bringup.dds.environment import (
+from citynav.ros.bringup.driving import RobotOptions, robot_graph
+from citynav.ros.bringup.processes import start_node
+from citynav.ros.bringup.training import training_graph
+from citynav.ros.dds import (
     CLOSED,
     CLOSED_PROFILE,
     OPEN_PROFILE,
     PROFILE,
     robot_environment,
 )
-from citynav.ros.bringup.driving import RobotOptions, robot_graph
-from citynav.ros.bringup.processes import start_node
-from citynav.ros.bringup.training_graph import training_graph
 from citynav.ros.interfaces import topics
 
 # Says which nodes it finds, and who would get its weights and goals, once it has found argv's.

@@ -21,7 +21,7 @@ from citynav.learning.run import open_run
 from citynav.perception.features import CityFeatures
 from citynav.ros.bringup.processes import start_node
 from citynav.ros.bringup.remote_actors import RemoteActorOptions, remote_actor_graph
-from citynav.ros.bringup.training_graph import training_graph
+from citynav.ros.bringup.training import training_graph
 from citynav.ros.interfaces import topics
 from citynav.ros.node import latched
 

@@ -12,11 +12,9 @@ import pytest
 pytest.importorskip("rclpy")
 
 from citynav.learning.preparation import prepare_run
-from citynav.ros.bringup.dds.environment import CLOSED, open_environment
-from citynav.ros.bringup.dds.ports import port_numbering
-from citynav.ros.bringup.dds.shared_memory import clean_shared_memory
 from citynav.ros.bringup.processes import Supervisor, start_node
-from citynav.ros.bringup.training_graph import training_graph
+from citynav.ros.bringup.training import training_graph
+from citynav.ros.dds import CLOSED, clean_shared_memory, open_environment, port_numbering
 from citynav.ros.interfaces import topics
 
 # In a port of Fast DDS, the states of 1,024 listeners come just before the library's name.

@@ -20,7 +20,7 @@ from citynav.agents.checkpoint import load_checkpoint
 from citynav.envs.simulation import GridSimulation, Simulation
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run
-from citynav.ros.bringup.training_graph import training_graph
+from citynav.ros.bringup.training import training_graph
 from citynav.ros.interfaces import topics
 
 

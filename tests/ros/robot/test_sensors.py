@@ -20,10 +20,10 @@ from std_msgs.msg import UInt32
 
 from citynav.city.geodesy import LocalFrame, yaw_rad_of
 from citynav.city.graph import StreetGraph, undirected_edges
-from citynav.city.landmarks import place_landmarks
+from citynav.city.places import place_landmarks
 from citynav.city.store import write_city
-from citynav.ros.bringup.dds.environment import CLOSED
 from citynav.ros.bringup.programs import NodeSpec
+from citynav.ros.dds import CLOSED
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.messages import read_pose
 from citynav.ros.interfaces.parameters import SensorsParameters

@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("rclpy")
 
 from citynav.learning.preparation import prepare_run
-from citynav.ros.bringup.training_graph import training_graph
+from citynav.ros.bringup.training import training_graph
 from citynav.ros.interfaces import topics
 
 

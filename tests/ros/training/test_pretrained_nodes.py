@@ -10,7 +10,7 @@ pytest.importorskip("rclpy")
 
 from citynav.agents.weights import Weights
 from citynav.learning.preparation import prepare_run
-from citynav.ros.bringup.training_graph import training_graph
+from citynav.ros.bringup.training import training_graph
 from citynav.ros.interfaces import topics
 
 

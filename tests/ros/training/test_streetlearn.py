@@ -9,7 +9,7 @@ pytest.importorskip("rclpy")
 
 from citynav.files import cache_folder
 from citynav.learning.run import open_run
-from citynav.ros.bringup.training_graph import training_graph
+from citynav.ros.bringup.training import training_graph
 from citynav.ros.interfaces import topics
 
 

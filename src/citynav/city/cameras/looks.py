@@ -5,7 +5,7 @@ import numpy as np
 
 from citynav.city.cameras.patches import LEVEL, Tilt, patch_of
 from citynav.city.cameras.pictures import WHOLE
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 
 _CIRCLE_PX = 64
 _TALL_BAND = Band(512, 128)

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from citynav.city.cameras.rectification import FOCAL_PX as _RECTIFIED_FOCAL_PX
+from citynav.city.cameras.patches import FOCAL_PX as _RECTIFIED_FOCAL_PX
 
 FOCAL_PX = _RECTIFIED_FOCAL_PX / 2
 YAW, PITCH = 2, 4

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from citynav.city.array_files import stored_archive
-from citynav.city.cameras.patches import Photograph
+from citynav.city.cameras.patches import Photograph, rectified
 from citynav.city.cameras.pictures import Cover
-from citynav.city.cameras.rectification import rectified
 from citynav.city.geodesy import LocalFrame, wrap_deg, yaw_rad_from_bearing
+from citynav.city.integrity import stored_archive
 from citynav.city.keyframes import KeyframePoses, Keyframes, Packed, write_keyframes
 from citynav.city.paths.registration import Reference, View, ViewAt
 

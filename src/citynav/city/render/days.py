@@ -8,10 +8,9 @@ from typing import Literal
 import numpy as np
 
 from citynav.city.render.props import lamp_heads, place_lamps, place_props
-from citynav.city.render.renderer import Conditions, Renderer
+from citynav.city.render.renderer import SURVEY_DAY, Conditions, Day, Palette, Renderer
 from citynav.city.render.scene import Scene
 from citynav.city.render.shading import Colour, Lighting
-from citynav.city.render.sky import SURVEY_DAY, Day, Palette
 
 Kind = Literal["sun", "overcast", "dusk", "night"]
 

@@ -18,8 +18,7 @@ from PIL import Image
 
 from citynav.envs.goals import NO_GOAL
 from citynav.evaluation.probes import Probed
-from citynav.evaluation.report.curves import Curve, mean_and_spread
-from citynav.evaluation.report.trips import Trip
+from citynav.evaluation.report.measurements import Curve, Trip, mean_and_spread
 
 _STREET, _GOAL, _BLUE = "#c4c4c4", "#d62728", "#1f77b4"
 _SIZE_IN, _DPI = (5.6, 4.1), 130

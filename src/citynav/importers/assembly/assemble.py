@@ -14,10 +14,9 @@ from scipy.spatial import KDTree
 from citynav.city.build import check_size
 from citynav.city.graph import StreetGraph
 from citynav.city.keyframes import write_keyframes
-from citynav.city.landmarks import place_landmarks
-from citynav.city.places import NamedPlace, add_places
+from citynav.city.places import NamedPlace, add_places, place_landmarks
 from citynav.city.store import VISITS, City, Origin
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.assembly.graph import Streets, link_keyframes
 from citynav.importers.assembly.headings import MotionCheck, probe_rows, unchecked_headings

@@ -16,8 +16,7 @@ from citynav.city.cameras.pictures import PictureError
 from citynav.city.geodesy import wrap_deg
 from citynav.city.graph import SAME_PLACE_M
 from citynav.city.keyframes import Packed
-from citynav.city.parallel import in_parallel
-from citynav.city.views.sizes import DEFAULT_BAND, Band
+from citynav.city.view_sizes import DEFAULT_BAND, Band
 from citynav.importers.assembly.sequences import (
     Shots,
     break_m,
@@ -28,6 +27,7 @@ from citynav.importers.assembly.sequences import (
     travel_deg,
 )
 from citynav.importers.source import Decode, Recording, Skipped
+from citynav.machine import in_parallel
 
 _SPIKE_DEG = 30.0
 _NEW_SHARE = 0.5  # of a picture's span, by which a further one must be turned

@@ -26,7 +26,7 @@ from citynav.city.paths.alignment import Passes, align_passes
 from citynav.city.paths.odometry import follow_corners
 from citynav.city.paths.registration import LEAST_POINTS, YAW, Reference, ViewAt, shift_between
 from citynav.city.paths.store import cached_views, view_of, write_paths
-from citynav.city.views.sizes import DEFAULT_BAND
+from citynav.city.view_sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 from citynav.importers.assembly.keyframes import Patches
 from citynav.importers.assembly.motion import measure_motions

@@ -14,10 +14,10 @@ from citynav.city.cameras.lens import Lens, lens_of
 from citynav.city.cameras.looks import upright_scores
 from citynav.city.cameras.patches import Patch, Photograph, patch_of, span_deg
 from citynav.city.cameras.pictures import WHOLE, PictureError
-from citynav.city.parallel import in_threads
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.source import Decode, Reading, Recording, Shot
+from citynav.machine import in_threads
 
 _GLANCE, _SAMPLE = 4, 24  # pictures; the rest of the sample is read only if the first leave doubt
 _SPOT_DEG = 3e-5  # about 3 m: pictures of one spot are one witness

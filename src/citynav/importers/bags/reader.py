@@ -17,7 +17,7 @@ from citynav.city.cameras.mounts import angles_of, tilt_of
 from citynav.city.cameras.patches import Optics, Patch, Tilt, enough_px, patch_of
 from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_one
 from citynav.city.places import NAMING_TOPIC, checked_name
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.bags.drives import IMAGES, Bag, open_drives
 from citynav.importers.bags.messages import frame_rgb, frame_size

@@ -14,7 +14,7 @@ from citynav.city.cameras.looks import has_open_seam, is_twin_fisheye
 from citynav.city.cameras.mounts import OPTICAL, angles_of, tilt_of
 from citynav.city.cameras.patches import patch_of
 from citynav.city.cameras.pictures import PictureError, is_two_to_one
-from citynav.city.views.sizes import DEFAULT_BAND
+from citynav.city.view_sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 from citynav.importers.bags.drives import FIX, IMAGES, IMU, INFO, POSES, TF, Bag
 from citynav.importers.bags.messages import (

@@ -9,7 +9,7 @@ import shapely
 from PIL import ImageColor
 
 from citynav.city.graph import StreetGraph
-from citynav.city.render.footprints import SKYLINE_M, Building
+from citynav.city.render.buildings import SKYLINE_M, Building
 from citynav.files import reading
 from citynav.importers.osm.elements import OsmFile
 from citynav.importers.osm.file import open_osm

@@ -16,7 +16,7 @@ from citynav.city.cameras.looks import has_open_seam
 from citynav.city.cameras.patches import Optics, Patch, Tilt, enough_px, patch_of, span_deg
 from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_one
 from citynav.city.geodesy import LocalFrame, on_earth, wrap_deg
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 from citynav.importers.panoramax.client import (

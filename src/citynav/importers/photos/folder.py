@@ -13,7 +13,6 @@ from PIL import Image
 
 from citynav.city.cameras.looks import is_twin_fisheye, look_alike
 from citynav.city.cameras.pictures import PictureError
-from citynav.city.parallel import in_parallel
 from citynav.city.store import is_city
 from citynav.errors import CitynavError
 from citynav.importers.photos import tracks
@@ -30,6 +29,7 @@ from citynav.importers.photos.photo import (
 from citynav.importers.photos.poses import TABLES, Poses, read_poses
 from citynav.importers.photos.tags import HEIC, Tags, read_tags
 from citynav.importers.source import Decode, Reading, Recording, Shot, Skipped
+from citynav.machine import in_parallel
 
 MAX_FILES = 1_000_000
 PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif", *HEIC)

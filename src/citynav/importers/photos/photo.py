@@ -14,11 +14,20 @@ import numpy as np
 from PIL import ImageOps
 
 from citynav.city.cameras import looks
-from citynav.city.cameras.cubes import faces_of, grid_of, is_cube, sphere_of
 from citynav.city.cameras.lens import lens_of
 from citynav.city.cameras.patches import LEVEL, Optics, Patch, enough_px, patch_of
-from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_one, open_picture
-from citynav.city.views.sizes import Band
+from citynav.city.cameras.pictures import (
+    WHOLE,
+    Cover,
+    PictureError,
+    faces_of,
+    grid_of,
+    is_cube,
+    is_two_to_one,
+    open_picture,
+    sphere_of,
+)
+from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.photos.tags import Tags
 from citynav.importers.source import Skipped

@@ -19,7 +19,7 @@ from av.stream import Discard, Disposition, Stream
 from citynav.city.cameras.looks import has_open_seam, is_twin_fisheye
 from citynav.city.cameras.patches import Patch, enough_px, patch_of
 from citynav.city.cameras.pictures import WHOLE, PictureError
-from citynav.city.views.sizes import Band
+from citynav.city.view_sizes import Band
 from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 from citynav.files import reading

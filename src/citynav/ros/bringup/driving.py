@@ -15,16 +15,15 @@ from citynav.envs.goals import CodeSettings
 from citynav.envs.tasks import CourierTask, task_class
 from citynav.envs.waypoints import Order, Stops, Streets
 from citynav.errors import CitynavError
-from citynav.evaluation.subjects import TrainedAgent, one_trained_agent
+from citynav.evaluation.policies import TrainedAgent, one_trained_agent
 from citynav.learning.config import assignments_layer
 from citynav.learning.run import Run, open_run
 from citynav.robot.recognition import ENOUGH_WIDTH_PX, Recogniser, node_shown, recogniser_of
 from citynav.robot.simulator import check_pictures
 from citynav.ros import has_nav2_actions
-from citynav.ros.bringup.dds.environment import robot_environment
-from citynav.ros.bringup.displays import Display, screens, visualizer
 from citynav.ros.bringup.programs import NodeSpec, Program, check_bag, check_namespace, check_remap
-from citynav.ros.bringup.training_graph import world_rules
+from citynav.ros.bringup.training import Display, screens, visualizer, world_rules
+from citynav.ros.dds import robot_environment
 from citynav.ros.interfaces import parameters
 from citynav.ros.interfaces.base_parameters import WatchdogParameters
 from citynav.settings import Settings, validate

@@ -11,15 +11,14 @@ from citynav.bounded_yaml import parse_yaml
 from citynav.errors import parsing
 from citynav.learning.config import asked_layer, named_classes
 from citynav.learning.preparation import prepare_run
-from citynav.ros.bringup.dds.shared_memory import check_shared_memory
-from citynav.ros.bringup.displays import Display, with_display
+from citynav.machine import deferred_interrupts
 from citynav.ros.bringup.driving import DriveOptions, RobotOptions, drive_graph, robot_graph
 from citynav.ros.bringup.processes import hand_over, run_graph
 from citynav.ros.bringup.programs import Program, check_namespace
 from citynav.ros.bringup.remote_actors import RemoteActorOptions, remote_actor_graph
-from citynav.ros.bringup.training_graph import training_graph
+from citynav.ros.bringup.training import Display, training_graph, with_display
+from citynav.ros.dds import check_shared_memory
 from citynav.settings import Settings, validate
-from citynav.signals import deferred_interrupts
 from citynav.user_classes import trusting
 
 OPTIONS: dict[str, type[Settings]] = {

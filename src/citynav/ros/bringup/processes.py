@@ -18,8 +18,7 @@ import psutil
 
 from citynav.compat import python_command
 from citynav.errors import EXPLAINED_STATUS, CitynavError
-from citynav.machine import tied
-from citynav.ros.bringup.dds.shared_memory import check_shared_memory, clean_shared_memory
+from citynav.machine import deferred_interrupts, tied
 from citynav.ros.bringup.programs import (
     GRACE_S,
     STATE_VARIABLE,
@@ -29,7 +28,7 @@ from citynav.ros.bringup.programs import (
     Program,
     claim_topics,
 )
-from citynav.signals import deferred_interrupts
+from citynav.ros.dds import check_shared_memory, clean_shared_memory
 
 MAX_FAILURES = 5
 _FORGIVEN_S = 300.0

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 from citynav.compat import python_command
 from citynav.errors import CitynavError
-from citynav.ros.bringup.dds.environment import CLOSED
+from citynav.ros.dds import CLOSED
 from citynav.ros.interfaces.base_parameters import NodeParameters, to_parameter
 from citynav.user_classes import search_environment
 

@@ -23,10 +23,9 @@ from citynav.learning.config import RunConfig
 from citynav.learning.run import FORMAT_VERSION, Run, check_same_cities
 from citynav.machine import tied
 from citynav.perception.descriptors import Descriptor, build_descriptor
-from citynav.ros.bringup.dds.environment import CLOSED, open_environment
-from citynav.ros.bringup.displays import Display, with_display
 from citynav.ros.bringup.programs import Program, check_namespace
-from citynav.ros.bringup.training_graph import actor_nodes, training_pictures
+from citynav.ros.bringup.training import Display, actor_nodes, training_pictures, with_display
+from citynav.ros.dds import CLOSED, open_environment
 from citynav.ros.interfaces.parameters import REMOTE_PREFIX
 from citynav.settings import Settings, validate
 from citynav.user_classes import require_trusted, trusted

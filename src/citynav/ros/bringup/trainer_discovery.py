@@ -14,11 +14,11 @@ import rclpy
 from rclpy.node import Node
 from std_msgs.msg import String, UInt8MultiArray
 
-from citynav.ros.bringup.dds.ports import avoiding_dead_ports
+from citynav.machine import deferred_interrupts
+from citynav.ros.dds import avoiding_dead_ports
 from citynav.ros.interfaces.parameters import ANNOUNCEMENT
 from citynav.ros.interfaces.topics import DESCRIPTOR
 from citynav.ros.node import SPIN_S, latched
-from citynav.signals import deferred_interrupts
 
 _OTHERS_S = 1.5  # for a second trainer to be heard, once one has been
 

@@ -15,7 +15,7 @@ from sensor_msgs.msg import Image, NavSatFix, NavSatStatus, PointCloud2, PointFi
 from std_msgs.msg import Header, MultiArrayDimension, MultiArrayLayout
 
 from citynav.city.geodesy import LocalFrame, yaw_rad_of
-from citynav.city.views.sizes import MAX_VIEW_PX, MIN_VIEW_PX
+from citynav.city.view_sizes import MAX_VIEW_PX, MIN_VIEW_PX
 from citynav.errors import CitynavError
 from citynav.robot.odometry import Estimate, Pose
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from citynav.city.views.projection import PAPER_VIEW, ViewSettings
+from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.goals import CodeSettings, Curriculum, Place, StartSettings
 from citynav.envs.grid import Board
 from citynav.envs.tasks import TaskSettings

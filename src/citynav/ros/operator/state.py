@@ -19,7 +19,7 @@ from citynav.city.geodesy import LocalFrame, yaw_rad_from_bearing, yaw_rad_of
 from citynav.city.render.scene import WATER_HALF_WIDTH_M, Scene
 from citynav.city.store import City
 from citynav.envs.waypoints import GoalState
-from citynav.evaluation.drawing.live_state import Watch
+from citynav.evaluation.sketches import Watch
 from citynav.robot.navigator import DriverStatus
 from citynav.robot.routes import Route
 from citynav.ros.interfaces import topics

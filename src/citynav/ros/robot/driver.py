@@ -31,8 +31,7 @@ from citynav.ros.interfaces.messages import (
 )
 from citynav.ros.interfaces.parameters import DriverParameters
 from citynav.ros.node import BEAT_S
-from citynav.ros.robot.commands import CommandPublisher, GraphCheck, Nav2Goals
-from citynav.ros.robot.emergency_stop import EmergencyStop
+from citynav.ros.robot.commands import CommandPublisher, EmergencyStop, GraphCheck, Nav2Goals
 from citynav.ros.robot.lifecycle import ManagedNode
 
 _PERIOD_S, _STATUS_S = 0.05, 0.2

@@ -27,9 +27,8 @@ from citynav.errors import CitynavError
 from citynav.robot.camera import picture_fault
 from citynav.robot.odometry import Pose, Track
 from citynav.robot.sensors import Sensors, SensorSettings, stamp_s
-from citynav.ros.executors import InfoExecutor
 from citynav.ros.interfaces.messages import header, read_pose
-from citynav.ros.node import SPIN_S, BaseNode
+from citynav.ros.node import SPIN_S, BaseNode, InfoExecutor
 from citynav.ros.operator.recorder import TYPES, new_bag
 from citynav.ros.robot.sensors import camera_inputs, hear_mounts
 

@@ -11,8 +11,7 @@ from citynav.robot.safety import Beat
 from citynav.ros.interfaces.base_parameters import WatchdogParameters
 from citynav.ros.interfaces.messages import ERROR, Health
 from citynav.ros.node import BEAT_S, BaseNode
-from citynav.ros.robot.commands import CommandPublisher
-from citynav.ros.robot.emergency_stop import EmergencyStop
+from citynav.ros.robot.commands import CommandPublisher, EmergencyStop
 
 
 class WatchdogNode(BaseNode):

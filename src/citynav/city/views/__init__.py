@@ -1,1 +1,0 @@
-"""Cutting an agent's views out of panoramas, at the nodes and between them."""

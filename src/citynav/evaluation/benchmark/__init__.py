@@ -1,1 +1,0 @@
-"""Timings, and the paper's experiments."""

@@ -1,1 +1,0 @@
-"""Pictures of cities and of agents in them."""

@@ -1,1 +1,0 @@
-"""Setting Fast DDS up: who hears whom, its ports and its shared memory."""
