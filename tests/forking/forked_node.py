@@ -12,7 +12,7 @@ import torch._dynamo  # noqa: F401 (PyTorch's optimisers import it)
 from numba.core.registry import cpu_target
 
 from citynav.ros import node_main
-from citynav.ros.training import policy, trainer, worlds  # noqa: F401
+from citynav.ros.training import policy, simulators, trainer  # noqa: F401
 
 cpu_target.target_context.refresh()  # as numba does before it loads its first kernel
 _SERVER = multiprocessing.get_context("forkserver")
