@@ -20,9 +20,9 @@ from citynav.files import markdown_code, replace_file, require_no_link, require_
 from citynav.importers.importing import import_city
 from citynav.importers.nodes_links import read_graph
 from citynav.learning.config import RunConfig, config_layer
-from citynav.learning.migrations import migrated_config
 from citynav.learning.preparation import new_config
 from citynav.machine import cores
+from citynav.migrations import migrated_config
 from citynav.user_classes import trusted
 
 _SCORED_DAY = 2

@@ -22,8 +22,6 @@ _PLACE_RADII = 0.7  # the side of a square, in goal radii
 _WAVES, _WAVE_RADII = 24, (20, 1)  # the longest and the shortest wavelength
 _GOLDEN_ANGLE_RAD = 2.4
 _HINDSIGHT_EVERY, _HINDSIGHT_GOALS = 2, 8  # steps, and goals at each
-# For a transfer to a frozen policy that has never been sent such messages.
-NO_MESSAGE_LOSSES = dict.fromkeys(["direction_cost", "progress_cost", "hindsight_cost"], 0.0)
 
 
 class AuxiliarySettings(Settings):

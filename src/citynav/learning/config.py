@@ -22,9 +22,9 @@ from citynav.files import reading
 from citynav.learning.auxiliary import AuxiliarySettings
 from citynav.learning.imitation import TeacherSettings
 from citynav.learning.impala import LearnerSettings
-from citynav.learning.migrations import Layer, migrated_config
 from citynav.learning.pretraining import SurveySettings
 from citynav.learning.shaping import ShapingSettings
+from citynav.migrations import migrated_config
 from citynav.perception.encoders import PRETRAINED
 from citynav.settings import CONFIG_FOLDER, Settings
 from citynav.user_classes import is_class_name, name_of
@@ -34,6 +34,9 @@ MAX_CITIES = 16
 MAX_VISITS = 16
 MAX_ACTOR_GROUPS = 8
 MAX_GRID_INPUTS = 16_384
+
+Layer = dict[str, Any]
+"""Nested settings from one source: a preset, a file or the command line."""
 
 
 class RunConfig(Settings):

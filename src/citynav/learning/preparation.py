@@ -30,7 +30,6 @@ from citynav.files import (
     require_unused,
     writing,
 )
-from citynav.learning.auxiliary import NO_MESSAGE_LOSSES
 from citynav.learning.config import (
     Layer,
     RunConfig,
@@ -53,6 +52,7 @@ from citynav.learning.run import (
     open_run,
     write_config,
 )
+from citynav.migrations import NO_MESSAGE_LOSSES
 from citynav.perception.backbones import VLAD, onnx_file, published_weights
 from citynav.perception.encoders import UserEncoder
 from citynav.settings import validate

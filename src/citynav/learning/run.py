@@ -25,7 +25,7 @@ from citynav.envs.goals import require_listed_landmarks
 from citynav.errors import CitynavError
 from citynav.files import check_format, reading_stored, replace_file, writing
 from citynav.learning.config import RunConfig, config_layer, read_yaml
-from citynav.learning.migrations import migrated_checkpoint, migrated_config, migrated_minutes
+from citynav.migrations import migrated_checkpoint, migrated_config, migrated_minutes
 from citynav.settings import validate
 from citynav.user_classes import require_trusted
 
@@ -200,9 +200,11 @@ def open_run(folder: str | PathLike[str]) -> Run:
     require_trusted(config.user_classes, folder)
     if not list_checkpoints(folder):
         return Run(folder, config, None)
-    checkpoint = migrated_checkpoint(load_checkpoint(folder), config.method)
+    stored = load_checkpoint(folder)
+    checkpoint = Weights(*migrated_checkpoint(stored.tensors, stored.metadata, config.method))
     if config.minutes and values["format_version"] == 1:
-        config = config.model_copy(update={"minutes": migrated_minutes(config.minutes, checkpoint)})
+        minutes = migrated_minutes(config.minutes, checkpoint.metadata)
+        config = config.model_copy(update={"minutes": minutes})
     if not _fits(config, checkpoint):
         raise CitynavError(f"{folder}: {CONFIG_FILE} does not fit the checkpoint")
     known = city_records_of(checkpoint)[-config.worlds :]
