@@ -29,7 +29,19 @@ import psutil
 import rclpy
 from geometry_msgs.msg import PoseWithCovarianceStamped, TransformStamped, Twist
 from nav_msgs.msg import Odometry
-from pavement_world import FOCAL_PX, HALF_WIDTH_M, NE, RADIUS_M, SE, TICK_S, TOUR, Base, S, World
+from pavement_world import (
+    DOORS,
+    FOCAL_PX,
+    HALF_WIDTH_M,
+    NE,
+    RADIUS_M,
+    SE,
+    TICK_S,
+    TOUR,
+    Base,
+    S,
+    World,
+)
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock
@@ -44,7 +56,6 @@ from citynav.ros.interfaces.messages import header, image_message, write_pose
 from citynav.ros.node import latched
 
 SHORT_TOUR = [SE - 12, SE, SE + 10j, SE, SE - 12]
-DOORS = {"bakery": 44 + 7j, "school": 9 + 30j, "garage": 20 + 11j, "depot": 6, "chemist": 33 + 30j}
 TRIPS = [  # start, heading and door
     (35, 1, "bakery"),
     (31, 1, "garage"),
@@ -60,9 +71,9 @@ _BEAMS_RAD = np.linspace(-2.3, 2.3, 231)
 class Robot(Node):
     """Its clock waits for citynav's answers, and so runs faster than real time."""
 
-    def __init__(self, given: argparse.Namespace, base: Base, light: str) -> None:
+    def __init__(self, args: argparse.Namespace, base: Base, light: str) -> None:
         super().__init__("pavement")
-        self.given, self.base, self.light, self.ticks = given, base, light, 0
+        self.args, self.base, self.light, self.ticks = args, base, light, 0
         self.spinner = SingleThreadedExecutor()
         self.spinner.add_node(self)
         kinds = {"/clock": Clock, "odom": Odometry, "scan": LaserScan, "gps/fix": NavSatFix}
@@ -94,7 +105,7 @@ class Robot(Node):
         self._send("odom", odometry, "cmd_vel")
         if self.ticks % 2:
             return
-        scale = self.given.enlarge
+        scale = self.args.enlarge
         frame = image_message(cv2.resize(base.picture(self.light), None, fx=scale, fy=scale))
         frame.header.stamp, width, height = head.stamp, frame.width, frame.height
         lens = [
@@ -123,7 +134,7 @@ class Robot(Node):
 
     def tell_mount(self) -> list[str]:
         """By TF where tf2_msgs is installed. Otherwise it gives the options that say the same."""
-        left_deg, down_deg = self.given.camera_left, self.given.camera_down
+        left_deg, down_deg = self.args.camera_left, self.args.camera_down
         self.base.left_rad, self.base.down_rad = np.radians([left_deg, down_deg])
         if not find_spec("tf2_msgs"):
             return [f"--set=sensors.camera_mount={{left_deg: {left_deg}, down_deg: {down_deg}}}"]
@@ -175,12 +186,12 @@ def citynav(robot: Robot, *words: object) -> Iterator[subprocess.Popen]:
             raise SystemExit(process.returncode)
 
 
-def teach(given: argparse.Namespace) -> None:
-    start, *places = SHORT_TOUR if given.short else TOUR
-    robot = Robot(given, Base(World(given.seed), start, 1, given.seed), "noon")
-    rng, kept, unnamed = np.random.default_rng(given.seed), math.exp(-1 / GPS_LASTS_S), dict(DOORS)
+def teach(args: argparse.Namespace) -> None:
+    start, *places = SHORT_TOUR if args.short else TOUR
+    robot = Robot(args, Base(World(args.seed), start, 1, args.seed), "noon")
+    rng, kept, unnamed = np.random.default_rng(args.seed), math.exp(-1 / GPS_LASTS_S), dict(DOORS)
     error_m = rng.normal(0, GPS_ERROR_M / 2**0.5, 2)
-    with citynav(robot, "teach", given.folder):
+    with citynav(robot, "teach", args.folder):
         time.sleep(1)
         for each in chain([(0, 0)] * 10, robot.base.by_hand(places)):
             robot.tick(each)
@@ -188,7 +199,7 @@ def teach(given: argparse.Namespace) -> None:
             for name in [name for name, door in unnamed.items() if abs(door - place) < 0.1]:
                 robot.out["name_place"].publish(String(data=name))
                 del unnamed[name]
-            if given.gps and robot.ticks % 10 == 0:
+            if args.gps and robot.ticks % 10 == 0:
                 error_m = kept * error_m + rng.normal(
                     0, GPS_ERROR_M * ((1 - kept**2) / 2) ** 0.5, 2
                 )
@@ -199,11 +210,11 @@ def teach(given: argparse.Namespace) -> None:
 
 
 def trip(robot: Robot, number: int, rng: np.random.Generator) -> dict[str, Any]:
-    (start, heading, door), base, given = TRIPS[number % len(TRIPS)], robot.base, robot.given
+    (start, heading, door), base, args = TRIPS[number % len(TRIPS)], robot.base, robot.args
     base.put(
         start + 1j * heading * rng.uniform(-0.4, 0.4), heading * cmath.exp(1j * rng.normal(0, 0.2))
     )
-    base.world.box = DOORS[door] - 3j if given.box and door == "bakery" else None
+    base.world.box = DOORS[door] - 3j if args.box and door == "bakery" else None
     robot.until(lambda: False, 1)
     name, began = f"trip {number}", robot.ticks
     robot.out["goal_request"].publish(String(data=json.dumps({"id": name, "place": door})))
@@ -228,21 +239,23 @@ def trip(robot: Robot, number: int, rng: np.random.Generator) -> dict[str, Any]:
         "s": round((robot.ticks - began) * TICK_S),
     }
     print(json.dumps(found), flush=True)
-    return found | {"asides_m": base.asides_m()}
+    return found | {"asides_m": base.asides_m(), "track": [(at.real, at.imag) for at in base.trail]}
 
 
-def repeat(given: argparse.Namespace, options: list[str]) -> dict[str, float]:
-    robot = Robot(given, Base(World(given.seed), S, 1, given.seed + 1), "dusk")
-    rng, options = np.random.default_rng(given.seed), [*robot.tell_mount(), *options]
+def repeat(args: argparse.Namespace, options: list[str]) -> dict[str, float]:
+    robot = Robot(args, Base(World(args.seed), S, 1, args.seed + 1), "dusk")
+    rng, options = np.random.default_rng(args.seed), [*robot.tell_mount(), *options]
     shared_mb = -psutil.disk_usage("/dev/shm").used / 2**20
     with citynav(
-        robot, "robot", given.run or given.folder, "--set=driver.max_speed_m_s=1", *options
+        robot, "robot", args.run or args.folder, "--set=driver.max_speed_m_s=1", *options
     ) as cli:
         robot.until(lambda: robot.heard["driver_status"].get("cause") == "no_goal", 3600)
         launcher = psutil.Process(cli.pid)
         used = [each.memory_info() for each in (launcher, *launcher.children())]
         shared_mb += psutil.disk_usage("/dev/shm").used / 2**20
-        trips = [trip(robot, number, rng) for number in range(given.trips)]
+        trips = [trip(robot, number, rng) for number in range(args.trips)]
+    if args.tracks:
+        args.tracks.write_text(json.dumps([each["track"] for each in trips]))
     arrived = [each for each in trips if each["ending"] == "arrived"]
     is_safe = [not t["contacts"] and t["most_aside_m"] < HALF_WIDTH_M - RADIUS_M for t in arrived]
     from_door_m = np.array([each["from_door_m"] for each in arrived])
@@ -267,18 +280,19 @@ def main() -> None:
     parser.add_argument("--gps", action="store_true", help="teach with a receiver that errs by 3 m")
     parser.add_argument("--short", action="store_true", help="teach one corner, for the first trip")
     parser.add_argument("--trips", type=int, default=12)
+    parser.add_argument("--tracks", type=Path, help="a JSON file for the trips' true positions")
     parser.add_argument("--box", action="store_true", help="put one before the bakery for a while")
     parser.add_argument("--camera-left", type=float, default=0.0, help="degrees, when it repeats")
     parser.add_argument("--camera-down", type=float, default=0.0, help="likewise")
     parser.add_argument("--enlarge", type=int, default=1, help="frames of 160x120, so many times")
     parser.add_argument("--seed", type=int, default=0, help="of the walls and of every error")
-    given, options = parser.parse_known_args()
+    args, options = parser.parse_known_args()
     os.environ.update(CLOSED)
     rclpy.init(signal_handler_options=rclpy.SignalHandlerOptions.NO)
-    if not given.folder.exists():
-        teach(given)
-    if given.trips:
-        print(json.dumps({name: round(value, 2) for name, value in repeat(given, options).items()}))
+    if not args.folder.exists():
+        teach(args)
+    if args.trips:
+        print(json.dumps({name: round(value, 2) for name, value in repeat(args, options).items()}))
 
 
 if __name__ == "__main__":

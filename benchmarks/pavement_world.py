@@ -15,6 +15,7 @@ import shapely
 
 SW, S, SE, NE, N, NW = 0j, 20 + 0j, 44 + 0j, 44 + 30j, 20 + 30j, 30j
 TOUR = [S, SE, NE, N, NW, SW, S, N, NE, SE, S, SW, NW, N, S]  # each pavement, once each way
+DOORS = {"bakery": 44 + 7j, "school": 9 + 30j, "garage": 20 + 11j, "depot": 6, "chemist": 33 + 30j}
 LINES = shapely.LineString([(each.real, each.imag) for each in TOUR])
 HALF_WIDTH_M, ROAD_M, RADIUS_M, CAMERA_M, WALL_M = 1.25, 9.0, 0.3, 0.6, 6.0
 WIDTH_PX, HEIGHT_PX, FOCAL_PX = 160, 120, 95.0

@@ -62,15 +62,8 @@ def main(city: str, folder: str, *flags: str) -> None:
             print(f"{peer} {options}: {rate:,} steps/s, {peak_mb:,.0f} MB", flush=True)
     bench = [sys.executable, "-m", "citynav.cli", "bench", "--city", city, "--device", "cpu"]
     # A trained agent's views hardly repeat, so none is reused here either.
-    bench += [
-        "--part",
-        "nodes",
-        "--seconds",
-        "10",
-        "--json",
-        "--set",
-        "learner.reuse_features=false",
-    ]
+    bench += ["--part=nodes", "--seconds=10", "--json", "--set=learner.reuse_features=false"]
+    rates = {}
     for precision, peer_rate in fastest.items():
         asked = {"CITYNAV_PRECISION": "float32" if precision == "float32" else "auto"}
         rate, peak_mb = json.loads(run_measured(bench, os.environ | asked).output)["nodes"].values()
@@ -78,6 +71,8 @@ def main(city: str, folder: str, *flags: str) -> None:
             f"citynav in {precision}: {rate:,} steps/s, {peak_mb:,} MB,"
             f" {rate / peer_rate:.1f} times the faster peer"
         )
+        rates[precision] = peer_rate, rate
+    print(json.dumps(rates))
 
 
 if __name__ == "__main__":
