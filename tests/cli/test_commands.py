@@ -1,3 +1,5 @@
+"""The commands, their one-line errors, and Ctrl-C while Python is still importing."""
+
 import csv
 import io
 import json
@@ -178,3 +180,28 @@ def test_in_process_needs_no_rclpy(town, tmp_path, small):
     both = subprocess.run(train, capture_output=True, text=True)
     assert (both.returncode, both.stdout) == (0, "1\n")
     assert "rclpy is missing" in both.stderr and "finished after 40 steps" in both.stderr
+
+
+INTERRUPTED_IMPORT = """
+import signal, sys, _citynav_start
+
+class Finder:
+    def find_spec(self, name, *_):
+        if name == module:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                raise ImportError("which is what a compiled module makes of it") from None
+
+module = sys.argv.pop(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Finder())
+_citynav_start.main()
+"""
+
+
+@pytest.mark.parametrize("module", ["gymnasium", "click", "torch"])
+def test_it_gets_one_line(module, tmp_path):
+    command = [sys.executable, "-c", INTERRUPTED_IMPORT, module, "train", "--out", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr.strip()) == (130, "citynav: interrupted")

@@ -21,37 +21,11 @@ from citynav.cli.options import PATH, SEED, finite, json_option, print_summary
 from citynav.errors import CitynavError
 from citynav.files import replace_file, spreadsheet_text
 
-
-@click.command()
-@click.argument("folder", metavar="CITY", type=PATH)
-@click.option("--out", required=True, type=PATH, help="The new TSV file to write.")
-@click.option("--count", type=click.IntRange(1, 100_000), default=1000, help="How many routes.")
-@click.option("--seed", type=SEED, default=0, help="Decides the routes.")
-@click.option(
-    "--max-instructions", type=click.IntRange(1, 100), default=5, help="The most in one route."
-)
-def routes(folder: Path, out: Path, count: int, seed: int, max_instructions: int) -> None:
-    """Write routes with directions, for the instruction games.
-
-    The file is in StreetLearn's format, and names streets where the city knows them.
-    """
-    from citynav.city.store import open_city
-    from citynav.envs.streetlearn.routes import generate_routes, write_routes
-
-    if out.exists():
-        raise CitynavError(f"{out} already exists: choose another name")
-    city = open_city(folder)
-    write_routes(out, city, generate_routes(city, count, seed, max_instructions))
-    click.echo(f"{out}: {count:,} routes")
-    if city.credit:
-        click.echo(city.credit)
-
-
 if TYPE_CHECKING:
     from citynav.city.store import City
 
-city_argument = click.argument("folder", metavar="CITY", type=PATH)
-field_option = click.option(
+_city_argument = click.argument("folder", metavar="CITY", type=PATH)
+_field_option = click.option(
     "--field",
     "field_deg",
     metavar="DEG",
@@ -68,7 +42,7 @@ def _png(_ctx: click.Context, _param: click.Parameter, path: Path | None) -> Pat
     return path
 
 
-@click.group(commands=[import_, routes])
+@click.group(commands=[import_])
 def city() -> None:
     """Make cities and look into them."""
 
@@ -88,12 +62,12 @@ def generate(out: Path, **options: Any) -> None:
 
 
 @city.command()
-@city_argument
+@_city_argument
 @json_option
 @click.option(
     "--preview", type=PATH, callback=_png, help="Also draw the map and some views into this PNG."
 )
-@field_option
+@_field_option
 def info(folder: Path, as_json: bool, preview: Path | None, field_deg: float) -> None:
     """Describe a city, and say what to record next.
 
@@ -134,7 +108,7 @@ def info(folder: Path, as_json: bool, preview: Path | None, field_deg: float) ->
 
 
 def _for_reading(seen: dict[str, Any], opened: "City") -> dict[str, Any]:
-    """Without what goes without saying, and with a line for each stretch."""
+    """The coverage as text: only what applies to this city, and a line for each gap."""
     kept = ["visits", *(["visit_coverage"] if opened.visit_folders else [])]
     kept += [] if opened.seen is None else ["nodes_seen", "street_length_seen"]
     lines = {
@@ -147,7 +121,7 @@ def _for_reading(seen: dict[str, Any], opened: "City") -> dict[str, Any]:
 
 
 @city.command()
-@city_argument
+@_city_argument
 def nodes(folder: Path) -> None:
     """Print a city's nodes as CSV: id,lat,lng,heading_deg."""
     from citynav.city.store import open_city
@@ -165,7 +139,7 @@ def nodes(folder: Path) -> None:
 
 
 @city.command()
-@city_argument
+@_city_argument
 @click.option("--node", required=True, help="An id, as `city nodes` prints it.")
 @click.option(
     "--bearing", required=True, type=float, callback=finite, help="Degrees clockwise from north."
@@ -174,7 +148,7 @@ def nodes(folder: Path) -> None:
 @click.option(
     "--size", "size_px", metavar="PX", type=VIEW_PX, default=VIEW_SIZE, help="The view's side."
 )
-@field_option
+@_field_option
 def view(
     folder: Path, node: str, bearing: float, out: Path, size_px: int, field_deg: float
 ) -> None:
@@ -211,3 +185,28 @@ def _open_for_view(folder: Path, size_px: int, field_deg: float) -> "City":
     from citynav.city.store import open_city
 
     return open_city(folder, ViewSettings(size_px=size_px, field_of_view_deg=field_deg))
+
+
+@city.command()
+@_city_argument
+@click.option("--out", required=True, type=PATH, help="The new TSV file to write.")
+@click.option("--count", type=click.IntRange(1, 100_000), default=1000, help="How many routes.")
+@click.option("--seed", type=SEED, default=0, help="Decides the routes.")
+@click.option(
+    "--max-instructions", type=click.IntRange(1, 100), default=5, help="The most in one route."
+)
+def routes(folder: Path, out: Path, count: int, seed: int, max_instructions: int) -> None:
+    """Write routes with directions, for the instruction games.
+
+    The file is in StreetLearn's format, and names streets where the city knows them.
+    """
+    from citynav.city.store import open_city
+    from citynav.envs.streetlearn.routes import generate_routes, write_routes
+
+    if out.exists():
+        raise CitynavError(f"{out} already exists: choose another name")
+    city = open_city(folder)
+    write_routes(out, city, generate_routes(city, count, seed, max_instructions))
+    click.echo(f"{out}: {count:,} routes")
+    if city.credit:
+        click.echo(city.credit)

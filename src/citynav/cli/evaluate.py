@@ -1,6 +1,7 @@
 """`citynav eval`, `citynav report` and `citynav export`."""
 
 import logging
+from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,44 @@ import numpy as np
 
 from citynav.cli.options import (
     PATH,
-    change_option,
+    SEED,
     device_option,
     episodes_option,
-    evaluation_seed_option,
     json_option,
-    print_scores,
     print_summary,
     trust_option,
-    visit_option,
 )
 from citynav.errors import CitynavError
 from citynav.files import replace_file
 from citynav.settings import validate
+
+_DIGITS = {
+    "oracle_ratio": 3,
+    "oracle_ratio_stderr": 3,
+    "goal_reward": 1,
+    "fail_rate": 3,
+    "half_trip_steps": 1,
+    "spl": 3,
+}
+_seed_option = click.option(
+    "--seed", type=SEED, default=0, help="No evaluation seed is ever trained on."
+)
+_visit_option = click.option(
+    "--visit",
+    "visits",
+    multiple=True,
+    type=PATH,
+    metavar="CITY",
+    help="Score on this city's pictures of the same streets.",
+)
+_change_option = click.option(
+    "--change",
+    "changes",
+    multiple=True,
+    metavar="NAME",
+    help="Score on changed views: exposure, colour, grey, noise, blur, tilt, occlusion or sky;"
+    " all for each in turn, mixed for one an episode, blank for no picture.",
+)
 
 
 @click.command("eval", short_help="Score a run, or a baseline, against the oracle.")
@@ -34,10 +60,10 @@ from citynav.settings import validate
     type=PATH,
     help="For a baseline; or some of a run's cities, or those that moved.",
 )
-@visit_option
-@change_option
+@_visit_option
+@_change_option
 @episodes_option
-@evaluation_seed_option
+@_seed_option
 @device_option
 @click.option(
     "--goals",
@@ -49,7 +75,7 @@ from citynav.settings import validate
 @click.option("--animation", type=PATH, help="Write a GIF of the first episode's start here.")
 @json_option
 @trust_option
-def evaluate(subject: str, as_json: bool, **given: Any) -> None:
+def evaluate(subject: str, as_json: bool, **values: Any) -> None:
     """Score a run, or a baseline, against the oracle on the same starts and goals.
 
     The score is oracle_ratio: the mean goal reward over the oracle's. For a run in several cities
@@ -61,7 +87,7 @@ def evaluate(subject: str, as_json: bool, **given: Any) -> None:
     from citynav.evaluation.scoring import BASELINES, ScoringOptions, score_policy, score_run
     from citynav.learning.run import open_run
 
-    options = validate(ScoringOptions, given)
+    options = validate(ScoringOptions, values)
     is_baseline = subject in BASELINES
     scores = (
         score_policy(subject, options) if is_baseline else score_run(open_run(subject), options)
@@ -69,7 +95,7 @@ def evaluate(subject: str, as_json: bool, **given: Any) -> None:
     if as_json or not (options.visits or options.changes):
         print_summary(scores.summary, as_json)
     else:
-        print_scores(scores.summary)
+        _print_scores(scores.summary)
     if scores.summary.get("unseen_sets") == 0:
         click.echo("none of these pictures count as unseen, so neither does the score", err=True)
     if options.animation:
@@ -77,12 +103,48 @@ def evaluate(subject: str, as_json: bool, **given: Any) -> None:
         click.echo(f"the animation is {options.animation}", err=True)
 
 
+def _print_scores(summary: Mapping[str, Any]) -> None:
+    """The headline's measures, and then a row for each set of pictures."""
+    training = summary["training_pictures"]
+    print_summary({name: v for name, v in summary.items() if not isinstance(v, Mapping)}, False)
+    if probes := {name: value for name, value in training.items() if name not in summary}:
+        print_summary({"training_pictures": probes}, False)
+    for title, scores in {"pictures": summary, **summary.get("cities", {})}.items():
+        rows = list(_rows(scores))
+        width = max(len(title), *(len(label) for label, _, _ in rows))
+        click.echo(f"\n{title:{width}}  {'  '.join(name.rjust(5) for name in _DIGITS)}")
+        for label, measures, remark in rows:
+            cells = (_cell(name, measures[name]) for name in _DIGITS)
+            click.echo(f"{label:{width}}  {'  '.join(cells)}  {remark}".rstrip())
+
+
+def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any], str]]:
+    if summary["unseen_sets"]:
+        yield "unseen, mean", summary, ""
+    yield "training pictures", summary["training_pictures"], ""
+    for folder, visit in summary["visits"].items():
+        remark = f"covers {visit['coverage']:.1%} of the city"
+        if visit["coverage"] < 1:
+            remark += f"; {visit['uncovered_steps']:.1%} of the steps had no picture"
+        yield folder, visit, remark if visit["unseen"] else f"not unseen: trained on; {remark}"
+        yield from ((f"  + {name}", each, "") for name, each in visit["changes"].items())
+    for name, measures in summary["changes"].items():
+        if name == "blank":
+            yield name, measures, "a control: not in the mean"
+        elif not summary["visits"]:
+            yield name, measures, ""
+
+
+def _cell(name: str, value: float | None) -> str:
+    return ("-" if value is None else f"{value:.{_DIGITS[name]}f}").rjust(len(name))
+
+
 @click.command(short_help="Write a page of scores, curves and maps.")
 @click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=PATH)
 @click.option("--out", type=PATH, help="The page; by default report.html in the first run.")
 @click.option("--city", "moved", multiple=True, type=PATH, help="Where a run's city has moved to.")
-@visit_option
-@change_option
+@_visit_option
+@_change_option
 @click.option("--no-probes", is_flag=True, help="Leave out the probes, which are slow.")
 @click.option(
     "--no-animation",
@@ -91,20 +153,17 @@ def evaluate(subject: str, as_json: bool, **given: Any) -> None:
     help="Leave out the animations, which are most of the page's size.",
 )
 @episodes_option
-@evaluation_seed_option
+@_seed_option
 @device_option
 @trust_option
 def report(
     folders: tuple[Path, ...],
-    out: Path | None,
-    moved: tuple[Path, ...],
-    visits: tuple[Path, ...],
     changes: tuple[str, ...],
     no_probes: bool,
     no_animation: bool,
     episodes: int,
     seed: int,
-    device: str,
+    **others: Any,
 ) -> None:
     """Write one HTML page of scores, curves, maps, probes and an animation.
 
@@ -117,7 +176,7 @@ def report(
     options = ReportOptions(
         episodes, seed, changes, probes=not no_probes, animation=not no_animation
     )
-    click.echo(write_report(folders, options, out=out, moved=moved, visits=visits, device=device))
+    click.echo(write_report(folders, options, **others))
 
 
 @click.command(short_help="Write a run's agent as ONNX.")

@@ -5,18 +5,23 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import click
+from pydantic.fields import FieldInfo
 
+from citynav.settings import Settings
 from citynav.user_classes import trusting
 
 PATH = click.Path(path_type=Path)
 SEED = click.IntRange(0, 2**63 - 1)
-DEVICE = click.Choice(["auto", "cpu", "cuda"])
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 device_option = click.option(
-    "--device", type=DEVICE, default="auto", help="auto means CUDA when there is a GPU."
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda"]),
+    default="auto",
+    help="auto means CUDA when there is a GPU.",
 )
 episodes_option = click.option(
     "--episodes",
@@ -24,9 +29,39 @@ episodes_option = click.option(
     default=64,
     help="To score on; 1000 steps each in a city.",
 )
-evaluation_seed_option = click.option(
-    "--seed", type=SEED, default=0, help="No evaluation seed is ever trained on."
-)
+
+
+def options_of(kind: type[Settings], *left_out: str) -> Callable[[Any], Any]:
+    """An option for each of the model's fields, but `trust` and those `left_out`."""
+
+    def decorate(command: Any) -> Any:
+        for name, field in reversed(kind.model_fields.items()):
+            if name not in ("trust", *left_out):
+                command = _option(name, field)(command)
+        return command
+
+    return decorate
+
+
+def _option(name: str, field: FieldInfo) -> Callable[[Any], Any]:
+    kind: Any = field.annotation
+    is_repeated = get_origin(kind) is tuple
+    if get_origin(kind) in (tuple, Union, UnionType):
+        kind = get_args(kind)[0]
+    arguments: dict[str, Any] = {"required": True} if field.is_required() else {}
+    if kind is bool:
+        arguments["is_flag"] = True
+    elif get_origin(kind) is Literal:
+        arguments["type"] = click.Choice(get_args(kind))
+    else:
+        arguments["type"] = PATH if kind is Path else kind
+    if not field.is_required():
+        arguments["default"] = field.default
+    flag = "--" + (field.alias or name).replace("_", "-")
+    text = str(field.description) + " May be repeated." * is_repeated
+    return click.option(
+        flag, name, multiple=is_repeated, metavar=field.title, help=text, **arguments
+    )
 
 
 def display_option(default: str) -> Callable[[Any], Any]:
@@ -39,7 +74,7 @@ def display_option(default: str) -> Callable[[Any], Any]:
 
 
 def trust_option(command: Callable[..., None]) -> Callable[..., None]:
-    """`--trust`, which holds while the command runs. So do the classes named in its settings."""
+    """Adds `--trust`. The command may import those classes, and those that its settings name."""
 
     @wraps(command)
     def trusted_command(trust: tuple[str, ...], **options: Any) -> None:
@@ -82,10 +117,7 @@ def finite(_ctx: click.Context, _param: click.Parameter, value: float | None) ->
 
 
 def print_summary(summary: Mapping[str, object], as_json: bool) -> None:
-    if as_json:
-        click.echo(json.dumps(summary))
-        return
-    click.echo("\n".join(_lines(summary)))
+    click.echo(json.dumps(summary) if as_json else "\n".join(_lines(summary)))
 
 
 def _lines(summary: Mapping[str, object], indent: str = "") -> Iterator[str]:
@@ -98,66 +130,3 @@ def _lines(summary: Mapping[str, object], indent: str = "") -> Iterator[str]:
         else:
             text = round(value, 3) if isinstance(value, float) else "-" if value is None else value
             yield f"{indent}{name:{width}}  {text}"
-
-
-_DIGITS = {
-    "oracle_ratio": 3,
-    "oracle_ratio_stderr": 3,
-    "goal_reward": 1,
-    "fail_rate": 3,
-    "half_trip_steps": 1,
-    "spl": 3,
-}
-
-visit_option = click.option(
-    "--visit",
-    "visits",
-    multiple=True,
-    type=PATH,
-    metavar="CITY",
-    help="Score on this city's pictures of the same streets.",
-)
-change_option = click.option(
-    "--change",
-    "changes",
-    multiple=True,
-    metavar="NAME",
-    help="Score on changed views: exposure, colour, grey, noise, blur, tilt, occlusion or sky;"
-    " all for each in turn, mixed for one an episode, blank for no picture.",
-)
-
-
-def print_scores(summary: Mapping[str, Any]) -> None:
-    """The headline's measures, and then a row for each set of pictures."""
-    training = summary["training_pictures"]
-    print_summary({name: v for name, v in summary.items() if not isinstance(v, Mapping)}, False)
-    if probes := {name: value for name, value in training.items() if name not in summary}:
-        print_summary({"training_pictures": probes}, False)
-    for title, scores in {"pictures": summary, **summary.get("cities", {})}.items():
-        rows = list(_rows(scores))
-        width = max(len(title), *(len(label) for label, _, _ in rows))
-        click.echo(f"\n{title:{width}}  {'  '.join(name.rjust(5) for name in _DIGITS)}")
-        for label, measures, remark in rows:
-            cells = (_cell(name, measures[name]) for name in _DIGITS)
-            click.echo(f"{label:{width}}  {'  '.join(cells)}  {remark}".rstrip())
-
-
-def _rows(summary: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any], str]]:
-    if summary["unseen_sets"]:
-        yield "unseen, mean", summary, ""
-    yield "training pictures", summary["training_pictures"], ""
-    for folder, visit in summary["visits"].items():
-        remark = f"covers {visit['coverage']:.1%} of the city"
-        if visit["coverage"] < 1:
-            remark += f"; {visit['uncovered_steps']:.1%} of the steps had no picture"
-        yield folder, visit, remark if visit["unseen"] else f"not unseen: trained on; {remark}"
-        yield from ((f"  + {name}", each, "") for name, each in visit["changes"].items())
-    for name, measures in summary["changes"].items():
-        if name == "blank":
-            yield name, measures, "a control: not in the mean"
-        elif not summary["visits"]:
-            yield name, measures, ""
-
-
-def _cell(name: str, value: float | None) -> str:
-    return ("-" if value is None else f"{value:.{_DIGITS[name]}f}").rjust(len(name))

@@ -4,27 +4,27 @@ import math
 import os
 import shlex
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from citynav.city.places import is_position
-from citynav.cli.options import (
-    PATH,
-    SEED,
-    Coordinates,
-    device_option,
-    display_option,
-    finite,
-    trust_option,
-)
+from citynav.cli.options import PATH, Coordinates, display_option, finite, options_of, trust_option
 from citynav.errors import CitynavError
 from citynav.files import require_unused
 from citynav.machine import deferred_interrupts
 from citynav.ros import require_ros
+from citynav.ros.bringup.launching import Display, DriveOptions, RobotOptions
 from citynav.settings import validate
+
+_LEAST_TAUGHT_M = 5.0
+_minutes_option = click.option(
+    "--minutes",
+    type=click.FloatRange(0, min_open=True),
+    callback=finite,
+    help="Stop then, or else on Ctrl-C.",
+)
 
 
 class _PlaceOrName(Coordinates):
@@ -32,82 +32,48 @@ class _PlaceOrName(Coordinates):
         return super().convert(value, param, ctx) if is_position(value) else value
 
 
-_SHARED = [
-    click.argument("run", type=PATH),
-    click.option("--city", type=PATH, help="The city, if it has moved or the run knows several."),
-    click.option(
-        "--goal",
-        "goals",
-        type=_PlaceOrName("LAT,LNG"),
-        metavar="LAT,LNG|NAME",
-        multiple=True,
-        help="Where to go: a position or a named place; several are visited in turn.",
-    ),
-    click.option("--stops", type=PATH, help="The same, as a CSV file of latitudes and longitudes."),
-    click.option("--record", type=PATH, help="Write a bag: NAME.mcap, or else a rosbag2 folder."),
-    click.option(
-        "--minutes",
-        type=click.FloatRange(0, min_open=True),
-        callback=finite,
-        help="Stop then, or else on Ctrl-C.",
-    ),
-    click.option(
-        "--set",
-        multiple=True,
-        metavar="NODE.NAME=VALUE",
-        help="Change a node's parameter, such as policy.threads=2.",
-    ),
-    click.option("--remap", multiple=True, metavar="FROM:=TO", help="Rename a topic."),
-    click.option("--seed", type=SEED, default=0, help="Of the start and of every random choice."),
-    device_option,
-]
-
-
-def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_SHARED):
-        command = option(command)
-    return command
+_goal_option = click.option(
+    "--goal",
+    "goals",
+    type=_PlaceOrName("LAT,LNG"),
+    metavar="LAT,LNG|NAME",
+    multiple=True,
+    help="Where to go: a position or a named place; several are visited in turn.",
+)
+_stops_option = click.option(
+    "--stops", type=PATH, help="The same, as a CSV file of latitudes and longitudes."
+)
 
 
 @click.command()
-@_shared_options
-@click.option("--pace", type=float, default=5.0, help="Steps a second.")
-@click.option("--namespace", help="Of the nodes; by default one of their own.")
+@click.argument("run", type=PATH)
+@_goal_option
+@_stops_option
+@options_of(DriveOptions, "run", "goal", "stops")
+@_minutes_option
 @display_option("auto")
 @trust_option
-def drive(display: Any, minutes: float | None, **options: Any) -> None:
+def drive(display: Display, minutes: float | None, **options: Any) -> None:
     """Watch the agent of RUN in its city or on its board.
 
     It goes where rviz's goal tool, --goal or --stops sends it, and otherwise to random goals.
     """
     require_ros()
-    from citynav.ros.bringup.driving import DriveOptions, drive_graph
+    from citynav.ros.bringup.driving import drive_graph
     from citynav.ros.bringup.processes import hand_over
 
     hand_over(drive_graph(validate(DriveOptions, _with_stops(**options)), display), minutes)
 
 
 @click.command(short_help="Let a run's agent drive a real or a simulated robot.")
-@_shared_options
-@click.option("--simulate", is_flag=True, help="Start a simulated robot too.")
-@click.option("--speedup", type=float, default=1.0, help="Of the simulated robot's clock.")
-@click.option(
-    "--day", type=click.IntRange(0), help="Show the simulated robot a rendered city on this day."
-)
-@click.option("--visit", type=PATH, metavar="CITY", help="Show it these pictures of the streets.")
-@click.option("--goal-photo", type=PATH, help="Go to the place that this photograph shows.")
-@click.option(
-    "--nav2", is_flag=True, help="Run beside Nav2: under citynav/, and steering by cmd_vel_nav."
-)
-@click.option("--dry-run", is_flag=True, help="Start no driver, so that nothing moves.")
-@click.option("--use-sim-time", is_flag=True, help="Take the time from /clock, as for a bag.")
-@click.option(
-    "--accept-hosts", is_flag=True, help="Also hear other hosts, any of which can then send goals."
-)
-@click.option("--namespace", help="Of the nodes; by default the root, or /sim with --simulate.")
+@click.argument("run", type=PATH)
+@_goal_option
+@_stops_option
+@options_of(RobotOptions, "run", "goal", "stops")
+@_minutes_option
 @display_option("none")
 @trust_option
-def robot(display: Any, minutes: float | None, **options: Any) -> None:
+def robot(display: Display, minutes: float | None, **options: Any) -> None:
     """Let the agent of RUN drive a robot, from camera/image_raw to cmd_vel.
 
     It stands until it has a goal, from --goal, --stops, rviz or the topic goal_fix. It finds its
@@ -115,7 +81,7 @@ def robot(display: Any, minutes: float | None, **options: Any) -> None:
     has scan or points. True on emergency_stop halts it.
     """
     require_ros()
-    from citynav.ros.bringup.driving import RobotOptions, robot_graph
+    from citynav.ros.bringup.driving import robot_graph
     from citynav.ros.bringup.processes import hand_over
 
     hand_over(robot_graph(validate(RobotOptions, _with_stops(**options)), display), minutes)
@@ -127,9 +93,6 @@ def _with_stops(goals: tuple, stops: Path | None, **options: Any) -> dict[str, A
     return options | {"stops": stops or goals}
 
 
-_LEAST_M = 5.0
-
-
 @click.command(short_help="Record while you drive a robot, and leave a map of that path.")
 @click.argument("out", type=PATH)
 @click.option("--extend", type=PATH, metavar="RUN", help="Add to this run's city, or to this city.")
@@ -138,12 +101,7 @@ _LEAST_M = 5.0
     type=Coordinates("LAT,LNG"),
     help="Where the odometry is zero, for a robot without GPS. By default it is 0,0.",
 )
-@click.option(
-    "--minutes",
-    type=click.FloatRange(0, min_open=True),
-    callback=finite,
-    help="Stop then, or else on Ctrl-C.",
-)
+@_minutes_option
 @click.option(
     "--set",
     "assignments",
@@ -195,11 +153,11 @@ def teach(
     end_s, bag = time.monotonic() + 60 * (minutes or math.inf), out / RECORDING
     with deferred_interrupts() as interrupted:
         drive = record(bag, settings, arguments, lambda: interrupted() or time.monotonic() > end_s)
-    if drive.driven_m < _LEAST_M or not drive.frames:
+    if drive.driven_m < _LEAST_TAUGHT_M or not drive.frames:
         bag.unlink()
         raise CitynavError(
             f"{drive.frames} frames were taken in {drive.driven_m:.1f} m, and a path needs"
-            f" {_LEAST_M:g} m: nothing was kept"
+            f" {_LEAST_TAUGHT_M:g} m: nothing was kept"
         )
     how: dict[str, Any] = {"field_of_view": 360} if drive.is_sphere else {}
     if not drive.has_gps:

@@ -11,6 +11,7 @@ from citynav.errors import CitynavError
 
 
 def require_ros(advice: str = "") -> None:
+    """Raises unless rclpy can be used. `advice` ends the message."""
     if (rclpy := find_spec("rclpy")) is None:
         raise CitynavError(f"rclpy is missing: install the extra `ros` or source ROS 2{advice}")
     if _is_ours(find_spec("ros_wheels_bootstrapper")) and not _is_ours(rclpy):

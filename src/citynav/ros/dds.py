@@ -27,10 +27,10 @@ _IS_FAST_DDS_2 = _DISTRO in ("humble", "iron", "jazzy")
 _PROFILES = CONFIG_FOLDER if _IS_FAST_DDS_2 else CONFIG_FOLDER / "kilted"
 _OLD_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
 PROFILE = _OLD_PROFILE if _IS_FAST_DDS_2 else "FASTDDS_DEFAULT_PROFILES_FILE"
-SEGMENT_PREFIX = "fastrtps" if _IS_FAST_DDS_2 else "fastdds"  # of its files in /dev/shm
+_SEGMENT_PREFIX = "fastrtps" if _IS_FAST_DDS_2 else "fastdds"  # of its files in /dev/shm
 CLOSED_PROFILE = str(_PROFILES / "fastdds.xml")
-SMALL_PROFILE = str(_PROFILES / "fastdds-small.xml")
-SMALL_SENDERS = (
+_SMALL_PROFILE = str(_PROFILES / "fastdds-small.xml")
+_SMALL_SENDERS = (
     "sensors",
     "localiser",
     "navigator",
@@ -57,9 +57,18 @@ CLOSED = _ALWAYS | {
 if IS_HUMBLE:
     CLOSED["ROS_LOCALHOST_ONLY"] = "1"
 
+_FOLDER = Path("/dev/shm")
+_SEGMENT_MB, _SMALL_MB = 75, 25
+_TRAINING_NODES = 4
+_MAPPED = re.compile(rb"/fast(?:rtps|dds)_port(\d+)( \(deleted\))?$", re.MULTILINE)
+_LOCKED = re.compile(r"/fast(?:rtps|dds)_port(\d+)_el\b")
+_BASE, _DOMAIN_GAIN, _PARTICIPANT_GAIN, _OFFSETS = 7400, 250, 2, (0, 10, 1, 11)  # as in RTPS
+_GRAPH_PORTS = 400  # below the base, for ROS's lists of nodes; all domains share them
+_SPARE_PORTS = 16  # for processes that start meanwhile, or that we cannot see
+
 
 def open_environment(peer: str = "", small_packets: bool = True) -> dict[str, str]:
-    """For a node that talks to another host. Only one of the two need name the other."""
+    """The variables for a node that talks to another host. Only one side need name its peer."""
     if IS_HUMBLE:
         raise CitynavError("actors on other hosts need ROS 2 Jazzy or later, and this is Humble")
     datagram_bytes = 1400 if small_packets else 65500
@@ -68,7 +77,7 @@ def open_environment(peer: str = "", small_packets: bool = True) -> dict[str, st
 
 
 def robot_environment(accept_hosts: bool) -> dict[str, str]:
-    """A range of SUBNET alone opens nothing, since sourcing ROS sets it."""
+    """The variables for a robot's nodes. SUBNET alone opens nothing, as sourcing ROS sets it."""
     if accept_hosts:
         return _ALWAYS | {_RANGE: os.environ.get(_RANGE, "SUBNET"), _ACCEPT: "1"}
     return _closed("give --accept-hosts")
@@ -78,18 +87,18 @@ def close_unless_accepted(node: str) -> None:
     """Makes a node that is started by hand as closed to other hosts as a launched one."""
     if os.environ.get(_ACCEPT) != "1":
         os.environ.update(_closed(f"set {_ACCEPT}=1"))
-        os.environ[PROFILE] = SMALL_PROFILE if node in SMALL_SENDERS else CLOSED_PROFILE
+        os.environ[PROFILE] = _SMALL_PROFILE if node in _SMALL_SENDERS else CLOSED_PROFILE
 
 
 def _closed(remedy: str) -> dict[str, str]:
-    given = os.environ
+    """`CLOSED`, unless the user's own variables ask for other hosts, which is an error."""
     names = _PEERS, _SERVER, _RMW, _OLD_PROFILE, PROFILE
-    if own := [name for name in dict.fromkeys(names) if not _is_closed(name, given.get(name, ""))]:
+    if own := [name for name in dict.fromkeys(names) if not _is_closed(name, os.getenv(name, ""))]:
         raise CitynavError(
             f"with your {' and '.join(own)}, other hosts may be able to send goals and commands:"
             f" unset that, or {remedy}"
         )
-    if given.get(_RANGE, "LOCALHOST") != "LOCALHOST":
+    if os.getenv(_RANGE, "LOCALHOST") != "LOCALHOST":
         logging.getLogger(__name__).warning(
             "only this machine's nodes are heard: for other hosts', %s", remedy
         )
@@ -97,16 +106,11 @@ def _closed(remedy: str) -> dict[str, str]:
 
 
 def _is_closed(variable: str, value: str) -> bool:
-    """Whether it names what we would. Each install has its own copy of our profiles."""
+    """Whether the value keeps other hosts out. A copy of a closed profile counts."""
     if not value or variable in (_PEERS, _SERVER, _RMW):
         return value in ("", CLOSED[variable])
-    ours = (CLOSED_PROFILE, SMALL_PROFILE, CONFIG_FOLDER / "fastdds.xml")
+    ours = (CLOSED_PROFILE, _SMALL_PROFILE, CONFIG_FOLDER / "fastdds.xml")
     return Path(value).is_file() and any(filecmp.cmp(value, each, shallow=False) for each in ours)
-
-
-_FOLDER = Path("/dev/shm")
-_SEGMENT_MB, _SMALL_MB = 75, 25
-_TRAINING_NODES = 4
 
 
 def clean_shared_memory() -> None:
@@ -115,7 +119,7 @@ def clean_shared_memory() -> None:
     `fastdds shm clean` is not safe beside running nodes: it lets go of a lock before it removes,
     and takes a live port for dead if a sender is just opening it.
     """
-    for lock in _FOLDER.glob(f"{SEGMENT_PREFIX}_*_el"):
+    for lock in _FOLDER.glob(f"{_SEGMENT_PREFIX}_*_el"):
         with suppress(OSError), lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.path.samestat(os.fstat(file.fileno()), lock.stat()):
@@ -127,7 +131,7 @@ def clean_shared_memory() -> None:
 def check_shared_memory(programs: Sequence["Program"] = ()) -> None:
     """Without room for each node's segment, Fast DDS starts and then delivers nothing."""
     large = [p for p in programs if p.environment.get(PROFILE) in (CLOSED_PROFILE, OPEN_PROFILE)]
-    sizes_mb = [_SMALL_MB if each.label in SMALL_SENDERS else _SEGMENT_MB for each in large]
+    sizes_mb = [_SMALL_MB if each.label in _SMALL_SENDERS else _SEGMENT_MB for each in large]
     needed_mb = sum(sizes_mb) if programs else _TRAINING_NODES * _SEGMENT_MB
     if _free_mb() < needed_mb:
         clean_shared_memory()
@@ -147,40 +151,33 @@ def room_for_nodes() -> int:
     return _free_mb() // _SEGMENT_MB
 
 
-# Keeping a node off the shared-memory ports of dead ones, and noticing when it loses its own.
-# Fast DDS's senders keep a port mapped until its listener stalls in waiting or in processing. One
-# that was killed between the two looks healthy for good. The next process gets the same number and
-# a new file, so it is discovered and heard, but all that is sent to it goes to the old file.
-
-_MAPPED = re.compile(rb"/fast(?:rtps|dds)_port(\d+)( \(deleted\))?$", re.MULTILINE)
-_LOCKED = re.compile(r"/fast(?:rtps|dds)_port(\d+)_el\b")
-_BASE, _DOMAIN_GAIN, _PARTICIPANT_GAIN, _OFFSETS = 7400, 250, 2, (0, 10, 1, 11)  # as in RTPS
-_GRAPH_PORTS = 400  # below the base, for ROS's lists of nodes; all domains share them
-_SPARE_PORTS = 16  # for processes that start meanwhile, or that we cannot see
-
-
 @contextmanager
 def avoiding_dead_ports() -> Iterator[None]:
-    """Around the making of the process's first node. A user's own profile is left alone."""
-    given = os.environ.get(PROFILE, "")
-    is_ours = os.path.realpath(given) in map(
-        os.path.realpath, (CLOSED_PROFILE, OPEN_PROFILE, SMALL_PROFILE)
+    """Keeps the process's first node, made within this, off the ports of dead processes.
+
+    Fast DDS's senders keep a port mapped until its listener stalls in waiting or in processing. One
+    that was killed between the two looks healthy for good. The next process gets the same number
+    and a new file, so all that is sent to it goes to the old one. A user's profile is left alone.
+    """
+    profile = os.environ.get(PROFILE, "")
+    is_ours = os.path.realpath(profile) in map(
+        os.path.realpath, (CLOSED_PROFILE, OPEN_PROFILE, _SMALL_PROFILE)
     )
     if not (is_ours and (ports := _port_element())):
         yield
         return
     with tempfile.NamedTemporaryFile("w", prefix="citynav-", suffix=".xml") as file:
-        file.write(Path(given).read_text().replace("<rtps>", f"<rtps>{ports}"))
+        file.write(Path(profile).read_text().replace("<rtps>", f"<rtps>{ports}"))
         file.flush()
         os.environ[PROFILE] = file.name
         try:
             yield
         finally:
-            os.environ[PROFILE] = given
+            os.environ[PROFILE] = profile
 
 
 def _port_element() -> str:
-    """For a profile. It is empty if the usual ports will do."""
+    """A profile's `<port>` element that avoids dead ports, or nothing if the usual ones do."""
     clean_shared_memory()  # so that dead ports show as deleted
     live, dead = _mapped_ports()
     base, offsets = port_numbering(int(os.environ.get("ROS_DOMAIN_ID") or 0), len(live), dead)
@@ -208,7 +205,7 @@ def port_numbering(domain: int, live_ports: int, dead: Set[int]) -> tuple[int, t
 
 
 class LostPortError(Exception):
-    """Only a new process can mend it."""
+    """The node can no longer be sent anything. Only a new process mends that."""
 
 
 def own_ports_check() -> Callable[[], None]:

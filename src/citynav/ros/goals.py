@@ -36,13 +36,13 @@ class _Request(Settings):
 
 
 def check_latest(received_ns: int, obeyed_ns: int) -> None:
-    """Orders wait on several topics, so one may be taken after a later one, which wins."""
+    """Refuses an order older than the last one obeyed, since topics are not read in order."""
     if 0 < obeyed_ns - received_ns < _OVERTAKEN_NS:
         raise CitynavError("an order that a later one has replaced")
 
 
 class GoalTopics:
-    """Give `announce` to a queue as its listener, and then `serve` that queue."""
+    """Connects a `GoalQueue` to topics. Make `announce` its listener, and then `serve` it."""
 
     def __init__(self, node: StepNode, city: City, frame_name: str) -> None:
         self._node, self._city, self._frame_name = node, city, frame_name
@@ -52,7 +52,7 @@ class GoalTopics:
         self._trips = node.create_publisher(UInt32, "trip", latched(1))
         self._health, self._state = Health("no goal"), GoalState()
         self._saved = SavedState("orders")
-        self._told_trip, self._refused_s, self.obeyed_ns = -1, -math.inf, 0
+        self._published_trip, self._refused_s, self.obeyed_ns = -1, -math.inf, 0
 
     def serve(
         self,
@@ -61,7 +61,7 @@ class GoalTopics:
         distance_m: Callable[[], float],
         cancel: Callable[[], None],
     ) -> None:
-        """The `stops` are its first orders, unless it has been restarted."""
+        """Starts taking orders. `stops` are the first, unless saved orders are resumed."""
         self._goals, self._distance_m, self._cancel_all = goals, distance_m, cancel
         self.is_resumed = bool(saved := self._saved.read())
         if saved:
@@ -177,9 +177,9 @@ class GoalTopics:
 
     def _publish_state(self) -> None:
         self._states.publish(String(data=self._state.model_dump_json()))
-        if self._goals.trip != self._told_trip:
-            self._told_trip = self._goals.trip
-            self._trips.publish(UInt32(data=self._told_trip))
+        if self._goals.trip != self._published_trip:
+            self._published_trip = self._goals.trip
+            self._trips.publish(UInt32(data=self._published_trip))
 
     def _save(self) -> None:
         last = self._state.trip and self._state.trip.model_dump(exclude={"distance_m"})

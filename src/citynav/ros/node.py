@@ -36,6 +36,8 @@ _PRESENCE_S = 0.25
 
 
 class BaseNode(Node):
+    """A node with typed parameters, which reports its `health` on /diagnostics each second."""
+
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__(name, **options)
         self.process = f"process {os.getpid()} on {socket.gethostname()}"
@@ -55,7 +57,7 @@ class BaseNode(Node):
 
     @contextmanager
     def running(self, spin: Spin) -> Iterator[None]:
-        """Around the time for which its process spins."""
+        """Wraps the time for which the process spins. A subclass sets up and tidies up here."""
         yield
 
     def destroy_node(self) -> None:
@@ -73,31 +75,12 @@ class BaseNode(Node):
         return self.get_clock().now().nanoseconds / 1e9
 
     def heart(self) -> Callable[[str], None]:
-        """A function that tells the driver that something is alive, and in which process."""
+        """Starts publishing `presence`, and returns a function that publishes a `heartbeat`."""
         presence = self.create_publisher(String, "presence", 10)
         message = String(data=f"{self.get_name()} {self.process}")
         self.every(_PRESENCE_S, lambda: presence.publish(message))
         publisher = self.create_publisher(String, "heartbeat", 10)
         return lambda beat: publisher.publish(String(data=getattr(beat, "value", beat)))
-
-    def paced(self, step_s: float, callback: Callable[[], None]) -> Callable[[], None]:
-        """A function that has `callback` called, no sooner than `step_s` after the last time."""
-        if not step_s:
-            return callback
-        waiting = False
-
-        def ask() -> None:
-            nonlocal waiting
-            waiting = True
-
-        def tick() -> None:
-            nonlocal waiting
-            if waiting:
-                waiting = False
-                callback()
-
-        self.every(step_s, tick)
-        return ask
 
     def declare(self, kind: type[SettingsT]) -> SettingsT:
         """Declare each field of `kind` as a read-only parameter, and return their values."""
@@ -110,12 +93,12 @@ class BaseNode(Node):
             default = "" if field.is_required() else field.default
             value = self.declare_parameter(name, to_parameter(default), descriptor).value
             values[name] = from_parameter(name, value, default)
-        given = validate(kind, values)
-        self._trust.enter_context(trusting(getattr(given, "trust", ())))
-        return given
+        params = validate(kind, values)
+        self._trust.enter_context(trusting(getattr(params, "trust", ())))
+        return params
 
     def report_change(self) -> None:
-        """So that a fault need not wait for the next second."""
+        """Publishes the health at once if it has changed, so that a fault is not delayed."""
         gist = self.health().gist
         if gist != self._reported_gist:
             self._reported_gist = gist
@@ -129,7 +112,7 @@ class BaseNode(Node):
 
 
 def latched(depth: int) -> QoSProfile:
-    """Kept for late subscribers, so that the nodes may start in any order."""
+    """QoS that keeps messages for late subscribers, so that nodes may start in any order."""
     return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
@@ -163,8 +146,8 @@ def lasting_state(topic: str, name: str) -> SavedState:
     return SavedState(name, folder)
 
 
-class MessageInfoExecutor(SingleThreadedExecutor):
-    """Gives a message's info to a callback that needs a second argument, as later ones do."""
+class _HumbleExecutor(SingleThreadedExecutor):
+    """Passes a message's info to a callback with two arguments, as rclpy does after Humble."""
 
     def _take_subscription(self, sub: Any) -> Any:
         with sub.handle:
@@ -181,7 +164,7 @@ class MessageInfoExecutor(SingleThreadedExecutor):
         await await_or_execute(sub.callback, *taken)
 
 
-InfoExecutor: Any = MessageInfoExecutor if IS_HUMBLE else SingleThreadedExecutor
+InfoExecutor: Any = _HumbleExecutor if IS_HUMBLE else SingleThreadedExecutor
 
 
 class StepExecutor(InfoExecutor):

@@ -51,7 +51,7 @@ _PORT_CHECK_S = 3.0
 
 
 def _die_after(seconds: float) -> None:
-    """With a traceback, unless called again by then. It works even while C code hangs."""
+    """Exits with a traceback unless called again by then, even while C code hangs."""
     faulthandler.dump_traceback_later(seconds, exit=True)
 
 

@@ -20,9 +20,9 @@ _STALL_REPORTS = 30  # one a second
 
 
 class StepJoin:
-    """Every topic must bring steps 0, 1, 2 and so on. Anything else is refused, never a guess.
+    """Matches the topics' messages by step. Each must bring steps 0, 1, 2 and so on, in order.
 
-    With `rounds`, the count may be told to `restart` further on.
+    With `rounds`, `restart` may move the count on to a new round.
     """
 
     def __init__(self, topics: Iterable[str], rounds: bool = False) -> None:
@@ -61,14 +61,14 @@ class StepJoin:
 
     @property
     def ready(self) -> bool:
-        return not self.missing
+        return all(self._waiting.values())
 
     def pop(self) -> dict[str, np.ndarray]:
         self.step += 1
         return {topic: waiting.popleft() for topic, waiting in self._waiting.items()}
 
 
-class NewestJoin(StepJoin):
+class _NewestJoin(StepJoin):
     """Only each topic's newest step counts, since a robot's nodes are restarted one by one."""
 
     def add(self, topic: str, step: int, values: np.ndarray) -> None:
@@ -89,7 +89,7 @@ def stall_text(step: int, topics: Iterable[str], waited_s: float) -> str:
 
 
 class StepPublisher(NamedTuple):
-    """Call it with a step and its values."""
+    """Publishes a topic when it is called with a step and its values."""
 
     topic: Topic
     publisher: Publisher
@@ -103,8 +103,10 @@ class StepPublisher(NamedTuple):
 
 
 class StepNode(BaseNode):
+    """A node that publishes or subscribes to numbered steps."""
+
     strict = False
-    """Whether a bad message ends the node. If not it is dropped, and a trainer mends any gap."""
+    """Whether a bad message ends the node. If not, the message is dropped."""
     resync = False
     """Whether it goes on from whatever step comes, and hears none from before it started."""
 
@@ -141,11 +143,10 @@ class StepNode(BaseNode):
     def task_publisher(
         self, xy_m: np.ndarray, depth: int
     ) -> Callable[[int, TaskStep, np.ndarray], None]:
-        """A function that publishes a task's step and `first`, given the nodes' places."""
+        """A function that publishes `goal`, `reward` and `destination`, for nodes at `[N, 2]`."""
         goal, reward, destination = (
             self.publisher_of(t, depth) for t in (GOAL, REWARD, DESTINATION)
         )
-
         xy_m = np.vstack([xy_m, [np.nan, np.nan]])  # node -1 is nowhere
 
         def publish(step: int, now: TaskStep, first: np.ndarray) -> None:
@@ -157,7 +158,7 @@ class StepNode(BaseNode):
 
     @contextmanager
     def dropping(self) -> Iterator[None]:
-        """Around the reading of a message that may be bad."""
+        """Counts and logs a bad message in place of raising, unless the node is `strict`."""
         try:
             yield
         except CitynavError as error:
@@ -189,10 +190,10 @@ class StepNode(BaseNode):
     ) -> StepJoin:
         """Subscribe to `topics`, calling `on_ready` whenever a step has come on all of them.
 
-        `check` is for the values of the first.
+        `check` raises if the first topic's values are bad.
         """
         names = [topic.name for topic in topics]
-        join = NewestJoin(names) if self.resync else StepJoin(names, rounds=not self.strict)
+        join = _NewestJoin(names) if self.resync else StepJoin(names, rounds=not self.strict)
         self._join = join
 
         def receive(name: str, step: int, values: np.ndarray) -> None:
@@ -217,7 +218,7 @@ class StepNode(BaseNode):
         self.listen(RESTART, 1, receive)
 
     def _count_idleness(self, join: StepJoin) -> None:
-        """Nobody moves during a survey, and a courier then waits at step 1."""
+        """Warns of a long wait in training. Step 1 is exempt: it waits for the pretraining."""
         trains = not (self.strict or self.resync)
         is_idle = 1 < join.step == self._reported_step and self.awaited() and trains
         self._idle_reports = self._idle_reports + 1 if is_idle else 0

@@ -13,9 +13,10 @@ import pytest
 
 pytest.importorskip("rclpy")
 
+from citynav.cli.main import launch
 from citynav.errors import CitynavError
 from citynav.learning.run import open_run
-from citynav.ros.bringup.launching import declarations, launch
+from citynav.ros.bringup.launching import declarations, read_arguments
 from citynav.ros.bringup.processes import run_graph
 from citynav.ros.node_main import _NODES
 
@@ -118,6 +119,16 @@ def test_a_node_under_a_prefix_that_forks_is_stopped_and_waited_for(tmp_path, na
 def test_a_malformed_argument_is_named(tmp_path, name, text):
     with pytest.raises(CitynavError, match=name):
         launch("train", {"out": str(tmp_path), name: text})
+
+
+def test_arguments_are_read_as_the_commands_options():
+    texts = {"out": "~/run", "city": "[a, ~/b]", "visit": "c", "hold_out": "[1, 2]"}
+    train = read_arguments("train", texts | {"set": "a=1 'b=[2, 3]'", "resume": "True"})
+    assert (train.out, train.cities) == (Path.home() / "run", ("a", str(Path.home() / "b")))
+    assert (train.visits, train.hold_out, train.resume) == (("c",), (1, 2), True)
+    assert train.assignments == ("a=1", "b=[2, 3]") and train.minutes is None
+    robot = read_arguments("robot", {"run": "r", "city": "c", "goal": "the shop", "day": "0"})
+    assert (robot.city, robot.goal, robot.day, robot.simulate) == (Path("c"), "the shop", 0, False)
 
 
 def ros2_launch(*words):

@@ -17,8 +17,8 @@ from std_msgs.msg import Bool, String
 
 from citynav.envs.waypoints import Streets
 from citynav.errors import CitynavError
+from citynav.ros.bringup.displays import screens
 from citynav.ros.bringup.programs import STATE_VARIABLE, NodeSpec
-from citynav.ros.bringup.training import screens
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.messages import ERROR, OK, WARN, Health, diagnostics_message
 from citynav.ros.interfaces.parameters import VisualizerParameters

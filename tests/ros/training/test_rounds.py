@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from citynav.errors import CitynavError
 from citynav.ros.steps import StepJoin
-from citynav.ros.training.receiver import MAX_BARREN_ROUNDS, Rounds
+from citynav.ros.training.trainer import MAX_BARREN_ROUNDS, Rounds
 
 FATES = ["sent"] * 12 + ["lost", "repeated", "late", "replayed"]
 

@@ -1,4 +1,4 @@
-"""Running a graph's programs as child processes, and what becomes of it when one ends."""
+"""Runs a graph's programs as child processes, and restarts those that fail."""
 
 import json
 import math
@@ -30,13 +30,14 @@ from citynav.ros.bringup.programs import (
 )
 from citynav.ros.dds import check_shared_memory, clean_shared_memory
 
+Prefix = Callable[[Program], Sequence[str]]  # words before a command, such as a debugger's
 MAX_FAILURES = 5
 _FORGIVEN_S = 300.0
 _STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP
 
 
 class Supervisor(ExitStack):
-    """Holds the graph's topics and its run's folder until it is closed."""
+    """Decides on restarts. Until it is closed, it holds the namespace and the run's folder."""
 
     def __init__(self, programs: Sequence[Program]) -> None:
         super().__init__()
@@ -84,7 +85,7 @@ class Supervisor(ExitStack):
             raise CitynavError(_ending(program, status))
 
     def _saved(self) -> list[list[Path]]:
-        """A new checkpoint shows that training gets on between the failures."""
+        """The runs' checkpoints. A new one shows that training advances between failures."""
         if not self._runs:
             return []
         from citynav.agents.checkpoint import list_checkpoints
@@ -98,25 +99,27 @@ def _ending(program: Program, status: int) -> str:
 
 
 def run_graph(
-    nodes: Sequence[Program],
-    interrupted: Callable[[], bool],
-    prefix_of: Callable[[Program], Sequence[str]] = lambda _: (),
+    nodes: Sequence[Program], interrupted: Callable[[], bool], prefix_of: Prefix = lambda _: ()
 ) -> None:
-    """Run until `interrupted`, or an essential node ends for good. Its failure is raised.
-
-    `prefix_of` gives the words that go before a node's command, such as a debugger's.
-    """
+    """Run until `interrupted`, or an essential node ends for good. Its failure is raised."""
     processes: dict[str, subprocess.Popen] = {}
     with Supervisor(nodes) as supervisor:
 
         def start(node: Program) -> None:
             processes[node.label] = start_node(node, supervisor.environment, prefix_of(node))
 
+        def has_ended(node: Program) -> bool:
+            if (status := processes[node.label].poll()) is None:
+                return False
+            if is_restarted := supervisor.restarts(node, status):
+                start(node)
+            return not is_restarted
+
         print(f"topics are under {nodes[0].namespace}", file=sys.stderr)
         try:
             for node in nodes:
                 start(node)
-            _watch(list(nodes), processes, supervisor, start, interrupted)
+            _watch(list(nodes), has_ended, interrupted)
         finally:
             _stop(list(processes.values()))
     for node in nodes:
@@ -128,11 +131,9 @@ def run_graph(
 
 
 def hand_over(
-    programs: Sequence[Program],
-    minutes: float | None = None,
-    prefix_of: Callable[[Program], Sequence[str]] = lambda _: (),
+    programs: Sequence[Program], minutes: float | None = None, prefix_of: Prefix = lambda _: ()
 ) -> NoReturn:
-    """Become a fresh process that runs the graph, and so free what planning it has loaded."""
+    """Replaces this process with one that runs the graph, which frees what planning loaded."""
     fields = [[getattr(each, name) for name in Command._fields] for each in programs]
     with tempfile.TemporaryFile("w+") as file:
         json.dump([fields, {each.label: prefix_of(each) for each in programs}, minutes], file)
@@ -164,7 +165,7 @@ def _take_over(descriptor: int) -> None:
 def start_node(
     node: Program, environment: Mapping[str, str] = {}, prefix: Sequence[str] = ()
 ) -> subprocess.Popen:
-    """In a session of its own, so that only we signal it."""
+    """Starts it in a session of its own, so that only the launcher signals it."""
     return subprocess.Popen(
         tied([*prefix, *tied(node.command)] if prefix else node.command),  # a prefix may fork
         env={**os.environ, **node.environment, **environment},
@@ -174,20 +175,13 @@ def start_node(
 
 
 def _watch(
-    nodes: list[Program],
-    processes: dict[str, subprocess.Popen],
-    supervisor: Supervisor,
-    start: Callable[[Program], None],
-    interrupted: Callable[[], bool],
+    nodes: list[Program], has_ended: Callable[[Program], bool], interrupted: Callable[[], bool]
 ) -> None:
     while not interrupted():
-        for node in [each for each in nodes if processes[each.label].poll() is not None]:
-            if supervisor.restarts(node, processes[node.label].returncode):
-                start(node)
-            elif node.essential:
+        for node in filter(has_ended, tuple(nodes)):
+            if node.essential:
                 return
-            else:
-                nodes.remove(node)
+            nodes.remove(node)
         time.sleep(0.05)
     with suppress(OSError):  # the terminal may be what went away
         print("\nstopping the nodes", file=sys.stderr)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from citynav.compat import python_command
 from citynav.errors import CitynavError
@@ -19,35 +19,25 @@ from citynav.user_classes import search_environment
 
 STATE_VARIABLE = "CITYNAV_STATE"  # a folder for what nodes must know after a restart
 GRACE_S = 60  # for a node that is told to stop to finish its update and save
-TERMINATED_STATUS = 143  # of a node that stopped for SIGTERM and then hung, as shells write it
+TERMINATED_STATUS = 143  # a shell's status for SIGTERM, used by a node that then hung
 _TOPIC = r"/?[A-Za-z][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*"
 
 
-class Program(Protocol):
-    @property
-    def label(self) -> str: ...
+class Command(NamedTuple):
+    """A process to start, in a form that JSON can hold. A `NodeSpec` has the same attributes."""
 
-    @property
-    def namespace(self) -> str: ...
-
-    @property
-    def command(self) -> list[str]: ...
-
-    @property
-    def environment(self) -> Mapping[str, str]:
-        """Added to the launcher's own."""
-
-    @property
-    def essential(self) -> bool:
-        """Whether its end ends the others."""
-
-    @property
-    def restartable(self) -> bool:
-        """Whether it is started again if it crashes or is killed."""
+    label: str
+    namespace: str
+    command: list[str]
+    environment: Mapping[str, str]  # added to the launcher's own
+    essential: bool = False  # its end ends the others
+    restartable: bool = False  # it is started again if it crashes or is killed
 
 
 @dataclass(frozen=True)
 class NodeSpec:
+    """One of citynav's nodes, with all that is needed to start it."""
+
     name: str
     namespace: str
     parameters: NodeParameters
@@ -60,17 +50,17 @@ class NodeSpec:
     group: str = ""  # of actors, if not the trainer's first
     members: tuple["NodeSpec", ...] = ()  # the nodes of a process that has several
 
-    def beside(self, name: str, given: NodeParameters, essential: bool = True) -> "NodeSpec":
+    def beside(self, name: str, params: NodeParameters, essential: bool = True) -> "NodeSpec":
         """Another node in the same world."""
-        return replace(self, name=name, parameters=given, essential=essential, use_sim_time=False)
+        return replace(self, name=name, parameters=params, essential=essential, use_sim_time=False)
 
     def trusting(self, names: Sequence[str]) -> "NodeSpec":
-        """The same, able to import those classes of the user's if it is a node that needs any."""
+        """A copy that may import the user's classes `names`, if this kind of node loads any."""
         if not names or "trust" not in type(self.parameters).model_fields:
             return self
-        given = self.parameters.model_copy(update={"trust": tuple(names)})
+        params = self.parameters.model_copy(update={"trust": tuple(names)})
         environment = {**self.environment, **search_environment(names)}
-        return replace(self, parameters=given, environment=environment)
+        return replace(self, parameters=params, environment=environment)
 
     @property
     def label(self) -> str:
@@ -87,27 +77,19 @@ class NodeSpec:
             command += ["-r", remap]
         command += ["-p", "use_sim_time:=true"] * self.use_sim_time
         # Each node takes those that it declares. `-p NODE:NAME` fails outside the root namespace.
-        given = {name: value for node in (*self.members, self) for name, value in node.parameters}
-        for name, value in given.items():
+        params = {name: value for node in (*self.members, self) for name, value in node.parameters}
+        for name, value in params.items():
             command += ["-p", f"{name}:={json.dumps(to_parameter(value), ensure_ascii=False)}"]
         return command
 
 
-class Command(NamedTuple):
-    """A `Program` as JSON holds it."""
-
-    label: str
-    namespace: str
-    command: list[str]
-    environment: Mapping[str, str]
-    essential: bool
-    restartable: bool
+Program = NodeSpec | Command
 
 
 def claim_topics(programs: Sequence[Program]) -> ExitStack:
-    """Keep a second graph on this machine off these topics, until closed or the process ends.
+    """Refuses a namespace that another graph on this machine has, since their steps would mix.
 
-    Its steps would end the first graph.
+    The claim lasts until the result is closed or the process ends.
     """
     domain = os.environ.get("ROS_DOMAIN_ID") or "0"
     advice = {f"namespace {programs[0].namespace}": "another namespace"}

@@ -13,9 +13,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import safetensors.torch
-from pydantic import Field
 
-from citynav.agents.devices import DeviceName, pick_device
+from citynav.agents.devices import pick_device
 from citynav.compat import python_command
 from citynav.errors import CitynavError, parsing
 from citynav.files import check_format
@@ -23,51 +22,36 @@ from citynav.learning.config import RunConfig
 from citynav.learning.run import FORMAT_VERSION, Run, check_same_cities
 from citynav.machine import tied
 from citynav.perception.descriptors import Descriptor, build_descriptor
+from citynav.ros.bringup.displays import with_display
+from citynav.ros.bringup.launching import Display, RemoteActorOptions
 from citynav.ros.bringup.programs import Program, check_namespace
-from citynav.ros.bringup.training import Display, actor_nodes, training_pictures, with_display
+from citynav.ros.bringup.training import actor_nodes, training_pictures
 from citynav.ros.dds import CLOSED, open_environment
 from citynav.ros.interfaces.parameters import REMOTE_PREFIX
-from citynav.settings import Settings, validate
+from citynav.settings import validate
 from citynav.user_classes import require_trusted, trusted
 
 
-class RemoteActorOptions(Settings):
-    trainer: str = Field(min_length=1)
-    """The name or IPv4 address of the host on which a trainer accepts actors."""
-    city: tuple[str, ...] = ()
-    """This host's copies of the run's cities, unless they lie where the trainer's do."""
-    visit: tuple[str, ...] = ()
-    """The same for the visits that the run was given."""
-    namespace: str | None = None
-    """The trainer's, if its host has several that accept actors."""
-    device: DeviceName = "auto"
-    """Of the policies: auto, cpu or cuda."""
-    wait_s: float = Field(default=60.0, gt=0, le=86_400)
-    """How long to look for the trainer, at first and once it has gone."""
-    trust: tuple[str, ...] = ()
-    """The classes of your own that the run names and that may be imported, as MODULE:CLASS."""
-
-
 def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Program]:
-    """The trainer is asked for the run's settings. The group's name and seed are random."""
+    """Asks the trainer for the run's settings, and plans a group with a random name and seed."""
     pick_device(options.device)
     try:
         address = socket.gethostbyname(options.trainer)
     except (OSError, UnicodeError) as error:
         raise CitynavError(f"host {options.trainer} is unknown") from error
-    namespace, told = _announcement(address, options)
-    check_format(Path(namespace), told["format_version"], FORMAT_VERSION)
-    if told["format_version"] < FORMAT_VERSION:
+    namespace, summary = _announcement(address, options)
+    check_format(Path(namespace), summary["format_version"], FORMAT_VERSION)
+    if summary["format_version"] < FORMAT_VERSION:
         raise CitynavError("the trainer runs an older citynav: use one version on every host")
-    print(f"joining the trainer on the host named {told['host']}", file=sys.stderr)
-    cities = check_same_cities(options.city or told["config"]["cities"], told["fingerprints"])
-    visits = [str(Path(each).resolve()) for each in options.visit or told["config"]["visits"]]
+    print(f"joining the trainer on the host named {summary['host']}", file=sys.stderr)
+    cities = check_same_cities(options.city or summary["config"]["cities"], summary["fingerprints"])
+    visits = [str(Path(each).resolve()) for each in options.visit or summary["config"]["visits"]]
     seed = secrets.randbits(63)
     own = {"cities": cities, "visits": visits, "device": options.device, "seed": seed}
-    config = validate(RunConfig, told["config"] | own)
+    config = validate(RunConfig, summary["config"] | own)
     require_trusted(config.user_classes, f"the trainer on {options.trainer}")
     run = Run(Path(namespace), config, None)
-    _check_same_visits(run, told)
+    _check_same_visits(run, summary)
     descriptor = _descriptor(address, namespace, config, options) if config.is_pretrained else None
     pictures = training_pictures(run, descriptor)
 
@@ -75,19 +59,20 @@ def remote_actor_graph(options: RemoteActorOptions, display: Display) -> list[Pr
     # Small packets would slow views down even on their way to the policy beside them.
     keeps_views = bool(config.transfer_from or config.is_pretrained)
     is_far, nodes = not IPv4Address(address).is_loopback, []
-    for node in actor_nodes(config, group, told["world_steps"], remote=True, pictures=pictures):
+    for node in actor_nodes(config, group, summary["world_steps"], remote=True, pictures=pictures):
         small_packets = not (node.name == "streetlearn" and keeps_views)
         environment = open_environment(address, small_packets) if is_far else CLOSED
-        given = node.parameters
+        params = node.parameters
         if node.name == "policy":
-            given = given.model_copy(update={"wait_s": options.wait_s})
-        nodes.append(replace(node, parameters=given, environment=environment).trusting(trusted()))
+            params = params.model_copy(update={"wait_s": options.wait_s})
+        nodes.append(replace(node, parameters=params, environment=environment).trusting(trusted()))
     return with_display(nodes, display)
 
 
-def _check_same_visits(run: Run, told: dict[str, Any]) -> None:
-    if not all(map(os.path.exists, run.config.visits)) or run.visit_fingerprints != told["visits"]:
-        named = ", ".join(told["config"]["visits"]) or "none"
+def _check_same_visits(run: Run, summary: dict[str, Any]) -> None:
+    are_here = all(map(os.path.exists, run.config.visits))
+    if not are_here or run.visit_fingerprints != summary["visits"]:
+        named = ", ".join(summary["config"]["visits"]) or "none"
         raise CitynavError(
             "this host lacks the run's visits, or has others: copy each city's whole folder, and"
             f" give --visit for a copy of each that the trainer was given ({named})"
@@ -97,7 +82,7 @@ def _check_same_visits(run: Run, told: dict[str, Any]) -> None:
 def _descriptor(
     address: str, namespace: str, config: RunConfig, options: RemoteActorOptions
 ) -> Descriptor:
-    """The trainer's own, since one that was fitted here would describe the views differently."""
+    """Fetches the trainer's descriptor. One fitted here would describe the views differently."""
     with tempfile.TemporaryDirectory(prefix="citynav-") as scratch:
         file = Path(scratch, "descriptor.safetensors")
         _ask(address, options.wait_s, namespace, file)
@@ -112,7 +97,7 @@ def _descriptor(
 
 
 def _ask(address: str, *arguments: object) -> bytes:
-    """Asked by a child, since DDS takes its settings from a process's environment."""
+    """Runs `trainer_discovery` as a child, since DDS reads its settings from the environment."""
     answer = subprocess.run(
         tied([*python_command("citynav.ros.bringup.trainer_discovery"), *arguments]),
         env=os.environ | open_environment(address),

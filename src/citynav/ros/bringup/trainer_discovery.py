@@ -9,9 +9,9 @@ import sys
 import time
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import rclpy
-from rclpy.node import Node
 from std_msgs.msg import String, UInt8MultiArray
 
 from citynav.machine import deferred_interrupts
@@ -28,29 +28,11 @@ def main(wait_s: str, namespace: str, file: str = "") -> None:
     with avoiding_dead_ports():
         node = rclpy.create_node("trainer_discovery")
     deadline_s = time.monotonic() + float(wait_s)
-    if file:
-        _save_descriptor(node, deadline_s, namespace, Path(file))
-    else:
-        print(json.dumps(_announcements(node, deadline_s, namespace)))
-    rclpy.shutdown()
+    kind, topic = (UInt8MultiArray, DESCRIPTOR.name) if file else (String, ANNOUNCEMENT)
+    subscribed: set[str] = set()
+    found: dict[str, Any] = {}
 
-
-def _save_descriptor(node: Node, deadline_s: float, namespace: str, file: Path) -> None:
-    def save(message: UInt8MultiArray) -> None:
-        file.write_bytes(message.data)
-
-    topic = str(PurePosixPath(namespace, DESCRIPTOR.name))
-    node.create_subscription(UInt8MultiArray, topic, save, latched(1))
-    with deferred_interrupts() as interrupted:
-        while time.monotonic() < deadline_s and not (file.exists() or interrupted()):
-            rclpy.spin_once(node, timeout_sec=SPIN_S)
-
-
-def _announcements(node: Node, deadline_s: float, namespace: str) -> dict[str, str]:
-    asked: set[str] = set()
-    found: dict[str, str] = {}
-
-    def hear(space: str, message: String) -> None:
+    def hear(space: str, message: Any) -> None:
         nonlocal deadline_s
         found[space] = message.data
         deadline_s = min(deadline_s, time.monotonic() + (0 if namespace else _OTHERS_S))
@@ -58,12 +40,16 @@ def _announcements(node: Node, deadline_s: float, namespace: str) -> dict[str, s
     with deferred_interrupts() as interrupted:
         while time.monotonic() < deadline_s and not interrupted():
             for name, _ in node.get_topic_names_and_types():
-                space, topic = str(PurePosixPath(name).parent), PurePosixPath(name).name
-                if topic == ANNOUNCEMENT and namespace in ("", space) and space not in asked:
-                    asked.add(space)
-                    node.create_subscription(String, name, partial(hear, space), latched(1))
+                space, leaf = str(PurePosixPath(name).parent), PurePosixPath(name).name
+                if leaf == topic and namespace in ("", space) and space not in subscribed:
+                    subscribed.add(space)
+                    node.create_subscription(kind, name, partial(hear, space), latched(1))
             rclpy.spin_once(node, timeout_sec=SPIN_S)
-    return found
+    if not file:
+        print(json.dumps(found))
+    elif found:
+        Path(file).write_bytes(found[namespace])
+    rclpy.shutdown()
 
 
 if __name__ == "__main__":

@@ -1,101 +1,87 @@
-"""The training graph and its displays, and a training from start to end."""
+"""The training graph, and a training from start to end."""
 
 import os
-import shutil
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
-from pathlib import Path, PurePosixPath
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
 
-from citynav.envs.goals import StartSettings
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.tasks import TaskSettings, task_class
 from citynav.errors import CitynavError
 from citynav.learning.config import MAX_ACTOR_GROUPS, MAX_BATCH_STEPS, Layer, RunConfig
 from citynav.learning.distributed import learners_run, world_size
 from citynav.learning.feature_store import features_file
 from citynav.learning.in_process import train_in_process
+from citynav.learning.preparation import prepare_run
 from citynav.learning.run import Run, open_run
 from citynav.learning.trainer import Callback
 from citynav.machine import cores, deferred_interrupts
 from citynav.perception.descriptors import Descriptor
 from citynav.ros import require_ros
-from citynav.ros.bringup.processes import run_graph
-from citynav.ros.bringup.programs import NodeSpec, Program, check_namespace
+from citynav.ros.bringup.displays import check_display, with_display
+from citynav.ros.bringup.launching import Display, TrainOptions
+from citynav.ros.bringup.processes import Prefix, run_graph
+from citynav.ros.bringup.programs import NodeSpec, check_namespace
 from citynav.ros.dds import CLOSED, check_shared_memory, open_environment, room_for_nodes
 from citynav.ros.interfaces import parameters
-from citynav.ros.interfaces.parameters import ViewerParameters, VisualizerParameters
-from citynav.settings import CONFIG_FOLDER, validate
+from citynav.settings import validate
 from citynav.user_classes import search_environment, trusted
-
-Display = Literal["auto", "rviz", "browser", "none"]
-
-
-@dataclass(frozen=True)
-class Rviz:
-    namespace: str
-    config: str
-    frame: str
-    environment: Mapping[str, str] = field(default_factory=dict)
-    label: str = "rviz2"
-    essential: bool = False
-    restartable: bool = False
-
-    @property
-    def command(self) -> list[str]:
-        shown = ["-d", str(CONFIG_FOLDER / self.config), "-f", self.frame]
-        return ["rviz2", *shown, "--ros-args", "-r", f"__ns:={self.namespace}"]
-
-
-def check_display(display: Display) -> Display:
-    """`auto` is rviz2 where it is installed, and otherwise a page in the browser."""
-    if display == "rviz" and not shutil.which("rviz2"):
-        raise CitynavError("rviz2 is not installed: use --display browser")
-    if display == "auto":
-        return "rviz" if shutil.which("rviz2") else "browser"
-    return display
-
-
-def visualizer(world: list[NodeSpec]) -> NodeSpec:
-    """For the world whose node comes first in `world`, and its courier."""
-    first = world[0]
-    told = {
-        name: value
-        for node in world
-        if node.prefix == first.prefix
-        for name, value in node.parameters
-        if value is not None
-    }
-    known = {name: told[name] for name in VisualizerParameters.model_fields.keys() & told.keys()}
-    given = validate(VisualizerParameters, known)
-    return first.beside("visualizer", given, essential=False)
-
-
-def screens(shown: NodeSpec, display: Display) -> list[Program]:
-    """What puts a visualizer's topics before a person."""
-    assert isinstance(shown.parameters, VisualizerParameters)
-    display = check_display(display)
-    if display == "browser":
-        shared = shown.parameters.model_dump(include={"city", "frame", "goal_radius_m"})
-        return [shown.beside("viewer", ViewerParameters(**shared), essential=False)]
-    config = "gridworld.rviz" if shown.parameters.board else "city.rviz"
-    namespace = str(PurePosixPath(shown.namespace, shown.prefix))
-    rviz = Rviz(namespace, config, shown.parameters.frame, shown.environment)
-    return [rviz] if display == "rviz" else []
-
-
-def with_display(nodes: list[NodeSpec], display: Display) -> list[Program]:
-    """A training graph, which has no visualizer unless it is to be shown."""
-    if display == "none":
-        return [*nodes]
-    shown = visualizer(nodes)
-    return [*nodes, shown, *screens(shown, display)]
-
 
 _CORES_A_WORLD = 4  # for its nodes, and for the learner's threads that take its steps
 _NODES_A_WORLD, _OTHER_NODES = 3, 3
+
+
+def train(
+    options: TrainOptions,
+    display: Display,
+    in_process: bool = False,
+    prefix_of: Prefix = lambda _: (),
+) -> Run | None:
+    """`run_training` for the command and the launch file."""
+    settings = options.model_dump(exclude={"trust", "namespace", "accept_actors"})
+    how = in_process, options.namespace, options.accept_actors, display
+    prepare = partial(prepare_run, **settings)
+    return run_training(options.out, prepare, options.cities, *how, prefix_of=prefix_of)
+
+
+def run_training(
+    out: Path,
+    prepare: Callable[[], Run],
+    cities: Sequence[str],
+    in_process: bool,
+    namespace: str | None = None,
+    accept_actors: bool = False,
+    display: Display = "none",
+    callback: Callback | None = None,
+    stopped: Callable[[], bool] = lambda: False,
+    prefix_of: Prefix = lambda _: (),
+) -> Run | None:
+    """Checks the options, calls `prepare` to write the run into `out`, and trains it.
+
+    A signal, or being `stopped`, saves the run and ends the training. Returns the run as it then
+    stands, or None to each of several learners but the first.
+    """
+    if in_process and (display != "none" or accept_actors):
+        option = "--accept-actors" if accept_actors else "--display"
+        raise CitynavError(f"{option} needs the nodes, so it cannot go with --in-process")
+    if callback and not in_process:
+        raise CitynavError("a callback needs in_process: the trainer's node is another process")
+    display = check_display(display)
+    namespace = check_namespace(namespace) if namespace else None
+    if not in_process:
+        require_ros(", or use --in-process")
+        check_shared_memory()
+        search_environment(trusted())
+    with learners_run(prepare, tuple(cities)) as run, deferred_interrupts() as interrupted:
+        is_learned = run.config.method != "mapped"
+        if is_learned and in_process:
+            train_in_process(run, lambda: interrupted() or stopped(), callback)
+        elif is_learned:
+            # Only the first learner has the folder `out`, and the namespace that was asked for.
+            nodes = training_graph(run, namespace if run.folder == out else None, accept_actors)
+            run_graph(with_display(nodes, display), interrupted, prefix_of)
+    return open_run(out) if run.folder == out else None
 
 
 def training_graph(
@@ -133,7 +119,7 @@ def training_graph(
 
 
 def _groups_for_cores(config: RunConfig) -> int:
-    """A run of so many steps gets one, so that its batches are the same on any machine."""
+    """How many groups of actors fit. A run with `steps` has one, so any machine repeats it."""
     if config.steps:
         return 1
     worlds = min(cores() // _CORES_A_WORLD, (room_for_nodes() - _OTHER_NODES) // _NODES_A_WORLD)
@@ -153,22 +139,16 @@ def actor_nodes(
     `pictures` are further parameters for each city's world.
     """
     return [
-        NodeSpec(name, namespace, given, prefix, restartable=True)
+        NodeSpec(name, namespace, params, prefix, restartable=True)
         for world, prefix in enumerate(parameters.world_prefixes(config.worlds))
-        for name, given in _world_nodes(
+        for name, params in _world_nodes(
             config, world, start_step, remote, pictures[world] if pictures else {}
         ).items()
     ]
 
 
-def world_rules(task: TaskSettings) -> Layer:
-    """The parameters by which the `streetlearn` node keeps in step with the task."""
-    rules = task.model_dump(include={*StartSettings.model_fields})
-    return rules | {"task_ends_episodes": task_class(task).ends_episodes}
-
-
 def training_pictures(run: Run, descriptor: Descriptor | None = None) -> list[Layer]:
-    """What each city's world shows. The `descriptor` is by default the checkpoint's."""
+    """For each city's world, its `features` or `visits`. `descriptor` replaces the run's own."""
     if run.config.is_pretrained:
         paths = (features_file(run, city, descriptor) for city in run.open_cities())
         return [{"features": _held_open(path, path.stat().st_ino)} for path in paths]
@@ -213,50 +193,11 @@ def _world_nodes(
         on_board = seeded | dict(config.world, board=config.gridworld)
         return {"gridworld": validate(parameters.GridWorldParameters, on_board), "policy": policy}
     in_city = seeded | {"city": config.cities[world]}
+    streets = in_city | dict(config.world, view=config.view) | pictures
+    streets |= parameters.world_rules(config.task)
     task = dict(config.task) | dict(config.curriculum or {})
     return {
-        "streetlearn": validate(
-            parameters.StreetLearnParameters,
-            in_city | dict(config.world, view=config.view) | world_rules(config.task) | pictures,
-        ),
+        "streetlearn": validate(parameters.StreetLearnParameters, streets),
         "courier": validate(parameters.CourierParameters, in_city | task),
         "policy": policy,
     }
-
-
-def run_training(
-    out: Path,
-    prepare: Callable[[], Run],
-    cities: Sequence[str],
-    in_process: bool,
-    namespace: str | None = None,
-    accept_actors: bool = False,
-    display: Display = "none",
-    callback: Callback | None = None,
-    stopped: Callable[[], bool] = lambda: False,
-) -> Run | None:
-    """`prepare` writes the run into `out`, once all else is known to be in order.
-
-    A signal, or being `stopped`, saves the run and ends the training. Returns the run as it then
-    stands, or None to each of several learners but the first.
-    """
-    if in_process and (display != "none" or accept_actors):
-        option = "--accept-actors" if accept_actors else "--display"
-        raise CitynavError(f"{option} needs the nodes, so it cannot go with --in-process")
-    if callback and not in_process:
-        raise CitynavError("a callback needs in_process: the trainer's node is another process")
-    display = check_display(display)
-    namespace = check_namespace(namespace) if namespace else None
-    if not in_process:
-        require_ros(", or use --in-process")
-        check_shared_memory()
-        search_environment(trusted())
-    with learners_run(prepare, tuple(cities)) as run, deferred_interrupts() as interrupted:
-        is_learned = run.config.method != "mapped"
-        if is_learned and in_process:
-            train_in_process(run, lambda: interrupted() or stopped(), callback)
-        elif is_learned:
-            # Only the first learner has the folder `out`, and the namespace that was asked for.
-            nodes = training_graph(run, namespace if run.folder == out else None, accept_actors)
-            run_graph(with_display(nodes, display), interrupted)
-    return open_run(out) if run.folder == out else None

@@ -1,4 +1,4 @@
-"""What every node's parameters share, and the watchdog's. They load none of the simulator."""
+"""What every node's parameters share, and the watchdog's. This module is quick to import."""
 
 import json
 from typing import Any, Literal
@@ -30,7 +30,7 @@ class CommandParameters(NodeParameters):
     stamped: bool | Literal["auto"] = "auto"
     """Whether `cmd_vel` is TwistStamped and not Twist; auto goes by what subscribes to it."""
     base_frame: str = "base_link"
-    """Of a TwistStamped."""
+    """The frame in a TwistStamped's header."""
 
 
 class WatchdogParameters(CommandParameters):

@@ -71,7 +71,7 @@ def quaternion(yaw_rad: float) -> Quaternion:
 
 
 def image_message(rows: np.ndarray) -> Image:
-    """Of RGB uint8 `[H, W, 3]`, or int16 `[H, W]`."""
+    """An image from RGB uint8 `[H, W, 3]`, or int16 `[H, W]`."""
     encoding = "16SC1" if rows.ndim == 2 else "rgb8"
     message = Image(height=len(rows), width=rows.shape[1], encoding=encoding, step=rows[0].nbytes)
     message.header.frame_id = "camera"
@@ -116,7 +116,7 @@ def header(time_s: float, frame: str) -> Header:
 
 
 def read_pose(message: Any) -> Pose:
-    """Of a `geometry_msgs/Pose`."""
+    """The planar part of a `geometry_msgs/Pose`."""
     return Pose(message.position.x, message.position.y, yaw_rad_of(message.orientation))
 
 
@@ -143,14 +143,14 @@ def estimate_message(head: Header, estimate: Estimate) -> PoseWithCovarianceStam
 
 
 def read_estimate(message: PoseWithCovarianceStamped) -> Estimate | None:
-    """None unless it is finite."""
+    """The planar pose and covariance, or None unless they are finite."""
     pose, covariance = read_pose(message.pose.pose), message.pose.covariance.reshape(6, 6)[_PLANE]
     is_sound = np.isfinite([*pose, *covariance.flat]).all() and (covariance.diagonal() >= 0).all()
     return Estimate(pose, covariance) if is_sound else None
 
 
 def cloud_message(head: Header, points_m: np.ndarray) -> PointCloud2:
-    """Of points `[N, 2]` on the ground."""
+    """A cloud of points `[N, 2]` on the ground."""
     fields = [
         PointField(name=name, offset=4 * axis, datatype=PointField.FLOAT32, count=1)
         for axis, name in enumerate("xyz")
@@ -182,7 +182,7 @@ class Health(NamedTuple):
 
     @property
     def gist(self) -> str:
-        """The message's letters, since numbers that change are no news."""
+        """The message's letters alone, so that a changed number does not count as a change."""
         return "".join(filter(str.isalpha, self.message))
 
 

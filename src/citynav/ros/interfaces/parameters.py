@@ -1,13 +1,13 @@
 """The nodes' parameters. Free of rclpy, so that a launcher can use them too."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.goals import CodeSettings, Curriculum, Place, StartSettings
 from citynav.envs.grid import Board
-from citynav.envs.tasks import TaskSettings
+from citynav.envs.tasks import TaskSettings, task_class
 from citynav.envs.waypoints import Stops
 from citynav.envs.world import WorldSettings
 from citynav.robot.navigator import DriveSettings, TripSettings
@@ -29,6 +29,12 @@ def further_groups(groups: int) -> list[str]:
     return [f"group_{number}" for number in range(2, groups + 1)]
 
 
+def world_rules(task: TaskSettings) -> dict[str, Any]:
+    """The parameters of the `streetlearn` node that follow from the task."""
+    rules = task.model_dump(include={*StartSettings.model_fields})
+    return rules | {"task_ends_episodes": task_class(task).ends_episodes}
+
+
 class _Seeded(NodeParameters):
     seed: int = Field(default=0, ge=0)
     """The run's seed."""
@@ -36,14 +42,14 @@ class _Seeded(NodeParameters):
     """Agent steps that a resumed run has already trained on."""
 
 
-class _InCity(_Seeded):
+class _InCity(NodeParameters):
     city: str = Field(min_length=1)
     """The city's folder."""
 
 
 class _Trusting(NodeParameters):
     trust: tuple[str, ...] = ()
-    """A YAML list of the classes of your own, as MODULE:CLASS, that it may import."""
+    """A YAML list of your classes, as MODULE:CLASS, that it may import."""
 
 
 class _Computing(NodeParameters):
@@ -67,49 +73,49 @@ class _Managed(NodeParameters):
     autostart: bool = True
     """Whether it configures and activates itself, or waits for a lifecycle manager."""
     resync: bool = True
-    """Whether it goes on from whatever step comes next, so that any node may be restarted."""
+    """Whether it accepts any next step, so that nodes can be restarted."""
 
 
 class _Resyncing(NodeParameters):
     resync: bool = False
-    """Whether it goes on from whatever step comes next, so that any node may be restarted."""
+    """Whether it accepts any next step, so that nodes can be restarted."""
 
 
 class StreetLearnParameters(_InCity, WorldParameters, StartSettings):
-    """It knows of goals so that nobody starts in a piece of the city that is too small for them."""
+    """The goals' settings keep agents from starting in a piece of the city that is too small."""
 
     view: ViewSettings = PAPER_VIEW
-    """In YAML, with the keys of the setting `view`."""
+    """The camera, as YAML with the keys of the setting `view`."""
     visits: tuple[str, ...] = ()
-    """A YAML list of the folders of other visits. Each episode shows one, or the city's own."""
+    """A YAML list of other visits' folders, for episodes to choose from."""
     features: str = ""
-    """A file of the city's cached features, which are then published in place of the views."""
+    """A file of cached features, to publish in place of the views."""
     task_ends_episodes: bool = False
-    """Whether it hears `reward` too, and starts a new episode after one that is terminal."""
+    """Whether a terminal `reward` starts a new episode."""
 
 
-class _Ordered(_InCity, _Trusting, _OnMap):
+class _Ordered(_InCity, _Seeded, _Trusting, _OnMap):
     stops: Stops = ()
-    """The first orders: a CSV file of latitudes and longitudes, or in YAML, pairs or names."""
+    """The first goals: a CSV file, or a YAML list of positions or names."""
 
 
 class CourierParameters(_Ordered, _Resyncing, TaskSettings, Curriculum):
     errands: Literal["off", "wander"] = "off"
-    """With wander, a single agent takes orders, and otherwise has random goals."""
+    """With wander, one agent takes your goals, and random ones between them."""
 
 
 class RobotCourierParameters(_Ordered, CodeSettings, TripSettings):
     kind: str = "courier"
     """The run's task, which gives the goal codes."""
     visits: tuple[str, ...] = ()
-    """A YAML list of the folders of other visits. Routes prefer the directions that they saw."""
+    """A YAML list of other visits' folders; routes prefer what they saw."""
     dry_run: bool = False
     """Whether its process has no driver, so that nothing moves."""
 
 
 class GridWorldParameters(WorldParameters):
     board: Board = Board()
-    """In YAML, with the keys of the setting `gridworld`."""
+    """The board, as YAML with the keys of the setting `gridworld`."""
 
 
 class PolicyParameters(_Seeded, _Trusting, _Computing, _Resyncing):
@@ -120,7 +126,7 @@ class PolicyParameters(_Seeded, _Trusting, _Computing, _Resyncing):
     features: bool = False
     """Whether it hears descriptors on `features`, in place of views on `observation`."""
     guest: bool = False
-    """Whether it has joined a trainer that was running, and so ends once that stops serving it."""
+    """Whether it is a remote actor, which ends when its trainer does."""
     wait_s: float = Field(default=60.0, gt=0)
     """How long a remote actor waits for its trainer, at first and once that has gone."""
 
@@ -133,81 +139,77 @@ class TrainerParameters(_Trusting, _Computing):
     accept_actors: bool = False
     """Whether to learn from groups of actors that join while it runs."""
     actor_groups: int = Field(default=1, ge=1, le=64)
-    """Groups that start with it. All but the first are under `group_2`, `group_3` and so on."""
+    """How many groups of actors start with it."""
 
 
-class SensorsParameters(_OnMap, _Managed, SensorSettings):
-    city: str = Field(min_length=1)
-    """The city's folder."""
+class SensorsParameters(_InCity, _OnMap, _Managed, SensorSettings):
     pace: Literal["camera", "policy", "driver", "steady"] = "driver"
-    """A frame is a step always, after the last one's action, when the driver asks, or at 2 Hz."""
+    """What starts a step: each frame, the policy's action, the driver, or a steady timer."""
     obstacles: bool | Literal["auto"] = "auto"
     """Whether the robot needs `scan` or `points`; auto, once either has a publisher."""
 
 
-class LocaliserParameters(_OnMap, _Trusting, _Computing):
+class LocaliserParameters(_InCity, _OnMap, _Trusting, _Computing):
     run: str = Field(min_length=1)
     """A trained run's folder."""
-    city: str = Field(min_length=1)
-    """The city's folder."""
     gps: bool = True
     """Whether it uses the fixes."""
     timeout_s: float = Field(default=1.6, gt=0)
     """It has no position after this long without a view or a fix."""
     base_frame: str = "base_link"
-    """Of `localiser/fix`."""
+    """The frame in the header of `localiser/fix`."""
     taught_paths: bool = True
     """Whether it registers its views with the city's taught paths."""
     publish_tf: bool | Literal["auto"] = "auto"
-    """Whether it publishes the transform to the odometry's frame; auto, if no other node does."""
+    """Whether it publishes the map-to-odometry transform; auto, if nobody else does."""
 
 
 class DriverParameters(_Managed, CommandParameters, DriveSettings):
     silent_when_idle: bool = False
-    """Whether it stops publishing zeros while it has no goal, so that others can steer."""
+    """Whether it publishes no zeros without a goal, so others can steer."""
     max_age_s: float = Field(default=1.0, ge=0)
-    """Odometry stamped further than this from the node's clock is refused; 0 takes any."""
+    """Odometry stamped further from the clock is refused; 0 takes any."""
     needs_collision_monitor: bool = False
     """Whether it stands still unless its commands reach a node named `collision_monitor`."""
     nav2_namespace: str = ""
-    """Of a Nav2 stack whose goals an emergency stop cancels."""
+    """The namespace of a Nav2 stack whose goals an emergency stop cancels."""
 
 
-class RobotSimParameters(_InCity, _OnMap, BodySettings):
+class RobotSimParameters(_InCity, _Seeded, _OnMap, BodySettings):
     stamped: bool = False
-    """Whether it takes `cmd_vel` as TwistStamped, as a stock Jazzy base does, and not Twist."""
+    """Whether it takes `cmd_vel` as TwistStamped and not Twist."""
     gps: bool = True
     """Whether it has a GPS receiver."""
     view: ViewSettings = PAPER_VIEW
-    """Its camera's, among photographs: in YAML, with the keys of the setting `view`."""
+    """Its camera in a photographed city, as YAML like the setting `view`."""
     start: Place | None = None
-    """[LAT, LNG], of which the nearest node is taken; by default a random node."""
+    """Where it starts, as [LAT, LNG]; by default a random node."""
     speedup: float = Field(default=1.0, ge=0.5, le=1e4)
     """How much faster than real time `/clock` may run."""
     camera_hz: float = Field(default=5.0, gt=0, le=10)
-    """Frames to a simulated second."""
+    """Camera frames in a simulated second."""
 
 
 class VisualizerParameters(_OnMap, CodeSettings):
     city: str = ""
     """The city's folder, unless there is a board."""
     board: Board | None = None
-    """GridWorld's, in YAML."""
+    """GridWorld's board, as YAML."""
     view: ViewSettings = PAPER_VIEW
-    """The agent's, whose field is drawn: in YAML, with the keys of the setting `view`."""
+    """The agent's camera, as YAML like the setting `view`."""
     goal_radius_m: float = Field(default=100.0, ge=1)
-    """Of the ring around a goal."""
+    """The radius of the ring around a goal."""
     rate_hz: float = Field(default=10.0, gt=0, le=60)
     """The most drawings a second."""
 
 
 class ViewerParameters(_OnMap):
     city: str = ""
-    """The city's folder. Without one, the page has the visualizer's picture in place of a map."""
+    """The city's folder. Without one, `viz/picture` replaces the map."""
     goal_radius_m: float = Field(default=100.0, ge=1)
-    """Of the ring around the goal of an agent that is no robot."""
+    """The radius of the ring around a goal, unless the agent is a robot."""
     port: int = Field(default=0, ge=0, le=65535)
-    """Of the page on 127.0.0.1; 0 derives one from the ROS domain and the namespace."""
+    """The page's port; 0 derives one from the ROS domain and namespace."""
 
 
 class RecorderParameters(NodeParameters):

@@ -21,6 +21,8 @@ from citynav.ros.interfaces.messages import array_message, read_array, read_view
 
 @dataclass(frozen=True)
 class Topic:
+    """A topic of steps. `labels` name an array's dimensions, and the last lists its columns."""
+
     name: str
     kind: type
     labels: tuple[str, ...] = ()
@@ -84,5 +86,5 @@ def read_terminal(rewards: np.ndarray, agents: int) -> np.ndarray:
 
 
 def node_numbers(column: np.ndarray) -> np.ndarray:
-    """What is no node's number becomes -1."""
+    """Int64 graph nodes, with -1 for NaN and for numbers out of range."""
     return np.where((column >= 0) & (column < 2**31), column, -1).astype(np.int64)

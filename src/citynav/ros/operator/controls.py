@@ -24,7 +24,9 @@ _UNANSWERED_S = 0.3
 _LATE_S = 2.0  # after which the page has said that the command failed
 
 
-class Stopping:
+class _Stopper:
+    """Sends an emergency stop until the driver reports it, and releases only the latest one."""
+
     def __init__(self, node: Node, state: PageState) -> None:
         self._state = state
         self._stops = node.create_publisher(Bool, "emergency_stop", latched(1))
@@ -66,9 +68,10 @@ class Stopping:
         return driver.stop_id if driver else None
 
 
-class Cancelling:
-    """`goal_request` names the trip, so it is safe to repeat, but only the courier hears it.
+class _Canceller:
+    """Sends a cancel until its trip is over.
 
+    `goal_request` names the trip, so it is safe to repeat, but only the courier hears it.
     The watchdog keeps `goal_cancel`, which ends any trip, for a courier that is being restarted.
     That goes out once if the courier does not answer, when it cannot have accepted another goal.
     """
@@ -139,7 +142,7 @@ class _ByName(_Command):
     command: Literal["visit", "name"]
     name: str
     xy_m: tuple[float, float] | None = None
-    """Of a place to name, unless it is the robot's own."""
+    """The place to name; None for the robot's own."""
 
 
 _Order = _Stop | _Cancel | _Release | _Look | _AtPlace | _ByName
@@ -147,7 +150,7 @@ _COMMAND: TypeAdapter[_Order] = TypeAdapter(Annotated[_Order, Field(discriminato
 
 
 class Controls:
-    """A stop or a cancel counts however late it comes, and once however often.
+    """Obeys the page. A stop or a cancel counts however late it comes, and once however often.
 
     Any other command may set the robot moving, so it is refused if it is late or out of order.
     The server's threads publish for themselves, so a stop never waits for the node's.
@@ -156,8 +159,8 @@ class Controls:
     def __init__(self, node: Node, frame: LocalFrame | None, state: PageState) -> None:
         self._node, self._frame, self._state = node, frame, state
         self._lock = threading.Lock()
-        self._stopping = Stopping(node, state)
-        self._cancelling = Cancelling(node, state)
+        self._stopper = _Stopper(node, state)
+        self._canceller = _Canceller(node, state)
         self._publishers = {"look": node.create_publisher(Empty, "look_around", 10)}
         if frame:
             names = {"goal": "goal_fix", "close": "close_street", "open": "open_street"}
@@ -171,17 +174,17 @@ class Controls:
     def summary(self) -> dict[str, Any]:
         heard = {name: out.get_subscription_count() for name, out in self._publishers.items()}
         with self._lock:
-            heard |= {"cancel": self._cancelling.is_heard, "stop": self._stopping.is_heard}
+            heard |= {"cancel": self._canceller.is_heard, "stop": self._stopper.is_heard}
             return {
                 "controls": [name for name in heard if heard[name]],
-                "is_stop_sent": self._stopping.is_pending,
+                "is_stop_sent": self._stopper.is_pending,
                 "clock_s": time.monotonic(),
             }
 
     def obey(self, text: bytes) -> bool:
         """Returns whether the page may stop repeating it.
 
-        A ValueError says that it is no command, and a CitynavError why it is refused.
+        Raises CitynavError if it is refused, and another ValueError if it is no command.
         """
         order = _COMMAND.validate_json(text)
         with self._lock:
@@ -192,18 +195,18 @@ class Controls:
                 self._latest_s = max(self._latest_s, min(order.pressed_s, time.monotonic()))
             if isinstance(order, _Cancel) and order.trip_id:
                 return self._state.is_over(order.trip_id)
-            return not (isinstance(order, _Stop) and self._stopping.is_pending)
+            return not (isinstance(order, _Stop) and self._stopper.is_pending)
 
     def repeat(self) -> None:
         """Sends again the stop and the cancel that have not yet taken effect."""
         with self._lock:
-            self._stopping.repeat()
-            self._cancelling.repeat()
+            self._stopper.repeat()
+            self._canceller.repeat()
 
     def _carry_out(self, order: _Order) -> None:
         is_late = time.monotonic() - order.pressed_s > _LATE_S
         if isinstance(order, _Stop):
-            self._stopping.stop()
+            self._stopper.stop()
         elif isinstance(order, _Cancel):
             self._cancel(order, is_late)
         elif is_late:
@@ -211,19 +214,19 @@ class Controls:
         elif order.pressed_s < self._latest_s:
             raise CitynavError("a later command arrived first")
         elif isinstance(order, _Release):
-            self._stopping.release(order.stop_id)
+            self._stopper.release(order.stop_id)
         else:
             self._publish(order)
 
     def _cancel(self, order: _Cancel, is_late: bool) -> None:
         since_start_s, driver = order.pressed_s - self._started_s, self._state.driver
         if order.trip_id:
-            self._cancelling.cancel(order.trip_id, tells_driver=since_start_s > 0)
+            self._canceller.cancel(order.trip_id, tells_driver=since_start_s > 0)
         is_only_looking = driver and driver.looking and not driver.trip
         # The page cannot name a trip that it has only just ordered.
         is_just_ordered = since_start_s < _LATE_S and not is_late
         if since_start_s > 0 and (is_just_ordered or (is_only_looking and not order.trip_id)):
-            self._cancelling.cancel_any()
+            self._canceller.cancel_any()
         elif self._state.trip_id not in (None, order.trip_id):
             raise CitynavError("another trip has begun since")
 
@@ -237,7 +240,7 @@ class Controls:
             publisher.publish(self._fix(order.xy_m) if isinstance(order, _AtPlace) else Empty())
         if order.command in ("goal", "visit", "look"):
             self._started_s = order.pressed_s
-            self._cancelling.spare_next_goal()
+            self._canceller.spare_next_goal()
 
     def _text(self, order: _ByName) -> str:
         name = checked_name(order.name)

@@ -36,8 +36,8 @@ _KEPT = {"viz/map": MarkerArray, "goal_status": String} | {t.name: t.kind for t 
 class RecorderNode(BaseNode):
     def __init__(self) -> None:
         super().__init__("recorder")
-        given = self.declare(RecorderParameters)
-        self._out, self._depth = check_bag(Path(given.out)), given.queue_depth
+        params = self.declare(RecorderParameters)
+        self._out, self._depth = check_bag(Path(params.out)), params.queue_depth
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
         """Names in the bag have no namespace, so that the rviz configs play it as they are."""

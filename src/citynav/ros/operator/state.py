@@ -42,21 +42,21 @@ _PLACES = TypeAdapter(dict[str, tuple[FiniteFloat, FiniteFloat]])
 _POLYLINES = TypeAdapter(list[list[tuple[FiniteFloat, FiniteFloat]]])
 
 
-def rounded(xy_m: np.ndarray) -> list[Any]:
+def _rounded(xy_m: np.ndarray) -> list[Any]:
     """To a decimetre, which keeps the JSON short."""
     return np.round(np.asarray(xy_m, float), 1).tolist()
 
 
 def chart(city: City) -> dict[str, Any]:
-    """Streets, water and buildings are each a list of lines, and a line a list of places."""
+    """The page's map. Streets, water and buildings are each a list of polylines."""
     xy_m, scene = city.graph.xy_m, city.scene()
     return {
         "name": city.path.resolve().name,
         "credit": city.credit,
-        "bounds_m": rounded(np.stack([xy_m.min(axis=0), xy_m.max(axis=0)])),
-        "streets_m": rounded(xy_m[city.graph.edges]),
+        "bounds_m": _rounded(np.stack([xy_m.min(axis=0), xy_m.max(axis=0)])),
+        "streets_m": _rounded(xy_m[city.graph.edges]),
         "has_paths": city.has_paths,
-        "water_m": rounded(scene.water.reshape(-1, 2, 2)) if scene else [],
+        "water_m": _rounded(scene.water.reshape(-1, 2, 2)) if scene else [],
         "water_width_m": 2 * WATER_HALF_WIDTH_M,
         "buildings_m": _outlines_m(scene) if scene else [],
     }
@@ -66,7 +66,7 @@ def _outlines_m(scene: Scene) -> list[Any]:
     """A wall continues the outline of the one before, if it starts where that ends."""
     outlines_m: list[Any] = []
     last = None
-    walls_m = rounded(scene.walls.reshape(-1, 2, 2))
+    walls_m = _rounded(scene.walls.reshape(-1, 2, 2))
     for building, (start_m, end_m) in zip(scene.wall_building.tolist(), walls_m, strict=True):
         if (building, start_m) != last:
             outlines_m.append([start_m])
@@ -75,8 +75,8 @@ def _outlines_m(scene: Scene) -> list[Any]:
     return outlines_m
 
 
-class Demand:
-    """Whether anyone has asked lately. What nobody asks for need not be drawn or sent."""
+class _Demand:
+    """True while someone has asked lately. What nobody asks for need not be drawn or sent."""
 
     def __init__(self) -> None:
         self._asked_s = -math.inf
@@ -89,6 +89,8 @@ class Demand:
 
 
 class Picture:
+    """The newest picture of a topic, which is encoded only when it is fetched."""
+
     def __init__(self) -> None:
         self.count, self._shown_s = 0, 0.0
         self._rgb: np.ndarray | None = None
@@ -109,6 +111,8 @@ class Picture:
 
 
 class Problems:
+    """The warnings, errors and silences of one namespace's nodes, from /diagnostics."""
+
     def __init__(self, namespace: str) -> None:
         self._name = re.compile(rf"citynav: {re.escape(namespace.rstrip('/'))}/(\w+)")
         self._reports: dict[str, tuple[float, bytes, str]] = {}
@@ -133,7 +137,7 @@ class Problems:
         ]
 
 
-def checked_m(values_m: Any) -> np.ndarray:
+def _checked_m(values_m: Any) -> np.ndarray:
     values_m = np.asarray(values_m, float)
     if not (np.abs(values_m) < _FAR_M).all():
         raise ValueError("a place in it is not on Earth")
@@ -149,7 +153,9 @@ def ellipse(covariance_m2: np.ndarray) -> dict[str, float]:
     return {"major_m": major_m, "minor_m": minor_m, "yaw_rad": math.atan2(axes[1, 1], axes[0, 1])}
 
 
-class Localised:
+class RobotPosition:
+    """A robot's position and trail, from its localiser."""
+
     def __init__(self) -> None:
         self.is_heard = self.is_lost = False
         self._position: dict[str, Any] = {}
@@ -161,16 +167,16 @@ class Localised:
 
     def hear_pose(self, message: PoseWithCovarianceStamped) -> None:
         pose = message.pose.pose
-        xy_m = checked_m([pose.position.x, pose.position.y]).tolist()
+        xy_m = _checked_m([pose.position.x, pose.position.y]).tolist()
         doubt = ellipse(np.reshape(message.pose.covariance, (6, 6))[:2, :2])
-        yaw_rad = _known(yaw_rad_of(pose.orientation))
+        yaw_rad = _finite_or_none(yaw_rad_of(pose.orientation))
         self._position = {"xy_m": xy_m, "yaw_rad": yaw_rad, "doubt": doubt}
         self.is_heard, self._heard_s = True, time.monotonic()
         moved_m = math.dist(xy_m, self._trail_m[-1]) if self._trail_m else math.inf
         if moved_m > _JUMP_M:
             self._trail_m.clear()
         if moved_m >= _TRAIL_STEP_M:
-            self._trail_m.append(rounded(xy_m))
+            self._trail_m.append(_rounded(xy_m))
 
     def summary(self) -> dict[str, Any] | None:
         if not self._position:
@@ -179,15 +185,15 @@ class Localised:
         return self._position | {"age_s": age_s, "trail_m": [*self._trail_m], "others_m": []}
 
 
-class Stepped:
-    """Of several agents, the first is followed."""
+class AgentPositions:
+    """The simulated agents' positions, from `pose`. The page follows the first."""
 
     def __init__(self) -> None:
         self._watch, self._heard_s = Watch(), 0.0
 
     def hear_pose(self, message: Any) -> None:
         step, rows = topics.POSE.read(message)
-        checked_m(rows[:, :2][~np.isnan(rows[:, :2])])
+        _checked_m(rows[:, :2][~np.isnan(rows[:, :2])])
         self._watch.place(step, topics.read_poses(rows))
         self._heard_s = time.monotonic()
 
@@ -196,7 +202,7 @@ class Stepped:
 
     def goal_m(self) -> list[float] | None:
         goal_m = self._watch.goal_m
-        return rounded(goal_m) if (np.abs(goal_m) < _FAR_M).all() else None
+        return _rounded(goal_m) if (np.abs(goal_m) < _FAR_M).all() else None
 
     def summary(self) -> dict[str, Any] | None:
         watch = self._watch
@@ -205,27 +211,27 @@ class Stepped:
         others_m = watch.places_m[1 : 1 + _MAX_OTHERS]
         return {
             "xy_m": watch.places_m[0].tolist(),
-            "yaw_rad": _known(yaw_rad_from_bearing(watch.poses.bearing_deg[0])),
+            "yaw_rad": _finite_or_none(yaw_rad_from_bearing(watch.poses.bearing_deg[0])),
             "doubt": None,
             "age_s": time.monotonic() - self._heard_s,
-            "trail_m": rounded(watch.route_m),
-            "others_m": rounded(others_m[np.isfinite(others_m).all(axis=1)]),
+            "trail_m": _rounded(watch.route_m),
+            "others_m": _rounded(others_m[np.isfinite(others_m).all(axis=1)]),
         }
 
 
-def _known(value: Any) -> float | None:
+def _finite_or_none(value: Any) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
 class PageState:
-    """Whoever tells it or its parts of a message holds `lock`."""
+    """Everything that the page shows. Hold `lock` to pass it, or one of its parts, a message."""
 
     def __init__(self, namespace: str, frame: LocalFrame | None, goal_radius_m: float) -> None:
         self.lock = threading.Lock()
-        self.localised, self.stepped = Localised(), Stepped()
+        self.robot, self.agents = RobotPosition(), AgentPositions()
         self.goals, self._goals_s, self.problems = GoalState(), 0.0, Problems(namespace)
         self.camera, self.sketch = Picture(), Picture()
-        self.page_demand, self.sketch_demand = Demand(), Demand()
+        self.page_demand, self.sketch_demand = _Demand(), _Demand()
         self.has_robot_camera = False
         self.namespace, self._frame, self._goal_radius_m = namespace, frame, goal_radius_m
         self._layers: dict[str, Any] = {"revision": 0, "route_m": [], "closed_m": [], "places": []}
@@ -239,7 +245,7 @@ class PageState:
 
     @property
     def trip_id(self) -> str | None:
-        """Of the trip that is under way."""
+        """The id of the trip that is under way, if one is."""
         trip = self.goals.trip
         return trip.id if trip and trip.state == "accepted" else None
 
@@ -254,50 +260,50 @@ class PageState:
         places = _PLACES.validate_json(message.data).items()
         if frame := self._frame:
             self._revise(
-                places=[[name, rounded(checked_m(frame.to_xy_m(*at)))] for name, at in places]
+                places=[[name, _rounded(_checked_m(frame.to_xy_m(*at)))] for name, at in places]
             )
 
     def hear_pose(self, message: PoseWithCovarianceStamped) -> None:
-        self.localised.hear_pose(message)
+        self.robot.hear_pose(message)
         if self._route:
             position = message.pose.pose.position
             self._route.track(np.array([position.x, position.y]))
 
     def hear_route(self, message: Path) -> None:
-        places_m = checked_m([(at.pose.position.x, at.pose.position.y) for at in message.poses])
+        places_m = _checked_m([(at.pose.position.x, at.pose.position.y) for at in message.poses])
         self._route = Route(places_m) if len(places_m) else None
-        self._revise(route_m=rounded(places_m))
+        self._revise(route_m=_rounded(places_m))
 
     def hear_closed_streets(self, message: String) -> None:
         lines = [line for line in _POLYLINES.validate_json(message.data) if line]
         if frame := self._frame:
-            lines_m = [checked_m(frame.to_xy_m(*np.transpose(line))) for line in lines]
-            self._revise(closed_m=[rounded(line_m) for line_m in lines_m])
+            lines_m = [_checked_m(frame.to_xy_m(*np.transpose(line))) for line in lines]
+            self._revise(closed_m=[_rounded(line_m) for line_m in lines_m])
 
     def layers(self) -> dict[str, Any]:
-        """What is long and seldom changes. The page fetches it when its revision does."""
+        """The route, closed streets and places. The page fetches them when `revision` changes."""
         return self._layers
 
     def live_picture(self) -> Picture:
-        """The visualizer's, which a robot with no step topics lacks."""
+        """The visualizer's picture, or a robot's camera while there is none."""
         self.sketch_demand.ask()
         return self.camera if self.has_robot_camera and not self.sketch.summary() else self.sketch
 
     def summary(self) -> dict[str, Any]:
         self.page_demand.ask()
         with self.lock:
-            is_robot = self.localised.is_heard or self.has_robot_camera or bool(self.driver)
-            refusal = self._is_news and self.goals.refusal
+            is_robot = self.robot.is_heard or self.has_robot_camera or bool(self.driver)
+            refusal = self._are_goals_fresh and self.goals.refusal
             driver_age = {"age_s": time.monotonic() - self.driver_s}
             return {
                 "is_robot": is_robot,
-                "position": (self.localised if self.localised.is_heard else self.stepped).summary(),
-                "is_lost": self.localised.is_lost,
+                "position": (self.robot if self.robot.is_heard else self.agents).summary(),
+                "is_lost": self.robot.is_lost,
                 "trip": self._trip(),
                 "route_done_m": self._route.along_m if self._route else 0.0,
                 "refusal": _PLACE_AND_FIGURES.sub(r"it \1", refusal) if refusal else None,
                 # A robot's last step may be older than the end of its trip.
-                "destination_m": None if is_robot else self.stepped.goal_m(),
+                "destination_m": None if is_robot else self.agents.goal_m(),
                 "goal_radius_m": None if is_robot else self._goal_radius_m,
                 "driver": self.driver.model_dump(mode="json") | driver_age if self.driver else None,
                 "camera": self.camera.summary(),
@@ -306,7 +312,7 @@ class PageState:
             }
 
     @property
-    def _is_news(self) -> bool:
+    def _are_goals_fresh(self) -> bool:
         return time.monotonic() - self._goals_s < _GOALS_LAST_S
 
     def _trip(self) -> dict[str, Any] | None:
@@ -314,8 +320,8 @@ class PageState:
             return None
         goal_m = None
         if self._frame and trip.lat is not None and trip.lng is not None:
-            goal_m = rounded(self._frame.to_xy_m(trip.lat, trip.lng))
-        distance_m = trip.distance_m if self._is_news else None
+            goal_m = _rounded(self._frame.to_xy_m(trip.lat, trip.lng))
+        distance_m = trip.distance_m if self._are_goals_fresh else None
         return trip.model_dump() | {"goal_m": goal_m, "distance_m": distance_m}
 
     def _revise(self, **layers: list[Any]) -> None:

@@ -33,7 +33,7 @@ from citynav.evaluation.sketches import (
     draw_panorama,
 )
 from citynav.ros.interfaces import topics
-from citynav.ros.interfaces.messages import Health, image_message, quaternion
+from citynav.ros.interfaces.messages import Health, header, image_message, quaternion
 from citynav.ros.interfaces.parameters import VisualizerParameters
 from citynav.ros.node import latched
 from citynav.ros.steps import StepNode
@@ -45,8 +45,8 @@ _SHADES = np.arange(256, dtype=np.uint8)[:, None]
 _VIRIDIS = cv2.applyColorMap(_SHADES, cv2.COLORMAP_VIRIDIS)[:, 0, ::-1]
 
 
-class Markers:
-    """Stamps are zero, which rviz reads as the latest, and layers lie a little above each other."""
+class _Markers:
+    """Makes rviz's markers. Their stamps are zero, which rviz reads as the latest."""
 
     def __init__(self, frame: str, on_board: bool, field_of_view_deg: float) -> None:
         self._field_of_view_deg = field_of_view_deg
@@ -118,7 +118,7 @@ class Markers:
     def _marker(
         self, name: str, kind: int, xy_m: np.ndarray, colour: Colour, size: float, layer: int
     ) -> Marker:
-        """Of shapes `[S, ..., 2]`, less those that are NaN. With none, it removes the last one."""
+        """Draws the finite shapes of `[S, ..., 2]`. With none, it deletes the marker `name`."""
         xy_m = np.atleast_2d(xy_m)
         xy_m = xy_m[np.isfinite(xy_m).all(axis=tuple(range(1, xy_m.ndim)))]
         size_m, is_line = size * self._size_m, kind in (Marker.LINE_LIST, Marker.LINE_STRIP)
@@ -145,21 +145,23 @@ def _colour(rgb: Colour) -> ColorRGBA:
 class VisualizerNode(StepNode):
     def __init__(self) -> None:
         super().__init__("visualizer")
-        given = self._given = self.declare(VisualizerParameters)
-        if bool(given.city) == bool(given.board):
+        params = self._params = self.declare(VisualizerParameters)
+        if bool(params.city) == bool(params.board):
             raise CitynavError("give either city or board")
-        self._markers, self._watch = (
-            Markers(given.frame, bool(given.board), given.view.field_of_view_deg),
-            Watch(),
-        )
+        self._markers = _Markers(params.frame, bool(params.board), params.view.field_of_view_deg)
+        self._watch = Watch()
         self._map, self._has_map = self.create_publisher(MarkerArray, "viz/map", latched(1)), False
         drawings: list[tuple[type, str, Callable[[], Any]]] = [
-            (MarkerArray, "agents", lambda: self._markers.agents(self._watch, given.goal_radius_m)),
+            (
+                MarkerArray,
+                "agents",
+                lambda: self._markers.agents(self._watch, params.goal_radius_m),
+            ),
             (Path, "route", lambda: self._markers.route(self._watch)),
             (Image, "picture", self._picture),
         ]
-        if given.city:
-            self._city = open_city(given.city, given.view)
+        if params.city:
+            self._city = open_city(params.city, params.view)
             drawings += [(Image, "view", self._view), (Image, "panorama", self._panorama)]
         self._drawings = {
             name: (self.create_publisher(kind, f"viz/{name}", 1), draw)
@@ -172,15 +174,15 @@ class VisualizerNode(StepNode):
             self._broadcaster = TransformBroadcaster(self)
         self._inputs: dict[topics.Topic, Any] = {}
         self._watched: set[str] = set()
-        self._observation, self._is_news = b"", False
-        self._drawing = self.every(1 / given.rate_hz, self._draw)
+        self._observation, self._has_changed = b"", False
+        self._drawing = self.every(1 / params.rate_hz, self._draw)
         self._drawing.cancel()
-        self.every(0.5, self._count_onlookers)
+        self.every(0.5, self._follow_subscribers)
 
     def health(self) -> Health:
         return Health("drawing" if self._watched else "nobody is watching")
 
-    def _count_onlookers(self) -> None:
+    def _follow_subscribers(self) -> None:
         if not self._has_map and self._map.get_subscription_count():
             self._map.publish(self._whole_map())
             self._has_map = True
@@ -190,16 +192,16 @@ class VisualizerNode(StepNode):
         if self._broadcaster and self.count_subscribers("/tf"):
             watched.add("tf")
         if watched != self._watched:
-            self._watched, self._is_news = watched, True
+            self._watched, self._has_changed = watched, True
             self._listen(watched)
             (self._drawing.reset if watched else self._drawing.cancel)()
 
     def _listen(self, watched: set[str]) -> None:
-        """Best effort, so that a slow onlooker never holds the other nodes up."""
+        """Best effort, so that a slow visualizer never holds the other nodes up."""
         needed = {topics.POSE, topics.DESTINATION} if watched else set()
         if watched & {"agents", "picture"}:
             needed |= {topics.VALUE, topics.OBSTACLES}
-        if watched & {"view", "picture"} and self._given.city:
+        if watched & {"view", "picture"} and self._params.city:
             needed.add(topics.OBSERVATION)
         for topic in self._inputs.keys() - needed:
             self.destroy_subscription(self._inputs.pop(topic))
@@ -215,29 +217,27 @@ class VisualizerNode(StepNode):
             self._watch = Watch()
 
     def _hear(self, topic: topics.Topic, message: Any) -> None:
-        self._is_news = True
+        self._has_changed = True
         if topic == topics.OBSERVATION:
             self._observation = message
             return
-        with self.dropping():
-            self._note(topic, *topic.read(message))
-
-    def _note(self, topic: topics.Topic, step: int, rows: np.ndarray) -> None:
         watch = self._watch
-        if topic == topics.POSE:
-            watch.place(step, topics.read_poses(rows))
-        else:
-            note = {topics.DESTINATION: watch.aim, topics.VALUE: watch.appraise}
-            note.get(topic, watch.block)(step, rows)
+        with self.dropping():
+            step, rows = topic.read(message)
+            if topic == topics.POSE:
+                watch.place(step, topics.read_poses(rows))
+            else:
+                note = {topics.DESTINATION: watch.aim, topics.VALUE: watch.appraise}
+                note.get(topic, watch.block)(step, rows)
 
     def _draw(self) -> None:
-        if not (self._is_news and len(self._watch.places_m)):
+        if not (self._has_changed and len(self._watch.places_m)):
             return
         if self._observation:
             message, self._observation = deserialize_message(self._observation, Image), b""
             with self.dropping():
                 self._watch.view = topics.OBSERVATION.read(message)[1][0]
-        self._is_news = False
+        self._has_changed = False
         for name, (publisher, draw) in self._drawings.items():
             if name in self._watched and (message := draw()) is not None:
                 publisher.publish(message)
@@ -245,20 +245,20 @@ class VisualizerNode(StepNode):
             self._broadcaster.sendTransform(transform)
 
     def _whole_map(self) -> MarkerArray:
-        given = self._given
-        if given.board:
-            return self._markers.board(given.board)
-        has_landmarks = given.goal_code == "landmarks"
-        landmarks_m = landmarks_xy_m(self._city, given) if has_landmarks else np.zeros((0, 2))
+        params = self._params
+        if params.board:
+            return self._markers.board(params.board)
+        has_landmarks = params.goal_code == "landmarks"
+        landmarks_m = landmarks_xy_m(self._city, params) if has_landmarks else np.zeros((0, 2))
         return self._markers.city(self._city, landmarks_m)
 
     @cached_property
     def _sketch(self) -> CitySketch:
-        return CitySketch(self._city, self._given.goal_radius_m)
+        return CitySketch(self._city, self._params.goal_radius_m)
 
     def _picture(self) -> Image | None:
         watch, has_goal = self._watch, np.isfinite(self._watch.goal_m).all()
-        if board := self._given.board:
+        if board := self._params.board:
             pieces = watch.places_m[0], watch.goal_m, watch.obstacles
             return image_message(draw_board(board, *pieces)) if has_goal else None
         caption = f"step {watch.step}" + ("" if has_goal else "   no goal")
@@ -273,14 +273,11 @@ class VisualizerNode(StepNode):
         return image_message(draw_panorama(self._city, node, bearing_deg)) if node >= 0 else None
 
     def _transform(self) -> TransformStamped | None:
-        """To a frame of our own, so that a robot's `base_link` keeps its one parent."""
+        """The agent's pose in a frame of its own, so that `base_link` keeps its one parent."""
         if not np.isfinite(xy_m := self._watch.places_m[0]).all():
             return None
         agent = TransformStamped(child_frame_id=f"{self.get_namespace()}/courier".lstrip("/"))
-        agent.header.stamp, agent.header.frame_id = (
-            self.get_clock().now().to_msg(),
-            self._given.frame,
-        )
+        agent.header = header(self.now_s(), self._params.frame)
         agent.transform.translation.x, agent.transform.translation.y = xy_m.tolist()
         yaw_rad = np.nan_to_num(yaw_rad_from_bearing(self._watch.poses.bearing_deg[0]))
         agent.transform.rotation = quaternion(yaw_rad)

@@ -1,4 +1,4 @@
-"""The agent: turns views, goal codes and rewards into actions. It is told nothing else."""
+"""The policy's node: views, goal codes and rewards come in, and actions go out."""
 
 import math
 import time
@@ -24,36 +24,36 @@ from citynav.ros.steps import StepNode
 class PolicyNode(StepNode):
     def __init__(self) -> None:
         super().__init__("policy")
-        given = self._given = self.declare(PolicyParameters)
-        torch.set_num_threads(given.threads)
-        self._device = pick_device(given.device)
-        self._seed = stream_seed(given.seed, Stream.POLICY, given.start_step)
-        self._pathway, self.resync = given.pathway, given.resync
-        self.strict = bool(given.run) and not given.resync
+        params = self._params = self.declare(PolicyParameters)
+        torch.set_num_threads(params.threads)
+        self._device = pick_device(params.device)
+        self._seed = stream_seed(params.seed, Stream.POLICY, params.start_step)
+        self._pathway, self.resync = params.pathway, params.resync
+        self.strict = bool(params.run) and not params.resync
         self._actor: Policy | None = None
         self._frozen: Weights | None = None
         self._digest: str | None = None  # of the frozen part of the actor's weights
-        self._waiting: Weights | None = None  # for their frozen part
+        self._pending: Weights | None = None  # weights whose frozen part has not come yet
         self._act_until_step = math.inf
-        self._send_action = self.publisher_of(topics.ACTION, given.queue_depth)
-        self._send_output = self.publisher_of(topics.DECISION, given.queue_depth)
+        self._send_action = self.publisher_of(topics.ACTION, params.queue_depth)
+        self._send_decision = self.publisher_of(topics.DECISION, params.queue_depth)
         self._send_value = self.optional_publisher_of(topics.VALUE)
-        if given.run:
-            weights = load_checkpoint(given.run)
+        if params.run:
+            weights = load_checkpoint(params.run)
             self._actor = trained_policy(weights, self._device, self._seed, self._pathway)
             self._actor.warm_up()
             self.every(BEAT_S, partial(self.heart(), "policy"))
         else:
             self.listen(topics.WEIGHTS, 1, self._hear_weights)
             self.listen(topics.FROZEN_WEIGHTS, 1, self._hear_frozen)
-        self._seen = topics.FEATURES if given.features else topics.OBSERVATION
-        inputs = [self._seen, topics.GOAL, topics.REWARD]
-        self._inputs = self.join(inputs, given.queue_depth, self._act)
+        self._view_topic = topics.FEATURES if params.features else topics.OBSERVATION
+        inputs = [self._view_topic, topics.GOAL, topics.REWARD]
+        self._inputs = self.join(inputs, params.queue_depth, self._act)
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
-        if not self._given.guest:
+        if not self._params.guest:
             return super().run(spin, interrupted)
-        name, wait_s = self.resolve_topic_name(topics.WEIGHTS.name), self._given.wait_s
+        name, wait_s = self.resolve_topic_name(topics.WEIGHTS.name), self._params.wait_s
         start_s = served_s = time.monotonic()
         # A trainer that has gone may be restarting.
         while not interrupted() and time.monotonic() - served_s < wait_s:
@@ -70,14 +70,14 @@ class PolicyNode(StepNode):
 
     def awaited(self) -> list[str]:
         return super().awaited() or [
-            (topics.FROZEN_WEIGHTS if self._waiting else topics.WEIGHTS).name
+            (topics.FROZEN_WEIGHTS if self._pending else topics.WEIGHTS).name
         ]
 
     def _hear_frozen(self, _version: int, data: np.ndarray) -> None:
         with self.dropping(), parsing("a message on topic frozen_weights"):
             self._frozen = _read_weights(data)
-            if self._waiting:
-                self._load(self._waiting)
+            if self._pending:
+                self._load(self._pending)
         self._act()
 
     def _hear_weights(self, _version: int, data: np.ndarray) -> None:
@@ -94,11 +94,11 @@ class PolicyNode(StepNode):
         else:
             if digest:
                 if not self._frozen or self._frozen.metadata.get("frozen_digest") != digest:
-                    self._waiting = weights
+                    self._pending = weights
                     return
                 weights = weights.joined(self._frozen)
             self._actor = Actor(weights, self._device, self._seed, True, self._pathway)
-        self._waiting, self._digest, self._act_until_step = None, digest, act_until_step
+        self._pending, self._digest, self._act_until_step = None, digest, act_until_step
         if first_step != self._inputs.first_step:
             self._inputs.restart(first_step)
 
@@ -109,13 +109,13 @@ class PolicyNode(StepNode):
 
     def _answer(self, actor: Policy, step: int, inputs: dict[str, np.ndarray]) -> None:
         reward, _, first, *_ = inputs["reward"].T
-        told = inputs[self._seen.name], inputs["goal"], reward
-        actor.check(*told)
+        observed = inputs[self._view_topic.name], inputs["goal"], reward
+        actor.check(*observed)
         if not isinstance(actor, Actor):  # only a network has a decision and a value to show
-            return self._send_action(step, actor.choose(*told, first > 0))
-        policy_output = actor.act(*told, first > 0)
-        self._send_action(step, policy_output.action.numpy())
-        self._send_output(step, np.frombuffer(policy_output.to_bytes(), np.uint8))
+            return self._send_action(step, actor.choose(*observed, first > 0))
+        decision = actor.act(*observed, first > 0)
+        self._send_action(step, decision.action.numpy())
+        self._send_decision(step, np.frombuffer(decision.to_bytes(), np.uint8))
         self._send_value(step, lambda: actor.outputs.value[0].numpy(force=True))
 
 

@@ -29,14 +29,18 @@ from citynav.ros.steps import StepNode
 
 
 class WorldNode(StepNode):
-    def start(self, given: WorldParameters, also: Sequence[topics.Topic] = ()) -> None:
+    """Steps its world on each message of actions, and resets it when a round opens."""
+
+    def start(self, params: WorldParameters, also: Sequence[topics.Topic] = ()) -> None:
         """Call once the world is built. A step takes its actions, and the topics in `also`."""
-        self._seed = given.seed
-        self._send_pose = self.publisher_of(topics.POSE, given.queue_depth)
-        self._send_views = self.publisher_of(topics.OBSERVATION, given.queue_depth)
-        move = self.paced(given.step_s, self._move)
-        check = partial(check_actions, agents=given.agents)
-        self._actions = self.join([topics.ACTION, *also], given.queue_depth, move, check)
+        self._seed = params.seed
+        self._send_pose = self.publisher_of(topics.POSE, params.queue_depth)
+        self._send_views = self.publisher_of(topics.OBSERVATION, params.queue_depth)
+        if params.step_s:
+            self.every(params.step_s, self._move)
+        move = (lambda: None) if params.step_s else self._move
+        check = partial(check_actions, agents=params.agents)
+        self._actions = self.join([topics.ACTION, *also], params.queue_depth, move, check)
         self.follow_restarts(self._actions, self._restart)
         self.publish(0)
 
@@ -50,7 +54,7 @@ class WorldNode(StepNode):
         raise NotImplementedError
 
     def _move(self) -> None:
-        if self._actions.ready:  # a paced move may have been overtaken by a restart
+        if self._actions.ready:
             with self.dropping():
                 self.step(self._actions.pop())
                 self.publish(self._actions.step)
@@ -63,21 +67,21 @@ class WorldNode(StepNode):
 class StreetLearnNode(WorldNode):
     def __init__(self) -> None:
         super().__init__("streetlearn")
-        given = self.declare(StreetLearnParameters)
-        self._city = open_city(given.city, given.view)
-        seed = stream_seed(given.seed, Stream.WORLD, given.start_step)
-        starts = start_nodes(self._city, given)
-        self._world = StreetWorld(self._city.graph, given, starts, seed, given.forward)
-        features = CityFeatures.read(Path(given.features)) if given.features else None
+        params = self.declare(StreetLearnParameters)
+        self._city = open_city(params.city, params.view)
+        seed = stream_seed(params.seed, Stream.WORLD, params.start_step)
+        starts = start_nodes(self._city, params)
+        self._world = StreetWorld(self._city.graph, params, starts, seed, params.forward)
+        features = CityFeatures.read(Path(params.features)) if params.features else None
         if features and features.covered.shape[1] != len(self._city.graph):
-            raise CitynavError(f"{given.features} holds the features of another city")
-        visits = [open_visit(self._city, folder) for folder in given.visits]
-        seed = stream_seed(given.seed, Stream.DAYS, given.start_step)
-        self._seen = TrainingViews(
-            visits, features, seed, self._city, given.error_scale(self._city)
+            raise CitynavError(f"{params.features} holds the features of another city")
+        visits = [open_visit(self._city, folder) for folder in params.visits]
+        seed = stream_seed(params.seed, Stream.DAYS, params.start_step)
+        self._views = TrainingViews(
+            visits, features, seed, self._city, params.error_scale(self._city)
         )
-        self._send_features = features and self.publisher_of(topics.FEATURES, given.queue_depth)
-        self.start(given, [topics.REWARD] if given.task_ends_episodes else [])
+        self._send_features = features and self.publisher_of(topics.FEATURES, params.queue_depth)
+        self.start(params, [topics.REWARD] if params.task_ends_episodes else [])
 
     def reset(self, seed: int) -> None:
         self._world.reset(seed)
@@ -90,32 +94,32 @@ class StreetLearnNode(WorldNode):
     def publish(self, step: int) -> None:
         # The pose goes first, so that the courier works while the views are cut.
         self._send_pose(step, topics.pose_rows(self._world.poses))
-        own = partial(self._world.views, self._city)
-        seen = self._seen.of_episodes(self._world.poses, own)
+        city_views = partial(self._world.views, self._city)
+        views = self._views.of_episodes(self._world.poses, city_views)
         if not self._send_features:
-            return self._send_views(step, seen)
-        self._send_features(step, seen)
+            return self._send_views(step, views)
+        self._send_features(step, views)
         if self._send_views.is_heard:
-            self._send_views(step, own())
+            self._send_views(step, city_views())
 
 
 class GridWorldNode(WorldNode):
     def __init__(self) -> None:
         super().__init__("gridworld")
-        given = self.declare(GridWorldParameters)
-        self._now = GridSimulation(given.board, given, given.seed, given.start_step)
-        self._send_task_step = self.task_publisher(cell_xy_m(given.board), given.queue_depth)
+        params = self.declare(GridWorldParameters)
+        self._simulation = GridSimulation(params.board, params, params.seed, params.start_step)
+        self._send_task_step = self.task_publisher(cell_xy_m(params.board), params.queue_depth)
         self._send_obstacles = self.optional_publisher_of(topics.OBSTACLES)
-        self.start(given)
+        self.start(params)
 
     def reset(self, seed: int) -> None:
-        self._now.reset(seed)
+        self._simulation.reset(seed)
 
     def step(self, inputs: dict[str, np.ndarray]) -> None:
-        self._now.step(inputs["action"])
+        self._simulation.step(inputs["action"])
 
     def publish(self, step: int) -> None:
-        now = self._now
+        now = self._simulation
         self._send_views(step, now.views())
         self._send_task_step(step, now.task_step, now.poses.first)
         self._send_obstacles(step, now.obstacles)
@@ -123,34 +127,36 @@ class GridWorldNode(WorldNode):
 
 
 class CourierNode(StepNode):
+    """Answers each message of poses with the agents' goals and rewards."""
+
     def __init__(self) -> None:
         super().__init__("courier")
-        given = self._given = self.declare(CourierParameters)
-        self.resync, self._start_step = given.resync, given.start_step
-        self.strict = given.errands != "off" and not given.resync
-        self.needs_message_info = given.errands != "off"  # to tell which order came last
-        task_class(given)  # to refuse now one that cannot be had
-        self._city = open_city(given.city)
+        params = self._params = self.declare(CourierParameters)
+        self.resync, self._start_step = params.resync, params.start_step
+        self.strict = params.errands != "off" and not params.resync
+        self.needs_message_info = params.errands != "off"  # to tell which order came last
+        task_class(params)  # to refuse now one that cannot be had
+        self._city = open_city(params.city)
         self._task: TaskRunner | None = None
-        self._send_task_step = self.task_publisher(self._city.graph.xy_m, given.queue_depth)
-        self._errands = self._take_orders() if given.errands == "wander" else None
-        if given.stops and not self._errands:
+        self._send_task_step = self.task_publisher(self._city.graph.xy_m, params.queue_depth)
+        self._errands = self._take_orders() if params.errands == "wander" else None
+        if params.stops and not self._errands:
             raise CitynavError("stops need errands to be wander")
-        self._poses = self.join([topics.POSE], given.queue_depth, self._judge, self._check)
+        self._poses = self.join([topics.POSE], params.queue_depth, self._answer, self._check)
         if not self._errands:
             self.follow_restarts(self._poses, self._restart)
-            if given.phase1_steps or given.phase2_steps:
+            if params.phase1_steps or params.phase2_steps:
                 self.listen(topics.PROGRESS, 1, self._catch_up)
 
     def health(self) -> Health:
         return self._goals.health() if self._errands else super().health()
 
     def _take_orders(self) -> Errands:
-        given, self._goals = self._given, GoalTopics(self, self._city, self._given.frame)
-        seed = stream_seed(given.seed, Stream.GOALS)
-        errands = Errands(self._city, given, seed, self._goals.announce)
+        params, self._goals = self._params, GoalTopics(self, self._city, self._params.frame)
+        seed = stream_seed(params.seed, Stream.GOALS)
+        errands = Errands(self._city, params, seed, self._goals.announce)
         self._goals.serve(
-            errands.goals, given.stops, lambda: errands.distance_m, errands.goals.cancel
+            errands.goals, params.stops, lambda: errands.distance_m, errands.goals.cancel
         )
         return errands
 
@@ -166,18 +172,18 @@ class CourierNode(StepNode):
     def _restart(self, start_step: int) -> None:
         self._task, self._start_step = None, start_step
         if self._poses.ready:
-            self._judge()
+            self._answer()
 
     def _catch_up(self, _updates: int, steps: np.ndarray) -> None:
         if self._task and len(steps):
             self._task.catch_up(int(steps[0]))
 
-    def _judge(self) -> None:
+    def _answer(self) -> None:
         step, poses = self._poses.step, topics.read_poses(self._poses.pop()["pose"])
         if self._errands:
             return self._send_task_step(step, *self._errands.step(poses))
         if self._task is None:
-            given, start_step = self._given, self._start_step
-            seed = stream_seed(given.seed, Stream.GOALS, start_step)
-            self._task = TaskRunner(self._city, given, len(poses.node), seed, given, start_step)
+            params, start_step = self._params, self._start_step
+            seed = stream_seed(params.seed, Stream.GOALS, start_step)
+            self._task = TaskRunner(self._city, params, len(poses.node), seed, params, start_step)
         self._send_task_step(step, self._task.step(poses), poses.first)

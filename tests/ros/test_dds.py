@@ -1,7 +1,12 @@
-"""What killed nodes leave in shared memory, on real processes."""
+"""Fast DDS: what killed nodes leave in shared memory, and each distribution's variables."""
 
+import json
 import mmap
+import os
 import re
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +16,21 @@ import pytest
 
 pytest.importorskip("rclpy")
 
+from citynav.errors import CitynavError
 from citynav.learning.preparation import prepare_run
 from citynav.ros.bringup.processes import Supervisor, start_node
 from citynav.ros.bringup.training import training_graph
-from citynav.ros.dds import CLOSED, clean_shared_memory, open_environment, port_numbering
+from citynav.ros.dds import (
+    CLOSED,
+    CLOSED_PROFILE,
+    PROFILE,
+    clean_shared_memory,
+    open_environment,
+    port_numbering,
+    robot_environment,
+)
 from citynav.ros.interfaces import topics
+from citynav.settings import CONFIG_FOLDER
 
 # In a port of Fast DDS, the states of 1,024 listeners come just before the library's name.
 LISTENERS_BYTES = 1024 * 20
@@ -97,3 +112,37 @@ def test_dead_ports_move_the_others_but_not_those_of_discovery():
     base, offsets = port_numbering(1, 8, {7002, 7663, 7669})
     assert [base + 250 + offset for offset in offsets] == [7650, 7660, 7651, 7671]
     assert base - 400 + 8 < 7002
+
+
+@pytest.mark.parametrize("name", ["fastdds.xml", "fastdds-network.xml"])
+def test_kilteds_profiles_differ_only_in_a_tag(name):
+    renamed = (CONFIG_FOLDER / name).read_text().replace("heartbeatPeriod", "heartbeat_period")
+    assert (CONFIG_FOLDER / "kilted" / name).read_text() == renamed
+
+
+@pytest.mark.parametrize(
+    "distro, expected",
+    [
+        ("humble", {"ROS_LOCALHOST_ONLY": "1", "FASTRTPS_DEFAULT_PROFILES_FILE": "/fastdds.xml"}),
+        ("jazzy", {"FASTRTPS_DEFAULT_PROFILES_FILE": "/fastdds.xml"}),
+        ("kilted", {"FASTDDS_DEFAULT_PROFILES_FILE": "/kilted/fastdds.xml"}),
+    ],
+)
+def test_each_is_closed_by_its_own_variables(distro, expected):
+    code = "import json, citynav.ros.dds as e; print(json.dumps(e.CLOSED))"
+    environment = os.environ | {"ROS_DISTRO": distro}
+    closed = json.loads(subprocess.check_output([sys.executable, "-c", code], env=environment))
+    assert expected == {
+        name: value.rpartition("/config")[2]
+        for name, value in closed.items()
+        if value and name.endswith(("PROFILES_FILE", "ONLY"))
+    }
+
+
+def test_a_copy_of_our_profile_is_accepted_and_a_changed_one_refused(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(PROFILE, shutil.copy(CLOSED_PROFILE, "mine.xml"))
+    assert robot_environment(False) == CLOSED and not caplog.text
+    (tmp_path / "mine.xml").write_text("<profiles/>")
+    with pytest.raises(CitynavError, match=PROFILE):
+        robot_environment(False)
