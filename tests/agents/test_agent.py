@@ -9,13 +9,8 @@ import safetensors
 import torch
 
 import citynav
-from citynav.agents.actor import Actor
 from citynav.agents.checkpoint import list_checkpoints, load_checkpoint, save_checkpoint
-from citynav.agents.devices import pick_device
 from citynav.agents.weights import Weights
-from citynav.envs.simulation import Simulation
-from citynav.envs.tasks import TaskSettings
-from citynav.envs.world import WorldSettings
 from citynav.learning.preparation import prepare_run
 
 
@@ -40,15 +35,6 @@ def test_a_goal_from_another_city_is_refused(paper_run):
         citynav.load_agent(paper_run).act(observation, 0.0)
 
 
-def test_a_first_step_forgets_the_episode_before(town, paper_run):
-    actor = Actor(load_checkpoint(paper_run), torch.device("cpu"), 0, training=False)
-    views, goal = town.views(np.arange(2), np.zeros(2)), np.full((2, len(town.landmarks)), 0.1)
-    firsts = [(True, True), (False, False), (True, False), (False, False)]
-    states = [actor.act(views, goal, np.ones(2), np.array(first)).state for first in firsts]
-    assert torch.equal(states[3][0], states[1][0])
-    assert not torch.equal(states[3][1], states[1][1])
-
-
 def test_checkpoints_are_plain_safetensors_and_the_newest_three_stay(paper_run, tmp_path):
     weights = load_checkpoint(paper_run)
     for version in range(5):
@@ -67,15 +53,6 @@ def test_a_damaged_checkpoint_is_named(paper_run, tmp_path):
         citynav.load_agent(tmp_path / "run")
 
 
-def test_auto_means_cuda_when_there_is_a_gpu(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert [pick_device(name).type for name in ("auto", "cpu", "cuda")] == ["cuda", "cpu", "cuda"]
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert pick_device("auto").type == "cpu"
-    with pytest.raises(citynav.CitynavError, match="no CUDA card"):
-        pick_device("cuda")
-
-
 @pytest.mark.system
 def test_a_loaded_agent_crosses_gridworld(grid_run):
     env, agent = citynav.GridWorld(7, 7, seed=0), citynav.load_agent(grid_run)
@@ -91,16 +68,6 @@ def test_a_gridworld_agent_takes_the_states_of_its_own_board_only(board_run):
     assert agent.act(citynav.GridWorld(7, 7, seed=0).reset()) in range(5)
     with pytest.raises(citynav.CitynavError, match="states of 27 numbers"):
         agent.act([0, 0, 2, 2])
-
-
-def test_a_lone_agent_thinks_as_one_of_a_batch(town, paper_run):
-    weights = load_checkpoint(paper_run)
-    lone, batch = (Actor(weights, torch.device("cpu"), 0, training=False) for _ in range(2))
-    now = Simulation(town, WorldSettings(agents=2), TaskSettings(), seed=0)
-    told = now.views(), now.task_step.goal_code, now.task_step.reward, now.poses.first
-    lone.act(*(each[:1] for each in told))
-    batch.act(*told)
-    torch.testing.assert_close(lone.outputs.state, batch.outputs.state[:1], atol=0.02, rtol=0.02)
 
 
 def test_a_pretrained_network_that_has_acted_can_be_copied_saved_and_scored(

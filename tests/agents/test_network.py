@@ -59,11 +59,11 @@ def test_the_fused_unroll_is_a_loop_that_resets():
         assert_close(final[agent], torch.cat(carried))
 
 
-def test_a_first_glance_is_the_lstms_first_step(network):
+def test_a_first_step_is_the_lstms_first_step(network):
     features, goals, asked = torch.randn(3, 256), torch.rand(4, 7), torch.randint(4, (3, 2))
     pairs = torch.stack([torch.cat([features[b], goals[g]]) for b in range(3) for g in asked[b]])
     expected = network.pathway(0).lstm(pairs[None])[0].reshape(3, 2, 256)
-    assert_close(network.pathway(0).first_glance(features, goals, asked), expected)
+    assert_close(network.pathway(0).first_step(features, goals, asked), expected)
 
 
 def test_the_goal_reaches_the_policy_only_through_the_bottleneck(network):
@@ -101,7 +101,7 @@ def test_goalnav_is_one_lstm_that_reads_everything():
     expected = network.policy(lstm(torch.cat([features, goal, past], -1))[0])
     assert_close(logits_of(network, features, goal), expected)
     assert not any("heading" in name for name, _ in network.named_parameters())
-    glance = network.pathway(0).first_glance(features[0], goal[0], torch.tensor([[0]]))
+    glance = network.pathway(0).first_step(features[0], goal[0], torch.tensor([[0]]))
     assert_close(glance, lstm(torch.cat([features, goal, 0 * past], -1)[:1])[0])
 
 

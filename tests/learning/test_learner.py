@@ -18,6 +18,11 @@ from citynav.learning.rollouts import RolloutBuffer, step_of
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
 
+def plain_losses(learner, rollout):
+    """In one thread, and with every view encoded."""
+    return learner._losses(rollout, None)
+
+
 def rollouts(town, network, device, with_views):
     now = Simulation(
         town, WorldSettings(agents=6, episode_steps=8, stagger_steps=1), TaskSettings(), 0
@@ -85,22 +90,10 @@ def test_chunks_of_views_give_the_plain_update(town, monkeypatch, reuse):
     )
     monkeypatch.setattr(learner.optimiser, "zero_grad", lambda: None)
     learner.update([rollout], progress=0.0)
-    losses = Learner(plain, LearnerSettings(unroll_steps=5), device).losses(rollout)
+    losses = plain_losses(Learner(plain, LearnerSettings(unroll_steps=5), device), rollout)
     sum(losses[name].sum() for name in ("policy", "value", "heading")).backward()
     for fast, slow in zip(network.parameters(), plain.parameters(), strict=True):
         assert_close(fast.grad, slow.grad, rtol=1e-4, atol=1e-6)
-
-
-def test_new_weights_empty_the_actors_cache(town):
-    old, new = (
-        Weights.of(CityNav([3], NetworkSettings()), version=0, reuse_features=True)
-        for _ in range(2)
-    )
-    used, fresh = (Actor(each, torch.device("cpu"), 0, training=True) for each in (old, new))
-    told = town.views(np.arange(2), np.zeros(2)), np.zeros((2, 3)), np.zeros(2), np.ones(2, bool)
-    used.act(*told)
-    used.load(new)
-    assert torch.equal(used.act(*told).features, fresh.act(*told).features)
 
 
 @pytest.mark.system
@@ -144,8 +137,7 @@ def test_only_a_truncated_episode_bootstraps(town, terminal, clip):
         policy_output = actor.act(now.views(), told.goal_code, told.reward, now.poses.first)
         rollout = buffer.add(step_of(now.views(), now.poses, told, policy_output))
         now.step(policy_output.action.numpy())
-    losses = Learner(
-        network, LearnerSettings(unroll_steps=1, discount=0.5, clip_rewards=clip), device
-    ).losses(rollout)
+    settings = LearnerSettings(unroll_steps=1, discount=0.5, clip_rewards=clip)
+    losses = plain_losses(Learner(network, settings, device), rollout)
     target = (1 if clip else 70) + (0 if terminal else 0.5 * 10)
     assert losses["value"].item() == pytest.approx(0.5 * (target - 10) ** 2, rel=0.02)

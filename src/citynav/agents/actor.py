@@ -1,5 +1,6 @@
 """Running a network one step at a time for a batch of agents."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from citynav.perception.features import DESCRIPTOR_SIZE
 _SIZE_STEP = 16
 _WARM_UP_CALLS = 3
 
-Views = np.ndarray | Tensor  # a tensor where they were cut on a GPU
+Views = np.ndarray | Tensor  # a tensor if they were projected on a GPU
 
 
 class PolicyOutput(NamedTuple):
@@ -33,8 +34,8 @@ class PolicyOutput(NamedTuple):
     features: Tensor  # [B, 256], the encoder's
     state: Tensor  # [B, 4, 256], before this step
     keep: Tensor  # bool [B, 256], the dropout mask
-    version: Tensor  # [B], updates that the weights had had
-    descriptor: Tensor | None = None  # [B, 128], as a pretrained encoder recalled it
+    version: Tensor  # [B], the number of updates behind the weights
+    descriptor: Tensor | None = None  # [B, 128], a pretrained encoder's, after retrieval
     advice: Tensor | None = None  # [B, 32], from a route table
 
     @classmethod
@@ -46,32 +47,62 @@ class PolicyOutput(NamedTuple):
         return safetensors.torch.save(fields)
 
 
-class Actor:
-    """Samples actions, carrying each agent's recurrent state. Dropout applies if `training`."""
+class Policy(ABC):
+    """Chooses the actions of B agents, and remembers each agent from one step to the next."""
+
+    def __init__(self, weights: Weights, pathway: int) -> None:
+        goal_sizes, board = weights.metadata["goal_sizes"], weights.board
+        if not -len(goal_sizes) <= pathway < len(goal_sizes):
+            raise CitynavError(f"pathway is {pathway}, of {len(goal_sizes)} in the weights")
+        self.goal_size: int = goal_sizes[pathway]
+        self.view_shape = (board.surroundings_size,) if board else weights.view.shape
+        self._takes_descriptors = False
+
+    @abstractmethod
+    def choose(
+        self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
+    ) -> np.ndarray:
+        """Actions `[B]` from `views` `[B, ...]`, `goal` `[B, K]`, `reward` and `first` `[B]`."""
+
+    def warm_up(self) -> None:
+        """Take a step on blank input, since the first step is far slower than the rest."""
+        views = np.zeros((1, *self.view_shape), np.uint8)
+        self.choose(views, np.zeros((1, self.goal_size)), np.zeros(1), np.ones(1, bool))
+
+    def check(self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray) -> None:
+        """Raise unless the inputs have the right shapes and are finite."""
+        are_descriptors = self._takes_descriptors and views.dtype == np.float32
+        shape = (DESCRIPTOR_SIZE,) if are_descriptors else self.view_shape
+        wanted = (len(reward), *shape), (len(reward), self.goal_size)
+        if (views.shape, goal.shape) != wanted:
+            raise CitynavError(f"views and goals are {(views.shape, goal.shape)}, not {wanted}")
+        if not (np.isfinite(goal).all() and np.isfinite(reward).all()):
+            raise CitynavError("a goal or a reward is not finite")
+        if are_descriptors and not np.isfinite(views).all():
+            raise CitynavError("a descriptor is not finite")
+
+
+class Actor(Policy):
+    """Samples actions from a network. Dropout applies if `training`."""
 
     outputs: Outputs  # of the latest step
 
     def __init__(
         self, weights: Weights, device: torch.device, seed: int, training: bool, pathway: int = -1
     ) -> None:
+        super().__init__(weights, pathway)
         self._device, self._pathway = device, pathway
         self._network = weights.build_network().to(device)
-        if not -len(self._network.pathways) <= pathway < len(self._network.pathways):
-            raise CitynavError(
-                f"pathway is {pathway}, of {len(self._network.pathways)} in the weights"
-            )
-        self._goal_size = self._network.goal_sizes[pathway]
+        self._takes_descriptors = self._network.descriptor is not None
         encoder = self._network.requires_grad_(False).encoder.eval()
-        # Rounded once, not at every step. A user's layers may need float32, so autocast has those.
+        # Round the weights once. A user's layers may need float32, so autocast handles those.
         kept = set(encoder.parameters()) if isinstance(encoder, UserEncoder) else set()
         for parameter in set(self._network.parameters()) - kept:
             parameter.data = parameter.data.to(fast_dtype(device))
         self._dropout = self._network.settings.dropout if training else 0.0
-        caches = (
-            weights.metadata.get("reuse_features") and device.type == "cpu" and not weights.board
-        )
-        caches = caches and not (self._network.descriptor or self._network.held_by_user)
-        self._cache = FeatureCache(self._network.encoder) if caches else None
+        reuses = weights.metadata.get("reuse_features") and device.type == "cpu"
+        cannot_cache = weights.board or self._takes_descriptors or self._network.held_by_user
+        self._cache = FeatureCache(encoder) if reuses and not cannot_cache else None
         self._cuda_graph: CudaGraph | None = None
         self._generator = torch.Generator(device).manual_seed(seed)
         self._version = weights.metadata["version"]
@@ -86,36 +117,22 @@ class Actor:
         self._version = version
 
     def unrounded(self, weights: Weights) -> CityNav:
-        """The network that acts, from now on with the float32 `weights` and with gradients."""
+        """Hand the acting network to a user, with the float32 `weights` and with gradients."""
         weights.copy_into(self._network.float())
         self._network.held_by_user, self._cache = True, None
         return self._network.requires_grad_(True)
 
-    def warm_up(self) -> None:
-        """The first step takes far longer than the rest, so spend it on nothing."""
-        views = np.zeros((1, *self._network.view_shape), np.uint8)
-        self.act(views, np.zeros((1, self._goal_size)), np.zeros(1), np.ones(1, bool))
-
-    def check(self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray) -> None:
-        """Raise unless `act` could take them."""
-        described = self._network.descriptor and views.dtype == np.float32
-        shape = (DESCRIPTOR_SIZE,) if described else self._network.view_shape
-        check_inputs(views, goal, reward, shape, self._goal_size)
-        if described and not np.isfinite(views).all():
-            raise CitynavError("a descriptor is not finite")
-
     def choose(
         self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
     ) -> np.ndarray:
-        """Only the actions `[B]` of `act`."""
         return self.act(views, goal, reward, first).action.numpy()
 
     def act(
         self, views: Views, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
     ) -> PolicyOutput:
-        """From `views` `[B, ...]`, `goal` `[B, K]`, `reward` and `first` `[B]`.
+        """As `choose`, with all that a learner needs.
 
-        A pretrained encoder takes the views' float descriptors in their place too.
+        With a pretrained encoder, `views` may be their float32 descriptors `[B, 128]`.
         """
         arrays = views, np.asarray(goal, np.float32), np.asarray(reward, np.float32), first
         before = self._state, self._last_action
@@ -129,7 +146,7 @@ class Actor:
     def act_on_device(
         self, views: Tensor, goal: Tensor, reward: Tensor, first: Tensor
     ) -> PolicyOutput:
-        """It never waits for the device, and so leaves a NaN for the learner to find."""
+        """As `act`, but it never waits for the device, so the learner must find any NaN."""
         agents, device = len(views), self._device
         if len(self._state) != agents:
             self._state = torch.zeros(agents, *STATE_SHAPE, dtype=fast_dtype(device), device=device)
@@ -141,7 +158,7 @@ class Actor:
         rest = self._step_function(given)(*given)
         self.outputs = Outputs(*rest[: len(Outputs._fields)])
         log_probs = self.outputs.logits[0].log_softmax(-1)
-        # As `multinomial` samples, but for its check of the probabilities.
+        # This is how `multinomial` samples, without its check, which would wait for the device.
         race = torch.empty_like(log_probs).exponential_(generator=self._generator)
         action = (log_probs.exp() / race).argmax(dim=1, keepdim=True)
         policy_output = PolicyOutput(
@@ -157,7 +174,7 @@ class Actor:
         return policy_output
 
     def _step_function(self, inputs: Sequence[Tensor]) -> Callable[..., Sequence[Tensor]]:
-        """A CUDA graph replays kernels only, so it would skip a user's Python."""
+        """`_forward`, as a CUDA graph unless that would skip a user's Python."""
         if self._device.type != "cuda" or self._network.runs_user_code:
             return self._forward
         if not (self._cuda_graph and self._cuda_graph.fits(inputs)):
@@ -183,17 +200,6 @@ class Actor:
             mask = keep[None] if self._dropout else None
             outputs = self._network(features[None], inputs, state, mask, self._pathway)
             return *outputs, *(each for each in recall or () if each is not None)
-
-
-def check_inputs(
-    views: np.ndarray, goal: np.ndarray, reward: np.ndarray, shape: tuple[int, ...], goal_size: int
-) -> None:
-    """`shape` is that of one view."""
-    wanted = (len(reward), *shape), (len(reward), goal_size)
-    if (views.shape, goal.shape) != wanted:
-        raise CitynavError(f"views and goals are {(views.shape, goal.shape)}, not {wanted}")
-    if not (np.isfinite(goal).all() and np.isfinite(reward).all()):
-        raise CitynavError("a goal or a reward is not finite")
 
 
 class ViewIndex:
@@ -223,7 +229,7 @@ def encode(encoder: nn.Module, views: Sequence[np.ndarray]) -> Tensor:
 
 
 class FeatureCache:
-    """Stands for an encoder on the CPU, for as long as its weights stay as they are."""
+    """Wraps an encoder on the CPU, and encodes each view once. Clear it when the weights change."""
 
     def __init__(self, encoder: nn.Module, capacity: int = 2**15) -> None:
         self._encoder, self._capacity = encoder, capacity
@@ -248,9 +254,9 @@ class FeatureCache:
 
 
 class CudaGraph:
-    """`function` for tensors shaped like `examples`. It must not branch on their values.
+    """Replays `function` for tensors shaped like `examples`. It must not branch on their values.
 
-    It sees changes that are made in place to the weights that it reads.
+    A replay sees changes that are made in place to the weights that it reads.
     """
 
     def __init__(
@@ -269,7 +275,7 @@ class CudaGraph:
             self._outputs = function(*self._inputs)
 
     def fits(self, inputs: Sequence[Tensor]) -> bool:
-        """Others would be cast or broadcast without a word: as uint8, -4 is 252."""
+        """Whether the dtypes and shapes match. Otherwise a replay would silently cast them."""
         pairs = zip(self._inputs, inputs, strict=True)
         return all((old.dtype, old.shape) == (new.dtype, new.shape) for old, new in pairs)
 

@@ -5,14 +5,14 @@ from copy import deepcopy
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from citynav.agents.actor import Actor
+from citynav.agents.actor import Actor, Policy
 from citynav.agents.checkpoint import load_checkpoint
 from citynav.agents.devices import pick_device
 from citynav.agents.mapped import MappedPolicy
@@ -23,17 +23,7 @@ from citynav.envs.grid import Board
 from citynav.errors import CitynavError
 from citynav.user_classes import trusted
 
-
-class Policy(Protocol):
-    """Of B agents, each of which it remembers from one step to the next."""
-
-    def warm_up(self) -> None: ...
-
-    def check(self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray) -> None: ...
-
-    def choose(
-        self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
-    ) -> np.ndarray: ...
+Observation = Mapping[str, np.ndarray] | Sequence[int] | np.ndarray
 
 
 def trained_policy(weights: Weights, device: torch.device, seed: int, pathway: int = -1) -> Policy:
@@ -42,12 +32,9 @@ def trained_policy(weights: Weights, device: torch.device, seed: int, pathway: i
     return Actor(weights, device, seed, training=False, pathway=pathway)
 
 
-Observation = Mapping[str, np.ndarray] | Sequence[int] | np.ndarray
-
-
 @dataclass(frozen=True)
 class _LiveWeights(Weights):
-    """Those of a network that a user may have changed, rebuilt or hung hooks on."""
+    """Weights that build a copy of a user's `module`, with its changes and hooks."""
 
     module: CityNav
 
@@ -67,8 +54,7 @@ class Agent:
         pathway = (
             -1 if city is None else pathway_for(open_city(city), city_records_of(weights), run)
         )
-        self._goal_shape = (weights.metadata["goal_sizes"][pathway],)
-        self._board, self._view_shape = weights.board, weights.view.shape
+        self._board = weights.board
         self._policy = trained_policy(weights, pick_device(device), seed, pathway)
         self._module: CityNav | None = None
         self._first, self._is_batch = np.ones(0, bool), False
@@ -93,10 +79,8 @@ class Agent:
         else:
             views, goals, is_batch = self._split_observations(observation)
         agents = len(views)
-        rewards, ended = (
-            _for_each("reward", reward, agents, float),
-            _for_each("done", done, agents, bool),
-        )
+        rewards = _for_each("reward", reward, agents, float)
+        ended = _for_each("done", done, agents, bool)
         if not (np.isfinite(rewards).all() and np.isfinite(goals).all()):
             raise CitynavError("a goal or a reward is not finite: the policy would give NaN")
         first = self._first if len(self._first) == agents else np.ones(agents, bool)
@@ -106,7 +90,7 @@ class Agent:
 
     @property
     def logits(self) -> np.ndarray:
-        """Of the five actions at the latest `act`: `[5]`, or `[B, 5]` for a batch."""
+        """The actions' logits at the latest `act`: `[5]`, or `[B, 5]` for a batch."""
         return self._latest(self._acted().outputs.logits)
 
     @property
@@ -123,7 +107,7 @@ class Agent:
         return self._module
 
     def _present_weights(self) -> Weights:
-        """With whatever has been done to `module`."""
+        """The checkpoint, with any changes that the user has made to `module`."""
         if self._module is None:
             return self._weights
         return _LiveWeights(self._weights.tensors, self._weights.metadata, self._module)
@@ -149,11 +133,9 @@ class Agent:
             raise CitynavError("this agent learned a city: it takes a mapping of view and goal")
         view, goal = np.array(observation["view"]), np.array(observation["goal"])
         batch = view.shape[:1] if view.ndim == 4 and len(view) else ()
-        if view.shape != batch + self._view_shape or view.dtype != np.uint8:
-            raise CitynavError(
-                f"the view is {view.dtype} {view.shape}, not uint8 {batch + self._view_shape}"
-            )
-        if goal.shape != (wanted := batch + self._goal_shape):
+        if view.shape != (wanted := batch + self._policy.view_shape) or view.dtype != np.uint8:
+            raise CitynavError(f"the view is {view.dtype} {view.shape}, not uint8 {wanted}")
+        if goal.shape != (wanted := (*batch, self._policy.goal_size)):
             raise CitynavError(
                 f"the goal has shape {goal.shape}, not {wanted}: is it from another city?"
             )

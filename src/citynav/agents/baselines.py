@@ -16,18 +16,18 @@ from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 
-_JUNCTION_TURN_CHANCE = 0.95
-MAX_TABLE_CELLS = 50_000_000
+_JUNCTION_TURN_PROBABILITY = 0.95
+_MAX_TABLE_CELLS = 50_000_000
 
 
 class Oracle:
     """Reaches each goal in the fewest actions, turns included."""
 
     def __init__(self, graph: StreetGraph, task: TaskSettings, agents: int) -> None:
-        self._planner = Planner(graph, task, agents)
+        self.planner = Planner(graph, task, agents)
 
     def act(self, poses: Poses, goal_node: np.ndarray) -> np.ndarray:
-        regrets = self._planner.follow(poses.node, poses.bearing_deg, poses.first, goal_node)
+        regrets = self.planner.follow(poses.node, poses.bearing_deg, poses.first, goal_node)
         return action_regrets(regrets).argmin(axis=1)
 
 
@@ -42,13 +42,13 @@ class Heuristic:
         agents = len(poses.node)
         blocked = ahead_of_each(self._exits, poses.node, poses.bearing_deg) == poses.node
         at_junction = np.diff(self._exits.start)[poses.node] > 2
-        turns = blocked | (at_junction & (self._rng.random(agents) < _JUNCTION_TURN_CHANCE))
+        turns = blocked | (at_junction & (self._rng.random(agents) < _JUNCTION_TURN_PROBABILITY))
         return np.where(turns, self._rng.integers(FORWARD + 1, ACTIONS, agents), FORWARD)
 
 
 def solvable(board: Board, agents: int, horizon: int) -> bool:
-    """Random obstacles multiply the states past counting; the rest depend on time alone."""
-    small = agents * horizon * board.width * board.height <= MAX_TABLE_CELLS
+    """Whether `best_actions` can solve it: it is small, and its obstacles depend on time alone."""
+    small = agents * horizon * board.width * board.height <= _MAX_TABLE_CELLS
     return small and all(obstacle.method != "random" for obstacle in board.obstacles)
 
 
@@ -84,22 +84,21 @@ class EnvOracle:
     """Takes the best action wherever the environment's agents are, whoever brought them there."""
 
     def __init__(self, env: Any) -> None:
-        self._env, self._planner = getattr(env, "unwrapped", env), None
+        self._env, self._oracle = getattr(env, "unwrapped", env), None
         self._parts = [EnvOracle(each) for each in getattr(self._env, "envs", [])]
         if not (self._parts or isinstance(self._env, BatchEnv | OneOfBatch | StreetLearnEnv)):
             raise CitynavError(
                 f"the oracle needs an environment of citynav's in this process, not {env!r}"
             )
-        now = getattr(self._env, "simulation", None)
+        now: Any = getattr(self._env, "simulation", None)
         if isinstance(now, Simulation):
-            self._planner = Planner(now.city.graph, now.task_settings, len(now.poses.node))
-        if isinstance(now, GridSimulation) and not solvable(
-            now.batch.board, 1, now.world.episode_steps
-        ):
+            self._oracle = Oracle(now.city.graph, now.task_settings, len(now.poses.node))
+        is_grid = isinstance(now, GridSimulation)
+        if is_grid and not solvable(now.batch.board, 1, now.world.episode_steps):
             raise CitynavError("this board has no oracle: it is too large, or has random obstacles")
 
     def reset(self, mask: object = None) -> None:
-        """It has nothing to forget, since it sees for itself when an episode starts."""
+        """Does nothing, since the oracle sees for itself when an episode starts."""
 
     def act(self, observation: object = None, reward: object = 0.0, done: object = False) -> Any:
         """An action, or `[B]` of them in a vector environment. The arguments are not needed."""
@@ -108,17 +107,15 @@ class EnvOracle:
         if isinstance(self._env, StreetLearnEnv):
             return self._env.oracle_action()
         now = self._env.simulation
-        actions = _in_city(now, self._planner) if self._planner else _on_board(now)
+        actions = _in_city(now, self._oracle) if self._oracle else _on_board(now)
         return actions if isinstance(self._env, BatchEnv) else int(actions[0])
 
 
-def _in_city(now: Simulation, planner: Planner) -> np.ndarray:
-    poses = now.poses
-    # A plan suits one agent's 16 bearings, and it may have missed a start.
-    bins = (poses.bearing_deg - planner.offset_deg) / BIN_DEG
-    stale = poses.first | (abs(bins - np.rint(bins)) > 1e-6)
-    regrets = planner.follow(poses.node, poses.bearing_deg, stale, now.task_step.goal_node)
-    return action_regrets(regrets).argmin(axis=1)
+def _in_city(now: Simulation, oracle: Oracle) -> np.ndarray:
+    # A plan holds for one agent's 16 bearings, and the oracle may have missed an episode's start.
+    bins = (now.poses.bearing_deg - oracle.planner.offset_deg) / BIN_DEG
+    stale = now.poses.first | (abs(bins - np.rint(bins)) > 1e-6)
+    return oracle.act(now.poses._replace(first=stale), now.task_step.goal_node)
 
 
 def _on_board(now: GridSimulation) -> np.ndarray:

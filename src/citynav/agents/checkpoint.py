@@ -1,4 +1,4 @@
-"""The numbered checkpoints in a run's folder, and the checks of one that is opened."""
+"""Saving and loading the numbered checkpoints of a run: safetensors files with a checksum."""
 
 import io
 import json
@@ -30,54 +30,6 @@ from citynav.perception.encoders import Encoder
 from citynav.settings import Settings, validate
 from citynav.user_classes import require_trusted
 
-MAX_HEADER_MB = 16
-METADATA, CHECKSUM = "__metadata__", "checksum"
-_LENGTH_BYTES = 8
-_CHUNK_BYTES = 2**20
-
-Header = dict[str, Any]
-
-
-def with_checksum(data: bytes) -> tuple[bytes, memoryview]:
-    """The two parts of a file that is the safetensors `data`, with one more key of metadata."""
-    header = read_header(file := io.BytesIO(data))
-    tensors = memoryview(data)[file.tell() :]
-    header[METADATA] = header.get(METADATA, {}) | {CHECKSUM: _checksum(header, file)}
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % _LENGTH_BYTES)
-    return len(text).to_bytes(_LENGTH_BYTES, "little") + text, tensors
-
-
-def read_header(file: BinaryIO) -> Header:
-    """Leaves `file` at the tensors, which are as many bytes as the header says."""
-    size = file.seek(0, os.SEEK_END)
-    file.seek(0)
-    length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-    if length > MAX_HEADER_MB * 2**20:
-        raise ValueError(f"its header is larger than the {MAX_HEADER_MB} MB allowed")
-    header = json_object(file.read(length))
-    ends = (each["data_offsets"][1] for name, each in header.items() if name != METADATA)
-    if (wanted := _LENGTH_BYTES + length + max(ends, default=0)) != size:
-        raise ValueError(f"it has {size:,} bytes, and its header describes {wanted:,}")
-    return header
-
-
-def check_checksum(header: Header, file: BinaryIO) -> bool:
-    """After `read_header`. False for a file that has none; raises if it is wrong."""
-    stored = header.get(METADATA, {}).get(CHECKSUM)
-    if stored is not None and stored != _checksum(header, file):
-        raise ValueError("it does not match its checksum")
-    return stored is not None
-
-
-def _checksum(header: Header, file: BinaryIO) -> str:
-    metadata = {key: text for key, text in header.get(METADATA, {}).items() if key != CHECKSUM}
-    digest = xxh3_128(json.dumps(header | {METADATA: metadata}, sort_keys=True).encode())
-    while chunk := file.read(_CHUNK_BYTES):
-        digest.update(chunk)
-    return digest.hexdigest()
-
-
 FORMAT_VERSION = 1
 CHECKPOINT_FOLDER = "checkpoints"
 MAX_CHECKPOINT_MB = 4096
@@ -86,6 +38,38 @@ _KEPT, _DIGITS = 3, 8
 MAX_PATHWAYS = 256  # a run has up to 16 cities, and each transfer keeps those before it
 _USERS_LAYERS = "network.encoder.module."
 _MATRIX = re.compile(r"network\.(?!encoder\.module\.).*\.(weight\w*|projection)")
+_MAX_HEADER_MB = 16
+_METADATA, _CHECKSUM = "__metadata__", "checksum"
+_LENGTH_BYTES = 8
+_CHUNK_BYTES = 2**20
+
+Header = dict[str, Any]
+_Count = Annotated[int, Field(strict=True, ge=0, le=2**53)]
+_Seconds = Annotated[float, Field(strict=True, ge=0, le=1e12)]
+
+
+class _Progress(Settings):
+    steps: _Count
+    updates: _Count
+    seconds: _Seconds
+    survey_views: _Count
+    survey_seconds: _Seconds
+    feature_seconds: _Seconds = 0.0
+
+
+class _Metadata(Settings):
+    model_config = ConfigDict(extra="ignore")
+
+    network: NetworkSettings
+    goal_sizes: list[Annotated[StrictInt, Field(ge=1)]] = Field(min_length=1)
+    board: Board | None
+    view: ViewSettings = PAPER_VIEW
+    agent: Literal["mapped"] | None = None
+    extra_loss: str | None = None
+    version: _Count
+    progress: _Progress
+    locales: list[CityRecord]
+    frozen_digest: None = None  # only partial weights, as sent on a topic, have one
 
 
 def list_checkpoints(run: Path) -> list[Path]:
@@ -124,48 +108,60 @@ def load_checkpoint(run: str | os.PathLike[str]) -> Weights:
     advice = "; delete it to use the one before" if len(paths) > 1 else ""
     with reading_stored(paths[-1], MAX_CHECKPOINT_MB, advice) as path, path.open("rb") as file:
         header = read_header(file)
-        metadata = json_object(header[METADATA]["citynav"].encode(), MAX_METADATA_VALUES)
+        metadata = json_object(header[_METADATA]["citynav"].encode(), MAX_METADATA_VALUES)
         check_format(path, metadata["format_version"], FORMAT_VERSION)
         has_checksum = check_checksum(header, file)
-        check_metadata(metadata)
+        _check_metadata(metadata)
         file.seek(0)
         weights = Weights.from_bytes(file.read())
         require_trusted(weights.class_names, run)
-        check_tensors(weights)
+        _check_tensors(weights)
         if not has_checksum:
-            check_not_blanked(weights)
+            _check_not_blanked(weights)
     return weights
 
 
-_Count = Annotated[int, Field(strict=True, ge=0, le=2**53)]
-_Seconds = Annotated[float, Field(strict=True, ge=0, le=1e12)]
+def with_checksum(data: bytes) -> tuple[bytes, memoryview]:
+    """The header and the tensors of the safetensors `data`, with a checksum added to the header."""
+    header = read_header(file := io.BytesIO(data))
+    tensors = memoryview(data)[file.tell() :]
+    header[_METADATA] = header.get(_METADATA, {}) | {_CHECKSUM: _checksum(header, file)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % _LENGTH_BYTES)
+    return len(text).to_bytes(_LENGTH_BYTES, "little") + text, tensors
 
 
-class _Progress(Settings):
-    steps: _Count
-    updates: _Count
-    seconds: _Seconds
-    survey_views: _Count
-    survey_seconds: _Seconds
-    feature_seconds: _Seconds = 0.0
+def read_header(file: BinaryIO) -> Header:
+    """Read a safetensors header, check the file's size against it, and stop at the tensors."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+    if length > _MAX_HEADER_MB * 2**20:
+        raise ValueError(f"its header is larger than the {_MAX_HEADER_MB} MB allowed")
+    header = json_object(file.read(length))
+    ends = (each["data_offsets"][1] for name, each in header.items() if name != _METADATA)
+    if (wanted := _LENGTH_BYTES + length + max(ends, default=0)) != size:
+        raise ValueError(f"it has {size:,} bytes, and its header describes {wanted:,}")
+    return header
 
 
-class _Metadata(Settings):
-    model_config = ConfigDict(extra="ignore")
-
-    network: NetworkSettings
-    goal_sizes: list[Annotated[StrictInt, Field(ge=1)]] = Field(min_length=1)
-    board: Board | None
-    view: ViewSettings = PAPER_VIEW
-    agent: Literal["mapped"] | None = None
-    extra_loss: str | None = None
-    version: _Count
-    progress: _Progress
-    locales: list[CityRecord]
-    frozen_digest: None = None  # which marks the weights on a topic that lack some tensors
+def check_checksum(header: Header, file: BinaryIO) -> bool:
+    """Call after `read_header`. Returns whether there is a checksum, and raises if it is wrong."""
+    stored = header.get(_METADATA, {}).get(_CHECKSUM)
+    if stored is not None and stored != _checksum(header, file):
+        raise ValueError("it does not match its checksum")
+    return stored is not None
 
 
-def check_metadata(metadata: dict[str, Any]) -> None:
+def _checksum(header: Header, file: BinaryIO) -> str:
+    metadata = {key: text for key, text in header.get(_METADATA, {}).items() if key != _CHECKSUM}
+    digest = xxh3_128(json.dumps(header | {_METADATA: metadata}, sort_keys=True).encode())
+    while chunk := file.read(_CHUNK_BYTES):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _check_metadata(metadata: dict[str, Any]) -> None:
     locales = metadata["locales"]
     if isinstance(locales, list):
         if len(locales) > MAX_PATHWAYS:
@@ -183,17 +179,15 @@ def check_metadata(metadata: dict[str, Any]) -> None:
         raise ValueError("its goal_sizes and its locales are not as many")
 
 
-def check_tensors(weights: Weights) -> None:
-    """They are finite, and are those that the metadata describe."""
+def _check_tensors(weights: Weights) -> None:
+    """Raise unless the tensors are finite, and are those that the metadata describe."""
     if name := weights.first_not_finite():
         raise ValueError(f"{name} is not finite")
     if weights.is_mapped:
         weights.build_descriptor()
         for index, goal_size in enumerate(weights.metadata["goal_sizes"]):
-            if (
-                len(CityMap.from_tensors(weights.under(f"maps.{index}.")).code_projection)
-                != goal_size
-            ):
+            city_map = CityMap.from_tensors(weights.under(f"maps.{index}."))
+            if len(city_map.code_projection) != goal_size:
                 raise ValueError("its goal_sizes do not fit its maps")
         return
     for name, shape in _unbounded_shapes(weights).items():
@@ -204,13 +198,13 @@ def check_tensors(weights: Weights) -> None:
         if weights.tensors[name].dtype != tensor.dtype and not name.startswith(_USERS_LAYERS):
             raise ValueError(f"{name} is not {tensor.dtype}")
     if network.descriptor:
-        _check_recall(network, weights)
+        _check_retrieval(network, weights)
     elif network.settings.route_table:
         raise ValueError("it has a route table, and no pretrained encoder")
 
 
-def check_not_blanked(weights: Weights) -> None:
-    """For want of a checksum: zeros where training never leaves any, as after a failed copy."""
+def _check_not_blanked(weights: Weights) -> None:
+    """In an older file without a checksum, look for the zeros that a failed copy leaves."""
     for name, tensor in weights.tensors.items():
         if name.startswith("maps.") and name.endswith(".table"):
             rows = weights.tensors[name.removesuffix("table") + "rows"]
@@ -226,7 +220,7 @@ def check_not_blanked(weights: Weights) -> None:
 
 
 def _unbounded_shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
-    """With these in the file, building the network takes no more than a few times its size."""
+    """The tensors whose sizes the metadata choose. Checking them first bounds the memory used."""
     shapes: dict[str, tuple[int, ...]] = {}
     for index, size in enumerate(weights.metadata["goal_sizes"]):
         shapes[f"network.pathways.{index}.code_whitening"] = size, size
@@ -237,7 +231,7 @@ def _unbounded_shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def _check_recall(network: CityNav, weights: Weights) -> None:
+def _check_retrieval(network: CityNav, weights: Weights) -> None:
     """The memories and route tables take their shapes from the file, not from the metadata."""
     if bool(weights.under("network.encoder.memories.")) != network.settings.retrieval:
         raise ValueError("the memories of its encoder do not fit its metadata")

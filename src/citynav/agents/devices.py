@@ -12,8 +12,8 @@ from citynav.errors import CitynavError
 from citynav.machine import cores, cpu_flags
 
 DeviceName = Literal["auto", "cpu", "cuda"]
-_MOST_THREADS = 8  # past this they wait for each other's Python
-_FEWEST_ROWS = 32  # of a shard, for its matrix products to repay the adding up of gradients
+_MOST_THREADS = 8  # more would only wait for the GIL
+_FEWEST_ROWS = 32  # in a shard; with fewer, adding up the gradients costs more than it saves
 
 
 def pick_device(name: str) -> torch.device:
@@ -32,7 +32,7 @@ def pick_device(name: str) -> torch.device:
 
 
 def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """To a GPU they go through pinned memory, and the processor does not wait for the copy."""
+    """Move values to a GPU through pinned memory, without waiting for the copy."""
     tensor = torch.as_tensor(values)
     if device.type == "cuda" and not tensor.is_cuda:
         return tensor.pin_memory().to(device, non_blocking=True)
@@ -40,10 +40,7 @@ def upload(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it, unless `CITYNAV_PRECISION` is float32.
-
-    Emulated, bfloat16 is the slower.
-    """
+    """bfloat16 where the hardware has it natively, unless `CITYNAV_PRECISION` is float32."""
     asked = os.environ.get("CITYNAV_PRECISION") or "auto"
     if asked not in ("auto", "float32"):
         raise CitynavError(f"CITYNAV_PRECISION is {asked!r}: use auto or float32")
@@ -63,22 +60,22 @@ def autocast(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 
 
-def threads() -> int:
+def _threads() -> int:
     return min(max(cores(), 2), _MOST_THREADS)
 
 
 def thread_pool() -> Executor:
-    """Together they take every core.
+    """Threads that together use every core.
 
     The layers are too small to keep several cores busy, so each thread takes whole batches.
     """
-    each = max(1, cores() // threads())
-    return ThreadPoolExecutor(threads(), initializer=_set_up, initargs=(each,))
+    each = max(1, cores() // _threads())
+    return ThreadPoolExecutor(_threads(), initializer=_set_up, initargs=(each,))
 
 
 def shards(rows: int, device: torch.device) -> int:
     """Into how many parts to cut a batch of so many views or agents."""
-    return max(1, min(threads(), rows // _FEWEST_ROWS)) if device.type == "cpu" else 1
+    return max(1, min(_threads(), rows // _FEWEST_ROWS)) if device.type == "cpu" else 1
 
 
 def _set_up(threads: int) -> None:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from citynav.agents.network import STATE_SHAPE, CityNav, Inputs
 
-INPUTS = ("view", "goal", "last_action", "last_reward", "first", "state")
-OUTPUTS = ("logits", "value", "next_state")
+_INPUTS = ("view", "goal", "last_action", "last_reward", "first", "state")
+_OUTPUTS = ("logits", "value", "next_state")
 
 
 class _Step(nn.Module):
@@ -35,7 +35,7 @@ class _Step(nn.Module):
 
 
 def to_onnx(network: CityNav, pathway: int, metadata: Mapping[str, object]) -> bytes:
-    """In float32, for a batch of any size. `metadata`'s values are stored as JSON."""
+    """A float32 model for a batch of any size, with the values of `metadata` stored as JSON."""
     batch, board = 2, network.board
     example = (
         torch.zeros(batch, board.surroundings_size, dtype=torch.int64)
@@ -53,8 +53,8 @@ def to_onnx(network: CityNav, pathway: int, metadata: Mapping[str, object]) -> b
         program = torch.onnx.export(
             _Step(network, pathway).eval(),
             example,
-            input_names=INPUTS,
-            output_names=OUTPUTS,
+            input_names=_INPUTS,
+            output_names=_OUTPUTS,
             dynamic_shapes=[{0: "batch"}] * len(example),
             verbose=False,
         )

@@ -1,4 +1,4 @@
-"""The agent to beat: it keeps a belief over where it is, and plans on the street graph."""
+"""The mapped agent, a baseline that localises itself and plans on the street graph."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from citynav.agents.actor import check_inputs
+from citynav.agents.actor import Policy
 from citynav.agents.devices import upload
 from citynav.agents.weights import Weights, city_records_of
 from citynav.city.graph import StreetGraph
@@ -17,7 +17,6 @@ from citynav.envs.goals import goal_code
 from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
 from citynav.envs.tasks import TaskSettings
-from citynav.errors import CitynavError
 from citynav.perception.database import PlaceDatabase
 from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, CityFeatures
 from citynav.perception.localisation import BEARING_BIN_DEG, BEARING_BINS, Belief, GraphFilter
@@ -25,25 +24,29 @@ from citynav.perception.retrieval import Clusters
 
 _SKETCH_SIZE, _CHUNK_NODES = 8, 4096
 _GRAPH_FIELDS = ("lat_deg", "lng_deg", "heading_deg", "edges", "altitude_m")
+_OWN_FIELDS = ("table", "code_projection", "code_sketches", "seen")
+# The dtype and the rank of the table, of the three parts of the clusters, and of the codes.
 _KINDS = [(np.int8, 4), (np.float32, 2), *[(np.int64, 1)] * 2, *[(np.float64, 2)] * 2]
-_VOTERS = 32
+_VOTERS = 32  # the likeliest poses, over which regrets are averaged
 _BLOCKED_REGRET = 1.5
 _UNARRIVED = 0.02  # the likelihood of standing at a goal without being given the next
 _RECENT_VIEWS, _SAME_VIEW, _REPEAT_TRUST = 64, 0.97, 0.3
 _STILL_VIEW, _CHANGED_VIEW = 0.995, 0.9  # cosines; between them a camera's noise may be the cause
 _MOVED_YET_SAME, _BLOCKED_YET_CHANGED = 0.2, 0.1  # likelihoods of the view after a step
-_RESTLESSNESS = 0.3  # actions' worth of randomness for each return to a pose
+_REVISIT_NOISE = 0.3  # added to the regrets, in actions, for each return to a pose
 _NODES_PLANNED_A_STEP = 256
 # These are for maps that were not seen all round.
 _BLACK_COLUMNS = 0.1  # the share of a view from which it is no evidence
 _BLIND_REGRET, _BLIND_DOUBT_REGRET = 0.3, 1.0  # of coming to face the unseen: always, and if unsure
 _EDGE_REGRET = 1.5  # of a step whose end depends on an error of one bin in the bearing
-_LOST = 0.9  # the chance of being at none of the belief's poses
+_LOST = 0.9  # the probability of being at none of the belief's poses
 _LOOK_ROUND = (4, 4, 4, 4, 4, FORWARD, FORWARD)  # far right is 67.5 degrees
 
 
 @dataclass(frozen=True, eq=False)
 class CityMap:
+    """All that the agent knows of a city of N nodes and L visits."""
+
     graph: StreetGraph
     table: np.ndarray  # int8 [L, N, 32, 128], the descriptors of each visit
     clusters: Clusters
@@ -75,10 +78,7 @@ class CityMap:
     def tensors(self) -> dict[str, Tensor]:
         arrays = {name: getattr(self.graph, name) for name in _GRAPH_FIELDS}
         arrays |= dict(zip(("centroids", "start", "rows"), self.clusters, strict=True))
-        arrays |= {
-            name: getattr(self, name)
-            for name in ("table", "code_projection", "code_sketches", "seen")
-        }
+        arrays |= {name: getattr(self, name) for name in _OWN_FIELDS}
         return {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
 
     def database(self) -> PlaceDatabase:
@@ -89,7 +89,7 @@ class CityMap:
         return int(abs(self.code_sketches - code @ self.code_projection).sum(axis=1).argmin())
 
     def _check(self) -> None:
-        """Compiled code follows these numbers without looking."""
+        """Raise unless the arrays fit together, since compiled code does not check indices."""
         check_graph(self.graph)
         nodes, (centroids, start, rows) = len(self.graph), self.clusters
         codes = self.code_projection, self.code_sketches
@@ -112,60 +112,41 @@ class CityMap:
             raise ValueError("the parts of its map do not fit together")
 
 
-class MappedPolicy:
-    """It is told what the network is told, and has no use for the reward."""
+class MappedPolicy(Policy):
+    """Localises by a Bayes filter, and takes the action with the least expected regret.
+
+    An action's regret is the number of actions that it wastes, compared with the best one.
+    """
 
     _goal_code: np.ndarray  # [B, K], of the step before
 
     def __init__(
         self, weights: Weights, device: torch.device, seed: int, pathway: int = -1
     ) -> None:
+        super().__init__(weights, pathway)
         city_records = city_records_of(weights)
-        if not -len(city_records) <= pathway < len(city_records):
-            raise CitynavError(f"pathway is {pathway}, of {len(city_records)} in the weights")
         self._map = CityMap.from_tensors(weights.under(f"maps.{pathway % len(city_records)}."))
-        self._task, self._view_shape = city_records[pathway].task, weights.view.shape
+        self._task = city_records[pathway].task
         self._descriptor, self._device = weights.build_descriptor().to(device), device
         self._rng, graph = np.random.default_rng(seed), self._map.graph
         node, facing = np.divmod(np.arange(len(graph) * BEARING_BINS), BEARING_BINS)
-        ahead = ahead_of_each(
-            street_exits(graph, self._task.forward), node, facing * BEARING_BIN_DEG
-        )
-        self._ahead = ahead.reshape(len(graph), -1)
+        exits = street_exits(graph, self._task.forward)
+        self._ahead = ahead_of_each(exits, node, facing * BEARING_BIN_DEG).reshape(len(graph), -1)
         self.localiser = GraphFilter(self._map.database(), graph.xy_m, self._ahead)
         if (seen := self._map.seen) is not None:
             both = np.stack([seen, seen & np.roll(seen, -1, axis=2)], axis=-1)
             self._is_seen = both.max(axis=0).reshape(self._ahead.shape)
         self._action = np.zeros(0, np.int64)
 
-    def warm_up(self) -> None:
-        """The first step takes far longer than the rest, so spend it on nothing."""
-        views, goal = np.zeros((1, *self._view_shape), np.uint8), np.zeros((1, self._goal_size))
-        self.choose(views, goal, np.zeros(1), np.ones(1, bool))
-
-    def check(self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray) -> None:
-        check_inputs(views, goal, reward, self._view_shape, self._goal_size)
-
     @torch.no_grad()
     def choose(
         self, views: np.ndarray, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
     ) -> np.ndarray:
-        """Actions `[B]` from `views` `[B, H, W, 3]`, `goal` `[B, K]`, `reward` and `first`."""
         self.check(views, goal, reward)
         descriptors = self._descriptor(upload(views, self._device)).cpu().numpy()
-        if self._map.seen is None:
-            return self.steer(descriptors, goal, first)
-        shown = (views.max(axis=(1, 3)) == 0).mean(axis=1) < _BLACK_COLUMNS
-        return self.steer(descriptors, goal, first, shown)
-
-    def steer(
-        self,
-        descriptors: np.ndarray,
-        goal: np.ndarray,
-        first: np.ndarray,
-        shown: np.ndarray | bool = True,
-    ) -> np.ndarray:
-        """`choose`, from the views' `descriptors` `[B, 128]`. Those not `shown` are ignored."""
+        shown: np.ndarray | bool = True
+        if self._map.seen is not None:
+            shown = (views.max(axis=(1, 3)) == 0).mean(axis=1) < _BLACK_COLUMNS
         if len(first) != len(self._action):
             self._start(descriptors, goal)
         belief = self._locate(descriptors, first, shown)
@@ -176,16 +157,12 @@ class MappedPolicy:
         to_goal_m = np.linalg.norm(xy_m[belief.node] - xy_m[self._planner.goal_node, None], axis=-1)
         self.localiser.weigh(np.where(to_goal_m <= self._task.goal_radius_m, _UNARRIVED, 1.0))
         # An agent that keeps coming back to one pose is wrong about it, and must try other things.
-        luck = self._rng.gumbel(size=(len(first), len(TURN_BINS)))
-        luck *= _RESTLESSNESS * self._returns(belief, is_new)[:, None]
-        self._action = (self._expected_regrets(belief) - luck).argmin(axis=1)
+        noise = self._rng.gumbel(size=(len(first), len(TURN_BINS)))
+        noise *= _REVISIT_NOISE * self._revisits(belief, is_new)[:, None]
+        self._action = (self._expected_regrets(belief) - noise).argmin(axis=1)
         if self._map.seen is not None:
             self._look_round(belief, first)
         return self._action.copy()
-
-    @property
-    def _goal_size(self) -> int:
-        return len(self._map.code_projection)
 
     def _start(self, descriptors: np.ndarray, goal: np.ndarray) -> None:
         agents = len(goal)
@@ -194,7 +171,7 @@ class MappedPolicy:
         self._action, self._goal_code = np.zeros(agents, np.int64), np.full(goal.shape, np.nan)
         self._recent = np.zeros((agents, _RECENT_VIEWS, descriptors.shape[1]), np.float32)
         self._plan_age, self._lost_steps = np.zeros((2, agents), np.int64)
-        self._seen: list[Counter[tuple[int, int]]] = [Counter() for _ in range(agents)]
+        self._pose_counts: list[Counter[tuple[int, int]]] = [Counter() for _ in range(agents)]
 
     def _locate(
         self, descriptors: np.ndarray, first: np.ndarray, shown: np.ndarray | bool
@@ -225,7 +202,10 @@ class MappedPolicy:
         self._lost_steps += lost
 
     def _plan(self, belief: Belief, is_new: np.ndarray) -> None:
-        """A plan suits the 16 bearings of one agent, so it follows the belief, when it can."""
+        """Plan for new goals. A plan holds for 16 bearings, so redo it if the belief leaves them.
+
+        A larger city replans less often, which bounds the mean cost of a step.
+        """
         offset_deg, self._plan_age = belief.bearing_deg[:, 0] % BIN_DEG, self._plan_age + 1
         affordable = self._plan_age * _NODES_PLANNED_A_STEP >= len(self._map.graph)
         outdated = offset_deg != self._planner.offset_deg
@@ -236,15 +216,15 @@ class MappedPolicy:
             self._planner.plan(agent, goal_node, offset_deg[agent])
             self._plan_age[agent] = 0
 
-    def _returns(self, belief: Belief, is_new: np.ndarray) -> np.ndarray:
+    def _revisits(self, belief: Belief, is_new: np.ndarray) -> np.ndarray:
         """How often each agent has been at its likeliest pose before, on the way to this goal."""
         sectors = (belief.bearing_deg[:, 0] // BIN_DEG).astype(int).tolist()
         returns = np.zeros(len(is_new))
         for agent, pose in enumerate(zip(belief.node[:, 0].tolist(), sectors, strict=True)):
             if is_new[agent]:
-                self._seen[agent].clear()
-            returns[agent] = self._seen[agent][pose]
-            self._seen[agent][pose] += 1
+                self._pose_counts[agent].clear()
+            returns[agent] = self._pose_counts[agent][pose]
+            self._pose_counts[agent][pose] += 1
         return returns.clip(max=4)
 
     def _expected_regrets(self, belief: Belief) -> np.ndarray:
@@ -255,10 +235,10 @@ class MappedPolicy:
             self._planner.turn_regrets(slots, node.ravel(), bearing_deg.ravel())
         )
         regrets = np.nan_to_num(regrets, posinf=_BLOCKED_REGRET).reshape(*node.shape, -1)
-        chance = belief.chance[:, :_VOTERS, None]
+        weight = belief.chance[:, :_VOTERS, None]
         if self._map.seen is not None:
             regrets = regrets + self._blind_regrets(belief)
-        return (chance * regrets).sum(axis=1) / chance.sum(axis=1)
+        return (weight * regrets).sum(axis=1) / weight.sum(axis=1)
 
     def _blind_regrets(self, belief: Belief) -> np.ndarray:
         """`[B, voters, 5]`: what each action costs for leading where no view can check it."""

@@ -30,7 +30,7 @@ from citynav.settings import Settings
 from citynav.user_classes import checked_arguments, checked_name
 
 HIDDEN = 256
-BOTTLENECK = 64
+_BOTTLENECK = 64
 _PAST = ACTIONS + 1  # the last action and the last reward
 _ADVICE_GAIN = 16.0  # to be heard beside 256 features
 STATE_SHAPE = (4, HIDDEN)  # hidden and cell of the goal LSTM, then of the policy LSTM
@@ -38,31 +38,31 @@ STATE_SHAPE = (4, HIDDEN)  # hidden and cell of the goal LSTM, then of the polic
 
 class NetworkSettings(Settings):
     architecture: Literal["citynav", "goalnav"] = "citynav"
-    """`goalnav` has one LSTM for everything. `citynav` in several cities is MultiCityNav."""
+    """`citynav` has a goal LSTM for each city; `goalnav` has one LSTM in all."""
     encoder: str = "paper"
-    """paper, resnet18, dinov2 or your own MODULE:CLASS; auto is resnet18 where it can be had."""
+    """`paper`, `resnet18`, `dinov2`, `dinov2_vlad`, `auto`, or your own MODULE:CLASS."""
     encoder_arguments: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments of your own encoder."""
     perceptron_width: int = Field(default=PERCEPTRON_WIDTH, ge=16, le=8192)
     """Hidden units of the perceptron that follows a pretrained encoder."""
     retrieval: bool = True
-    """Whether a pretrained encoder replaces each descriptor with the nearest of training's."""
+    """Whether each descriptor is replaced by a blend of similar training views'."""
     route_table: bool = False
-    """Whether a stored run has one. A new run cannot."""
+    """Whether an older run has a route table. A new run cannot."""
     reward_input: bool = True
     """Whether the agent is told its last reward, as in the paper."""
     goal_action: bool = False
-    """Whether the goal LSTM is told the last action too, and so can follow its own turns."""
+    """Whether the goal LSTM is told the last action, so it can follow turns."""
     skip: bool = True
     """Whether the policy LSTM reads the encoder too, and not only the goal pathway."""
     heading: bool = True
     """Whether the goal LSTM has a head that learns to name the heading."""
     vision: bool = True
-    """Without it the features are all zero."""
+    """Whether the agent sees. If not, its features are all zero."""
     dropout: float = Field(default=0.5, ge=0, lt=1)
     """Share of the goal LSTM's output dropped before the bottleneck, in training."""
     normalise: bool = False
-    """Centre the pixels, layer-normalise the features and whiten the goal code."""
+    """Whether to centre the pixels, layer-normalise the features and whiten the goal code."""
 
     @field_validator("encoder", mode="before")
     @classmethod
@@ -86,7 +86,7 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of_step(cls, *fields: Tensor | None) -> "Inputs":
-        """From fields that lead with `[B]`."""
+        """A single step, from fields that lead with `[B]`."""
         return cls(*(each[None] for each in fields if each is not None))
 
     def past(self) -> Tensor:
@@ -97,9 +97,9 @@ class Inputs(NamedTuple):
 
 
 class Recall(NamedTuple):
-    """What the frozen layers behind a pretrained backbone make of B views."""
+    """The output of a pretrained encoder's frozen layers for B views."""
 
-    descriptor: Tensor  # [B, 128], the memory's blend, which the encoder's perceptron reads
+    descriptor: Tensor  # [B, 128], after retrieval; the encoder's perceptron reads it
     advice: Tensor | None  # [B, 32], the route table's
 
 
@@ -128,7 +128,7 @@ class GoalPathway(nn.Module):
         self.register_buffer("code_whitening", torch.eye(goal_size))
         self.advice_size = settings.route_table * TURN_SECTORS
         self.lstm = nn.LSTM(features + goal_size + self.past_size + self.advice_size, HIDDEN)
-        self.narrowing = None if alone else nn.Linear(HIDDEN, BOTTLENECK)
+        self.narrowing = None if alone else nn.Linear(HIDDEN, _BOTTLENECK)
         self.dropout = settings.dropout
         self.heading = decoder(HEADING_BINS) if settings.heading else None
 
@@ -136,14 +136,14 @@ class GoalPathway(nn.Module):
         self, features: Tensor, inputs: Inputs, past: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The LSTM's outputs `[T, B, 256]` and last state, from `inputs.past()` and `state`."""
-        told = [features, self.whiten(inputs.goal).to(features.dtype)]
+        parts = [features, self.whiten(inputs.goal).to(features.dtype)]
         if self.past_size:
-            told.append(past[..., : self.past_size].to(features.dtype))
+            parts.append(past[..., : self.past_size].to(features.dtype))
         if self.advice_size:
             if inputs.advice is None:
                 raise CitynavError("this network has a route table: give it `recall`'s advice")
-            told.append(_ADVICE_GAIN * inputs.advice.to(features.dtype))
-        return unroll_lstm(self.lstm, torch.cat(told, -1), state, inputs.first)
+            parts.append(_ADVICE_GAIN * inputs.advice.to(features.dtype))
+        return unroll_lstm(self.lstm, torch.cat(parts, -1), state, inputs.first)
 
     def bottleneck(self, hidden: Tensor, keep: Tensor | None = None) -> Tensor:
         """The message `[..., 64]` to the policy. `keep` `[..., 256]` is a dropout mask."""
@@ -154,11 +154,11 @@ class GoalPathway(nn.Module):
             hidden = hidden * keep / (1 - self.dropout)
         return self.narrowing(hidden).tanh()
 
-    def first_glance(self, features: Tensor, goals: Tensor, asked: Tensor) -> Tensor:
-        """The LSTM's first output `[B, G, 256]` for views' `features` `[B, 256]`, each with the
-        rows `asked` `[B, G]` of `goals` `[P, K]`.
+    def first_step(self, features: Tensor, goals: Tensor, asked: Tensor) -> Tensor:
+        """The LSTM's output `[B, G, 256]` after one step from a zero state, for G goals a view.
 
-        From a zero state view and goal only add up in the gates, so each is multiplied once.
+        `features` is `[B, 256]`, and `asked` `[B, G]` picks rows of the codes `goals` `[P, K]`.
+        The gates are sums of a view's term and a goal's, so each term is computed only once.
         """
         input_weight, _, input_bias, hidden_bias = self.lstm.parameters()
         weights, biases = input_weight.chunk(4), (input_bias + hidden_bias).chunk(4)
@@ -169,18 +169,18 @@ class GoalPathway(nn.Module):
             view_term = functional.linear(features, of_view, biases[gate])
             goal_term = functional.embedding(asked, functional.linear(goals, of_goal))
             gates.append(goal_term.add_(view_term[:, None]))
-        admit, candidate, emit = gates
-        return emit.sigmoid_() * (admit.sigmoid_() * candidate.tanh_()).tanh_()
+        input_gate, candidate, output_gate = gates
+        return output_gate.sigmoid_() * (input_gate.sigmoid_() * candidate.tanh_()).tanh_()
 
     @torch.no_grad()
     def start_forgetful(self) -> None:
-        """Weaken the untrained memory, so that what `first_glance` learns holds at every step."""
+        """Weaken the untrained memory, so that what `first_step` learns holds at every step."""
         _, hidden_weight, input_bias, _ = self.lstm.parameters()
         hidden_weight.mul_(0.1)
         input_bias.chunk(4)[1].sub_(1)
 
     def fit_whitening(self, codes: Tensor) -> None:
-        """Make goal codes like `codes` `[N, K]` differ: raw, they are nearly all alike."""
+        """Fit `whiten` to a city's goal `codes` `[N, K]`, which are nearly alike without it."""
         if (codes == codes[0]).all():
             return
         variance, axes = torch.linalg.eigh(torch.cov(codes.double().T))
@@ -197,7 +197,7 @@ class GoalPathway(nn.Module):
 
 
 class CityNav(nn.Module):
-    """With a pathway for each of `goal_sizes`. With a `board` it sees GridWorld and not views."""
+    """The network, with a pathway for each of `goal_sizes`. With a `board` it sees GridWorld."""
 
     def __init__(
         self,
@@ -209,20 +209,7 @@ class CityNav(nn.Module):
         super().__init__()
         self.goal_sizes, self.settings, self.board = list(goal_sizes), settings, board
         self.view = view
-        self.encoder: Encoder = BlindEncoder((board.surroundings_size,) if board else view.shape)
-        if settings.vision:
-            self.encoder = (
-                GridEncoder(board)
-                if board
-                else build_encoder(
-                    settings.encoder,
-                    view.shape,
-                    settings.normalise,
-                    settings.perceptron_width,
-                    settings.encoder_arguments,
-                    settings.retrieval,
-                )
-            )
+        self.encoder = _encoder(settings, board, view)
         # Once a user holds it, they may change it or hook into it between any two steps.
         self.held_by_user = False
         features = self.encoder.out_features
@@ -230,8 +217,8 @@ class CityNav(nn.Module):
         self.route_tables = nn.ModuleList()
         self.lstm, self.message_size = None, HIDDEN
         if settings.architecture == "citynav":
-            self.lstm = nn.LSTM(BOTTLENECK + settings.skip * features + _PAST, HIDDEN)
-            self.message_size = BOTTLENECK
+            self.lstm = nn.LSTM(_BOTTLENECK + settings.skip * features + _PAST, HIDDEN)
+            self.message_size = _BOTTLENECK
         self.policy = nn.Linear(HIDDEN, ACTIONS)
         self.value = nn.Linear(HIDDEN, 1)
 
@@ -249,7 +236,7 @@ class CityNav(nn.Module):
         return self.encoder.descriptor if isinstance(self.encoder, PretrainedEncoder) else None
 
     def remember(self, memories: Iterable[ViewMemory], tables: Iterable[RouteTable] = ()) -> None:
-        """Add those of the next cities, if the encoder is one that has any."""
+        """Add the stored views and route tables of further cities, if the encoder is pretrained."""
         if isinstance(self.encoder, PretrainedEncoder):
             self.encoder.memories.extend(memories)
             self.route_tables.extend(tables)
@@ -258,9 +245,9 @@ class CityNav(nn.Module):
                     raise ValueError("its route table does not fit its memory")
 
     def recall(self, seen: Tensor, goal: Tensor, pathway: int = -1) -> Recall | None:
-        """Of views in that pathway's city, or of their descriptors, and of goal codes `[B, K]`.
+        """Run retrieval on B views, or their descriptors, in that pathway's city.
 
-        It is None unless the encoder is a pretrained one.
+        `goal` `[B, K]` is for a route table. Without a pretrained encoder the result is None.
         """
         if not isinstance(self.encoder, PretrainedEncoder):
             return None
@@ -293,9 +280,8 @@ class CityNav(nn.Module):
         message = local.bottleneck(goal_hidden, keep)
         hidden, policy_state = message, torch.zeros_like(goal_state)
         if self.lstm:
-            joined = torch.cat(
-                [message, features, past] if self.settings.skip else [message, past], -1
-            )
+            parts = [message, features, past] if self.settings.skip else [message, past]
+            joined = torch.cat(parts, -1)
             hidden, policy_state = unroll_lstm(self.lstm, joined, state[:, 2:], inputs.first)
         return Outputs(
             self.policy(hidden).float(),
@@ -341,12 +327,23 @@ def _run_lstm(
 
 
 def _step_lstm(lstm: nn.LSTM, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    """The fused kernel repacks its weights at every call, which one step does not repay."""
+    """One step, without the fused kernel, which would repack its weights at every call."""
     hidden, cell = torch.lstm_cell(x, state.unbind(1), *lstm.parameters())
     return hidden[None], torch.stack([hidden, cell], 1)
 
 
-class GridEncoder(Encoder):
+def _encoder(settings: NetworkSettings, board: Board | None, view: ViewSettings) -> Encoder:
+    if not settings.vision:
+        return BlindEncoder((board.surroundings_size,) if board else view.shape)
+    if board:
+        return _GridEncoder(board)
+    width, arguments = settings.perceptron_width, settings.encoder_arguments
+    return build_encoder(
+        settings.encoder, view.shape, settings.normalise, width, arguments, settings.retrieval
+    )
+
+
+class _GridEncoder(Encoder):
     """One layer over a one-hot code of each number, since a cell's 9 is not more than its 8."""
 
     def __init__(self, board: Board) -> None:

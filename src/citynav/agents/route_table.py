@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from citynav.perception.retrieval import Recalled
 
 TURN_SECTORS = 32  # clockwise from straight ahead
-TURN_UNITS = 256  # of a full circle
+_TURN_UNITS = 256  # of a full circle
 _AXES_GAIN = 3.0
 
 
@@ -47,10 +47,10 @@ class GoalFeatures(nn.Module):
 
 
 class RouteTable(nn.Module):
-    """For one city. Each way out of a place scores a goal by a dot product with its features.
+    """Scores each directed edge of one city for a goal, by a dot product with the goal's features.
 
-    It holds no positions, and not where a way leads. Each of the memory's M views lists the ways
-    that start where it was taken, and the turn that each needs.
+    The stored tensors call an edge a way. Each of the memory's M views lists the E edges that
+    start where it was taken, and the turn that each needs. No positions are held.
     """
 
     view_ways: Tensor  # int32 [M, E], rows of `scores`; -1 pads
@@ -74,34 +74,27 @@ class RouteTable(nn.Module):
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> "RouteTable":
-        """Of its `state_dict`."""
+        """Build one from its `state_dict`."""
         own = {name: value for name, value in tensors.items() if "." not in name}
         rest = {name.partition(".")[2]: tensors[name] for name in tensors.keys() - own}
         return cls(GoalFeatures(**rest), **own)
 
-    def way_logits(self, ways: Tensor, goal: Tensor) -> Tensor:
-        """`[B, W]`, for rows `ways` `[B, W]` and goal codes `[B, K]`."""
+    def forward(self, recalled: Recalled, goal: Tensor) -> Tensor:
+        """The advice `[B, 32]`: the probability that the way to the goal lies in each sector."""
+        ways, turns = self.view_ways[recalled.rows].long(), self.view_turns[recalled.rows].long()
         with torch.autocast(goal.device.type, enabled=False):
             rows = self.scores.index_select(0, ways.flatten() % len(self.scores))
-            features = self.goal_features(goal)[:, None]
-            return (features @ rows.unflatten(0, ways.shape).mT)[:, 0]
-
-    def forward(self, recalled: Recalled, goal: Tensor) -> Tensor:
-        """The advice `[B, 32]`: the chance that the way to the goal lies in each sector."""
-        ways, turns = self.view_ways[recalled.rows].long(), self.view_turns[recalled.rows].long()
-        logits = self.way_logits(ways.flatten(1), goal).unflatten(1, ways.shape[1:])
-        votes = (logits.softmax(-1) * recalled.weights[..., None]).flatten(1)
-        by_turn = votes.new_zeros(votes.shape[0], TURN_UNITS).scatter_add(
-            1, turns.flatten(1), votes
-        )
+            rows = rows.unflatten(0, ways.flatten(1).shape)
+            logits = (self.goal_features(goal)[:, None] @ rows.mT)[:, 0]
+        probability = logits.unflatten(1, ways.shape[1:]).softmax(-1)
+        votes = (probability * recalled.weights[..., None]).flatten(1)
+        by_turn = votes.new_zeros(votes.shape[0], _TURN_UNITS)
         with torch.autocast(goal.device.type, enabled=False):
-            return by_turn @ self._sectors
+            return by_turn.scatter_add(1, turns.flatten(1), votes) @ self._sectors
 
 
 def _sector_shares() -> Tensor:
     """`[256, 32]`: each turn is shared between the two sectors on either side of it."""
-    apart = torch.arange(TURN_UNITS)[:, None] * TURN_SECTORS / TURN_UNITS - torch.arange(
-        TURN_SECTORS
-    )
-    half = TURN_SECTORS / 2
+    turn = torch.arange(_TURN_UNITS)[:, None] * TURN_SECTORS / _TURN_UNITS
+    apart, half = turn - torch.arange(TURN_SECTORS), TURN_SECTORS / 2
     return (1 - ((apart + half) % TURN_SECTORS - half).abs()).clamp(min=0)

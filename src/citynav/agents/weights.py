@@ -28,7 +28,7 @@ from citynav.settings import Settings
 _NETWORK = "network."
 DESCRIPTOR, _MEMORIES = "network.encoder.descriptor.", "network.encoder.memories."
 _ROUTE_TABLES = "network.route_tables."
-FROZEN = DESCRIPTOR, _MEMORIES, _ROUTE_TABLES
+_FROZEN = DESCRIPTOR, _MEMORIES, _ROUTE_TABLES
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Weights:
 
     @property
     def board(self) -> Board | None:
-        """That of a GridWorld agent."""
+        """The board of a GridWorld agent, or None."""
         return self.metadata["board"] and Board(**self.metadata["board"])
 
     @property
@@ -88,26 +88,24 @@ class Weights:
 
     @property
     def class_names(self) -> list[object]:
-        """Those of its encoder, its tasks and its extra loss, whether built in or a user's."""
+        """The names of its encoder, its tasks and its extra loss, built in or a user's."""
         tasks = [each["task"].get("kind") for each in self.metadata.get("locales", [])]
         return [self.metadata["network"].get("encoder"), self.metadata.get("extra_loss"), *tasks]
 
     def frozen_part(self) -> "Weights | None":
         """A pretrained encoder's tensors, which no update changes, and a digest of them."""
-        tensors = {name: value for name, value in self.tensors.items() if name.startswith(FROZEN)}
+        tensors = {name: value for name, value in self.tensors.items() if name.startswith(_FROZEN)}
         digest = xxh3_128_hexdigest(Weights(tensors, {}).to_bytes())
         return Weights(tensors, {"frozen_digest": digest}) if tensors else None
 
     def without(self, frozen: "Weights") -> "Weights":
-        """The rest, marked with the digest of what is left out."""
+        """These weights less the `frozen` tensors, marked with the digest of those."""
         tensors = {k: v for k, v in self.tensors.items() if k not in frozen.tensors}
         return Weights(tensors, self.metadata | frozen.metadata)
 
     def joined(self, frozen: "Weights") -> "Weights":
         """Undoes `without`."""
-        metadata = {
-            key: value for key, value in self.metadata.items() if key not in frozen.metadata
-        }
+        metadata = {k: v for k, v in self.metadata.items() if k not in frozen.metadata}
         return Weights(self.tensors | frozen.tensors, metadata)
 
     def build_descriptor(self) -> Descriptor:
@@ -115,31 +113,32 @@ class Weights:
         descriptor.load_state_dict(self.under(DESCRIPTOR))
         return descriptor
 
-    def build_memories(self) -> list[ViewMemory]:
-        """One for each city, under a pretrained encoder."""
-        cities = range(len(self.metadata["goal_sizes"]) if self.under(_MEMORIES) else 0)
-        return [ViewMemory(**self.under(f"{_MEMORIES}{city}.")) for city in cities]
-
-    def build_route_tables(self) -> list[RouteTable]:
-        cities = range(len(self.metadata["goal_sizes"]) if self.under(_ROUTE_TABLES) else 0)
-        return [RouteTable.from_tensors(self.under(f"{_ROUTE_TABLES}{city}.")) for city in cities]
+    def add_memories_to(self, network: CityNav) -> None:
+        """Give it each city's stored views and route table, where these weights have any."""
+        cities = range(len(self.metadata["goal_sizes"]))
+        memories = (ViewMemory(**self.under(f"{_MEMORIES}{i}.")) for i in cities)
+        tables = (RouteTable.from_tensors(self.under(f"{_ROUTE_TABLES}{i}.")) for i in cities)
+        network.remember(
+            list(memories) if self.under(_MEMORIES) else [],
+            list(tables) if self.under(_ROUTE_TABLES) else [],
+        )
 
     def build_network(self) -> CityNav:
         settings = NetworkSettings(**self.metadata["network"])
-        # Initialising layers draws random numbers, which are not the caller's to lose.
+        # Initialising layers draws random numbers, which must not disturb the caller's seed.
         with torch.random.fork_rng(devices=[]):
             network = CityNav(self.metadata["goal_sizes"], settings, self.board, self.view)
-        network.remember(self.build_memories(), self.build_route_tables())
+        self.add_memories_to(network)
         if network.descriptor and f"{DESCRIPTOR}rows" in self.tensors:
             network.descriptor.keep_rows(0, self.view.size_px)  # to be overwritten
         self.copy_into(network)
         return network
 
     def copy_into(self, network: CityNav) -> None:
-        """All or nothing, where PyTorch alone would copy the tensors that fit."""
+        """Copy every tensor, or none if any does not fit."""
         tensors, wanted = self.under(_NETWORK), network.state_dict()
         if "frozen_digest" in self.metadata:
-            wanted = {k: v for k, v in wanted.items() if not (_NETWORK + k).startswith(FROZEN)}
+            wanted = {k: v for k, v in wanted.items() if not (_NETWORK + k).startswith(_FROZEN)}
         if _shapes(tensors) != _shapes(wanted):
             raise RuntimeError("the weights are those of another network")
         with torch.no_grad():
@@ -163,6 +162,8 @@ def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
 
 
 class CityRecord(Settings):
+    """What a checkpoint records about the city of one goal pathway."""
+
     folder: str
     fingerprint: str
     task: TaskSettings
@@ -184,14 +185,14 @@ def city_records_of(checkpoint: Weights) -> list[CityRecord]:
 
 
 def seen_fingerprints(city_records: Sequence[CityRecord]) -> frozenset[str]:
-    """Of every city and visit that any pathway trained on: they all share one encoder."""
+    """Those of the cities and visits of every pathway, since the pathways share one encoder."""
     return frozenset(
         each for record in city_records for each in (record.fingerprint, *record.visits)
     )
 
 
 def pathway_for(city: City, city_records: Sequence[CityRecord], run: object) -> int:
-    """The index of the city's pathway. `run` is named if there is none."""
+    """The index of the city's pathway. If there is none, the error names `run`."""
     for index, record in enumerate(city_records):
         if record.fingerprint in city.fingerprints:
             return index

@@ -19,21 +19,20 @@ from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError, parsing, shortened
 from citynav.files import reading
-from citynav.learning.auxiliary import AuxiliarySettings
+from citynav.learning.auxiliary import AuxiliarySettings, ShapingSettings
 from citynav.learning.imitation import TeacherSettings
 from citynav.learning.impala import LearnerSettings
 from citynav.learning.pretraining import SurveySettings
-from citynav.learning.shaping import ShapingSettings
 from citynav.migrations import migrated_config
 from citynav.perception.encoders import PRETRAINED
 from citynav.settings import CONFIG_FOLDER, Settings
 from citynav.user_classes import is_class_name, name_of
 
 MAX_BATCH_STEPS = 65_536
-MAX_CITIES = 16
-MAX_VISITS = 16
+_MAX_CITIES = 16
+_MAX_VISITS = 16
 MAX_ACTOR_GROUPS = 8
-MAX_GRID_INPUTS = 16_384
+_MAX_GRID_INPUTS = 16_384
 
 Layer = dict[str, Any]
 """Nested settings from one source: a preset, a file or the command line."""
@@ -41,45 +40,50 @@ Layer = dict[str, Any]
 
 class RunConfig(Settings):
     format_version: Literal[2] = 2
-    """Of a run's folder."""
+    """The version of the run's format."""
     method: Literal["impala", "guided", "mapped"] = "impala"
-    """Learn from the agents' own experience, imitate the oracle, or build a map to plan on."""
+    """`impala` learns from experience, `guided` imitates the oracle, and `mapped` builds a map."""
     cities: tuple[str, ...] = ()
-    """The folders of the cities to train in. Each gets a goal pathway and `world.agents`."""
-    visits: tuple[str, ...] = Field(default=(), max_length=MAX_VISITS)
-    """The folders of other imports of the same streets, whose pictures are learned too."""
+    """Folders of the cities to train in."""
+    visits: tuple[str, ...] = Field(default=(), max_length=_MAX_VISITS)
+    """Folders of other imports of the same streets, to learn too."""
     hold_out: tuple[int, ...] = ()
-    """The numbers of the cities' own visits not to learn, so that they can be scored as unseen."""
+    """Numbers of the cities' own visits to leave out of training."""
     transfer_from: str | None = Field(default=None, min_length=1)
-    """A run whose network is taken and frozen, so that only the new cities' pathways learn."""
+    """A run whose network is frozen and given pathways for the new cities."""
     gridworld: Board | None = None
     """A board to train on, in place of cities."""
     seed: int = Field(default=0, ge=0, lt=2**63)
-    """Decides the first weights, the starts, the goals and the sampled actions."""
+    """Seeds the first weights, the starts, the goals and the sampled actions."""
     minutes: float | None = Field(default=None, gt=0)
     """How long to learn. Computing the features comes on top."""
     steps: int | None = Field(default=None, ge=1)
-    """How many agent steps to train on, in place of `minutes`."""
+    """Agent steps to train on, in whole batches, in place of `minutes`."""
     device: DeviceName = "auto"
-    """Of the policy and the trainer; auto means CUDA when there is a GPU."""
+    """`cpu`, `cuda`, or `auto`, which means CUDA when there is a GPU."""
     actor_groups: int | None = Field(default=None, ge=1, le=MAX_ACTOR_GROUPS)
-    """Groups of `world.agents` that the nodes drive on this host; null follows its cores."""
+    """Groups of actors on this host; null chooses by its cores."""
     encoder_weights: str | None = Field(default=None, min_length=1)
     """A folder with the pretrained encoder's model.safetensors; null means Hugging Face."""
     place_model: str = Field(default="dinov2", min_length=1)
-    """What retrieves a robot's keyframes: dinov2, none, or an ONNX file, its folder or hf://ID."""
+    """Describes a robot's keyframes: `dinov2`, `none`, an ONNX file or folder, or hf://ID."""
     place_weights: str | None = Field(default=None, min_length=1)
     """A folder with DINOv2-small's model.safetensors, for keyframes; null means Hugging Face."""
     view: ViewSettings = PAPER_VIEW
     world: WorldSettings = WorldSettings()
     task: TaskSettings = TaskSettings()
     curriculum: Curriculum | None = None
+    """Starts with nearby goals; null turns it off."""
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
     shaping: ShapingSettings | None = None
+    """Shaped rewards; null turns them off."""
     auxiliary: AuxiliarySettings | None = None
+    """Auxiliary losses; null turns them off."""
     survey: SurveySettings | None = None
+    """The pretraining of the method `guided`; null turns it off."""
     teacher: TeacherSettings | None = None
+    """The imitation losses of the method `guided`."""
 
     @property
     def worlds(self) -> int:
@@ -92,7 +96,7 @@ class RunConfig(Settings):
 
     @property
     def user_classes(self) -> tuple[str, ...]:
-        """The names of the classes of the user's own that it needs."""
+        """The MODULE:CLASS names that the run would import."""
         names = self.network.encoder, self.learner.extra_loss, self.task.kind
         return tuple(str(name) for name in names if is_class_name(name))
 
@@ -123,8 +127,8 @@ class RunConfig(Settings):
             raise ValueError("survey and teacher belong to the method guided: see its preset")
         if self.gridworld:
             self._check_grid(self.gridworld)
-        elif not 1 <= len(self.cities) <= MAX_CITIES:
-            raise ValueError(f"give a --city to train in, or up to {MAX_CITIES} of them")
+        elif not 1 <= len(self.cities) <= _MAX_CITIES:
+            raise ValueError(f"give a --city to train in, or up to {_MAX_CITIES} of them")
         if self.network.architecture == "goalnav" and len(self.cities) > 1:
             raise ValueError("goalnav has no pathway for each city: give it one --city")
         if self.network.architecture == "goalnav" and not self.network.skip:
@@ -178,15 +182,8 @@ class RunConfig(Settings):
             raise ValueError(
                 "gridworld has no pictures: leave network.encoder and view as they are"
             )
-        for name in (
-            "cities",
-            "visits",
-            "hold_out",
-            "transfer_from",
-            "shaping",
-            "auxiliary",
-            "curriculum",
-        ):
+        of_cities = "cities", "visits", "hold_out", "transfer_from"
+        for name in (*of_cities, "shaping", "auxiliary", "curriculum"):
             if getattr(self, name):
                 raise ValueError(f"gridworld takes no {name}: start from the preset gridworld")
         if self.task != TaskSettings():
@@ -195,31 +192,31 @@ class RunConfig(Settings):
             raise ValueError("gridworld.goal needs gridworld.goal_method=right_bottom, not random")
         if any(board.start) and board.start_method == "random":
             raise ValueError("gridworld.start needs gridworld.start_method=left_top, not random")
-        if board.surroundings_size * len(board.surroundings_values) > MAX_GRID_INPUTS:
+        if board.surroundings_size * len(board.surroundings_values) > _MAX_GRID_INPUTS:
             raise ValueError(
                 f"gridworld's state is too large to learn: {board.surroundings_size:,} numbers of"
                 f" {len(board.surroundings_values)} values, where the product may be"
-                f" {MAX_GRID_INPUTS:,}"
+                f" {_MAX_GRID_INPUTS:,}"
             )
 
 
-def preset_names() -> list[str]:
+def _preset_names() -> list[str]:
     return sorted(path.stem for path in CONFIG_FOLDER.glob("*.yaml"))
 
 
 def config_layer(preset_or_file: str) -> Layer:
     """A preset, a run's stored settings, or a YAML file on top of its preset (or `default`)."""
-    if preset_or_file in preset_names():
+    if preset_or_file in _preset_names():
         layer = read_yaml(CONFIG_FOLDER / f"{preset_or_file}.yaml")
         base = layer.pop("preset", None)
         return merge(config_layer(base), layer) if base else layer
-    known = f"the presets are {', '.join(preset_names())}"
+    known = f"the presets are {', '.join(_preset_names())}"
     if not Path(preset_or_file).exists():
         raise CitynavError(f"--config {preset_or_file}: no such file or preset; {known}")
     layer = read_yaml(Path(preset_or_file))
     is_whole = "format_version" in layer and "preset" not in layer
     preset = layer.pop("preset", "default")
-    if preset not in preset_names():
+    if preset not in _preset_names():
         raise CitynavError(f"{preset_or_file}: preset {shortened(preset)} is unknown; {known}")
     if "format_version" in layer:
         with parsing(preset_or_file):
@@ -230,7 +227,7 @@ def config_layer(preset_or_file: str) -> Layer:
 def named_classes(config: str | None, asked: Layer) -> list[str]:
     """The user's classes that they have named themselves, and so trust.
 
-    A stored run's config.yaml is somebody else's word, even when it is given as the `config`.
+    Those in a stored run's config.yaml do not count, even when it is given as the `config`.
     """
     layer = config_layer(config) if config else {}
     names = []
@@ -248,20 +245,18 @@ def asked_layer(assignments: Sequence[str] | Mapping[str, Any]) -> Layer:
 
 
 def settings_layer(settings: Mapping[str, Any]) -> Layer:
-    """From keys such as `learner.discount`, nested mappings, or both."""
+    """A layer from keys such as `learner.discount`, nested mappings, or both."""
     if not isinstance(settings, Mapping):
         raise CitynavError(f"settings is {settings!r}: give a dict, such as {{'world.agents': 64}}")
     layer: Layer = {}
     for key, value in settings.items():
         value = settings_layer(value) if isinstance(value, Mapping) else value
-        for part in reversed(str(key).strip().split(".")):
-            value = {part: value}
-        layer = merge(layer, value)
+        layer = merge(layer, _nested(str(key), value))
     return layer
 
 
 def assignments_layer(assignments: Iterable[str]) -> Layer:
-    """From texts such as `learner.discount=0.9`, whose values are YAML."""
+    """A layer from texts such as `learner.discount=0.9`, whose values are YAML."""
     layer: Layer = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -269,10 +264,14 @@ def assignments_layer(assignments: Iterable[str]) -> Layer:
         value = parse_yaml(text, f"{option}: the value")
         if not equals or not key or not text or key.count(".") >= MAX_DEPTH:
             raise CitynavError(f"{option}: expected KEY=VALUE")
-        for part in reversed(key.strip().split(".")):
-            value = {part: value}
-        layer = merge(layer, value)
+        layer = merge(layer, _nested(key, value))
     return layer
+
+
+def _nested(dotted_key: str, value: Any) -> Layer:
+    for part in reversed(dotted_key.strip().split(".")):
+        value = {part: value}
+    return value
 
 
 def merge(under: Layer, over: Layer) -> Layer:

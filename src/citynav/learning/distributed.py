@@ -24,7 +24,7 @@ from citynav.settings import validate
 
 
 class LearnerLeftError(CitynavError):
-    """The model is still as it was after the last update."""
+    """Another learner stopped. The model is still as it was after the last update."""
 
 
 def world_size() -> int:
@@ -42,7 +42,7 @@ class ProcessGroup:
 
     @contextmanager
     def joined(self, purpose: str) -> Iterator[None]:
-        """Exchanges happen within one. Every learner must come, for the same `purpose`."""
+        """The context for exchanges. Every learner must enter it, with the same `purpose`."""
         if self.size == 1:
             yield
             return
@@ -73,7 +73,7 @@ class ProcessGroup:
             distributed.destroy_process_group()
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
-        """Overwrite them with the first learner's."""
+        """Overwrite the tensors with the first learner's."""
         for tensor in tensors if self.size > 1 else ():
             dense = tensor.detach().cpu().contiguous()
             with _exchanging():
@@ -81,7 +81,7 @@ class ProcessGroup:
             tensor.detach().copy_(dense)
 
     def broadcast_bytes(self, data: bytes) -> bytes:
-        """The first learner's. `broadcast_object_list` would unpickle what another host sent."""
+        """The first learner's `data`. `broadcast_object_list` would unpickle what it receives."""
         length = torch.tensor([len(data)])
         self.broadcast([length])
         buffer = torch.frombuffer(bytearray(data).ljust(int(length) + 1), dtype=torch.uint8)
@@ -89,7 +89,7 @@ class ProcessGroup:
         return buffer[:-1].numpy().tobytes()
 
     def total(self, *numbers: float) -> list[float]:
-        """Each summed over the learners."""
+        """Each number, summed over the learners."""
         summed = torch.tensor(numbers, dtype=torch.float64)
         if self.size > 1:
             with _exchanging():
@@ -114,9 +114,8 @@ class ProcessGroup:
         flat = flat if self._nccl else flat.cpu()
         with _exchanging():
             distributed.all_reduce(flat, group=self._nccl)
-        for gradient, part in zip(
-            gradients, flat.split([g.numel() for g in gradients]), strict=True
-        ):
+        parts = flat.split([gradient.numel() for gradient in gradients])
+        for gradient, part in zip(gradients, parts, strict=True):
             gradient.copy_(part.view(gradient.shape))
 
 
@@ -141,21 +140,21 @@ def learners_run(prepare: Callable[[], Run], cities: tuple[str, ...]) -> Iterato
     with tempfile.TemporaryDirectory(prefix="citynav-learner-") as scratch:
         with learners.joined("run"):
             run = prepare() if learners.rank == 0 else None
-            told = json.loads(learners.broadcast_bytes(run.summary().encode() if run else b""))
+            summary = json.loads(learners.broadcast_bytes(run.summary().encode() if run else b""))
             saved = learners.broadcast_bytes(
                 run.checkpoint.to_bytes() if run and run.checkpoint else b""
             )
-            run = run or _copy(Path(scratch), told, saved, learners.rank, cities)
+            run = run or _copy(Path(scratch), summary, saved, learners.rank, cities)
             learners.total(0)  # so that nobody starts unless all can
         yield run
 
 
-def _copy(folder: Path, told: Layer, saved: bytes, rank: int, cities: tuple[str, ...]) -> Run:
+def _copy(folder: Path, summary: Layer, saved: bytes, rank: int, cities: tuple[str, ...]) -> Run:
     own = {
-        "seed": stream_seed(told["config"]["seed"], Stream.LEARNERS, rank),
-        "cities": check_same_cities(cities or told["config"]["cities"], told["fingerprints"]),
+        "seed": stream_seed(summary["config"]["seed"], Stream.LEARNERS, rank),
+        "cities": check_same_cities(cities or summary["config"]["cities"], summary["fingerprints"]),
     }
-    write_config(folder, validate(RunConfig, told["config"] | own))
+    write_config(folder, validate(RunConfig, summary["config"] | own))
     if saved:
         save_checkpoint(folder, Weights.from_bytes(saved))
     run = open_run(folder)

@@ -27,6 +27,7 @@ _RECIPE = 6  # raise it whenever the same pictures would give other features
 
 
 def new_descriptor(run: Run, cities: Sequence[City]) -> Descriptor:
+    """The run's pretrained descriptor, fitted to those cities unless it is cached."""
     config = run.config
     visits = [[] if city.seen is None else run.open_visits(city) for city in cities]
     backbone, device = config.network.encoder, pick_device(config.device)
@@ -44,7 +45,7 @@ def new_descriptor(run: Run, cities: Sequence[City]) -> Descriptor:
 
 
 def features_file(run: Run, city: City, descriptor: Descriptor | None = None) -> Path:
-    """Computed now unless it is there. The `descriptor` is by default the checkpoint's."""
+    """The city's cached features, computed if missing, by `descriptor` or the checkpoint's."""
     config, visits = run.config, run.open_visits(city)
     used = descriptor or run.weights.build_descriptor()
 
@@ -57,7 +58,7 @@ def features_file(run: Run, city: City, descriptor: Descriptor | None = None) ->
 
 
 def maps_keyframes(run: Run, city: City) -> bool:
-    """Whether its robot recognises that city by keyframes, and not by the views from its nodes."""
+    """Whether a robot will recognise the city by keyframes, and not by the views from its nodes."""
     if run.config.place_model == "none" or (city.seen is None and not city.has_keyframes):
         return False
     sources = city, *(visit.source for visit in run.open_visits(city))
@@ -70,7 +71,7 @@ def maps_keyframes(run: Run, city: City) -> bool:
 
 
 def keyframe_map_file(run: Run, city: City) -> Path:
-    """Computed now unless it is there."""
+    """The city's cached map of keyframes, computed if missing."""
     config, visits = run.config, run.open_visits(city)
     onnx = None if config.place_model == "dinov2" else onnx_file(config.place_model).read_bytes()
     weights = published_weights(VLAD, config.place_weights, "place_weights")
@@ -85,7 +86,7 @@ def keyframe_map_file(run: Run, city: City) -> Path:
 
 
 def training_views(run: Run, city: City, descriptor: Descriptor | None, seed: int) -> TrainingViews:
-    """From cached features if there is a `descriptor`."""
+    """What training shows of a city: cached features if there is a `descriptor`, else pixels."""
     if descriptor is None:
         return TrainingViews(run.open_visits(city), None, seed, city)
     features = CityFeatures.read(features_file(run, city, descriptor))

@@ -1,7 +1,11 @@
-"""Imitation of the oracle (DAgger), with goal relabelling. The settings call it the teacher."""
+"""Imitation of the oracle (DAgger), with goal relabelling.
+
+The settings call the expert `teacher`, and goal relabelling `drill`. A choice's regret is the
+number of actions that it wastes, compared with the best choice.
+"""
 
 from collections import defaultdict
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,18 +24,50 @@ from citynav.learning.losses import label_loss, teacher_loss
 from citynav.learning.rollouts import Rollout
 from citynav.settings import Settings
 
-_PLANS = 256
-_PLANNED_NODES = 4096  # for each set of questions, so that a larger city costs no more
+_PLANS = 256  # goals in the pool for relabelling
+_PLANNED_NODES = 4096  # on average for each batch of questions, so a larger city costs no more
+
+
+class TeacherSettings(Settings):
+    action_cost: float = Field(default=1.0, ge=0)
+    """Weight of imitating the oracle's best actions."""
+    direction_cost: float = Field(default=0.3, ge=0)
+    """Weight of predicting the best direction to leave the node, from the bottleneck."""
+    drill_cost: float = Field(default=5.0, ge=0)
+    """Weight of predicting that direction for other goals too (goal relabelling)."""
+    place_cost: float = Field(default=0.0, ge=0)
+    """Weight of predicting the agent's place from the goal LSTM."""
+    drill_goals: int = Field(default=8, ge=1, le=64)
+    """Other goals paired with each view in goal relabelling."""
+    tolerance: float = Field(default=0.5, gt=0)
+    """A choice that wastes this many actions counts as 1/e of a best one."""
+    temperature: float = Field(default=1.0, ge=0.1, le=10)
+    """Divides the logits in the imitation loss. Above 1 the agent acts more decisively."""
 
 
 class Questions(NamedTuple):
+    """G other goals for each of a batch of poses, with the oracle's answers."""
+
     goal_code: np.ndarray  # [P, K], of the pool
-    asked: np.ndarray  # [B, G], rows of the pool
-    turn_regrets: np.ndarray  # [B, G, 16]
+    asked: np.ndarray  # [..., G], rows of the pool
+    turn_regrets: np.ndarray  # [..., G, 16]
+
+
+class Labels(NamedTuple):
+    """The expert's labels for a rollout of T actions and B agents."""
+
+    turn_regrets: Tensor  # [T, B, 16]
+    questions: Questions | None  # about two of its rows, so they lead with [2, B]
+
+    def of(self, agents: slice) -> "Labels":
+        if questions := self.questions:
+            codes, asked, answers = questions
+            questions = Questions(codes, asked[:, agents], answers[:, agents])
+        return Labels(self.turn_regrets[:, agents], questions)
 
 
 class Drill:
-    """Asks about a bounded, changing pool of goals, since each needs a plan of the whole city."""
+    """Goal relabelling, from a small and changing pool: each goal needs a plan of the city."""
 
     def __init__(self, city: City, task: TaskSettings, goals_per_view: int, seed: int) -> None:
         self._xy_radii = city.graph.xy_m / task.goal_radius_m
@@ -46,7 +82,7 @@ class Drill:
             self._replace(slot)
 
     def ask(self, node: np.ndarray, bearing_deg: np.ndarray) -> Questions:
-        """About G goals for each of B poses."""
+        """G goals for each of B poses."""
         if self._rng.random() < _PLANNED_NODES / len(self._xy_radii):
             self._replace(int(self._rng.integers(_PLANS)))
         goal_xy = self._xy_radii[self._planner.goal_node].T.copy()
@@ -66,7 +102,7 @@ def _favour_near(pose_xy: np.ndarray, goal_xy: np.ndarray, draws: np.ndarray) ->
     """Goals `[B, G]` for uniform `draws`. `pose_xy` `[B, 2]` and `goal_xy` `[2, P]` are in radii.
 
     Most goals are far, yet it is the last streets of a trip that differ between goals, so a
-    goal's chance falls as its distance to the power 1.5.
+    goal's probability falls as its distance to the power 1.5.
     """
     slots, summed = np.empty(draws.shape, np.int64), np.empty(goal_xy.shape[1])
     for i in range(len(draws)):
@@ -81,45 +117,11 @@ def _favour_near(pose_xy: np.ndarray, goal_xy: np.ndarray, draws: np.ndarray) ->
     return slots
 
 
-Array = np.ndarray | Tensor
+class Expert(nn.Module):
+    """Labels one city's steps with the oracle's choices, and gives the losses of imitating them.
 
-
-class TeacherSettings(Settings):
-    action_cost: float = Field(default=1.0, ge=0)
-    """Weight of giving probability to the oracle's best actions."""
-    direction_cost: float = Field(default=0.3, ge=0)
-    """Weight of naming the best way to leave the node, from the goal pathway's message."""
-    drill_cost: float = Field(default=5.0, ge=0)
-    """Weight of naming it for other goals too, from two of an unroll's steps."""
-    place_cost: float = Field(default=0.0, ge=0)
-    """Weight of naming the agent's place from the goal LSTM, which teaches it to add up views."""
-    drill_goals: int = Field(default=8, ge=1, le=64)
-    """Goals that the drill asks about at each view, here and in the survey."""
-    tolerance: float = Field(default=0.5, gt=0)
-    """A choice that wastes this many actions counts as 1/e of a best one."""
-    temperature: float = Field(default=1.0, ge=0.1, le=10)
-    """The policy's logits are taught as divided by this, so above 1 it acts more decidedly."""
-
-
-class Labels(NamedTuple):
-    """What the teacher knows of a rollout of T actions and B agents."""
-
-    turn_regrets: Tensor  # [T, B, 16]
-    questions: Questions | None  # the drill's, about two of its rows: they lead with [2, B]
-
-    def of(self, agents: slice) -> "Labels":
-        if self.questions is None:
-            return Labels(self.turn_regrets[:, agents], None)
-        codes, asked, answers = self.questions
-        return Labels(
-            self.turn_regrets[:, agents], Questions(codes, asked[:, agents], answers[:, agents])
-        )
-
-
-class Teacher:
-    """For one city. `head` reads a direction from the pathway's message; no acting agent uses it.
-
-    Cities share the head, so that their pathways come to speak one language to the policy.
+    `head` predicts a direction from the bottleneck. Cities share it, so that their pathways send
+    the policy the same kind of message. No acting agent uses it, or the `place_head`.
     """
 
     def __init__(
@@ -132,12 +134,11 @@ class Teacher:
         settings: TeacherSettings,
         seed: int,
     ) -> None:
-        self._pathway, self._device = pathway, pathway.code_mean.device
-        self._planners: dict[str, Planner] = defaultdict(lambda: Planner(city.graph, task, agents))
-        self._tolerance, self._waste = settings.tolerance, upload(WASTE, self._device)
-        self._temperature = settings.temperature
-        self._new_drill = partial(Drill, city, task, settings.drill_goals, seed)
-        self.head = head
+        super().__init__()
+        self.pathway, self.head, self.city, self.task = pathway, head, city, task
+        self._settings, self._seed, self._device = settings, seed, pathway.code_mean.device
+        # One for each group of actors.
+        self.planners: dict[str, Planner] = defaultdict(lambda: Planner(city.graph, task, agents))
         self.costs = {
             "teacher": settings.action_cost,
             "direction": settings.direction_cost,
@@ -145,75 +146,61 @@ class Teacher:
             "place": settings.place_cost,
         }
         place = place_cells(city.graph, task.goal_radius_m / 2)
-        self._place = upload(place, self._device)
+        self._place, self._waste = upload(place, self._device), upload(WASTE, self._device)
         self.place_head = None
         if settings.place_cost:
             self.place_head = nn.Linear(HIDDEN, place.max() + 1).to(self._device)
 
-    @property
-    def heads(self) -> list[nn.Module]:
-        return [self.head, self.place_head] if self.place_head else [self.head]
-
     @cached_property
     def drill(self) -> Drill:
-        return self._new_drill()
+        return Drill(self.city, self.task, self._settings.drill_goals, self._seed)
 
     def labels(self, rollout: Rollout) -> Labels:
-        """They do not depend on the network. Rollouts of one group must come in their order."""
-        regrets = upload(self._turn_regrets(rollout), self._device)
-        if not self.costs["drill"]:
+        """They do not depend on the network. A group's rollouts must come in their order."""
+        columns = rollout.node, rollout.bearing_deg, rollout.first, rollout.goal_node
+        node, bearing_deg, *_ = arrays = [each[:-1].numpy(force=True) for each in columns]
+        follow = self.planners[rollout.group].follow
+        steps = zip(*arrays, strict=True)
+        regrets = upload(np.stack([follow(*step) for step in steps]), self._device)
+        if not self._settings.drill_cost:
             return Labels(regrets, None)
-        # The drill keeps alive what the survey taught about goals that nobody is now heading for.
-        rows, told = _drilled_rows(len(regrets)), (rollout.node, rollout.bearing_deg)
-        node, bearing_deg = (each[rows].flatten(0, 1).numpy(force=True) for each in told)
-        codes, *rest = self.drill.ask(node, bearing_deg)
+        # Relabelling preserves what pretraining taught about goals that nobody now has.
+        rows = _relabelled_rows(len(regrets))
+        codes, *rest = self.drill.ask(node[rows].ravel(), bearing_deg[rows].ravel())
         asked, answers = (each.reshape(len(rows), -1, *each.shape[1:]) for each in rest)
         return Labels(regrets, Questions(codes, asked, answers))
 
-    def forget(self, group: str) -> None:
-        """Free what it holds for a group of actors that has left."""
-        self._planners.pop(group, None)
-
     def losses(self, rollout: Rollout, labels: Labels, outputs: Outputs) -> dict[str, Tensor]:
         """For the rollout's T actions, given the `outputs` of its T + 1 steps."""
-        regrets = labels.turn_regrets
-        action_regrets = (regrets[..., None, :] + self._waste).amin(dim=-1)
-        losses = {"teacher": self._loss(outputs.logits[:-1] / self._temperature, action_regrets)}
-        told = outputs.goal_hidden[:-1], outputs.message[:-1], rollout.node[:-1], regrets
-        losses |= self.pathway_losses(*told)
+        regrets, logits = labels.turn_regrets, outputs.logits[:-1] / self._settings.temperature
+        losses = {"teacher": self._loss(logits, (regrets[..., None, :] + self._waste).amin(dim=-1))}
+        hidden, message = outputs.goal_hidden[:-1], outputs.message[:-1]
+        losses |= self.pathway_losses(hidden, message, rollout.node[:-1], regrets)
         if labels.questions:
             codes, *rest = labels.questions
             asked, answers = (each.reshape(-1, *each.shape[2:]) for each in rest)
-            drilled = outputs.features[_drilled_rows(len(regrets))].flatten(0, 1)
-            losses["drill"] = self.mark(drilled, Questions(codes, asked, answers))
+            features = outputs.features[_relabelled_rows(len(regrets))].flatten(0, 1)
+            losses["drill"] = self.relabelled_loss(features, Questions(codes, asked, answers))
         return losses
 
     def pathway_losses(
-        self, hidden: Tensor, message: Tensor, node: Array, turn_regrets: Array
+        self, hidden: Tensor, message: Tensor, node: Tensor, turn_regrets: Tensor
     ) -> dict[str, Tensor]:
-        """Each `[T, B]`, from the goal LSTM's output and its message at each step."""
+        """Each `[T, B]`, from the goal LSTM's output and the bottleneck's at each step."""
         losses = {"direction": self._loss(self.head(message), turn_regrets)}
         if self.place_head:
-            place = self._place[upload(node, self._device)]
-            losses["place"] = label_loss(self.place_head(hidden), place)
+            losses["place"] = label_loss(self.place_head(hidden), self._place[node])
         return losses
 
-    def mark(self, features: Tensor, questions: Questions) -> Tensor:
-        """The loss `[B]` of answering the drill from single views' `features` `[B, 256]`."""
-        goals, asked = (upload(each, self._device) for each in questions[:2])
-        message = self._pathway.bottleneck(self._pathway.first_glance(features, goals, asked))
-        return self._loss(self.head(message), questions.turn_regrets).mean(dim=1)
+    def relabelled_loss(self, features: Tensor, questions: Questions) -> Tensor:
+        """The loss `[B]` of answering the questions from single views' `features` `[B, 256]`."""
+        goals, asked, answers = (upload(each, self._device) for each in questions)
+        message = self.pathway.bottleneck(self.pathway.first_step(features, goals, asked))
+        return self._loss(self.head(message), answers).mean(dim=1)
 
-    def _turn_regrets(self, rollout: Rollout) -> np.ndarray:
-        """`[T, B, 16]`, as `Planner.turn_regrets` means them, for the rollout's T actions."""
-        planner = self._planners[rollout.group]
-        columns = rollout.node, rollout.bearing_deg, rollout.first, rollout.goal_node
-        steps = zip(*(each[:-1].numpy(force=True) for each in columns), strict=True)
-        return np.stack([planner.follow(*step) for step in steps])
-
-    def _loss(self, logits: Tensor, regrets: Array) -> Tensor:
-        return teacher_loss(logits, upload(regrets, self._device), self._tolerance)
+    def _loss(self, logits: Tensor, regrets: Tensor) -> Tensor:
+        return teacher_loss(logits, regrets, self._settings.tolerance)
 
 
-def _drilled_rows(actions: int) -> list[int]:
+def _relabelled_rows(actions: int) -> list[int]:
     return [actions // 2, actions - 1]

@@ -15,8 +15,8 @@ from citynav.agents.actor import ViewIndex, encode
 from citynav.agents.devices import autocast, fast_dtype, shards, thread_pool, upload
 from citynav.agents.network import CityNav, Outputs
 from citynav.envs.streets import BIN_DEG, HEADING_BINS
-from citynav.learning.auxiliary import AuxiliaryLosses
-from citynav.learning.imitation import Labels, Teacher
+from citynav.learning.auxiliary import AuxiliaryLosses, RewardShaping
+from citynav.learning.imitation import Expert, Labels
 from citynav.learning.losses import ExtraLoss, impala_losses, label_loss, read_losses, total_loss
 from citynav.learning.optimisers import (
     Soap,
@@ -27,7 +27,6 @@ from citynav.learning.optimisers import (
     trainable,
 )
 from citynav.learning.rollouts import Rollout
-from citynav.learning.shaping import RewardShaping
 from citynav.settings import Settings
 from citynav.user_classes import checked_arguments, checked_name
 
@@ -38,21 +37,21 @@ class LearnerSettings(Settings):
     unroll_steps: int = Field(default=50, ge=1, le=1000)
     """Actions of each agent in one update."""
     max_lag: int = Field(default=1, ge=1, le=16)
-    """Most updates by which the acting weights may trail the learner's; the policy waits."""
+    """Most updates by which the acting weights may trail the learner's."""
     reuse_features: bool = True
-    """On the CPU, encode a view that repeats under the same weights only once. No sum changes."""
+    """Whether a CPU encodes a repeated view only once. This only saves time."""
     optimiser: Literal["rmsprop", "adam", "soap"] = "rmsprop"
-    """`rmsprop` is TensorFlow's, with decay 0.99 and epsilon 0.1. `soap` is of second order."""
+    """`rmsprop` (TensorFlow's, with decay 0.99 and epsilon 0.1), `adam` or `soap`."""
     learning_rate: float = Field(default=0.001, gt=0)
-    """At the start; it falls linearly to zero."""
+    """The initial learning rate, which falls linearly to zero."""
     anneal_steps: int | None = Field(default=None, ge=1)
-    """Agent steps at which the learning rate reaches zero; null means at the end of the run."""
+    """Step at which the learning rate reaches zero; null means the run's end."""
     discount: float = Field(default=0.99, ge=0, le=1)
-    """For each step."""
+    """The discount for each step."""
     trace_decay: float = Field(default=1.0, ge=0, le=1)
-    """V-trace's lambda. Below 1, returns rest more on the next values and less on chance."""
+    """V-trace's lambda. Below 1, returns rest more on the next values."""
     clip_rewards: bool = True
-    """The task's, to between -1 and 1, in the loss."""
+    """Whether the loss clips the task's rewards to between -1 and 1."""
     policy_cost: float = Field(default=1.0, ge=0)
     """Weight of V-trace's policy gradient."""
     value_cost: float = Field(default=0.5, ge=0)
@@ -60,15 +59,15 @@ class LearnerSettings(Settings):
     entropy_cost: float = Field(default=0.004, ge=0)
     """Weight of the bonus for the policy's entropy."""
     barrier_cost: float = Field(default=0.0, ge=0)
-    """Weight of the actions' mean -log probability. Unlike entropy, it lets none die out."""
+    """Weight of the actions' mean negative log probability, which lets none die out."""
     heading_cost: float = Field(default=1.0, ge=0)
-    """Weight of naming the agent's heading from the goal LSTM."""
+    """Weight of predicting the agent's heading from the goal LSTM."""
     extra_loss: str | None = None
     """A loss of your own, as MODULE:CLASS."""
     extra_loss_arguments: dict[str, Any] = Field(default_factory=dict)
-    """Its keyword arguments."""
+    """Keyword arguments of your own loss."""
     extra_cost: float = Field(default=1.0, ge=0)
-    """Its weight."""
+    """Weight of your own loss."""
 
     @field_validator("extra_loss", mode="before")
     @classmethod
@@ -82,7 +81,7 @@ class LearnerSettings(Settings):
 
 
 class Learner:
-    """IMPALA. `teachers`, `auxiliary` and `shaping` each have one for every city, or none.
+    """`experts`, `auxiliary` and `shaping` each have one for every city, or none.
 
     Steps without views leave the encoder as it is, and use the features that the actor saw.
     A pretrained encoder's perceptron learns from the actor's descriptors.
@@ -93,12 +92,12 @@ class Learner:
         network: CityNav,
         settings: LearnerSettings,
         device: torch.device,
-        teachers: Sequence[Teacher] = (),
+        experts: Sequence[Expert] = (),
         auxiliary: Sequence[AuxiliaryLosses] = (),
         shaping: Sequence[RewardShaping] = (),
     ) -> None:
         self._network, self._settings, self._device = network, settings, device
-        self._teachers, self._auxiliary, self._shaping = teachers, auxiliary, shaping
+        self._experts, self._auxiliary, self._shaping = experts, auxiliary, shaping
         self._pool = thread_pool()
         self._costs = {
             "policy": settings.policy_cost,
@@ -106,13 +105,12 @@ class Learner:
             "entropy": -settings.entropy_cost,
             "barrier": settings.barrier_cost,
             "heading": settings.heading_cost,
-            **(teachers[0].costs if teachers else {}),
+            **(experts[0].costs if experts else {}),
             **(auxiliary[0].costs if auxiliary else {}),
         }
-        heads = [head for teacher in teachers for head in teacher.heads]
         name, arguments = settings.extra_loss, settings.extra_loss_arguments
         self.extra_loss = ExtraLoss(name, arguments).to(device) if name else None
-        parameters = trainable(network, *heads, *auxiliary, *filter(None, [self.extra_loss]))
+        parameters = trainable(network, *experts, *auxiliary, *filter(None, [self.extra_loss]))
         self.optimiser: torch.optim.Optimizer
         if settings.optimiser == "soap":
             self.optimiser = Soap(parameters, settings.learning_rate, self._pool)
@@ -122,7 +120,7 @@ class Learner:
             self.optimiser = TensorFlowRMSProp(parameters, settings.learning_rate)
 
     def update(self, rollouts: Sequence[Rollout], progress: float) -> dict[str, float]:
-        """Learn at the rate for `progress`, from 0 to 1. Returns each loss term for one step."""
+        """Learn at the rate for `progress`, from 0 to 1. Returns each loss term's mean per step."""
         sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self._device))
         steps = sum(rollout.agent_steps for rollout in rollouts)
         # The encoder's maps take so much memory that rollouts with views go one at a time.
@@ -134,16 +132,12 @@ class Learner:
         descend(self.optimiser, self._settings.learning_rate * (1 - progress))
         return means
 
-    def losses(self, rollout: Rollout) -> dict[str, Tensor]:
-        """The terms of the loss, the plain way: in one thread, and with every view encoded."""
-        return self._losses(*self._labelled(rollout))
-
     def _take_gradients(self, rollouts: Sequence[Rollout]) -> list[dict[str, Tensor]]:
         """Add to the parameters' gradients. Returns the sums of the terms, for each shard."""
         encoding, reuse = None, self._settings.reuse_features
         if rollouts[0].views and self._device.type == "cpu":
             views = [np.asarray(each) for each in rollouts[0].views]
-            encoding = Encoding(self._network.encoder, views, self._pool, reuse)
+            encoding = _Encoding(self._network.encoder, views, self._pool, reuse)
         parameters = self.optimiser.param_groups[0]["params"]
         inputs = [*parameters, encoding.features] if encoding else parameters
 
@@ -171,11 +165,11 @@ class Learner:
         return list(sums)
 
     def _labelled(self, rollout: Rollout) -> tuple[Rollout, Labels | None]:
-        """On the device, with its teacher's labels. The shaping learns from it first."""
+        """The rollout on the device, and its expert's labels. This also updates the shaping."""
         batch, city = rollout.to(self._device), rollout.pathway
         if self._shaping:
             self._shaping[city].learn(batch)
-        return batch, self._teachers[city].labels(rollout) if self._teachers else None
+        return batch, self._experts[city].labels(rollout) if self._experts else None
 
     def _losses(
         self, batch: Rollout, labels: Labels | None, features: Tensor | None = None
@@ -202,7 +196,7 @@ class Learner:
             heading = (batch.bearing_deg[:-1] // BIN_DEG).long() % HEADING_BINS
             losses["heading"] = label_loss(head(outputs.goal_hidden[:-1]), heading)
         if labels:
-            losses |= self._teachers[batch.pathway].losses(batch, labels, outputs)
+            losses |= self._experts[batch.pathway].losses(batch, labels, outputs)
         if self._auxiliary:
             losses |= self._auxiliary[batch.pathway](batch, outputs, pathway, shaping)
         if self.extra_loss:
@@ -220,7 +214,7 @@ class Learner:
         return network(features, inputs, batch.state, keep, batch.pathway)
 
     def _features(self, batch: Rollout) -> Tensor:
-        """`[T + 1, B, 256]`."""
+        """The encoder's features, `[T + 1, B, 256]`."""
         if self._network.descriptor:
             return self._network.encoder(batch.descriptor)
         if batch.views:
@@ -229,8 +223,8 @@ class Learner:
         return batch.features.to(fast_dtype(self._device))
 
 
-class Encoding:
-    """In chunks that `pool`'s threads share out. With `reuse`, each distinct view goes once.
+class _Encoding:
+    """Encodes a rollout's views in chunks, in `pool`. With `reuse`, each distinct view goes once.
 
     Take a loss of `features` `[T, B, 256]` backward, then call `backward` to reach the encoder.
     """

@@ -27,7 +27,7 @@ _UPLOAD_NODES = 256
 
 
 class World:
-    """One of a run's worlds. Its views are cut on the GPU, if there is one that has room."""
+    """One of a run's simulations. Its views are projected on the GPU, if one has room."""
 
     def __init__(self, run: Run, index: int, device: torch.device) -> None:
         config, self._projector = run.config, None
@@ -44,7 +44,7 @@ class World:
             descriptor = run.weights.build_descriptor() if config.is_pretrained else None
             days_seed = stream_seed(seed, Stream.DAYS, start_step)
             self._seen = training_views(run, city, descriptor, days_seed)
-        elif fits_on_gpu(city, device):
+        elif _fits_on_gpu(city, device):
             self._projector = GpuProjector(city, device)
 
     def views(self) -> Views:
@@ -54,7 +54,7 @@ class World:
         return projector.views(poses.node, poses.bearing_deg) if projector else self.now.views()
 
     def catch_up(self, steps: int) -> None:
-        """With the steps of all learners, for the curriculum."""
+        """Advance the curriculum to the steps of all learners."""
         if isinstance(self.now, Simulation):
             self.now.catch_up(steps)
 
@@ -74,11 +74,11 @@ def has_tensor_world(run: Run, city: City, device: torch.device) -> bool:
     visits = run.open_visits(city)
     if any(each.seen is not None for each in (city, *(visit.source for visit in visits))):
         return False
-    return config.is_pretrained or (not visits and fits_on_gpu(city, device))
+    return config.is_pretrained or (not visits and _fits_on_gpu(city, device))
 
 
 class TensorWorld:
-    """It stands in for `World`, with other random numbers."""
+    """A `World` whose steps stay on the GPU. It draws other random numbers."""
 
     def __init__(self, run: Run, index: int, city: City, device: torch.device) -> None:
         config = run.config
@@ -98,8 +98,8 @@ class TensorWorld:
             else GpuProjector(city, device)
         )
         self._cuda_graph: CudaGraph | None = None
-        draws, range_m = self._chance()
-        self._keep(self._look(self._courier.reset(draws, range_m), draws[-1].long(), draws))
+        draws, range_m = self._draws()
+        self._keep(self._observe(self._courier.reset(draws, range_m), draws[-1].long(), draws))
 
     def catch_up(self, steps: int) -> None:
         self._steps = max(self._steps, steps)
@@ -108,7 +108,7 @@ class TensorWorld:
         now, views, courier = self._now, self._views, self._courier
         goal_code = courier.goal_codes[now.goal_node]
         output = actor.act_on_device(views, goal_code, now.reward, now.first)
-        given = output.action, *self._chance(), self._day, *now
+        given = output.action, *self._draws(), self._day, *now
         if views.is_cuda and not self._cuda_graph:
             self._cuda_graph = CudaGraph(self._advance, given)
         self._keep((self._cuda_graph or self._advance)(*given))
@@ -116,8 +116,8 @@ class TensorWorld:
         fields = now._asdict() | output._asdict() | more | {"terminal": torch.zeros_like(now.first)}
         return step_from(views if with_views else None, fields)
 
-    def _chance(self) -> tuple[Tensor, Tensor]:
-        """The courier's draws, then a day's; and the curriculum's range."""
+    def _draws(self) -> tuple[Tensor, Tensor]:
+        """Uniform numbers `[DRAWS + 1, B]`, the last for the days, and the curriculum's range."""
         device, shape = self._generator.device, (DRAWS + 1, self._agents)
         draws = torch.rand(shape, generator=self._generator, dtype=torch.float64, device=device)
         range_m = self._curriculum.goal_range_m(self._steps, self._span_m)
@@ -127,18 +127,18 @@ class TensorWorld:
     def _advance(
         self, action: Tensor, draws: Tensor, range_m: Tensor, day: Tensor, *state: Tensor
     ) -> Sequence[Tensor]:
-        return self._look(
+        return self._observe(
             self._courier.step(CourierState(*state), action, draws, range_m), day, draws
         )
 
-    def _look(self, now: CourierState, day: Tensor, draws: Tensor) -> Sequence[Tensor]:
+    def _observe(self, now: CourierState, day: Tensor, draws: Tensor) -> Sequence[Tensor]:
         day = torch.where(now.first, (draws[-1] * _DAYS).long(), day)
         if isinstance(self._pictures, NoisyFeatures):
             return self._pictures.at(day, now.node, now.bearing_deg), day, *now
         return self._pictures.views(now.node, now.bearing_deg), day, *now
 
-    def _keep(self, looked: Sequence[Tensor]) -> None:
-        self._views, self._day, self._now = looked[0], looked[1], CourierState(*looked[2:])
+    def _keep(self, observed: Sequence[Tensor]) -> None:
+        self._views, self._day, self._now = observed[0], observed[1], CourierState(*observed[2:])
 
 
 def features_on(device: torch.device, features: CityFeatures) -> CityFeatures:
@@ -150,8 +150,8 @@ def features_on(device: torch.device, features: CityFeatures) -> CityFeatures:
     return CityFeatures(**tensors)
 
 
-def fits_on_gpu(city: City, device: torch.device) -> bool:
-    """With as much again left for the networks."""
+def _fits_on_gpu(city: City, device: torch.device) -> bool:
+    """Whether the panoramas take under half of a GPU's free memory."""
     return device.type == "cuda" and 2 * city.panoramas.nbytes < torch.cuda.mem_get_info(device)[0]
 
 
@@ -160,10 +160,8 @@ class GpuProjector:
 
     def __init__(self, city: City, device: torch.device) -> None:
         count, height, self._width, _ = city.panoramas.shape
-        self._heading_deg, self._device = (
-            torch.tensor(city.graph.heading_deg, device=device),
-            device,
-        )
+        self._device = device
+        self._heading_deg = torch.tensor(city.graph.heading_deg, device=device)
         self._columns = torch.empty(count, self._width, height, 3, dtype=torch.uint8, device=device)
         for start in range(0, count, _UPLOAD_NODES):
             part = city.panoramas[start : start + _UPLOAD_NODES].swapaxes(1, 2)
@@ -194,30 +192,25 @@ def train_in_process(
     run: Run, interrupted: Callable[[], bool] = lambda: False, on_update: Callback | None = None
 ) -> None:
     with claimed(run.folder):
-        _train(run, interrupted, on_update)
+        device = pick_device(run.config.device)
+        trainer = Trainer(run, device, on_update)
+        worlds = [_world(run, index, trainer.cities, device) for index in range(run.config.worlds)]
+        with trainer.session(interrupted):
+            trainer.survey(interrupted)
+            weights = trainer.first_weights()
+            pairs = [
+                (world, Actor(weights, device, world.policy_seed, True, pathway))
+                for pathway, world in enumerate(worlds, -len(worlds))
+            ]
+            while not (trainer.finished or interrupted()):
+                if trainer.add([world.step(actor, trainer.needs_views) for world, actor in pairs]):
+                    weights = trainer.weights()
+                    for world, actor in pairs:
+                        actor.load(weights)
+                        world.catch_up(trainer.progress.world_steps(run.config))
 
 
 def _world(run: Run, index: int, cities: list[City], device: torch.device) -> World | TensorWorld:
     if cities and has_tensor_world(run, cities[index], device):
         return TensorWorld(run, index, cities[index], device)
     return World(run, index, device)
-
-
-def _train(run: Run, interrupted: Callable[[], bool], on_update: Callback | None) -> None:
-    device = pick_device(run.config.device)
-    trainer = Trainer(run, device, on_update)
-    worlds = [_world(run, index, trainer.cities, device) for index in range(run.config.worlds)]
-    with trainer.session(interrupted):
-        trainer.survey(interrupted)
-        weights = trainer.first_weights()
-        actors = [
-            Actor(weights, device, world.policy_seed, True, pathway)
-            for pathway, world in enumerate(worlds, -len(worlds))
-        ]
-        while not (trainer.finished or interrupted()):
-            pairs = zip(worlds, actors, strict=True)
-            if trainer.add([world.step(actor, trainer.needs_views) for world, actor in pairs]):
-                weights = trainer.weights()
-                for world, actor in zip(worlds, actors, strict=True):
-                    actor.load(weights)
-                    world.catch_up(trainer.progress.world_steps(run.config))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from citynav.agents.network import Outputs
 from citynav.errors import CitynavError
@@ -71,7 +72,7 @@ def total_loss(losses: dict[str, Tensor], costs: dict[str, float]) -> Tensor:
 
 
 def read_losses(losses: dict[str, Tensor]) -> dict[str, np.ndarray]:
-    """Of one shape, and taken from the device in one copy. One that is not finite stops the run."""
+    """Copy losses of one shape from the device together, and raise if any is not finite."""
     values = torch.stack([loss.detach().float() for loss in losses.values()]).numpy(force=True)
     if not np.isfinite(values).all():
         raise CitynavError("the loss is no longer finite: lower the learning rate")
@@ -81,6 +82,11 @@ def read_losses(losses: dict[str, Tensor]) -> dict[str, np.ndarray]:
 def label_loss(logits: Tensor, label: Tensor) -> Tensor:
     """Cross-entropy `[...]` of `logits` `[..., C]` against `label` `[...]`."""
     return -logits.float().log_softmax(-1).gather(-1, label[..., None])[..., 0]
+
+
+def binary_loss(logit: Tensor, target: Tensor) -> Tensor:
+    """Binary cross-entropy `[...]` of `logit` `[...]` against the probability `target` `[...]`."""
+    return binary_cross_entropy_with_logits(logit.float(), target.float(), reduction="none")
 
 
 def teacher_loss(logits: Tensor, regret: Tensor, tolerance: float) -> Tensor:
@@ -101,7 +107,7 @@ class ExtraLoss(nn.Module):
             self.module = kind(**deepcopy(arguments))
 
     def forward(self, rollout: Rollout, outputs: Outputs) -> dict[str, Tensor]:
-        """Its terms, by the names under which they are logged."""
+        """The user's loss terms, by the names under which they are logged."""
         with blaming(self._name, "failed on a rollout"):
             given = self.module(rollout, outputs)
         terms = {"extra": given}
@@ -122,7 +128,7 @@ class ExtraLoss(nn.Module):
 
 
 def _is_by_step(shape: torch.Size, steps: int, agents: int) -> bool:
-    """Whether it leads with time and agents, apart or flattened.
+    """Whether a loss's shape leads with time and agents, apart or flattened.
 
     The learner sums each term. Once time or agents are reduced, a mean cannot be told from a sum,
     and would be too weak by their number.

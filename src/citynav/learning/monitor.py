@@ -1,4 +1,4 @@
-"""Telling people how training goes: TensorBoard, and a progress bar or lines in a log."""
+"""The TensorBoard log and the progress bar of a training."""
 
 import time
 from collections import defaultdict
@@ -22,7 +22,7 @@ _WRITE_EVERY_S = 2.0
 
 
 def rollout_measures(rollouts: Sequence[Rollout], version: int) -> dict[str, float]:
-    """Of the batch that the weights of that `version` learn from."""
+    """The rewards and the policy lag in a batch that the weights of that `version` learn from."""
     lag = version - np.stack([each.version[:-1].numpy() for each in rollouts])
     earned = defaultdict(list)
     for rollout in rollouts:
@@ -43,7 +43,12 @@ class Monitor:
     """Averages each measure between writes; a count or a `..._max` keeps its largest value."""
 
     def __init__(self, folder: Path, progress: Progress, done: float, quiet: bool) -> None:
-        self._events = EventFile(folder)
+        make_subfolder(folder)
+        # Readers take the files in the order of their names.
+        self._path = folder / "events.out.tfevents.{}.{:09}".format(*divmod(time.time_ns(), 10**9))
+        with writing(self._path):
+            self._records = RecordWriter(self._path.open("xb"))
+        self._add_event(file_version="brain.Event:2")
         self._progress = progress
         self._values: dict[str, list[float]] = defaultdict(list)
         self._written_s = time.monotonic()
@@ -69,12 +74,10 @@ class Monitor:
 
     def write(self) -> None:
         progress, now_s = self._progress, time.monotonic()
-        values = {
-            name: max(values)
-            if name.endswith("_max") or name.startswith("faults/")
-            else fmean(values)
-            for name, values in self._values.items()
-        }
+        values = {}
+        for name, each in self._values.items():
+            is_peak = name.endswith("_max") or name.startswith("faults/")
+            values[name] = max(each) if is_peak else fmean(each)
         if any(name.startswith("survey/") for name in values):
             self._summary = (
                 f"survey: {progress.survey_views:,} views, loss {sum(values.values()):.2f}"
@@ -90,38 +93,19 @@ class Monitor:
         self._written_s, self._written_steps = now_s, progress.steps
         for name, value in values.items():
             at = progress.survey_views if name.startswith("survey/") else progress.steps
-            self._events.add_scalar(name, value, at)
-        self._events.flush()
-
-    def close(self, done: float) -> None:
-        """It raises nothing for a full disk, which would hide the error that ended the run."""
-        with suppress(CitynavError):
-            self.write()
-        self._events.close()
-        self._bar.update(min(done, 1.0) - self._bar.n)
-        self._bar.close()
-
-
-class EventFile:
-    def __init__(self, folder: Path) -> None:
-        make_subfolder(folder)
-        # Readers take the files in the order of their names.
-        self._path = folder / "events.out.tfevents.{}.{:09}".format(*divmod(time.time_ns(), 10**9))
-        with writing(self._path):
-            self._records = RecordWriter(self._path.open("xb"))
-        self._add(file_version="brain.Event:2")
-
-    def add_scalar(self, name: str, value: float, step: int) -> None:
-        self._add(step=step, summary={"value": [{"tag": name, "simple_value": value}]})
-
-    def flush(self) -> None:
+            self._add_event(step=at, summary={"value": [{"tag": name, "simple_value": value}]})
         with writing(self._path):
             self._records.flush()
 
-    def close(self) -> None:
+    def close(self, done: float) -> None:
+        """A full disk raises nothing here, since that would hide the error that ended the run."""
+        with suppress(CitynavError):
+            self.write()
         with suppress(OSError):
             self._records.close()
+        self._bar.update(min(done, 1.0) - self._bar.n)
+        self._bar.close()
 
-    def _add(self, **fields: Any) -> None:
+    def _add_event(self, **fields: Any) -> None:
         with writing(self._path):
             self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())

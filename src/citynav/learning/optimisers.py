@@ -9,7 +9,7 @@ from torch import Tensor
 
 _BETAS = 0.9, 0.99
 _WARM_UP_STEPS = 20
-_MOST_INPUTS, _MOST_AXES = 768, 1024  # to rotate, since the work grows with their square
+_MOST_INPUTS, _MOST_AXES = 768, 1024  # that are rotated, since the work grows with their square
 _COVARIANCE_EVERY, _COVARIANCE_DECAY, _AXES_EVERY = 4, 0.9, 40
 
 
@@ -82,7 +82,7 @@ def _is_wide(weight: Tensor) -> bool:
 
 
 def _matrix(weight: Tensor) -> Tensor:
-    """With the side that is rotated last."""
+    """The weight as a matrix, whose last dimension is the side that is rotated."""
     matrix = weight.flatten(1) if weight.dim() > 1 else weight.reshape(-1, 1)
     return matrix.T if _is_wide(weight) else matrix
 
@@ -131,7 +131,7 @@ def add_gradients(parameters: Sequence[Tensor], parts: Iterable[Sequence[Tensor 
             if gradient is None:
                 continue
             if parameter.grad is None:
-                # In the parameter's own layout, which fused Adam takes for granted.
+                # In the parameter's own layout, which fused Adam assumes.
                 parameter.grad = torch.empty_like(parameter).copy_(gradient)
             else:
                 parameter.grad += gradient
@@ -152,7 +152,7 @@ def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
 
 
 def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
-    """Raises unless they fit, since fused Adam reads and writes them without looking."""
+    """Load `optimiser_tensors`. Raises unless they fit, since fused Adam does not check them."""
     parameters = optimiser.param_groups[0]["params"]
     stepped = {name.partition(".")[0] for name in tensors}
     state = {i: _first_state(optimiser, p) for i, p in enumerate(parameters) if str(i) in stepped}

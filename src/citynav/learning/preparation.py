@@ -3,7 +3,6 @@
 import logging
 import shutil
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -30,14 +29,8 @@ from citynav.files import (
     require_unused,
     writing,
 )
-from citynav.learning.config import (
-    Layer,
-    RunConfig,
-    asked_layer,
-    config_layer,
-    merge,
-)
-from citynav.learning.feature_store import features_file, keyframe_map_file, maps_keyframes
+from citynav.learning.config import Layer, RunConfig, asked_layer, config_layer, merge
+from citynav.learning.feature_store import features_file
 from citynav.learning.initialisation import first_checkpoint
 from citynav.learning.losses import ExtraLoss
 from citynav.learning.run import (
@@ -71,7 +64,9 @@ _MAY_CHANGE_ON_RESUME = {
     "actor_groups",
 }
 _NEAR_LANDMARK_M = 500.0
-_BLURRED = 1.25
+_BLURRED = 1.25  # times the size at which a city is sharp
+
+_log = logging.getLogger(__name__)
 
 
 def prepare_run(
@@ -101,26 +96,10 @@ def prepare_run(
     check_cities(run, cities)
     _check_user_classes(run.config)
     fast_dtype(pick_device(run.config.device))
-    places: Layer = {"cities": tuple(str(city.path.resolve()) for city in cities)}
-    if run.config.transfer_from:
-        places["transfer_from"] = str(Path(run.config.transfer_from).resolve())
-    places["visits"] = tuple(str(Path(folder).resolve()) for folder in run.config.visits)
-    if (model := run.config.place_model) not in ("dinov2", "none") and not run.checkpoint:
-        file = onnx_file(model)
-        places["place_model"] = model if model.startswith("hf://") else str(file.resolve())
-    if run.config.place_weights and not run.checkpoint:
-        file = published_weights(VLAD, run.config.place_weights, "place_weights")
-        places["place_weights"] = str(file.parent.resolve() / file.name)
-    resolved = run.config.model_copy(update=places)
-    first, keyframe_maps = None, {}
+    resolved = _with_absolute_paths(run, cities)
+    first, keyframe_maps = None, dict[Path, bytes]()
     if resolved.is_pretrained and run.checkpoint is None:
-        new, spent_s = Run(out, resolved, None), 0.0
-        for city in cities if resolved.method == "mapped" else ():
-            if maps_keyframes(new, city):
-                start_s, file = time.monotonic(), keyframe_map_file(new, city)
-                spent_s += time.monotonic() - start_s
-                keyframe_maps[new.places_file(city.fingerprint)] = file.read_bytes()
-        first = first_checkpoint(new, cities, spent_s)
+        first, keyframe_maps = first_checkpoint(Run(out, resolved, None), cities)
     elif resolved.is_pretrained:
         for city in cities:  # the cache may have been cleared
             features_file(run, city)
@@ -144,51 +123,12 @@ def _is_left_out(option: object) -> bool:
     return option is None or (isinstance(option, tuple) and not option)
 
 
-def _fitted_task(config: RunConfig, cities: Sequence[City]) -> RunConfig:
-    """A map of any size builds: the task's defaults give way where a city is too small for them."""
-    if config.method != "mapped":
-        return config
-    task, fitted = config.task, dict[str, object]()
-    span_m = min(piece_spans_m(city.graph, np.ones(len(city.graph), bool)).max() for city in cities)
-    if span_m <= 2 * task.goal_radius_m:
-        fitted["goal_radius_m"] = max(round(float(span_m) / 4, 1), 1.0)
-    if not task.landmarks and min(len(city.landmarks) for city in cities) < 2:
-        fitted["goal_code"] = "scalars"
-    unset = {key: value for key, value in fitted.items() if key not in task.model_fields_set}
-    return config.model_copy(update={"task": task.model_copy(update=unset)})
-
-
-def _check_user_classes(config: RunConfig) -> None:
-    """Build each once, so that one that is wrong leaves no run behind."""
-    with torch.random.fork_rng(devices=[]):
-        if is_class_name(config.network.encoder):
-            UserEncoder(config.view.shape, config.network.encoder, config.network.encoder_arguments)
-        if config.learner.extra_loss:
-            ExtraLoss(config.learner.extra_loss, config.learner.extra_loss_arguments)
-
-
-def _require_new(out: Path, cities: Any) -> None:
-    """It may hold what a kill left, and the city that it is for, as after `citynav teach`."""
-    allowed = [*LOCK_FILES, draft_of(out / CONFIG_FILE).name]
-    named = cities if isinstance(cities, list | tuple) else ()
-    if any(Path(str(city)).resolve() == out.resolve() / RUNS_CITY for city in named):
-        allowed += RUNS_CITY, RECORDING
-    require_unused(out, "choose another --out, or add --resume", allowed)
-
-
-def _own_copy(city: City, out: Path) -> str:
-    """So that a robot needs only the run's folder."""
-    if city.path.resolve() != (own := out.resolve() / RUNS_CITY):
-        runs = shutil.ignore_patterns(out.resolve().name)  # the run may lie in its city
-        with writing(own):
-            shutil.copytree(
-                city.path, own, ignore=runs if own.is_relative_to(city.path.resolve()) else None
-            )
-    return str(own)
-
-
 def new_config(config: str | None, asked: Layer) -> RunConfig:
-    """A transfer takes its source's network, and without a `config` all else but its landmarks."""
+    """A new run's settings.
+
+    A transfer takes its source's network and view. Without a `config` it also takes the source's
+    other settings, except those that belong to its cities or its machine.
+    """
     layer = config_layer(config or "default")
     source_folder = merge(layer, asked).get("transfer_from")
     if not isinstance(source_folder, str):
@@ -205,17 +145,8 @@ def new_config(config: str | None, asked: Layer) -> RunConfig:
         raise CitynavError(f"{source_folder} has no city's pathway to transfer beside")
     if source.network.route_table:
         raise CitynavError(f"{source_folder} has a route table, which a new city cannot be given")
-    inherited = source.model_dump(
-        mode="json",
-        exclude={
-            "cities": True,
-            "visits": True,
-            "hold_out": True,
-            "device": True,
-            "actor_groups": True,
-            "task": {"landmarks"},
-        },
-    )
+    own: Layer = dict.fromkeys(["cities", "visits", "hold_out", "device", "actor_groups"], True)
+    inherited = source.model_dump(mode="json", exclude=own | {"task": {"landmarks"}})
     layer = layer | {key: inherited[key] for key in ("network", "view")} if config else inherited
     new = _validated(merge(layer, asked))
     for key in ("network", "view"):
@@ -231,10 +162,10 @@ def new_config(config: str | None, asked: Layer) -> RunConfig:
 
 
 def _validated(layer: Layer) -> RunConfig:
-    """Settings of a method that is not the run's are left out."""
+    """Validate, after dropping the settings of `guided` from a run of `impala` with a warning."""
     idle = [key for key in ("survey", "teacher") if layer.get(key) is not None]
     if idle and layer.get("method", "impala") == "impala":
-        logging.getLogger(__name__).warning(
+        _log.warning(
             f"the settings under {' and '.join(idle)} are not used: they are for --config guided"
         )
         layer = layer | dict.fromkeys(idle)
@@ -242,104 +173,20 @@ def _validated(layer: Layer) -> RunConfig:
 
 
 def _settled_encoder(config: RunConfig) -> str:
-    """Never `auto`, so that the stored run says what it has."""
+    """The encoder, with `auto` resolved so that the stored run says which it has."""
     if config.network.encoder != "auto":
         return config.network.encoder
     if config.is_pretrained and not config.encoder_weights and config.method == "impala":
         try:
             published_weights("resnet18")
         except CitynavError as error:
-            logging.getLogger(__name__).warning(f"{error}: training the paper's encoder instead")
+            _log.warning(f"{error}: training the paper's encoder instead")
             return "paper"
     return "resnet18" if config.is_pretrained else "paper"
 
 
-def _check_own_visits(config: RunConfig, cities: list[City]) -> None:
-    """Says which are learned and which held out."""
-    most = max((city.visit_count for city in cities), default=1)
-    if max(config.hold_out, default=0) > most:
-        has = f"the last is {most}" if most > 1 else "there is only the city's own"
-        raise CitynavError(f"--hold-out {max(config.hold_out)}: there is no such visit; {has}")
-    given = {open_city(folder).fingerprint: folder for folder in config.visits}
-    for city in cities:
-        learned = ["1"]
-        for number, folder in enumerate(city.visit_folders, 2):
-            is_held = number in config.hold_out
-            if given and (twice := given.get(open_city(folder).fingerprint)):
-                state = "held out" if is_held else "learned without being named"
-                raise CitynavError(f"--visit {twice} is visit {number} of {city.path}, and {state}")
-            learned += [] if is_held else [str(number)]
-            if is_held:
-                print(f"{folder} is held out: score it with eval --visit", file=sys.stderr)
-        if city.visit_folders:
-            which = f"visits {', '.join(learned)}" if learned[1:] else "visit 1"
-            print(f"learning {which} of the {city.visit_count} in {city.path}", file=sys.stderr)
-
-
-def _check_visits(run: Run, cities: list[City]) -> None:
-    """Says how much each covers."""
-    unused = {open_city(folder).fingerprint: folder for folder in run.config.visits}
-    if len(unused.keys() - {city.fingerprint for city in cities}) < len(run.config.visits):
-        raise CitynavError("a --visit is given twice, or has the pictures of --city")
-    for index, city in enumerate(cities, -len(cities)):
-        visits = run.open_visits(city)
-        if run.checkpoint and not _are_learned(visits, run.city_records[index].visits):
-            raise CitynavError(f"--resume cannot change visits: see {run.folder / CONFIG_FILE}")
-        for visit in visits:
-            unused.pop(visit.source.fingerprint, None)
-            print(
-                f"{visit.source.path} covers {visit.coverage:.0%} of {city.path}", file=sys.stderr
-            )
-    if unused:
-        raise CitynavError(f"{min(unused.values())} covers none of the run's cities")
-
-
-def _are_learned(visits: Sequence[Visit], learned: Sequence[str]) -> bool:
-    """Whether they are all of those with the fingerprints `learned`, and no others."""
-    matches = [visit.source.fingerprints.intersection(learned) for visit in visits]
-    return all(matches) and set().union(*matches) == set(learned)
-
-
-def check_cities(run: Run, cities: list[City]) -> None:
-    config = run.config
-    _check_own_visits(config, cities)
-    _check_visits(run, cities)
-    source = config.transfer_from if run.checkpoint is None else None
-    taken = (
-        {old.fingerprint: f"learned by {source}" for old in open_run(source).city_records}
-        if source
-        else {}
-    )
-    for city in cities:
-        if same := city.fingerprints & taken.keys():
-            raise CitynavError(f"{city.path} is already {taken[min(same)]}")
-        taken |= dict.fromkeys(city.fingerprints, f"given as {city.path}")
-        if config.method != "mapped":
-            start_nodes(city, config.task)
-        sharp_px = Band.of(city.panoramas).sharpest_view_px(config.view.field_of_view_deg)
-        if config.view.size_px > _BLURRED * sharp_px:
-            logging.getLogger(__name__).warning(
-                f"{city.path} is sharp up to {sharp_px} px, so views of {config.view.size_px}"
-                " will be blurred: see --view-size of `city import` and `city generate`"
-            )
-        if config.task.held_out != "none":
-            start_nodes(city, config.task.model_copy(update={"goals": "held_out"}))
-        if config.task.kind == "courier":
-            goal_code(city, config.task)
-        else:
-            trial = Simulation(city, WorldSettings(agents=2), config.task, seed=0)
-            trial.step(np.zeros(2, np.int64))
-        if config.task.landmarks and config.task.goal_code == "landmarks":
-            gap_m = KDTree(city.graph.xy_m).query(landmarks_xy_m(city, config.task))[0].min()
-            if gap_m > _NEAR_LANDMARK_M:
-                logging.getLogger(__name__).warning(
-                    f"the nearest of task.landmarks is {gap_m:,.0f} m outside {city.path},"
-                    " so its goals will be hard to tell apart"
-                )
-
-
 def _resumed(run: Run, config: str | None, asked: Layer) -> Run:
-    """Minutes asked for come on top of those spent; steps are the new total."""
+    """The run with its new settings. Minutes are added to those spent; steps are the new total."""
     saved, progress = run.config.model_dump(mode="json"), run.progress
     if run.config.method == "mapped" and run.checkpoint:
         raise CitynavError(f"{run.folder} holds a finished map, which --resume cannot add to")
@@ -373,3 +220,144 @@ def _resumed(run: Run, config: str | None, asked: Layer) -> Run:
             " to go on, give --minutes or a larger --steps"
         )
     return Run(run.folder, new, run.checkpoint)
+
+
+def _fitted_task(config: RunConfig, cities: Sequence[City]) -> RunConfig:
+    """Adjust a mapped run's default goal radius and goal code, if a city is too small for them."""
+    if config.method != "mapped":
+        return config
+    task, fitted = config.task, dict[str, object]()
+    span_m = min(piece_spans_m(city.graph, np.ones(len(city.graph), bool)).max() for city in cities)
+    if span_m <= 2 * task.goal_radius_m:
+        fitted["goal_radius_m"] = max(round(float(span_m) / 4, 1), 1.0)
+    if not task.landmarks and min(len(city.landmarks) for city in cities) < 2:
+        fitted["goal_code"] = "scalars"
+    unset = {key: value for key, value in fitted.items() if key not in task.model_fields_set}
+    return config.model_copy(update={"task": task.model_copy(update=unset)})
+
+
+def _with_absolute_paths(run: Run, cities: Sequence[City]) -> RunConfig:
+    config, is_new = run.config, run.checkpoint is None
+    paths: Layer = {
+        "cities": tuple(str(city.path.resolve()) for city in cities),
+        "visits": tuple(str(Path(folder).resolve()) for folder in config.visits),
+    }
+    if config.transfer_from:
+        paths["transfer_from"] = str(Path(config.transfer_from).resolve())
+    if is_new and (model := config.place_model) not in ("dinov2", "none"):
+        file = onnx_file(model)
+        paths["place_model"] = model if model.startswith("hf://") else str(file.resolve())
+    if is_new and config.place_weights:
+        file = published_weights(VLAD, config.place_weights, "place_weights")
+        paths["place_weights"] = str(file.parent.resolve() / file.name)
+    return config.model_copy(update=paths)
+
+
+def check_cities(run: Run, cities: list[City]) -> None:
+    """Raise unless the run can train in them and their visits. Warns of what will train badly."""
+    config, taken = run.config, {}
+    _check_own_visits(config, cities)
+    _check_visits(run, cities)
+    if (source := config.transfer_from) and run.checkpoint is None:
+        taken = {old.fingerprint: f"learned by {source}" for old in open_run(source).city_records}
+    for city in cities:
+        if same := city.fingerprints & taken.keys():
+            raise CitynavError(f"{city.path} is already {taken[min(same)]}")
+        taken |= dict.fromkeys(city.fingerprints, f"given as {city.path}")
+        if config.method != "mapped":
+            start_nodes(city, config.task)
+        sharp_px = Band.of(city.panoramas).sharpest_view_px(config.view.field_of_view_deg)
+        if config.view.size_px > _BLURRED * sharp_px:
+            _log.warning(
+                f"{city.path} is sharp up to {sharp_px} px, so views of {config.view.size_px}"
+                " will be blurred: see --view-size of `city import` and `city generate`"
+            )
+        if config.task.held_out != "none":
+            start_nodes(city, config.task.model_copy(update={"goals": "held_out"}))
+        if config.task.kind == "courier":
+            goal_code(city, config.task)
+        else:
+            trial = Simulation(city, WorldSettings(agents=2), config.task, seed=0)
+            trial.step(np.zeros(2, np.int64))
+        if config.task.landmarks and config.task.goal_code == "landmarks":
+            gap_m = KDTree(city.graph.xy_m).query(landmarks_xy_m(city, config.task))[0].min()
+            if gap_m > _NEAR_LANDMARK_M:
+                _log.warning(
+                    f"the nearest of task.landmarks is {gap_m:,.0f} m outside {city.path},"
+                    " so its goals will be hard to tell apart"
+                )
+
+
+def _check_own_visits(config: RunConfig, cities: list[City]) -> None:
+    """Check `hold_out`, and print which of the cities' own visits are learned."""
+    most = max((city.visit_count for city in cities), default=1)
+    if max(config.hold_out, default=0) > most:
+        has = f"the last is {most}" if most > 1 else "there is only the city's own"
+        raise CitynavError(f"--hold-out {max(config.hold_out)}: there is no such visit; {has}")
+    given = {open_city(folder).fingerprint: folder for folder in config.visits}
+    for city in cities:
+        learned = ["1"]
+        for number, folder in enumerate(city.visit_folders, 2):
+            is_held = number in config.hold_out
+            if given and (twice := given.get(open_city(folder).fingerprint)):
+                state = "held out" if is_held else "learned without being named"
+                raise CitynavError(f"--visit {twice} is visit {number} of {city.path}, and {state}")
+            learned += [] if is_held else [str(number)]
+            if is_held:
+                print(f"{folder} is held out: score it with eval --visit", file=sys.stderr)
+        if city.visit_folders:
+            which = f"visits {', '.join(learned)}" if learned[1:] else "visit 1"
+            print(f"learning {which} of the {city.visit_count} in {city.path}", file=sys.stderr)
+
+
+def _check_visits(run: Run, cities: list[City]) -> None:
+    """Check the run's visits, and print how much of each city they cover."""
+    unused = {open_city(folder).fingerprint: folder for folder in run.config.visits}
+    if len(unused.keys() - {city.fingerprint for city in cities}) < len(run.config.visits):
+        raise CitynavError("a --visit is given twice, or has the pictures of --city")
+    for index, city in enumerate(cities, -len(cities)):
+        visits = run.open_visits(city)
+        if run.checkpoint and not _are_learned(visits, run.city_records[index].visits):
+            raise CitynavError(f"--resume cannot change visits: see {run.folder / CONFIG_FILE}")
+        for visit in visits:
+            unused.pop(visit.source.fingerprint, None)
+            print(
+                f"{visit.source.path} covers {visit.coverage:.0%} of {city.path}", file=sys.stderr
+            )
+    if unused:
+        raise CitynavError(f"{min(unused.values())} covers none of the run's cities")
+
+
+def _are_learned(visits: Sequence[Visit], learned: Sequence[str]) -> bool:
+    """Whether they are all of those with the fingerprints `learned`, and no others."""
+    matches = [visit.source.fingerprints.intersection(learned) for visit in visits]
+    return all(matches) and set().union(*matches) == set(learned)
+
+
+def _check_user_classes(config: RunConfig) -> None:
+    """Build each once, so that one that is wrong leaves no run behind."""
+    with torch.random.fork_rng(devices=[]):
+        if is_class_name(config.network.encoder):
+            UserEncoder(config.view.shape, config.network.encoder, config.network.encoder_arguments)
+        if config.learner.extra_loss:
+            ExtraLoss(config.learner.extra_loss, config.learner.extra_loss_arguments)
+
+
+def _require_new(out: Path, cities: Any) -> None:
+    """Raise if `out` holds more than a killed start's leftovers and `citynav teach`'s files."""
+    allowed = [*LOCK_FILES, draft_of(out / CONFIG_FILE).name]
+    named = cities if isinstance(cities, list | tuple) else ()
+    if any(Path(str(city)).resolve() == out.resolve() / RUNS_CITY for city in named):
+        allowed += RUNS_CITY, RECORDING
+    require_unused(out, "choose another --out, or add --resume", allowed)
+
+
+def _own_copy(city: City, out: Path) -> str:
+    """Copy the city into the run, so that a robot needs only the run's folder."""
+    if city.path.resolve() != (own := out.resolve() / RUNS_CITY):
+        runs = shutil.ignore_patterns(out.resolve().name)  # the run may lie in its city
+        with writing(own):
+            shutil.copytree(
+                city.path, own, ignore=runs if own.is_relative_to(city.path.resolve()) else None
+            )
+    return str(own)

@@ -23,7 +23,7 @@ Step = dict[str, Any]
 """One step of B agents, under the names of a rollout's fields. Each leads with `[B]`."""
 
 
-class Column(NamedTuple):
+class _Column(NamedTuple):
     """What one agent's row of a field holds."""
 
     dtype: torch.dtype | None  # None is the actor's precision
@@ -43,26 +43,26 @@ class Rollout:
     views: list[Views]  # one batch a step, not copied; empty where the encoder needs none
 
     # From the world. The policy is told none of these but `first`.
-    node: Annotated[Tensor, Column(torch.int64)]
-    xy_m: Annotated[Tensor, Column(torch.float64, (2,))]
-    bearing_deg: Annotated[Tensor, Column(torch.float64)]
-    first: Annotated[Tensor, Column(torch.bool)]
+    node: Annotated[Tensor, _Column(torch.int64)]
+    xy_m: Annotated[Tensor, _Column(torch.float64, (2,))]
+    bearing_deg: Annotated[Tensor, _Column(torch.float64)]
+    first: Annotated[Tensor, _Column(torch.bool)]
     # From the task.
-    goal_node: Annotated[Tensor, Column(torch.int64)]
-    goal_code: Annotated[Tensor, Column(torch.float32, ("goal",))]
-    reward: Annotated[Tensor, Column(torch.float32)]
-    goal_reward: Annotated[Tensor, Column(torch.float32)]
-    terminal: Annotated[Tensor, Column(torch.bool)]
+    goal_node: Annotated[Tensor, _Column(torch.int64)]
+    goal_code: Annotated[Tensor, _Column(torch.float32, ("goal",))]
+    reward: Annotated[Tensor, _Column(torch.float32)]
+    goal_reward: Annotated[Tensor, _Column(torch.float32)]
+    terminal: Annotated[Tensor, _Column(torch.bool)]
     # From the policy.
-    action: Annotated[Tensor, Column(torch.int64)]
-    last_action: Annotated[Tensor, Column(torch.int64)]
-    log_prob: Annotated[Tensor, Column(torch.float32)]
-    version: Annotated[Tensor, Column(torch.int64)]
-    features: Annotated[Tensor, Column(None, ("features",))]
-    keep: Annotated[Tensor, Column(torch.bool, (HIDDEN,))]
-    state: Annotated[Tensor, Column(None, STATE_SHAPE)]  # [B, 4, 256], before the first row
-    descriptor: Annotated[Tensor | None, Column(torch.float32, (DESCRIPTOR_SIZE,))] = None
-    advice: Annotated[Tensor | None, Column(torch.float32, (TURN_SECTORS,))] = None
+    action: Annotated[Tensor, _Column(torch.int64)]
+    last_action: Annotated[Tensor, _Column(torch.int64)]
+    log_prob: Annotated[Tensor, _Column(torch.float32)]
+    version: Annotated[Tensor, _Column(torch.int64)]
+    features: Annotated[Tensor, _Column(None, ("features",))]
+    keep: Annotated[Tensor, _Column(torch.bool, (HIDDEN,))]
+    state: Annotated[Tensor, _Column(None, STATE_SHAPE)]  # [B, 4, 256], before the first row
+    descriptor: Annotated[Tensor | None, _Column(torch.float32, (DESCRIPTOR_SIZE,))] = None
+    advice: Annotated[Tensor | None, _Column(torch.float32, (TURN_SECTORS,))] = None
 
     @property
     def agent_steps(self) -> int:
@@ -91,7 +91,7 @@ class Rollout:
         return Inputs(self.goal_code, self.last_action, self.reward, self.first, self.advice)
 
 
-_COLUMNS: dict[str, Column] = {
+_COLUMNS: dict[str, _Column] = {
     name: hint.__metadata__[0]
     for name, hint in get_type_hints(Rollout, include_extras=True).items()
     if hasattr(hint, "__metadata__")
@@ -111,7 +111,7 @@ def step_from(views: Views | None, given: Mapping[str, Any]) -> Step:
 def check_step(
     step: Step, agents: int, sizes: Mapping[str, int], ranges: Mapping[str, range]
 ) -> None:
-    """Whether a step from another process fits the columns, and its numbers their `ranges`."""
+    """Raise unless a step from another process fits the columns, and its numbers the `ranges`."""
     for name in (name for name in _COLUMNS if name in step):
         values, column = step[name], _COLUMNS[name]
         shape = (agents, *(sizes[size] if isinstance(size, str) else size for size in column.shape))
@@ -157,7 +157,7 @@ class RolloutBuffer:
 
 
 class Group:
-    """A world and a policy for each of the run's cities."""
+    """Gathers the rollouts of one group of actors, which has a world for each of the cities."""
 
     def __init__(self, name: str, worlds: int, length: int) -> None:
         self._buffers = [RolloutBuffer(length, pathway, name) for pathway in range(-worlds, 0)]
@@ -165,7 +165,7 @@ class Group:
         self.taken = 0
 
     def add(self, steps: Sequence[Step]) -> None:
-        """The next step of every world."""
+        """Take the next step of every world."""
         added = [each.add(step) for each, step in zip(self._buffers, steps, strict=True)]
         if rollouts := [rollout for rollout in added if rollout]:
             self.waiting.append(rollouts)

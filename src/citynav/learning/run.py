@@ -40,6 +40,8 @@ _LAST_SAVE_S = 5.0  # for the trainer of a command that has just been killed
 
 @dataclass
 class Progress:
+    """How far a run has come. The `survey` is the pretraining of the method `guided`."""
+
     steps: int = 0  # agent steps trained on
     updates: int = 0  # made from them
     seconds: float = 0.0  # of learning
@@ -52,7 +54,7 @@ class Progress:
         return self.steps // config.worlds
 
     def of_survey(self, config: RunConfig) -> float:
-        """From 0 to 1 or more. A survey that is over stays over, however the run is extended."""
+        """The share of the pretraining that is done. Extending a run does not restart it."""
         if config.survey is None or self.steps:
             return 1.0
         share = config.survey.share
@@ -61,23 +63,22 @@ class Progress:
         return self.seconds / (share * 60 * (config.minutes or math.inf))
 
     def of_schedule(self, config: RunConfig) -> float:
-        """From 0 to 1, as the learner's rate falls to zero."""
+        """The share of the learning rate's decay that is done, from 0 to 1."""
         if steps := config.learner.anneal_steps or config.steps:
             return min(self.steps / steps, 1.0)
         driving_s = 60 * (config.minutes or 0) - self.survey_seconds
         return min((self.seconds - self.survey_seconds) / driving_s, 1.0) if driving_s > 0 else 1.0
 
     def of_run(self, config: RunConfig) -> float:
-        """From 0 to 1 or more."""
+        """The share of the run that is done, which may pass 1."""
         if config.minutes:
             return self.seconds / (60 * config.minutes)
         share = config.survey.share if config.survey else 0.0
-        return share * min(self.of_survey(config), 1) + (1 - share) * self.steps / (
-            config.steps or 1
-        )
+        driven = (1 - share) * self.steps / (config.steps or 1)
+        return share * min(self.of_survey(config), 1) + driven
 
     def finished(self, config: RunConfig) -> bool:
-        """Not before a first update, however short the time. A map is made in one go."""
+        """A run in minutes makes at least one update. A map is finished once it is built."""
         if config.method == "mapped":
             return self.feature_seconds > 0
         if config.steps:
@@ -97,7 +98,7 @@ class Run:
 
     @property
     def weights(self) -> Weights:
-        """The checkpoint, for those who cannot do without one."""
+        """The checkpoint. Raises if there is none."""
         if self.checkpoint is None:
             raise CitynavError(f"{self.folder} has no checkpoint yet")
         return self.checkpoint
@@ -126,7 +127,7 @@ class Run:
 
     @cached_property
     def visit_fingerprints(self) -> list[list[str]]:
-        """Of the visits that each city learns."""
+        """For each city, the fingerprints of the visits that it learns."""
         visits = map(self.open_visits, self.open_cities())
         return [sorted(visit.source.fingerprint for visit in own) for own in visits]
 
@@ -140,9 +141,9 @@ class Run:
         return open_city(folder, self.config.view)
 
     def open_visits(self, city: City) -> list[Visit]:
-        """Those that one of the run's cities learns: its own, unless held out, and the run's.
+        """The visits that a city learns: its own, unless held out, and the run's.
 
-        Each of several cities takes those of the run's that cover it.
+        With several cities, each takes only those of the run's visits that cover it.
         """
         own = own_visits(city, self.config.hold_out)
         if self.config.worlds == 1:
@@ -229,7 +230,7 @@ def _fits(config: RunConfig, checkpoint: Weights) -> bool:
 
 
 def _find_city(old: Path, fingerprint: str, run: Path) -> str:
-    """The run's own copy comes first. One that is gone may have moved along with the run."""
+    """The city's folder now: the run's own copy, the `old` one, or one that moved with the run."""
     if is_city(own := run.resolve() / RUNS_CITY) and own != old:
         with suppress(CitynavError):
             if fingerprint in open_city(own).fingerprints:
@@ -245,17 +246,17 @@ def _find_city(old: Path, fingerprint: str, run: Path) -> str:
 
 
 def locked(folder: Path) -> AbstractContextManager[None]:
-    """Held by whoever writes."""
+    """The lock of the process that writes into the run."""
     return _held(folder / _TRAINER, _LAST_SAVE_S)
 
 
 def claimed(folder: Path) -> AbstractContextManager[None]:
-    """Held by whoever starts the trainer, so that the folder is not free while that restarts."""
+    """The lock of the process that starts the trainer, which is held across its restarts."""
     return _held(folder / _LAUNCHER, 0)
 
 
 def file_lock(path: Path, wait_s: float = -1) -> FileLock:
-    """Locking may truncate, so a link or a pipe of that name is removed first."""
+    """A lock on `path`. Locking may truncate, so a link or a pipe of that name is removed first."""
     with writing(path), suppress(FileNotFoundError):
         found = path.lstat()
         if not stat.S_ISREG(found.st_mode) or (found.st_nlink > 1 and found.st_size):

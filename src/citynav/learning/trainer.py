@@ -1,40 +1,37 @@
-"""A run from its survey to its last checkpoint, wherever its steps come from."""
+"""Trains a run and saves its checkpoints, whether its steps come from ROS nodes or a loop."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 
 import torch
-from torch import nn
 
 from citynav.agents.checkpoint import save_checkpoint
 from citynav.agents.devices import fast_dtype, thread_pool
 from citynav.agents.weights import Weights
-from citynav.compat import VERSION
 from citynav.envs.goals import NO_GOAL
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streets import ACTIONS
 from citynav.errors import CitynavError
-from citynav.learning.auxiliary import AuxiliaryLosses
+from citynav.learning.auxiliary import AuxiliaryLosses, RewardShaping
 from citynav.learning.distributed import LearnerLeftError, ProcessGroup
 from citynav.learning.feature_store import training_views
-from citynav.learning.imitation import Teacher, TeacherSettings
+from citynav.learning.imitation import Expert, TeacherSettings
 from citynav.learning.impala import Learner
-from citynav.learning.initialisation import direction_head_name, starting_point
+from citynav.learning.initialisation import stamped, starting_point
 from citynav.learning.monitor import Monitor, rollout_measures
 from citynav.learning.optimisers import optimiser_tensors, restore_optimiser, trainable
-from citynav.learning.pretraining import Survey
+from citynav.learning.pretraining import Pretraining
 from citynav.learning.rollouts import HOME, Group, Step, check_step
 from citynav.learning.run import LOG_FOLDER, Run, locked
-from citynav.learning.shaping import RewardShaping
 
 _CHECKPOINT_EVERY_S = 30.0
 _SYNCHRONISE_EVERY = 100  # updates
 
 Callback = Callable[[dict[str, float]], object]
-"""Is given the run's progress and the measures of each update."""
+"""Called with the run's progress and the measures of each update."""
 
 
 class Trainer:
@@ -49,30 +46,25 @@ class Trainer:
         self.faults = {"dropped_messages": 0, "restarts": 0}  # counted by whoever brings the steps
         self._process_group = ProcessGroup(device)
         self.cities = cities = run.open_cities()
-        torch.manual_seed(stream_seed(config.seed, Stream.LEARNER))
         with self._fitting_checkpoint():
-            network, self._city_records, head = starting_point(run, cities)
-        self._network, self._heads = network.to(device), nn.ModuleDict()
-        if config.teacher or config.auxiliary:
-            self._heads[direction_head_name(config)] = head.to(device)
-        self._teachers: list[Teacher] = []
-        self._survey: Survey | None = None
+            network, self._city_records, heads = starting_point(run, cities)
+        self._network, self._heads = network.to(device), heads.to(device)
+        self._experts: list[Expert] = []
+        self._pretraining: Pretraining | None = None
         self._optimisers: dict[str, torch.optim.Optimizer] = {}
         if config.teacher:
-            self._set_up_imitation(config.teacher, head)
-        auxiliary = [
-            AuxiliaryLosses(network, head, city, config.task, config.auxiliary).to(device)
-            for city in cities
-            if config.auxiliary
-        ]
-        self._heads.update({f"auxiliary{i}": each.heads for i, each in enumerate(auxiliary)})
-        shaping = [
-            RewardShaping(city, config.task, config.shaping).to(device)
-            for city in cities
-            if config.shaping
-        ]
-        self._heads.update({f"shaping{i}": each for i, each in enumerate(shaping)})
-        self._learner = Learner(network, config.learner, device, self._teachers, auxiliary, shaping)
+            self._set_up_imitation(config.teacher)
+        auxiliary, shaping = [], []
+        for world, city in enumerate(cities):
+            if config.auxiliary:
+                head = heads["direction"]
+                own = AuxiliaryLosses(network, head, city, config.task, config.auxiliary)
+                auxiliary.append(own.to(device))
+                heads[f"auxiliary{world}"] = own.heads
+            if config.shaping:
+                shaping.append(RewardShaping(city, config.task, config.shaping).to(device))
+                heads[f"shaping{world}"] = shaping[-1]
+        self._learner = Learner(network, config.learner, device, self._experts, auxiliary, shaping)
         if self._learner.extra_loss:
             self._heads["extra_loss"] = self._learner.extra_loss
         self._optimisers["learner"] = self._learner.optimiser
@@ -84,30 +76,28 @@ class Trainer:
             with self._fitting_checkpoint():
                 self._restore(run.checkpoint)
 
-    def _set_up_imitation(self, settings: TeacherSettings, head: nn.Module) -> None:
-        """A teacher for each city, and the survey unless it is over."""
-        config, cities, network = self.config, self.cities, self._network
+    def _set_up_imitation(self, settings: TeacherSettings) -> None:
+        """An expert for each city, and the pretraining unless it is over."""
+        config, cities, network, heads = self.config, self.cities, self._network, self._heads
         done = self.progress.survey_views + self.progress.steps
         for world, city in enumerate(cities):
             pathway = network.pathway(world - len(cities))
             seed = stream_seed(config.world_seed(world), Stream.DRILL, done)
             rules = city, config.task, config.world.agents
-            self._teachers.append(Teacher(pathway, head, *rules, settings, seed))
-            if place_head := self._teachers[-1].place_head:
-                self._heads[f"place{world}"] = place_head
+            self._experts.append(Expert(pathway, heads["teacher"], *rules, settings, seed))
+            if place_head := self._experts[-1].place_head:
+                heads[f"place{world}"] = place_head
         if config.survey and not self.progress.steps:
             seed = stream_seed(config.seed, Stream.DAYS, done)
             views = [training_views(self._run, city, network.descriptor, seed) for city in cities]
             seed = stream_seed(config.seed, Stream.SURVEY, done)
-            self._survey = Survey(
-                network, self._teachers, cities, config.task, config.survey, seed, views
-            )
-            self._heads["survey"] = self._survey.head
-            self._optimisers["survey"] = self._survey.optimiser
+            self._pretraining = Pretraining(network, self._experts, views, config.survey, seed)
+            heads["survey"] = self._pretraining.head
+            self._optimisers["survey"] = self._pretraining.optimiser
 
     @property
     def needs_views(self) -> bool:
-        """Not where the encoder stays as it is: then the actor's features serve instead."""
+        """Whether steps must carry pixels. If not, the actor's features or descriptors serve."""
         return bool(trainable(self._network.encoder)) and not self._network.descriptor
 
     @cached_property
@@ -144,32 +134,32 @@ class Trainer:
                 self._monitor.close(self.progress.of_run(self.config))
 
     def survey(self, interrupted: Callable[[], bool]) -> None:
-        """Finish the survey, if there is one. No agent moves meanwhile, so it takes every core."""
+        """Finish the pretraining, if any. No agent moves meanwhile, so it takes every core."""
         config, progress = self.config, self.progress
-        if self._survey is None:
+        if self._pretraining is None:
             return
         with thread_pool() as pool:
             while (done := progress.of_survey(config)) < 1 and not interrupted():
-                views, losses = self._survey.update(done, progress.survey_views, pool)
+                views, losses = self._pretraining.update(done, progress.survey_views, pool)
                 progress.survey_views += self._advance(views)
                 self._record({f"survey/{name}": loss for name, loss in losses.items()})
                 progress.survey_seconds = progress.seconds
         if done >= 1:  # what only it needs is not saved again
             del self._heads["survey"], self._optimisers["survey"]
-            self._survey = None
+            self._pretraining = None
         self._monitor.write()
 
     def admit(self, group: str) -> None:
-        """Its next step opens new episodes. Any earlier ones that are not yet learned are lost."""
+        """Start or restart a group of actors, dropping any of its steps that are not learned."""
         self._groups[group] = Group(group, self.config.worlds, self.config.learner.unroll_steps)
 
     def dismiss(self, group: str) -> None:
         del self._groups[group]
-        for teacher in self._teachers:
-            teacher.forget(group)
+        for expert in self._experts:
+            expert.planners.pop(group, None)
 
     def check(self, steps: Sequence[Step]) -> None:
-        """Raise unless they could be this run's, one for each world."""
+        """Raise unless the steps, one for each world, could be this run's."""
         config, board = self.config, self.config.gridworld
         sizes = [board.width * board.height] if board else [len(c.graph) for c in self.cities]
         network, agents = self._network, config.world.agents
@@ -182,9 +172,8 @@ class Trainer:
                 raise CitynavError(f"views is {step['views'].shape}, for {network.view_shape} each")
             goals = range(0 if config.task.kind == "courier" else NO_GOAL, nodes)
             ranges = {"node": range(nodes), "goal_node": goals, "action": range(ACTIONS)}
-            check_step(
-                step, agents, {"goal": goal_size, "features": network.encoder.out_features}, ranges
-            )
+            widths = {"goal": goal_size, "features": network.encoder.out_features}
+            check_step(step, agents, widths, ranges)
 
     def add(self, steps: Sequence[Step], group: str = HOME) -> list[str]:
         """Take the next step of each of a group's worlds. Returns the groups owed new weights.
@@ -203,14 +192,14 @@ class Trainer:
         progress.updates += 1
         progress.steps += self._advance(sum(each.agent_steps for each in rollouts))
         if progress.updates % _SYNCHRONISE_EVERY == 0:
-            # Unlike processors round SOAP's axes differently, and their learners drift apart.
+            # Different processors round SOAP's axes differently, and their learners drift apart.
             self._process_group.broadcast(self._learner.optimiser.param_groups[0]["params"])
         measures |= {f"faults/{name}": count for name, count in self.faults.items()}
         self._record(measures | {f"loss/{name}": loss for name, loss in losses.items()})
         return ready
 
     def weights(self, group: str = HOME) -> Weights:
-        """For a group's actors, with how many steps since `admit` they may take on them.
+        """Weights for a group's actors, who may use them until `act_until_step` since `admit`.
 
         They lack the `frozen` tensors, which an actor needs only once.
         """
@@ -235,12 +224,12 @@ class Trainer:
             self._save_progress()
 
     def _save_progress(self) -> None:
-        """Only if there is any, since a launcher takes a new checkpoint as a sign of it."""
+        """Save only after progress, since a launcher takes a new checkpoint as a sign of it."""
         if self.progress != self._saved:
             self.save()
 
     def _advance(self, count: int) -> int:
-        """All learners' `count`. They go by the first one's clock, and so stop together."""
+        """Sum `count` over the learners. All take the first one's clock, so they stop together."""
         seconds = 0 if self._process_group.rank else time.monotonic() - self._started_s
         total, self.progress.seconds = self._process_group.total(count, seconds)
         return int(total)
@@ -254,15 +243,8 @@ class Trainer:
             self._on_update(counts | {"done": min(done, 1.0)} | measures)
 
     def save(self) -> None:
-        checkpoint = Weights.of(
-            self._network,
-            version=self.progress.updates,
-            method=self.config.method,
-            progress=asdict(self.progress),
-            citynav_version=VERSION,
-            extra_loss=self.config.learner.extra_loss,
-            locales=[record.model_dump(mode="json") for record in self._city_records],
-        )
+        weights = Weights.of(self._network, extra_loss=self.config.learner.extra_loss)
+        checkpoint = stamped(weights, self._run, self._city_records, self.progress)
         checkpoint.put("heads.", self._heads.state_dict())
         for name, optimiser in self._optimisers.items():
             checkpoint.put(f"optimisers.{name}.", optimiser_tensors(optimiser))

@@ -8,9 +8,8 @@ import pytest
 import torch
 
 from citynav.envs.goals import NO_GOAL, GoalSettings, held_out_nodes
-from citynav.learning.auxiliary import _next_move, _sectors
+from citynav.learning.auxiliary import RewardShaping, ShapingSettings, _next_move, _sectors
 from citynav.learning.rollouts import _COLUMNS, Rollout
-from citynav.learning.shaping import RewardShaping, ShapingSettings
 
 # A street in the shape of a U, whose ends are 20 m apart and 12 links from each other.
 U_M = [(0, 50 - 10 * i) for i in range(6)] + [(10, 0)] + [(20, 10 * i) for i in range(6)]
@@ -69,7 +68,7 @@ def test_only_an_arrival_ends_the_costs(make_city):
 
 @pytest.mark.parametrize("most_goals", [200, 50])
 def test_random_walks_teach_the_lengths_of_the_shortest_paths(town, monkeypatch, most_goals):
-    monkeypatch.setattr("citynav.learning.shaping._MOST_ESTIMATES", 200 * most_goals)
+    monkeypatch.setattr("citynav.learning.auxiliary._MOST_ESTIMATES", 200 * most_goals)
     shaping = RewardShaping(town, GoalSettings(goal_radius_m=30), ShapingSettings())
     assert most_goals / 2 < shaping.moves.shape[1] <= most_goals
     reached = (shaping.moves == 0).numpy()

@@ -1,8 +1,13 @@
+import math
+
 import numpy as np
+import pytest
+import torch
 
 from citynav.envs.goals import goal_code
 from citynav.envs.tasks import TaskSettings
 from citynav.learning.imitation import Drill
+from citynav.learning.losses import teacher_loss
 
 
 def test_goals_are_asked_about_as_their_distance_to_the_power_minus_one_and_a_half(town):
@@ -16,3 +21,12 @@ def test_goals_are_asked_about_as_their_distance_to_the_power_minus_one_and_a_ha
     assert not asked[radii <= 1].any()
     assert np.abs(asked.cumsum() - chance.cumsum() / chance.sum()).max() < 0.01
     assert np.corrcoef(asked, chance)[0, 1] > 0.95
+
+
+def test_the_teacher_accepts_any_of_the_best_actions():
+    logits = torch.tensor([0.1, 0.2, 0.3, 0.4]).log().requires_grad_()
+    regret = torch.tensor([0, 1, 0, math.inf])
+    assert teacher_loss(logits, regret, 1e-3).item() == pytest.approx(-math.log(0.4))
+    loss = teacher_loss(logits, regret, 1.0)
+    assert loss.item() == pytest.approx(-math.log(0.4 + 0.2 / math.e))
+    assert torch.autograd.grad(loss, logits)[0].isfinite().all()
