@@ -13,10 +13,9 @@ from typing import Any, NoReturn
 
 import click
 
-from citynav.cli.bench import bench, experiments
 from citynav.cli.check import check
 from citynav.cli.city import city
-from citynav.cli.evaluate import evaluate, export, report
+from citynav.cli.evaluate import bench, evaluate, experiments, export, report
 from citynav.cli.play import play
 from citynav.cli.robot import drive, robot, teach
 from citynav.cli.train import actors, train

@@ -23,12 +23,6 @@ device_option = click.option(
     default="auto",
     help="auto means CUDA when there is a GPU.",
 )
-episodes_option = click.option(
-    "--episodes",
-    type=click.IntRange(1, 10_000),
-    default=64,
-    help="To score on; 1000 steps each in a city.",
-)
 
 
 def options_of(kind: type[Settings], *left_out: str) -> Callable[[Any], Any]:
