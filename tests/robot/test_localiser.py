@@ -12,7 +12,7 @@ from citynav.learning.run import open_run
 from citynav.perception.database import Query
 from citynav.perception.features import unit
 from citynav.robot.camera import CameraSettings, cut_view
-from citynav.robot.controller import Controller, MoveSettings
+from citynav.robot.controller import Controller, ControllerSettings
 from citynav.robot.localiser import Localiser
 from citynav.robot.odometry import Pose, Velocity, advance
 from citynav.robot.recognition import node_shown, recogniser_of
@@ -49,7 +49,7 @@ class Rig:
 def test_it_keeps_its_place_along_a_route_and_knows_its_error(sight, town):
     rig, squares = Rig(sight, town), []
     estimate = rig.look_around()
-    router, controller = Router(town), Controller(MoveSettings(max_turn_rad_s=0.4))
+    router, controller = Router(town), Controller(ControllerSettings(max_turn_rad_s=0.4))
     route = router.route(estimate.pose, router.goal_at(town.graph.xy_m[120], 120))
     while len(squares) < 100 and not route.is_at_end:
         estimate = rig.move(controller.pursue(route, estimate.pose, 2))

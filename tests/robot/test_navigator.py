@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from citynav.envs.waypoints import Order, Tour
+from citynav.robot.controller import USUAL_RADIUS_M
 from citynav.robot.navigator import DriveSettings, Navigator, TripSettings
-from citynav.robot.obstacles import USUAL_RADIUS_M
 from citynav.robot.odometry import ORIGIN, Estimate, Pose, Velocity, advance
 from citynav.robot.safety import Beat, Cause
 

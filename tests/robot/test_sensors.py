@@ -24,6 +24,7 @@ from sensor_msgs.msg import (
 )
 
 from citynav.city.projection import ViewSettings
+from citynav.robot.safety import Beat
 from citynav.robot.sensors import Sensors, SensorSettings
 
 RGB = np.dstack([*np.meshgrid(np.arange(0, 256, 4), np.arange(0, 240, 5)), np.full((48, 64), 60)])
@@ -125,7 +126,8 @@ def test_an_empty_calibration_leaves_the_field_of_view(sensors):
 def test_no_lens_is_guessed(pixels, info):
     sensors = sensors_of(field_of_view_deg=None)
     sensors.calibrate(info)
-    assert sensors.see(image(pixels, "rgb8"), 0) is None and sensors.camera_state == "uncalibrated"
+    assert sensors.see(image(pixels, "rgb8"), 0) is None
+    assert sensors.camera_fault == Beat.CAMERA_UNCALIBRATED
     assert "sensors.field_of_view_deg" in sensors.complaints()[0]
 
 
@@ -240,7 +242,7 @@ def test_frames_that_are_steadily_late_are_refused(sensors):
     frame = image(RGB, "rgb8")
     for now_s in range(10, 20):
         frame.header.stamp.sec = now_s - 1
-        assert sensors.see(frame, now_s + 0.4) is None and sensors.camera_state == "late"
+        assert sensors.see(frame, now_s + 0.4) is None and sensors.camera_fault == Beat.CAMERA_LATE
     assert sensors.see(frame, 18.6) is not None and sensors.taken_s(frame, 18.6) == 18
 
 
@@ -316,10 +318,12 @@ def scan(ranges_m, frame="laser"):
 
 def test_a_scan_is_laid_on_the_base_and_no_mount_is_guessed(sensors):
     message = scan([2.0, 1.0, math.inf, math.nan, 0.0, -math.inf])
-    assert sensors.sense(message, 0) is None and sensors.is_lidar_unmounted
+    assert (
+        sensors.sense(message, 0) is None and sensors.lidar_beat(["scan"]) == Beat.LIDAR_UNMOUNTED
+    )
     sensors.frames.add(transform("laser", (0.3, 0, 0.05), (0, 0, 180)))  # upside down
     found = sorted(sensors.sense(message, 0).round(3).tolist())
-    assert found == [[0.3, -1], [0.3, -0.1], [2.3, 0]] and not sensors.is_lidar_unmounted
+    assert found == [[0.3, -1], [0.3, -0.1], [2.3, 0]] and sensors.lidar_beat([]) == Beat.LIDAR
     told = sensors_of(lidar_mount={"ahead_m": 0.3, "roll_deg": 180})
     assert sorted(told.sense(message, 0).round(3).tolist()) == found
 
@@ -340,6 +344,15 @@ def test_a_cloud_gives_what_is_neither_ground_nor_overhead(sensors, dtype):
     assert sensors.sense(message, 0).round(3).tolist() == [[2, 1]]
 
 
+def test_a_good_scan_does_not_hide_a_cloud_that_is_silent_or_unmounted(sensors):
+    points = cloud([(1, 1, 1)])
+    points.header.frame_id = "depth"
+    sensors.sense(scan([2.0], "base_link"), 0)
+    assert sensors.lidar_beat(["scan", "points"]) == Beat.LIDAR_SILENT
+    sensors.sense(points, 0), sensors.sense(scan([2.0], "base_link"), 0)
+    assert sensors.lidar_beat(["scan", "points"]) == Beat.LIDAR_UNMOUNTED
+
+
 def cut_short():
     message = cloud([(1, 1, 1)])
     message.width = 9
@@ -352,5 +365,6 @@ def cut_short():
     + [scan([each] * 9, "base_link") for each in (math.nan, 0.0, -math.inf)],
 )
 def test_a_useless_scan_or_cloud_is_not_taken_for_a_free_way(sensors, message):
-    assert sensors.sense(message, 0) is None and not sensors.has_obstacles(1)
+    assert sensors.sense(message, 0) is None and sensors.lidar_beat([]) is None
+    assert sensors.silent_lidars(["scan", "points"]) == ["points", "scan"]
     assert "skipped" in sensors.complaints()[0]

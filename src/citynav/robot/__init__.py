@@ -1,1 +1,1 @@
-"""A robot's side of the task, free of ROS: its senses, its motion, and a simulated one."""
+"""A robot's sensors, localiser, navigator and simulator, free of ROS."""

@@ -27,11 +27,11 @@ _UNEVEN_SHIFT = 0.5  # the share by which a lens's edges shift more than its mid
 
 class CameraSettings(Settings):
     projection: Literal["auto", "pinhole", "equirectangular"] = "auto"
-    """auto means pinhole, unless the model in `camera_info` is equirectangular."""
+    """The camera's projection; auto means pinhole, unless `camera_info` says equirectangular."""
     field_of_view_deg: float | None = Field(default=None, ge=10, le=170)
-    """Horizontal, of a pinhole camera that has no `camera_info`."""
+    """The horizontal field of view of a pinhole camera that has no `camera_info`."""
     forward_deg: float = Field(default=0.0, ge=-360, le=360)
-    """How far to the right of an equirectangular picture's middle the robot's front lies."""
+    """The angle from an equirectangular picture's middle, rightwards, to the robot's front."""
 
 
 class Cut(NamedTuple):
@@ -46,7 +46,7 @@ def cut_view(
     view: ViewSettings = PAPER_VIEW,
     mount: Mount = Mount(),  # noqa: B008
 ) -> Cut:
-    """Level and ahead, from a picture `[H, W, 3]`. A pinhole needs a `lens` or a field of view."""
+    """Cuts the level view ahead from `[H, W, 3]`. A pinhole needs a `lens` or a field of view."""
     height, width, _ = rgb.shape
     sampled_px = _OVERSAMPLING * view.size_px
     wanted = Lens.ideal(sampled_px, sampled_px, view.field_of_view_deg)
@@ -65,7 +65,7 @@ def cut_view(
 def photograph_of(
     rgb: np.ndarray, settings: CameraSettings, lens: Lens | None = None
 ) -> tuple[Photograph, float]:
-    """The arguments of `rectified`, for a picture such as `cut_view` takes."""
+    """A picture `[H, W, 3]` with its optics, and the angle from its middle to the robot's front."""
     if settings.projection != "equirectangular":
         return Photograph(rgb, lens or _ideal_lens(rgb, settings)), 0.0
     return Photograph(rgb, Cover.all_round(rgb.shape[1], rgb.shape[0])), settings.forward_deg
@@ -77,19 +77,19 @@ def _ideal_lens(rgb: np.ndarray, settings: CameraSettings) -> Lens:
 
 
 def rays(lens: Lens) -> tuple[np.ndarray, np.ndarray]:
-    """Radians to the right and downwards, each `[H, W]`, of an undistorted lens's pixels."""
+    """The angles to the right and downwards, each `[H, W]`, of an undistorted lens's pixels."""
     focal_px, _, middle_x, _, _, middle_y, *_ = lens.matrix
     right, down = np.meshgrid(np.arange(lens.width) - middle_x, np.arange(lens.height) - middle_y)
     return np.arctan2(right, focal_px), np.arctan2(down, np.hypot(right, focal_px))
 
 
-Maps = tuple[tuple[np.ndarray, np.ndarray], float]
+_Maps = tuple[tuple[np.ndarray, np.ndarray], float]
 
 
 @lru_cache(maxsize=4)
 def _pinhole_maps(
     width: int, height: int, lens: Lens, wanted: Lens, turn: tuple[float, ...]
-) -> Maps:
+) -> _Maps:
     undistort = cv2.fisheye if lens.distortion_model == "equidistant" else cv2
     x, y = undistort.initUndistortRectifyMap(
         np.reshape(lens.matrix, (3, 3)),
@@ -106,7 +106,7 @@ def _pinhole_maps(
 
 
 @lru_cache(maxsize=4)
-def _sphere_maps(width: int, height: int, forward_deg: float, wanted: Lens) -> Maps:
+def _sphere_maps(width: int, height: int, forward_deg: float, wanted: Lens) -> _Maps:
     """The picture goes all the way round, with square pixels and the horizon in its middle."""
     right_rad, down_rad = rays(wanted)
     px_per_rad = width / (2 * math.pi)
@@ -117,7 +117,7 @@ def _sphere_maps(width: int, height: int, forward_deg: float, wanted: Lens) -> M
 
 
 def picture_fault(view: np.ndarray) -> str | None:
-    """`black`, `blank` or `noise`, of an RGB view `[S, S, 3]`."""
+    """Whether an RGB view `[S, S, 3]` is `black`, `blank` or `noise`; None if it is usable."""
     grey = cv2.cvtColor(view, cv2.COLOR_RGB2GRAY).astype(np.float32)
     contrast = cv2.resize(grey, (_COARSE_PX,) * 2, interpolation=cv2.INTER_AREA).std()
     is_flat, is_grain = contrast < _FLAT_LEVELS, contrast < _NOISE_SHARE * grey.std()
@@ -127,7 +127,7 @@ def picture_fault(view: np.ndarray) -> str | None:
 
 
 class ChangeDetector:
-    """Compares with the last view that had changed, so that slow changes add up."""
+    """Compares each view with the last one that had changed, so that slow changes add up."""
 
     def __init__(self) -> None:
         self._reference: np.ndarray | None = None

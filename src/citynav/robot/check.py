@@ -32,12 +32,12 @@ from citynav.robot.navigator import DriveSettings
 from citynav.robot.odometry import ORIGIN, Estimate, Pose
 from citynav.robot.recognition import KeyframeRecogniser, Recogniser
 
-# Of the wheels that the track stands in for. The last three are after a metre or a radian.
+# Errors of the simulated odometry. The last three are standard deviations per metre or radian.
 _SCALE_ERROR, _LENGTH_M, _VEER_RAD, _TURN_RAD = 0.08, 0.1, 0.01, 0.05
-_CORRIDOR_M, _UNHELD_M = DriveSettings().corridor_m, 5.0
+_CORRIDOR_M, _OFF_PATH_M = DriveSettings().corridor_m, 5.0
 _FINDING_FRAMES, _SLOW_FRAMES = 10, 21
-EXAMPLES = 3  # of hits, and of misses
-_GOLDEN = (5**0.5 - 1) / 2  # the frames with the least multiples of it lie spread out
+_EXAMPLES = 3  # of hits, and of misses
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples modulo 1 pick examples that are spread out
 
 
 class Frame(NamedTuple):
@@ -45,13 +45,13 @@ class Frame(NamedTuple):
     rectified: np.ndarray | None  # the view for keyframes, unless the camera saw too little of it
     path_view: View
     pose: Pose  # of the view, in the city's frame
-    walk: int  # frames of one walk follow each other with no jump
+    sequence: int  # frames of one sequence follow each other with no jump
 
 
 def replay(
     recordings: Sequence[Recording], how: Reading, city: City, skipped: Skipped
 ) -> Iterator[Frame]:
-    """A frame about every `how.spacing` metres, from the camera that faces most nearly ahead."""
+    """Yields a frame about every `how.spacing` metres, of the camera that faces most ahead."""
     shots, band = usable_shots(recordings, how, skipped), Band.of(city.panoramas)
     with tempfile.TemporaryFile() as file:
         patches = Patches(file, recordings, shots, band)
@@ -88,7 +88,7 @@ class Check:
     errors_m: np.ndarray  # [F]; NaN where the robot was lost
     retrieved_m: np.ndarray  # [F], the best match's error; NaN where the map has nothing near
     lateral_m: np.ndarray  # [F], the error to one side; NaN where the robot was lost
-    is_unheld: np.ndarray  # bool [F]: on a taught path, to which it could not have kept
+    is_off_path: np.ndarray  # bool [F]: on a taught path, but lost or outside its corridor
     tolerance_m: float
     hits: list[Example]
     misses: list[Example]
@@ -102,8 +102,8 @@ class Check:
         return self.errors_m > self.tolerance_m
 
     def summary(self) -> dict[str, float | None]:
-        """The shares that are placed, lost and wrong add up to one."""
-        sure_m = self.errors_m[~self.is_lost]
+        """The printed measures. The shares within tolerance, lost and wrong add up to one."""
+        sure_m, lateral_m = self.errors_m[~self.is_lost], self.lateral_m[~self.is_lost]
         mapped_m = self.retrieved_m[~np.isnan(self.retrieved_m)]
         return {
             "frames": len(self.errors_m),
@@ -112,29 +112,20 @@ class Check:
             "lost": float(self.is_lost.mean()),
             "sure_and_wrong": float(self.is_wrong.mean()),
             "recall_at_1": float((mapped_m <= self.tolerance_m).mean()) if len(mapped_m) else None,
-            "lateral_error_m": self.lateral_error_m,
+            "lateral_error_m": float(np.percentile(lateral_m, 95)) if len(sure_m) else None,
         }
 
-    @property
-    def lateral_error_m(self) -> float | None:
-        sure_m = self.lateral_m[~self.is_lost]
-        return float(np.percentile(sure_m, 95)) if len(sure_m) else None
-
     def warning(self, city: City) -> str | None:
-        """Of where a robot could not keep to a pavement."""
+        """Says where a robot could not keep to a pavement, if there is such a place."""
         if not city.has_paths and city.has_keyframes:
             return (
                 f"{city.path} has no taught paths, so a robot will stray by metres: for a pavement,"
                 " record it with `citynav teach`"
             )
-        every = np.arange(len(self.places_m))
-        stretches = [
-            self.places_m[each]
-            for each in runs(every, self.is_unheld.astype(int))
-            if self.is_unheld[each[0]]
-        ]
+        parts = runs(np.arange(len(self.places_m)), self.is_off_path.astype(int))
+        stretches = [self.places_m[each] for each in parts if self.is_off_path[each[0]]]
         lengths_m = np.array([steps_m(each).sum() for each in stretches])
-        if not (is_long := lengths_m >= _UNHELD_M).any():
+        if not (is_long := lengths_m >= _OFF_PATH_M).any():
             return None
         lat_deg, lng_deg = city.graph.frame.to_lat_lng(stretches[lengths_m.argmax()][0])
         return (
@@ -147,9 +138,8 @@ class Check:
 def check_frames(
     frames: Iterable[Frame], recogniser: Recogniser, tolerance_m: float, seed: int = 0
 ) -> Check:
-    places_m: list[tuple[float, ...]] = []
-    errors_m, retrieved_m, walks, sideways = [], [], [], []
     paths = recogniser.city.paths()
+    rows: list[tuple[float, ...]] = []
     examples: dict[bool, list[tuple[float, Example]]] = {True: [], False: []}
     for frame, view, estimate, match in _localised(frames, recogniser, paths, seed):
         place_m = frame.pose[:2]
@@ -157,44 +147,35 @@ def check_frames(
         off_m = math.inf if match is None else math.dist(match[:2], place_m)
         if is_mapped and view is not None and match is not None:
             drawn = examples[off_m <= tolerance_m]
-            drawn.append((len(places_m) * _GOLDEN % 1, Example(view, frame.pose, match)))
-            drawn[:] = sorted(drawn, key=lambda each: each[0])[:EXAMPLES]
-        places_m.append(place_m)
-        errors_m.append(math.dist(estimate.pose[:2], place_m) if estimate else math.nan)
-        retrieved_m.append(off_m if is_mapped else math.nan)
-        walks.append(frame.walk)
-        sideways.append(
-            (frame.pose.to(estimate.pose).y_m, estimate.error_across_m(estimate.pose.yaw_rad))
-            if estimate
-            else (math.nan, math.nan)
-        )
+            drawn.append((len(rows) * _GOLDEN % 1, Example(view, frame.pose, match)))
+            drawn[:] = sorted(drawn, key=lambda each: each[0])[:_EXAMPLES]
+        errors = math.nan, math.nan, math.nan
+        if estimate:
+            pose, across_m = estimate.pose, estimate.error_across_m(estimate.pose.yaw_rad)
+            errors = math.dist(pose[:2], place_m), frame.pose.to(pose).y_m, across_m
+        rows.append((*place_m, frame.sequence, off_m if is_mapped else math.nan, *errors))
+    table = np.array(rows)
+    xy_m, (sequences, retrieved_m, errors_m, aside_m, deviation_m) = table[:, :2], table[:, 2:].T
     hits, misses = ([example for _, example in examples[is_hit]] for is_hit in (True, False))
-    lateral_m, is_due = _lateral_m(np.array(walks), *np.transpose(sideways))
-    xy_m, is_unheld = np.array(places_m), is_due & ~(lateral_m <= _CORRIDOR_M) & bool(paths)
+    lateral_m, is_due = _lateral_m(sequences.astype(int), aside_m, deviation_m)
+    is_off_path = is_due & ~(lateral_m <= _CORRIDOR_M) & bool(paths)
     if paths:
-        is_unheld &= KDTree(paths.poses[:, :2]).query(xy_m)[0] <= tolerance_m
-    return Check(
-        xy_m,
-        np.array(errors_m),
-        np.array(retrieved_m),
-        lateral_m,
-        is_unheld,
-        tolerance_m,
-        hits,
-        misses,
-    )
+        is_off_path &= KDTree(paths.poses[:, :2]).query(xy_m)[0] <= tolerance_m
+    return Check(xy_m, errors_m, retrieved_m, lateral_m, is_off_path, tolerance_m, hits, misses)
 
 
 def _lateral_m(
-    walks: np.ndarray, aside_m: np.ndarray, error_m: np.ndarray
+    sequences: np.ndarray, aside_m: np.ndarray, error_m: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each frame's error to one side, and whether the robot should have found itself by then.
+    """Each frame's sideways error, and whether the robot should have found itself by then.
 
-    What changes slowly is the track's own error, so the localiser's doubt stands in for that part.
+    The slow part of the error is the recording's own, so twice the localiser's standard deviation
+    stands in for it.
     """
-    lateral_m, is_due = np.full(len(walks), np.nan), np.zeros(len(walks), bool)
-    for walk in runs(np.arange(len(walks)), walks):
-        sure, is_due[walk[_FINDING_FRAMES:]] = walk[~np.isnan(aside_m[walk])], True
+    lateral_m, is_due = np.full(len(sequences), np.nan), np.zeros(len(sequences), bool)
+    for sequence in runs(np.arange(len(sequences)), sequences):
+        is_due[sequence[_FINDING_FRAMES:]] = True
+        sure = sequence[~np.isnan(aside_m[sequence])]
         slow_m = median_filter(aside_m[sure], _SLOW_FRAMES, mode="nearest")
         lateral_m[sure] = np.maximum(abs(aside_m[sure] - slow_m), 2 * error_m[sure])
     return lateral_m, is_due
@@ -205,18 +186,15 @@ def _localised(
 ) -> Iterator[tuple[Frame, np.ndarray | None, Estimate | None, np.ndarray | None]]:
     """Each frame, with its view, the localiser's estimate and the pose of its best match alone.
 
-    Each walk starts lost. Of its track the localiser gets only each step, made noisy.
+    Each sequence starts lost. Of its track the localiser gets only each step, made noisy.
     """
     rng, database = np.random.default_rng(seed), recogniser.database
     last: Frame | None = None
     with at_most_threads(1):
         for frame, view, query in in_threads(partial(_described, recogniser, f) for f in frames):
-            if last is None or frame.walk != last.walk:
-                localiser, odometry = (
-                    Localiser(recogniser.city.graph, database, paths, seed),
-                    ORIGIN,
-                )
-                scale = 1 + _SCALE_ERROR * rng.choice((-1, 1))
+            if last is None or frame.sequence != last.sequence:
+                localiser = Localiser(recogniser.city.graph, database, paths, seed)
+                odometry, scale = ORIGIN, 1 + _SCALE_ERROR * rng.choice((-1, 1))
             else:
                 odometry = odometry.then(_as_measured(last.pose.to(frame.pose), scale, rng))
             last = frame
@@ -232,16 +210,14 @@ def _localised(
 def _described(
     recogniser: Recogniser, frame: Frame
 ) -> tuple[Frame, np.ndarray | None, Query | None]:
-    """With the view that the recogniser takes, and its description unless it shows nothing."""
+    """The frame, the view that the recogniser takes, and its query unless it shows nothing."""
     view = frame.rectified if isinstance(recogniser, KeyframeRecogniser) else frame.view
-    return (
-        frame,
-        view,
-        None if view is None or picture_fault(frame.view) else recogniser.describe(view),
-    )
+    query = None if view is None or picture_fault(frame.view) else recogniser.describe(view)
+    return frame, view, query
 
 
 def _as_measured(motion: Pose, scale: float, rng: np.random.Generator) -> Pose:
+    """A motion as wheels with a wrong scale and some noise would report it."""
     root_m = math.sqrt(motion.length_m)
     turn_rad = math.hypot(_VEER_RAD * root_m, _TURN_RAD * math.sqrt(abs(motion.yaw_rad)))
     means = scale * motion.x_m, scale * motion.y_m, motion.yaw_rad

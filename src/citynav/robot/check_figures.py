@@ -17,11 +17,11 @@ _WEAK_SHARE = 0.3
 
 
 def draw_weak_streets(city: City, check: Check, title: str, file_format: str = "png") -> bytes:
-    """A link is weak where the robot would have lacked its place or path in 30% of the frames."""
+    """A map that marks the links on which the robot was often lost, wrong or off its path."""
     graph, figure = city.graph, Figure((8, 8), layout="constrained")
     chart = figure.add_subplot(xlabel="east (m)", ylabel="north (m)")
     away_m, node = KDTree(graph.xy_m).query(check.places_m)
-    near, is_bad = away_m <= _ON_STREET_M, check.is_lost | check.is_wrong | check.is_unheld
+    near, is_bad = away_m <= _ON_STREET_M, check.is_lost | check.is_wrong | check.is_off_path
     frames, bad = (
         np.bincount(node[each], minlength=len(graph))[graph.edges].sum(axis=1)
         for each in (near, near & is_bad)

@@ -23,12 +23,12 @@ from citynav.perception.database import Observation, PlaceDatabase, Query
 from citynav.robot.odometry import ORIGIN, Estimate, Pose
 from citynav.robot.particles import ParticleFilter
 
-_M_A_RAD = 3.0  # at which a turn counts against a distance, in choosing a keyframe
+_M_PER_RAD = 3.0  # the distance that a radian counts as, in choosing a keyframe
 _REACH_M, _SAME_PASS = 2.0, 20  # of a keyframe, and in keyframes
 # Standard deviations after a metre: along, across and of the heading; and after a radian.
 _BY_WHEELS, _TURN_RAD = np.array([0.04, 0.03, 0.01]), 0.04
 _BLIND = np.array([0.15, 0.15, 0.02])  # the same, where a keyframe should have matched
-_A_VIEW = np.array([0.01, 0.01, 0.003])  # so that a robot grows no surer by staring
+_PER_VIEW = np.array([0.01, 0.01, 0.003])  # added for each view, so that standing adds no certainty
 _OTHER_PASS, _UNKNOWN = np.array([0.4, 0.4, 0.05]), np.array([1.0, 1.0, 0.2])
 _FLOOR = np.array([0.04, 0.04, 0.01])  # the errors that views share
 _GATE, _MOST_ERROR_M = 25.0, 1.5
@@ -60,12 +60,14 @@ class PathTracker:
         self._pose: np.ndarray | None = None
         self._covariance, self._odometry = np.eye(3), ORIGIN
         self._keyframe, self._was_gated, self._rivals = 0, False, cycle(_RIVALS)
-        self._attitude = np.zeros(3)  # the camera's height, and its pitch and roll beyond the told
+        self._attitude = np.zeros(
+            3
+        )  # the camera's height, and its pitch and roll beyond the mount's
         self._last_view: View | None = None
         self._matched_at, self._misses, self._unsure_turns = ORIGIN, 0, 0.0
 
     def estimate(self, odometry: Pose) -> Estimate | None:
-        """None unless it has the path."""
+        """The body's pose, or None unless the tracker has found the path."""
         if self._pose is None:
             return None
         pose = Pose(*self._pose.tolist()).then(self._odometry.to(odometry))
@@ -75,7 +77,7 @@ class PathTracker:
         self._pose = None
 
     def acquire(self, view: View, mount: Pose, odometry: Pose, around: Pose) -> bool:
-        """Whether it has found the path, from a rough pose of the camera."""
+        """Searches for the path near a rough pose of the camera, and says if it was found."""
         ahead_m, left_m, turn_rad = between(np.array(around), self._cameras).T
         is_near = (np.hypot(ahead_m, left_m) < _SEARCH_M) & (np.cos(turn_rad) > _SEARCH_COS)
         near = np.flatnonzero(is_near & self._is_usable[:-1])
@@ -110,7 +112,7 @@ class PathTracker:
         return Sighting.CUT if is_cut else Sighting.UNSEEN
 
     def _miss(self, motion: Pose) -> Sighting:
-        """The odometry bridges a stretch that looks different, but not a spot that has matched."""
+        """The odometry bridges a stretch that does not match, but not a spot that did before."""
         self._spread(_BLIND * math.sqrt(motion.length_m))
         self._misses += self._matched_at.to(self._odometry).effort_m < _STANDING_M
         return Sighting.CUT if self._misses >= _STANDING_MISSES else Sighting.MISSED
@@ -118,7 +120,7 @@ class PathTracker:
     def _adopt_best(
         self, keyframes: list[int], view: View, mount: Pose, least_share: float = _FIRM_SHARE
     ) -> bool:
-        """Starts afresh from the one that matches best, if that is firm."""
+        """Starts afresh from the keyframe that matches best, if enough of its points do."""
         shifts = {index: shift_between(self._paths.view(index), view) for index in keyframes}
         found = []
         for index in sorted(keyframes, key=lambda index: -shifts[index][0])[:_SEARCHED]:
@@ -135,9 +137,9 @@ class PathTracker:
         return self._correct(index, match, view, mount)
 
     def _seek_better(self, share: float, view: View, mount: Pose) -> None:
-        """What lies far ahead also matches from some metres along, though less well.
+        """Tries one other keyframe of the pass, and adopts it if it matches clearly better.
 
-        So each weak match, and each of a robot that stands, tries one other keyframe of the pass.
+        Distant points also match from some metres along the path, so a weak match may be wrong.
         """
         other = self._keyframe + next(self._rivals)
         if not (0 <= other < len(self._paths) and self._is_usable[other]):
@@ -161,18 +163,18 @@ class PathTracker:
         swing = np.eye(3)
         swing[:2, 2] = before[1] - self._pose[1], self._pose[0] - before[0]
         self._covariance = swing @ self._covariance @ swing.T
-        self._spread(np.hypot(_BY_WHEELS * math.sqrt(motion.length_m), _A_VIEW))
+        self._spread(np.hypot(_BY_WHEELS * math.sqrt(motion.length_m), _PER_VIEW))
         self._covariance[2, 2] += _TURN_RAD**2 * abs(motion.yaw_rad)
         return motion
 
     def _spread(self, errors: np.ndarray) -> None:
-        """By standard deviations along the robot, across it and of its heading."""
+        """Adds noise with standard deviations `[3]` along the robot, across it and in yaw."""
         assert self._pose is not None
-        turn = _turn(self._pose[2])
+        turn = _rotation(self._pose[2])
         self._covariance = self._covariance + turn @ np.diag(errors**2) @ turn.T
 
     def _correct(self, index: int, match: Match, view: View, mount: Pose) -> bool:
-        """A match that is far off counts only if the last one was too."""
+        """The Kalman update. An outlier is rejected, unless the last match was one too."""
         assert self._pose is not None
         if abs(index - self._keyframe) > _SAME_PASS:
             self._spread(_OTHER_PASS)
@@ -181,7 +183,7 @@ class PathTracker:
         error[:2] = match.camera[:2] - between(keyframe, camera)[:2]
         jacobian = np.eye(3)
         jacobian[:2, 2] = self._pose[1] - camera[1], camera[0] - self._pose[0]
-        jacobian = _turn(keyframe[2]).T @ jacobian
+        jacobian = _rotation(keyframe[2]).T @ jacobian
         noise = np.linalg.inv(match.information + 1e-3 * np.eye(3))
         expected = jacobian @ self._covariance @ jacobian.T + noise + np.diag(_FLOOR**2)
         if error @ np.linalg.solve(expected, error) > _GATE:
@@ -202,19 +204,20 @@ class PathTracker:
 def _facing(poses: np.ndarray) -> np.ndarray:
     yaw_rad = poses[..., 2:]
     return np.concatenate(
-        [poses[..., :2], _M_A_RAD * np.cos(yaw_rad), _M_A_RAD * np.sin(yaw_rad)], -1
+        [poses[..., :2], _M_PER_RAD * np.cos(yaw_rad), _M_PER_RAD * np.sin(yaw_rad)], -1
     )
 
 
-def _turn(yaw_rad: float) -> np.ndarray:
+def _rotation(yaw_rad: float) -> np.ndarray:
     cos, sin = math.cos(yaw_rad), math.sin(yaw_rad)
     return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
 
 
 class Localiser:
-    """Each reading comes with the `odometry` of its moment, in any frame that does not jump.
+    """Joins the path tracker and the particle filter, which takes over away from the paths.
 
-    Give each rectified view to `track`. While it `wants_query`, also describe the view for `see`.
+    Give each rectified view to `track`, and while it `wants_query` also describe the view for
+    `see`. Each reading comes with the `odometry` of its moment, in a frame that does not jump.
     """
 
     def __init__(
@@ -226,15 +229,15 @@ class Localiser:
     ) -> None:
         self.filter, self._database = ParticleFilter(graph, database, seed), database
         self._tracker = PathTracker(paths) if paths else None
-        self.mount = ORIGIN  # of the views that are described. The filter's poses are theirs.
+        self.mount = ORIGIN  # of the described views, whose poses the filter estimates
         self.wants_query, self._strange_views = True, 0
 
     def estimate(self, odometry: Pose) -> Estimate | None:
-        """Of the body. None while it is lost."""
+        """The body's pose, or None while the robot is lost."""
         if tracked := self.on_path(odometry):
             return tracked
         found = self.filter.estimate(odometry.then(self.mount))
-        return found and found._replace(pose=found.pose.then(self.mount.to(ORIGIN)))
+        return found and found.then(self.mount.to(ORIGIN))
 
     def on_path(self, odometry: Pose) -> Estimate | None:
         return self._tracker.estimate(odometry) if self._tracker else None
@@ -254,9 +257,9 @@ class Localiser:
             self.wants_query = not tracker.acquire(view, mount, odometry, camera)
 
     def see(self, query: Query, odometry: Pose) -> Observation | None:
-        """Gives what the database said, unless the view was too like the last to be looked up.
+        """Returns the database's matches, unless the view was too like the last to look up.
 
-        On a path, it only tells a view that has changed a little from one of another place.
+        On a path, the query only checks that the view is still of the expected place.
         """
         if not (tracked := self.on_path(odometry)):
             return self.filter.see(query, odometry.then(self.mount))
@@ -269,23 +272,17 @@ class Localiser:
         return observation
 
     def fix(self, xy_m: np.ndarray, error_m: float, odometry: Pose) -> None:
-        """A position `[2]` with that standard deviation. A path knows better."""
+        """Takes a position `[2]` with its standard deviation, unless the robot is on a path."""
         if not self.on_path(odometry):
             self.filter.fix(xy_m, error_m, odometry.then(self.mount))
 
-    def suggest(self, told: Estimate, odometry: Pose) -> None:
-        """Where someone says that the robot is. It counts once the pictures agree."""
+    def suggest(self, hint: Estimate, odometry: Pose) -> None:
+        """Takes a pose from the user, which counts once the pictures agree with it."""
         if not self.on_path(odometry):
-            camera = told._replace(pose=told.pose.then(self.mount))
-            self.filter.suggest(camera, odometry.then(self.mount))
-
-    def drift(self, seconds: float) -> None:
-        """That long has passed with no odometry, and the robot may have moved."""
-        self.filter.drift(seconds)
+            self.filter.suggest(hint.then(self.mount), odometry.then(self.mount))
 
     def _leave_path(self, tracked: Estimate, odometry: Pose, is_sure: bool) -> None:
         assert self._tracker
         self._tracker.forget()
-        camera = tracked._replace(pose=tracked.pose.then(self.mount))
-        self.filter.restart(camera, odometry.then(self.mount), is_sure)
+        self.filter.restart(tracked.then(self.mount), odometry.then(self.mount), is_sure)
         self.wants_query, self._strange_views = True, 0

@@ -15,8 +15,7 @@ from citynav.city.visits import Visit
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, MotionSettings, ahead, street_exits
 from citynav.envs.waypoints import NO_WAY, GoalQueue, GoalStatus, Order, Streets
 from citynav.errors import CitynavError
-from citynav.robot.controller import CLOSE_RAD, GUARDED_M_S, UNGUARDED_M_S, Controller, MoveSettings
-from citynav.robot.obstacles import FootprintSettings, Obstacles
+from citynav.robot.controller import SWEEP_M, Controller, ControllerSettings
 from citynav.robot.odometry import ORIGIN, ROUGH_ERROR_M, Estimate, Pose, Track, Velocity, advance
 from citynav.robot.routes import OFF_ROUTE_M, Goal, Route, Router
 from citynav.robot.safety import (
@@ -29,7 +28,7 @@ from citynav.robot.safety import (
     SafetySettings,
 )
 
-PATH_RADIUS_M, GRAPH_RADIUS_M = 1.0, 15.0
+_PATH_RADIUS_M, _GRAPH_RADIUS_M = 1.0, 15.0
 _LEAST_RADIUS_M, _PATH_ERROR_M = 0.2, 0.05
 _SURE_ESTIMATES, _SURE_S, _GAP_S, _LOCATED_S = 3, 1.0, 2.5, 3.0
 _PROGRESS_M, _RELOCATED_M, _MOST_PATH_ERROR_M = 2.0, 30.0, 1.0
@@ -37,10 +36,10 @@ _LONGEST_TICK_S = 0.25
 _PAUSE_S, _ARRIVING_S = 1.0, 2.5  # before it looks around: a view may only have been blocked
 _LOOKING_RAD_S = 0.5
 _PROVING_TURNS = 1.2  # more, for a robot that has found itself somewhere unexpected
-_FOUND_M, _FOUND_ON_PATH_M = 20.0, 1.0  # that it must drive before it may look around afresh
+_FOUND_M, _FOUND_ON_PATH_M = 20.0, 1.0  # to drive before it may look around afresh
 _LOOK_EARLY_S, _UNGUIDED_S, _CLEAR_S = 1.0, 5.0, 1.0
-_BLOCKED_STEP_M = 1.0  # of a detour, as which a step against a wall counts
-_SWEEP_M, _REACTION_S = 0.1, 0.4
+_BLOCKED_STEP_M = 1.0  # the detour that a policy's step against a wall counts as
+_TURNED_RAD = math.radians(3)  # within which a policy's turn counts as made
 _WAY_AHEAD_M = np.r_[np.arange(0, 4, 0.5), np.arange(4, 21, 2.0)]
 _NO_GOAL, _LOST = Hindrance(Cause.NO_GOAL, "no goal"), Hindrance(Cause.LOST, "lost")
 _UNSURE_OF_GOAL = Hindrance(Cause.UNSURE, "at the goal, but not sure of it")
@@ -50,17 +49,18 @@ _OBSTACLE = Hindrance(Cause.OBSTACLE, "an obstacle is in the way")
 
 class TripSettings(MotionSettings):
     goal_radius_m: float | None = Field(default=None, gt=0)
-    """How near the goal it must be sure to be: by default 1 m on a taught path, and else 15 m."""
-    policy_radius_m: float = Field(default=GRAPH_RADIUS_M, ge=1)
-    """That of a policy's training. From so near the goal, the route takes over."""
+    """The radius of arrival; by default 1 on a taught path, and 15 elsewhere."""
+    policy_radius_m: float = Field(default=_GRAPH_RADIUS_M, ge=1)
+    """The distance from the goal at which the route takes over from a policy."""
     arrival_deviations: float = Field(default=2.0, ge=0)
-    """So many of the position's standard deviations must fit within the goal's radius too."""
+    """Standard deviations of the position that must also fit within the goal's radius."""
     max_detour_m: float = Field(default=60.0, gt=0)
-    """A goal fails once the robot has moved this far and come no nearer along the streets."""
+    """A goal fails once the robot has moved this far without coming nearer."""
     taught_paths: bool = True
-    """Whether it keeps to the city's taught paths. If not, it follows the street graph."""
+    """Whether the robot keeps to taught paths; if not, it follows the street graph."""
 
     def check_radius(self, is_taught: bool) -> None:
+        """Refuses a goal radius within which the robot could never be sure to be."""
         error_m = _PATH_ERROR_M if is_taught else ROUGH_ERROR_M
         least_m = _LEAST_RADIUS_M + error_m * (self.arrival_deviations + 0.5)
         if self.goal_radius_m is not None and self.goal_radius_m < least_m:
@@ -71,13 +71,13 @@ class TripSettings(MotionSettings):
             )
 
 
-class DriveSettings(MoveSettings, SafetySettings, FootprintSettings):
+class DriveSettings(ControllerSettings, SafetySettings):
     corridor_m: float = Field(default=0.75, ge=0.2, le=10)
-    """It stops rather than be further than this to either side of a taught path."""
+    """The robot stops when it may be this far aside of a taught path."""
     patience_s: float = Field(default=60.0, gt=0)
     """The goal fails once a fault has kept the robot standing for this long."""
     look_around_turns: float = Field(default=2.0, ge=0, le=20)
-    """How often a robot that is lost turns round on the spot, before the goal fails."""
+    """Full turns that a lost robot makes on the spot before the goal fails."""
 
 
 class DriverStatus(BaseModel):
@@ -117,12 +117,13 @@ class _Trip:
 
 
 class Navigator:
-    """A fault stops it at once. All other changes of velocity keep to the accelerations.
+    """Plans the route to each goal, judges arrival, and gives the velocity in `steer`.
 
-    With no `drive`, it only watches a robot that someone else steers.
+    A fault stops the robot at once, and all other changes keep to the accelerations. With no
+    `drive`, it only watches a robot that someone else steers.
     """
 
-    _is_searching: bool
+    _is_searching: bool  # for its place, with no goal
     _driven_m: float  # since it last looked around
 
     def __init__(
@@ -141,11 +142,11 @@ class Navigator:
         self.goals = GoalQueue(city.graph.frame, self._begin, self._tell)
         self.safety, self._motion = SafetyMonitor(self._drive, wall_s), MotionCheck()
         self.track, self._pose_check = Track(), PoseCheck()
-        self._controller, self._obstacles = Controller(self._drive), Obstacles(self._drive)
+        self._controller = Controller(self._drive)
         if self._drive.guide == "policy":
             self._exits = street_exits(city.graph, settings.forward)
             ahead(self._exits, 0, 0.0)  # compiles it before the robot waits for it
-        self._fix: tuple[Estimate, Pose] | None = None  # one moment's, on the map and on the track
+        self._fix: tuple[Estimate, Pose] | None = None  # the last, with the odometry of its time
         self._trip: _Trip | None = None
         self._located_s, self._steered_s, self._trip_start_m = -math.inf, math.nan, 0.0
         self._look: Pose | None = None  # the odometry when the policy was last asked, for a step
@@ -177,12 +178,12 @@ class Navigator:
 
     @property
     def estimate(self) -> Estimate | None:
-        """At the newest odometry, unless the localiser has fallen silent."""
+        """The pose at the newest odometry, unless the localiser has fallen silent."""
         return self._estimate if self._wall_s() - self._located_s < _LOCATED_S else None
 
     @property
     def distance_m(self) -> float:
-        """To the goal: along the route if there is one. NaN while the position is unknown."""
+        """The distance to the goal, along the route if there is one; NaN without a pose."""
         if not (self._trip and (estimate := self.estimate)):
             return math.nan
         route, place = self._trip.route, complex(*estimate.pose[:2])
@@ -190,13 +191,13 @@ class Navigator:
 
     @property
     def way_ahead(self) -> list[Pose]:
-        """In the base's odometry frame, from the robot on; empty while it must not move."""
+        """The poses to come, in the odometry's frame; empty while the robot must not move."""
         if self.hindrance or not (self._trip and self.track.reading and self._estimate):
             return []
         motions = np.zeros((0, 3))
         if route := self._trip.followed:
             marks_m = np.unique(_WAY_AHEAD_M.clip(max=route.leg_left_m))
-            motions = self._way(route, self._estimate.pose, marks_m)
+            motions = self._controller.way(route, self._estimate.pose, marks_m)
         return [self.track.reading.then(Pose(*motion)) for motion in (ORIGIN, *motions)]
 
     def status(self) -> DriverStatus:
@@ -223,11 +224,11 @@ class Navigator:
             self._motion.measure(motion, reported)
 
     def sense(self, time_s: float, points_m: np.ndarray) -> None:
-        """Obstacles `[N, 2]` in the base frame."""
-        self._obstacles.sense(points_m, self.track.at(time_s))
+        """Takes obstacles `[N, 2]` in the base frame."""
+        self._controller.sense(points_m, self.track.at(time_s))
 
     def locate(self, time_s: float, estimate: Estimate) -> None:
-        """On the map."""
+        """Takes the localiser's estimate, updates the route and checks for arrival."""
         last, self._fix = self._estimate, (estimate, self.track.at(time_s))
         self._located_s = self._wall_s()
         self._pose_check.locate(*self._fix)
@@ -243,7 +244,7 @@ class Navigator:
             self.goals.end("arrived")
 
     def replan(self) -> None:
-        """As when streets have been closed or opened."""
+        """Drops the route, as when streets have been closed or opened."""
         if trip := self._trip:
             trip.route, trip.step, trip.least_left_m = None, None, math.inf
 
@@ -258,9 +259,9 @@ class Navigator:
         self.goals.cancel()
 
     def wants_look(self) -> bool:
-        """True once for each of the policy's steps, when the robot is ready for it.
+        """Whether to ask the policy for an action now. It is true once for each step.
 
-        With no goal it looks only so that displays have something to show.
+        With no goal it asks only so that displays have something to show.
         """
         trip, hindrance = self._trip, self.hindrance
         if self.is_looking or self._drive.guide != "policy" or hindrance not in (None, _NO_GOAL):
@@ -274,7 +275,7 @@ class Navigator:
         return True
 
     def take(self, action: int) -> None:
-        """The answer to a look. It is void if the robot has had to stop since."""
+        """Carries out the policy's action, unless the robot has had to stop since it asked."""
         trip, look, estimate = self._trip, self._look, self._estimate
         self.is_looking, self._look = False, None
         if not (trip and look and estimate):
@@ -306,12 +307,15 @@ class Navigator:
         if self._fault or not self._place_doubt:
             self._is_searching = False
         wanted = None if self._fault else self._wanted(seconds)
+        is_guarded = wanted and any(wanted) and self.safety.sees_obstacles
+        if wanted and is_guarded and self._controller.would_collide(wanted, self.track.pose):
+            wanted, self._held = None, _OBSTACLE
         hindrance = self.hindrance
         if hindrance and hindrance.cause != Cause.POLICY:
             self._look = None
         if self._fault or not self._look:
             self._guided_s = self._wall_s()
-        self._mind_patience(hindrance)
+        self._check_patience(hindrance)
         return self._controller.command(wanted, seconds)
 
     @property
@@ -319,7 +323,7 @@ class Navigator:
         if not self._fix:
             return None
         estimate, odometry = self._fix
-        return estimate._replace(pose=estimate.pose.then(odometry.to(self.track.pose)))
+        return estimate.then(odometry.to(self.track.pose))
 
     @property
     def _fault(self) -> Hindrance | None:
@@ -336,7 +340,7 @@ class Navigator:
 
     def _reset(self) -> None:
         self._failure, self._is_searching = "", False
-        self._held: Hindrance | None = None  # by anything but a fault
+        self._held: Hindrance | None = None  # why it stands, when there is no fault
         self._lateral_m: float | None = None
         self._hindered_s, self._guided_s, self._look = math.inf, self._wall_s(), None
         self._doubted_s = self._looked_rad = self._driven_m = self._blocked_s = 0.0
@@ -353,12 +357,13 @@ class Navigator:
                 f"it is {off_m:.1f} m from the streets, and nav2_actions.tolerance_m is"
                 f" {order.tolerance_m:g}"
             )
-        faced = (
-            None if order.bearing_deg is None else float(yaw_rad_from_bearing(order.bearing_deg))
-        )
+        bearing_deg = order.bearing_deg
+        faced = None if bearing_deg is None else float(yaw_rad_from_bearing(bearing_deg))
         goal = self.router.goal_at(xy_m, node, faced)
         settings.check_radius(goal.is_taught)
-        usual_m = PATH_RADIUS_M if goal.is_taught else max(GRAPH_RADIUS_M, settings.policy_radius_m)
+        usual_m = (
+            _PATH_RADIUS_M if goal.is_taught else max(_GRAPH_RADIUS_M, settings.policy_radius_m)
+        )
         drives_to_end = self._drives and (goal.is_taught or order.tolerance_m is not None)
         radius_m, by_policy = settings.goal_radius_m or usual_m, self._drive.guide == "policy"
         self._trip = _Trip(goal, node, radius_m, drives_to_end, by_policy)
@@ -390,9 +395,8 @@ class Navigator:
             self._avoid(trip, [])
             trip.route = self.router.route(pose, trip.goal)
         if not trip.route:
-            return (
-                "every way to the goal is closed" if self.router.closed else "no path leads there"
-            )
+            is_closed = self.router.closed
+            return "every way to the goal is closed" if is_closed else "no path leads there"
         if trip.route.left_m < trip.least_left_m - _PROGRESS_M:
             trip.least_left_m, trip.progress_at_m = trip.route.left_m, self._motion.travelled_m
         detour_m = self._motion.travelled_m - trip.progress_at_m
@@ -401,7 +405,7 @@ class Navigator:
         return None
 
     def _has_arrived(self, trip: _Trip, estimate: Estimate, time_s: float) -> bool:
-        """Sure to be within the radius, for several estimates in a row."""
+        """Whether several estimates in a row were surely within the goal's radius."""
         assert trip.route
         furthest_m = abs(complex(*estimate.pose[:2]) - trip.goal.xy_m)
         furthest_m += self._settings.arrival_deviations * estimate.error_m
@@ -416,7 +420,8 @@ class Navigator:
         is_long = not time_s or abs(time_s - trip.inside_s[0]) >= _SURE_S
         return is_long and len(trip.inside_s) >= _SURE_ESTIMATES
 
-    def _mind_patience(self, hindrance: Hindrance | None) -> None:
+    def _check_patience(self, hindrance: Hindrance | None) -> None:
+        """Fails the goal once the robot has been held for `patience_s`."""
         if hindrance is None and self._motion.stalls:  # it is only trying again
             return
         excused = Cause.EMERGENCY_STOP, Cause.INACTIVE, Cause.LOST, Cause.UNSURE
@@ -428,7 +433,7 @@ class Navigator:
             self._fail(hindrance.text)
 
     def _wanted(self, seconds: float) -> Velocity | None:
-        """None to stop at once."""
+        """The velocity that the trip needs, or None to stop at once."""
         trip, estimate, doubt = self._trip, self._estimate, self._place_doubt
         self._held, self._lateral_m = None, None
         if not (trip or self._is_searching):
@@ -446,28 +451,25 @@ class Navigator:
             self._held = doubt
             return None
         if doubt:
-            return self._unless_blocked(self._look_around(doubt, seconds))
+            return self._look_around(doubt, seconds)
         assert trip
         if route and estimate and not route.is_at_end and not trip.inside_s:
-            usual_m_s = GUARDED_M_S if self.safety.sees_obstacles else UNGUARDED_M_S
-            top_m_s = min(
-                self._drive.max_speed_m_s or usual_m_s, self._controller.stoppable_m_s(free_m)
-            )
+            top_m_s = self._controller.top_m_s(free_m, self.safety.sees_obstacles)
             wanted = self._controller.pursue(route, estimate.pose, top_m_s)
         elif route and not trip.by_policy:
-            return self._unless_blocked(self._look_around(_UNSURE_OF_GOAL, seconds))
+            return self._look_around(_UNSURE_OF_GOAL, seconds)
         else:
-            wanted = self._policys_turn(trip)
+            wanted = self._policy_turn(trip)
         self._doubted_s = 0.0
         if self._driven_m > (_FOUND_ON_PATH_M if route and route.is_taught else _FOUND_M):
             self._looked_rad = 0.0
-        return self._unless_blocked(wanted)
+        return wanted
 
-    def _policys_turn(self, trip: _Trip) -> Velocity:
+    def _policy_turn(self, trip: _Trip) -> Velocity:
         if self._wall_s() - self._guided_s > _UNGUIDED_S:
             self._held = Hindrance(Cause.POLICY, "no action from the policy")
         if trip.turn_to_rad is not None:
-            if abs(off_rad := wrap_rad(trip.turn_to_rad - self.track.pose.yaw_rad)) > CLOSE_RAD:
+            if abs(off_rad := wrap_rad(trip.turn_to_rad - self.track.pose.yaw_rad)) > _TURNED_RAD:
                 return self._controller.turn(off_rad)
             trip.turn_to_rad = None
         return Velocity()
@@ -500,48 +502,27 @@ class Navigator:
             return Velocity()
         return Velocity(0.0, min(_LOOKING_RAD_S, self._drive.max_turn_rad_s))
 
-    def _way(self, route: Route, pose: Pose, marks_m: np.ndarray) -> np.ndarray:
-        """The motions `[M - 1, 3]` by which it will come so far along, as it joins the route."""
-        points, place = as_complex(route.ahead(marks_m)), complex(*pose[:2])
-        joining = (1 - marks_m / (2 * self._controller.lookahead_m(route))).clip(0)
-        points = (points + joining * (place - points[:1]) - place) * np.exp(-1j * pose.yaw_rad)
-        return np.column_stack([points[1:].real, points[1:].imag, np.angle(np.diff(points))])
-
     def _free_m(self, trip: _Trip, route: Route, pose: Pose, seconds: float) -> float:
-        """How far it may go along the route. Nothing while it waits before an obstacle."""
+        """How far the robot may go along the route; zero while it waits at an obstacle."""
         if not self.safety.sees_obstacles:
             return math.inf
-        drive, gap_m = self._drive, self._drive.obstacle_gap_m
-        braking_m = (self.velocity.forward_m_s + GUARDED_M_S) ** 2 / drive.max_accel_m_s2
-        marks_m = np.arange(0, min(gap_m + braking_m, route.leg_left_m), _SWEEP_M)
-        blocked = self._obstacles.first_blocked(self.track.pose, self._way(route, pose, marks_m))
-        free_m = math.inf if blocked is None else float(marks_m[blocked]) - gap_m
-        self._clear_s = 0.0 if free_m < _SWEEP_M else self._clear_s + seconds
+        blocked_m = self._controller.blocked_at_m(route, pose, self.track.pose)
+        free_m = math.inf if blocked_m is None else blocked_m - self._drive.obstacle_gap_m
+        self._clear_s = 0.0 if free_m < SWEEP_M else self._clear_s + seconds
         if self._clear_s >= _CLEAR_S:
             self._blocked_s = 0.0
             return free_m
         self._blocked_s += seconds
-        if self._blocked_s > drive.obstacle_wait_s and blocked is not None:
-            [place_m] = as_complex(route.ahead([marks_m[blocked] + 1]))
+        if self._blocked_s > self._drive.obstacle_wait_s and blocked_m is not None:
+            [place_m] = as_complex(route.ahead([blocked_m + 1]))
             self._avoid(trip, [*trip.obstacles, place_m])
             self._blocked_s, detour = 0.0, self.router.route(pose, trip.goal)
             if detour:
                 trip.route, trip.by_policy = detour, False
-            else:  # the trip keeps them, or it would go to and fro between two
+            else:  # the trip remembers them, or it would shuttle between two blocked ways
                 self.router.set_obstacles([])
         return 0.0
 
     def _avoid(self, trip: _Trip, obstacles: list[complex]) -> None:
         trip.obstacles, trip.least_left_m = obstacles, math.inf
         self.router.set_obstacles(obstacles)
-
-    def _unless_blocked(self, wanted: Velocity | None) -> Velocity | None:
-        """The last guard, which needs no map: the arc in which it could stop must be free."""
-        if not (wanted and any(wanted) and self.safety.sees_obstacles):
-            return wanted
-        braking_s = _REACTION_S + self.velocity.forward_m_s / self._drive.max_accel_m_s2 / 2
-        arc = np.array([advance(ORIGIN, wanted, each) for each in np.linspace(0, braking_s, 6)[1:]])
-        if self._obstacles.first_blocked(self.track.pose, arc) is None:
-            return wanted
-        self._held = _OBSTACLE
-        return None

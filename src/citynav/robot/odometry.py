@@ -9,7 +9,7 @@ import numpy as np
 
 from citynav.city.geodesy import wrap_rad
 
-ROUGH_ERROR_M = 2.0  # the least of a position by place recognition, since its views err alike
+ROUGH_ERROR_M = 2.0  # the least error of place recognition, whose views err alike
 _TURN_M_PER_RAD = 1.0
 _KEPT_READINGS = 600
 _JUMP_M, _FASTEST_M_S = 2.0, 15.0
@@ -18,7 +18,7 @@ _OTHER_CLOCK_S = 3.0
 
 
 def effort_m(forward_m: float, turn_rad: float) -> float:
-    """Driving and turning as one length."""
+    """The size of a motion as one length, in which a radian of turning counts as a metre."""
     return abs(forward_m) + _TURN_M_PER_RAD * abs(turn_rad)
 
 
@@ -37,7 +37,7 @@ class Pose(NamedTuple):
         return cls(float(xy_m[0]), float(xy_m[1]), float(yaw_rad))
 
     def then(self, motion: "Pose") -> "Pose":
-        """Where a motion ends that is given in this pose's own frame."""
+        """The pose that is reached by a motion given in this pose's own frame."""
         cos, sin = math.cos(self.yaw_rad), math.sin(self.yaw_rad)
         return Pose(
             self.x_m + cos * motion.x_m - sin * motion.y_m,
@@ -68,6 +68,10 @@ class Estimate(NamedTuple):
     pose: Pose  # in the city's frame
     covariance: np.ndarray  # [3, 3], of x, y and yaw
 
+    def then(self, motion: Pose) -> "Estimate":
+        """Moved by a motion in its own frame, with the same covariance."""
+        return self._replace(pose=self.pose.then(motion))
+
     @property
     def error_m(self) -> float:
         """The standard deviation in the direction in which it is greatest."""
@@ -88,7 +92,7 @@ def advance(pose: Pose, velocity: Velocity, seconds: float) -> Pose:
 
 
 class Track:
-    """Odometry by its stamps, in a frame of its own that goes on smoothly if the base's jumps."""
+    """Recent odometry by its stamps, in a frame that stays continuous if the base's jumps."""
 
     def __init__(self) -> None:
         self._times_s: deque[float] = deque([0.0], _KEPT_READINGS)
@@ -104,7 +108,7 @@ class Track:
         return self._times_s[-1]
 
     def add(self, time_s: float, reading: Pose) -> Pose | None:
-        """The motion since the last reading; None for one that is not finite, or is repeated."""
+        """Returns the motion since the last reading, or None if this is not finite or repeated."""
         if not all(map(math.isfinite, reading)) or (time_s and time_s == self.time_s):
             return None
         motion, pose = (self.reading or reading).to(reading), self.pose
@@ -125,7 +129,7 @@ class Track:
         return self.at(self.time_s - seconds).to(self.pose)
 
     def at(self, time_s: float) -> Pose:
-        """The newest pose, for a time that is later or is on another clock."""
+        """The pose at that time, or the newest for a time that is later or on another clock."""
         if not self._times_s[0] - _OTHER_CLOCK_S < time_s < self.time_s:
             return self.pose
         if not (after := bisect_left(self._times_s, time_s)):

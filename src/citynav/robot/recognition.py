@@ -31,17 +31,17 @@ from citynav.perception.mapping import MODEL, PlaceModel, Reference, references_
 from citynav.robot.camera import CameraSettings, cut_view, photograph_of
 
 _BACKBONE = "resnet18"
-_M_A_RAD = 20.0  # at which a turn counts against a distance, in choosing a picture to show
+_M_PER_RAD = 20.0  # the distance that a radian counts as, in choosing a picture to show
 ENOUGH_WIDTH_PX = 1024
 _FIELDS_DEG, _SPHERE_VIEWS = (45, 55, 65, 75, 90, 105), 8
 _KEYFRAME_STRIDE = 2  # verification allows for a zoom and a turn, so fewer views do
-# The least score, and its least margins over every place further off than so many metres.
-# A few nodes on, a longer lens shows the same.
+# A photograph's least score, and its least margin over all places beyond each distance in metres.
+# Near places need less, since a longer lens shows the same from a few nodes back.
 _BY_VIEWS, _BY_KEYFRAMES = (0.5, {15.0: 0.04, 40.0: 0.08}), (0.8, {15.0: 0.04, 40.0: 0.45})
 
 
 def recogniser_of(run: Run, city: City, device: torch.device) -> "Recogniser":
-    """A mapped run holds all of it. For a map-free one it comes from the cache, or is computed."""
+    """Reads a mapped run's own map. That of a map-free run is cached, or else computed."""
     pathway = pathway_for(city, run.city_records, run.folder)
     if (own := run.places_file(run.city_records[pathway].fingerprint)).exists():
         return KeyframeRecogniser(run, city, device, own)
@@ -51,7 +51,7 @@ def recogniser_of(run: Run, city: City, device: torch.device) -> "Recogniser":
 
 
 class ViewRecogniser:
-    """By the agent's own views from the city's nodes."""
+    """Recognises places by the agent's own views from the city's nodes."""
 
     def __init__(self, run: Run, city: City, device: torch.device, pathway: int) -> None:
         self._run, self.city, self._device, self.view_shape = run, city, device, city.view.shape
@@ -78,7 +78,7 @@ class ViewRecogniser:
         )
 
     def reference_view(self, pose: np.ndarray) -> np.ndarray | None:
-        """What the map has nearest to a `pose` `[3]`."""
+        """The map's picture that is nearest to a `pose` `[3]`."""
         node = np.array([self.city.graph.distances_m(pose[:2]).argmin()])
         at = node, bearing_deg_from_yaw(pose[2:])
         layers: list[City | Visit] = [self.city, *_visits_at_hand(self._run, self.city)]
@@ -86,7 +86,7 @@ class ViewRecogniser:
 
 
 class KeyframeRecogniser:
-    """By a recorded city's keyframes, of which `path` is the map. It takes rectified views."""
+    """Recognises rectified views by a recorded city's keyframes, whose map is at `path`."""
 
     view_shape = MOST_ROWS * PATCH_PX, MOST_COLUMNS * PATCH_PX, 3  # at most
 
@@ -107,12 +107,12 @@ class KeyframeRecogniser:
         return self._model(check_rectified(view))
 
     def reference_view(self, pose: np.ndarray) -> np.ndarray | None:
-        """What the map has nearest to a `pose` `[3]`."""
+        """The map's picture that is nearest to a `pose` `[3]`."""
         if not self._references:
             return None
         poses = np.array([each.pose for each in self._references])
         turn_rad = abs(np.angle(np.exp(1j * (poses[:, 2] - pose[2]))))
-        away_m = np.linalg.norm(poses[:, :2] - pose[:2], axis=1) + _M_A_RAD * turn_rad
+        away_m = np.linalg.norm(poses[:, :2] - pose[:2], axis=1) + _M_PER_RAD * turn_rad
         return self._references[away_m.argmin()].view()
 
     @cached_property
@@ -134,7 +134,7 @@ def check_rectified(view: np.ndarray) -> np.ndarray:
 
 
 def _visits_at_hand(run: Run, city: City) -> list[Visit]:
-    """A map needs none of the folders of its `--visit`s, which may have gone since."""
+    """The run's visits, or only the city's own if a `--visit` folder has gone since."""
     try:
         return run.open_visits(city)
     except CitynavError:

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-import networkx as nx
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
@@ -25,10 +24,10 @@ OFF_ROUTE_M = 12.0
 _END_M, _GRAPH_END_M = 0.12, 0.5  # from which a route, or one of its legs, counts as driven
 _NEAR_STREET_M, _JUNCTION_M = 25.0, 6.0
 _BEHIND_M, _AHEAD_M = 10.0, 30.0
-# For a metre: in a direction that no camera saw, against a taught one, and of a closed street.
+# Costs of a metre: in a direction that no camera saw, against a taught one, in a closed street.
 _UNSEEN_COST, _REVERSE_COST, _CLOSED_COST = 3.0, 6.0, 1e6
 _GAP_COST, _TURN_COST_M = 2.0, 3.0  # for a metre between two paths, and for a radian
-_CHANGE_M, _BRIDGE_M = 1.0, 2.5  # the most between two paths, and straight on from the end of one
+_CHANGE_M, _BRIDGE_M = 1.0, 2.5  # the widest gap between paths, and straight on from one's end
 _SEGMENT_M, _ABREAST_M, _TAUGHT_NODE_M = 0.3, 0.5, 7.5
 _RUN_IN_M, _JOINING_M, _BLOCKED_M = 2.0, 10.0, 1.5
 
@@ -68,7 +67,7 @@ class Route:
 
     @property
     def is_taught(self) -> bool:
-        """Here. A robot that comes from the graph first has some way in which to join the path."""
+        """Whether it is a taught path here. The first metres after a link are for joining it."""
         return bool(self._is_taught[self._at])
 
     @property
@@ -81,7 +80,7 @@ class Route:
         return float(np.angle(ahead - behind))
 
     def track(self, xy_m: Sequence[float] | np.ndarray) -> float:
-        """Note where the robot is, and give how far to the left of the line that is.
+        """Notes where the robot is, and returns how far to the left of the line that is.
 
         The part near its last place is preferred, since a route may pass close by itself.
         """
@@ -89,14 +88,13 @@ class Route:
             del self._legs[0]
         first, last = self._legs[0]
         leg = slice(first, max(last, first + 1))
-        share, offsets = _feet(self._points[leg], self._steps[leg], complex(xy_m[0], xy_m[1]))
+        share, offsets = _project(self._points[leg], self._steps[leg], complex(xy_m[0], xy_m[1]))
         along_m = self._starts_m[leg] + share * abs(self._steps[leg])
         is_far = (along_m < self.along_m - _BEHIND_M) | (along_m > self.along_m + _AHEAD_M)
         nearest = int((abs(offsets) + OFF_ROUTE_M * is_far).argmin())
         self.along_m, self._at = float(along_m[nearest]), first + nearest
-        return math.copysign(
-            abs(offsets[nearest]), (offsets[nearest] * self._steps[self._at].conj()).imag
-        )
+        offset = offsets[nearest]
+        return math.copysign(abs(offset), (offset * self._steps[self._at].conj()).imag)
 
     def ahead(self, distances_m: Sequence[float] | np.ndarray) -> np.ndarray:
         """The points `[D, 2]` that lie so much further along, or else the end of the leg."""
@@ -106,7 +104,9 @@ class Route:
         )
 
 
-def _feet(starts: np.ndarray, steps: np.ndarray, place: complex) -> tuple[np.ndarray, np.ndarray]:
+def _project(
+    starts: np.ndarray, steps: np.ndarray, place: complex
+) -> tuple[np.ndarray, np.ndarray]:
     """How far along each segment a place lies, from 0 to 1, and its offset from there."""
     share = (((place - starts) * steps.conj()).real / (abs(steps) ** 2 + 1e-18)).clip(0, 1)
     return share, place - starts - share * steps
@@ -157,7 +157,7 @@ class Router:
         self._changes = self._find_changes(on_path)
         self._closed: dict[frozenset[int], list[int]] = {}  # each stretch's nodes, in order
         self._obstacles: list[complex] = []
-        self._revise()
+        self._update_costs()
 
     @property
     def closed(self) -> list[list[int]]:
@@ -179,13 +179,13 @@ class Router:
         self._closed.pop(frozenset(stretch), None)
         if closed:
             self._closed[frozenset(stretch)] = stretch
-        self._revise()
+        self._update_costs()
 
     def set_obstacles(self, places_m: Sequence[complex]) -> None:
-        """No route leads past these."""
+        """Blocks the segments at these places for all later routes."""
         if list(places_m) != self._obstacles:
             self._obstacles = list(places_m)
-            self._revise()
+            self._update_costs()
 
     def off_street_m(self, xy_m: np.ndarray) -> float:
         return float(abs(self._offsets(complex(*xy_m))[1]).min())
@@ -218,13 +218,13 @@ class Router:
         return Goal(place - offsets[run_in[-1]], (run_in[0],), tuple(run_in[1:]), True)
 
     def route(self, pose: Pose, goal: Goal) -> Route | None:
-        """None if every way is closed. A robot that is in a closed stretch may leave it."""
+        """The cheapest route, or None if all are closed. A robot may leave a closed stretch."""
         segments, place = self._segments, complex(pose.x_m, pose.y_m)
         if not goal.ends:
             return None
         costs, onward = self._plan(goal.ends)
         share, offsets = self._offsets(place)
-        nearest, feet = int(abs(offsets).argmin()), place - offsets
+        nearest, projections = int(abs(offsets).argmin()), place - offsets
         near = np.flatnonzero(
             abs(offsets) <= abs(offsets[nearest]) + _ABREAST_M * segments.is_taught + 1e-6
         )
@@ -236,28 +236,25 @@ class Router:
         turn_rad = abs(np.angle(steps * np.exp(-1j * pose.yaw_rad)))
         costs += _TURN_COST_M * turn_rad * segments.is_taught[near]
         for obstacle in self._obstacles:
-            is_ahead = ((obstacle - feet[near]) * steps.conj()).real > 0
+            is_ahead = ((obstacle - projections[near]) * steps.conj()).real > 0
             costs[is_ahead & self._is_blocked(obstacle)[near]] = np.inf
         if not np.isfinite(costs.min()):
             return None
         way = [int(near[costs.argmin()])]
         while way[-1] not in goal.ends + goal.run_in:
             way.append(int(onward[way[-1]]))
-        way += (
-            goal.run_in[goal.run_in.index(way[-1]) + 1 :] if way[-1] in goal.run_in else goal.run_in
-        )
+        way += goal.run_in[goal.run_in.index(way[-1]) + 1 if way[-1] in goal.run_in else 0 :]
         if {*self._stretch[way[1:]].tolist()} - {-1, self._own_stretch(nearest, place)}:
             return None
-        return self._line(np.array(way), feet[way[0]], goal)
+        return self._line(np.array(way), projections[way[0]], goal)
 
-    def _line(self, way: np.ndarray, foot: complex, goal: Goal) -> Route:
+    def _line(self, way: np.ndarray, first_point: complex, goal: Goal) -> Route:
         start, end, *_, is_taught, _ = (each[way] for each in self._segments)
         steps = end - start
-        start[0] = foot
+        start[0] = first_point
         if goal.is_taught:
-            end[-1] -= (1 - _feet(start[-1:], end[-1:] - start[-1], goal.xy_m)[0][0]) * (
-                end[-1] - start[-1]
-            )
+            last = end[-1:] - start[-1]
+            end[-1] -= (1 - _project(start[-1:], last, goal.xy_m)[0][0]) * last[0]
         points = np.column_stack([start, end]).ravel()
         turns = (abs(np.angle(steps[1:] * steps[:-1].conj())) > 0.75 * math.pi) & is_taught[1:]
         is_new = np.r_[True, np.diff(points) != 0]
@@ -266,10 +263,10 @@ class Router:
         return Route(points_m[is_new], is_taught.repeat(2)[is_new], u_turns[u_turns > 0].tolist())
 
     def _offsets(self, place: complex) -> tuple[np.ndarray, np.ndarray]:
-        return _feet(self._segments.start, self._segments.step, place)
+        return _project(self._segments.start, self._segments.step, place)
 
     def _along(self, paths: TaughtPaths) -> _Segments:
-        """Each pass both ways. It is taught in the direction that the robot faced."""
+        """The segments of each pass in both directions, of which the reverse costs more."""
         places, passes = as_complex(paths.poses), runs(np.arange(len(paths)), paths.sequence)
         kept = [each[thinned(paths.poses[each, :2], _SEGMENT_M)] for each in passes]
         a, b = (np.concatenate([each[part] for each in kept]) for part in (np.s_[:-1], np.s_[1:]))
@@ -309,13 +306,11 @@ class Router:
         costs *= segments.is_taught[a] | segments.is_taught[b]
         return a[kept], b[kept], costs[kept]
 
-    def _revise(self) -> None:
+    def _update_costs(self) -> None:
         segments, count = self._segments, len(self._segments.start)
         self._stretch = np.full(count, -1)  # the closed one that each segment is in
-        links, middles = (
-            as_complex(np.sort(segments.nodes, axis=1)),
-            segments.start + segments.step / 2,
-        )
+        links = as_complex(np.sort(segments.nodes, axis=1))
+        middles = segments.start + segments.step / 2
         for number, stretch in enumerate(self.closed):
             inside = np.isin(links, as_complex(np.sort([*pairwise(stretch)], axis=1)))
             # A path's junction need not lie at the graph's, and must stay open.
@@ -351,14 +346,11 @@ class Router:
         is_inside = number >= 0 and self._depth_m(self.closed[number], np.array([place]))[0] > 0
         return number if is_inside else -1
 
-    @cached_property
-    def _streets(self) -> nx.Graph:
-        return self._graph.to_networkx()
-
     def _to_junction(self, behind: int, node: int) -> list[int]:
         start, nodes = behind, [node]
         while self._graph.degree[node] == 2 and node != start:
-            behind, node = node, next(each for each in self._streets[node] if each != behind)
+            ends = self._graph.edges[(self._graph.edges == node).any(axis=1)].ravel().tolist()
+            behind, node = node, next(each for each in ends if each not in (behind, node))
             nodes.append(node)
         return nodes
 

@@ -26,7 +26,7 @@ _STOPS_KEPT = 100
 
 
 class Cause(str, Enum):
-    """Of a robot's standing still."""
+    """Why a robot stands still."""
 
     NO_GOAL = "no_goal"
     INACTIVE = "inactive"
@@ -48,7 +48,7 @@ class Hindrance(NamedTuple):
 
 
 class Beat(str, Enum):
-    """What is said on `heartbeat`. Its name begins with that of its source."""
+    """A message on `heartbeat`. Each member's name begins with its source."""
 
     CAMERA = "camera"
     CAMERA_STILL = "camera still"
@@ -63,9 +63,9 @@ class Beat(str, Enum):
     LOCALISER = "localiser"
     LOCALISER_LOST = "localiser lost"
     LOCALISER_NO_FIX = "localiser no fix"
-    LOCALISER_ASTRAY = "localiser astray"
+    LOCALISER_OFF_STREETS = "localiser astray"
     GPS = "gps"
-    GPS_ASTRAY = "astray"
+    GPS_OFF_STREETS = "astray"
     ODOMETRY = "odometry"
     ODOMETRY_LATE = "odometry late"
     POLICY = "policy"
@@ -98,17 +98,17 @@ class SafetySettings(Settings):
     guide: Literal["policy", "route"] = "policy"
     """Whether the policy's actions choose the way, or the shortest route does."""
     open_loop: bool = False
-    """Whether it adds up its own commands in place of odometry, for a base that has none."""
+    """Whether the driver adds up its own commands, for a base without odometry."""
     timeout_s: float = Field(default=0.7, gt=0)
-    """The robot stops when the camera, the odometry or a node has been quiet for this long."""
+    """The robot stops when a sensor or a node has been silent this long."""
     fix_timeout_s: float = Field(default=0.0, ge=0)
-    """It also stops after this long without a GPS fix; with 0 it drives without one."""
+    """The robot stops after this long without a GPS fix; 0 needs none."""
     geofence: bool = True
-    """Whether it stops while it is over 50 m from the city's streets."""
+    """Whether the robot stops while it is over 50 m from the streets."""
 
 
 class SafetyMonitor:
-    """Silences are timed on `wall_s`, which goes on when a simulated clock does not."""
+    """Finds faults in the heartbeats. It times them on `wall_s`, as `/clock` may freeze."""
 
     def __init__(self, settings: SafetySettings, wall_s: Callable[[], float]) -> None:
         self._settings, self._wall_s = settings, wall_s
@@ -171,13 +171,16 @@ class SafetyMonitor:
             place = said["gps"]
         if place == Beat.LOCALISER_NO_FIX:
             return Hindrance(Cause.SENSOR, "no position from any source")
-        if place in (Beat.LOCALISER_ASTRAY, Beat.GPS_ASTRAY) and self._settings.geofence:
+        if place in (Beat.LOCALISER_OFF_STREETS, Beat.GPS_OFF_STREETS) and self._settings.geofence:
             return Hindrance(Cause.GEOFENCE, "off the city's streets")
         return None
 
 
 class MotionCheck:
-    """Times are on the robot's clock. Motions are net, so that jitter adds up to none."""
+    """Compares the commands, the odometry and the picture, to find a blocked or frozen base.
+
+    Times are on the robot's clock. Motions are net, so that jitter adds up to none.
+    """
 
     _measured: Pose  # while the last commands were in force
     _unseen: Pose  # since the picture last changed
@@ -213,7 +216,7 @@ class MotionCheck:
         self._is_odometry_frozen &= self._claims_speed and not motion.effort_m
 
     def see(self, has_changed: bool) -> None:
-        """A pinned robot's picture changes now and then, and each new try misleads the pose."""
+        """After several freezes in one place it stays frozen, as each try misleads the pose."""
         if has_changed and self._freezes < _MOST_FREEZES:
             self._unseen, self._unseen_s, self._is_picture_frozen = ORIGIN, 0.0, False
         elif self._is_picture_frozen:
@@ -224,7 +227,7 @@ class MotionCheck:
             self._is_picture_frozen, self._frozen_at_m = True, self.travelled_m
 
     def command(self, velocity: Velocity, seconds: float) -> None:
-        """It has been in force for that long."""
+        """Notes a command that has been in force for so many seconds."""
         self._pause_left_s -= seconds
         self._is_commanded = any(velocity)
         if not self._is_commanded:
@@ -304,13 +307,13 @@ class PoseCheck:
 
     @property
     def is_proven(self) -> bool:
-        """Whether it may show an arrival. A robot that starts at its goal can only turn round."""
+        """Whether the pose has agreed with enough driving, or a full turn, for an arrival."""
         if self._trusted is None or self._rival:
             return False
         return self._trusted.has_driven or (self._trusted.has_turned_round and not self._has_jumped)
 
     def locate(self, estimate: Estimate, odometry: Pose) -> None:
-        """Both are of the same moment."""
+        """Compares an estimate with the odometry of the same moment."""
         error_rad = math.sqrt(estimate.covariance[2, 2])
         sample = _Sample(estimate.pose, estimate.error_m, error_rad, odometry)
         self._trusted = self._trusted or _Agreement(sample)
@@ -327,7 +330,7 @@ class PoseCheck:
 
 
 class StopLatch(BaseModel):
-    """A message may arrive several times, in any order, and again after a restart."""
+    """The emergency stop. Its messages may repeat, in any order, and also after a restart."""
 
     stop_id: int | None = None  # of the stop that is in force
     known_ids: list[int] = []
@@ -341,7 +344,7 @@ class StopLatch(BaseModel):
             self.stop_id, self.latest_ns = sent_ns, max(sent_ns, self.latest_ns)
 
     def release(self, sent_ns: int) -> None:
-        """It counts only if it is the latest message of all."""
+        """Releases the stop, but only if no other message was sent later."""
         if sent_ns > self.latest_ns and sent_ns != self.released_ns:
             self.stop_id, self.latest_ns, self.released_ns = None, sent_ns, sent_ns
 

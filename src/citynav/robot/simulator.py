@@ -1,13 +1,13 @@
 """A simulated differential-drive robot in a city, and the scene that it sees and that stops it."""
 
 import math
-from typing import Protocol
 
 import cv2
 import numpy as np
 import shapely
 from pydantic import Field
 
+from citynav.city.cameras.lens import Lens
 from citynav.city.corridors import Corridors
 from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.city.projection import tone_curves
@@ -18,8 +18,8 @@ from citynav.city.store import City
 from citynav.city.view_synthesis import ViewSynthesiser
 from citynav.city.visits import open_visit, with_pictures_of
 from citynav.errors import CitynavError
-from citynav.robot.camera import Lens, rays
-from citynav.robot.odometry import Pose, Velocity, advance
+from citynav.robot.camera import rays
+from citynav.robot.odometry import ORIGIN, Pose, Velocity, advance
 from citynav.settings import Settings
 
 _RADIUS_M = 0.5
@@ -30,17 +30,29 @@ _SUN_SHIFT_DEG = 30.0
 _COMPASS_NOISE_RAD = math.radians(2)
 
 
-class Scenery(Protocol):
-    lens: Lens
+class BodySettings(Settings):
+    width_px: int = Field(default=160, ge=16, le=1920)
+    """The width of the camera's picture, in a rendered city."""
+    height_px: int = Field(default=120, ge=16, le=1080)
+    """The height of the camera's picture, in a rendered city."""
+    field_of_view_deg: float = Field(default=80.0, ge=30, le=120)
+    """The camera's horizontal field of view, in a rendered city."""
+    gps_noise_m: float = Field(default=2.0, ge=0, le=100)
+    """The standard deviation of a fix, east and north."""
+    slip: float = Field(default=0.05, ge=0, le=0.45)
+    """The mean share of the wheels' motion that is lost; it also causes veering."""
+    light: float = Field(default=1.0, ge=0, le=2)
+    """How far sun, clouds, exposure and colour differ from the city's pictures; 0 not at all."""
+    day: int | None = Field(default=None, ge=0)
+    """The day on which a rendered city is shown; by default its pictures' own."""
+    visit: str = ""
+    """The folder of other pictures of the same streets to show."""
+    street_width_m: float = Field(default=18.0, ge=2, le=60)
+    """The distance between the walls that are assumed in a photographed city."""
 
-    def picture(self, pose: Pose) -> np.ndarray:
-        """RGB uint8 `[H, W, 3]`."""
 
-    def blocks(self, start: Pose, end: Pose) -> bool: ...
-
-
-class RenderedScenery:
-    """Drawn anew from each pose."""
+class _RenderedScene:
+    """A rendered city, which is drawn anew from each pose."""
 
     def __init__(self, scene: Scene, renderer: Renderer, lens: Lens) -> None:
         self._renderer, self.lens = renderer, lens
@@ -67,7 +79,7 @@ class RenderedScenery:
         )
 
 
-class PhotographedScenery:
+class _PhotographedScene:
     """The nearest panoramas, warped as if walls stood `wall_m` from each centre line.
 
     Where no camera looked it shows blotches: a real street is unfamiliar there, and not black.
@@ -96,27 +108,6 @@ class PhotographedScenery:
         return bool(after_m > max(before_m, self._wall_m - _RADIUS_M))
 
 
-class BodySettings(Settings):
-    width_px: int = Field(default=160, ge=16, le=1920)
-    """Of the camera's picture, in a rendered city."""
-    height_px: int = Field(default=120, ge=16, le=1080)
-    """Of the camera's picture, in a rendered city."""
-    field_of_view_deg: float = Field(default=80.0, ge=30, le=120)
-    """Of the camera, horizontally, in a rendered city."""
-    gps_noise_m: float = Field(default=2.0, ge=0, le=100)
-    """Standard deviation of a fix, east and north."""
-    slip: float = Field(default=0.05, ge=0, le=0.45)
-    """Mean share of the wheels' motion that is lost. Uneven slip also makes the robot veer."""
-    light: float = Field(default=1.0, ge=0, le=2)
-    """How far sun, clouds, exposure and colour differ from the city's pictures; 0 not at all."""
-    day: int | None = Field(default=None, ge=0)
-    """On which a rendered city is shown; by default that of its own pictures."""
-    visit: str = ""
-    """The folder of other pictures of the same streets, which are then shown."""
-    street_width_m: float = Field(default=18.0, ge=2, le=60)
-    """From wall to wall, among photographs."""
-
-
 def check_pictures(city: City, settings: BodySettings) -> None:
     """Refuse a day or a visit that the city cannot be shown with."""
     if settings.day is not None and settings.visit:
@@ -128,16 +119,16 @@ def check_pictures(city: City, settings: BodySettings) -> None:
 
 
 class Body:
-    """Walls stop it, though its wheels, and so its odometry, go on."""
+    """A simulated base. Walls stop it, though its wheels, and so its odometry, go on."""
 
     def __init__(self, city: City, settings: BodySettings, start_m: np.ndarray, seed: int) -> None:
         self._frame, self._settings = city.graph.frame, settings
         rng = self._rng = np.random.default_rng(seed)
-        self._scenery = _scenery(city, settings, rng)
+        self._scene = _open_scene(city, settings, rng)
         self._curves = tone_curves(1, settings.light, rng)[0].T.reshape(256, 1, 3).copy()
-        self.lens = self._scenery.lens
+        self.lens = self._scene.lens
         self.pose = Pose(start_m[0], start_m[1], rng.uniform(-math.pi, math.pi))  # the true one
-        self.odometry = Pose(0.0, 0.0, 0.0)
+        self.odometry = ORIGIN
         self._grip_left_s = 0.0
 
     def drive(self, wheels: Velocity, seconds: float) -> None:
@@ -150,12 +141,12 @@ class Body:
         speed_m_s, turn_rad_s = self._grip * wheels
         real = Velocity(speed_m_s, turn_rad_s + speed_m_s * self._veer_rad_per_m)
         moved = advance(self.pose, real, seconds)
-        blocked = speed_m_s and self._scenery.blocks(self.pose, moved)
+        blocked = speed_m_s and self._scene.blocks(self.pose, moved)
         self.pose = self.pose._replace(yaw_rad=moved.yaw_rad) if blocked else moved
 
     def picture(self) -> np.ndarray:
         """RGB uint8 `[H, W, 3]`."""
-        return cv2.LUT(self._scenery.picture(self.pose), self._curves)
+        return cv2.LUT(self._scene.picture(self.pose), self._curves)
 
     def fix(self) -> tuple[float, float]:
         """Latitude and longitude."""
@@ -167,22 +158,24 @@ class Body:
         return self._rng.normal(self.pose.yaw_rad, _COMPASS_NOISE_RAD)
 
 
-def _scenery(city: City, settings: BodySettings, rng: np.random.Generator) -> Scenery:
+def _open_scene(
+    city: City, settings: BodySettings, rng: np.random.Generator
+) -> _RenderedScene | _PhotographedScene:
     check_pictures(city, settings)
     if settings.visit:
         city = with_pictures_of(open_visit(city, settings.visit), city)
     if settings.visit or (scene := city.scene()) is None:
-        return PhotographedScenery(city, settings.street_width_m / 2)
+        return _PhotographedScene(city, settings.street_width_m / 2)
     if day := city.day if settings.day is None else settings.day:
         renderer = street_renderer(scene, city.graph.xy_m, day)
     else:
         renderer = Renderer(scene, _shifted_sun(settings.light, rng))
     lens = Lens.ideal(settings.width_px, settings.height_px, settings.field_of_view_deg)
-    return RenderedScenery(scene, renderer, lens)
+    return _RenderedScene(scene, renderer, lens)
 
 
 def _shifted_sun(strength: float, rng: np.random.Generator) -> Day:
-    """Its clouds are none that an agent has trained under."""
+    """A day with another sun, and with clouds that no agent has trained under."""
     shift_deg, rise_deg = strength * rng.uniform([-_SUN_SHIFT_DEG, -5], [_SUN_SHIFT_DEG, 25])
     bearing_deg, elevation_deg, _ = SURVEY_DAY
     day = Day(bearing_deg + shift_deg, elevation_deg + rise_deg, int(rng.integers(1000, 2**31)))

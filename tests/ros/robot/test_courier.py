@@ -18,8 +18,7 @@ from sensor_msgs.msg import NavSatFix
 from std_msgs.msg import Empty, String
 
 from citynav.envs.world import Poses
-from citynav.robot.odometry import Pose
-from citynav.robot.particles import Estimate
+from citynav.robot.odometry import Estimate, Pose
 from citynav.ros.interfaces import topics
 from citynav.ros.interfaces.messages import estimate_message, header, write_pose
 from citynav.ros.node import latched

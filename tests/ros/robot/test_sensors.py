@@ -16,7 +16,7 @@ pytest.importorskip("rclpy")
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs import msg
-from std_msgs.msg import UInt32
+from std_msgs.msg import String, UInt32
 
 from citynav.city.geodesy import LocalFrame, yaw_rad_of
 from citynav.city.graph import StreetGraph, undirected_edges
@@ -167,3 +167,25 @@ def test_stale_frames_are_skipped_with_a_diagnostic(fork_node, probe, namespace,
         assert int(values["camera skipped"]) > 0 and not steps.ready
         frame.header.stamp = probe.get_clock().now().to_msg()
         repeat_until(probe, camera, frame, lambda: probe.until(lambda: steps.ready))
+
+
+def test_each_lidar_is_needed_once_it_is_advertised(fork_node, probe, namespace, yard):
+    beats = probe.collect(String, "heartbeat")
+    scan = msg.LaserScan(angle_increment=1.0, range_max=5.0, ranges=[2.0, 3.0])
+
+    def says(beat):
+        beats.clear()
+        probe.until(lambda: [each.data for each in beats[-3:]] == [beat] * 3, 10)
+
+    with probe.running([fork_node(spec(namespace, yard, max_age_s=0))]):
+        probe.diagnosis("sensors", "no picture")
+        assert not beats  # a robot with no lidar needs none
+        lidar = probe.connected(msg.LaserScan, "scan")
+        says("lidar silent")
+        probe.every(0.05, lambda: lidar.publish(scan))
+        says("lidar")
+        depth_camera = probe.connected(msg.PointCloud2, "points")
+        says("lidar silent")
+        probe.diagnosis("sensors", "nothing usable on points")
+        probe.destroy_publisher(depth_camera)
+        says("lidar")

@@ -49,39 +49,39 @@ class RobotCourierNode(StepNode):
 
     def __init__(self) -> None:
         super().__init__("courier")
-        given = self._given = self.declare(RobotCourierParameters)
-        city = self._city = open_city(given.city)
-        self._driver = None if given.dry_run else DriverNode()
-        self._goals = GoalTopics(self, city, given.frame)
-        visits = [open_visit(city, folder) for folder in given.visits]
-        drive = self._driver.given if self._driver else None
-        navigator = self._navigator = Navigator(city, given, drive, self._goals.announce, visits)
+        params = self._params = self.declare(RobotCourierParameters)
+        city = self._city = open_city(params.city)
+        self._driver = None if params.dry_run else DriverNode()
+        self._goals = GoalTopics(self, city, params.frame)
+        visits = [open_visit(city, folder) for folder in params.visits]
+        drive = self._driver.params if self._driver else None
+        navigator = self._navigator = Navigator(city, params, drive, self._goals.announce, visits)
         self._serve_closures()
         self._goals.serve(
-            navigator.goals, given.stops, lambda: navigator.distance_m, navigator.cancel
+            navigator.goals, params.stops, lambda: navigator.distance_m, navigator.cancel
         )
         self._serve_names()
         self._routes = self.create_publisher(Path, "route", latched(1))
         self._route: Route | None = None
         self.create_subscription(PoseWithCovarianceStamped, "localiser/pose", self._locate, 1)
-        task = TaskSettings(**given.model_dump(include={"kind", *CodeSettings.model_fields}))
+        task = TaskSettings(**params.model_dump(include={"kind", *CodeSettings.model_fields}))
         self._code, self._stepped_trip = TaskRunner(city, task).goal_code, 0
-        self._send_task_step = self.task_publisher(city.graph.xy_m, given.queue_depth)
-        self._poses = self.join([topics.POSE], given.queue_depth, self._answer)
-        self.every(BEAT_S, self._tell_route)
+        self._send_task_step = self.task_publisher(city.graph.xy_m, params.queue_depth)
+        self._poses = self.join([topics.POSE], params.queue_depth, self._answer)
+        self.every(BEAT_S, self._publish_route)
         if self._driver:
             self._driver.serve(navigator, self._goals)
             self.companions.append(self._driver)
         else:
             OdometryListener(self, navigator.track)
         if has_nav2_actions():
-            self.companions.append(Nav2ActionsNode(navigator, city, given.frame))
+            self.companions.append(Nav2ActionsNode(navigator, city, params.frame))
 
     def health(self) -> Health:
         return self._goals.health()
 
     def _answer(self) -> None:
-        """A robot earns nothing, since a reward would tell its policy where the map puts it."""
+        """Sends the policy its goal code. The reward is zero, or it would reveal the position."""
         step, first = self._poses.step, topics.read_poses(self._poses.pop()["pose"]).first[:1]
         trip, node = self._navigator.goals.trip, np.array([self._navigator.goal_node])
         first, self._stepped_trip = first | (not trip or trip != self._stepped_trip), trip
@@ -94,13 +94,13 @@ class RobotCourierNode(StepNode):
             if self._driver:
                 self._driver.steer(repeat=True)
 
-    def _tell_route(self) -> None:
+    def _publish_route(self) -> None:
         if (route := self._navigator.route) is not self._route:
-            head, self._route = header(self.now_s(), self._given.frame), route
+            head, self._route = header(self.now_s(), self._params.frame), route
             self._routes.publish(path_message(head, _poses_along(route) if route else []))
 
     def _serve_closures(self) -> None:
-        """They are saved as places on the Earth, so that they also hold in a city imported anew."""
+        """Closures are saved as latitudes and longitudes, to hold in a city imported anew too."""
         self._closures = self.create_publisher(String, "closed_streets", latched(1))
         self._obeyed_ns: dict[frozenset[int], int] = {}  # for each stretch
         self._closed_elsewhere: list[list[float]] = []  # while the robot had another city
@@ -115,7 +115,7 @@ class RobotCourierNode(StepNode):
                 router.set_closed(router.stretch_at(self._city.graph.frame.to_xy_m(*place)), True)
             except CitynavError:
                 self._closed_elsewhere.append(place)
-        self._tell_closures()
+        self._publish_closures()
         self._goals.subscribe(NavSatFix, "close_street", partial(self._set_closed, True))
         self._goals.subscribe(NavSatFix, "open_street", partial(self._set_closed, False))
 
@@ -130,9 +130,9 @@ class RobotCourierNode(StepNode):
         router.set_closed(stretch, closed)
         if len(router.closed) != len(before):
             self._navigator.replan()
-            self._tell_closures()
+            self._publish_closures()
 
-    def _tell_closures(self) -> None:
+    def _publish_closures(self) -> None:
         graph, closed = self._city.graph, self._navigator.router.closed
         lines = [np.column_stack([graph.lat_deg[n], graph.lng_deg[n]]).tolist() for n in closed]
         self._closures.publish(String(data=json.dumps(lines)))
@@ -142,15 +142,15 @@ class RobotCourierNode(StepNode):
     def _serve_names(self) -> None:
         self._places = self.create_publisher(String, "places", latched(1))
         self._goals.subscribe(String, NAMING_TOPIC, self._name)
-        self._tell_places()
+        self._publish_places()
 
     def _name(self, message: String, _received_ns: int) -> None:
-        """The robot's own place, or with JSON any other."""
+        """Names the robot's own place, or with JSON any other."""
         if message.data.startswith("{"):
             with parsing(f"a message on topic {NAMING_TOPIC}"):
-                told = _Naming.model_validate_json(message.data)
-            Streets(self._city).node_at(told.lat, told.lng)
-            name, place = told.name, NamedPlace(told.lat, told.lng)
+                named = _Naming.model_validate_json(message.data)
+            Streets(self._city).node_at(named.lat, named.lng)
+            name, place = named.name, NamedPlace(named.lat, named.lng)
         elif (estimate := self._navigator.estimate) and not self._navigator.safety.is_lost:
             lat_deg, lng_deg = self._city.graph.frame.to_lat_lng(np.array(estimate.pose))
             bearing_deg = float(bearing_deg_from_yaw(estimate.pose.yaw_rad))
@@ -158,9 +158,9 @@ class RobotCourierNode(StepNode):
         else:
             raise CitynavError("a name for the robot's place, which it does not know")
         add_places(self._city.path, {checked_name(name): place})
-        self._tell_places()
+        self._publish_places()
 
-    def _tell_places(self) -> None:
+    def _publish_places(self) -> None:
         places = {name: at[:2] for name, at in read_places(self._city.path).items()}
         self._places.publish(String(data=json.dumps(places)))
 

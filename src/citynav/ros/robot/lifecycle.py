@@ -63,7 +63,7 @@ class ManagedNode(LifecycleNodeMixin, StepNode):
         return change(request, response) if is_safe else response
 
     def _log_trouble(self) -> None:
-        """For those who do not watch `/diagnostics`."""
+        """Logs each new fault, for those who do not watch `/diagnostics`."""
         health = self.health()
         gist = health.gist if health.level != OK else ""
         if gist and gist != self._said:

@@ -32,7 +32,7 @@ from citynav.robot.recognition import (
     recogniser_of,
 )
 from citynav.robot.safety import Beat
-from citynav.robot.sensors import UNTOLD_ERROR_M, stamp_s
+from citynav.robot.sensors import DEFAULT_FIX_ERROR_M, stamp_s
 from citynav.ros.interfaces.messages import (
     ERROR,
     OK,
@@ -56,26 +56,26 @@ _STATES = {
     Beat.LOCALISER: ("knows its place", OK),
     Beat.LOCALISER_LOST: ("lost: the camera shows no place that it is sure of", ERROR),
     Beat.LOCALISER_NO_FIX: ("no position from any source", ERROR),
-    Beat.LOCALISER_ASTRAY: ("off the city's streets", WARN),
+    Beat.LOCALISER_OFF_STREETS: ("off the city's streets", WARN),
 }
 
 
 class LocaliserNode(StepNode):
     def __init__(self) -> None:
         super().__init__("localiser")
-        given = self._given = self.declare(LocaliserParameters)
-        torch.set_num_threads(given.threads)
-        run = open_run(given.run)
-        city = run.open_city(Path(given.city))
-        self._recogniser = recogniser = recogniser_of(run, city, pick_device(given.device))
+        params = self._params = self.declare(LocaliserParameters)
+        torch.set_num_threads(params.threads)
+        run = open_run(params.run)
+        city = run.open_city(Path(params.city))
+        self._recogniser = recogniser = recogniser_of(run, city, pick_device(params.device))
         self._graph, self._by_keyframes = city.graph, isinstance(recogniser, KeyframeRecogniser)
         # The first view takes far longer than the rest, so spend it on nothing.
         blank = recogniser.describe(np.zeros(recogniser.view_shape, np.uint8))
         Localiser(city.graph, recogniser.database).see(blank, ORIGIN)
-        paths = city.paths() if given.taught_paths else None
+        paths = city.paths() if params.taught_paths else None
         self._localiser = Localiser(city.graph, recogniser.database, paths)
         self._odometry, self._rested_s = OdometryListener(self), -math.inf
-        self._transform = MapToOdom(self, given.frame, given.publish_tf, self._odometry)
+        self._transform = MapToOdom(self, params.frame, params.publish_tf, self._odometry)
         self._mount, self._pitch_rad = ORIGIN, 0.0
         self.create_subscription(PoseStamped, "view_mount", self._hear_mount, latched(1))
         if paths or self._by_keyframes:
@@ -90,14 +90,14 @@ class LocaliserNode(StepNode):
         self._estimate: Estimate | None = None
         self._heard_s = dict.fromkeys(("view", "fix"), -math.inf)
         self._state: Beat | None = None
-        self._is_astray, self._beat = False, self.heart()
+        self._is_off_streets, self._beat = False, self.heart()
         self._poses = self.create_publisher(PoseWithCovarianceStamped, "localiser/pose", 10)
         self._fixes = self.create_publisher(NavSatFix, "localiser/fix", 10)
         self._lost = self.create_publisher(Bool, "localiser/lost", latched(1))
-        if given.gps:
+        if params.gps:
             self.create_subscription(PoseWithCovarianceStamped, "gps/pose", self._hear_gps, 10)
             self.create_subscription(PointStamped, "position", self._hear_position, 10)
-        self.every(BEAT_S, self._tell_state)
+        self.every(BEAT_S, self._publish_state)
         del run
         release_memory()
 
@@ -113,13 +113,11 @@ class LocaliserNode(StepNode):
 
     def _has(self, source: str) -> bool:
         heard_s = self._odometry.heard_s if source == "odom" else self._heard_s[source]
-        return time.monotonic() - heard_s < self._given.timeout_s
+        return time.monotonic() - heard_s < self._params.timeout_s
 
     def _hear_mount(self, message: PoseStamped) -> None:
-        if (
-            is_rotation(turn := message.pose.orientation)
-            and np.isfinite(pose := read_pose(message.pose)).all()
-        ):
+        turn = message.pose.orientation
+        if is_rotation(turn) and np.isfinite(pose := read_pose(message.pose)).all():
             self._mount = pose
             self._pitch_rad = -math.radians(angles_of(Rotation.from_quat(xyzw(turn)))[1])
             # The agent's own view is cut facing ahead.
@@ -141,7 +139,7 @@ class LocaliserNode(StepNode):
         with self.dropping():
             view, start_s = read_image(message), time.monotonic()
             if not self._has("odom") and self._has("view"):
-                self._localiser.drift(start_s - self._heard_s["view"])
+                self._localiser.filter.drift(start_s - self._heard_s["view"])
             if start_s >= self._rested_s:
                 query = self._recogniser.describe(view)
                 self._localiser.see(query, self._odometry.track.at(stamp_s(message)))
@@ -151,13 +149,13 @@ class LocaliserNode(StepNode):
 
     def _suggest(self, message: PoseWithCovarianceStamped) -> None:
         with self.dropping():
-            frame, told = message.header.frame_id, read_estimate(message)
-            if frame not in ("", self._given.frame) or not told:
-                raise CitynavError(f"initialpose must be finite, and in frame {self._given.frame}")
-            self._localiser.suggest(told, self._odometry.track.pose)
+            frame, estimate = message.header.frame_id, read_estimate(message)
+            if frame not in ("", self._params.frame) or not estimate:
+                raise CitynavError(f"initialpose must be finite, and in frame {self._params.frame}")
+            self._localiser.suggest(estimate, self._odometry.track.pose)
 
     def _order(self, photograph: Image | CompressedImage, info: dict[str, Any]) -> None:
-        """Passes it on to the courier as a place, or as the reason why it shows none."""
+        """Asks the courier for the place that a photograph shows, or says why it shows none."""
         request: dict[str, object]
         try:
             node = node_shown(frame_rgb(photograph, ENOUGH_WIDTH_PX), self._recogniser)
@@ -168,34 +166,34 @@ class LocaliserNode(StepNode):
         self._requests.publish(String(data=json.dumps(request)))
 
     def _hear_gps(self, message: PoseWithCovarianceStamped) -> None:
-        if told := read_estimate(message):
-            self._fix(np.array(told.pose[:2]), told.error_m, stamp_s(message))
+        if estimate := read_estimate(message):
+            self._fix(np.array(estimate.pose[:2]), estimate.error_m, stamp_s(message))
 
     def _hear_position(self, message: PointStamped) -> None:
-        """From a node of the user's."""
+        """Takes a position from a node of the user's as a fix."""
         xy_m = np.array([message.point.x, message.point.y])
         if np.isfinite(xy_m).all():
-            self._fix(xy_m, UNTOLD_ERROR_M, stamp_s(message))
+            self._fix(xy_m, DEFAULT_FIX_ERROR_M, stamp_s(message))
 
     def _fix(self, xy_m: np.ndarray, error_m: float, time_s: float) -> None:
         self._localiser.fix(xy_m, error_m, self._odometry.track.at(time_s))
         self._publish("fix", time_s)
 
     def _publish(self, source: str, time_s: float) -> None:
-        """Where the robot is at the newest odometry, and with its stamp."""
+        """Publishes the pose at the newest odometry, with that odometry's stamp."""
         self._heard_s[source] = time.monotonic()
         time_s = self._odometry.track.time_s if self._has("odom") else time_s
         estimate = self._estimate = self._localiser.estimate(self._odometry.track.pose)
         if estimate:
-            self._poses.publish(estimate_message(header(time_s, self._given.frame), estimate))
+            self._poses.publish(estimate_message(header(time_s, self._params.frame), estimate))
             self._transform.publish(estimate.pose)
             away_m = self._graph.distances_m(np.array(estimate.pose)).min()
-            self._is_astray = bool(away_m > OFF_STREET_M)
+            self._is_off_streets = bool(away_m > OFF_STREET_M)
         if self._fixes.get_subscription_count():
-            head = header(time_s, self._given.base_frame)
+            head = header(time_s, self._params.base_frame)
             self._fixes.publish(fix_message(head, estimate, self._graph.frame))
         if self._present_state != self._state:
-            self._tell_state()
+            self._publish_state()
 
     @property
     def _present_state(self) -> Beat:
@@ -203,13 +201,12 @@ class LocaliserNode(StepNode):
             return Beat.LOCALISER_NO_FIX
         if self._estimate is None:
             return Beat.LOCALISER_LOST
-        return Beat.LOCALISER_ASTRAY if self._is_astray else Beat.LOCALISER
+        return Beat.LOCALISER_OFF_STREETS if self._is_off_streets else Beat.LOCALISER
 
-    def _tell_state(self) -> None:
+    def _publish_state(self) -> None:
         before, self._state = self._state, self._present_state
         self._beat(self._state)
         if self._state != before:
-            self._lost.publish(
-                Bool(data=self._state in (Beat.LOCALISER_LOST, Beat.LOCALISER_NO_FIX))
-            )
+            is_lost = self._state in (Beat.LOCALISER_LOST, Beat.LOCALISER_NO_FIX)
+            self._lost.publish(Bool(data=is_lost))
             self.report_change()

@@ -59,7 +59,7 @@ class Nav2ActionsNode(BaseNode):
         except ImportError as error:
             raise CitynavError(f"nav2_msgs cannot be imported: {error}") from error
         super().__init__("nav2_actions")
-        self._given, self._navigator = self.declare(Nav2ActionsParameters), navigator
+        self._params, self._navigator = self.declare(Nav2ActionsParameters), navigator
         self._city, self._frame, self._to_pose = city, frame, actions.NavigateToPose
         self._goals: list[_Goal] = []
         self._progress: deque[tuple[float, float]] = deque()  # of time and distance
@@ -75,7 +75,7 @@ class Nav2ActionsNode(BaseNode):
                 accept = {"cancel_callback": lambda _: CancelResponse.ACCEPT}
                 ActionServer(self, kind, name, partial(execute, kind), **accept)
         for name in ("amcl", "bt_navigator"):
-            self.create_service(GetState, f"{name}/get_state", self._tell_state)
+            self.create_service(GetState, f"{name}/get_state", self._get_state)
         self._poses = self.create_publisher(PoseWithCovarianceStamped, "amcl_pose", latched(1))
         self.create_subscription(PoseWithCovarianceStamped, "initialpose", self._acknowledge, 10)
         self.every(_TICK_S, self._tick)
@@ -102,16 +102,16 @@ class Nav2ActionsNode(BaseNode):
             return Health("following a goal", {"waypoint": self._goals[-1].tour.index})
         return self._health
 
-    def _tell_state(self, _request: Any, response: Any) -> Any:
-        """It takes goals from the start, and they wait until the robot can move."""
+    def _get_state(self, _request: Any, response: Any) -> Any:
+        """Always says active, since goals are taken from the start and wait for the robot."""
         response.current_state = State(id=State.PRIMARY_STATE_ACTIVE, label="active")
         return response
 
-    def _acknowledge(self, told: PoseWithCovarianceStamped) -> None:
-        """A lost robot finds its place only once it has a goal, which a client sends after this."""
+    def _acknowledge(self, initial: PoseWithCovarianceStamped) -> None:
+        """Echoes an initial pose, since a client waits for `amcl_pose` before it sends a goal."""
         if not self._navigator.estimate:
-            told.pose.covariance = _UNCONFIRMED_M2 * np.eye(6).ravel()
-            self._poses.publish(told)
+            initial.pose.covariance = _UNCONFIRMED_M2 * np.eye(6).ravel()
+            self._poses.publish(initial)
 
     async def _navigate(self, kind: Any, handle: ServerGoalHandle) -> Any:
         goal = handle.request
@@ -121,7 +121,7 @@ class Nav2ActionsNode(BaseNode):
         return self._finish(handle, ending, kind.Result())
 
     async def _follow(self, kind: Any, handle: ServerGoalHandle) -> Any:
-        goal, ends_at = handle.request, ("refused", "failed") * self._given.stop_on_failure
+        goal, ends_at = handle.request, ("refused", "failed") * self._params.stop_on_failure
         poses = goal.poses if hasattr(goal, "poses") else [*map(self._on_map, goal.gps_poses)]
         start = {
             "index": getattr(goal, "goal_index", 0),
@@ -145,9 +145,9 @@ class Nav2ActionsNode(BaseNode):
         return pose
 
     def _tour(self, poses: Sequence[PoseStamped], **options: Any) -> Tour:
-        """One with a flaw has ended already."""
+        """The tour of those poses, which has ended already if one of them is invalid."""
         places = [place_of(pose, self._city) for pose in poses]
-        orders = [Order(place, tolerance_m=self._given.tolerance_m) for place in places]
+        orders = [Order(place, tolerance_m=self._params.tolerance_m) for place in places]
         tour = Tour(orders, is_resumed=False, **options)
         if others := {pose.header.frame_id for pose in poses} - {"", self._frame}:
             tour.ending = Ending("frame", f"a pose is in frame {min(others)}, not {self._frame}")
@@ -236,13 +236,13 @@ class Nav2ActionsNode(BaseNode):
 
 
 def _code(result: Any, *names: str) -> int:
-    """The first of those that the action defines."""
+    """The first of those error codes that the action defines."""
     found = (getattr(result, name) for name in (*names, "UNKNOWN") if hasattr(result, name))
     return next(found, _UNKNOWN_CODE)
 
 
 def _fill(message: Any, **values: Any) -> None:
-    """Those of the fields that this release of nav2_msgs has."""
+    """Sets those of the fields that this release of nav2_msgs has."""
     for name in values.keys() & message.get_fields_and_field_types().keys():
         setattr(message, name, values[name])
 

@@ -25,7 +25,7 @@ _VALID_S = 0.5  # it is stamped ahead, as AMCL's is, so that a lookup need not w
 
 
 class OdometryListener:
-    """Also hears the commands that the driver adds up in an open loop."""
+    """Tracks `odom`, or else the commands that the driver adds up in an open loop."""
 
     def __init__(self, node: Node, track: Track | None = None) -> None:
         self.track, self.heard_s, self.frame = track or Track(), -math.inf, ""
@@ -57,7 +57,7 @@ def hear_transforms(node: Node, topic: str, hear: Callable[[TransformStamped], N
 
 
 class MapToOdom:
-    """A frame has one parent, so under `auto` it yields to any other that gives it one."""
+    """Publishes the transform from map to odometry; under `auto`, unless another node does."""
 
     def __init__(
         self, node: Node, frame: str, wanted: bool | str, odometry: OdometryListener
@@ -76,7 +76,7 @@ class MapToOdom:
                 hear_transforms(node, topic, self._hear)
 
     def publish(self, pose: Pose) -> None:
-        """Of the body on the map, at the newest odometry."""
+        """Takes the body's pose on the map at the newest odometry."""
         track, child = self._odometry.track, self._odometry.frame
         is_ours = child not in ("", self._frame) and child not in self._has_parent
         if not (self._publisher and track.reading and is_ours) or time.monotonic() < self._from_s:
@@ -89,14 +89,12 @@ class MapToOdom:
         self._sent.append(_mark(message))
         self._publisher.publish(self._kind(transforms=[message]))
 
-    def _hear(self, told: TransformStamped) -> None:
-        is_like_ours = (told.header.frame_id, told.child_frame_id) == (
-            self._frame,
-            self._odometry.frame,
-        )
-        if not (is_like_ours and _mark(told) in self._sent):
-            self._has_parent.add(told.child_frame_id)
+    def _hear(self, transform: TransformStamped) -> None:
+        if transform.child_frame_id not in self._has_parent and _mark(transform) not in self._sent:
+            self._has_parent.add(transform.child_frame_id)
 
 
 def _mark(message: TransformStamped) -> tuple[Any, ...]:
-    return stamp_s(message), message.transform.translation.x
+    """What tells the node's own transforms from another's when it hears them back."""
+    frames = message.header.frame_id, message.child_frame_id
+    return *frames, stamp_s(message), message.transform.translation.x

@@ -44,7 +44,7 @@ from citynav.ros.robot.lifecycle import ManagedNode
 from citynav.ros.robot.odometry import has_tf, hear_transforms
 
 _NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-_QUIET_S, _LIDAR_S = 2.0, 0.5
+_QUIET_S = 2.0
 _VIEW_S, _STEADY_S, _UNANSWERED_S = 0.09, 0.5, 2.0
 _KNOWN_YAW_RAD2 = 1.0
 
@@ -78,12 +78,12 @@ def hear_mounts(node: BaseNode, sensors: Sensors) -> None:
 class SensorsNode(ManagedNode):
     def __init__(self) -> None:
         super().__init__("sensors")
-        given = self._given = self.declare(SensorsParameters)
-        self.autostart, self._graph = given.autostart, open_city(given.city).graph
+        params = self._params = self.declare(SensorsParameters)
+        self.autostart, self._graph = params.autostart, open_city(params.city).graph
         self._image = self.resolve_topic_name("camera/image_raw")
-        self._sensors, self._beat = Sensors(given, self._image), self.heart()
-        self._send_pose = self.publisher_of(topics.POSE, given.queue_depth)
-        self._send_views = self.publisher_of(topics.OBSERVATION, given.queue_depth)
+        self._sensors, self._beat = Sensors(params, self._image), self.heart()
+        self._send_pose = self.publisher_of(topics.POSE, params.queue_depth)
+        self._send_views = self.publisher_of(topics.OBSERVATION, params.queue_depth)
         self._fixes = self.create_publisher(PoseWithCovarianceStamped, "gps/pose", 10)
         self._views = self.create_publisher(Image, "view", 1)
         self._rectified_views = self.create_publisher(Image, "rectified_view", 1)
@@ -91,16 +91,17 @@ class SensorsNode(ManagedNode):
         self._obstacles = self.create_publisher(PointCloud2, "obstacle_points", 1)
         self._view_mount, self._away_m = PoseStamped(), 0.0
         hear_mounts(self, self._sensors)
-        if given.obstacles:
+        self._lidars: list[str] = []
+        if params.obstacles:
             self.every(BEAT_S, self._watch_lidar)
-        self.resync, self.strict = given.resync, not given.resync
+        self.resync, self.strict = params.resync, not params.resync
         self._changes, self._fault = ChangeDetector(), ""
         self._inputs: list[Any] = []
         self._step, self._asked_step, self._asked_s = 0, 0, -math.inf
         self._looked_s = self._raw_s = self._stepped_s = self._viewed_stamp_s = -math.inf
-        if given.pace == "policy":
+        if params.pace == "policy":
             self.listen(topics.ACTION, 1, lambda step, _: self._ask(step + 1, -math.inf))
-        if given.pace == "driver":
+        if params.pace == "driver":
             self._asked_step = -1
             self.create_subscription(UInt32, "ready", self._hear_ready, 1)
 
@@ -113,7 +114,7 @@ class SensorsNode(ManagedNode):
             (Imu, "imu/data", lambda imu: self._sensors.orient(imu, self.now_s())),
             (PoseWithCovarianceStamped, "localiser/pose", self._place),
         ]
-        if self._given.obstacles:
+        if self._params.obstacles:
             inputs += [(LaserScan, "scan", self._sense), (PointCloud2, "points", self._sense)]
         self._inputs = [self.create_subscription(*each, _NEWEST) for each in inputs if active]
 
@@ -122,6 +123,8 @@ class SensorsNode(ManagedNode):
         if not self._inputs:
             return Health("not active", values, WARN)
         complaints, has_fix = self._sensors.complaints(), self._sensors.has("gps")
+        if silent := self._sensors.silent_lidars(self._lidars):
+            complaints.append(f"nothing usable on {' or '.join(silent)}")
         if not (has_fix or self._sensors.has("localiser")):
             complaints.append("no position, so no arrival can be seen")
         elif has_fix and self._away_m > OFF_STREET_M:
@@ -134,17 +137,16 @@ class SensorsNode(ManagedNode):
 
     def _sense(self, message: LaserScan | PointCloud2) -> None:
         if (points_m := self._sensors.sense(message, self.now_s())) is not None:
-            head = Header(stamp=message.header.stamp, frame_id=self._given.base_frame)
+            head = Header(stamp=message.header.stamp, frame_id=self._params.base_frame)
             self._obstacles.publish(cloud_message(head, points_m))
 
     def _watch_lidar(self) -> None:
-        names = map(self.resolve_topic_name, ("scan", "points"))
-        if self._sensors.is_lidar_unmounted:
-            self._beat(Beat.LIDAR_UNMOUNTED)
-        elif self._sensors.has_obstacles(_LIDAR_S):
-            self._beat(Beat.LIDAR)
-        elif self._given.obstacles is True or any(map(self.count_publishers, names)):
-            self._beat(Beat.LIDAR_SILENT)
+        """Each of `scan` and `points` is needed from the moment that it is advertised."""
+        resolve = self.resolve_topic_name
+        self._lidars = [name for name in ("scan", "points") if self.count_publishers(resolve(name))]
+        beat = self._sensors.lidar_beat(self._lidars)
+        if beat or self._params.obstacles is True:
+            self._beat(beat or Beat.LIDAR_SILENT)
 
     def _hear_ready(self, ready: UInt32) -> None:
         if ready.data != self._asked_step:
@@ -152,18 +154,18 @@ class SensorsNode(ManagedNode):
 
     def _ask(self, step: int, after_s: float) -> None:
         # The others may have run before this node was restarted.
-        if self._given.pace == "driver" or self.resync:
+        if self._params.pace == "driver" or self.resync:
             self._step = step
         self._asked_step, self._asked_s = step, after_s
 
     def _is_step(self, taken_s: float) -> bool:
-        given, waited_s = self._given, time.monotonic() - self._stepped_s
-        if given.pace in ("camera", "steady"):
-            return given.pace == "camera" or waited_s > _STEADY_S
-        if given.pace == "policy" and self.resync and waited_s > _UNANSWERED_S:
+        params, waited_s = self._params, time.monotonic() - self._stepped_s
+        if params.pace in ("camera", "steady"):
+            return params.pace == "camera" or waited_s > _STEADY_S
+        if params.pace == "policy" and self.resync and waited_s > _UNANSWERED_S:
             return True
         # A frame that was taken before the robot had turned shows where it no longer faces.
-        is_early = given.max_age_s and 0 < self._asked_s - taken_s <= given.max_age_s
+        is_early = params.max_age_s and 0 < self._asked_s - taken_s <= params.max_age_s
         return self._step == self._asked_step and not is_early
 
     def _see(self, frame: Image | CompressedImage) -> None:
@@ -176,8 +178,8 @@ class SensorsNode(ManagedNode):
         if not (is_step or is_due):
             return
         if (view := self._sensors.see(frame, now_s)) is None:
-            if state := self._sensors.camera_state:
-                self._beat(Beat(f"camera {state}"))
+            if fault := self._sensors.camera_fault:
+                self._beat(fault)
             return
         if is_step:
             rows = topics.pose_rows(self._sensors.poses(self._graph, first=self._step == 0))
@@ -207,7 +209,7 @@ class SensorsNode(ManagedNode):
 
     def _rectify(self) -> np.ndarray | None:
         rectified, mount = self._sensors.rectified_view()
-        message = PoseStamped(header=Header(frame_id=self._given.base_frame))
+        message = PoseStamped(header=Header(frame_id=self._params.base_frame))
         position, turn = message.pose.position, message.pose.orientation
         position.x, position.y, position.z = mount.xyz_m.tolist()
         turn.x, turn.y, turn.z, turn.w = mount.turn.as_quat().tolist()
@@ -219,16 +221,15 @@ class SensorsNode(ManagedNode):
     def _locate(self, message: NavSatFix) -> None:
         if (fix := self._sensors.locate(message, self.now_s())) is None:
             return
-        head = Header(stamp=message.header.stamp, frame_id=self._given.frame)
+        head = Header(stamp=message.header.stamp, frame_id=self._params.frame)
         xy_m = self._graph.frame.to_xy_m(fix.lat_deg, fix.lng_deg)
         self._away_m = float(self._graph.distances_m(xy_m).min())
-        told = Estimate(Pose.at(xy_m), np.diag([fix.error_m, fix.error_m, math.pi]) ** 2)
-        self._fixes.publish(estimate_message(head, told))
-        self._beat(Beat.GPS if self._away_m <= OFF_STREET_M else Beat.GPS_ASTRAY)
+        estimate = Estimate(Pose.at(xy_m), np.diag([fix.error_m, fix.error_m, math.pi]) ** 2)
+        self._fixes.publish(estimate_message(head, estimate))
+        self._beat(Beat.GPS if self._away_m <= OFF_STREET_M else Beat.GPS_OFF_STREETS)
 
     def _place(self, message: PoseWithCovarianceStamped) -> None:
         if estimate := read_estimate(message):
             has_yaw = estimate.covariance[2, 2] < _KNOWN_YAW_RAD2
-            self._sensors.place(
-                np.array(estimate.pose[:2]), estimate.pose.yaw_rad if has_yaw else None
-            )
+            yaw_rad = estimate.pose.yaw_rad if has_yaw else math.nan
+            self._sensors.place(np.array(estimate.pose[:2]), yaw_rad)

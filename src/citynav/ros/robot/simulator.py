@@ -41,21 +41,21 @@ _TOPICS = {
 class RobotSimNode(BaseNode):
     def __init__(self) -> None:
         super().__init__("robot_sim")
-        given = self._given = self.declare(RobotSimParameters)
-        city, seed = open_city(given.city, given.view), stream_seed(given.seed, Stream.WORLD)
+        params = self._params = self.declare(RobotSimParameters)
+        city, seed = open_city(params.city, params.view), stream_seed(params.seed, Stream.WORLD)
         largest = np.flatnonzero(city.graph.piece == np.bincount(city.graph.piece).argmax())
         node = np.random.default_rng(seed).choice(largest)
-        if given.start:
-            node = Streets(city, np.arange(len(city.graph))).node_at(*given.start)
-        self._body = Body(city, given, city.graph.xy_m[node], seed)
+        if params.start:
+            node = Streets(city, np.arange(len(city.graph))).node_at(*params.start)
+        self._body = Body(city, params, city.graph.xy_m[node], seed)
         self._body.picture()  # compiles the renderer before anything waits for a frame
         self._out = {kind: self.create_publisher(kind, name, 5) for kind, name in _TOPICS.items()}
         self._ticks, self._frames_due = 0, 0.0
         self._wheels, self._commanded_tick, self._commanded_s = Velocity(), 0, -math.inf
-        kind = TwistStamped if given.stamped else Twist
+        kind = TwistStamped if params.stamped else Twist
         self.create_subscription(kind, "cmd_vel", self._command, 1)
         self._located_tick, self._located_s = 0, -math.inf
-        self._most_behind_ticks = _FRAMES_AHEAD * max(1 / (given.camera_hz * _TICK_S), 1)
+        self._most_behind_ticks = _FRAMES_AHEAD * max(1 / (params.camera_hz * _TICK_S), 1)
         self.create_subscription(NavSatFix, "localiser/fix", self._hear_localiser, 1)
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
@@ -71,7 +71,7 @@ class RobotSimNode(BaseNode):
                 is_awaited |= (
                     is_located and self._ticks - self._located_tick > self._most_behind_ticks
                 )
-                wait_s = max(_TICK_S / self._given.speedup, _ANSWER_S * is_awaited)
+                wait_s = max(_TICK_S / self._params.speedup, _ANSWER_S * is_awaited)
                 if (left_s := start_s + wait_s - time.monotonic()) <= 0:
                     break
                 spin(left_s)
@@ -80,7 +80,7 @@ class RobotSimNode(BaseNode):
         return Health("running", {"simulated_s": round(self._ticks * _TICK_S)})
 
     def _command(self, message: Twist | TwistStamped) -> None:
-        twist = message.twist if self._given.stamped else message
+        twist = message.twist if self._params.stamped else message
         wheels = Velocity(twist.linear.x, twist.angular.z)
         self._wheels = wheels if all(abs(speed) < 100 for speed in wheels) else Velocity()
         self._commanded_tick, self._commanded_s = self._ticks, time.monotonic()
@@ -99,10 +99,10 @@ class RobotSimNode(BaseNode):
         if self._out[PoseStamped].get_subscription_count():
             truth = PoseStamped()
             write_pose(truth.pose, self._body.pose)
-            self._send(truth, self._given.frame)
-        if self._given.gps and self._ticks % _TICKS_A_FIX == 0:
+            self._send(truth, self._params.frame)
+        if self._params.gps and self._ticks % _TICKS_A_FIX == 0:
             self._send(self._fix(), "base_link")
-        self._frames_due += self._given.camera_hz * _TICK_S
+        self._frames_due += self._params.camera_hz * _TICK_S
         if self._frames_due >= 1 - 1e-9:
             self._frames_due -= 1
             self._send(Imu(orientation=quaternion(self._body.compass_yaw_rad())), "base_link")
@@ -123,7 +123,7 @@ class RobotSimNode(BaseNode):
         message = NavSatFix(position_covariance_type=NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN)
         message.latitude, message.longitude = self._body.fix()
         message.status.status, message.status.service = NavSatStatus.STATUS_FIX, 1
-        message.position_covariance = np.eye(3).ravel() * self._given.gps_noise_m**2
+        message.position_covariance = np.eye(3).ravel() * self._params.gps_noise_m**2
         return message
 
     def _calibration(self) -> CameraInfo:

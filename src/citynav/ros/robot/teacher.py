@@ -58,17 +58,17 @@ class TeacherNode(BaseNode):
             (NavSatFix, "gps/fix", self._locate),
         ):
             self.create_subscription(kind, name, hear, qos_profile_sensor_data)
-        self.create_subscription(String, NAMING_TOPIC, self._hear_name, 10)
+        self.create_subscription(String, NAMING_TOPIC, lambda name: self.name(name.data), 10)
         hear_mounts(self, self._sensors)
-        self.every(_REPORT_S, self._say_how_it_goes)
+        self.every(_REPORT_S, self._print_progress)
 
     @property
     def has_gps(self) -> bool:
-        """For enough of the drive to place it."""
+        """Whether GPS covered enough of the drive to place it."""
         return self._with_gps_m > _LEAST_GPS_SHARE * self.driven_m
 
     def name(self, text: str) -> None:
-        """From any thread. It goes to the next frame."""
+        """Queues a place's name for the next frame. It may be called from any thread."""
         try:
             self._names.put(checked_name(text))
         except CitynavError as error:
@@ -78,9 +78,6 @@ class TeacherNode(BaseNode):
         while not self._names.empty():
             self._write(NAMING_TOPIC, String(data=(name := self._names.get())))
             print(f"named this place {name!r}", file=sys.stderr)
-
-    def _hear_name(self, name: String) -> None:
-        self.name(name.data)
 
     def _measure(self, message: Odometry) -> None:
         if motion := self._track.add(stamp_s(message), read_pose(message.pose.pose)):
@@ -129,7 +126,7 @@ class TeacherNode(BaseNode):
         )
 
     def _write_mount(self, mount: Mount) -> None:
-        """By rosbags' own types, since tf2_msgs may be missing."""
+        """Writes `tf_static` with rosbags' own types, since tf2_msgs may be missing."""
 
         def make(name: str, *fields: Any) -> Any:
             return TYPES.types[name.replace("/", "/msg/")](*fields)
@@ -151,7 +148,7 @@ class TeacherNode(BaseNode):
             self._connections[topic] = self._bag.add_connection(f"/{topic}", kind, typestore=TYPES)
         self._bag.write(self._connections[topic], self.get_clock().now().nanoseconds, data)
 
-    def _say_how_it_goes(self) -> None:
+    def _print_progress(self) -> None:
         complaints = self._sensors.complaints()
         if not self._sensors.has("camera", _QUIET_S):
             complaints.append(f"no picture on {self._image}")
@@ -170,7 +167,7 @@ def _numbers(mount: Mount) -> np.ndarray:
 def record(
     out: Path, settings: SensorSettings, ros_arguments: Sequence[str], is_over: Callable[[], bool]
 ) -> TeacherNode:
-    """Into the new bag `out`. Each line of standard input names the place where the robot is."""
+    """Records the new bag `out`. Each line of standard input names the robot's place."""
     rclpy.init(args=["--ros-args", *ros_arguments], signal_handler_options=SignalHandlerOptions.NO)
     try:
         with new_bag(out) as bag:
