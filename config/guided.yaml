@@ -1,4 +1,5 @@
-# Imitation of the oracle, which knows the street graph: a survey, then driving with a teacher.
+# Imitation of the oracle, which knows the street graph. `survey` is the pretraining, and `teacher`
+# is the imitation while the agents drive.
 method: guided
 minutes: 20
 world:

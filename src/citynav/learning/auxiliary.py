@@ -132,7 +132,7 @@ class AuxiliaryLosses(nn.Module):
     """Losses like the paper's heading loss, for one city. No acting agent uses their heads.
 
     Cities share the `direction` head, so that their pathways send the policy similar messages. For
-    each of 16 sectors it predicts whether the goal lies there, and whether a move there leads nearer.
+    each of 16 sectors it predicts if the goal lies there, and if a move there leads nearer.
     """
 
     xy_m: Tensor  # [N, 2]
