@@ -17,7 +17,8 @@ from citynav.evaluation import policies
 from citynav.evaluation.policies import TrainedAgent
 from citynav.evaluation.report import figures
 from citynav.evaluation.report.findings import _ANIMATED_STEPS
-from citynav.evaluation.report.measurements import Curve, Stage, mean_and_spread, showing_stages
+from citynav.evaluation.report.measurements import Curve, mean_and_spread
+from citynav.evaluation.report.page import _announcers
 from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run
 
@@ -60,9 +61,7 @@ class Page(HTMLParser):
 
 def forbid(monkeypatch, *names):
     for name in names:
-        monkeypatch.setattr(
-            f"citynav.evaluation.report.{name}", Mock(side_effect=AssertionError(name))
-        )
+        monkeypatch.setattr(f"citynav.evaluation.{name}", Mock(side_effect=AssertionError(name)))
 
 
 def spy(monkeypatch, name):
@@ -72,9 +71,13 @@ def spy(monkeypatch, name):
 
 @pytest.fixture
 def hurried(monkeypatch):
-    few = {"episodes.EPISODE_STEPS": 50, "report.city.EPISODE_STEPS": 50, "report.city.TRIPS": 4}
+    few = {
+        "episodes.EPISODE_STEPS": 50,
+        "report.findings.EPISODE_STEPS": 50,
+        "report.findings.TRIPS": 4,
+    }
     few |= {"probes._UPDATES": 2, "probes._EPISODES": 4, "probes._TESTED_EPISODES": 2}
-    for name, value in (few | {"report.city._ANIMATED_STEPS": 3}).items():
+    for name, value in (few | {"report.findings._ANIMATED_STEPS": 3}).items():
         monkeypatch.setattr(f"citynav.evaluation.{name}", value)
 
 
@@ -155,7 +158,7 @@ def test_each_task_has_its_own_baselines_which_play_once(
             prepare_run(tmp_path / name, None, own, cities=[str(town.path)], steps=1, seed=seed)
         )
     monkeypatch.setattr("citynav.evaluation.episodes.EPISODE_STEPS", 100)
-    forbid(monkeypatch, "city.probe", "city.Scorecard.animate")
+    forbid(monkeypatch, "report.findings.probe", "scoring.Scorecard.animate")
     oracle, heuristic = spy(monkeypatch, "oracle"), spy(monkeypatch, "heuristic")
     status, out, errors = command("report a b c d --episodes 2 --no-probes --no-animation")
     assert (status, out) == (0, "a/report.html\n")
@@ -209,9 +212,9 @@ def test_a_terminal_gets_one_bar_that_names_the_run_and_stage(monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
-    with showing_stages(2) as announcer:
-        announcer(0, "a in town")(Stage.PROBES)
-        announcer(1, "{b} in town")(Stage.BASELINES)
+    with _announcers(["a in town", "{b} in town"]) as (first, second):
+        first("probes")
+        second("baselines")
     drawn = [line.strip() for line in terminal.getvalue().split("\r") if "town" in line]
     assert drawn[0].endswith("[1/2] a in town: probes") and "\n" not in terminal.getvalue()
     assert drawn[1].startswith("50%") and drawn[1].endswith("[2/2] {b} in town: baselines")
@@ -224,7 +227,7 @@ def test_a_board_is_animated(command, board_run, tmp_path):
 
 
 def test_seeds_are_compared_by_mean_and_spread(command, tmp_path, monkeypatch, undrawn):
-    forbid(monkeypatch, "gridworld.animate_grid")
+    forbid(monkeypatch, "report.findings.animate_grid")
     at_random = spy(monkeypatch, "at_random")
     runs = [tmp_path / f"$x^{seed}_$" for seed in range(3)]
     for seed, run in enumerate(runs):

@@ -22,6 +22,10 @@ from citynav.learning.run import LOG_FOLDER
 from citynav.machine import cores, tied
 from citynav.user_classes import trusted
 
+_ALONE = ("simulator", "inference", "learner")
+_WHOLE = ("in_process", "nodes")
+_TOWN_NODES = 1000
+_CITYNAV = python_command("citynav.cli")
 _SAMPLE_S = 0.2
 
 
@@ -33,7 +37,7 @@ class Measured(NamedTuple):
 def run_measured(
     command: Sequence[object], environment: Mapping[str, str] | None = None
 ) -> Measured:
-    """If the command fails, its last line is raised."""
+    """Run a command and sample its memory. If it fails, raise its last line."""
     pipe, peak = subprocess.PIPE, 0
     with psutil.Popen(
         tied(command), env=environment, stdout=pipe, stderr=pipe, text=True
@@ -53,12 +57,6 @@ def run_measured(
     if process.returncode:
         raise command_error(command[0], process.returncode, complaints)
     return Measured(output, peak / 1e6)
-
-
-_ALONE = ("simulator", "inference", "learner")
-_WHOLE = ("in_process", "nodes")
-_TOWN_NODES = 1000
-_CITYNAV = python_command("citynav.cli")
 
 
 def run_bench(
@@ -102,7 +100,7 @@ def run_bench(
 
 
 def _trained_per_s(run: Path) -> float:
-    """From the run's log, over all but its first third."""
+    """Agent steps a second by the run's log, leaving out its first third as a warm-up."""
     events = EventAccumulator(str(run / LOG_FOLDER)).Reload().Scalars("train/steps_per_second")
     events = events[:-1]  # the last is written after the final checkpoint
     if len(events) < 3:

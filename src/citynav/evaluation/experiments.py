@@ -7,15 +7,7 @@ from citynav.city.store import open_city
 from citynav.city.visits import open_visit
 from citynav.envs.goals import require_listed_landmarks
 from citynav.errors import CitynavError
-from citynav.evaluation.trials import (
-    MANHATTAN_CENTERS,
-    TABLES,
-    Jobs,
-    Plan,
-    markdown,
-    run_trials,
-    trials_for,
-)
+from citynav.evaluation.trials import TABLES, Jobs, Plan, markdown, run_trials, trials_for
 from citynav.files import markdown_code, replace_file, require_no_link, require_unused, stored_json
 from citynav.importers.importing import import_city
 from citynav.importers.nodes_links import read_graph
@@ -25,6 +17,13 @@ from citynav.machine import cores
 from citynav.migrations import migrated_config
 from citynav.user_classes import trusted
 
+# The first is the target. The paper's other regions lie outside the public Manhattan graph.
+_MANHATTAN_CENTERS = {
+    "nyu": (40.731342, -73.996903),
+    "midtown": (40.756889, -73.986147),
+    "chelsea": (40.746500, -74.001400),
+    "kips-bay": (40.742300, -73.980100),
+}
 _SCORED_DAY = 2
 
 
@@ -52,18 +51,16 @@ def run_experiments(
         )
     if source:
         read_graph(source)
-    asked: dict[str, object] = {"cities": ["any"], "steps": steps}
-    settings = new_config(config, asked)
-    record = out / "experiments.json"
+    settings = new_config(config, {"cities": ["any"], "steps": steps})
+    record, folders = out / "experiments.json", list(cities)
     if not record.exists():
         require_unused(out)
-    if source and not record.exists():
-        out.mkdir(parents=True, exist_ok=True)
-        replace_file(record, b"{}")
-    folders = list(cities)
+        if source:  # marks the folder as ours, in case cutting the regions is interrupted
+            out.mkdir(parents=True, exist_ok=True)
+            replace_file(record, b"{}")
     if source:
-        folders = [_cut_region(source, nodes, out, name) for name in MANHATTAN_CENTERS]
-        visit = visit or _cut_region(source, nodes, out, next(iter(MANHATTAN_CENTERS)), _SCORED_DAY)
+        folders = [_cut_region(source, nodes, out, name) for name in _MANHATTAN_CENTERS]
+        visit = visit or _cut_region(source, nodes, out, "nyu", _SCORED_DAY)
     plan = Plan(
         visit=visit and open_visit(open_city(folders[0]), visit).source.path.absolute(),
         out=out,
@@ -75,16 +72,16 @@ def run_experiments(
         device=device,
         trust=trusted(),
     )
-    plan.check(trials_for(chosen))
-    asked = {
+    plan.check(due := trials_for(chosen))
+    asked: dict[str, object] = {
         "cities": [open_city(folder).fingerprint for folder in folders],
         "visit": visit and open_city(visit).fingerprint,
         "steps": steps,
         "episodes": episodes,
         "config": settings.model_dump(mode="json"),
     }
-    _hold_to(record, asked)
-    due = trials_for(chosen)
+    _require_same(record, asked)
+    # Tables that an earlier command finished are written again too.
     chosen = [
         name
         for name, table in TABLES.items()
@@ -105,8 +102,8 @@ def run_experiments(
     return text
 
 
-def _hold_to(record: Path, asked: dict[str, object]) -> None:
-    """Once a folder has runs, it takes only those that can be compared with them."""
+def _require_same(record: Path, asked: dict[str, object]) -> None:
+    """Record what is asked, or if the folder has runs already, refuse anything different."""
     if not (record.parent / "runs").exists():
         record.parent.mkdir(parents=True, exist_ok=True)
         replace_file(record, json.dumps(asked, indent=2).encode())
@@ -126,5 +123,5 @@ def _cut_region(source: Path, nodes: int, out: Path, name: str, day: int = 0) ->
     folder = (out / f"{name}-{nodes}{f'-day{day}' if day else ''}").absolute()
     if not folder.exists():
         require_no_link(folder)
-        import_city(source, folder, center=MANHATTAN_CENTERS[name], max_nodes=nodes, day=day)
+        import_city(source, folder, center=_MANHATTAN_CENTERS[name], max_nodes=nodes, day=day)
     return folder

@@ -8,6 +8,7 @@ import numpy as np
 
 from citynav.city.store import City
 from citynav.city.visits import Visit, open_visit
+from citynav.envs.goals import start_nodes
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import EVERYONE, WorldSettings
@@ -16,7 +17,7 @@ from citynav.perception.changes import BLANK, ViewChanger, expand_changes
 
 
 class PictureSet(NamedTuple):
-    """A visit's pictures or else the city's own, changed or as they are."""
+    """A visit's pictures or the city's own, with or without a change to the views."""
 
     visit: Visit | None = None
     change: str | None = None
@@ -48,7 +49,7 @@ def picture_sets(
 
 
 def visits_by_city(cities: Sequence[City], folders: Sequence[Path]) -> list[list[Visit]]:
-    """For each city, the visits that cover some of it. Each must cover one city at least."""
+    """For each city, the visits that cover some of it. A visit that covers none is refused."""
     found: list[list[Visit]] = [[] for _ in cities]
     for folder in {folder.resolve(): folder for folder in folders}.values():
         refusals = []
@@ -62,8 +63,26 @@ def visits_by_city(cities: Sequence[City], folders: Sequence[Path]) -> list[list
     return found
 
 
+def covered_nodes(city: City, task: TaskSettings, visits: Sequence[Visit]) -> np.ndarray | None:
+    """Bool `[N]`: the nodes that every visit covers. None if those are all the city's."""
+    if all(visit.covered.all() for visit in visits):
+        return None
+    start_nodes(city, task)  # a city that is too small itself is not the visits' fault
+    within = np.logical_and.reduce([visit.covered for visit in visits])
+    try:
+        start_nodes(city, task, within)
+    except CitynavError as error:
+        names = " and ".join(str(visit.source.path) for visit in visits)
+        verb, advice = ("share", "; score them one at a time") if visits[1:] else ("covers", "")
+        raise CitynavError(
+            f"{names} {verb} {within.mean():.0%} of {city.path}, too little to score on: the goals"
+            f" there must span twice the goal radius of {task.goal_radius_m:g} m{advice}"
+        ) from error
+    return within
+
+
 class ShownSimulation(Simulation):
-    """Its views are those of `pictures`, and the same however often a step is looked at."""
+    """Shows `pictures`. A step's views are kept, so a random change is drawn only once."""
 
     def __init__(
         self,

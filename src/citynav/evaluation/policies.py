@@ -1,7 +1,7 @@
-"""Whoever chooses the actions in an evaluation: an agent, a baseline or a user's policy."""
+"""The policies that an evaluation plays: a baseline, a trained agent or a user's own."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -14,7 +14,7 @@ from citynav.agents.agent import trained_policy
 from citynav.agents.baselines import Heuristic, Oracle, best_actions
 from citynav.agents.network import Outputs
 from citynav.agents.weights import Weights, city_records_of, pathway_for, seen_fingerprints
-from citynav.city.store import City, open_city
+from citynav.city.store import City
 from citynav.envs.goals import goal_code
 from citynav.envs.simulation import AnySimulation, GridSimulation
 from citynav.envs.streets import ACTIONS
@@ -25,6 +25,7 @@ from citynav.learning.run import Run
 from citynav.perception.extraction import at_most_threads
 
 _AGENTS_A_THREAD = 24  # for fewer, threads mostly spin while they wait for each other
+_IDLE = 1  # in a city, a turn on the spot
 
 BatchPolicy = Callable[[Any], np.ndarray]
 """Chooses the actions `[B]` for a simulation's present step."""
@@ -49,7 +50,7 @@ def heuristic(city: City) -> PolicyFactory:
 
 
 def grid_oracle(episode_steps: int) -> PolicyFactory:
-    """Plays each board's first episode."""
+    """The best policy for the first episode on each board."""
 
     def make(agents: int, _seed: int) -> BatchPolicy:
         tables: list[np.ndarray] = []
@@ -76,7 +77,7 @@ def trained(
     pathway: int = -1,
     watch: Callable[[Outputs], object] | None = None,
 ) -> PolicyFactory:
-    """`watch` is shown the network's outputs at every step."""
+    """A trained agent's policy. `watch` is called with the network's outputs at every step."""
 
     def make(agents: int, seed: int) -> BatchPolicy:
         policy = trained_policy(weights, device, seed, pathway)
@@ -94,9 +95,6 @@ def trained(
     return make
 
 
-_IDLE = 1  # in a city, a turn on the spot
-
-
 @runtime_checkable
 class Policy(Protocol):
     """What `evaluate` asks of a policy. It sees what the Gymnasium environment would show it."""
@@ -110,11 +108,11 @@ class Policy(Protocol):
 
 @dataclass(frozen=True)
 class UserPolicy:
-    """A `PolicyFactory`, for the agents that are `shown`. The others idle."""
+    """A `PolicyFactory` in which a user's policy plays the agents in `shown`. The others idle."""
 
     policy: Any
     batched: bool
-    shown: slice
+    shown: slice = field(default_factory=lambda: EVERYONE)
 
     def __call__(self, agents: int, _seed: int) -> BatchPolicy:
         def choose(now: AnySimulation) -> np.ndarray:
@@ -132,14 +130,16 @@ class UserPolicy:
         elif first.any() and not isinstance(now, GridSimulation):  # there, one episode counts
             self.policy.reset(first)
         if self.batched:
-            given = self.policy.act(observation, reward)
+            return _checked(self.policy.act(observation, reward), len(first))
+        if isinstance(observation, dict):
+            single = {name: values[0] for name, values in observation.items()}
         else:
-            given = self.policy.act(_only(observation), float(reward[0]))
-        return _checked(given, len(first))
+            single = observation[0]
+        return _checked(self.policy.act(single, float(reward[0])), 1)
 
 
 def turns(make_policy: PolicyFactory, agents: int) -> Iterator[tuple[PolicyFactory, slice]]:
-    """The agents of a batch play at once, or each in its turn under a policy that is for one."""
+    """A policy and its agents for each pass over a batch. An unbatched policy takes one a pass."""
     if isinstance(make_policy, UserPolicy) and not make_policy.batched:
         for shown in (slice(agent, agent + 1) for agent in range(agents)):
             yield replace(make_policy, shown=shown), shown
@@ -147,18 +147,11 @@ def turns(make_policy: PolicyFactory, agents: int) -> Iterator[tuple[PolicyFacto
         yield make_policy, EVERYONE
 
 
-def _only(observation: Any) -> Any:
-    if isinstance(observation, dict):
-        return {name: values[0] for name, values in observation.items()}
-    return observation[0]
-
-
 def _checked(given: Any, agents: int) -> np.ndarray:
     listed = given.tolist() if hasattr(given, "tolist") else given  # a tensor, on any device
     actions = list(listed) if isinstance(listed, list | tuple) else [listed]
-    if len(actions) != agents or not all(
-        isinstance(a, Integral) and a in range(ACTIONS) for a in actions
-    ):
+    valid = all(isinstance(each, Integral) and each in range(ACTIONS) for each in actions)
+    if len(actions) != agents or not valid:
         wanted = "an action" if agents == 1 else f"{agents} actions, each"
         raise CitynavError(f"act gave {given!r}, not {wanted} from 0 to {ACTIONS - 1}")
     return np.array(actions)
@@ -166,6 +159,8 @@ def _checked(given: Any, agents: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class TrainedAgent:
+    """A run's weights in one of the cities that it knows."""
+
     weights: Weights
     device: torch.device
     pathway: int
@@ -174,7 +169,7 @@ class TrainedAgent:
 
     @property
     def is_mapped(self) -> bool:
-        """A Bayes filter and a planner: it has no network to probe, no value and no curve."""
+        """Whether it is the mapped agent, which has no network to probe, no value and no curve."""
         return self.weights.is_mapped
 
     @property
@@ -214,10 +209,3 @@ def one_trained_agent(run: Run, device: torch.device, folder: Path | None) -> Tr
     if others:
         raise CitynavError(f"{run.folder} trained in several cities: choose one with --city")
     return agent
-
-
-def city_folders_of(run: Run, moved: tuple[Path, ...]) -> tuple[Path, ...]:
-    """The folders of the cities that the run trained in, looking first among `moved`."""
-    by_fingerprint = {each: folder for folder in moved for each in open_city(folder).fingerprints}
-    pairs = zip(run.city_records[-run.config.worlds :], run.config.cities, strict=True)
-    return tuple(by_fingerprint.get(known.fingerprint, Path(folder)) for known, folder in pairs)

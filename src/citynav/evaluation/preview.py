@@ -54,7 +54,7 @@ def draw_preview(city: City, coverage: Coverage | None = None) -> bytes:
 
 
 def _best_bearing_deg(city: City, node: int) -> float:
-    """Of the views that were seen most fully, the nearest to the node's heading."""
+    """The bearing whose view has most pixels recorded. Ties go to the node's heading."""
     heading_deg = float(city.graph.heading_deg[node])
     if city.seen is None:
         return heading_deg
@@ -65,7 +65,7 @@ def _best_bearing_deg(city: City, node: int) -> float:
 
 
 def _draw_unseen(chart: Axes, city: City, coverage: Coverage) -> None:
-    """Over the map. Each stretch to record ends in an arrowhead."""
+    """Colour the streets that were not seen both ways, and point out those to record next."""
     xy_m = city.graph.xy_m
     for ways, colour, label in ((1, "#ff9f1c", "seen one way"), (0, "#999999", "not seen")):
         if streets := list(xy_m[city.graph.edges[coverage.ways_seen == ways]]):

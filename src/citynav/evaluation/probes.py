@@ -20,6 +20,11 @@ from citynav.evaluation.policies import TrainedAgent
 from citynav.learning.optimisers import adam, descend
 from citynav.progress import progress_bar
 
+ERRORS = tuple(
+    f"{name}_{kind}_{unit}"
+    for name, unit in (("position", "m"), ("goal", "m"), ("direction", "deg"))
+    for kind in ("error", "chance")
+)
 _EPISODES, _TESTED_EPISODES, _STEPS = 64, 16, 250
 _UPDATES, _BATCH, _LEARNING_RATE = 1000, 256, 0.003
 
@@ -33,7 +38,7 @@ class Probed(NamedTuple):
 
 
 def probe(agent: TrainedAgent, seed: int) -> Probed:
-    """Fit to 48 episodes and test on 16 others, each of 250 steps."""
+    """Play short episodes, fit decoders to most of them, and test those on the rest."""
     hidden: list[Tensor] = []
     policy = agent.policy(watch=lambda outputs: hidden.append(outputs.goal_hidden[0].cpu()))
     episodes = play(agent.city, agent.task, policy, _EPISODES, seed, most_steps=_STEPS)
@@ -45,28 +50,26 @@ def probe(agent: TrainedAgent, seed: int) -> Probed:
 
 
 def decode(graph: StreetGraph, episodes: Episodes, hidden: Tensor, seed: int) -> Probed:
-    """From the goal LSTM's `hidden` `[T, B, 256]` at the first T steps of `episodes`.
+    """Decode the goal LSTM's `hidden` `[T, B, 256]` at the first T steps of `episodes`.
 
-    Each mean error stands beside `..._chance`, that of the best answer that never changes.
+    Each mean error comes with its `chance` level, which is the error of the best fixed guess.
     """
     node, facing_deg, goal_node, _ = (field[: len(hidden)] for field in episodes)
     cells = np.arange(graph.cell.max() + 1)
     cell_xy_m = np.stack([ndimage.mean(axis, graph.cell, cells) for axis in graph.xy_m.T], axis=1)
-    errors, shown = {}, []
-    for name, nodes in (("position", node), ("goal", goal_node)):
+    errors, shown = [], []
+    for nodes in (node, goal_node):
         true_m = graph.xy_m[nodes[:, :_TESTED_EPISODES]]
         decoded_m = cell_xy_m[_guess(hidden, graph.cell[nodes], len(cells), seed)]
-        errors[f"{name}_error_m"] = np.linalg.norm(decoded_m - true_m, axis=-1).mean()
-        errors[f"{name}_chance_m"] = cdist(cell_xy_m, true_m.reshape(-1, 2)).mean(axis=1).min()
+        errors.append(np.linalg.norm(decoded_m - true_m, axis=-1).mean())
+        errors.append(cdist(cell_xy_m, true_m.reshape(-1, 2)).mean(axis=1).min())
         shown += [true_m[:, 0], decoded_m[:, 0]]
     turn_deg = (bearing_deg(graph.xy_m[goal_node] - graph.xy_m[node]) - facing_deg) % 360
     bin_deg = (np.arange(HEADING_BINS) + 0.5) * BIN_DEG
     guesses_deg = [bin_deg[_guess(hidden, heading_bin(turn_deg), HEADING_BINS, seed)], *bin_deg]
-    off_deg = [
-        abs(wrap_deg(guess - turn_deg[:, :_TESTED_EPISODES])).mean() for guess in guesses_deg
-    ]
-    errors |= {"direction_error_deg": off_deg[0], "direction_chance_deg": min(off_deg[1:])}
-    return Probed({name: float(error) for name, error in errors.items()}, *shown)
+    off_deg = [abs(wrap_deg(each - turn_deg[:, :_TESTED_EPISODES])).mean() for each in guesses_deg]
+    errors += [off_deg[0], min(off_deg[1:])]
+    return Probed(dict(zip(ERRORS, map(float, errors), strict=True)), *shown)
 
 
 def _guess(hidden: Tensor, label: np.ndarray, classes: int, seed: int) -> np.ndarray:

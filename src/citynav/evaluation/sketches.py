@@ -1,25 +1,39 @@
-"""The latest state of a running world, and pictures of it."""
+"""Quick drawings of a running world, for live displays and for animations."""
 
+import io
 import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from citynav.city.projection import PAPER_VIEW
 from citynav.city.render.scene import WATER_HALF_WIDTH_M
 from citynav.city.store import City
+from citynav.envs.goals import NO_GOAL
 from citynav.envs.grid import Board
-from citynav.envs.world import Poses
+from citynav.envs.simulation import GridSimulation, cell_xy_m
+from citynav.envs.world import Poses, WorldSettings
 
 _SIDE_PX, _MARGIN_PX = 336, 22
 PAPER, INK, STREET, WATER = (247, 245, 240), (40, 40, 40), (165, 165, 165), (170, 205, 235)
 GOAL, ROUTE, OLD_ROUTE, CONE = (220, 50, 47), (20, 90, 200), (135, 170, 225), (250, 180, 40)
+_ROUTE_STEPS, _GRID_FRAMES = 1000, 80
+_FRAME_MS, _GRID_FRAME_MS = 80, 300
+_ENCODER_OPTIONS: dict[str, dict[str, Any]] = {
+    "GIF": {},
+    # With no key frames, the map is stored once.
+    "WEBP": {"quality": 50, "method": 2, "kmax": 0},
+}
 
 Colour = tuple[int, int, int]
+Format = Literal["GIF", "WEBP"]
 
 
 class CitySketch:
-    """Places are metres east and north. One that is NaN is left out."""
+    """Draws a view beside the map. Positions are metres east and north, and NaN is left out."""
 
     def __init__(self, city: City, goal_radius_m: float) -> None:
         xy_m = city.graph.xy_m
@@ -90,7 +104,7 @@ def draw_board(
 
 
 def draw_panorama(city: City, node: int, bearing_deg: float) -> np.ndarray:
-    """A node's, with a frame in its middle around what is seen at that bearing, if one is known."""
+    """A node's panorama, centred on the bearing, with a frame around the view if that is known."""
     panorama = city.panoramas[node]
     height, width, _ = panorama.shape
     turn_deg = np.nan_to_num(bearing_deg) - city.graph.heading_deg[node]
@@ -106,11 +120,61 @@ def _write(image: np.ndarray, text: str, corner: tuple[int, int], size: float) -
     cv2.putText(image, text, corner, cv2.FONT_HERSHEY_SIMPLEX, size, INK, 1, cv2.LINE_AA)
 
 
-_ROUTE_STEPS = 1000
+def animate(
+    city: City,
+    goal_radius_m: float,
+    episodes: Sequence[np.ndarray],
+    steps: int,
+    film: Sequence[np.ndarray] = (),
+    file_format: Format = "GIF",
+) -> bytes:
+    """The start of the first of some `Episodes`, with the views of `film` or else the city's."""
+    node, bearing_deg, goal_node, goal_reward = (field[: steps + 1, 0] for field in episodes)
+    sketch, trip_start, frames = CitySketch(city, goal_radius_m), 0, []
+    route_m, goal_m = city.graph.xy_m[node], city.graph.xy_m[goal_node]
+    goal_m[goal_node == NO_GOAL] = np.nan
+    for t, view in enumerate(film[: len(node)] or city.views(node, bearing_deg)):
+        if goal_reward[t]:
+            sketch.keep(route_m[trip_start : t + 1])
+            trip_start = t
+        caption = f"step {t}   deliveries {np.count_nonzero(goal_reward[: t + 1])}"
+        trip_m = route_m[trip_start : t + 1]
+        frames.append(sketch.draw(view, trip_m, bearing_deg[t], goal_m[t], caption))
+    return _encode(frames, _FRAME_MS, file_format)
+
+
+def animate_grid(
+    board: Board,
+    episode_steps: int,
+    make_policy: Callable,
+    seed: int,
+    file_format: Format = "GIF",
+) -> bytes:
+    """A `PolicyFactory`'s play on one board, over as many episodes as fit."""
+    now = GridSimulation(board, WorldSettings(episode_steps=episode_steps), seed)
+    choose, xy_m, frames = make_policy(1, seed), cell_xy_m(board), []
+    for _ in range(_GRID_FRAMES):
+        agent_m, goal_m = xy_m[now.poses.node[0]], xy_m[now.task_step.goal_node[0]]
+        frames.append(draw_board(board, agent_m, goal_m, now.obstacles()))
+        now.step(choose(now))
+    return _encode(frames, _GRID_FRAME_MS, file_format)
+
+
+def _encode(frames: list[np.ndarray], frame_ms: int, file_format: Format) -> bytes:
+    pictures = [Image.fromarray(frame) for frame in frames]
+    if file_format == "GIF":  # the default would spend the route's colours on a night's grain
+        pictures = [each.quantize(method=Image.Quantize.FASTOCTREE) for each in pictures]
+    file, (first, *rest) = io.BytesIO(), pictures
+    options = _ENCODER_OPTIONS[file_format] | {"duration": frame_ms, "loop": 0}
+    first.save(file, file_format, save_all=True, append_images=rest, **options)
+    return file.getvalue()
 
 
 class Watch:
-    """The route, the goal and the view are the first agent's. What is unknown is NaN."""
+    """The latest state of a running world, collected from its topics for a display.
+
+    The route, the goal and the view are the first agent's. What is unknown is NaN.
+    """
 
     def __init__(self) -> None:
         nobody = np.zeros(0)
@@ -142,12 +206,12 @@ class Watch:
 
     @property
     def places_m(self) -> np.ndarray:
-        """Of every agent, `[B, 2]`."""
+        """Every agent's position, `[B, 2]`."""
         return self.poses.xy_m
 
     @property
     def route_m(self) -> np.ndarray:
-        """`[T, 2]`."""
+        """The positions since the goal was given, `[T, 2]`."""
         return np.reshape([*self._route_m.values()], (-1, 2))
 
     @property

@@ -1,4 +1,7 @@
-"""The runs of the paper's experiments, each trained and scored in a process of its own."""
+"""The runs of the paper's experiments, and the tables of their scores.
+
+Each is trained and scored by `python -m citynav.evaluation.trials PLAN_AS_JSON TRIAL SEED`.
+"""
 
 import json
 import os
@@ -16,12 +19,11 @@ from citynav.city.visits import open_visit
 from citynav.compat import python_command
 from citynav.envs.goals import held_out_nodes
 from citynav.errors import CitynavError, command_error
-from citynav.evaluation import policies
-from citynav.evaluation.episodes import Measures, measure, play, summarise
-from citynav.evaluation.pictures import TRAINING_PICTURES, PictureSet
+from citynav.evaluation.episodes import Measures, summarise
+from citynav.evaluation.pictures import PictureSet
 from citynav.evaluation.policies import trained_agents
-from citynav.evaluation.probes import probe
-from citynav.evaluation.scoring import Scorecard, Scored, scored_nodes
+from citynav.evaluation.probes import ERRORS, probe
+from citynav.evaluation.scoring import CityScorer
 from citynav.files import replace_file, require_no_link, stored_json
 from citynav.learning.config import assignments_layer, merge
 from citynav.learning.in_process import train_in_process
@@ -32,54 +34,13 @@ from citynav.progress import progress_bar
 from citynav.settings import Settings
 from citynav.user_classes import search_environment, trusted, trusting
 
-
-class Jobs(ThreadPoolExecutor):
-    """Threads that `run` modules. Leaving the context early stops them, and trainings save."""
-
-    def __init__(self, jobs: int) -> None:
-        super().__init__(jobs)
-        threads = str(max(1, cores() // jobs))
-        self._environment = os.environ | {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
-        self._environment |= search_environment(trusted())
-        self._started: list[subprocess.Popen] = []
-        self._lock, self._stopping = threading.Lock(), False
-
-    def run(self, module: str, *arguments: object) -> None:
-        """If it fails, its last line is raised."""
-        with self._lock:
-            if self._stopping:
-                raise CitynavError("stopped")
-            process = subprocess.Popen(
-                tied([*python_command(module), *arguments]),
-                env=self._environment,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                text=True,
-            )
-            self._started.append(process)
-        _, complaints = process.communicate()
-        if process.returncode:
-            raise command_error(module, process.returncode, complaints)
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._stopping = True
-        for process in self._started:
-            process.terminate()
-        self.shutdown(cancel_futures=True)
-
-
-# The first is the target. The paper's other regions lie outside the public Manhattan graph.
-MANHATTAN_CENTERS = {
-    "nyu": (40.731342, -73.996903),
-    "midtown": (40.756889, -73.986147),
-    "chelsea": (40.746500, -74.001400),
-    "kips-bay": (40.742300, -73.980100),
-}
+_SCORING_SEED = 0
 
 
 @dataclass(frozen=True)
 class Trial:
+    """A run's changes to the settings, and whether it trains in the target or other cities."""
+
     settings: tuple[str, ...] = ()
     in_target: bool = True
     in_others: bool = False
@@ -119,6 +80,7 @@ class Table:
     columns: tuple[str, ...] = ("oracle_ratio", "goal_reward", "fail_rate", "spl")
 
 
+_HELD_OUT_SCORES = ("goal_reward", "oracle_ratio", "fail_rate", "half_trip_steps")
 TABLES = {
     "architectures": Table(
         "Architectures",
@@ -146,14 +108,7 @@ TABLES = {
     "held-out": Table(
         "Held-out goals",
         {"fine": "Fine", "medium": "Medium", "coarse": "Coarse"},
-        (
-            "share_held_out",
-            "train_reward",
-            "goal_reward",
-            "oracle_ratio",
-            "fail_rate",
-            "half_trip_steps",
-        ),
+        ("share_held_out", "train_reward", *_HELD_OUT_SCORES),
     ),
     "transfer": Table(
         "Single, joint and transfer",
@@ -165,28 +120,17 @@ TABLES = {
         },
         ("oracle_ratio", "of_single", "fail_rate", "spl"),
     ),
-    "probes": Table(
-        "Probes",
-        {"citynav": "CityNav"},
-        (
-            "position_error_m",
-            "position_chance_m",
-            "goal_error_m",
-            "goal_chance_m",
-            "direction_error_deg",
-            "direction_chance_deg",
-        ),
-    ),
+    "probes": Table("Probes", {"citynav": "CityNav"}, ERRORS),
 }
 
 
 def trials_for(tables: Sequence[str]) -> list[str]:
-    """Each after the trial that it transfers from."""
+    """The trials that the tables need. A transfer comes after its source."""
     shown = {name for table in tables for name in TABLES[table].rows}
     return [name for name in TRIALS if name in shown | {TRIALS[s].source for s in shown}]
 
 
-def check_scores(trial: str, scores: Mapping[str, object]) -> None:
+def _check_scores(trial: str, scores: Mapping[str, object]) -> None:
     """Raise unless stored `scores` hold what the trial's rows show."""
     columns = {name for table in TABLES.values() if trial in table.rows for name in table.columns}
     for name in sorted((columns | {"goal_reward"}) - {"of_single"}):
@@ -196,7 +140,7 @@ def check_scores(trial: str, scores: Mapping[str, object]) -> None:
 
 
 def markdown(tables: Sequence[str], results: Mapping[str, Sequence[Measures]]) -> str:
-    """`results` has each trial's measures, seed by seed."""
+    """The tables in Markdown. `results` has each trial's measures, seed by seed."""
     lines = []
     for table in (TABLES[name] for name in tables):
         lines += [f"## {table.title}", "", _row(["", *table.columns])]
@@ -219,13 +163,45 @@ def _row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-# The experiments' runs. Each is trained and scored in a process of its own.
-# `python -m citynav.evaluation.trials PLAN_AS_JSON TRIAL SEED` is that process.
+class Jobs(ThreadPoolExecutor):
+    """Threads that `run` modules. Leaving the context early stops them, and trainings save."""
 
-_SCORING_SEED = 0
+    def __init__(self, jobs: int) -> None:
+        super().__init__(jobs)
+        threads = str(max(1, cores() // jobs))
+        self._environment = os.environ | {"OMP_NUM_THREADS": threads, "OPENBLAS_NUM_THREADS": "1"}
+        self._environment |= search_environment(trusted())
+        self._started: list[subprocess.Popen] = []
+        self._lock, self._stopping = threading.Lock(), False
+
+    def run(self, module: str, *arguments: object) -> None:
+        """Run a module in a new process. If it fails, raise its last line."""
+        with self._lock:
+            if self._stopping:
+                raise CitynavError("stopped")
+            process = subprocess.Popen(
+                tied([*python_command(module), *arguments]),
+                env=self._environment,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+            self._started.append(process)
+        _, complaints = process.communicate()
+        if process.returncode:
+            raise command_error(module, process.returncode, complaints)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._stopping = True
+        for process in self._started:
+            process.terminate()
+        self.shutdown(cancel_futures=True)
 
 
 class Plan(Settings):
+    """What all the trials of one command share."""
+
     out: Path
     cities: list[Path]
     visit: Path | None  # of the first city, to score on
@@ -250,10 +226,9 @@ class Plan(Settings):
         """Refuse now what a run would refuse an hour later."""
         for name in trials:
             asked = {"cities": list(map(str, self.cities_of(name))), "steps": self.steps}
+            layer = merge(assignments_layer(self.settings_of(name)), asked)
             try:
-                config = new_config(
-                    self.config, merge(assignments_layer(self.settings_of(name)), asked)
-                )
+                config = new_config(self.config, layer)
                 if TRIALS[name].probes and config.method == "mapped":
                     raise CitynavError("the mapped agent has no goal LSTM to probe")
                 run = Run(self.out, config, None)
@@ -292,7 +267,7 @@ def run_trials(jobs: Jobs, plan: Plan, trials: list[str], seeds: int) -> dict[st
 def _trial(
     jobs: Jobs, plan: Plan, name: str, seed: int, source: Future[Measures] | None
 ) -> Measures:
-    """Empty for a trial that leaves the target city to a transfer."""
+    """Run a trial unless it is done. Its scores are empty if it never sees the target city."""
     if source:
         source.result()
     folder, in_target = plan.folder(name, seed), TRIALS[name].in_target
@@ -303,14 +278,13 @@ def _trial(
     if not in_target:
         return {}
     with stored_json(folder / "scores.json") as scores:
-        check_scores(name, scores)
+        _check_scores(name, scores)
         return scores
 
 
 def _is_trained(folder: Path) -> bool:
-    return (folder / CONFIG_FILE).exists() and (run := open_run(folder)).progress.finished(
-        run.config
-    )
+    run = open_run(folder) if (folder / CONFIG_FILE).exists() else None
+    return run is not None and run.progress.finished(run.config)
 
 
 def _train(plan: Plan, name: str, seed: int) -> None:
@@ -329,19 +303,16 @@ def _train(plan: Plan, name: str, seed: int) -> None:
 
 
 def _score(plan: Plan, folder: Path, probes: bool) -> Measures:
-    """On one set of pictures: the visit's, or else those of training."""
+    """Score a run on the visit's pictures, or else on those of training."""
     [agent] = trained_agents(open_run(folder), pick_device(plan.device), (plan.cities[0],))
     city = agent.city
-    pictures = PictureSet(open_visit(city, plan.visit)) if plan.visit else TRAINING_PICTURES
+    visits = [open_visit(city, plan.visit)] if plan.visit else []
 
     def on_goals(goals: str) -> Measures:
-        tested = agent.with_goals(goals)
-        task, episodes = tested.task, (plan.episodes, _SCORING_SEED)
-        within = scored_nodes(city, task, [pictures])
-        best = play(city, task, policies.oracle(city, task), *episodes, within=within)
-        played = play(city, task, tested.policy(), *episodes, pictures, within)
-        scored = Scored(pictures, measure(city.graph, task, played, best), played, [])
-        return Scorecard(best, scored, [], within).summary() | {"episodes": plan.episodes}
+        task = agent.with_goals(goals).task
+        scorer = CityScorer(city, task, plan.episodes, _SCORING_SEED, visits)
+        scored = scorer.score(agent.policy(), PictureSet(visits[0] if visits else None))
+        return scorer.summary([scored]) | {"episodes": plan.episodes}
 
     grid = agent.task.held_out
     scores = on_goals("all" if grid == "none" else "held_out")
@@ -357,10 +328,8 @@ def _main(plan: Plan, name: str, seed: int) -> None:
         if not _is_trained(folder):
             _train(plan, name, seed)
         if TRIALS[name].in_target:
-            replace_file(
-                folder / "scores.json",
-                json.dumps(_score(plan, folder, TRIALS[name].probes)).encode(),
-            )
+            scores = _score(plan, folder, TRIALS[name].probes)
+            replace_file(folder / "scores.json", json.dumps(scores).encode())
 
 
 if __name__ == "__main__":

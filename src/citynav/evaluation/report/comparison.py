@@ -14,70 +14,6 @@ Differences = dict[str, list[str | None]]
 
 _NAMED_KEYS, _VALUE_CHARACTERS = 3, 32
 _BUDGETS = ("minutes", "steps")
-
-
-def differences(settings: Sequence[Mapping[str, Any]]) -> Differences:
-    """Between groups' settings, given as nested JSON values."""
-    return dict(_differences(dict(enumerate(settings)), "", len(settings)))
-
-
-def group_names(differing: Differences, groups: int) -> list[str]:
-    """No two are the same. Of many keys, each has the few that best set it apart."""
-    names = []
-    for group in range(groups):
-        values = {key: text for key, row in differing.items() if (text := row[group]) is not None}
-        keys = list(values) if len(values) <= _NAMED_KEYS else _telling_keys(differing, group)
-        name = ", ".join(f"{key}={_shortened(values[key])}" for key in keys) or "agent"
-        names.append(f"{name} (+{more} more)" if (more := len(values) - len(keys)) else name)
-    counts = Counter(names)
-    return [name if counts[name] == 1 else f"{name} #{n}" for n, name in enumerate(names, 1)]
-
-
-def _differences(
-    values: dict[int, Any], key: str, groups: int
-) -> Iterator[tuple[str, list[str | None]]]:
-    """`values` are those of `key`, in the groups that have its section."""
-    texts = {group: _text(value) for group, value in values.items()}
-    if len(set(texts.values())) > 1:
-        yield key, [texts.get(group) for group in range(groups)]
-    sections = {group: value for group, value in values.items() if isinstance(value, Mapping)}
-    for name in dict.fromkeys(name for section in sections.values() for name in section):
-        inner = {group: section.get(name, "unset") for group, section in sections.items()}
-        yield from _differences(inner, f"{key}.{name}" if key else name, groups)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "on"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _telling_keys(differing: Differences, group: int) -> list[str]:
-    """Greedily. Of keys that tell as much, whole sections come first and the budget last."""
-    keys = [key for key, row in differing.items() if row[group] is not None]
-    keys.sort(key=lambda key: (key in _BUDGETS, key.count(".")))
-    alike = {
-        key: {n for n, text in enumerate(differing[key]) if text == differing[key][group]}
-        for key in keys
-    }
-    chosen: list[str] = []
-    confused = set(range(len(differing[keys[0]])))
-    while len(confused) > 1 and len(chosen) < _NAMED_KEYS:
-        chosen.append(
-            min((k for k in keys if k not in chosen), key=lambda k: len(confused & alike[k]))
-        )
-        confused &= alike[chosen[-1]]
-    return chosen
-
-
-def _shortened(text: str) -> str:
-    """The end is kept longer, since that is where paths differ."""
-    if len(text) <= _VALUE_CHARACTERS:
-        return text
-    start = _VALUE_CHARACTERS // 4
-    return f"{text[:start]}…{text[start + 1 - _VALUE_CHARACTERS :]}"
-
-
 T = TypeVar("T")
 
 
@@ -106,7 +42,7 @@ class Comparison(NamedTuple):
 
 
 def compare(findings: Sequence[Findings]) -> list[Comparison]:
-    """One for each world that has several runs."""
+    """A comparison for each world that has several runs."""
     worlds = _grouped(findings, lambda found: found.world_key)
     return [_comparison(everyone) for everyone in worlds if len(everyone) > 1]
 
@@ -160,11 +96,11 @@ def _curves(
     if not all(f.curve and len(f.curve.steps) for group in groups.values() for f in group):
         caption += " Runs that have no curve are left out."
     title = f"Learning curves, {task.lower()}" if task else "Learning curves"
-    return Picture.of(title, caption, figures.learning(curves, baselines))
+    return Picture(title, caption, figures.webp(figures.learning(curves, baselines)))
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
-    """In order of first appearance. The keys need only be comparable."""
+    """Group items by equal keys, which need not be hashable, in order of first appearance."""
     keys: list[object] = []
     groups: list[list[T]] = []
     for item in items:
@@ -173,3 +109,65 @@ def _grouped(items: Iterable[T], key: Callable[[T], object]) -> list[list[T]]:
             groups.append([])
         groups[keys.index(own)].append(item)
     return groups
+
+
+def differences(settings: Sequence[Mapping[str, Any]]) -> Differences:
+    """The settings in which groups differ. Each group's are nested JSON values."""
+    return dict(_differences(dict(enumerate(settings)), "", len(settings)))
+
+
+def group_names(differing: Differences, groups: int) -> list[str]:
+    """A unique name for each group, from the few settings that best set it apart."""
+    names = []
+    for group in range(groups):
+        values = {key: text for key, row in differing.items() if (text := row[group]) is not None}
+        keys = list(values) if len(values) <= _NAMED_KEYS else _telling_keys(differing, group)
+        name = ", ".join(f"{key}={_shortened(values[key])}" for key in keys) or "agent"
+        names.append(f"{name} (+{more} more)" if (more := len(values) - len(keys)) else name)
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} #{n}" for n, name in enumerate(names, 1)]
+
+
+def _differences(
+    values: dict[int, Any], key: str, groups: int
+) -> Iterator[tuple[str, list[str | None]]]:
+    """`values` are those of `key`, in the groups that have its section."""
+    texts = {group: _text(value) for group, value in values.items()}
+    if len(set(texts.values())) > 1:
+        yield key, [texts.get(group) for group in range(groups)]
+    sections = {group: value for group, value in values.items() if isinstance(value, Mapping)}
+    for name in dict.fromkeys(name for section in sections.values() for name in section):
+        inner = {group: section.get(name, "unset") for group, section in sections.items()}
+        yield from _differences(inner, f"{key}.{name}" if key else name, groups)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "on"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _telling_keys(differing: Differences, group: int) -> list[str]:
+    """Greedily choose keys that tell a group from the others. Ties go to whole sections."""
+    keys = [key for key, row in differing.items() if row[group] is not None]
+    keys.sort(key=lambda key: (key in _BUDGETS, key.count(".")))
+    alike = {
+        key: {n for n, text in enumerate(differing[key]) if text == differing[key][group]}
+        for key in keys
+    }
+    chosen: list[str] = []
+    confused = set(range(len(differing[keys[0]])))
+    while len(confused) > 1 and len(chosen) < _NAMED_KEYS:
+        chosen.append(
+            min((k for k in keys if k not in chosen), key=lambda k: len(confused & alike[k]))
+        )
+        confused &= alike[chosen[-1]]
+    return chosen
+
+
+def _shortened(text: str) -> str:
+    """The end is kept longer, since that is where paths differ."""
+    if len(text) <= _VALUE_CHARACTERS:
+        return text
+    start = _VALUE_CHARACTERS // 4
+    return f"{text[:start]}…{text[start + 1 - _VALUE_CHARACTERS :]}"

@@ -17,16 +17,20 @@ from matplotlib.ticker import EngFormatter
 from PIL import Image
 
 from citynav.envs.goals import NO_GOAL
+from citynav.evaluation.episodes import Trip
 from citynav.evaluation.probes import Probed
-from citynav.evaluation.report.measurements import Curve, Trip, mean_and_spread
+from citynav.evaluation.report.measurements import Curve, mean_and_spread
 
 _STREET, _GOAL, _BLUE = "#c4c4c4", "#d62728", "#1f77b4"
 _SIZE_IN, _DPI = (5.6, 4.1), 130
 _COLOURS, _MARKERS = 10, ".xs^"  # when the colours come round again, the marker changes
 _LEGEND_CHARACTERS = 64
+_PROBED_STEPS = 200
 
 
 class Streets(NamedTuple):
+    """The background of a map: a city's graph, or a board's cells."""
+
     xy: np.ndarray  # [N, 2]
     edges: np.ndarray  # [E, 2]
     unit: str
@@ -70,16 +74,9 @@ def value_map(streets: Streets, trips: Sequence[Trip]) -> Figure:
     axes = _map(streets)
     node = np.concatenate([trip.node[:-1] for trip in trips])
     total = np.bincount(node, np.concatenate([trip.value for trip in trips]))
-    seen = np.unique(node)
+    seen, visits = np.unique(node, return_counts=True)
     size = np.clip(12_000 / len(streets.xy), 6, 300)
-    dots = _dots(
-        axes,
-        streets.xy[seen],
-        s=size,
-        c=total[seen] / np.bincount(node)[seen],
-        cmap="plasma",
-        zorder=3,
-    )
+    dots = _dots(axes, streets.xy[seen], s=size, c=total[seen] / visits, cmap="plasma")
     axes.figure.colorbar(dots, ax=axes, label="mean value", shrink=0.8)
     goal = streets.xy[trips[0].goal_node]
     axes.add_patch(Circle(goal, streets.goal_radius, color=_GOAL, fill=False))
@@ -89,19 +86,13 @@ def value_map(streets: Streets, trips: Sequence[Trip]) -> Figure:
 
 def steps_against_distance(streets: Streets, trips: Sequence[Trip]) -> Figure:
     axes = _axes(f"straight-line distance to the goal ({streets.unit})", "steps")
-    distance = np.array(
-        [np.hypot(*(streets.xy[t.node[0]] - streets.xy[t.goal_node])) for t in trips]
-    )
-    steps, arrived = (
-        np.array([len(t.node) - 1 for t in trips]),
-        np.array([t.arrived for t in trips]),
-    )
-    axes.scatter(
-        distance[arrived], steps[arrived], s=14, c=_BLUE, label=f"arrived ({arrived.sum()})"
-    )
+    offsets = np.array([streets.xy[trip.node[0]] - streets.xy[trip.goal_node] for trip in trips])
+    points = np.column_stack([np.hypot(*offsets.T), [len(trip.node) - 1 for trip in trips]])
+    arrived = np.array([trip.arrived for trip in trips])
+    _dots(axes, points[arrived], s=14, c=_BLUE, label=f"arrived ({arrived.sum()})")
     if not arrived.all():
         label = f"ran out of time ({(~arrived).sum()})"
-        axes.scatter(distance[~arrived], steps[~arrived], s=20, c=_GOAL, marker="x", label=label)
+        _dots(axes, points[~arrived], s=20, c=_GOAL, marker="x", label=label)
     axes.set(xlim=(0, None), ylim=(0, None))
     return _with_legend(axes)
 
@@ -114,40 +105,26 @@ def held_out(
     limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
     for (west, south), (east, north) in squares:
         axes.fill_between([west, east], south, north, color="black", alpha=0.1, linewidth=0)
-    _dots(axes, streets.xy[nodes], s=5, c="black", label="held-out goals", zorder=3)
+    _dots(axes, streets.xy[nodes], s=5, c="black", label="held-out goals")
     if len(landmarks):
-        _dots(axes, landmarks, s=25, c=_GOAL, marker="^", label="landmarks", zorder=4)
+        _dots(axes, landmarks, s=25, c=_GOAL, marker="^", label="landmarks")
     axes.set(**limits)
     return _with_legend(axes)
 
 
-def decoded(streets: Streets, probed: Probed, steps: int = 200) -> Figure:
+def decoded(streets: Streets, probed: Probed) -> Figure:
+    """The start of one episode, and where the probes put the agent and its goals."""
     axes = _map(streets)
-    axes.plot(*probed.true_xy_m[:steps].T, color=_GOAL, linewidth=2, label="route")
-    _dots(
-        axes,
-        probed.decoded_xy_m[:steps],
-        s=25,
-        c=_BLUE,
-        alpha=0.5,
-        label="decoded position",
-        zorder=3,
-    )
-    _dots(axes, probed.goal_xy_m[:steps], s=90, c="black", marker="*", label="goal", zorder=3)
-    _dots(
-        axes,
-        probed.decoded_goal_xy_m[:steps],
-        s=60,
-        c="c",
-        marker="*",
-        label="decoded goal",
-        zorder=4,
-    )
+    true_m, decoded_m, goal_m, decoded_goal_m = (xy_m[:_PROBED_STEPS] for xy_m in probed[1:])
+    axes.plot(*true_m.T, color=_GOAL, linewidth=2, label="route")
+    _dots(axes, decoded_m, s=25, c=_BLUE, alpha=0.5, label="decoded position")
+    _dots(axes, goal_m, s=90, c="black", marker="*", label="goal")
+    _dots(axes, decoded_goal_m, s=60, c="c", marker="*", label="decoded goal")
     return _with_legend(axes)
 
 
 def webp(picture: Figure | np.ndarray) -> bytes:
-    """A figure or RGB uint8 `[H, W, 3]`, without loss."""
+    """Encode a figure, or RGB uint8 `[H, W, 3]`, without loss."""
     if isinstance(picture, Figure):
         canvas = FigureCanvasAgg(picture)
         canvas.draw()
@@ -165,16 +142,15 @@ def _axes(x_label: str, y_label: str) -> Axes:
 
 def _map(streets: Streets) -> Axes:
     axes = _axes(f"east ({streets.unit})", f"north ({streets.unit})")
-    axes.add_collection(
-        LineCollection(list(streets.xy[streets.edges]), colors=_STREET, linewidths=1)
-    )
+    lines = list(streets.xy[streets.edges])
+    axes.add_collection(LineCollection(lines, colors=_STREET, linewidths=1))
     axes.set_aspect("equal", adjustable="box")
     axes.autoscale()
     return axes
 
 
 def _dots(axes: Axes, xy: np.ndarray, **style: Any) -> PathCollection:
-    return axes.scatter(xy[:, 0], xy[:, 1], **style)
+    return axes.scatter(xy[:, 0], xy[:, 1], zorder=3, **style)
 
 
 def _figure(axes: Axes) -> Figure:

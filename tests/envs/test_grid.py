@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from citynav.envs.grid import Board, GridBatch, Obstacle
-from citynav.evaluation.grid import measure_grid
 from citynav.evaluation.policies import at_random, grid_oracle
+from citynav.evaluation.scoring import BoardScorer
 
 MOVES = [(0, 0), (0, -1), (0, 1), (-1, 0), (1, 0)]
 obstacles = st.builds(
@@ -77,13 +77,15 @@ def test_the_oracle_earns_what_a_search_of_every_way_does(others):
             r + (0 if done or steps == 1 else best(a, o, steps - 1)) for a, o, r, done in outcomes
         )
 
-    score = measure_grid(Board(width=4, height=3, obstacles=others), 9, grid_oracle(9), 1, 0)
+    score, _ = BoardScorer(Board(width=4, height=3, obstacles=others), 9, 1, 0).score(
+        grid_oracle(9)
+    )
     assert score["return"] == pytest.approx(best((0, 0), plain(others), 9), abs=1e-5)
 
 
 def test_wandering_obstacles_have_no_oracle():
     board = Board(obstacles=[Obstacle(x=3, y=3, method="random")])
-    score = measure_grid(board, 20, at_random, 50, 0)
+    score, _ = BoardScorer(board, 20, 50, 0).score(at_random)
     assert score["oracle_return"] is None and score["fail_rate"] > 0.9
 
 

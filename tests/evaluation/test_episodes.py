@@ -5,10 +5,9 @@ import pytest
 from PIL import Image
 
 from citynav.envs.tasks import TaskSettings
-from citynav.evaluation.animation import animate
 from citynav.evaluation.episodes import Episodes, measure, play, spread
 from citynav.evaluation.policies import heuristic, oracle
-from citynav.evaluation.sketches import GOAL
+from citynav.evaluation.sketches import GOAL, animate
 
 TASK = TaskSettings()
 

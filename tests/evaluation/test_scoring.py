@@ -13,7 +13,7 @@ from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
 from citynav.evaluation import policies
 from citynav.evaluation.pictures import picture_sets
-from citynav.evaluation.scoring import mean_summary, score_pictures
+from citynav.evaluation.scoring import CityScorer, mean_summary
 from citynav.perception.changes import CHANGES
 
 TASK = TaskSettings(goal_radius_m=20)
@@ -52,10 +52,11 @@ def test_a_simulation_shows_the_visits_pictures(village, make_visit):
 def test_a_partial_visit_holds_the_episodes_and_is_black_elsewhere(town, make_visit):
     visit = open_visit(town, make_visit(town, "west", kept=town.graph.xy_m[:, 0] < 0))
     sets = picture_sets([visit], [], {town.fingerprint})
-    scorecard = score_pictures(town, TASK, policies.heuristic(town), sets, 16, 0)
-    for played in (scorecard.oracle, scorecard.training.played, scorecard.others[0].played):
+    scorecard = CityScorer(town, TASK, 16, 0, [visit]).scorecard(policies.heuristic(town), sets)
+    oracle = scorecard.scorer.oracle
+    for played in (oracle, scorecard.training.played, scorecard.others[0].played):
         assert visit.covered[played.node[0]].all() and visit.covered[played.goal_node].all()
-        np.testing.assert_array_equal(played.goal_node[0], scorecard.oracle.goal_node[0])
+        np.testing.assert_array_equal(played.goal_node[0], oracle.goal_node[0])
     assert scorecard.summary()["coverage"] == visit.coverage < 1
     now = Simulation(town, WorldSettings(agents=32), TASK, 0, visit=visit)
     far = town.graph.xy_m[now.poses.node, 0] > 40
@@ -71,7 +72,7 @@ def test_the_headline_is_the_mean_of_the_unseen_sets_alone(town, make_visit):
 
     visits = [open_visit(town, town.path), open_visit(town, make_visit(town, "b", paint=negative))]
     sets = picture_sets(visits, ["grey", "blank"], {town.fingerprint})
-    summary = score_pictures(town, TASK, needs_colour, sets, 4, 0).summary()
+    summary = CityScorer(town, TASK, 4, 0, visits).scorecard(needs_colour, sets).summary()
     assert (summary["unseen_sets"], summary["oracle_ratio"]) == (3, pytest.approx(1 / 3))
     assert summary["training_pictures"]["oracle_ratio"] == 1
     assert [visit["unseen"] for visit in summary["visits"].values()] == [False, True]
@@ -98,9 +99,9 @@ def test_a_visit_that_was_trained_on_is_not_unseen(town, make_visit):
 def test_visits_that_share_no_streets_are_refused(town, make_visit):
     east_m = town.graph.xy_m[:, 0]
     halves = [make_visit(town, "west", east_m < -30), make_visit(town, "east", east_m > 30)]
-    sets = picture_sets([open_visit(town, half) for half in halves], [], ())
+    visits = [open_visit(town, half) for half in halves]
     with pytest.raises(CitynavError, match=r"share 0% .* one at a time"):
-        score_pictures(town, TASK, policies.at_random, sets, 1, 0)
+        CityScorer(town, TASK, 1, 0, visits)
 
 
 def test_eval_scores_each_change_beside_plain_evals_numbers(command, run):
