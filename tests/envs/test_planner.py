@@ -1,9 +1,11 @@
 import networkx as nx
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from citynav.agents.baselines import Heuristic, Oracle
-from citynav.envs.planner import Planner, action_regrets
+from citynav.envs.planner import HopCounts, Planner, action_regrets
 from citynav.envs.simulation import Simulation
 from citynav.envs.streets import TURN_BINS, ahead, street_exits
 from citynav.envs.tasks import TaskSettings
@@ -70,3 +72,20 @@ def test_the_heuristic_turns_when_blocked_and_mostly_at_junctions(make_graph):
         ).mean()
 
     assert (turning(0), turning(1), turning(2)) == (0, pytest.approx(0.95, abs=0.015), 1)
+
+
+@given(st.lists(st.tuples(st.integers(0, 24), st.integers(0, 24)), min_size=1, max_size=45))
+def test_hops_are_networkxs_in_any_graph(make_graph, links):
+    graph = make_graph([(node, 0) for node in range(25)], links)
+    counts = HopCounts(graph)
+    for source, reached in nx.all_pairs_shortest_path_length(graph.to_networkx()):
+        wanted = [reached.get(target, -1) for target in range(25)]
+        assert [counts.between(source, target) for target in range(25)] == wanted
+        assert counts.from_node(source).tolist() == wanted
+
+
+def test_the_search_across_manhattan_is_exact(manhattan):
+    counts, rng = HopCounts(manhattan), np.random.default_rng(0)
+    for source, *targets in rng.integers(len(manhattan), size=(10, 30)).tolist():
+        found = [counts.between(source, target) for target in targets]
+        assert found == counts.from_node(source)[targets].tolist()

@@ -1,4 +1,4 @@
-"""Goals: where they may lie, the curriculum of their distances, and the codes that tell them."""
+"""Goals: where they may lie, the curriculum of their distances, and their codes."""
 
 import math
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class GoalSettings(Settings):
     goal_radius_m: float = Field(default=100.0, ge=1)
     """An agent this near its goal has arrived."""
     held_out: Literal["none", "fine", "medium", "coarse"] = "none"
-    """The grid of which a quarter of the squares is held out: 0.0025, 0.005 or 0.01 degrees."""
+    """Holds out every fourth square of side 0.0025 (fine), 0.005 or 0.01 degrees."""
     goals: Literal["training", "held_out", "all"] = "training"
     """Whether goals lie outside the held-out squares, inside them, or anywhere."""
 
@@ -47,14 +47,14 @@ def squares(graph: StreetGraph, grid: str) -> np.ndarray:
 
 
 def held_out_nodes(graph: StreetGraph, grid: str) -> np.ndarray:
-    """Bool `[N]`: one square of each block of four, the one that holds most nearly a quarter."""
+    """Bool `[N]`: one corner of every 2x2 block of squares, chosen to hold about a quarter."""
     corner = squares(graph, grid) % 2 @ (2, 1)
     share = np.bincount(corner, minlength=4) / len(graph)
     return corner == np.where(share > 0, abs(share - 0.25), np.inf).argmin()
 
 
 def goal_nodes(graph: StreetGraph, settings: GoalSettings) -> np.ndarray:
-    """Bool `[N]`."""
+    """Bool `[N]`: the nodes at which a goal may lie."""
     if settings.held_out == "none" and settings.goals == "held_out":
         raise CitynavError("no goals are held out: that takes task.held_out=fine, medium or coarse")
     if settings.held_out == "none" or settings.goals == "all":
@@ -74,7 +74,7 @@ def piece_spans_m(graph: StreetGraph, goals: np.ndarray) -> np.ndarray:
 
 
 def start_nodes(city: City, settings: GoalSettings, within: np.ndarray | None = None) -> np.ndarray:
-    """The nodes of pieces so wide that, from anywhere in them, some goal is still to be reached.
+    """The nodes of connected pieces that are wide enough always to offer a goal beyond the radius.
 
     `within`, bool `[N]`, limits both the starts and the goals.
     """
@@ -116,13 +116,13 @@ class Curriculum(Settings):
 
 class CodeSettings(Settings):
     goal_code: Literal["landmarks", "scalars", "binned", "none"] = "landmarks"
-    """How the agent is told its goal."""
+    """How the goal is described to the agent."""
     landmarks: tuple[Place, ...] = ()
-    """A CSV file of latitudes and longitudes, or a list of such pairs; if empty, the city's own."""
+    """Latitudes and longitudes, as pairs or a CSV file; if empty, the city's own."""
     landmark_density: float = Field(default=1.0, gt=0, le=MAX_LANDMARKS)
-    """Multiplies the number of landmarks. Those that you list can only be thinned."""
+    """Multiplies the number of landmarks; listed ones can only be thinned."""
     landmark_alpha_per_m: float = Field(default=0.002, ge=1e-5, le=1)
-    """How fast a landmark's share of the goal code falls with its distance from the goal."""
+    """How fast a landmark's share of the goal code falls with distance."""
 
     @field_validator("landmarks", mode="before")
     @classmethod
@@ -137,7 +137,7 @@ class CodeSettings(Settings):
 
 
 def require_listed_landmarks(task: object) -> None:
-    """For the values of a stored task, which must not have us open a file of their choosing."""
+    """Refuse a stored task whose landmarks name a file, since validating it would open that."""
     if isinstance(task, dict) and isinstance(task.get("landmarks"), str):
         raise ValueError("its task.landmarks name a file, and stored ones must be a list")
 
@@ -162,7 +162,6 @@ def goal_code(city: City, settings: CodeSettings) -> GoalCode:
     if settings.goal_code == "none":
         return GoalCode(1, partial(np.take, np.zeros((len(xy_m), 1), np.float32), axis=0))
     landmark_xy_m = landmarks_xy_m(city, settings)
-
     shares = partial(_landmark_shares, xy_m, landmark_xy_m, settings.landmark_alpha_per_m)
     return GoalCode(len(landmark_xy_m), shares)
 

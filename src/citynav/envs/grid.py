@@ -11,8 +11,8 @@ from typing_extensions import Self
 
 from citynav.settings import Settings, validate
 
-MAX_SIDE = 256
-MAX_OBSTACLES = 1024
+_MAX_SIDE = 256
+_MAX_OBSTACLES = 1024
 MOVES = np.array([(0, 0), (0, -1), (0, 1), (-1, 0), (1, 0)])  # stay, up, down, left, right
 _OPPOSITE = np.array([0, 2, 1, 4, 3])
 _OBSTACLE_CODE, _GOAL_CODE, _OFF_GRID_CODE = 7, 8, 9
@@ -23,7 +23,9 @@ Cell = tuple[int, int]
 
 class Obstacle(Settings):
     x: int
+    """Its column at the start, from 0 at the left."""
     y: int
+    """Its row at the start, from 0 at the top."""
     dir: int = Field(default=0, ge=0, le=4)
     """0 still, 1 up, 2 down, 3 left, 4 right."""
     method: str = "reflect"
@@ -34,28 +36,40 @@ class Obstacle(Settings):
 
 class Rewards(Settings):
     obstacle: float = -1.0
-    """For ending a step on an obstacle."""
+    """The reward for ending a step on an obstacle."""
     goal: float = 1.0
-    """For ending a step on the goal, unless an obstacle is on it."""
+    """The reward for ending a step on the goal, unless an obstacle is on it."""
     alive: float = -0.1
-    """Added to every step."""
+    """The reward that is added to every step."""
     unavailable: float = -1.0
-    """For walking into a wall, or for an unknown action."""
+    """The reward for walking into a wall, or for an unknown action."""
 
 
 class Board(Settings):
-    width: int = Field(default=7, ge=1, le=MAX_SIDE)
-    height: int = Field(default=7, ge=1, le=MAX_SIDE)
+    width: int = Field(default=7, ge=1, le=_MAX_SIDE)
+    """The number of columns."""
+    height: int = Field(default=7, ge=1, le=_MAX_SIDE)
+    """The number of rows."""
     state_mode: Literal["relative", "absolute"] = "relative"
-    relative_state_width: int = Field(default=2, ge=0, le=MAX_SIDE)
+    """A window around the agent, or its cell and a list of the obstacles."""
+    relative_state_width: int = Field(default=2, ge=0, le=_MAX_SIDE)
+    """How many cells the window reaches in each direction."""
     start: Cell = (0, 0)
+    """The start's x and y, from the top left."""
     goal: Cell | None = None
+    """The goal's x and y; if null, the bottom right."""
     start_method: Literal["left_top", "random"] = "left_top"
+    """`left_top` uses `start`, and `random` draws a free cell."""
     goal_method: Literal["right_bottom", "random"] = "right_bottom"
+    """`right_bottom` uses `goal`, and `random` draws a free cell."""
     goal_included_in_state: bool = True
+    """Whether the state shows the goal."""
     dir_included_in_state: bool = True
+    """Whether the state shows the obstacles' directions."""
     empty_code: Literal[0, 6] = 0
-    obstacles: tuple[Obstacle, ...] = Field(default=(), max_length=MAX_OBSTACLES)
+    """The number for an empty cell in the window."""
+    obstacles: tuple[Obstacle, ...] = Field(default=(), max_length=_MAX_OBSTACLES)
+    """A list of obstacles, each with `x`, `y`, `dir`, `method` and `include_state`."""
     rewards: Rewards = Rewards()
 
     @property
@@ -70,7 +84,7 @@ class Board(Settings):
 
     @property
     def surroundings_size(self) -> int:
-        """Of a state without the goal's offset."""
+        """The length of a state without the goal's offset."""
         if self.state_mode == "relative":
             return (2 * self.relative_state_width + 1) ** 2
         listed = sum(obstacle.include_state for obstacle in self.obstacles)
@@ -164,8 +178,8 @@ class GridBatch:
     def states(self) -> np.ndarray:
         """`[B, board.state_size]`, laid out as the original's."""
         if self.board.state_mode == "relative":
-            return np.hstack([self._window(), self.goal_offsets()])
-        return np.hstack([self.agent_xy, self.goal_offsets(), self._listed_obstacles()])
+            return np.hstack([self._window(), self._goal_offsets()])
+        return np.hstack([self.agent_xy, self._goal_offsets(), self._listed_obstacles()])
 
     def surroundings(self) -> np.ndarray:
         """The states without the goal's offset."""
@@ -173,7 +187,7 @@ class GridBatch:
             return self._window()
         return np.hstack([self.agent_xy, self._listed_obstacles()])
 
-    def goal_offsets(self) -> np.ndarray:
+    def _goal_offsets(self) -> np.ndarray:
         """`[B, 2]`, or `[B, 0]` where the state leaves the goal out."""
         return (self.goal_xy - self.agent_xy)[:, : 2 * self.board.goal_included_in_state]
 
@@ -199,7 +213,7 @@ class GridBatch:
         return codes
 
     def _integers(self, rows: np.ndarray, low: int, high: int, *shape: int) -> np.ndarray:
-        """Random ones `[R, *shape]` for the boards in `rows` `[R]`."""
+        """Random integers `[R, *shape]` for the boards in `rows` `[R]`."""
         drawn = self.rng.integers(low, high, (len(rows), *shape))
         if self.own_rngs and drawn.size:
             for place, row in enumerate(rows.tolist()):
@@ -223,7 +237,7 @@ def draw_board(batch: GridBatch, row: int = 0) -> str:
     return "\n".join([rule, *(f"|{' '.join(line)} |" for line in cells.T), rule])
 
 
-def draw_step(batch: GridBatch, reward: float, action: int) -> str:
+def _draw_step(batch: GridBatch, reward: float, action: int) -> str:
     """The first board, under its state and the reward and action that led there."""
     board, state = batch.board, batch.states()[0].tolist()
     symbol = _DIRECTIONS[int(action)] if action in range(len(_DIRECTIONS)) else "?"
@@ -232,10 +246,8 @@ def draw_step(batch: GridBatch, reward: float, action: int) -> str:
         lines = [f"state:{state}, {outcome}"]
     else:
         side = 2 * board.relative_state_width + 1
-        window = [
-            "".join(f"{code} " for code in line)
-            for line in batch.surroundings().reshape(side, side)
-        ]
+        cells = batch.surroundings().reshape(side, side)
+        window = ["".join(f"{code} " for code in line) for line in cells]
         offset = [str(state[-2:])] if board.goal_included_in_state else []
         lines = ["state:", *window, *offset, outcome]
     return "\n".join([*lines, draw_board(batch)])
@@ -323,12 +335,11 @@ class GridWorld:
             alive=self.alive_reward,
             unavailable=self.unavailable_reward,
         )
-        outcome = self._batch.step(
-            np.array([action if action in range(len(MOVES)) else -1]).ravel(), rewards
-        )
+        known = action if action in range(len(MOVES)) else -1
+        outcome = self._batch.step(np.ravel(known), rewards)
         reward = float(outcome.reward[0])
         if show:
             click.clear()
-            print(draw_step(self._batch, reward, action))
+            print(_draw_step(self._batch, reward, action))
             time.sleep(self.DELAY)
         return self._batch.states()[0].tolist(), reward, bool(outcome.arrived[0])

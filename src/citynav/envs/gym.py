@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 from citynav.city.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE, ViewSettings
-from citynav.city.store import City, open_city
+from citynav.city.store import open_city
 from citynav.envs.goals import NO_GOAL, Curriculum, start_nodes
 from citynav.envs.grid import Board, draw_board
 from citynav.envs.simulation import AnySimulation, GridSimulation, Simulation
@@ -26,14 +26,8 @@ from citynav.settings import nearest, validate
 from citynav.user_classes import trusting
 
 Arrays = dict[str, np.ndarray]
-_OPTIONS = (
-    "episode_steps",
-    "render_mode",
-    "view_size_px",
-    "view_field_of_view_deg",
-    "curriculum",
-)
-_PLACE = "a node's id or a latitude and a longitude"
+_OPTIONS = ("episode_steps", "render_mode")
+_COURIER_OPTIONS = (*_OPTIONS, "view_size_px", "view_field_of_view_deg", "curriculum")
 
 
 def check_render_mode(render_mode: str | None, metadata: dict[str, Any]) -> str | None:
@@ -44,7 +38,7 @@ def check_render_mode(render_mode: str | None, metadata: dict[str, Any]) -> str 
 
 
 def check_options(options: Mapping[str, Any] | None, known: Iterable[str]) -> Mapping[str, Any]:
-    """Those of `reset`."""
+    """The options of `reset`, none of which may be unknown."""
     known, options = list(known), {} if options is None else options
     if not isinstance(options, Mapping):
         raise CitynavError(f"options is {options!r}, not a dict")
@@ -54,14 +48,18 @@ def check_options(options: Mapping[str, Any] | None, known: Iterable[str]) -> Ma
     return options
 
 
-def episode_length(episode_steps: int | None, max_episode_steps: int | None, default: int) -> int:
+def view_settings(size_px: int, field_of_view_deg: float) -> ViewSettings:
+    return validate(ViewSettings, {"size_px": size_px, "field_of_view_deg": field_of_view_deg})
+
+
+def _world_settings(agents: int, limits: Sequence[int | None], default_steps: int) -> WorldSettings:
     """`make_vec` hands Gymnasium's limit on, and the shorter of the two counts, as in `make`."""
-    given = [steps for steps in (episode_steps, max_episode_steps) if steps is not None]
-    return min(given, default=default)
+    steps = min((each for each in limits if each is not None), default=default_steps)
+    return validate(WorldSettings, {"agents": agents, "episode_steps": steps})
 
 
 def _split_seeds(seed: Any, which: np.ndarray) -> tuple[int | None, dict[int, int]]:
-    """The seed of what the agents share, and those of the agents marked in `which` `[B]`."""
+    """One seed for the whole batch, and from a list, those of the agents marked in `which`."""
     if not isinstance(seed, Sequence | np.ndarray):
         return seed, {}
     valid = [each is None or (isinstance(each, Integral) and int(each) >= 0) for each in seed]
@@ -73,11 +71,24 @@ def _split_seeds(seed: Any, which: np.ndarray) -> tuple[int | None, dict[int, in
     return _simulation_seed(np.random.default_rng(list(own.values()))), own
 
 
+def _numbers(name: str, given: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+    """An option as finite numbers of `shape` `[B, ...]`, from a value for all or one each."""
+    try:
+        values = np.asarray(given, float)
+    except (TypeError, ValueError):
+        values = np.array(np.nan)
+    if values.shape not in (shape, shape[1:]) or not np.isfinite(values).all():
+        raise CitynavError(f"{name} is {given!r}: give {what}, or that for each agent")
+    return np.broadcast_to(values, shape)
+
+
 def _simulation_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**63))
 
 
 class BatchEnv(VectorEnv, ABC):
+    """A simulation as a vector environment."""
+
     metadata: dict[str, Any] = {"render_fps": 10, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
     placing: ClassVar[tuple[str, ...]] = ()  # the options of `reset` that `_placements` reads
 
@@ -209,15 +220,10 @@ class CourierVectorEnv(BatchEnv):
         curriculum: Mapping[str, float] | None = None,
         **task: Any,
     ) -> None:
-        episode_steps = episode_length(episode_steps, max_episode_steps, 1000)
-        world = validate(WorldSettings, {"agents": num_envs, "episode_steps": episode_steps})
-        view = validate(
-            ViewSettings, {"size_px": view_size_px, "field_of_view_deg": view_field_of_view_deg}
-        )
-        rules, schedule = (
-            validate(TaskSettings, task, _OPTIONS),
-            validate(Curriculum, curriculum or {}),
-        )
+        world = _world_settings(num_envs, [episode_steps, max_episode_steps], 1000)
+        view = view_settings(view_size_px, view_field_of_view_deg)
+        rules = validate(TaskSettings, task, _COURIER_OPTIONS)
+        schedule = validate(Curriculum, curriculum or {})
         with trusting([] if rules.kind == "courier" else [rules.kind]):
             simulation = Simulation(open_city(city, view), world, rules, 0, schedule)
         space = spaces.Dict(
@@ -227,8 +233,45 @@ class CourierVectorEnv(BatchEnv):
         super().__init__(simulation, space, render_mode)
 
     def _placements(self, options: Mapping[str, Any], which: np.ndarray) -> Placements:
-        now = self.simulation
-        return read_placements(now.city, now.task_settings, options, which, self.np_random)
+        """An agent that is given only its goal gets a random start from which that is in reach."""
+        start, goal, bearing_deg = map(options.get, self.placing)
+        graph, radius_m = self.simulation.city.graph, self.simulation.task_settings.goal_radius_m
+        starts, goals = self._nodes("start", start, which), self._nodes("goal", goal, which)
+        for agent, node in goals.items():
+            joined = graph.piece == graph.piece[node]
+            far = graph.distances_m(graph.xy_m[node]) > radius_m
+            if agent not in starts:
+                starts[agent] = int(self.np_random.choice(np.flatnonzero(joined & far)))
+            if not joined[starts[agent]]:
+                raise CitynavError("no street leads from the start to the goal")
+            if not far[starts[agent]]:
+                raise CitynavError(
+                    f"the start is within {radius_m:g} m of the goal: it has arrived"
+                )
+        if bearing_deg is None:
+            return Placements(starts, {}, goals)
+        bearings = _numbers("bearing_deg", bearing_deg, which.shape, "a finite number") % 360
+        return Placements(starts, dict(enumerate(bearings.tolist())), goals)
+
+    def _nodes(self, name: str, given: Any, which: np.ndarray) -> dict[int, int]:
+        """The node of each agent marked in `which`, from one id or position or from one each."""
+        if given is None:
+            return {}
+        city, agents = self.simulation.city, np.flatnonzero(which).tolist()
+        nodes = start_nodes(city, self.simulation.task_settings)
+        ids = [given] * len(which) if isinstance(given, str) else given
+        if isinstance(ids, Collection) and [isinstance(n, str) for n in ids] == [True] * len(which):
+            ids, rows = list(ids), {city.graph.ids[node]: int(node) for node in nodes}
+            if unknown := [ids[agent] for agent in agents if ids[agent] not in rows]:
+                raise CitynavError(
+                    f"{name}: {city.path} has no node {unknown[0]} that an agent can use"
+                )
+            return {agent: rows[ids[agent]] for agent in agents}
+        places = _numbers(name, given, (len(which), 2), "a node's id or a latitude and a longitude")
+        try:
+            return {agent: Streets(city, nodes).node_at(*places[agent]) for agent in agents}
+        except CitynavError as error:
+            raise CitynavError(f"{name}: {error}") from error
 
     def _frames(self) -> np.ndarray:
         return self.simulation.views()
@@ -254,73 +297,6 @@ class CourierEnv(OneOfBatch):
         super().__init__(CourierVectorEnv(city, 1, **options))
 
 
-def read_placements(
-    city: City,
-    task: TaskSettings,
-    options: Mapping[str, Any],
-    which: np.ndarray,
-    rng: np.random.Generator,
-) -> Placements:
-    """For the agents marked in `which` `[B]`. Each option is one for all, or one for each.
-
-    An agent that is given only its goal gets a random start from which that can be reached.
-    """
-    start, goal, bearing_deg = (options.get(name) for name in ("start", "goal", "bearing_deg"))
-    if start is None and goal is None and bearing_deg is None:
-        return ANYWHERE
-    graph, nodes = city.graph, start_nodes(city, task)
-    starts = {} if start is None else _nodes("start", start, which, city, nodes)
-    goals = {} if goal is None else _nodes("goal", goal, which, city, nodes)
-    for agent, node in goals.items():
-        joined = graph.piece == graph.piece[node]
-        far = graph.distances_m(graph.xy_m[node]) > task.goal_radius_m
-        if agent not in starts:
-            starts[agent] = int(rng.choice(np.flatnonzero(joined & far)))
-        if not joined[starts[agent]]:
-            raise CitynavError("no street leads from the start to the goal")
-        if not far[starts[agent]]:
-            raise CitynavError(
-                f"the start is within {task.goal_radius_m:g} m of the goal: it has arrived"
-            )
-    if bearing_deg is None:
-        return Placements(starts, {}, goals)
-    bearings = _each("bearing_deg", bearing_deg, which, (), "a finite number") % 360
-    return Placements(starts, dict(enumerate(bearings.tolist())), goals)
-
-
-def _nodes(
-    name: str, given: Any, which: np.ndarray, city: City, nodes: np.ndarray
-) -> dict[int, int]:
-    ids, agents = city.graph.ids, np.flatnonzero(which).tolist()
-    names = [given] * len(which) if isinstance(given, str) else given
-    if isinstance(names, Collection) and [isinstance(n, str) for n in names] == [True] * len(which):
-        names = list(names)
-        rows = {ids[node]: int(node) for node in nodes}
-        if unknown := [names[agent] for agent in agents if names[agent] not in rows]:
-            raise CitynavError(
-                f"{name}: {city.path} has no node {unknown[0]} that an agent can use"
-            )
-        return {agent: rows[names[agent]] for agent in agents}
-    places, streets = _each(name, given, which, (2,), _PLACE), Streets(city, nodes)
-    try:
-        return {agent: streets.node_at(*places[agent]) for agent in agents}
-    except CitynavError as error:
-        raise CitynavError(f"{name}: {error}") from error
-
-
-def _each(
-    name: str, given: Any, which: np.ndarray, shape: tuple[int, ...], what: str
-) -> np.ndarray:
-    """Finite numbers `[B, *shape]`."""
-    try:
-        values = np.asarray(given, float)
-    except (TypeError, ValueError):
-        values = np.array(np.nan)
-    if values.shape not in (shape, which.shape + shape) or not np.isfinite(values).all():
-        raise CitynavError(f"{name} is {given!r}: give {what}, or that for each agent")
-    return np.broadcast_to(values, which.shape + shape)
-
-
 class GridVectorEnv(BatchEnv):
     """`num_envs` boards. `board` takes the fields of `Board`."""
 
@@ -336,9 +312,8 @@ class GridVectorEnv(BatchEnv):
         max_episode_steps: int | None = None,
         **board: Any,
     ) -> None:
-        layout = validate(Board, board, ["episode_steps", "render_mode"])
-        episode_steps = episode_length(episode_steps, max_episode_steps, 50)
-        world = validate(WorldSettings, {"agents": num_envs, "episode_steps": episode_steps})
+        layout = validate(Board, board, _OPTIONS)
+        world = _world_settings(num_envs, [episode_steps, max_episode_steps], 50)
         space = spaces.Box(*layout.state_range, (layout.state_size,), np.int64)
         super().__init__(GridSimulation(layout, world, seed=0), space, render_mode)
 

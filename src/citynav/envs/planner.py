@@ -1,4 +1,4 @@
-"""Fewest-action routes, turns included. The oracle follows them and the teacher teaches them.
+"""Fewest-action routes, turns included. The oracle follows them and the expert teaches them.
 
 Turns are multiples of 22.5 degrees and moving keeps the bearing, so an agent only ever faces
 the 16 bearings that its first one allows. A plan is a search over nodes and those 16.
@@ -39,7 +39,7 @@ _UNSEEN = np.iinfo(np.int32).max
 
 
 class _Entries(NamedTuple):
-    """Node n's ways in are rows `start[n]` to `start[n + 1]`."""
+    """The directed edges into node n are rows `start[n]` to `start[n + 1]`."""
 
     start: np.ndarray
     node: np.ndarray  # where each comes from
@@ -74,7 +74,7 @@ class Planner:
     def plan_to_any(
         self, slot: int, arrivals: np.ndarray, bearing_deg: float, avoided: np.ndarray = NO_NODES
     ) -> None:
-        """Likewise to the nearest of the nodes `arrivals`, by routes that enter none `avoided`."""
+        """Plan routes to the nearest of the nodes `arrivals` that enter no node in `avoided`."""
         self.goal_node[slot], self.offset_deg[slot] = NO_GOAL, bearing_deg % BIN_DEG
         offset_deg, actions_left = self.offset_deg[slot], self._actions_left[slot]
         _search_backwards(self.exits, self._entries, arrivals, avoided, offset_deg, actions_left)
@@ -197,7 +197,7 @@ def _turn_regrets(
 
 
 class HopCounts:
-    """A* search, bounded by each node's hops to a few far-flung pivots (Goldberg and Harrelson)."""
+    """Counts links on shortest paths, by A* with distant pivots (Goldberg and Harrelson)."""
 
     def __init__(self, graph: StreetGraph) -> None:
         ends = np.vstack([graph.edges, graph.edges[:, ::-1]]).T.astype(np.int32)
@@ -212,11 +212,11 @@ class HopCounts:
         self._hops = np.full(len(graph), _UNSEEN, np.int32)
 
     def between(self, source: int, target: int) -> int:
-        """It is -1 for nodes of different pieces."""
+        """The fewest links between two nodes, or -1 if no path joins them."""
         return _search(*self._links, self._to_pivots, self._hops, int(source), int(target))
 
     def from_node(self, source: int) -> np.ndarray:
-        """To every node, int32 `[N]`, with -1 likewise."""
+        """The same to every node, int32 `[N]`."""
         return _breadth_first(*self._links, source)
 
 

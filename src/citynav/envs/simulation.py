@@ -1,7 +1,5 @@
 """A world and a task together, in a city or on GridWorld's board."""
 
-from typing import Any, Protocol
-
 import numpy as np
 
 from citynav.city.store import City
@@ -21,30 +19,11 @@ from citynav.envs.world import (
 )
 
 
-class AnySimulation(Protocol):
-    """A city or GridWorld. `poses` and `task_step` describe the present step."""
-
-    poses: Poses
-    task_step: TaskStep
-
-    def reset(self, seed: int) -> None: ...
-
-    def restart(self, which: np.ndarray, seed: int | None, placed: Placements = ANYWHERE) -> None:
-        """Start the episodes of the agents marked in `which` `[B]` now, and leave the others."""
-
-    def seed_alone(self, agent: int, seed: int) -> None:
-        """From its next start, this agent draws what a lone agent does after `reset(seed)`."""
-
-    def step(self, actions: np.ndarray) -> None: ...
-
-    def views(self) -> np.ndarray: ...
-
-    def observation(self, agents: slice = EVERYONE) -> Any:
-        """As a Gymnasium vector environment gives it."""
-
-
 class Simulation:
-    """`visit` replaces the city's pictures. `within`, bool `[N]`, limits starts and goals."""
+    """Agents in a city. `poses` and `task_step` describe the present step.
+
+    `visit` replaces the city's pictures. `within`, bool `[N]`, limits starts and goals.
+    """
 
     poses: Poses
     task_step: TaskStep
@@ -75,6 +54,7 @@ class Simulation:
         self._judge(self._world.reset(stream_seed(seed, Stream.WORLD, self._start_step)))
 
     def restart(self, which: np.ndarray, seed: int | None, placed: Placements = ANYWHERE) -> None:
+        """Start the episodes of the agents marked in `which` `[B]` now, and leave the others."""
         if seed is not None:
             self._task.reseed(stream_seed(seed, Stream.GOALS, self._start_step), which)
             seed = stream_seed(seed, Stream.WORLD, self._start_step)
@@ -82,6 +62,7 @@ class Simulation:
         self._judge(self._world.restart(which, seed, placed))
 
     def seed_alone(self, agent: int, seed: int) -> None:
+        """From its next start, this agent draws what a lone agent does after `reset(seed)`."""
         self._task.seed_alone(agent, stream_seed(seed, Stream.GOALS, self._start_step))
         self._world.seed_alone(agent, stream_seed(seed, Stream.WORLD, self._start_step))
 
@@ -96,6 +77,7 @@ class Simulation:
         return self._world.views(self._visit or self.city, agents)
 
     def observation(self, agents: slice = EVERYONE) -> dict[str, np.ndarray]:
+        """As a Gymnasium vector environment gives it."""
         return {"view": self.views(agents), "goal": self.task_step.goal_code[agents].copy()}
 
     def _judge(self, poses: Poses) -> None:
@@ -104,9 +86,10 @@ class Simulation:
 
 
 class GridSimulation:
-    """A node is a cell, counted row by row, and the goal code is the goal's offset.
+    """Agents on GridWorld's boards, with the interface of `Simulation`.
 
-    An episode ends on the goal or when its time is up. The action after that is ignored.
+    A node is a cell, counted row by row, and the goal code is the goal's offset. An episode ends
+    on the goal or when its time is up. The action after that is ignored.
     """
 
     poses: Poses
@@ -121,7 +104,7 @@ class GridSimulation:
         agents = self.world.agents
         self.batch.rng, self.batch.own_rngs = self._generator(seed), {}
         self.steps = np.zeros(agents, np.int64)
-        self._settle(Outcome(np.zeros(agents), np.zeros(agents, bool)), np.ones(agents, bool))
+        self._observe(Outcome(np.zeros(agents), np.zeros(agents, bool)), np.ones(agents, bool))
 
     def restart(self, which: np.ndarray, seed: int | None, placed: Placements = ANYWHERE) -> None:
         """A board's starts and goals are its own settings, so nothing can be `placed`."""
@@ -129,14 +112,14 @@ class GridSimulation:
             own = {row: rng for row, rng in self.batch.own_rngs.items() if not which[row]}
             self.batch.rng, self.batch.own_rngs = self._generator(seed), own
         self.steps = self.steps - 1  # no time passes on the other boards
-        self._settle(Outcome(np.zeros(len(which)), self.task_step.terminal), which)
+        self._observe(Outcome(np.zeros(len(which)), self.task_step.terminal), which)
 
     def seed_alone(self, agent: int, seed: int) -> None:
         self.batch.own_rngs[agent] = self._generator(seed)
 
     def step(self, actions: np.ndarray) -> None:
         check_actions(actions, self.world.agents)
-        self._settle(self.batch.step(actions, self.batch.board.rewards), self.poses.last)
+        self._observe(self.batch.step(actions, self.batch.board.rewards), self.poses.last)
 
     def views(self) -> np.ndarray:
         """The states without the goal's offset, int16 `[B, S]`."""
@@ -153,7 +136,7 @@ class GridSimulation:
     def _generator(self, seed: int) -> np.random.Generator:
         return np.random.default_rng(stream_seed(seed, Stream.WORLD, self._start_step))
 
-    def _settle(self, outcome: Outcome, first: np.ndarray) -> None:
+    def _observe(self, outcome: Outcome, first: np.ndarray) -> None:
         batch, board = self.batch, self.batch.board
         batch.reset(first)
         self.steps = np.where(first, 0, self.steps + 1)
@@ -161,15 +144,17 @@ class GridSimulation:
         last = arrived | (self.steps >= self.world.episode_steps)
         node, xy_m = batch.agent_xy @ (1, board.width), (batch.agent_xy * (1, -1)).astype(float)
         self.poses = Poses(node, np.zeros(len(first)), first, last, xy_m)
+        offset = (batch.goal_xy - batch.agent_xy) * board.goal_included_in_state
         self.task_step = TaskStep(
             goal_node=batch.goal_xy @ (1, board.width),
-            goal_code=((batch.goal_xy - batch.agent_xy) * board.goal_included_in_state).astype(
-                np.float32
-            ),
+            goal_code=offset.astype(np.float32),
             reward=np.where(first, 0, outcome.reward).astype(np.float32),
             goal_reward=(arrived * board.rewards.goal).astype(np.float32),
             terminal=arrived,
         )
+
+
+AnySimulation = Simulation | GridSimulation
 
 
 def cell_xy_m(board: Board) -> np.ndarray:

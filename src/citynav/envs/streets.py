@@ -24,11 +24,11 @@ ForwardRule = Literal["central", "nearest"]
 
 class MotionSettings(Settings):
     forward: ForwardRule = "central"
-    """To the most central link ahead, as in the paper, or StreetLearn's nearest node."""
+    """Forward takes the most central link, as in the paper, or StreetLearn's nearest node."""
 
 
 class Exits(NamedTuple):
-    """Node n's ways out are rows `start[n]` to `start[n + 1]`, nearest first."""
+    """The directed edges from node n are rows `start[n]` to `start[n + 1]`, nearest first."""
 
     start: np.ndarray
     node: np.ndarray
@@ -58,7 +58,7 @@ def street_exits(graph: StreetGraph, forward: ForwardRule = "central") -> Exits:
 
 
 def _within_reach(graph: StreetGraph, linked: list[list[int]], node: int) -> list[int]:
-    """Past the first hop, only nodes at about this one's altitude count or lead further."""
+    """The nodes within three hops. Past the first hop, they must be at about the same altitude."""
     altitude_m, xy_m = graph.altitude_m, graph.xy_m
     reached = fringe = set(linked[node])
     for _ in range(_REACH_HOPS - 1):
@@ -79,7 +79,7 @@ def heading_bin(bearing_deg: np.ndarray) -> np.ndarray:
 
 @njit(cache=True, forceinline=True)
 def ahead(exits: Exits, node: int, bearing_deg: float) -> int:
-    """Where forward leads: along the cone's most central exit, or its nearest, or nowhere."""
+    """The node that forward leads to, which is `node` itself if no exit lies within the cone."""
     best, best_deg = node, FORWARD_CONE_DEG / 2
     for row in range(exits.start[node], exits.start[node + 1]):
         off_deg = exits.bearing_deg[row] - bearing_deg

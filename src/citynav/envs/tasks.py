@@ -25,19 +25,19 @@ from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 from citynav.user_classes import blaming, checked_name, load_class
 
-_MOST_LOTS, _CANDIDATES = 4096, 256  # a city of more nodes than lots first tries some at random
+_LARGE_CITY_NODES, _CANDIDATES = 4096, 256  # a large city tries so many random goals first
 _DTYPES = np.int64, np.float32, np.float32, np.float32, np.bool_
 
 
 class TaskSettings(CodeSettings, StartSettings):
     kind: str = "courier"
-    """The paper's, or your own subclass of `citynav.Task` as MODULE:CLASS."""
+    """The paper's courier task, or your own subclass of `citynav.Task` as MODULE:CLASS."""
     early_reward_radius_m: float = Field(default=200.0, ge=0)
-    """Early rewards grow from nothing at this distance to the whole reward at the goal radius."""
+    """Early rewards begin this near the goal; 0 turns them off."""
     coin_share: float = Field(default=0.0, ge=0, le=1)
     """Share of the nodes on which a coin lies at the start of an episode."""
     coin_reward: float = Field(default=1.0, ge=-1e6, le=1e6)
-    """For picking up a coin."""
+    """The reward for picking up a coin; it is not scored."""
 
     @field_validator("kind", mode="before")
     @classmethod
@@ -107,7 +107,7 @@ class Task(ABC):
         # Either way, agents with one seed get the same goals wherever they stand.
         nodes, rng = len(self.city.graph), self.rngs[agent]
         range_m = self._goal_range_m()
-        if nodes > _MOST_LOTS:
+        if nodes > _LARGE_CITY_NODES:
             candidates = rng.integers(nodes, size=_CANDIDATES)
             fits = np.isfinite(distance_m := self._goal_distances_m(node, candidates))
             if (fits := fits & (distance_m <= range_m)).any():
@@ -134,7 +134,7 @@ class Task(ABC):
         return self._curriculum.goal_range_m(self._steps, self._span_m)
 
     def _goal_distances_m(self, node: int, goals: np.ndarray | slice) -> np.ndarray:
-        """Infinite for those that cannot be its goal."""
+        """From `node` to each of `goals`; infinite for those that cannot be its goal."""
         graph = self.city.graph
         distance_m = graph.distances_m(graph.xy_m[node], goals)
         allowed = self._goals[goals] & (graph.piece[goals] == graph.piece[node])
@@ -198,7 +198,7 @@ class CourierTask(Task):
 
 
 class Coins:
-    """Each agent has its own, strewn again for every episode on a `share` of the nodes."""
+    """Each agent's own coins, placed anew on a `share` of the nodes for every episode."""
 
     def __init__(self, nodes: int, agents: int, share: float, seed: int) -> None:
         self._nodes, self.count = nodes, round(share * nodes)
@@ -222,7 +222,7 @@ def task_class(settings: TaskSettings) -> type[Task]:
 
 
 class TaskRunner:
-    """Takes a `Task`'s arguments. It counts steps for the curriculum, and checks a user's task."""
+    """Builds the configured `Task`, counts steps for its curriculum and checks what it returns."""
 
     def __init__(
         self,
@@ -264,29 +264,29 @@ class TaskRunner:
         self._task._seed_alone(agent, seed)
 
     def order(self, goals: Mapping[int, int]) -> None:
-        """The next goal that each of these agents draws is that node."""
+        """Set the next goal node of each of these agents."""
         self._task._next_goals = dict(goals)
 
     def catch_up(self, steps: int) -> None:
-        """Count at least so many steps: other actors' bring the curriculum on too."""
+        """Raise the curriculum's count of steps to include those of other actors."""
         self._task._steps = max(self._task._steps, steps)
 
     def step(self, poses: Poses) -> TaskStep:
         if self._name == "courier":
-            told = self._task.step(poses)
+            task_step = self._task.step(poses)
         else:
             with blaming(self._name, "failed in a step"):
-                told = self._checked(self._task.step(Poses(*map(np.array, poses))))
+                task_step = self._checked(self._task.step(Poses(*map(np.array, poses))))
         if self._task._next_goals:
             raise CitynavError(f"{self._name} cannot be given a goal: it does not call draw_goal")
         self._task._steps += self.agents
-        return told
+        return task_step
 
     def _encode(self, nodes: np.ndarray) -> np.ndarray:
         return np.asarray(self._task.encode_goals(nodes), np.float32)
 
     def _checked(self, given: TaskStep) -> TaskStep:
-        """A copy, in the types that the topics and the rollouts have."""
+        """Check a user's step, and copy it into the types of the topics and the rollouts."""
         if not isinstance(given, TaskStep):
             raise CitynavError(f"{self._name}: step must return self.outcome(...), or a TaskStep")
         for name, values in given._asdict().items():
@@ -295,9 +295,10 @@ class TaskRunner:
                 raise CitynavError(f"{self._name}: {name} is {np.shape(values)}, not {shape}")
             if not np.isfinite(values).all():
                 raise CitynavError(f"{self._name}: {name} is not finite")
-        told = TaskStep(*map(np.array, given, _DTYPES))
-        if not NO_GOAL <= told.goal_node.min() <= told.goal_node.max() < len(self._task.city.graph):
+        task_step = TaskStep(*map(np.array, given, _DTYPES))
+        goals, nodes = task_step.goal_node, len(self._task.city.graph)
+        if goals.min() < NO_GOAL or goals.max() >= nodes:
             raise CitynavError(f"{self._name}: a goal_node is neither a node of the city nor -1")
-        if told.terminal.any() and not self._task.ends_episodes:
+        if task_step.terminal.any() and not self._task.ends_episodes:
             raise CitynavError(f"{self._name} says terminal: give its class ends_episodes = True")
-        return told
+        return task_step

@@ -10,51 +10,17 @@ from torch import Tensor
 from citynav.city.store import City
 from citynav.envs.goals import goal_code, goal_nodes, start_nodes
 from citynav.envs.planner import HopCounts
-from citynav.envs.streets import BIN_DEG, FORWARD, FORWARD_CONE_DEG, TURN_BINS, Exits, street_exits
+from citynav.envs.streets import BIN_DEG, FORWARD, FORWARD_CONE_DEG, TURN_BINS, street_exits
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.machine import in_threads
 
-MOST_NODES = 2**15  # it keeps the hops between every two, as int16
+MOST_NODES = 2**15  # the hops between every two nodes are kept, as int16
 DRAWS = 3  # a start, a bearing and a goal
 
 
-class TensorStreets:
-    """Each node's exits, padded to the same number E."""
-
-    def __init__(self, exits: Exits, device: torch.device) -> None:
-        rows = padded_rows(exits)
-        self._takes_nearest = exits.takes_nearest
-        self.rows = torch.tensor(rows, device=device)
-        self._end = torch.tensor(np.append(exits.node, 0)[rows], device=device)
-        self._bearing_deg = torch.tensor(np.append(exits.bearing_deg, np.nan)[rows], device=device)
-
-    def taken(self, node: Tensor, bearing_deg: Tensor) -> tuple[Tensor, Tensor]:
-        """Which of the E exits of `node` `[...]` forward takes at each `bearing_deg` `[..., H]`.
-
-        The second is false where it takes none. Both are `[..., H]`.
-        """
-        off_deg = self._bearing_deg[node][..., None, :] - bearing_deg[..., None]
-        off_deg = (off_deg - 360 * (off_deg / 360).round()).abs()
-        in_cone = off_deg < FORWARD_CONE_DEG / 2
-        rank = torch.zeros_like(off_deg) if self._takes_nearest else off_deg
-        least, way = rank.masked_fill(~in_cone, torch.inf).min(dim=-1)
-        return way, least.isfinite()
-
-    def ahead(self, node: Tensor, bearing_deg: Tensor) -> Tensor:
-        """Where forward leads, `[B]`."""
-        way, is_open = self.taken(node, bearing_deg[:, None])
-        return torch.where(is_open, self._end[node].gather(1, way), node[:, None])[:, 0]
-
-
-def padded_rows(exits: Exits) -> np.ndarray:
-    """`[N, E]`: each node's rows among the exits, and then -1."""
-    rows = exits.start[:-1, None] + np.arange(max(np.diff(exits.start).max(), 1))
-    return np.where(rows < exits.start[1:, None], rows, -1)
-
-
 class CourierState(NamedTuple):
-    """Of B agents. Each field is `[B]`."""
+    """The state of B agents. Each field is `[B]`."""
 
     node: Tensor
     bearing_deg: Tensor
@@ -68,18 +34,21 @@ class CourierState(NamedTuple):
 
 
 class TensorCourier:
-    """It has no coins. Every agent draws a start and a goal at each step, and most go unused."""
+    """The courier without coins. To avoid branches, each step draws a start and a goal for all."""
 
     def __init__(
         self, city: City, world: WorldSettings, task: TaskSettings, device: torch.device
     ) -> None:
         graph, tensor = city.graph, partial(torch.tensor, device=device)
         self._world, self._task = world, task
-        self._streets = TensorStreets(street_exits(graph, task.forward), device)
-        self._starts, self._is_goal = (
-            tensor(start_nodes(city, task)),
-            tensor(goal_nodes(graph, task)),
-        )
+        # Each node's exits, padded to `[N, E]` with a bearing of NaN.
+        exits = street_exits(graph, task.forward)
+        rows = exits.start[:-1, None] + np.arange(max(np.diff(exits.start).max(), 1))
+        rows = np.where(rows < exits.start[1:, None], rows, -1)
+        self._exit_node = tensor(np.append(exits.node, 0)[rows])
+        self._exit_deg = tensor(np.append(exits.bearing_deg, np.nan)[rows])
+        self._starts = tensor(start_nodes(city, task))
+        self._is_goal = tensor(goal_nodes(graph, task))
         self._turn_deg = tensor(TURN_BINS * BIN_DEG)
         self.xy_m = tensor(graph.xy_m)
         self.goal_codes = tensor(goal_code(city, task).of(np.arange(len(graph))))
@@ -103,7 +72,7 @@ class TensorCourier:
         self, old: CourierState, action: Tensor, draws: Tensor, range_m: Tensor
     ) -> CourierState:
         first = old.steps_left == 0
-        ahead = self._streets.ahead(old.node, old.bearing_deg)
+        ahead = self._ahead(old.node, old.bearing_deg)
         start = self._starts[(draws[0] * len(self._starts)).long()]
         node = torch.where(first, start, torch.where(action == FORWARD, ahead, old.node))
         turned_deg = (old.bearing_deg + self._turn_deg[action]) % 360
@@ -128,11 +97,21 @@ class TensorCourier:
             goal_reward,
         )
 
+    def _ahead(self, node: Tensor, bearing_deg: Tensor) -> Tensor:
+        """Where forward leads, `[B]`."""
+        off_deg = self._exit_deg[node] - bearing_deg[:, None]
+        off_deg = (off_deg - 360 * (off_deg / 360).round()).abs()
+        in_cone = off_deg < FORWARD_CONE_DEG / 2
+        rank = torch.zeros_like(off_deg) if self._task.forward == "nearest" else off_deg
+        least, taken = rank.masked_fill(~in_cone, torch.inf).min(dim=1)
+        end = self._exit_node[node].gather(1, taken[:, None])[:, 0]
+        return torch.where(least.isfinite(), end, node)
+
     def _distance_m(self, node: Tensor, other: Tensor) -> Tensor:
         return (self.xy_m[node] - self.xy_m[other]).norm(dim=-1)
 
     def _draw_goals(self, node: Tensor, draw: Tensor, range_m: Tensor) -> Tensor:
-        """Evenly among those that `Task.draw_goal` allows."""
+        """Draw goals `[B]` uniformly among those that `Task.draw_goal` allows."""
         east_m, north_m = self.xy_m.float().T
         distance_m = torch.hypot(east_m[node, None] - east_m, north_m[node, None] - north_m)
         allowed = self._is_goal & (self._hops[node] > 0) & (distance_m > self._task.goal_radius_m)

@@ -23,7 +23,7 @@ OFF_STREET_M = 50.0
 MAX_STOPS = 1000
 NO_WAY = "no street of the trained city leads there from here"
 _SAME_GOAL_M = 1.0
-_REPEAT_S = 3.0  # within which an order that comes again is the same, even if it is over
+_REPEAT_S = 3.0  # an order that is repeated so soon is the same order, even if it has ended
 _IDS_KEPT, _IDS_SAVED = 1000, 20
 
 
@@ -59,14 +59,16 @@ class GoalState(BaseModel):
 
 
 class Order(NamedTuple):
+    """A request to go to a latitude and a longitude."""
+
     place: tuple[float, float]
     id: str = ""
-    bearing_deg: float | None = None  # in which a named place was taught
-    tolerance_m: float | None = None  # how near a street it must lie, if nearer than any goal
+    bearing_deg: float | None = None  # the heading that was recorded with a named place
+    tolerance_m: float | None = None  # how near a street it must lie, if stricter than usual
 
     @classmethod
     def to(cls, stop: tuple[float, float] | str, city: Path) -> "Order":
-        """To a position, or to one of the city's named places."""
+        """An order to a position, or to one of the city's named places."""
         if not isinstance(stop, str):
             return cls(stop)
         lat_deg, lng_deg, bearing_deg = find_place(city, stop)
@@ -80,7 +82,7 @@ class Ending(NamedTuple):
 
 @dataclass(eq=False)
 class Tour:
-    """From `index` to the last of `orders`, and then through all of them `loops` times more."""
+    """Visits `orders` from `index` to the last, and then all of them `loops` more times."""
 
     orders: Sequence[Order]
     index: int = 0
@@ -91,7 +93,7 @@ class Tour:
     ending: Ending | None = None
 
     def advance(self, state: State, reason: str) -> None:
-        """The present order has ended so."""
+        """Record how the present order ended, and move to the next or end the tour."""
         if state != "arrived":
             self.missed.append((self.index, f"{state}: {reason}"))
         if state in self.ends_at:
@@ -120,52 +122,54 @@ class GoalQueue:
         self._frame, self._begin, self._listener = frame, begin, tell
         self.tour: Tour | None = None
         self.present, self.trips = Order((0.0, 0.0)), 0
-        self._told: dict[str, GoalStatus] = {}  # the last word on each id
+        self._statuses: dict[str, GoalStatus] = {}  # the latest status of each id
         self._asked, self._asked_s, self._was_repeated = self.present, -math.inf, False
 
     @property
     def trip(self) -> int:
-        """Counted from 1; 0 while there is no goal."""
+        """The present trip's number, from 1, or 0 while there is no goal."""
         return self.trips if self.tour else 0
 
     def memory(self) -> list[Any]:
-        """As JSON, what `resume` needs."""
-        tour, recent = self.tour, [each.model_dump() for each in self._told.values()]
+        """The state that `resume` needs, as JSON values."""
+        tour, recent = self.tour, [each.model_dump() for each in self._statuses.values()]
         orders = [self.present, *tour.orders[tour.index + 1 :]] if tour and tour.is_resumed else []
         return [self.trips, orders, recent[-_IDS_SAVED:], self._asked, self._was_repeated]
 
     def resume(self, memory: list[Any]) -> None:
-        """After a restart. An order that has ended stays so, though it is still being published."""
+        """Go on after a restart. An order that has ended is not begun again if it is repeated."""
         self.trips, orders, recent, asked, self._was_repeated = memory
-        self._told = {each["id"]: GoalStatus(**each) for each in recent}
+        self._statuses = {each["id"]: GoalStatus(**each) for each in recent}
         self._asked, self._asked_s = Order(*asked), time.monotonic()
         self.trips -= bool(orders)
         if orders:
             self.follow(Tour([Order(*each) for each in orders]))
 
     def follow(self, tour: Tour) -> None:
-        """It replaces the present one, unless all of its orders are refused."""
+        """Begin a tour, which replaces the present one unless all of its orders are refused."""
         if tour.index >= len(tour.orders):
             count = len(tour.orders)
             tour.ending = Ending("invalid", f"there is no waypoint {tour.index} among {count}")
         self._begin_next(tour)
 
     def request(self, order: Order) -> None:
-        """One order from outside. One that is published again and again starts only one trip."""
+        """Take one order from a topic. However often it is repeated, it starts only one trip."""
         is_repeat = time.monotonic() - self._asked_s < _REPEAT_S and self._is_at(order, self._asked)
         given_id = order.id
         if not given_id and self.tour and self.tour.is_resumed and self._is_at(order, self.present):
             given_id, self.tour = self.present.id, Tour([self.present])
         elif not given_id and is_repeat:
             # A goal that was sent once, cancelled and sent again is meant anew.
-            was_cancelled = (last := self._told.get(self._asked.id)) and last.state == "cancelled"
+            was_cancelled = (
+                last := self._statuses.get(self._asked.id)
+            ) and last.state == "cancelled"
             given_id = "" if was_cancelled and not self._was_repeated else self._asked.id
         self._was_repeated = is_repeat and given_id == self._asked.id
         self._asked, self._asked_s = order._replace(id=given_id or new_id()), time.monotonic()
-        if (told := self._told.get(given_id)) is None:
+        if (status := self._statuses.get(given_id)) is None:
             self.follow(Tour([self._asked]))
-        elif told.state != "accepted":
-            self._listener(told)
+        elif status.state != "accepted":
+            self._listener(status)
 
     def cancel(self, only_id: str = "") -> None:
         if self.tour and only_id in ("", self.present.id):
@@ -173,7 +177,7 @@ class GoalQueue:
             self._tell("cancelled", self.present)
 
     def end(self, state: State, reason: str = "") -> None:
-        """The present trip, after which its tour goes on."""
+        """End the present trip, and go on with its tour."""
         assert self.tour
         tour, self.tour = self.tour, None
         self._tell(state, self.present, reason)
@@ -203,9 +207,9 @@ class GoalQueue:
     def _tell(self, state: State, order: Order, reason: str = "") -> None:
         lat_deg, lng_deg = order.place if on_earth(*order.place) else (None, None)
         status = GoalStatus(state=state, lat=lat_deg, lng=lng_deg, reason=reason, id=order.id)
-        self._told[order.id] = status
-        if len(self._told) > _IDS_KEPT:
-            del self._told[next(iter(self._told))]
+        self._statuses[order.id] = status
+        if len(self._statuses) > _IDS_KEPT:
+            del self._statuses[next(iter(self._statuses))]
         self._listener(status)
 
     def _is_at(self, one: Order, other: Order) -> bool:
@@ -221,7 +225,7 @@ class Streets:
         self._city, self._nodes = city, np.arange(len(city.graph)) if nodes is None else nodes
 
     def nearest(self, xy_m: np.ndarray) -> tuple[int, float]:
-        """A node, and how many metres away it is."""
+        """The nearest node, and how many metres away it is."""
         distances_m = self._city.graph.distances_m(xy_m)[self._nodes]
         return int(self._nodes[distances_m.argmin()]), float(distances_m.min())
 
@@ -237,7 +241,7 @@ class Streets:
         return node
 
     def is_cut_off(self, xy_m: np.ndarray, goal: int) -> bool:
-        """No street near that place, which may be unknown, is joined to the goal's."""
+        """Whether there are streets near `xy_m`, which may be NaN, and none leads to the goal."""
         graph = self._city.graph
         near = graph.distances_m(xy_m) <= OFF_STREET_M
         return bool(near.any() and graph.piece[goal] not in graph.piece[near])
@@ -259,11 +263,11 @@ class Errands:
 
     @property
     def distance_m(self) -> float:
-        """In a straight line to the goal."""
+        """The straight-line distance to the goal."""
         return float(np.linalg.norm(self._xy_m - self._graph.xy_m[self._goal]))
 
     def step(self, poses: Poses) -> tuple[TaskStep, np.ndarray]:
-        """Also `first`, which is true as each trip starts."""
+        """The task's step, and `first` `[1]`, which is true at the start of each trip."""
         goals, earned, self._xy_m = self.goals, np.zeros(1, np.float32), poses.xy_m[0]
         while not goals.trip or self.distance_m <= self._radius_m or self._is_cut_off(self._goal):
             if not goals.trip:
@@ -290,7 +294,7 @@ class Errands:
         self._task.step(self._standing(goal, first=True))
 
     def _standing(self, goal: int | None, first: bool = False) -> Poses:
-        """A trip that starts from an unknown place counts as starting at its goal: it pays nil."""
+        """The pose to show the task. A trip from an unknown place starts at its goal, to pay 0."""
         (node, away_m), piece = self._streets.nearest(self._xy_m), self._graph.piece
         if goal is not None and not (away_m <= OFF_STREET_M and piece[node] == piece[goal]):
             node = goal

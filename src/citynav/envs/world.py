@@ -29,13 +29,13 @@ EVERYONE = slice(None)
 
 class WorldSettings(Settings):
     agents: int = Field(default=1, ge=1, le=MAX_AGENTS)
-    """Agents stepped together. In training, one unroll of each makes a batch."""
+    """Agents stepped together; one unroll of each makes a training batch."""
     episode_steps: int = Field(default=1000, ge=1, le=10**9)
     """Actions in an episode, after which the agent starts again somewhere else."""
     stagger_steps: int = Field(default=0, ge=0, le=10**9)
-    """First episodes are cut short by multiples of this, so that they end at different times."""
+    """First episodes are shortened by multiples of this, to end at different times."""
     photo_error_scale: float = Field(default=MOST_SCALE, ge=LEAST_SCALE, le=100)
-    """The largest scale of the simulated errors in descriptors of photographs, in training."""
+    """The largest scale of the simulated descriptor errors when training on photographs."""
 
     def error_scale(self, city: City) -> float:
         return self.photo_error_scale if city.imagery == "photo" else MOST_SCALE
@@ -52,7 +52,7 @@ class Poses(NamedTuple):
 
 
 class Placements(NamedTuple):
-    """What is given, by agent, of the episodes that start. The rest is drawn."""
+    """The starts and first goals that a user has chosen, by agent. All others are random."""
 
     node: Mapping[int, int] = {}
     bearing_deg: Mapping[int, float] = {}
@@ -110,16 +110,15 @@ class StreetWorld:
         """Start the episodes of the agents marked in `which` `[B]` now, and leave the others."""
         if seed is not None:
             fresh = agent_generators(seed, len(which))
-            self._rngs = [
-                new if mark else old
-                for mark, new, old in zip(which, fresh, self._rngs, strict=True)
-            ]
+            for agent in np.flatnonzero(which):
+                self._rngs[agent] = fresh[agent]
         node, bearing_deg, _, last, _ = self.poses
         self._steps_left = np.where(which, self._settings.episode_steps, self._steps_left)
         self._place(node.copy(), bearing_deg.copy(), which, placed)
         return self.end_episodes(last & ~which)
 
     def seed_alone(self, agent: int, seed: int) -> None:
+        """From now on, this agent draws what a world of one does after `reset(seed)`."""
         [self._rngs[agent]] = agent_generators(seed, 1)
 
     def views(self, pictures: City | Visit, agents: slice = EVERYONE) -> np.ndarray:

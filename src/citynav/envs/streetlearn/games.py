@@ -1,7 +1,7 @@
 """StreetLearn's games of coins and deliveries, and their oracle, for one agent."""
 
 import math
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from citynav.city.store import City
 from citynav.envs.goals import Curriculum, start_nodes
 from citynav.envs.planner import NO_NODES, UNREACHABLE, HopCounts, Planner
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.streetlearn.routes import Paths, PathsTo
+from citynav.envs.streetlearn.routes import Paths, Route
 from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, ahead
 from citynav.envs.tasks import Coins, TaskRunner, TaskSettings
 from citynav.envs.world import Poses
@@ -19,117 +19,94 @@ from citynav.errors import CitynavError
 _RIGHT = TURN_BINS.tolist().index(1)
 
 
-class Guidance(NamedTuple):
-    """What an instruction game shows the agent."""
-
-    texts: tuple[str, ...] = ()
-    thumbnails: tuple[tuple[int, float], ...] = ()  # the node and the bearing of each
-    turn_deg: float = 0.0  # clockwise, towards the next node on the way
-
-
-class Marks(NamedTuple):
-    """The nodes that the map colours. Each field lists them, or is bool `[N]`."""
-
-    coins: np.ndarray = NO_NODES
-    path: np.ndarray = NO_NODES
-    visited: np.ndarray = NO_NODES
-    waypoints: np.ndarray = NO_NODES  # those still to be reached, but for the goal
-
-
 class Aim(NamedTuple):
-    """Nodes at any of which something is to be earned, and those to keep out of on the way."""
+    """The oracle's target: any of `nodes`, by a route that enters none of `avoided`."""
 
     nodes: np.ndarray
     avoided: np.ndarray = NO_NODES
 
 
-class Turn(NamedTuple):
+class GameStep(NamedTuple):
+    """What a game says about one step."""
+
     reward: float
-    over: bool
-    goal_node: int | None
-    info: dict[str, object]
-    marks: Marks
-    guidance: Guidance = Guidance()
+    info: dict[str, Any]
+    over: bool = False
     out_of_time: bool = False  # by a limit of the game's own
-
-
-class Game(Protocol):
-    start_nodes: np.ndarray
-
-    def reseed(self, seed: int) -> None: ...
-
-    def start(self, drawn: Poses) -> Poses:
-        """Begin an episode, at the pose that the world has drawn or at one of the game's own."""
-
-    def step(self, poses: Poses) -> Turn: ...
-
-    def aims(self) -> list[Aim]:
-        """Where to go next, the best first."""
+    goal_node: int | None = None
+    # The nodes that the map colours, each as a list of them or as bool [N].
+    coins: np.ndarray = NO_NODES
+    path: np.ndarray = NO_NODES
+    visited: np.ndarray = NO_NODES
+    waypoints: np.ndarray = NO_NODES
+    # What an instruction game shows the agent.
+    route: Route = ()
+    turn_deg: float = 0.0  # clockwise, towards the next node on the way
 
 
 class CoinGame:
-    """Coins and no goal. If `exploring`, the last coin ends the episode."""
+    """Coins and no goal. The other games add to it. If `exploring`, the last coin ends it."""
 
-    def __init__(self, city: City, task: TaskSettings, exploring: bool) -> None:
-        self._nodes, self._task, self._exploring = len(city.graph), task, exploring
+    def __init__(self, city: City, task: TaskSettings, exploring: bool = False) -> None:
+        self._graph, self._settings, self._exploring = city.graph, task, exploring
         self.start_nodes = np.flatnonzero(city.graph.degree)
         if not len(self.start_nodes):
             raise CitynavError(f"{city.path} has no link to move along")
 
-    def reseed(self, seed: int) -> None:
-        self._coins = Coins(self._nodes, 1, self._task.coin_share, seed)
-
-    def start(self, drawn: Poses) -> Poses:
+    def start(self, seed: int, drawn: Poses) -> Poses:
+        """Begin an episode, at the pose that the world has drawn or at one of the game's own."""
+        self._coins = Coins(len(self._graph), 1, self._settings.coin_share, seed)
+        self._visited = np.zeros(len(self._graph), bool)
         return drawn
 
-    def step(self, poses: Poses) -> Turn:
-        reward = float(self._coins.collect(poses)[0] * self._task.coin_reward)
-        if poses.first[0]:
-            self._visited = np.zeros(self._nodes, bool)
+    def step(self, poses: Poses) -> GameStep:
+        reward = float(self._coins.collect(poses)[0] * self._settings.coin_reward)
         self._visited[poses.node] = True
-        marks = Marks(coins=self._coins.lying[0], visited=self._visited)
-        left = int(np.count_nonzero(marks.coins))
+        left = int(np.count_nonzero(coins := self._coins.lying[0]))
         info = {"num_coins": self._coins.count, "num_coins_left": left}
-        return Turn(reward, self._exploring and not left, None, dict(info), marks)
+        over = self._exploring and not left
+        return GameStep(reward, info, over, coins=coins, visited=self._visited)
 
     def aims(self) -> list[Aim]:
+        """Where the oracle should go next, the best first."""
         return [Aim(np.flatnonzero(self._coins.lying[0]))]
 
+    def _distance_m(self, node: int, other: int) -> float:
+        return math.dist(self._graph.xy_m[node], self._graph.xy_m[other])
 
-class CourierGame:
+
+class CourierGame(CoinGame):
+    """The courier task, with StreetLearn's keys in `info`."""
+
     _steps: int  # these three are of the current goal
     _initial_m: float
     _closest_m: float
 
     def __init__(self, city: City, task: TaskSettings, curriculum: Curriculum) -> None:
-        self._graph, self._settings = city.graph, task
-        self.start_nodes = start_nodes(city, task)
+        starts = start_nodes(city, task)
+        super().__init__(city, task)
+        self.start_nodes, self._paths, self._hops = starts, Paths(city.graph), HopCounts(city.graph)
         self._task = TaskRunner(city, task.model_copy(update={"coin_share": 0.0}), 1, 0, curriculum)
-        self._coins = CoinGame(city, task, exploring=False)
-        self._paths, self._hops = Paths(city.graph), HopCounts(city.graph)
 
-    def reseed(self, seed: int) -> None:
+    def start(self, seed: int, drawn: Poses) -> Poses:
         self._task.reseed(seed)
-        self._coins.reseed(stream_seed(seed, Stream.COINS))
-
-    def start(self, drawn: Poses) -> Poses:
         self._successes, self._spl_sum = 0, 0.0
-        return drawn
+        return super().start(stream_seed(seed, Stream.COINS), drawn)
 
-    def step(self, poses: Poses) -> Turn:
+    def step(self, poses: Poses) -> GameStep:
         node, range_m = int(poses.node[0]), self._task.goal_range_m
-        task_step, coins = self._task.step(poses), self._coins.step(poses)
+        task_step, coins = self._task.step(poses), super().step(poses)
         goal_node, goal_reward = int(task_step.goal_node[0]), float(task_step.goal_reward[0])
         if not poses.first[0]:
-            self._visited.add(node)
+            self._trip_nodes.add(node)
         if goal_reward:
             self._successes, self._spl_sum = self._successes + 1, self._spl_sum + self._spl(node)
         if goal_reward or poses.first[0]:
-            self._set_out(node, goal_node, range_m)
+            self._begin_trip(node, goal_node, range_m)
         self._steps += not poses.first[0]
-        if (distance_m := self._distance_m(node)) < self._settings.early_reward_radius_m:
+        if (distance_m := self._distance_m(node, goal_node)) < self._settings.early_reward_radius_m:
             self._closest_m = min(self._closest_m, distance_m)
-        next_id, turn_deg = self._to_goal.next_turn(node, float(poses.bearing_deg[0]))
+        next_id, turn_deg = self._paths.next_turn(node, goal_node, float(poses.bearing_deg[0]))
         info = coins.info | {
             "current_goal_id": str(self._graph.ids[goal_node]),
             "reward_current_goal": self._goal_hops,
@@ -145,38 +122,35 @@ class CourierGame:
             "spl_without_last_goal": self._spl_sum / max(self._successes, 1),
         }
         reward = float(task_step.reward[0]) + coins.reward
-        return Turn(reward, False, goal_node, info, coins.marks._replace(path=self._path))
+        return coins._replace(reward=reward, info=info, goal_node=goal_node, path=self._path)
 
     def aims(self) -> list[Aim]:
         distance_m = self._graph.distances_m(self._graph.xy_m[self._goal_node])
         return [Aim(np.flatnonzero(distance_m <= self._settings.goal_radius_m))]
 
-    def _set_out(self, node: int, goal_node: int, range_m: float) -> None:
-        self._goal_node, self._range_m = goal_node, range_m
+    def _begin_trip(self, node: int, goal_node: int, range_m: float) -> None:
+        self._goal_node, self._range_m, self._steps = goal_node, range_m, 0
         self._goal_hops = self._hops.between(node, goal_node)
-        self._to_goal = PathsTo(self._paths, goal_node)
-        self._path = np.fromiter(self._to_goal.nodes_from(node), int)
-        self._initial_m = self._closest_m = self._distance_m(node)
-        self._steps = 0
-        self._visited: set[int] = set()
+        self._path = np.fromiter(self._paths.nodes_between(node, goal_node), int)
+        self._initial_m = self._closest_m = self._distance_m(node, goal_node)
+        self._trip_nodes: set[int] = set()
 
     def _spl(self, node: int) -> float:
-        """Of a delivery at `node`. StreetLearn takes the hops that are left off both lengths."""
+        """The SPL of an arrival at `node`. StreetLearn takes the hops left off both lengths."""
         left = self._hops.between(node, self._goal_node)
         shortest = max(self._goal_hops - left, 1)
-        return shortest / max(len(self._visited) - left, shortest)
-
-    def _distance_m(self, node: int) -> float:
-        return math.dist(self._graph.xy_m[node], self._graph.xy_m[self._goal_node])
+        return shortest / max(len(self._trip_nodes) - left, shortest)
 
 
 class Oracle:
+    """Takes the fewest actions to what a game aims at, and plans again only when that changes."""
+
     def __init__(self, graph: StreetGraph, task: TaskSettings) -> None:
         self._planner = Planner(graph, task, 1)
         self._planned: tuple[object, ...] = ()
 
     def action(self, aims: list[Aim], node: int, bearing_deg: float) -> int:
-        """Towards the first of `aims` that can be reached. With none, it turns on the spot."""
+        """Head for the first of `aims` that can be reached. With none, turn on the spot."""
         offset_deg = round(bearing_deg % BIN_DEG, 6)
         for aim in aims:
             wanted = offset_deg, aim.nodes.tobytes(), aim.avoided.tobytes()

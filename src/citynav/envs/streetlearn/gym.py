@@ -5,29 +5,21 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
 import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.spaces import Box
 from gymnasium.vector import utils
 
 from citynav.city.geodesy import wrap_deg
-from citynav.city.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE, ViewSettings
+from citynav.city.projection import FIELD_OF_VIEW_DEG, VIEW_SIZE
 from citynav.city.store import City, open_city
 from citynav.envs.goals import Curriculum
-from citynav.envs.gym import Arrays, check_render_mode
-from citynav.envs.streetlearn.games import (
-    CoinGame,
-    CourierGame,
-    Game,
-    Guidance,
-    Marks,
-    Oracle,
-    Turn,
-)
+from citynav.envs.gym import Arrays, check_render_mode, view_settings
+from citynav.envs.streetlearn.games import CoinGame, CourierGame, GameStep, Oracle
 from citynav.envs.streetlearn.instructions import (
     INSTRUCTION_GAMES,
     InstructionGame,
@@ -45,75 +37,65 @@ from citynav.envs.streets import (
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import Poses, StreetWorld, WorldSettings
 from citynav.errors import CitynavError
-from citynav.importers.protos import Pano
 from citynav.settings import validate
 
+_GAMES = ("coin_game", "exploration_game", "courier_game", *INSTRUCTION_GAMES)
+_INSTRUCTION_OPTIONS = InstructionSettings.model_fields.keys() - TaskSettings.model_fields.keys()
 _BINS, _NEIGHBOR_BINS = 32, 8
 _STREET, _OBSERVER, _GOAL = (102, 102, 102), (128, 128, 255), (255, 0, 0)
 _COIN, _PATH, _VISITED, _WAYPOINT = (255, 255, 0), (255, 0, 255), (255, 128, 128), (0, 179, 179)
 _PANO_BYTES_BUT_ID = 64
-
-
-def _box(low: float, high: float, shape: tuple[int, ...], dtype: type) -> Space:
-    return spaces.Box(low, high, shape, dtype)
-
-
-_CHW = _box(0, 255, (3, VIEW_SIZE, VIEW_SIZE), np.uint8)
-_HWC = _box(0, 255, (VIEW_SIZE, VIEW_SIZE, 3), np.uint8)
-_PLACE, _LABEL = _box(0, 1, (2,), np.float64), _box(0, _BINS**2 - 1, (), np.int32)
+_PLACE, _LABEL = Box(0, 1, (2,), np.float64), Box(0, _BINS**2 - 1, (), np.int32)
 _FIXED: dict[str, Space] = {
-    "graph_image": _CHW,
-    "graph_image_hwc": _HWC,
-    "yaw": _box(-180, 180, (), np.float64),
-    "pitch": _box(-90, 90, (), np.float64),
-    "yaw_label": _box(0, 15, (), np.uint8),
+    "graph_image": Box(0, 255, (3, VIEW_SIZE, VIEW_SIZE), np.uint8),
+    "graph_image_hwc": Box(0, 255, (VIEW_SIZE, VIEW_SIZE, 3), np.uint8),
+    "yaw": Box(-180, 180, (), np.float64),
+    "pitch": Box(-90, 90, (), np.float64),
+    "yaw_label": Box(0, 15, (), np.uint8),
     "latlng": _PLACE,
     "target_latlng": _PLACE,
     "latlng_label": _LABEL,
     "target_latlng_label": _LABEL,
-    "neighbors": _box(0, 1, (_NEIGHBOR_BINS,), np.uint8),
-    "prev_action": _box(-180, 180, (4,), np.float32),
-    "prev_reward": _box(-1e9, 1e9, (), np.float32),
+    "neighbors": Box(0, 1, (_NEIGHBOR_BINS,), np.uint8),
+    "prev_action": Box(-180, 180, (4,), np.float32),
+    "prev_reward": Box(-1e9, 1e9, (), np.float32),
 }
 
 
 def spaces_of(city: City, thumbnails: int = 0, most_text_bytes: int = 0) -> dict[str, Space]:
-    """With `thumbnails`, those of an instruction game too."""
-    view, pano = city.view, ByteString(city.graph.ids.itemsize + _PANO_BYTES_BUT_ID)
+    """The space of each observation. With `thumbnails`, those of an instruction game too."""
+    view, pano = city.view, _ByteString(city.graph.ids.itemsize + _PANO_BYTES_BUT_ID)
     views = {
-        "view_image": _box(0, 255, (3, view.size_px, view.size_px), np.uint8),
-        "view_image_hwc": _box(0, 255, view.shape, np.uint8),
+        "view_image": Box(0, 255, (3, view.size_px, view.size_px), np.uint8),
+        "view_image_hwc": Box(0, 255, view.shape, np.uint8),
     }
     guidance = {
-        "thumbnails": _box(0, 255, (thumbnails, *view.shape), np.uint8),
-        "instructions": ByteString(most_text_bytes),
-        "ground_truth_direction": _box(-180, 180, (), np.float32),
+        "thumbnails": Box(0, 255, (thumbnails, *view.shape), np.uint8),
+        "instructions": _ByteString(most_text_bytes),
+        "ground_truth_direction": Box(-180, 180, (), np.float32),
     }
     panos = {"metadata": pano, "target_metadata": pano}
     return views | _FIXED | panos | (guidance if thumbnails else {})
 
 
 class Moment(NamedTuple):
+    """All that the observations of one step are made from."""
+
     node: int
     bearing_deg: float
-    goal_node: int | None
     action: int  # that led here
     earlier_reward: float  # of the step before that
-    marks: Marks = Marks()
-    guidance: Guidance = Guidance()
+    game: GameStep
 
 
 class Observer:
+    """Has a method for each observation, under StreetLearn's name for it."""
+
     def __init__(self, city: City, thumbnails: int = 0) -> None:
         self._city, self._graph, self._thumbnails = city, city.graph, thumbnails
-        self._folder = city.path.resolve()
         north_east_m = city.graph.xy_m[:, ::-1]
         span_m = np.maximum(np.ptp(north_east_m, axis=0), 1e-9)
         self._scaled = (north_east_m - north_east_m.min(axis=0)) / span_m
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy maps the panoramas again, which may be gigabytes."""
-        return _reopened, (self._folder, self._city.fingerprint, self._city.view, self._thumbnails)
 
     def view_image_hwc(self, now: Moment) -> np.ndarray:
         return self._city.views(np.array([now.node]), np.array([now.bearing_deg]))[0]
@@ -124,14 +106,14 @@ class Observer:
     def graph_image_hwc(self, now: Moment) -> np.ndarray:
         streets, node_px = self._map
         image, half_deg = streets.copy(), self._city.view.field_of_view_deg / 2
-        marks = now.marks
-        for nodes, colour in (marks.coins, _COIN), (marks.path, _PATH), (marks.visited, _VISITED):
+        game = now.game
+        for nodes, colour in (game.coins, _COIN), (game.path, _PATH), (game.visited, _VISITED):
             column, row = node_px[nodes].T
             image[row, column] = colour
-        for centre in node_px[marks.waypoints].tolist():
+        for centre in node_px[game.waypoints].tolist():
             cv2.circle(image, centre, 1, _WAYPOINT, -1)
-        if now.goal_node is not None:
-            cv2.circle(image, node_px[now.goal_node].tolist(), 2, _GOAL, -1)
+        if game.goal_node is not None:
+            cv2.circle(image, node_px[game.goal_node].tolist(), 2, _GOAL, -1)
         here, cone = node_px[now.node].tolist(), image.copy()
         cv2.ellipse(cone, here, (8, 8), now.bearing_deg - 90, -half_deg, half_deg, _OBSERVER, -1)
         return cv2.addWeighted(image, 0.5, cone, 0.5, 0)
@@ -152,7 +134,8 @@ class Observer:
         return self._scaled[now.node].copy()
 
     def target_latlng(self, now: Moment) -> np.ndarray:
-        return np.zeros(2) if now.goal_node is None else self._scaled[now.goal_node].copy()
+        goal = now.game.goal_node
+        return np.zeros(2) if goal is None else self._scaled[goal].copy()
 
     def latlng_label(self, now: Moment) -> np.ndarray:
         return _label(self.latlng(now))
@@ -170,7 +153,8 @@ class Observer:
         return self._pano(now.node)
 
     def target_metadata(self, now: Moment) -> np.ndarray:
-        return np.zeros(0, np.uint8) if now.goal_node is None else self._pano(now.goal_node)
+        goal = now.game.goal_node
+        return np.zeros(0, np.uint8) if goal is None else self._pano(goal)
 
     def prev_action(self, now: Moment) -> np.ndarray:
         return np.array([now.action == FORWARD, TURN_BINS[now.action] * BIN_DEG, 0, 0], np.float32)
@@ -180,15 +164,16 @@ class Observer:
 
     def thumbnails(self, now: Moment) -> np.ndarray:
         images = np.zeros((self._thumbnails, *self._city.view.shape), np.uint8)
-        nodes, bearing_deg = map(np.array, zip(*now.guidance.thumbnails, strict=True))
+        nodes, bearing_deg, *_ = map(np.array, zip(*now.game.route, strict=True))
         images[: len(nodes)] = self._city.views(nodes, bearing_deg)
         return images
 
     def instructions(self, now: Moment) -> np.ndarray:
-        return np.frombuffer("|".join(now.guidance.texts).encode(), np.uint8).copy()
+        text = "|".join(waypoint.text for waypoint in now.game.route[:-1])
+        return np.frombuffer(text.encode(), np.uint8).copy()
 
     def ground_truth_direction(self, now: Moment) -> np.ndarray:
-        return np.array(now.guidance.turn_deg, np.float32)
+        return np.array(now.game.turn_deg, np.float32)
 
     @cached_property
     def _candidates(self) -> Exits:
@@ -205,6 +190,8 @@ class Observer:
         return image, node_px
 
     def _pano(self, node: int) -> np.ndarray:
+        from citynav.importers.protos import Pano  # a robot is installed without protobuf
+
         graph = self._graph
         pano = Pano(
             id=str(graph.ids[node]),
@@ -215,22 +202,15 @@ class Observer:
         return np.frombuffer(pano.SerializeToString(), np.uint8).copy()
 
 
-def _reopened(folder: Path, fingerprint: str, view: ViewSettings, thumbnails: int) -> Observer:
-    city = open_city(folder, view)
-    if city.fingerprint != fingerprint:
-        raise CitynavError(f"{folder} is no longer the city that this environment was made in")
-    return Observer(city, thumbnails)
-
-
 def _label(scaled: np.ndarray) -> np.ndarray:
     return np.array(np.minimum(scaled * _BINS // 1, _BINS - 1) @ (_BINS, 1), np.int32)
 
 
-class ByteString(spaces.Sequence):
-    """Uint8 `[L]`. A process has room to share up to `most_bytes` of them."""
+class _ByteString(spaces.Sequence):
+    """The space of uint8 `[L]`. Up to `most_bytes` fit an async environment's shared memory."""
 
     def __init__(self, most_bytes: int) -> None:
-        super().__init__(spaces.Box(0, 255, (), np.uint8), stack=True)
+        super().__init__(Box(0, 255, (), np.uint8), stack=True)
         self.record = np.dtype([("length", np.int64), ("bytes", np.uint8, (most_bytes,))])
 
     def contains(self, x: Any) -> bool:
@@ -253,24 +233,20 @@ class _SharedBatch(Sequence):
         return tuple(each.copy() for each in self)
 
 
-@utils.create_shared_memory.register(ByteString)
-def _create(space: ByteString, n: int = 1, ctx: Any = multiprocessing) -> Any:
+@utils.create_shared_memory.register(_ByteString)
+def _create(space: _ByteString, n: int = 1, ctx: Any = multiprocessing) -> Any:
     return ctx.RawArray("B", n * space.record.itemsize)
 
 
-@utils.read_from_shared_memory.register(ByteString)
-def _read(space: ByteString, shared_memory: Any, n: int = 1) -> Any:
+@utils.read_from_shared_memory.register(_ByteString)
+def _read(space: _ByteString, shared_memory: Any, n: int = 1) -> Any:
     return _SharedBatch(np.frombuffer(shared_memory, space.record, n))
 
 
-@utils.write_to_shared_memory.register(ByteString)
-def _write(space: ByteString, index: int, value: np.ndarray, shared_memory: Any) -> None:
+@utils.write_to_shared_memory.register(_ByteString)
+def _write(space: _ByteString, index: int, value: np.ndarray, shared_memory: Any) -> None:
     records = np.frombuffer(shared_memory, space.record)
     records["length"][index], records["bytes"][index, : len(value)] = len(value), value
-
-
-_GAMES = ("coin_game", "exploration_game", "courier_game", *INSTRUCTION_GAMES)
-_INSTRUCTION_OPTIONS = InstructionSettings.model_fields.keys() - TaskSettings.model_fields.keys()
 
 
 class StreetLearnEnv(gymnasium.Env):
@@ -298,9 +274,7 @@ class StreetLearnEnv(gymnasium.Env):
             raise CitynavError(f"game {game!r} is unknown: use {', '.join(_GAMES)}")
         self.render_mode = check_render_mode(render_mode, self.metadata)
         world = validate(WorldSettings, {"episode_steps": episode_steps})
-        view = validate(
-            ViewSettings, {"size_px": view_size_px, "field_of_view_deg": view_field_of_view_deg}
-        )
+        view = view_settings(view_size_px, view_field_of_view_deg)
         self._rules = rules = _rules(game, task, bool(curriculum))
         if isinstance(observations, str) or not observations:
             raise CitynavError(f"observations is {observations!r}: give a list of names")
@@ -311,15 +285,13 @@ class StreetLearnEnv(gymnasium.Env):
         self._game = _game(opened, game, rules, phases, world.episode_steps)
         thumbnails = rules.max_instructions + 1 if isinstance(rules, InstructionSettings) else 0
         text_bytes = self._game.most_text_bytes if isinstance(self._game, InstructionGame) else 0
-        spaces = spaces_of(opened, thumbnails, text_bytes)
-        if set(observations) - set(spaces):
+        known = spaces_of(opened, thumbnails, text_bytes)
+        if set(observations) - set(known):
             raise CitynavError(
-                f"observations is {observations!r}: for {game}, list some of {', '.join(spaces)}"
+                f"observations is {observations!r}: for {game}, list some of {', '.join(known)}"
             )
-        self.action_space = gymnasium.spaces.Discrete(ACTIONS)
-        self.observation_space = gymnasium.spaces.Dict(
-            {n: deepcopy(spaces[n]) for n in self._names}
-        )
+        self.action_space = spaces.Discrete(ACTIONS)
+        self.observation_space = spaces.Dict({name: deepcopy(known[name]) for name in self._names})
         self._world = StreetWorld(opened.graph, world, self._game.start_nodes, 0, rules.forward)
         self._observer, self._graph = Observer(opened, thumbnails), opened.graph
         self._running = False
@@ -331,20 +303,17 @@ class StreetLearnEnv(gymnasium.Env):
             raise CitynavError(f"options is {options!r}: reset takes none in this environment")
         super().reset(seed=seed)
         world_seed, game_seed = self.np_random.integers(2**63, size=2).tolist()
-        self._game.reseed(game_seed)
-        self._running, self._reward = True, 0.0
-        start = self._game.start(self._world.reset(world_seed))
-        self._world.poses = start._replace(xy_m=self._graph.xy_m[start.node])
-        observation, turn = self._play(self._world.poses, FORWARD)
-        return observation, turn.info
+        self._world.poses = self._game.start(game_seed, self._world.reset(world_seed))
+        self._running = True
+        return self._play(self._world.poses, FORWARD, 0.0), self._now.game.info
 
     def step(self, action: Any) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
         self._require_episode()
         poses = self._world.step(np.array([action]))
-        observation, turn = self._play(poses, action)
-        truncated = (bool(poses.last[0]) or turn.out_of_time) and not turn.over
-        self._running = not (turn.over or truncated)
-        return observation, turn.reward, turn.over, truncated, turn.info
+        observation, game = self._play(poses, action, self._now.game.reward), self._now.game
+        truncated = (bool(poses.last[0]) or game.out_of_time) and not game.over
+        self._running = not (game.over or truncated)
+        return observation, game.reward, game.over, truncated, game.info
 
     def oracle_action(self) -> int:
         """The first of the fewest actions to the goal, the nearest coin or the next waypoint."""
@@ -354,15 +323,11 @@ class StreetLearnEnv(gymnasium.Env):
     def render(self) -> Any:
         return self._observer.view_image_hwc(self._now) if self.render_mode else None
 
-    def _play(self, poses: Poses, action: int) -> tuple[Arrays, Turn]:
-        turn, node = self._game.step(poses), int(poses.node[0])
-        bearing_deg = float(poses.bearing_deg[0])
-        self._now = Moment(
-            node, bearing_deg, turn.goal_node, action, self._reward, turn.marks, turn.guidance
-        )
-        self._reward = turn.reward
-        turn.info["current_pano_id"] = str(self._graph.ids[node])
-        return {name: getattr(self._observer, name)(self._now) for name in self._names}, turn
+    def _play(self, poses: Poses, action: int, earlier_reward: float) -> Arrays:
+        game, node = self._game.step(poses), int(poses.node[0])
+        game.info["current_pano_id"] = str(self._graph.ids[node])
+        self._now = Moment(node, float(poses.bearing_deg[0]), action, earlier_reward, game)
+        return {name: getattr(self._observer, name)(self._now) for name in self._names}
 
     @cached_property
     def _oracle(self) -> Oracle:
@@ -390,7 +355,7 @@ def _rules(game: str, task: dict[str, Any], has_curriculum: bool) -> TaskSetting
     return validate(TaskSettings, {"forward": "nearest", "coin_share": 0.5} | task)
 
 
-def _game(city: City, name: str, rules: TaskSettings, phases: Curriculum, steps: int) -> Game:
+def _game(city: City, name: str, rules: TaskSettings, phases: Curriculum, steps: int) -> CoinGame:
     if isinstance(rules, InstructionSettings):
         return InstructionGame(city, name, rules, phases, steps)
     if name == "courier_game":

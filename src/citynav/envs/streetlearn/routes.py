@@ -49,12 +49,14 @@ class Waypoint(NamedTuple):
 Route = tuple[Waypoint, ...]  # the start first and the goal last
 
 
-def plain_text(text: str) -> str:
+def _plain_text(text: str) -> str:
     """One line, with no tab to split a file's row and no bar to split an observation."""
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip().replace("|", "/")
 
 
 class Paths:
+    """The shortest paths in metres along a city's links, and the names of its streets."""
+
     def __init__(self, graph: StreetGraph) -> None:
         self.graph, self._exits = graph, street_exits(graph)
         a, b = np.concatenate([graph.edges, graph.edges[:, ::-1]]).T
@@ -62,6 +64,7 @@ class Paths:
         self._length_m = csr_matrix((length_m, (a, b)), shape=(len(graph), len(graph)))
         named = () if graph.street_name is None else enumerate(graph.street_name)
         self._names = {frozenset(graph.edges[link].tolist()): name for link, name in named}
+        self._target, self._next_node = -1, np.zeros(0)  # of the latest search, which is reused
 
     def towards(self, node: int, limit_m: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
         """Each node's distance to `node`, `[N]`, and its next node on the way, or below zero."""
@@ -73,51 +76,52 @@ class Paths:
         return self._exits.node[rows], self._exits.bearing_deg[rows]
 
     def neighbours(self, node: int) -> set[int]:
-        """Those linked to it, or to a node in the same place."""
+        """The nodes linked to `node`, or to another in the same place."""
         linked = self._length_m.indices[slice(*self._length_m.indptr[node : node + 2])]
         return {*linked.tolist(), *self.exits(node)[0].tolist()}
 
     def street_name(self, a: int, b: int) -> str:
         return self._names.get(frozenset((a, b)), "")
 
+    def nodes_between(self, node: int, target: int) -> Iterator[int]:
+        if target != self._target:
+            self._target, self._next_node = target, self.towards(target)[1]
+        return _follow(self._next_node, node)
 
-class PathsTo:
-    """The shortest path from every node to one `target`."""
-
-    def __init__(self, paths: Paths, target: int) -> None:
-        self._graph, self._next = paths.graph, paths.towards(target)[1]
-
-    def nodes_from(self, node: int) -> Iterator[int]:
-        while node >= 0:
-            yield node
-            node = int(self._next[node])
-
-    def next_turn(self, node: int, facing_deg: float) -> tuple[str, float]:
+    def next_turn(self, node: int, target: int, facing_deg: float) -> tuple[str, float]:
         """The next node's id and the clockwise turn towards it; "" and 0 at the target."""
-        xy_m = self._graph.xy_m
-        for to in self.nodes_from(node):
+        xy_m = self.graph.xy_m
+        for to in self.nodes_between(node, target):
             if math.dist(xy_m[to], xy_m[node]) >= SAME_PLACE_M:
                 turn_deg = wrap_deg(bearing_deg(xy_m[to] - xy_m[node]) - facing_deg)
-                return str(self._graph.ids[to]), float(turn_deg)
+                return str(self.graph.ids[to]), float(turn_deg)
         return "", 0.0
+
+
+def _follow(next_node: np.ndarray, node: int) -> Iterator[int]:
+    while node >= 0:
+        yield node
+        node = int(next_node[node])
 
 
 def describe(paths: Paths, nodes: list[int], max_instructions: int) -> Route:
     """The route along `nodes`, which ends early if it would take more instructions."""
-    walk = _Walk(paths, nodes)
-    stops = [0, *walk.decisions(), len(nodes) - 1][: max_instructions + 1]
+    directions = _Directions(paths, nodes)
+    stops = [0, *directions.decisions(), len(nodes) - 1][: max_instructions + 1]
     route = []
     for here, there in pairwise(stops):
-        length_m = round(float(walk.along_m[there] - walk.along_m[here]), 1)
+        length_m = round(float(directions.along_m[there] - directions.along_m[here]), 1)
         end = " to your destination" if there == stops[-1] else ""
-        text = f"{walk.order(here)} and go {_rounded_m(length_m)} m{end}."
-        route.append(Waypoint(nodes[here], _heading(walk.out_deg[here]), length_m, text))
-    goal, whole_m = stops[-1], round(float(walk.along_m[stops[-1]]), 1)
-    return *route, Waypoint(nodes[goal], _heading(walk.in_deg[goal]), whole_m, "You have arrived.")
+        text = f"{directions.order(here)} and go {_rounded_m(length_m)} m{end}."
+        route.append(Waypoint(nodes[here], _heading(directions.out_deg[here]), length_m, text))
+    goal, whole_m = stops[-1], round(float(directions.along_m[stops[-1]]), 1)
+    return *route, Waypoint(
+        nodes[goal], _heading(directions.in_deg[goal]), whole_m, "You have arrived."
+    )
 
 
-class _Walk:
-    """A path's geometry. Its methods take a place along the path, and not a node."""
+class _Directions:
+    """Finds and words the turns of a path. `at` is an index into the path, and not a node."""
 
     def __init__(self, paths: Paths, nodes: list[int]) -> None:
         self._paths, self._nodes = paths, nodes
@@ -128,10 +132,10 @@ class _Walk:
         self.in_deg = bearing_deg(xy_m - xy_m[self._before])
         self.out_deg = bearing_deg(xy_m[self._after] - xy_m)
         self._turn_deg = wrap_deg(self.out_deg - self.in_deg)
-        self._names = [plain_text(paths.street_name(a, b)) for a, b in pairwise(nodes)]
+        self._names = [_plain_text(paths.street_name(a, b)) for a, b in pairwise(nodes)]
 
     def decisions(self) -> list[int]:
-        """Where an instruction is due. Of several within sight, the sharpest turn stands."""
+        """The indices that get an instruction. Of several within sight, the sharpest turn does."""
         chosen: list[int] = []
         inside = np.minimum(self.along_m, self.along_m[-1] - self.along_m) >= _SIGHT_M / 2
         due = (at for at in np.flatnonzero(inside).tolist() if self._verb(at))
@@ -150,7 +154,7 @@ class _Walk:
         return f"{verb} {link} {name}" if name else verb
 
     def _verb(self, at: int) -> str:
-        """Empty where the way on is plain."""
+        """The words for the turn, or "" where none is needed."""
         turn_deg = self._turn_deg[at]
         side = "right" if turn_deg > 0 else "left"
         if abs(turn_deg) >= _TURN_DEG:
@@ -199,33 +203,19 @@ def generate_routes(city: City, count: int, seed: int, max_instructions: int) ->
 def _draw(
     paths: Paths, start: int, rng: np.random.Generator, max_instructions: int
 ) -> Route | None:
-    """None if the agent would start where its goal already counts."""
+    """A route to a random node, or None if it would end next to its start."""
     distance_m, back = paths.towards(start, _LONGEST_M)
     reached = np.flatnonzero(np.isfinite(distance_m))
     least_m = min(_SHORTEST_M, distance_m[reached].max())
-    nodes = [int(rng.choice(reached[distance_m[reached] >= least_m]))]
-    while nodes[-1] != start:
-        nodes.append(int(back[nodes[-1]]))
+    nodes = list(_follow(back, int(rng.choice(reached[distance_m[reached] >= least_m]))))
     if len(nodes) < 3:
         return None
     route = describe(paths, nodes[::-1][: _MOST_LINKS + 1], max_instructions)
     return None if start in paths.neighbours(route[-1].node) else route
 
 
-class _Row(NamedTuple):
-    line: int
-    route: int
-    place: int  # along the route
-    waypoint: Waypoint
-
-
-def read_routes(path: Path, city: City) -> list[Route]:
-    by_route = groupby(_rows(path, city), lambda row: row.route)
-    return [_route(path, city, list(rows)) for _, rows in by_route]
-
-
 def write_routes(path: Path, city: City, routes: Iterable[Route]) -> None:
-    """With no header and no quoting, as StreetLearn reads neither."""
+    """Write StreetLearn's format, which has no header and no quoting."""
     graph = city.graph
     lines = (
         f"{number}\t{index}\t{graph.lat_deg[node]:.7f}\t{graph.lng_deg[node]:.7f}"
@@ -236,37 +226,40 @@ def write_routes(path: Path, city: City, routes: Iterable[Route]) -> None:
     replace_file(path, "".join(lines).encode())
 
 
-def _rows(path: Path, city: City) -> Iterator[_Row]:
-    ids = city.graph.ids.tolist()
+def read_routes(path: Path, city: City) -> list[Route]:
+    """Read a file in StreetLearn's format, in which each route's rows follow each other."""
+    ids, piece, routes = city.graph.ids.tolist(), city.graph.piece, []
     nodes = {name: node for node, each in enumerate(ids) for name in (spreadsheet_text(each), each)}
-    for line, (route, index, _, _, heading_deg, length_m, pano, text) in read_table(path, _COLUMNS):
-        where = f"{path}, line {line}"
-        if route % 1 or index % 1:
-            raise CitynavError(f"{where}: route {route:g} and waypoint {index:g} must be whole")
-        if length_m < 0:
-            raise CitynavError(f"{where}: length is {length_m:g}, which is below zero")
-        if pano not in nodes:
+    for number, rows in groupby(read_table(path, _COLUMNS), lambda row: row[1][0]):
+        route, previous = list[Waypoint](), -math.inf
+        for line, (_, index, _, _, heading_deg, length_m, pano, text) in rows:
+            where = f"{path}, line {line}"
+            if number % 1 or index % 1:
+                raise CitynavError(
+                    f"{where}: route {number:g} and waypoint {index:g} must be whole"
+                )
+            if length_m < 0:
+                raise CitynavError(f"{where}: length is {length_m:g}, which is below zero")
+            if pano not in nodes:
+                raise CitynavError(
+                    f"{where}: {city.path} has no pano {pano!r}; the routes are of another city,"
+                    " or leave this region"
+                )
+            if index <= previous:
+                raise CitynavError(
+                    f"{where}: waypoint {int(index)} of route {int(number)} follows waypoint"
+                    f" {int(previous)}; list each once, in order"
+                )
+            if route and piece[nodes[pano]] != piece[route[-1].node]:
+                raise CitynavError(
+                    f"{where}: no street of {city.path} leads here from the row above"
+                )
+            route.append(Waypoint(nodes[pano], heading_deg % 360, length_m, _plain_text(text)))
+            previous = index
+        if len(route) < 2:
             raise CitynavError(
-                f"{where}: {city.path} has no pano {pano!r}; the routes are of another city,"
-                " or leave this region"
+                f"{where}: route {int(number)} has one row, and needs a start and a goal on rows"
+                " that follow each other"
             )
-        waypoint = Waypoint(nodes[pano], heading_deg % 360, length_m, plain_text(text))
-        yield _Row(line, int(route), int(index), waypoint)
-
-
-def _route(path: Path, city: City, rows: list[_Row]) -> Route:
-    if len(rows) < 2:
-        raise CitynavError(
-            f"{path}, line {rows[0].line}: route {rows[0].route} has one row, and needs a start"
-            " and a goal on rows that follow each other"
-        )
-    for before, row in pairwise(rows):
-        where = f"{path}, line {row.line}"
-        if row.place <= before.place:
-            raise CitynavError(
-                f"{where}: waypoint {row.place} of route {row.route} follows waypoint"
-                f" {before.place}; list each once, in order"
-            )
-        if city.graph.piece[row.waypoint.node] != city.graph.piece[before.waypoint.node]:
-            raise CitynavError(f"{where}: no street of {city.path} leads here from the row above")
-    return tuple(row.waypoint for row in rows)
+        routes.append(tuple(route))
+    return routes

@@ -128,7 +128,7 @@ def test_a_city_too_small_says_what_to_change(make_city):
     ("range_m", "goals"), [(1, {3}), (260, {3, 4, 5}), (1e6, set(range(3, 20)))]
 )
 def test_a_large_city_draws_evenly_from_the_same_goals(make_city, monkeypatch, range_m, goals):
-    monkeypatch.setattr("citynav.envs.tasks._MOST_LOTS", 8)
+    monkeypatch.setattr("citynav.envs.tasks._LARGE_CITY_NODES", 8)
     monkeypatch.setattr("citynav.envs.tasks._CANDIDATES", 8)
     links = [(node, node + 1) for node in range(29) if node != 19]
     city = make_city([(49 * node, 0) for node in range(30)], links)

@@ -14,6 +14,7 @@ from gymnasium.vector.utils import (
 
 import citynav
 from citynav.city.geodesy import bearing_deg, wrap_deg
+from citynav.envs.streetlearn.games import GameStep
 from citynav.envs.streetlearn.gym import Moment, Observer, spaces_of
 from citynav.envs.streets import ahead, street_exits
 from citynav.importers.protos import Pano
@@ -53,7 +54,7 @@ def test_every_game_and_observation_keeps_gymnasiums_contract(town, game):
 
 def test_observations_are_as_upstream_defines_them(make_city):
     observer = Observer(make_city([(0, 0), (10, 0), (10, 10), (40, 20)]))
-    now = Moment(node=2, bearing_deg=200.0, goal_node=3, action=2, earlier_reward=0.0)
+    now = Moment(2, 200.0, action=2, earlier_reward=0.0, game=GameStep(0.0, {}, goal_node=3))
     assert (observer.yaw(now), observer.yaw_label(now)) == (-160, 8)
     assert observer.latlng(now) == pytest.approx([0.5, 0.25])
     assert observer.latlng_label(now._replace(node=0)) == 0
@@ -61,7 +62,7 @@ def test_observations_are_as_upstream_defines_them(make_city):
     assert np.flatnonzero(observer.neighbors(now)).tolist() == [0, 1, 5]
     assert observer.prev_action(now).tolist() == [0, -67.5, 0, 0]
     assert Pano.FromString(observer.target_metadata(now).tobytes()).id == "p3"
-    assert not len(observer.target_metadata(now._replace(goal_node=None)))
+    assert not len(observer.target_metadata(now._replace(game=GameStep(0.0, {}))))
 
 
 @pytest.mark.parametrize("game", ["coin_game", "exploration_game"])
@@ -114,6 +115,7 @@ def test_the_longest_metadata_can_be_shared(make_city):
     city = make_city([(0, 0), (10, 0)])
     ids = np.array(["\U0001f600" * 200, "p"])
     city = replace(city, graph=replace(city.graph, ids=ids, altitude_m=np.ones(2)))
-    space, pano = spaces_of(city)["metadata"], Observer(city).metadata(Moment(0, 0, None, 0, 0))
+    space = spaces_of(city)["metadata"]
+    pano = Observer(city).metadata(Moment(0, 0, 0, 0, GameStep(0.0, {})))
     write_to_shared_memory(space, 0, pano, memory := create_shared_memory(space))
     np.testing.assert_array_equal(read_from_shared_memory(space, memory)[0], pano)
