@@ -13,47 +13,20 @@ _MAX_DIRECTIVES = 100
 
 
 class Limits(NamedTuple):
-    """They count an alias, also that of a merge key, as a copy of what it stands for."""
+    """The most that a document may hold, with each alias counted as a copy of its anchor."""
 
     size_bytes: int
     values: int
 
 
-SETTINGS = Limits(1_000_000, 100_000)
-
-
-def load_yaml(path: Path, limits: Limits = SETTINGS) -> Any:
-    """An `OSError` is left to the caller."""
-    if path.exists() and not path.is_file():
-        raise CitynavError(f"{path} is not a file")
-    with path.open("rb") as file:
-        return parse_yaml(file.read(limits.size_bytes + 1), str(path), limits)
-
-
-def parse_yaml(
-    text: str | bytes, what: str, limits: Limits = SETTINGS, as_text: bool = False
-) -> Any:
-    """Errors begin with `what`. With `as_text`, such values as `1` and `null` stay strings."""
-    if len(text) > limits.size_bytes:
-        raise CitynavError(f"{what} is larger than the {limits.size_bytes / 1e6:g} MB allowed")
-    # libyaml compares each with every other before it gives an event. UTF-16 has zeros between.
-    plain = text if isinstance(text, str) else text.replace(b"\0", b"").decode("latin-1")
-    if plain.count("%TAG") > _MAX_DIRECTIVES:
-        raise CitynavError(f"{what} has more than the {_MAX_DIRECTIVES} %TAG directives allowed")
-    try:
-        _check_size(text, what, limits)
-        return yaml.load(text, yaml.BaseLoader if as_text else _Loader)
-    except CitynavError:
-        raise
-    except Exception as error:  # the constructor of each tag has errors of its own
-        raise CitynavError(f"{what} is not valid YAML: {_cause(error)}") from error
+_SETTINGS = Limits(1_000_000, 100_000)
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     _vast_numbers = 0
 
     def whole_number(self, node: yaml.Node) -> int:
-        """A long one in base 60 takes minutes to add up, and vast keys can all share a hash."""
+        """Refuse integers that are slow: long ones in base 60, and many huge colliding keys."""
         problem = f"a whole number has more than the {_MAX_NUMBER_CHARACTERS} characters allowed"
         if len(node.value) <= _MAX_NUMBER_CHARACTERS:
             number = self.construct_yaml_int(node)
@@ -73,8 +46,35 @@ class _Size(NamedTuple):
     depth: int
 
 
+def load_yaml(path: Path, limits: Limits = _SETTINGS) -> Any:
+    """Parse a file within the limits. An `OSError` is left to the caller."""
+    if path.exists() and not path.is_file():
+        raise CitynavError(f"{path} is not a file")
+    with path.open("rb") as file:
+        return parse_yaml(file.read(limits.size_bytes + 1), str(path), limits)
+
+
+def parse_yaml(
+    text: str | bytes, what: str, limits: Limits = _SETTINGS, as_text: bool = False
+) -> Any:
+    """Parse within the limits. Errors begin with `what`. With `as_text`, values stay strings."""
+    if len(text) > limits.size_bytes:
+        raise CitynavError(f"{what} is larger than the {limits.size_bytes / 1e6:g} MB allowed")
+    # libyaml takes quadratic time over %TAG directives. Dropping zeros finds them in UTF-16 too.
+    plain = text if isinstance(text, str) else text.replace(b"\0", b"").decode("latin-1")
+    if plain.count("%TAG") > _MAX_DIRECTIVES:
+        raise CitynavError(f"{what} has more than the {_MAX_DIRECTIVES} %TAG directives allowed")
+    try:
+        _check_size(text, what, limits)
+        return yaml.load(text, yaml.BaseLoader if as_text else _Loader)
+    except CitynavError:
+        raise
+    except Exception as error:  # the constructor of each tag has errors of its own
+        raise CitynavError(f"{what} is not valid YAML: {_cause(error)}") from error
+
+
 def _check_size(text: str | bytes, what: str, limits: Limits) -> None:
-    """From the parser's events, so that nothing is built or expanded."""
+    """Measure the document from the parser's events, so that nothing is built or expanded."""
     values = characters = 0
     anchored: dict[str | None, _Size] = {}
     unclosed: list[tuple[str | None, int, int]] = []  # anchors, and the counts before them

@@ -19,7 +19,7 @@ class CitynavError(ValueError):
 
 
 def shortened(text: object, characters: int = 80) -> str:
-    """Without its middle, if it is longer than that."""
+    """Cut the middle out of a text that is longer than so many characters."""
     whole, half = str(text), (characters - len("...")) // 2
     return whole if len(whole) <= characters else f"{whole[:half]}...{whole[-half:]}"
 
@@ -34,6 +34,6 @@ def parsing(what: str) -> Iterator[None]:
 
 
 def command_error(name: object, status: int, complaints: str) -> CitynavError:
-    """Of a command that failed: the last line of its standard error."""
+    """Make the error for a failed command from the last line of its standard error."""
     lines = complaints.splitlines() or [f"{name} ended with status {status}"]
     return CitynavError(lines[-1].removeprefix("citynav: "))

@@ -14,7 +14,7 @@ import platformdirs
 
 from citynav.errors import CitynavError
 
-MAX_JSON_MB, MAX_JSON_VALUES = 64, 2_000_000
+_MAX_JSON_MB, _MAX_JSON_VALUES = 64, 2_000_000
 _MAX_CAUSE = 300  # characters, since a parser may quote the whole of its input
 
 
@@ -50,12 +50,12 @@ def reading_stored(path: Path, max_mb: float = float("inf"), advice: str = "") -
 
 @contextmanager
 def stored_json(path: Path) -> Iterator[dict[str, Any]]:
-    """The file's object. What is raised while it is looked into names the file."""
-    with reading_stored(path, MAX_JSON_MB):
+    """Yield a file's JSON object. Any error within the block is reported as damage to it."""
+    with reading_stored(path, _MAX_JSON_MB):
         yield json_object(path.read_bytes())
 
 
-def json_object(data: bytes, max_values: int = MAX_JSON_VALUES) -> dict[str, Any]:
+def json_object(data: bytes, max_values: int = _MAX_JSON_VALUES) -> dict[str, Any]:
     # A value of three bytes takes twenty times that once it is parsed.
     if sum(map(data.count, b",[{")) > max_values:
         raise ValueError(f"it holds more than the {max_values:,} values allowed")
@@ -88,14 +88,14 @@ def require_unused(
 
 
 def cache_folder() -> Path:
-    """For what can be made or fetched again."""
+    """The folder for what can be computed or downloaded again."""
     return Path(
         os.environ.get("CITYNAV_CACHE") or platformdirs.user_cache_path("citynav")
     ).resolve()
 
 
 def require_no_link(folder: Path) -> None:
-    """For a folder whose name citynav chose: whoever passed its parent on may have linked it."""
+    """Refuse a link in place of a folder whose name citynav chose, and not the user."""
     if folder.is_symlink():
         raise CitynavError(
             f"{folder} is a symbolic link, and citynav writes through none that you did not name:"
@@ -155,14 +155,14 @@ def _sync_folder(folder: Path) -> None:
 
 
 def spreadsheet_text(cell: str) -> str:
-    """Marked as text if a spreadsheet might run it. Plain ids, Street View's `-abc_1` too, stay."""
+    """Quote a cell that a spreadsheet might run. Plain ids such as `-abc_1` stay as they are."""
     first = unicodedata.normalize("NFKC", cell)[:1]
     is_risky = first in ("=", "+", "-", "@") or first.isspace() or not first.isprintable()
     return f"'{cell}" if is_risky and not re.fullmatch(r"-[\w-]*", cell) else cell
 
 
 def markdown_code(text: str) -> str:
-    """A code span on one line, which nothing in `text` can end."""
+    """Make a code span on one line, which nothing in `text` can end."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

@@ -22,9 +22,11 @@ from citynav.progress import progress_bar
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 _SIGEV_THREAD = 2
 
+T = TypeVar("T")
+
 
 def cores() -> int:
-    """How many this process may use. Under torchrun, this learner's share of them."""
+    """Count the cores that this process may use. Under torchrun, it is this learner's share."""
     count = len(os.sched_getaffinity(0)) if platform.system() == "Linux" else os.cpu_count() or 1
     return max(1, count // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
@@ -32,13 +34,13 @@ def cores() -> int:
 @cache
 def cpu_flags() -> frozenset[str]:
     """The instruction sets of an x86 processor, by Linux's names, such as `avx512_bf16`."""
-    told = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
-    flags = re.search(r"^flags\s*:(.*)", told, re.MULTILINE)
+    text = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
+    flags = re.search(r"^flags\s*:(.*)", text, re.MULTILINE)
     return frozenset(flags[1].split() if flags else ())
 
 
 def use_one_core() -> None:
-    """This thread, and those that it starts, keep to one. Only Linux can do so."""
+    """Pin this thread, and those that it starts, to one core. Only Linux can do so."""
     if platform.system() == "Linux":
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
@@ -60,7 +62,7 @@ def release_memory() -> None:
 
 
 def exit_after(seconds: int, status: int) -> None:
-    """End this process then, even while C code hangs with the GIL. Only Linux can do so."""
+    """Exit after so many seconds, even while C code hangs with the GIL. Only Linux can do so."""
     if platform.system() == "Linux":
         libc, timer = ctypes.CDLL("librt.so.1"), ctypes.c_void_p()
         exit_address = ctypes.cast(libc._exit, ctypes.c_void_p).value
@@ -70,7 +72,7 @@ def exit_after(seconds: int, status: int) -> None:
 
 
 def tied(command: Sequence[object]) -> list[str]:
-    """The command, set to get SIGTERM when the thread that starts it ends, however that does."""
+    """Wrap a command so that it gets SIGTERM when the thread that starts it ends in any way."""
     tie = ["setpriv", "--pdeathsig", "TERM"] if platform.system() == "Linux" else []
     return [*tie, *map(str, command)]
 
@@ -99,16 +101,13 @@ def deferred_interrupts(*others: int) -> Iterator[Callable[[], bool]]:
         yield lambda: bool(received)
 
 
-T = TypeVar("T")
-
-
 def in_parallel(jobs: Iterable[Callable[[], T]], total: int, doing: str) -> Iterator[T]:
-    """The jobs' results in order, behind a progress bar."""
+    """As `in_threads`, behind a progress bar that counts pictures."""
     return in_threads(progress_bar(jobs, doing, total, unit=" pictures"))
 
 
 def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
-    """The jobs' results in order. `Executor.map` would queue them all."""
+    """Yield the jobs' results in order, with few queued at once, unlike `Executor.map`."""
     running: deque[Future[T]] = deque()
     with ThreadPoolExecutor(cores()) as pool:
         for job in jobs:

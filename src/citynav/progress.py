@@ -10,7 +10,7 @@ _FIRST_LINE_S, _LONGEST_SILENCE_S = 5.0, 30.0
 
 
 def progress_bar(*arguments: Any, **options: Any) -> tqdm:
-    """With tqdm's arguments. It writes to standard error, in whole lines unless that is seen."""
+    """Make a tqdm bar on standard error, which prints whole lines if that is a log."""
     if "ipykernel" in sys.modules and find_spec("ipywidgets"):
         from tqdm.notebook import tqdm as widget
 

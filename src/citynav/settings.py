@@ -29,7 +29,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 def validate(
     kind: type[SettingsT], values: Mapping[str, Any], also: Iterable[str] = ()
 ) -> SettingsT:
-    """Settings from users' values, or one line about the first that is wrong.
+    """Build settings from a user's values, or raise one line about the first wrong one.
 
     `also` are the caller's other options, which a misspelt key may have meant.
     """

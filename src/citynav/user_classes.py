@@ -29,26 +29,26 @@ def is_class_name(name: object) -> bool:
     return isinstance(name, str) and bool(_NAME.fullmatch(name))
 
 
-def name_of(given: Any) -> Any:
-    """A class itself stands for its name."""
-    return f"{given.__module__}:{given.__qualname__}" if isinstance(given, type) else given
+def name_of(value: Any) -> Any:
+    """Turn a class into its MODULE:CLASS, and pass anything else through."""
+    return f"{value.__module__}:{value.__qualname__}" if isinstance(value, type) else value
 
 
-def checked_name(key: str, given: Any, *built_in: str) -> Any:
-    """For a setting's validator."""
-    given = name_of(given)
-    if given not in built_in and not is_class_name(given):
+def checked_name(key: str, value: Any, *built_in: str) -> Any:
+    """Validate a setting that names a class or one of the `built_in` choices."""
+    value = name_of(value)
+    if value not in built_in and not is_class_name(value):
         others = f"{', '.join(built_in)}, or " if built_in else ""
         raise ValueError(
-            f"{key} is {given!r}: use {others}MODULE:CLASS for a class at the top of your own file"
+            f"{key} is {value!r}: use {others}MODULE:CLASS for a class at the top of your own file"
         )
-    return given
+    return value
 
 
-def checked_arguments(key: str, given: Any) -> Any:
-    """For a setting's validator: keyword arguments as they will be read back from a stored run."""
+def checked_arguments(key: str, value: Any) -> Any:
+    """Validate keyword arguments, and return them as a stored run will give them back."""
     try:
-        return json.loads(json.dumps(given, allow_nan=False, default=lambda array: array.tolist()))
+        return json.loads(json.dumps(value, allow_nan=False, default=lambda array: array.tolist()))
     except (AttributeError, TypeError, ValueError) as error:
         raise ValueError(
             f"{key} may hold only finite numbers, text, true, false, null, lists and dicts"
@@ -57,6 +57,7 @@ def checked_arguments(key: str, given: Any) -> Any:
 
 @contextmanager
 def trusting(names: str | type | Iterable[str | type] | None) -> Iterator[None]:
+    """Allow these classes to be imported within the block."""
     several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     try:
         more = {checked_name("trust", name) for name in several if name is not None}
@@ -74,7 +75,7 @@ def trusted() -> list[str]:
 
 
 def require_trusted(names: Iterable[object], where: object) -> None:
-    """Those of `names` that are built in need no trust."""
+    """Refuse any of `names` that names a user's class which is not trusted."""
     if missing := sorted({str(n) for n in names if is_class_name(n)} - _trusted.get()):
         flags = " ".join(f"--trust {name}" for name in missing)
         raise CitynavError(
@@ -84,7 +85,7 @@ def require_trusted(names: Iterable[object], where: object) -> None:
 
 
 def load_class(name: str, base: type[BaseT]) -> type[BaseT]:
-    """From Python's path, or else from the working folder."""
+    """Import a trusted class from Python's path, or else from the working folder."""
     require_trusted([name], "a setting")
     handed_down = os.environ.get(_SEARCH_PATH, "").split(os.pathsep)
     folders = dict.fromkeys(filter(None, [*handed_down, str(Path.cwd())]))
@@ -113,7 +114,7 @@ def blaming(name: str, what: str) -> Iterator[None]:
 
 
 def search_environment(names: Collection[str]) -> dict[str, str]:
-    """What another process needs to find the modules that this one finds."""
+    """The environment variables by which another process finds the same modules."""
     for name in names:
         if name.startswith("__main__:"):
             raise CitynavError(

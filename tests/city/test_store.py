@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 from citynav.city.build import build_invented_city
+from citynav.city.graph import street_names
 from citynav.city.places import place_landmarks
 from citynav.city.store import open_city, write_city
 from citynav.errors import CitynavError
+
+NAMES = ["Rue Émile", "", "=A\t|\n", "Rue Émile"]
 
 
 def test_photographs_come_back_as_written(tmp_path, make_graph):
@@ -26,6 +29,23 @@ def test_a_day_that_is_none_is_refused(make_city, day):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"day": day}))
     with pytest.raises(CitynavError, match=r"city\.json.*its day"):
         open_city(path.parent)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("imagery", "film"), ("fingerprint", "abc"), ("credit", 1), ("visits", 17), ("checksums", [])],
+)
+def test_a_wrong_value_in_the_description_is_named(make_city, key, value):
+    path = make_city([(0, 0), (10, 0)]).path / "city.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {key: value}))
+    with pytest.raises(CitynavError, match=rf"city\.json is damaged: its {key}"):
+        open_city(path.parent)
+
+
+def test_a_credit_is_made_printable(make_city):
+    path = make_city([(0, 0), (10, 0)]).path / "city.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"credit": "a\x1bb\ud800c"}))
+    assert open_city(path.parent).credit == "a b c"
 
 
 def test_views_are_cut_from_the_shared_map_without_a_copy(town):
@@ -138,3 +158,34 @@ def test_damaged_bearings_and_a_missing_visit_are_named(lane, make_recorded):
     (folder / "seen.npy").unlink()
     with pytest.raises(CitynavError, match=r"seen\.npy: no such file"):
         open_city(folder)
+
+
+@pytest.fixture
+def plain(make_city):
+    return make_city([(10 * i, 0) for i in range(5)])
+
+
+@pytest.fixture
+def named(plain, tmp_path):
+    graph = replace(plain.graph, street_name=street_names(NAMES))
+    return write_city(
+        tmp_path / "named", graph, plain.landmarks, np.array(plain.panoramas), (4, 8, 3)
+    )
+
+
+def test_names_are_stored_and_change_neither_fingerprint_nor_graph_file(plain, named):
+    assert plain.graph.street_name is None and named.graph.street_name.tolist() == NAMES
+    assert named.fingerprint == plain.fingerprint
+    with np.load(named.path / "graph.npz") as new, np.load(plain.path / "graph.npz") as old:
+        assert new.files == old.files
+
+
+def test_names_survive_a_cut(named):
+    assert named.graph.subgraph([2, 3, 4]).street_name.tolist() == NAMES[2:]
+
+
+@pytest.mark.parametrize("text", ['{"Elm": [4]}', '{"Elm": [-1]}', '{"Elm": 1}', "[]", '{"El'])
+def test_damaged_names_are_refused(named, text):
+    (named.path / "street_names.json").write_text(text)
+    with pytest.raises(CitynavError, match=r"street_names\.json is damaged"):
+        open_city(named.path)

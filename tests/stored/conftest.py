@@ -12,7 +12,7 @@ from citynav.agents.mapped import CityMap
 from citynav.agents.network import CityNav, NetworkSettings
 from citynav.agents.route_table import GoalFeatures, RouteTable
 from citynav.agents.weights import DESCRIPTOR, CityRecord, Weights
-from citynav.city.integrity import fingerprint_of
+from citynav.city.integrity import fingerprints
 from citynav.city.places import place_landmarks
 from citynav.city.projection import ViewSettings
 from citynav.city.render.buildings import invent_scene
@@ -70,7 +70,8 @@ def strip_checksums():
         if refingerprint:
             with np.load(folder / "graph.npz") as graph:
                 columns, seen = (np.load(folder / f"{name}.npy") for name in ("panoramas", "seen"))
-                manifest["fingerprint"] = fingerprint_of(graph.values(), columns, 0, seen)
+                arrays = dict(enumerate(graph.values()))  # unnamed, as damaged ones may not round
+                manifest["fingerprint"] = fingerprints(arrays, columns, 0, seen)[0]
         (folder / "city.json").write_text(json.dumps(manifest))
 
     return strip

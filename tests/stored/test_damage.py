@@ -114,7 +114,7 @@ def test_a_changed_fingerprint_is_noticed(city, key):
         ("graph", "lat_deg", lambda each: each * np.nan, "lat_deg is not finite"),
         ("graph", "lng_deg", lambda each: each * 1000, "its nodes span more than the 100 km"),
         ("graph", "edges", lambda each: each + 1, "edges names a row that is not there"),
-        ("scene", "junctions", lambda each: each.astype(int), "junctions cannot be whole"),
+        ("scene", "junctions", lambda each: each.astype(int), "junctions cannot be of type"),
         ("scene", "walls", lambda each: each * np.nan, "walls is not finite"),
         ("scene", "walls", lambda each: each * [1, 1, 20_000, 1], "its lines are longer"),
     ],

@@ -29,14 +29,13 @@ class Corridors:
         self._tree = KDTree(points)
 
     def footing(self, xy_m: np.ndarray) -> Footing:
-        """Of points `[..., 2]`."""
+        """Project points `[..., 2]` onto their nearest links."""
         link = self._link_of[self._tree.query(xy_m)[1]]
         start, along = self.segments[link, :2], self.segments[link, 2:] - self.segments[link, :2]
         share = (((xy_m - start) * along).sum(axis=-1) / (along**2).sum(axis=-1)).clip(0, 1)
         aside_m = np.linalg.norm(xy_m - start - share[..., None] * along, axis=-1)
         return Footing(self._links[link], share, aside_m)
 
-    def around(self, xy_m: np.ndarray, range_m: float) -> tuple[np.ndarray, np.ndarray]:
-        """Near point n of `xy_m` `[N, 2]` are `segments[rows[start[n] : start[n + 1]]]`."""
-        near = [np.unique(self._link_of[self._tree.query_ball_point(p, range_m)]) for p in xy_m]
-        return np.cumsum([0, *map(len, near)]), np.concatenate(near)
+    def near(self, xy_m: np.ndarray, range_m: float) -> np.ndarray:
+        """The segments `[S, 4]` that come within `range_m` of a point `[2]`."""
+        return self.segments[np.unique(self._link_of[self._tree.query_ball_point(xy_m, range_m)])]

@@ -20,6 +20,11 @@ def wrap_deg(angle_deg: ArrayLike) -> np.ndarray:
     return (np.asarray(angle_deg) + 180.0) % 360.0 - 180.0
 
 
+def wrap_rad(angle_rad: Any) -> Any:
+    """The same angle in [-pi, pi), of a number or an array."""
+    return (angle_rad + math.pi) % math.tau - math.pi
+
+
 def bearing_deg(offset_m: np.ndarray) -> np.ndarray:
     """Degrees clockwise from north, `[...]`, of east-north offsets `[..., 2]`."""
     return np.degrees(np.arctan2(offset_m[..., 0], offset_m[..., 1])) % 360.0
@@ -41,7 +46,7 @@ def bearing_deg_from_yaw(yaw_rad: np.ndarray | float) -> np.ndarray:
 
 
 def yaw_rad_of(quaternion: Any) -> float:
-    """Of a `geometry_msgs/Quaternion`, which need not be of unit length."""
+    """The yaw of a `geometry_msgs/Quaternion`, which need not be of unit length."""
     x, y, z, w = quaternion.x, quaternion.y, quaternion.z, quaternion.w
     return math.atan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z)
 
@@ -74,8 +79,12 @@ class LocalFrame:
         return self.lat_deg + xy_m[..., 1] / _M_PER_DEG, lng_deg
 
 
+def as_complex(xy: np.ndarray) -> np.ndarray:
+    return xy[..., 0] + 1j * xy[..., 1]
+
+
 def compose(poses: np.ndarray, motions: np.ndarray) -> np.ndarray:
-    """Where `motions` end that are given in the frames of `poses`. All are x, y and yaw."""
+    """Apply `motions` to `poses`. Both are `[..., 3]` (x, y, yaw), a motion in its pose's frame."""
     ends = as_complex(poses) + as_complex(motions) * np.exp(1j * poses[..., 2])
     return np.stack([ends.real, ends.imag, poses[..., 2] + motions[..., 2]], axis=-1)
 
@@ -84,12 +93,3 @@ def between(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """The motions `[..., 3]` from poses to others, each in the frame of its start."""
     steps = (as_complex(ends) - as_complex(starts)) * np.exp(-1j * starts[..., 2])
     return np.stack([steps.real, steps.imag, wrap_rad(ends[..., 2] - starts[..., 2])], axis=-1)
-
-
-def as_complex(xy: np.ndarray) -> np.ndarray:
-    return xy[..., 0] + 1j * xy[..., 1]
-
-
-def wrap_rad(angle_rad: Any) -> Any:
-    """The same angle in [-pi, pi), of a number or an array."""
-    return (angle_rad + math.pi) % math.tau - math.pi

@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from citynav.city.geodesy import LocalFrame
 from citynav.errors import CitynavError
 
+if TYPE_CHECKING:  # `citynav --help` imports this module, and networkx is slow to import
+    import networkx as nx
+
 SAME_PLACE_M = 0.5  # a shorter link has no meaningful direction
 _CELL_M = 100.0
+_MAX_CENTER_DISTANCE_M = 500.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +31,7 @@ class StreetGraph:
     lng_deg: np.ndarray  # float64 [N]
     heading_deg: np.ndarray  # float64 [N], the bearing of the panorama's middle column
     edges: np.ndarray  # int32 [E, 2], each link once
-    altitude_m: np.ndarray | None = None  # float64 [N], where the source tells it
+    altitude_m: np.ndarray | None = None  # float64 [N], if the source has altitudes
     in_tunnel: np.ndarray | None = None  # bool [N], likewise
     street_name: np.ndarray | None = None  # object [E], likewise; "" for a link that has none
 
@@ -50,12 +53,14 @@ class StreetGraph:
 
     @cached_property
     def underground(self) -> np.ndarray:
-        """Bool `[N]`."""
+        """Bool `[N]`: `in_tunnel`, or all false if the source marks no tunnels."""
         return np.zeros(len(self), bool) if self.in_tunnel is None else self.in_tunnel
 
     @cached_property
     def piece(self) -> np.ndarray:
         """The connected piece that each node lies in, `[N]`, numbered from 0."""
+        import networkx as nx
+
         piece = np.empty(len(self), np.int32)
         for index, nodes in enumerate(nx.connected_components(self.to_networkx())):
             piece[list(nodes)] = index
@@ -82,6 +87,8 @@ class StreetGraph:
         return np.sqrt((east_m - xy_m[0]) ** 2 + (north_m - xy_m[1]) ** 2)
 
     def to_networkx(self) -> nx.Graph:
+        import networkx as nx
+
         graph = nx.empty_graph(len(self))
         graph.add_edges_from(self.edges.tolist())
         return graph
@@ -106,7 +113,7 @@ class StreetGraph:
 
 
 def street_names(names: Iterable[str]) -> np.ndarray | None:
-    """A graph's `street_name`, from each link's."""
+    """Turn a name for each link into `StreetGraph.street_name`, or None if all are empty."""
     array = np.array(list(names), object)
     return array if any(array) else None
 
@@ -118,11 +125,8 @@ def undirected_edges(links: Iterable[tuple[int, int]]) -> np.ndarray:
     return np.column_stack(np.divmod(np.unique(low << 32 | high), 1 << 32)).astype(np.int32)
 
 
-MAX_CENTER_DISTANCE_M = 500.0
-
-
-class Region(NamedTuple):
-    """One of Mirowski et al. (2018), appendix D."""
+class _Region(NamedTuple):
+    """A region of Mirowski et al. (2018), appendix D."""
 
     paper_nodes: int
     center: tuple[float, ...] | None = None
@@ -131,13 +135,13 @@ class Region(NamedTuple):
 
 
 REGIONS = {
-    "wall-street": Region(6_917, (40.705510, -74.013589), 200),
-    "nyu": Region(17_227, (40.731342, -73.996903), 200),
-    "midtown": Region(16_185, (40.756889, -73.986147), 200),
-    "central-park": Region(10_557, (40.773863, -73.971984), 200),
-    "harlem": Region(14_589, (40.806379, -73.950124), 220),
-    "london": Region(24_428, bbox=(51.500567, -0.139157, 51.526175, -0.080043)),
-    "paris": Region(34_026, bbox=(48.839413, 2.2829247, 48.866578, 2.3653221)),
+    "wall-street": _Region(6_917, (40.705510, -74.013589), 200),
+    "nyu": _Region(17_227, (40.731342, -73.996903), 200),
+    "midtown": _Region(16_185, (40.756889, -73.986147), 200),
+    "central-park": _Region(10_557, (40.773863, -73.971984), 200),
+    "harlem": _Region(14_589, (40.806379, -73.950124), 220),
+    "london": _Region(24_428, bbox=(51.500567, -0.139157, 51.526175, -0.080043)),
+    "paris": _Region(34_026, bbox=(48.839413, 2.2829247, 48.866578, 2.3653221)),
 }
 
 
@@ -149,7 +153,7 @@ def region_cutter(
     max_nodes: int | None,
     bbox: tuple[float, ...] | None,
 ) -> Callable[[StreetGraph], StreetGraph]:
-    """Checks the options at once, before the source is read."""
+    """Check the options before the source is read, and return the function that cuts."""
     if region:
         if center or bbox:
             raise CitynavError("--region takes the place of --center and --bbox")
@@ -190,10 +194,10 @@ def cut_box(graph: StreetGraph, bbox: tuple[float, ...]) -> StreetGraph:
 def nearest_node(graph: StreetGraph, center: tuple[float, ...]) -> int:
     """The node nearest a latitude and longitude."""
     distances_m = graph.distances_m(graph.frame.to_xy_m(*center))
-    if distances_m.min() > MAX_CENTER_DISTANCE_M:
+    if distances_m.min() > _MAX_CENTER_DISTANCE_M:
         raise CitynavError(
             f"--center {_degrees(center)} is far from any node: {distances_m.min() / 1000:,.1f} km,"
-            f" where {MAX_CENTER_DISTANCE_M:.0f} m is allowed; the nodes cover"
+            f" where {_MAX_CENTER_DISTANCE_M:.0f} m is allowed; the nodes cover"
             f" {_degrees(graph.bbox)}"
         )
     return int(distances_m.argmin())
@@ -209,6 +213,7 @@ def cut_around(
     graph: StreetGraph, center: int, depth: int | None = None, max_nodes: int | None = None
 ) -> StreetGraph:
     """The `max_nodes` nodes nearest `center` by hops, none more than `depth` hops away."""
+    import networkx as nx
 
     hops = nx.single_source_shortest_path_length(graph.to_networkx(), center, cutoff=depth)
     # Ties go by id, so that the order of a file's rows does not change the region.

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
+from citynav.city import integrity
 from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.patches import Optics, Photograph, Tilt
 from citynav.city.cameras.pictures import PictureError, open_picture
-from citynav.city.integrity import mapped_bytes, stored_archive
 from citynav.errors import CitynavError
 from citynav.files import reading_stored
 
@@ -45,7 +45,7 @@ class Packed(NamedTuple):
 
 
 class KeyframePoses(NamedTuple):
-    """Each is `[K]`."""
+    """Where K keyframes were taken. Each field is `[K]`."""
 
     lat_deg: np.ndarray
     lng_deg: np.ndarray
@@ -55,13 +55,13 @@ class KeyframePoses(NamedTuple):
 
 
 class Keyframes:
-    """Those in a city's `folder`. A picture is decoded when it is asked for."""
+    """The keyframes stored in `folder`. A picture is decoded when it is indexed."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / JPEGS
         with reading_stored(self._path):
-            self.jpegs = mapped_bytes(self._path)
-        with stored_archive(folder / TABLE) as arrays:
+            self.jpegs = integrity.mapped_bytes(self._path)
+        with integrity.stored_archive(folder / TABLE) as arrays:
             self.poses = KeyframePoses(*(arrays[name] for name in KeyframePoses._fields))
             self._tilt_deg, self._camera = arrays["tilt_deg"], arrays["camera"]
             self._starts = arrays["starts"]
@@ -82,41 +82,30 @@ class Keyframes:
         return self._optics[self._camera[index]]
 
     def _check(self) -> None:
-        columns = *self.poses, *self._tilt_deg.T, self._camera, self._starts[1:]
-        kinds = "".join(each.dtype.kind for each in columns)
-        if kinds != "ffffiffii" or any(each.shape != (len(self),) for each in columns):
-            raise ValueError("its arrays do not fit together")
-        if not all(np.isfinite(each).all() for each in columns) or abs(columns[0]).max() > 90:
-            raise ValueError("a keyframe's pose is impossible")
-        if self._camera.min() < 0 or self._camera.max() >= len(self._optics):
-            raise ValueError("a keyframe names a camera that is not there")
-        if (
-            self._starts[0]
-            or (np.diff(self._starts) <= 0).any()
-            or self.jpegs.shape != (self._starts[-1],)
-        ):
+        if not (count := len(self)) or self.jpegs.ndim != 1:
             raise ValueError(f"it does not fit {JPEGS}")
+        for name, array in self.poses._asdict().items():
+            dtypes = integrity.WHOLE if name == "sequence" else integrity.FLOAT
+            largest = 90 if name == "lat_deg" else np.inf
+            integrity.check_numbers(name, array, (count,), largest, dtypes)
+        integrity.check_numbers("tilt_deg", self._tilt_deg, (count, 2), np.inf, integrity.FLOAT)
+        integrity.check_rows("camera", self._camera, (count,), len(self._optics))
+        integrity.check_starts(self._starts, count, len(self.jpegs))
+        if not np.diff(self._starts).all():
+            raise ValueError("a keyframe is empty")
 
 
 def write_keyframes(folder: Path, poses: KeyframePoses, pictures: Iterable[Packed]) -> None:
     cameras: dict[str, int] = {}
     camera, tilt_deg, starts = [], [], [0]
     with (folder / JPEGS).open("wb") as file:
-
-        def write_header() -> None:
-            """NumPy pads it, so that it is as long whatever the length is."""
-            header = {"descr": "|u1", "fortran_order": False, "shape": (starts[-1],)}
-            file.seek(0)
-            np.lib.format.write_array_header_1_0(file, header)
-
-        write_header()
+        integrity.write_bytes_header(file, (0,))
         for jpeg, optics, tilt in pictures:
             starts.append(starts[-1] + file.write(jpeg))
-            camera.append(
-                cameras.setdefault(json.dumps(optics, default=np.generic.item), len(cameras))
-            )
+            optics_json = json.dumps(optics, default=np.generic.item)
+            camera.append(cameras.setdefault(optics_json, len(cameras)))
             tilt_deg.append(tilt)
-        write_header()
+        integrity.write_bytes_header(file, (starts[-1],))
     np.savez(
         folder / TABLE,
         **poses._asdict(),

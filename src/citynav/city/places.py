@@ -17,8 +17,14 @@ from citynav.city.tables import LATITUDE, LONGITUDE, read_table
 from citynav.errors import CitynavError, shortened
 from citynav.files import replace_file, stored_json
 
-FILE, MAX_PLACES, MAX_NAME = "places.json", 1000, 64
+FILE, MAX_PLACES, _MAX_NAME = "places.json", 1000, 64
 NAMING_TOPIC = "name_place"
+
+# Landmarks are added until every node is this near one.
+_SPACING_M = 150.0
+_MIN_LANDMARKS = 8
+_MAX_PLACED = 644  # as many as the paper has
+_MAX_PLACE_LINES = 100_000
 
 
 class NamedPlace(NamedTuple):
@@ -39,11 +45,11 @@ def _tidied(name: str) -> str:
 
 
 def checked_name(name: str) -> str:
-    """With single spaces. Numbers are refused, since `--goal` would read them as a position."""
+    """Tidy a place's name. One like a position is refused, since `--goal` would misread it."""
     name = _tidied(name)
-    if not (0 < len(name) <= MAX_NAME and name.isprintable()) or is_position(name):
+    if not (0 < len(name) <= _MAX_NAME and name.isprintable()) or is_position(name):
         raise CitynavError(
-            f"{shortened(name, MAX_NAME)!r} cannot name a place: give 1 to {MAX_NAME} printable"
+            f"{shortened(name, _MAX_NAME)!r} cannot name a place: give 1 to {_MAX_NAME} printable"
             " characters that are not a position"
         )
     return name
@@ -52,9 +58,9 @@ def checked_name(name: str) -> str:
 def read_places(city: Path) -> dict[str, NamedPlace]:
     if not (city / FILE).exists():
         return {}
-    with stored_json(city / FILE) as told:
+    with stored_json(city / FILE) as values:
         try:
-            places = _PLACES.validate_python(told)
+            places = _PLACES.validate_python(values)
         except ValidationError as error:
             name = error.errors()[0]["loc"][0]
             raise ValueError(f"{name!r} is not [latitude, longitude, bearing]") from error
@@ -64,7 +70,7 @@ def read_places(city: Path) -> dict[str, NamedPlace]:
 
 
 def add_places(city: Path, new: Mapping[str, NamedPlace]) -> None:
-    """A name that is taken, in any letter case, moves to its new place."""
+    """Store more named places. A name that is taken, in any letter case, moves."""
     merged = {
         name.casefold(): (name, at) for name, at in [*read_places(city).items(), *new.items()]
     }
@@ -75,7 +81,7 @@ def add_places(city: Path, new: Mapping[str, NamedPlace]) -> None:
 
 
 def find_place(city: Path, name: str) -> NamedPlace:
-    """Letter case does not count."""
+    """Look a place up by its name, in any letter case."""
     places, wanted = read_places(city), checked_name(name).casefold()
     if found := [at for each, at in places.items() if each.casefold() == wanted]:
         return found[0]
@@ -83,37 +89,31 @@ def find_place(city: Path, name: str) -> NamedPlace:
     raise CitynavError(f"no place is named {name!r}: {known}")
 
 
-SPACING_M = 150.0
-MIN_LANDMARKS = 8
-MAX_PLACED = 644  # as many as the paper has
-MAX_PLACE_LINES = 100_000
-
-
 def place_landmarks(graph: StreetGraph) -> np.ndarray:
     """Latitude and longitude `[K, 2]` of nodes spread by farthest-point sampling."""
     nodes: list[int] = []
-    for node, gap_m in islice(_farthest_first(graph.xy_m), MAX_PLACED):
-        if len(nodes) >= MIN_LANDMARKS and gap_m <= SPACING_M:
+    for node, gap_m in islice(_farthest_first(graph.xy_m), _MAX_PLACED):
+        if len(nodes) >= _MIN_LANDMARKS and gap_m <= _SPACING_M:
             break
         nodes.append(node)
     return np.stack([graph.lat_deg[nodes], graph.lng_deg[nodes]], axis=1)
 
 
 def spread(xy_m: np.ndarray, count: int) -> np.ndarray:
-    """`count` of the points `[N, 2]`, or all that differ if those are fewer, evenly spread."""
+    """Pick `count` evenly spread points of `[N, 2]`, or all distinct ones if those are fewer."""
     return xy_m[[row for row, _ in islice(_farthest_first(xy_m), count)]]
 
 
 def read_landmarks(path: Path) -> list[tuple[float, float]]:
-    """Rows of latitude and longitude. Under a header, other columns may stand beside them."""
+    """Read rows of latitude and longitude. Under a header, other columns are allowed."""
     with suppress(RuntimeError, ValueError):  # there is no such user, and so no such file
         path = path.expanduser()
-    rows = read_table(path, (LATITUDE, LONGITUDE), MAX_PLACE_LINES)
+    rows = read_table(path, (LATITUDE, LONGITUDE), _MAX_PLACE_LINES)
     return [(lat_deg, lng_deg) for _, (lat_deg, lng_deg) in rows]
 
 
 def _farthest_first(xy_m: np.ndarray) -> Iterator[tuple[int, float]]:
-    """Rows from the middle one on, each with its distance from the nearest before it."""
+    """Yield rows by farthest-point sampling, each with its distance from the earlier ones."""
     row = int(np.linalg.norm(xy_m, axis=1).argmin())
     gap_m = np.full(len(xy_m), np.inf)
     while gap_m[row] > 0:

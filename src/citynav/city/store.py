@@ -10,25 +10,15 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
+from pydantic import BaseModel, Field, ValidationError
 
+from citynav.city import integrity
 from citynav.city.graph import StreetGraph
-from citynav.city.integrity import (
-    MAX_ARCHIVE_MB,
-    check_file,
-    check_graph,
-    check_landmarks,
-    check_panoramas,
-    check_scene,
-    checksum,
-    fingerprint_of,
-    mapped_bytes,
-    stored_archive,
-    without_last_bits,
-)
+from citynav.city.integrity import check_file, checksum, mapped_bytes, stored_archive
 from citynav.city.keyframes import JPEGS, TABLE, Keyframes
 from citynav.city.paths.store import PATHS, POINTS, TaughtPaths
 from citynav.city.places import read_places
@@ -47,24 +37,26 @@ _STREET_NAMES, _SEEN = "street_names.json", "seen.npy"
 
 
 class Origin(NamedTuple):
-    """What an import has to say about its source."""
+    """The credit that an import's source is owed, and what the import skipped."""
 
     credit: str = ""
     skipped: Mapping[str, list[str]] = {}  # names, by reason
 
 
-class _Manifest(NamedTuple):
-    imagery: str
-    fingerprint: str
-    portable_fingerprint: str | None  # an older city has none
-    credit: str
-    day: int
-    visits: int
-    partly_seen: bool
-    has_keyframes: bool
-    has_paths: bool
-    checksums: dict[str, str]  # by the file's name; an older city has none
-    sample_checksums: dict[str, str]
+class _Manifest(BaseModel, strict=True):
+    """The keys of city.json. Each format has only added keys, so the defaults read older ones."""
+
+    imagery: Literal["photo", "rendered"]
+    fingerprint: str = Field(pattern="^[0-9a-f]{16}$")
+    portable_fingerprint: str | None = None
+    credit: str = ""
+    day: int = Field(default=0, ge=0)
+    partly_seen: bool = False
+    visits: int = Field(default=1, ge=1, le=MAX_VISITS)
+    keyframes: bool = False
+    paths: bool = False
+    checksums: dict[str, str] = {}  # by the file's name
+    sample_checksums: dict[str, str] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,14 +80,14 @@ class City:
     # seen there, and 0 for none. None where every node has a whole panorama.
     seen: np.ndarray | None = None
     visit_count: int = 1  # its own pictures, and each of `visit_folders`
-    # Its own, and the one that it would have if an older or a newer citynav had made it here.
+    # The exact and the portable fingerprint. A run may hold either.
     fingerprints: frozenset[str] = frozenset()
     has_keyframes: bool = False
     has_paths: bool = False
 
     @property
     def visit_folders(self) -> list[Path]:
-        """Further pictures of some of its nodes. Each is a city, with the same ids and places."""
+        """The folders of its further visits. Each is a city, with the same ids and places."""
         return [self.path / VISITS / str(number) for number in range(2, self.visit_count + 1)]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -144,16 +136,16 @@ class City:
         if self.imagery != "rendered":
             return None
         with stored_archive(self.path / _SCENE) as arrays:
-            check_scene(scene := Scene(**arrays))
+            integrity.check_scene(scene := Scene(**arrays))
         return scene
 
     def keyframes(self) -> Keyframes:
-        """Of a city that `has_keyframes`. All their bytes are checked."""
+        """Open the keyframes of a city that `has_keyframes`, and check all their bytes."""
         check_file(self.path, JPEGS, _read_manifest(self.path).checksums)
         return Keyframes(self.path)
 
     def paths(self) -> TaughtPaths | None:
-        """Its taught paths, if it has any. All their bytes are checked."""
+        """Open its taught paths, if it has any, and check all their bytes."""
         if not self.has_paths:
             return None
         for name in (TABLE, JPEGS, POINTS):
@@ -166,9 +158,9 @@ def is_city(folder: Path) -> bool:
 
 
 def open_city(folder: str | PathLike[str], view: ViewSettings = PAPER_VIEW) -> City:
-    """The city in `folder`, whose `views` are cut as `view` says.
+    """Open the city in `folder`, whose `views` are cut as `view` says.
 
-    Damage is refused, but of the panoramas only a sample is read for that.
+    A damaged city is refused. Only a sample of the panoramas is checked, to keep this quick.
     """
     city = _read_city(Path(folder), view)
     Band.of(city.panoramas).require_field(view.field_of_view_deg, city.path)
@@ -222,35 +214,11 @@ def write_city(
         if scene is not None:
             np.savez(draft / _SCENE, **_arrays(scene))
         _write_panoramas(draft / _PANORAMAS, panoramas, (len(graph), *panorama_shape))
-        columns = mapped_bytes(draft / _PANORAMAS)
         if seen is not None:
             np.save(draft / _SEEN, seen)
         add_to(draft)
-        visits = 1 + len(list(draft.glob(f"{VISITS}/*/{_MANIFEST}")))
-        exact, portable = _fingerprints(arrays, columns, day, seen)
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "imagery": "photo" if scene is None else "rendered",
-            "fingerprint": exact,
-            "portable_fingerprint": portable,
-            **(origin or Origin())._asdict(),
-            **({"day": day} if day else {}),
-            **({} if seen is None else {"partly_seen": True}),
-            **({"visits": visits} if visits > 1 else {}),
-            **({"keyframes": True} if (draft / TABLE).exists() else {}),
-            **({"paths": True} if (draft / PATHS).exists() else {}),
-            "checksums": {
-                path.relative_to(draft).as_posix(): checksum(path)
-                for folder in (draft, draft / PATHS)
-                for path in sorted(folder.glob("*.np[yz]"))
-            },
-            "sample_checksums": {
-                name: checksum(draft / name, sampled=True)
-                for name in (_PANORAMAS, JPEGS)
-                if (draft / name).exists()
-            },
-        }
-        (draft / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+        fingerprints = integrity.fingerprints(arrays, mapped_bytes(draft / _PANORAMAS), day, seen)
+        _write_manifest(draft, fingerprints, day, origin or Origin())
         require_unused(folder)  # again, as rendering may have taken hours
         draft.rename(folder)
     return open_city(folder)
@@ -259,16 +227,17 @@ def write_city(
 def _read_city(folder: Path, view: ViewSettings) -> City:
     manifest = _read_manifest(folder)
     with stored_archive(folder / _GRAPH) as arrays:
-        check_landmarks(landmarks := arrays.pop("landmarks"))
-        check_graph(graph := StreetGraph(**arrays, street_name=None))
+        integrity.check_landmarks(landmarks := arrays.pop("landmarks"))
+        integrity.check_graph(graph := StreetGraph(**arrays, street_name=None))
     with reading_stored(folder / _PANORAMAS) as path:
-        check_panoramas(columns := mapped_bytes(path), len(graph))
+        integrity.check_panoramas(columns := mapped_bytes(path), len(graph))
     seen = _read_seen(folder / _SEEN, len(graph)) if manifest.partly_seen else None
     for name in (_PANORAMAS, JPEGS):
         check_file(folder, name, manifest.sample_checksums, sampled=True)
     for name in (_GRAPH, _SEEN, _SCENE, TABLE):
-        check_file(folder, name, manifest.checksums, max_mb=MAX_ARCHIVE_MB)
-    exact, portable = _fingerprints(_graph_arrays(graph, landmarks), columns, manifest.day, seen)
+        check_file(folder, name, manifest.checksums, max_mb=integrity.MAX_ARCHIVE_MB)
+    hashed = _graph_arrays(graph, landmarks)
+    exact, portable = integrity.fingerprints(hashed, columns, manifest.day, seen)
     if manifest.fingerprint != exact or manifest.portable_fingerprint not in (None, portable):
         files = ", ".join([_GRAPH, *[_SEEN] * manifest.partly_seen])
         raise CitynavError(
@@ -284,56 +253,57 @@ def _read_city(folder: Path, view: ViewSettings) -> City:
         columns.swapaxes(1, 2),
         manifest.imagery,
         manifest.portable_fingerprint or exact,
-        manifest.credit,
+        _printable(manifest.credit),
         manifest.day,
         view,
         seen,
         manifest.visits,
         frozenset((exact, portable)),
-        manifest.has_keyframes,
-        manifest.has_paths,
+        manifest.keyframes,
+        manifest.paths,
     )
-
-
-def _fingerprints(
-    arrays: Mapping[str, np.ndarray], columns: np.ndarray, day: int, seen: np.ndarray | None
-) -> tuple[str, str]:
-    """The exact one, by which older runs know a city, and the one that any processor gives."""
-    exact = fingerprint_of(arrays.values(), columns, day, seen)
-    return exact, fingerprint_of(without_last_bits(arrays), columns, day, seen)
 
 
 def _read_manifest(folder: Path) -> _Manifest:
     if not os.path.isfile(path := folder / _MANIFEST):  # noqa: PTH113, as a name may be too long
         cause = f"it has no {_MANIFEST}" if os.path.lexists(folder) else "no such folder"
         raise CitynavError(f"{folder} is not a city: {cause}")
-    with stored_json(path) as told:
-        check_format(path, told["format_version"], FORMAT_VERSION)
-        if (imagery := told["imagery"]) not in ("photo", "rendered"):
-            raise ValueError("its imagery is neither photo nor rendered")
-        if not re.fullmatch("[0-9a-f]{16}", str(fingerprint := told["fingerprint"])):
-            raise ValueError("its fingerprint is not 16 hexadecimal digits")
-        if not isinstance(credit := told.get("credit", ""), str):
-            raise ValueError("its credit is not a text")
-        if type(day := told.get("day", 0)) is not int or day < 0:
-            raise ValueError("its day is not a whole number from 0 up")
-        if type(visits := told.get("visits", 1)) is not int or not 1 <= visits <= MAX_VISITS:
-            raise ValueError(f"its visits are not a whole number from 1 to {MAX_VISITS}")
-        checksums = told.get("checksums", {}), told.get("sample_checksums", {})
-        if not all(isinstance(each, dict) for each in checksums):
-            raise ValueError("its checksums are not listed by file")
-    fingerprints = fingerprint, told.get("portable_fingerprint")
-    has = bool(told.get("partly_seen")), bool(told.get("keyframes")), bool(told.get("paths"))
-    return _Manifest(imagery, *fingerprints, _printable(credit), day, visits, *has, *checksums)
+    with stored_json(path) as values:
+        check_format(path, values["format_version"], FORMAT_VERSION)
+        try:
+            return _Manifest.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise ValueError(f"its {fault['loc'][0]} is wrong: {fault['msg'].lower()}") from error
+
+
+def _write_manifest(folder: Path, fingerprints: tuple[str, str], day: int, origin: Origin) -> None:
+    """Describe the files that have been written into `folder`."""
+    files = sorted([*folder.glob("*.np[yz]"), *folder.glob(f"{PATHS}/*.np[yz]")])
+    large = [path for path in (folder / _PANORAMAS, folder / JPEGS) if path in files]
+    manifest = _Manifest(
+        imagery="rendered" if folder / _SCENE in files else "photo",
+        fingerprint=fingerprints[0],
+        portable_fingerprint=fingerprints[1],
+        day=day,
+        partly_seen=folder / _SEEN in files,
+        visits=1 + len(list(folder.glob(f"{VISITS}/*/{_MANIFEST}"))),
+        keyframes=folder / TABLE in files,
+        paths=(folder / PATHS).exists(),
+        checksums={path.relative_to(folder).as_posix(): checksum(path) for path in files},
+        sample_checksums={path.name: checksum(path, sampled=True) for path in large},
+    )
+    values = {"format_version": FORMAT_VERSION} | manifest.model_dump(exclude_defaults=True)
+    (folder / _MANIFEST).write_text(json.dumps(values | origin._asdict(), indent=2) + "\n")
 
 
 def _printable(text: str) -> str:
-    """Without what would steer a terminal, or could not be encoded for one."""
+    """Blank out control characters, and those that cannot be encoded for a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", " ", text)
 
 
 def _graph_arrays(graph: StreetGraph, landmarks: np.ndarray) -> dict[str, Any]:
-    """Names stay out of the graph's file, and so out of the fingerprint."""
+    """The arrays of graph.npz. Street names stay out of it, and so out of the fingerprint."""
     return dict(_arrays(replace(graph, street_name=None)), landmarks=landmarks)
 
 
@@ -368,11 +338,10 @@ def _write_street_names(path: Path, street_name: np.ndarray) -> None:
 
 
 def _write_panoramas(path: Path, panoramas: Iterable[np.ndarray], shape: tuple[int, ...]) -> None:
-    """Column by column, `[N, W, H, 3]`, which makes a view one run of memory."""
+    """Store them column by column, `[N, W, H, 3]`, so that a view is one run of memory."""
     count, height, width, _ = shape
     # Plain writes, not a memory map: a full disk is then an error and not a bus fault.
     with path.open("wb") as file:
-        header = {"descr": "|u1", "fortran_order": False, "shape": (count, width, height, 3)}
-        np.lib.format.write_array_header_1_0(file, header)
+        integrity.write_bytes_header(file, (count, width, height, 3))
         for _, panorama in zip(range(count), panoramas, strict=True):
             file.write(cv2.transpose(panorama).data)

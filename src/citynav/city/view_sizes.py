@@ -24,12 +24,12 @@ class Band(NamedTuple):
 
     @classmethod
     def of(cls, panoramas: np.ndarray) -> "Band":
-        """That of `panoramas` `[N, H, W, 3]`, such as a city's."""
+        """The band of `panoramas` `[N, H, W, 3]`."""
         return cls(panoramas.shape[2], panoramas.shape[1])
 
     @classmethod
     def for_view(cls, size_px: int, field_of_view_deg: float) -> "Band":
-        """The smallest that serves this view sharply and is no coarser or lower than by default."""
+        """The smallest band that shows this view sharply, but at least the default one."""
         steps = math.ceil(size_px * 360 / field_of_view_deg / _WIDTH_STEP_PX - _ROUNDING)
         width_px = max(steps * _WIDTH_STEP_PX, DEFAULT_BAND.width_px)
         height_deg = max(field_of_view_deg, DEFAULT_BAND.height_deg)

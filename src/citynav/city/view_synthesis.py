@@ -5,6 +5,7 @@ fixed distance from the streets' centre lines. That works for photographs as for
 """
 
 import math
+from functools import cache
 
 import numpy as np
 from numba import njit
@@ -27,7 +28,7 @@ class ViewSynthesiser:
         Band.of(city.panoramas).require_field(city.view.field_of_view_deg, city.path)
         self._graph, self._corridors, self._view = city.graph, corridors, city.view
         self._columns = np.ascontiguousarray(city.panoramas.swapaxes(1, 2))
-        self._start, self._rows = corridors.around(city.graph.xy_m, _RANGE_M)
+        self._streets_near = cache(lambda node: corridors.near(city.graph.xy_m[node], _RANGE_M))
 
     def faded(self, xy_m: np.ndarray, bearing_deg: float, wall_m: float) -> np.ndarray:
         """One view that fades from a node's picture to the next's, as a moving camera needs."""
@@ -42,13 +43,12 @@ class ViewSynthesiser:
         """RGB uint8 `[S, S, 3]` from `xy_m` `[2]`, with walls `wall_m` aside."""
         offsets = self._view.offsets
         bearings = math.radians(bearing_deg) + np.arctan(offsets)
-        near = self._corridors.segments[self._rows[self._start[node] : self._start[node + 1]]]
         return _warp(
             self._columns[node],
             math.radians(self._graph.heading_deg[node]),
             xy_m - self._graph.xy_m[node],
             bearings,
-            _wall_ranges(near, xy_m, bearings, wall_m),
+            _wall_ranges(self._streets_near(node), xy_m, bearings, wall_m),
             -offsets / np.hypot(1, offsets[:, None]),
         )
 
@@ -97,7 +97,7 @@ def _warp(
     range_m: np.ndarray,
     slopes: np.ndarray,
 ) -> np.ndarray:
-    """`panorama` is `[W, H, 3]`, and `slopes` `[column, row]` those of a view's rays."""
+    """Reproject a `panorama` `[W, H, 3]` into a view whose rays have `slopes` `[column, row]`."""
     width, height, _ = panorama.shape
     px_per_rad, side = width / (2 * math.pi), len(slopes)
     view, across, down = np.empty((side, side, 3), np.uint8), np.empty(side), np.empty(side)

@@ -1,4 +1,4 @@
-"""Other pictures of a city's streets: its own further visits, or a second import."""
+"""Visits, which are other pictures of a city's streets, and how much of the streets they show."""
 
 import tempfile
 from collections import defaultdict
@@ -17,11 +17,8 @@ from citynav.city.graph import SAME_PLACE_M, StreetGraph
 from citynav.city.store import VISITS, City, open_city
 from citynav.errors import CitynavError
 
-# The smooth error of position between two imports of the same streets.
-# It is non-rigid ICP. A street tells the error across itself, and those that it meets tell the
-# error along it. The fit starts rigid and loosens, so that no street goes alone to a parallel one.
-
-MAX_DRIFT_M = 23.0  # of most of an import; parts of it may lie further off
+# Registering a second import, in `drift_m`.
+_MAX_DRIFT_M = 23.0  # of most of an import; parts of it may lie further off
 _NEGLIGIBLE_M = 2.0
 _STEP_M = 3.0  # between the shifts that are tried, and the points that stand for a street
 _TURN_M = 9.0  # half of how far apart two streets count for crossing at right angles
@@ -29,115 +26,27 @@ _TUNNEL_M = 1000.0
 _SAMPLES = 400
 _SHIFT_COST = 0.1  # of the largest shift, where a street that meets none costs 1
 # Each round's reach, and the length of street over which the error is taken to stay alike.
-_ROUNDS_M = [
-    (24, 300),
-    (24, 150),
-    (20, 80),
-    (16, 50),
-    (14, 30),
-    (12, 20),
-    (9, 15),
-    (9, 10),
-    (7, 10),
-]
+_REACH_M, _STIFF_M = (24, 24, 20, 16, 14, 12, 9, 9, 7), (300, 150, 80, 50, 30, 20, 15, 10, 10)
 _RIVAL_M = 6.0
 _ANCHOR = 1e-5  # holds still what no street constrains
 
-
-class _Streets(NamedTuple):
-    """P points on a graph's links."""
-
-    node: np.ndarray  # [P], the nearer end
-    points_m: np.ndarray  # [P, 5]: east and north, the link's axis, and whether it is a tunnel
-    across: np.ndarray  # [P, 2], unit vectors
-
-    @classmethod
-    def of(cls, graph: StreetGraph, xy_m: np.ndarray) -> "_Streets":
-        offset_m = xy_m[graph.edges[:, 1]] - xy_m[graph.edges[:, 0]]
-        length_m = np.linalg.norm(offset_m, axis=1)
-        counts = np.ceil(length_m / _STEP_M).clip(max=64).astype(int) * (length_m >= SAME_PLACE_M)
-        link = np.arange(len(counts)).repeat(counts)
-        share = (np.arange(len(link)) - (counts.cumsum() - counts)[link] + 0.5) / counts[link]
-        node = graph.edges[link, (share > 0.5).astype(int)]
-        angle = np.arctan2(offset_m[link, 1], offset_m[link, 0])
-        points_m = np.column_stack(
-            [
-                xy_m[graph.edges[link, 0]] + share[:, None] * offset_m[link],
-                _TURN_M * np.cos(2 * angle),
-                _TURN_M * np.sin(2 * angle),
-                _TUNNEL_M * graph.underground[node],
-            ]
-        )
-        return cls(node, points_m, np.column_stack([-np.sin(angle), np.cos(angle)]))
-
-
-def drift_m(graph: StreetGraph, source: StreetGraph) -> np.ndarray | None:
-    """East and north `[M, 2]`: what to add to `source`'s nodes to lay them on `graph`'s streets.
-
-    None if they lie there already, or are of other streets.
-    """
-    xy_m = graph.frame.to_xy_m(source.lat_deg, source.lng_deg)
-    apart_m = KDTree(graph.xy_m).query(xy_m)[0]
-    near = apart_m < 2 * MAX_DRIFT_M
-    if not near.any() or (apart_m < SAME_PLACE_M).sum() > min(near.sum(), len(graph)) / 2:
-        return None
-    fixed, moving = _Streets.of(graph, graph.xy_m), _Streets.of(source, xy_m)
-    if not len(fixed.node) or not near[moving.node].any():
-        return None
-    tree = KDTree(fixed.points_m)
-    start_m = _best_shift_m(tree, moving.points_m[near[moving.node]])
-    shift_m, bending = np.tile(start_m, (len(source), 1)), _bending(source)
-    for reach_m, stiff_m in _ROUNDS_M:
-        points_m = moving.points_m + np.pad(shift_m[moving.node], ((0, 0), (0, 3)))
-        gap_m, found = tree.query(points_m)
-        # A street that another of the source's fits much better is not this one's.
-        rival_m = KDTree(points_m).query(fixed.points_m[found])[0]
-        weight = (1 - (gap_m / reach_m) ** 2).clip(0) ** 2 * (gap_m < rival_m + _RIVAL_M)
-        if not weight.any():
-            return None
-        across = fixed.across[found]
-        wanted_m = (across * (fixed.points_m[found] - moving.points_m)[:, :2]).sum(axis=1)
-        cells = np.arange(len(found)).repeat(2), (2 * moving.node[:, None] + (0, 1)).ravel()
-        rows = sparse.csr_array((across.ravel(), cells), shape=(len(found), shift_m.size))
-        weighted = rows.T @ sparse.diags(weight * _STEP_M)
-        system = weighted @ rows + stiff_m**2 * bending + _ANCHOR * sparse.identity(shift_m.size)
-        known = weighted @ wanted_m + _ANCHOR * np.tile(start_m, len(source))
-        shift_m = spsolve(system.tocsc(), known).reshape(-1, 2)
-    size_m = np.linalg.norm(shift_m[moving.node[weight > 0]], axis=1)
-    return shift_m if size_m.max() > _NEGLIGIBLE_M and np.median(size_m) <= MAX_DRIFT_M else None
-
-
-def _best_shift_m(fixed: KDTree, points_m: np.ndarray) -> np.ndarray:
-    """The one shift `[2]` that lays most of the points on streets; of equals, the smallest."""
-    sample_m = points_m[:: len(points_m) // _SAMPLES + 1]
-    steps = int(MAX_DRIFT_M / _STEP_M)
-    shifts_m = _STEP_M * (np.indices((2 * steps + 1,) * 2).reshape(2, -1).T - steps)
-    shifts_m = shifts_m[np.linalg.norm(shifts_m, axis=1) <= MAX_DRIFT_M]
-    moved_m = sample_m + np.pad(shifts_m, ((0, 0), (0, 3)))[:, None]
-    reach_m = MAX_DRIFT_M / 2
-    misfit = (fixed.query(moved_m, distance_upper_bound=reach_m)[0] / reach_m).clip(max=1)
-    size = np.linalg.norm(shifts_m, axis=1) / MAX_DRIFT_M
-    return shifts_m[(misfit.mean(axis=1) + _SHIFT_COST * size).argmin()]
-
-
-def _bending(graph: StreetGraph) -> sparse.csr_array:
-    """The Laplacian `[2 N, 2 N]` that sums a shift's squared gradient along the streets."""
-    start, end = graph.edges.T
-    length_m = np.linalg.norm(graph.xy_m[end] - graph.xy_m[start], axis=1).clip(min=SAME_PLACE_M)
-    links = sparse.coo_array((1 / length_m, (start, end)), shape=(len(graph),) * 2)
-    links = links + links.T
-    return sparse.csr_array(sparse.kron(sparse.diags(links.sum(axis=1)) - links, np.eye(2)))
-
-
+# Matching its nodes.
 GPS_ERROR_M, MAX_TOLERANCE_M = 8.0, 20.0
 _CANDIDATES = 8
 _ACROSS_M = 4.0  # what it costs a candidate to lie on a street at right angles
 _STOREY_M = 4.0
 _TIE_M = 1e-3
 
+# Coverage.
+_STRAIGHT_ON_DEG = 35.0
+_STRETCHES = 5
+_POINTS = ("north", "north-east", "east", "south-east", "south", "south-west", "west", "north-west")
+
 
 @dataclass(frozen=True, eq=False)
 class Visit:
+    """Another city's pictures, matched to the nodes of this one."""
+
     source: City  # the other import
     node: np.ndarray  # [N], the source's node for each of the city's; -1 where there is none
 
@@ -165,13 +74,16 @@ class Visit:
 
 
 def own_visits(city: City, held_out: Container[int] = ()) -> list[Visit]:
-    """Those in the city's folder, which are numbered from 2, but for the numbers `held_out`."""
+    """Open the visits in the city's folder, numbered from 2, except those `held_out`."""
     numbered = enumerate(city.visit_folders, 2)
     return [open_visit(city, folder) for number, folder in numbered if number not in held_out]
 
 
 def visit_of(city: City, source: City) -> Visit:
-    """It may cover nothing. One of the city's own visits matches by id, and others by position."""
+    """Match `source` to `city`: by id if it is a stored visit, and else by position.
+
+    The result may cover no node.
+    """
     node = _by_id(city.graph, source.graph) if source.path.resolve().parent.name == VISITS else None
     node = match_nodes(city.graph, source.graph) if node is None else node
     if source.seen is not None:
@@ -179,19 +91,8 @@ def visit_of(city: City, source: City) -> Visit:
     return Visit(source, node)
 
 
-def _by_id(graph: StreetGraph, source: StreetGraph) -> np.ndarray | None:
-    """As `match_nodes`, if each of the source's nodes is one of the graph's, in the same place."""
-    _, rows, theirs = np.intersect1d(graph.ids, source.ids, return_indices=True)
-    apart_m = np.linalg.norm(_on_globe_m(graph)[rows] - _on_globe_m(source)[theirs], axis=1)
-    if len(theirs) < len(source) or (apart_m >= SAME_PLACE_M).any():
-        return None
-    node = np.full(len(graph), -1)
-    node[rows] = theirs
-    return node
-
-
 def open_visit(city: City, folder: str | PathLike[str]) -> Visit:
-    """The city in `folder` as other pictures of `city`, of which it must cover some part."""
+    """Open the city in `folder` as a visit of `city`, of which it must cover some part."""
     source = open_city(folder, city.view)
     visit = visit_of(city, source)
     if not visit.covered.any():
@@ -223,11 +124,26 @@ def with_pictures_of(visit: Visit, city: City) -> City:
     return replace(city, graph=graph, panoramas=copied.swapaxes(1, 2), seen=seen)
 
 
+def _by_id(graph: StreetGraph, source: StreetGraph) -> np.ndarray | None:
+    """Match nodes by id, or return None unless all of the source's are the graph's own."""
+    _, rows, theirs = np.intersect1d(graph.ids, source.ids, return_indices=True)
+    apart_m = np.linalg.norm(_on_globe_m(graph)[rows] - _on_globe_m(source)[theirs], axis=1)
+    if len(theirs) < len(source) or (apart_m >= SAME_PLACE_M).any():
+        return None
+    node = np.full(len(graph), -1)
+    node[rows] = theirs
+    return node
+
+
 def tolerance_m(source: StreetGraph) -> float:
     """How far from a node its picture may be: half the pictures' spacing, and GPS's error."""
     length_m = np.linalg.norm(_links_m(source)[1], axis=1)
     spacing_m = float(np.median(length_m)) if len(length_m) else 0.0
-    return min(spacing_m / 2 + GPS_ERROR_M, MAX_TOLERANCE_M)
+    return min(
+        spacing_m / 2  # Matching its nodes.
+        + GPS_ERROR_M,
+        MAX_TOLERANCE_M,
+    )
 
 
 def match_nodes(graph: StreetGraph, source: StreetGraph) -> np.ndarray:
@@ -268,7 +184,7 @@ def _candidates(graph: StreetGraph, source: StreetGraph) -> tuple[np.ndarray, np
 
 
 def _on_globe_m(graph: StreetGraph) -> np.ndarray:
-    """From the Earth's centre, `[N, 3]`, which owes nothing to either import's local frame."""
+    """Earth-centred positions `[N, 3]`, which depend on neither import's local frame."""
     lat, lng = np.radians(graph.lat_deg), np.radians(graph.lng_deg)
     unit = np.cos(lat) * np.cos(lng), np.cos(lat) * np.sin(lng), np.sin(lat)
     return EARTH_RADIUS_M * np.stack(unit, axis=1)
@@ -295,15 +211,93 @@ def _directions(graph: StreetGraph) -> tuple[np.ndarray, np.ndarray]:
     return axis, lean
 
 
-_STRAIGHT_ON_DEG = 35.0
-_STRETCHES = 5
-_POINTS = ("north", "north-east", "east", "south-east", "south", "south-west", "west", "north-west")
+class _Streets(NamedTuple):
+    """P points on a graph's links."""
+
+    node: np.ndarray  # [P], the nearer end
+    points_m: np.ndarray  # [P, 5]: east and north, the link's axis, and whether it is a tunnel
+    across: np.ndarray  # [P, 2], unit vectors
+
+    @classmethod
+    def of(cls, graph: StreetGraph, xy_m: np.ndarray) -> "_Streets":
+        offset_m = xy_m[graph.edges[:, 1]] - xy_m[graph.edges[:, 0]]
+        length_m = np.linalg.norm(offset_m, axis=1)
+        counts = np.ceil(length_m / _STEP_M).clip(max=64).astype(int) * (length_m >= SAME_PLACE_M)
+        link = np.arange(len(counts)).repeat(counts)
+        share = (np.arange(len(link)) - (counts.cumsum() - counts)[link] + 0.5) / counts[link]
+        node = graph.edges[link, (share > 0.5).astype(int)]
+        angle = np.arctan2(offset_m[link, 1], offset_m[link, 0])
+        on_link_m = xy_m[graph.edges[link, 0]] + share[:, None] * offset_m[link]
+        axis_m = _TURN_M * np.cos(2 * angle), _TURN_M * np.sin(2 * angle)
+        points_m = np.column_stack([on_link_m, *axis_m, _TUNNEL_M * graph.underground[node]])
+        return cls(node, points_m, np.column_stack([-np.sin(angle), np.cos(angle)]))
+
+
+def drift_m(graph: StreetGraph, source: StreetGraph) -> np.ndarray | None:
+    """Estimate the shifts `[M, 2]`, east and north, that lay `source`'s nodes on `graph`'s streets.
+
+    Returns None if they lie there already, or are of other streets. The method is non-rigid ICP. A
+    street gives the error across itself, and those that it meets give the error along it. The fit
+    starts rigid and loosens, so that no single street jumps to a parallel one.
+    """
+    xy_m = graph.frame.to_xy_m(source.lat_deg, source.lng_deg)
+    apart_m = KDTree(graph.xy_m).query(xy_m)[0]
+    near = apart_m < 2 * _MAX_DRIFT_M
+    if not near.any() or (apart_m < SAME_PLACE_M).sum() > min(near.sum(), len(graph)) / 2:
+        return None
+    fixed, moving = _Streets.of(graph, graph.xy_m), _Streets.of(source, xy_m)
+    if not len(fixed.node) or not near[moving.node].any():
+        return None
+    tree = KDTree(fixed.points_m)
+    start_m = _best_shift_m(tree, moving.points_m[near[moving.node]])
+    shift_m, bending = np.tile(start_m, (len(source), 1)), _bending(source)
+    for reach_m, stiff_m in zip(_REACH_M, _STIFF_M, strict=True):
+        points_m = moving.points_m + np.pad(shift_m[moving.node], ((0, 0), (0, 3)))
+        gap_m, found = tree.query(points_m)
+        # A street that another of the source's fits much better is not this one's.
+        rival_m = KDTree(points_m).query(fixed.points_m[found])[0]
+        weight = (1 - (gap_m / reach_m) ** 2).clip(0) ** 2 * (gap_m < rival_m + _RIVAL_M)
+        if not weight.any():
+            return None
+        across = fixed.across[found]
+        wanted_m = (across * (fixed.points_m[found] - moving.points_m)[:, :2]).sum(axis=1)
+        cells = np.arange(len(found)).repeat(2), (2 * moving.node[:, None] + (0, 1)).ravel()
+        rows = sparse.csr_array((across.ravel(), cells), shape=(len(found), shift_m.size))
+        weighted = rows.T @ sparse.diags(weight * _STEP_M)
+        system = weighted @ rows + stiff_m**2 * bending + _ANCHOR * sparse.identity(shift_m.size)
+        known = weighted @ wanted_m + _ANCHOR * np.tile(start_m, len(source))
+        shift_m = spsolve(system.tocsc(), known).reshape(-1, 2)
+    size_m = np.linalg.norm(shift_m[moving.node[weight > 0]], axis=1)
+    return shift_m if size_m.max() > _NEGLIGIBLE_M and np.median(size_m) <= _MAX_DRIFT_M else None
+
+
+def _best_shift_m(fixed: KDTree, points_m: np.ndarray) -> np.ndarray:
+    """The one shift `[2]` that lays most of the points on streets; of equals, the smallest."""
+    sample_m = points_m[:: len(points_m) // _SAMPLES + 1]
+    steps = int(_MAX_DRIFT_M / _STEP_M)
+    shifts_m = _STEP_M * (np.indices((2 * steps + 1,) * 2).reshape(2, -1).T - steps)
+    shifts_m = shifts_m[np.linalg.norm(shifts_m, axis=1) <= _MAX_DRIFT_M]
+    moved_m = sample_m + np.pad(shifts_m, ((0, 0), (0, 3)))[:, None]
+    reach_m = _MAX_DRIFT_M / 2
+    misfit = (fixed.query(moved_m, distance_upper_bound=reach_m)[0] / reach_m).clip(max=1)
+    size = np.linalg.norm(shifts_m, axis=1) / _MAX_DRIFT_M
+    return shifts_m[(misfit.mean(axis=1) + _SHIFT_COST * size).argmin()]
+
+
+def _bending(graph: StreetGraph) -> sparse.csr_array:
+    """The Laplacian `[2 N, 2 N]` that sums a shift's squared gradient along the streets."""
+    start, end = graph.edges.T
+    length_m = np.linalg.norm(graph.xy_m[end] - graph.xy_m[start], axis=1).clip(min=SAME_PLACE_M)
+    links = sparse.coo_array((1 / length_m, (start, end)), shape=(len(graph),) * 2)
+    links = links + links.T
+    return sparse.csr_array(sparse.kron(sparse.diags(links.sum(axis=1)) - links, np.eye(2)))
 
 
 class Coverage:
-    """A way is a link in one direction: first each of the graph's E edges, then each reversed.
+    """Which streets a city's cameras saw, and in which directions.
 
-    It was seen if the view along it from its first node was.
+    A way is a directed edge: first each of the graph's E edges, then each reversed. It was seen if
+    the view along it from its first node was.
     """
 
     def __init__(self, city: City, visits: Sequence[Visit]) -> None:
@@ -311,19 +305,17 @@ class Coverage:
         self._layers: list[City | Visit] = [city, *visits]
         self.start, self.end = np.concatenate([city.graph.edges, city.graph.edges[:, ::-1]]).T
         offset_m = city.graph.xy_m[self.end] - city.graph.xy_m[self.start]
-        self.length_m, self.way_deg = np.linalg.norm(offset_m, axis=1), bearing_deg(offset_m)
+        self.length_m, self.edge_deg = np.linalg.norm(offset_m, axis=1), bearing_deg(offset_m)
         self._is_street = self.length_m >= SAME_PLACE_M
-        self._seen = self._has_seen(self.start, self.way_deg) | ~self._is_street
+        self._seen = self._has_seen(self.start, self.edge_deg) | ~self._is_street
         self.ways_seen = self._seen.reshape(2, -1).sum(axis=0)  # [E], from 0 to 2
 
     def summary(self) -> dict[str, Any]:
-        """As `city info --json` prints it."""
+        """The figures that `city info --json` prints."""
+        shares = [1.0, *(visit.coverage for visit in self._visits)]
         return {
-            "visits": len(self._layers),
-            "visit_coverage": {
-                str(number): coverage
-                for number, coverage in enumerate([1.0, *(v.coverage for v in self._visits)], 1)
-            },
+            "visits": len(shares),
+            "visit_coverage": {str(number): share for number, share in enumerate(shares, 1)},
             "nodes_seen": _shares(self._ways_at_nodes(), np.ones(len(self._graph))),
             "street_length_seen": _shares(self.ways_seen, self.length_m[: len(self.ways_seen)]),
             "record_next": [self._describe(ways) for ways in self.stretches()],
@@ -337,7 +329,7 @@ class Coverage:
             leaving[self.start[way]].append(way)
         for way in missing:
             others = leaving[self.end[way]]
-            turn_deg = abs(wrap_deg(self.way_deg[others] - self.way_deg[way]))
+            turn_deg = abs(wrap_deg(self.edge_deg[others] - self.edge_deg[way]))
             is_bend = self._graph.degree[self.end[way]] == 2
             if others and (is_bend or turn_deg.min() < _STRAIGHT_ON_DEG):
                 onward[way] = others[turn_deg.argmin()]
@@ -360,18 +352,18 @@ class Coverage:
         A dead end's street is taken to go on, and a node with no link to lie along its heading.
         """
         count = len(self._graph)
-        node, way_deg = self.start[self._is_street], self.way_deg[self._is_street]
+        node, edge_deg = self.start[self._is_street], self.edge_deg[self._is_street]
         alone = np.setdiff1d(np.arange(count), node)
-        node, way_deg = np.r_[node, alone], np.r_[way_deg, self._graph.heading_deg[alone]]
+        node, edge_deg = np.r_[node, alone], np.r_[edge_deg, self._graph.heading_deg[alone]]
         ends = np.bincount(node)[node] == 1
-        node, way_deg = np.r_[node, node[ends]], np.r_[way_deg, way_deg[ends] + 180]
-        seen = np.bincount(node, self._has_seen(node, way_deg), count)
+        node, edge_deg = np.r_[node, node[ends]], np.r_[edge_deg, edge_deg[ends] + 180]
+        seen = np.bincount(node, self._has_seen(node, edge_deg), count)
         return (seen > 0).astype(int) + (seen == np.bincount(node))
 
     def _describe(self, ways: list[int]) -> dict[str, Any]:
         graph, first, last = self._graph, self.start[ways[0]], self.end[ways[-1]]
         names = [] if graph.street_name is None else np.tile(graph.street_name, 2)[ways].tolist()
-        setting_out_deg = float(self.way_deg[ways[0]])
+        setting_out_deg = float(self.edge_deg[ways[0]])
         return {
             "from": [round(float(each[first]), 6) for each in (graph.lat_deg, graph.lng_deg)],
             "to": [round(float(each[last]), 6) for each in (graph.lat_deg, graph.lng_deg)],

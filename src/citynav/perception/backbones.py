@@ -79,7 +79,7 @@ class ResNetStem(nn.Module):
         self.register_buffer("peaks", torch.ones(len(_LAYERS)))
 
     def load_published(self, tensors: Mapping[str, Tensor], pictures: Tensor) -> None:
-        """From timm's or torchvision's tensors. `pictures` show how large the outputs get."""
+        """Load timm's or torchvision's tensors, and calibrate the integers on `pictures`."""
         for index, layer in enumerate(_LAYERS):
             mean, variance, gain, shift = (
                 tensors[f"{layer.norm}.{part}"].float()
@@ -102,8 +102,8 @@ class ResNetStem(nn.Module):
         """The output of each layer."""
         outputs: list[Tensor] = []
         for index, layer in enumerate(_LAYERS):
-            given = outputs[layer.source] if index else pictures
-            maps = functional.conv2d(given, *self._conv(index), layer.stride, layer.shape[2] // 2)
+            inputs = outputs[layer.source] if index else pictures
+            maps = functional.conv2d(inputs, *self._conv(index), layer.stride, layer.shape[2] // 2)
             maps = maps if layer.shortcut is None else maps + outputs[layer.shortcut]
             maps = maps.relu() if layer.relu else maps
             outputs.append(maps if index else functional.max_pool2d(maps, 3, 2, 1))
@@ -113,7 +113,7 @@ class ResNetStem(nn.Module):
         return self.get_buffer(f"weight{index}"), self.get_buffer(f"bias{index}")
 
     def _pack(self) -> list[_Arguments]:
-        """For each layer, oneDNN's arguments. PyTorch's versions differ in their order."""
+        """Quantise each layer into oneDNN's arguments, by name, since their order varies."""
         layers: list[_Arguments] = []
         for index, (layer, peak) in enumerate(zip(_LAYERS, self.peaks.tolist(), strict=True)):
             weight, bias = self._conv(index)
@@ -121,13 +121,13 @@ class ResNetStem(nn.Module):
             whole = _round_kernels(weight / steps[:, None, None, None])
             geometry = {"stride": [layer.stride] * 2, "padding": [layer.shape[2] // 2] * 2}
             geometry |= {"dilation": [1, 1]}
-            given = _output_levels(layers[layer.source]) if index else (_PICTURE_STEP, 128)
+            levels = _output_levels(layers[layer.source]) if index else (_PICTURE_STEP, 128)
             packed = torch.ops.onednn.qconv_prepack(
-                whole, steps, *given, *geometry.values(), 1, None
+                whole, steps, *levels, *geometry.values(), 1, None
             )
             step, zero = (peak / _LEVELS, 0) if layer.relu else (2 * peak / _LEVELS, 128)
             arguments: _Arguments = dict(geometry, groups=1, bias=bias)
-            arguments |= dict(x_scale=given[0], x_zero_point=given[1])
+            arguments |= dict(x_scale=levels[0], x_zero_point=levels[1])
             arguments |= dict(qw=packed, w_scale=steps, w_zero_point=torch.zeros_like(steps).long())
             arguments |= dict(output_scale=step, output_zero_point=zero, output_dtype=None)
             if layer.shortcut is None:
@@ -142,16 +142,19 @@ class ResNetStem(nn.Module):
         return layers
 
     def _integer_maps(self, pictures: Tensor) -> Tensor:
-        conv, integers = torch.ops.onednn.qconv2d_pointwise, _kept(self, self.buffers(), self._pack)
+        conv, integers = (
+            torch.ops.onednn.qconv2d_pointwise,
+            _cached_pack(self, self.buffers(), self._pack),
+        )
         outputs: list[Tensor] = []
         levels = (pictures / _PICTURE_STEP + 128.5).clamp_(0, _LEVELS)
         levels = levels.to(torch.uint8, memory_format=torch.channels_last)
         for index, (layer, arguments) in enumerate(zip(_LAYERS, integers, strict=True)):
-            given = outputs[layer.source] if index else levels
+            inputs = outputs[layer.source] if index else levels
             if layer.shortcut is None:
-                maps = conv.default(given, **arguments)
+                maps = conv.default(inputs, **arguments)
             else:
-                maps = conv.binary(given, qaccum=outputs[layer.shortcut], **arguments)
+                maps = conv.binary(inputs, qaccum=outputs[layer.shortcut], **arguments)
             outputs.append(maps if index else _max_pool(maps))
         return outputs[-1].float().mul_(integers[-1]["output_scale"])
 
@@ -160,8 +163,10 @@ def _takes_integers(pictures: Tensor) -> bool:
     return pictures.is_cpu and platform.machine() == "x86_64" and not torch.compiler.is_compiling()
 
 
-def _kept(module: nn.Module, buffers: Iterable[Tensor], pack: Callable[[], _Packed]) -> _Packed:
-    """The result of `pack`, which runs again whenever one of those `buffers` has changed."""
+def _cached_pack(
+    module: nn.Module, buffers: Iterable[Tensor], pack: Callable[[], _Packed]
+) -> _Packed:
+    """Return the result of `pack`, which runs again whenever one of the `buffers` has changed."""
     digests = [xxh3_64_intdigest(each.contiguous().numpy().data) for each in buffers]
     if module not in _packed or _packed[module][0] != digests:
         _packed[module] = digests, pack()
@@ -178,7 +183,7 @@ def _round_kernels(weight: Tensor) -> Tensor:
 
 
 def _output_levels(arguments: _Arguments) -> tuple[float, int]:
-    """The step and the zero of a layer's bytes."""
+    """The scale and the zero point of a layer's quantised output."""
     return arguments["output_scale"], arguments["output_zero_point"]
 
 
@@ -217,7 +222,7 @@ class Dinov2Stem(nn.Module):
             self._add_layer(f"narrow{block}", width, 4 * width)
 
     def load_published(self, tensors: Mapping[str, Tensor], _pictures: Tensor) -> None:
-        """From the tensors of Hugging Face's Dinov2Model. Layer scales go into the weights."""
+        """Load Hugging Face's Dinov2Model, with its layer scales folded into the weights."""
         load = partial(self._load, tensors)
         load("patches", "embeddings.patch_embeddings.projection")
         first, grid = tensors["embeddings.position_embeddings"].float().tensor_split([1], dim=1)
@@ -229,9 +234,8 @@ class Dinov2Stem(nn.Module):
             heads = (f"{at}attention.attention.{part}" for part in ("query", "key", "value"))
             load(f"norm{block}", at + "norm1")
             load(f"qkv{block}", *heads)
-            load(
-                f"attended{block}", at + "attention.output.dense", scale=at + "layer_scale1.lambda1"
-            )
+            dense = at + "attention.output.dense"
+            load(f"attended{block}", dense, scale=at + "layer_scale1.lambda1")
             load(f"second_norm{block}", at + "norm2")
             load(f"widen{block}", at + "mlp.fc1")
             load(f"narrow{block}", at + "mlp.fc2", scale=at + "layer_scale2.lambda1")
@@ -243,7 +247,7 @@ class Dinov2Stem(nn.Module):
         return self._tokens(pictures, self.positions).mT.unflatten(2, (self.side, self.side))
 
     def _tokens(self, pictures: Tensor, positions: Tensor) -> Tensor:
-        """The patches' `[B, patches, 384]`, after the last block."""
+        """The patch tokens `[B, patches, 384]` after the last block."""
         patches = functional.conv2d(pictures, *self._layer("patches"), PATCH_PX).flatten(2).mT
         first = self.first_token.expand(patches.shape[0], -1, -1)
         tokens = torch.cat([first, patches + positions], 1)
@@ -308,7 +312,7 @@ class Dinov2Values(Dinov2Stem):
         if not _takes_integers(tokens):
             return super()._linear(name, tokens)
         bias = self._layer(name)[1]
-        packed, steps, zeros = _kept(self, self._layer("values")[1:], self._pack)[name]
+        packed, steps, zeros = _cached_pack(self, self._layer("values")[1:], self._pack)[name]
         # A step for each token, so that no picture of a batch affects another.
         step = torch.maximum(tokens.amax(-1, True), -tokens.amin(-1, True)).clamp_(min=1e-9) / 127
         levels = (tokens / step).add_(128.5).to(torch.uint8)
@@ -354,12 +358,9 @@ class OnnxModel:
         """The unit descriptor `[size]` of one picture `[1, 3, H, W]`."""
         scaled = functional.interpolate(pictures, self._size_px, mode="bilinear", antialias=True)
         found = self._session.run(None, {self._input.name: scaled.contiguous().numpy()})[0]
-        if (
-            found.ndim != 2
-            or not (descriptor := torch.from_numpy(found[0]).float()).isfinite().all()
-        ):
+        if found.ndim != 2 or not torch.from_numpy(found[0]).float().isfinite().all():
             raise CitynavError(f"place_model gave no finite descriptor, in the shape {found.shape}")
-        return functional.normalize(descriptor, dim=0)
+        return functional.normalize(torch.from_numpy(found[0]).float(), dim=0)
 
 
 BACKBONES: dict[str, type[ResNetStem | Dinov2Stem]] = {
@@ -372,7 +373,7 @@ BACKBONES: dict[str, type[ResNetStem | Dinov2Stem]] = {
 def published_weights(
     backbone: str, folder: str | None = None, setting: str = "encoder_weights"
 ) -> Path:
-    """Their file: in the `folder` that the `setting` names, or else from Hugging Face."""
+    """Find a backbone's weights in `folder`, which `setting` names, or else download them."""
     repository, revision = BACKBONES[backbone].repository, BACKBONES[backbone].revision
     if folder is not None:
         path = Path(folder).expanduser()
@@ -384,7 +385,7 @@ def published_weights(
 
 
 def onnx_file(place_model: str) -> Path:
-    """That of the setting: a file, a folder with one, or `hf://OWNER/NAME[@REVISION]/FILE`."""
+    """Resolve `place_model`: a file, a folder with one, or `hf://OWNER/NAME[@REVISION]/FILE`."""
     if found := re.fullmatch(r"hf://([^/]+/[^/@]+)(?:@([^/]+))?(?:/(.+))?", place_model):
         repository, revision, name = found.groups()
         return _downloaded(repository, name or _ONNX_FILE, revision, "place_model names them")
@@ -398,7 +399,7 @@ def onnx_file(place_model: str) -> Path:
 
 
 def _downloaded(repository: str, name: str, revision: str | None, otherwise: str) -> Path:
-    """The hub is asked only if its client has no copy of that revision yet."""
+    """Return a file of Hugging Face's, and ask the hub only if it is not cached yet."""
     # It is slow to import, and a trained agent has no use for it.
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 

@@ -28,7 +28,7 @@ _PAINTS = [(235, 235, 232), (190, 193, 198), (165, 35, 30), (30, 60, 130), (225,
 _GLASS, _TYRE = (45, 55, 65), (22, 22, 24)
 
 
-class Lens(NamedTuple):
+class _Camera(NamedTuple):
     height_px: int
     width_px: int
     field_of_view_deg: float  # from left to right
@@ -39,31 +39,29 @@ class Lens(NamedTuple):
 
 
 Change = Callable[[np.ndarray, float], np.ndarray]
-"""One episode's: from a view, RGB uint8 `[H, W, 3]`, and its bearing in degrees to a new view."""
+"""Changes one episode's views, given each as RGB uint8 `[H, W, 3]` with its bearing in degrees."""
 
 
-def _exposure(rng: np.random.Generator, _lens: Lens) -> Change:
+def _exposure(rng: np.random.Generator, _camera: _Camera) -> Change:
     gain = rng.uniform(0.4, 0.6) if rng.random() < 2 / 3 else rng.uniform(1.5, 1.9)
     return lambda view, _: cv2.convertScaleAbs(view, alpha=gain)
 
 
-def _colour(rng: np.random.Generator, _lens: Lens) -> Change:
+def _colour(rng: np.random.Generator, _camera: _Camera) -> Change:
     warmth, tint = 1 + rng.uniform(0.15, 0.3), rng.uniform(0.93, 1.07)
-    gains = np.diag(
-        [warmth, tint, 1 / warmth] if rng.random() < 0.5 else [1 / warmth, tint, warmth]
-    )
+    gains = np.diag([warmth, tint, 1 / warmth][:: 1 if rng.random() < 0.5 else -1])
     return lambda view, _: cv2.transform(view, gains)
 
 
-def _grey(rng: np.random.Generator, _lens: Lens) -> Change:
+def _grey(rng: np.random.Generator, _camera: _Camera) -> Change:
     sensitivity = np.array([0.3, 0.59, 0.11]) * rng.uniform(0.6, 1.4, 3)
     mix = np.tile(sensitivity / sensitivity.sum(), (3, 1))
     return lambda view, _: cv2.transform(view, mix)
 
 
-def _noise(rng: np.random.Generator, lens: Lens) -> Change:
-    sigma, bank = rng.uniform(10, 20), _unit_noise(lens)
-    size = lens.height_px * lens.width_px * 3
+def _noise(rng: np.random.Generator, camera: _Camera) -> Change:
+    sigma, bank = rng.uniform(10, 20), _unit_noise(camera)
+    size = camera.height_px * camera.width_px * 3
 
     def change(view: np.ndarray, _bearing_deg: float) -> np.ndarray:
         start = rng.integers(len(bank) - size)
@@ -74,27 +72,27 @@ def _noise(rng: np.random.Generator, lens: Lens) -> Change:
 
 
 @cache
-def _unit_noise(lens: Lens) -> np.ndarray:
-    """Cutting a frame's noise out of this is twenty times faster than drawing it."""
-    size = _NOISE_FRAMES * lens.height_px * lens.width_px * 3
+def _unit_noise(camera: _Camera) -> np.ndarray:
+    """A bank of noise. Cutting a frame's noise out of it is much faster than drawing it."""
+    size = _NOISE_FRAMES * camera.height_px * camera.width_px * 3
     return np.random.default_rng(0).standard_normal(size, np.float32)
 
 
-def _blur(rng: np.random.Generator, lens: Lens) -> Change:
+def _blur(rng: np.random.Generator, camera: _Camera) -> Change:
     if rng.random() < 0.5:
-        sigma_px = rng.uniform(0.012, 0.022) * lens.width_px
+        sigma_px = rng.uniform(0.012, 0.022) * camera.width_px
         return lambda view, _: cv2.GaussianBlur(view, (0, 0), sigma_px)
-    smear_px = max(3, round(rng.uniform(0.06, 0.11) * lens.width_px) | 1)
+    smear_px = max(3, round(rng.uniform(0.06, 0.11) * camera.width_px) | 1)
     return lambda view, _: cv2.blur(view, (smear_px, 1))
 
 
-def _tilt(rng: np.random.Generator, lens: Lens) -> Change:
+def _tilt(rng: np.random.Generator, camera: _Camera) -> Change:
     pitch_deg, roll_deg = rng.choice([-1, 1]) * rng.uniform(4, 7), rng.uniform(-4, 4)
-    height, width, focal = lens.height_px, lens.width_px, lens.focal_px
-    camera = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
+    height, width, focal = camera.height_px, camera.width_px, camera.focal_px
+    matrix = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
     rotation = cv2.Rodrigues(np.radians([pitch_deg, 0, roll_deg]))[0]
     pixels = np.stack(np.meshgrid(range(width), range(height)), axis=-1).astype(np.float32)
-    source = cv2.perspectiveTransform(pixels, camera @ rotation @ np.linalg.inv(camera))
+    source = cv2.perspectiveTransform(pixels, matrix @ rotation @ np.linalg.inv(matrix))
     x, y = cv2.split(source)
     # What the tilt brings into view is more sky or more ground, so the edge stands in for it.
     return lambda view, _: cv2.remap(view, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
@@ -103,27 +101,27 @@ def _tilt(rng: np.random.Generator, lens: Lens) -> Change:
 class _Occlusion:
     """A van that keeps its bearing as the camera turns. Once it is gone there is another."""
 
-    def __init__(self, rng: np.random.Generator, lens: Lens) -> None:
-        self._rng, self._lens = rng, lens
+    def __init__(self, rng: np.random.Generator, camera: _Camera) -> None:
+        self._rng, self._camera = rng, camera
         self._width = rng.uniform(0.35, 0.5)  # as a share of the view's
         self._steps_left, self._bearing_deg, self._paint = 0, 0.0, _PAINTS[0]
 
     def __call__(self, view: np.ndarray, bearing_deg: float) -> np.ndarray:
-        rng, lens, reach_deg = self._rng, self._lens, 0.4 * self._lens.field_of_view_deg
+        rng, camera, reach_deg = self._rng, self._camera, 0.4 * self._camera.field_of_view_deg
         aside_deg = (self._bearing_deg - bearing_deg + 180) % 360 - 180
         if self._steps_left == 0 or abs(aside_deg) > reach_deg:
             aside_deg = rng.uniform(-reach_deg, reach_deg)
             self._steps_left, self._bearing_deg = int(rng.integers(5, 31)), bearing_deg + aside_deg
             self._paint = _PAINTS[rng.integers(len(_PAINTS))]
         self._steps_left -= 1
-        middle_px = lens.width_px / 2 + lens.focal_px * np.tan(np.radians(aside_deg))
-        return _with_van(view, middle_px, self._width * lens.width_px, self._paint)
+        middle_px = camera.width_px / 2 + camera.focal_px * np.tan(np.radians(aside_deg))
+        return _with_van(view, middle_px, self._width * camera.width_px, self._paint)
 
 
 def _with_van(
     view: np.ndarray, middle_px: float, width_px: float, paint: tuple[int, int, int]
 ) -> np.ndarray:
-    """Seen from behind, with its roof above the horizon."""
+    """Draw a van from behind, with its roof above the horizon."""
     view, horizon_px = view.copy(), len(view) / 2
     parts = [  # left, top, right and bottom, in widths from the middle and from the horizon
         (_TYRE, -0.46, 0.6, -0.28, 0.82),
@@ -142,10 +140,10 @@ def _with_van(
     return view
 
 
-def _sky(rng: np.random.Generator, lens: Lens) -> Change:
+def _sky(rng: np.random.Generator, camera: _Camera) -> Change:
     """Other weather: its clouds replace the sky, and its dull light falls on everything else."""
     clear, cloud, gains = map(np.array, _SKIES[rng.integers(len(_SKIES))])
-    rows, around_px = lens.height_px // 2, round(lens.width_px * 360 / lens.field_of_view_deg)
+    rows, around_px = camera.height_px // 2, round(camera.width_px * 360 / camera.field_of_view_deg)
     cover = cv2.resize(rng.random((5, 24)), (around_px, rows), interpolation=cv2.INTER_CUBIC)
     half = (clear + (cloud - clear) * cover.clip(0, 1)[..., None]).astype(np.uint8)[:, ::2]
     clouds = np.hstack([half, half[:, ::-1]] * 2)  # mirrored, so that they have no seam
@@ -155,7 +153,7 @@ def _sky(rng: np.random.Generator, lens: Lens) -> Change:
     def change(view: np.ndarray, bearing_deg: float) -> np.ndarray:
         left = int(bearing_deg % 360 / 360 * around_px)
         changed = cv2.transform(view, light)
-        cv2.copyTo(clouds[:, left : left + lens.width_px], _sky_mask(view[:rows]), changed[:rows])
+        cv2.copyTo(clouds[:, left : left + camera.width_px], _sky_mask(view[:rows]), changed[:rows])
         return changed
 
     return change
@@ -172,11 +170,11 @@ def _sky_mask(upper: np.ndarray) -> np.ndarray:
     return cv2.bitwise_or(open_sky, azure.view(np.uint8))
 
 
-def _blank(_rng: np.random.Generator, _lens: Lens) -> Change:
+def _blank(_rng: np.random.Generator, _camera: _Camera) -> Change:
     return lambda view, _: np.zeros_like(view)
 
 
-_DRAW: dict[str, Callable[[np.random.Generator, Lens], Change]] = {
+_DRAW: dict[str, Callable[[np.random.Generator, _Camera], Change]] = {
     "exposure": _exposure,
     "colour": _colour,
     "grey": _grey,
@@ -213,15 +211,15 @@ class ViewChanger:
     def __call__(
         self, views: np.ndarray, bearing_deg: np.ndarray, first: np.ndarray, agents: slice = _ALL
     ) -> np.ndarray:
-        """Once a step, of the RGB uint8 views `[A, H, W, 3]` of those `agents`.
+        """Change the RGB uint8 views `[A, H, W, 3]` of those `agents`. Call it once a step.
 
-        `bearing_deg` `[B]` and `first` `[B]`, which marks episodes' first views, are everyone's.
+        `bearing_deg` `[B]` and `first` `[B]`, which marks episodes' first views, cover all agents.
         """
-        lens = Lens(views.shape[1], views.shape[2], self._field_of_view_deg)
+        camera = _Camera(views.shape[1], views.shape[2], self._field_of_view_deg)
         changed = np.empty(views.shape, np.uint8)
         for agent, rng in enumerate(self._agent_rngs):
             if first[agent] or agent not in self._changes:
-                self._changes[agent] = _DRAW[self._next_name()](rng, lens)
+                self._changes[agent] = _DRAW[self._next_name()](rng, camera)
         for row, agent in enumerate(range(len(first))[agents]):
             changed[row] = self._changes[agent](views[row], float(bearing_deg[agent]))
         return changed

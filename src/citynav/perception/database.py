@@ -24,62 +24,6 @@ PATCH_SIZE, MOST_PATCHES = 128, MOST_ROWS * MOST_COLUMNS
 _MATCHES, _TOLERANCE_PATCHES = 64, 1.9
 _ZOOMS = torch.tensor([0.7, 0.84, 1.0, 1.19, 1.41])
 
-
-class Patches(NamedTuple):
-    """The local features of M rectified views."""
-
-    features: np.ndarray  # int8 [M, 266, 128], row by row; zero after a smaller view's last
-    grids: np.ndarray  # [M, 2], the rows and the columns of each view
-
-    def checked(self, count: int) -> "Patches":
-        found = [(each.dtype, each.shape) for each in self]
-        wanted = [(np.int8, (count, MOST_PATCHES, PATCH_SIZE)), (np.int64, (count, 2))]
-        if found != wanted or self.grids.min() < 1:
-            raise ValueError("its patches do not fit its keyframes")
-        return self
-
-
-def verify(query: np.ndarray, patches: Patches, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Compares unit features `[rows, columns, 128]` with those of K references.
-
-    Gives the inliers' summed similarity `[K]`, and how many radians to the right of each reference
-    the query faces.
-    """
-    known = functional.normalize(torch.from_numpy(patches.features[rows]).float(), dim=2)
-    similarity = torch.from_numpy(query).flatten(0, 1) @ known.mT
-    best, match = similarity.max(dim=2)
-    is_mutual = best >= similarity.amax(dim=1).gather(1, match)
-    weight, own = (best.clamp(min=0) * is_mutual).topk(min(_MATCHES, best.shape[1]))
-    here = _offsets(own, torch.tensor([query.shape[:2]]))
-    there = _offsets(match.gather(1, own), torch.from_numpy(patches.grids[rows]))
-
-    # Each match in turn proposes its shift, at each zoom: [K, zooms, matches, 2].
-    root = _ZOOMS.sqrt()[:, None, None]
-    shift = there[:, None] * root - here[:, None] / root
-    agreeing = (torch.cdist(shift, shift) < _TOLERANCE_PATCHES).flatten(1, 2) * weight[:, None]
-    inliers, chosen = agreeing.sum(dim=2).max(dim=1)
-    shares = agreeing[torch.arange(len(rows)), chosen] / inliers[:, None].clamp(min=1e-9)
-    return inliers.double().numpy(), _shift_rad(here, there, shares[..., None]).double().numpy()
-
-
-def _shift_rad(here: torch.Tensor, there: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
-    """By where the reference's middle lies in the query, after a least-squares zoom and shift.
-
-    That point stays in place as a camera moves on, so only a turn moves it.
-    """
-    means = [(shares * each).sum(dim=1, keepdim=True) for each in (here, there)]
-    here, there = here - means[0], there - means[1]
-    zoom = (shares * here * there).sum(dim=(1, 2)) / ((shares * there**2).sum(dim=(1, 2)) + 1e-9)
-    left = zoom.clamp(_ZOOMS[0], _ZOOMS[-1]) * means[1][:, 0, 1] - means[0][:, 0, 1]
-    return (left * PATCH_PX / FOCAL_PX).atan()
-
-
-def _offsets(patch: torch.Tensor, grids: torch.Tensor) -> torch.Tensor:
-    """Rows and columns from their views' middles, `[K, matches, 2]`, of patches `[K, matches]`."""
-    columns = grids[:, 1:]
-    return torch.stack([patch // columns, patch % columns], dim=-1) - (grids[:, None] - 1) / 2
-
-
 _REACH_M = 15.0  # beyond which a reference says nothing about a pose
 _LEAST_WEIGHT = 0.3  # of the references around a pose, below which it counts as unseen
 _CHANCE_SHARE, _CHANCE_RANKS = 0.003, (24, 256)  # which match is as good as one by chance
@@ -90,7 +34,14 @@ _LEAST_VIEWS = 400
 _HEADING_ERROR_RAD = 0.45  # wide, since recorded headings err too
 
 
-class Calibration(NamedTuple):
+class Patches(NamedTuple):
+    """The local features of M rectified views."""
+
+    features: np.ndarray  # int8 [M, 266, 128], row by row; zero after a smaller view's last
+    grids: np.ndarray  # [M, 2], the rows and the columns of each view
+
+
+class _Calibration(NamedTuple):
     """How a kind of reference's scores become log-likelihoods."""
 
     sharpness: tuple[float, float]  # the least and the most, for a unit of score
@@ -103,12 +54,12 @@ class Calibration(NamedTuple):
     spread: tuple[float, float, float]  # of x, y and yaw, around a reference that matches
 
 
-NODE_VIEWS = Calibration((20.0, 40.0), 0.22, 0.0, 7, 3.0, math.tau / BEARINGS, 2, (3.0, 3.0, 0.06))
-KEYFRAMES = Calibration((8.0, 8.0), 0.1, 0.15, 3, 2.0, 1.0, 12, (4.0, 4.0, 0.1))
+NODE_VIEWS = _Calibration((20.0, 40.0), 0.22, 0.0, 7, 3.0, math.tau / BEARINGS, 2, (3.0, 3.0, 0.06))
+_KEYFRAMES = _Calibration((8.0, 8.0), 0.1, 0.15, 3, 2.0, 1.0, 12, (4.0, 4.0, 0.1))
 
 
 class Query(NamedTuple):
-    """A view, described."""
+    """The descriptors of a view that is to be looked up."""
 
     descriptor: np.ndarray  # float32 [128], of unit length
     patches: np.ndarray | None = None  # float32 [rows, columns, 128], to verify against keyframes
@@ -150,7 +101,7 @@ class PlaceDatabase:
         start = np.flatnonzero(np.r_[True, np.diff(poses[:, :2], axis=0).any(axis=1), True])
         self.references = _References(poses, sequence, vectors, start)
         self.places = KDTree(poses[start[:-1], :2])
-        self.calibration = KEYFRAMES if patches else NODE_VIEWS
+        self.calibration = _KEYFRAMES if patches else NODE_VIEWS
         centroids, lists, self._indexed = clusters
         self._index = PlaceIndex.of(centroids, lists, vectors[self._indexed])
         self._patches = patches
@@ -161,7 +112,7 @@ class PlaceDatabase:
 
     @classmethod
     def of_nodes(cls, xy_m: np.ndarray, table: np.ndarray, clusters: Clusters) -> "PlaceDatabase":
-        """From the `table` `[L, N, 32, 128]` of L visits, which is zero where nothing was seen."""
+        """Build it from the `table` `[L, N, 32, 128]` of L visits, zero where nothing was seen."""
         seen = np.asarray(table.any(axis=-1))
         node, visit, bearing = np.nonzero(seen.swapaxes(0, 1))
         reference = np.full(seen.shape, -1)
@@ -174,32 +125,29 @@ class PlaceDatabase:
 
     @classmethod
     def of_keyframes(cls, arrays: Mapping[str, np.ndarray]) -> "PlaceDatabase":
-        """From a stored map. Compiled code follows its numbers without looking."""
-        poses, sequence, vectors, rows = (
-            arrays[k] for k in ("poses", "sequence", "vectors", "rows")
-        )
-        count = len(poses)
-        found = [(each.dtype, each.shape) for each in (poses, sequence, vectors, rows)]
-        wanted = [
-            (np.float64, (count, 3)),
-            (np.int64, (count,)),
-            (np.int8, (count, DESCRIPTOR_SIZE)),
-            (np.int64, (max(len(rows), 1),)),
-        ]
-        if (
-            found != wanted
-            or not np.isfinite(poses).all()
-            or not 0 <= rows.min() <= rows.max() < count
-        ):
+        """Build it from a stored map, which is checked because compiled code indexes by it."""
+        poses, rows, count = arrays["poses"], arrays["rows"], len(arrays["poses"])
+        patches = Patches(arrays["patches"], arrays["grids"])
+        layouts = {
+            "poses": (np.float64, (count, 3)),
+            "sequence": (np.int64, (count,)),
+            "vectors": (np.int8, (count, DESCRIPTOR_SIZE)),
+            "rows": (np.int64, (max(len(rows), 1),)),
+            "patches": (np.int8, (count, MOST_PATCHES, PATCH_SIZE)),
+            "grids": (np.int64, (count, 2)),
+        }
+        fits = all((arrays[name].dtype, arrays[name].shape) == layouts[name] for name in layouts)
+        fits = fits and 0 <= rows.min() <= rows.max() < count and patches.grids.min() >= 1
+        if not fits or not np.isfinite(poses).all():
             raise ValueError("the parts of its map do not fit together")
-        patches = Patches(arrays["patches"], arrays["grids"]).checked(count)
-        return cls(poses, sequence, vectors, (arrays["centroids"], arrays["start"], rows), patches)
+        clusters = arrays["centroids"], arrays["start"], rows
+        return cls(poses, arrays["sequence"], arrays["vectors"], clusters, patches)
 
     def __len__(self) -> int:
         return len(self.references.poses)
 
     def observe(self, query: Query, expected: np.ndarray | None = None) -> "Observation":
-        """Keyframes around the `expected` pose `[3]` are verified, even if not retrieved."""
+        """Look a view up. Keyframes around the `expected` pose `[3]` are always verified."""
         rank = int(np.clip(_CHANCE_SHARE * len(self._indexed), *_CHANCE_RANKS))
         descriptor = (self._reliance * query.descriptor).astype(np.float32)
         if self._patches:
@@ -218,9 +166,9 @@ class PlaceDatabase:
         return Observation(self, descriptor, poses[order], scores[order], usual, verified)
 
     def _retrieve_spread(self, descriptor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The best keyframes and their cosines, but only a few of any one place.
+        """Retrieve the best keyframes and their cosines, but only a few of any one place.
 
-        Or a place that was recorded many times would be measured against itself.
+        Otherwise a place that was recorded many times would be measured against itself.
         """
         found, scores = search(self._index, descriptor, _SEARCHED, MANY_LISTS)
         xy_m = self.references.poses[self._indexed[found], :2]
@@ -231,7 +179,7 @@ class PlaceDatabase:
     def _verify(
         self, query: Query, retrieved: np.ndarray, expected: np.ndarray | None
     ) -> _Verified:
-        """Scenes differ in how many patches match by chance, so the usual count is the measure."""
+        """Score candidates by their inliers relative to the median, as scenes differ in that."""
         assert self._patches and query.patches is not None
         rows = np.union1d(retrieved, retrieved[:0] if expected is None else self._around(expected))
         inliers, right_rad = verify(query.patches, self._patches, rows)
@@ -243,17 +191,15 @@ class PlaceDatabase:
         """The nearest few references that face about the same way."""
         poses, _, _, start = self.references
         near = self.nearest_places(pose[None])[0]
-        rows = np.array(
-            [row for at in near[near < len(start) - 1] for row in range(*start[at : at + 2])], int
-        )
+        near = near[near < len(start) - 1]
+        rows = np.array([row for at in near for row in range(start[at], start[at + 1])], int)
         facing = np.cos(poses[rows, 2] - pose[2]) > math.cos(self.calibration.turn_rad / 2)
         return rows[facing][:_VERIFIED_EXPECTED]
 
     def nearest_places(self, poses: np.ndarray) -> np.ndarray:
-        """`[P, places]`, nearest first. One that is out of reach is the number of places."""
-        return self.places.query(
-            poses[:, :2], self.calibration.places, distance_upper_bound=_REACH_M
-        )[1]
+        """The places `[P, places]` nearest each pose. Out of reach is the number of places."""
+        count = self.calibration.places
+        return self.places.query(poses[:, :2], count, distance_upper_bound=_REACH_M)[1]
 
 
 class Observation(NamedTuple):
@@ -267,7 +213,7 @@ class Observation(NamedTuple):
     verified: _Verified
 
     def scores_at(self, poses: np.ndarray) -> np.ndarray:
-        """Of any `poses` `[P, 3]`, by the references around each; NaN where no camera saw that."""
+        """Score `poses` `[P, 3]` by the references around each; NaN where no camera saw that."""
         database, near = self.database, self.database.nearest_places(poses)
         turn_rad = database.calibration.turn_rad
         return _scores(database.references, self.verified, turn_rad, self.descriptor, poses, near)
@@ -275,7 +221,7 @@ class Observation(NamedTuple):
     def log_likelihoods(
         self, scores: np.ndarray, bar: np.ndarray | float | None = None
     ) -> np.ndarray:
-        """Of poses with those `scores`, against another place that scores `bar`, or as usual."""
+        """Turn `scores` into log-likelihood ratios against a place that scores `bar` or `usual`."""
         calibration, best = self.database.calibration, min(max([0.0, *self.scores[:1]]), 0.99)
         # As for a signal in Gaussian noise: the better the best match, the less noise there is.
         sharpness = np.clip(16 * best / (1 - best**2), *calibration.sharpness)
@@ -283,12 +229,53 @@ class Observation(NamedTuple):
         return np.nan_to_num(sharpness * excess).clip(min=-calibration.most_against)
 
     def rival_score(self) -> float:
-        """That of the other places which look most like the view, as streets do."""
+        """The score of the other places that look most like the view."""
         away_m = np.linalg.norm(self.poses[:, :2] - self.poses[:1, :2], axis=1)
         # A small map holds few of the world's lookalikes, so there the best of them counts.
         share = min(len(self.database) / self.database.distinct_views, 1)
         rivals = self.scores[away_m > RIVAL_M][round(share * self.database.calibration.rivals) :]
         return max([self.usual, *rivals])
+
+
+def verify(query: np.ndarray, patches: Patches, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Match a query's unit features `[rows, columns, 128]` with those of K references.
+
+    Returns the inliers' summed similarity `[K]`, and how many radians to the right of each
+    reference the query faces.
+    """
+    known = functional.normalize(torch.from_numpy(patches.features[rows]).float(), dim=2)
+    similarity = torch.from_numpy(query).flatten(0, 1) @ known.mT
+    best, match = similarity.max(dim=2)
+    is_mutual = best >= similarity.amax(dim=1).gather(1, match)
+    weight, own = (best.clamp(min=0) * is_mutual).topk(min(_MATCHES, best.shape[1]))
+    here = _offsets(own, torch.tensor([query.shape[:2]]))
+    there = _offsets(match.gather(1, own), torch.from_numpy(patches.grids[rows]))
+
+    # Each match in turn proposes its shift, at each zoom: [K, zooms, matches, 2].
+    root = _ZOOMS.sqrt()[:, None, None]
+    shift = there[:, None] * root - here[:, None] / root
+    agreeing = (torch.cdist(shift, shift) < _TOLERANCE_PATCHES).flatten(1, 2) * weight[:, None]
+    inliers, chosen = agreeing.sum(dim=2).max(dim=1)
+    shares = agreeing[torch.arange(len(rows)), chosen] / inliers[:, None].clamp(min=1e-9)
+    return inliers.double().numpy(), _shift_rad(here, there, shares[..., None]).double().numpy()
+
+
+def _shift_rad(here: torch.Tensor, there: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+    """Estimate the turn from where a least-squares zoom and shift put the reference's middle.
+
+    That point stays in place as a camera moves on, so only a turn moves it.
+    """
+    means = [(shares * each).sum(dim=1, keepdim=True) for each in (here, there)]
+    here, there = here - means[0], there - means[1]
+    zoom = (shares * here * there).sum(dim=(1, 2)) / ((shares * there**2).sum(dim=(1, 2)) + 1e-9)
+    left = zoom.clamp(_ZOOMS[0], _ZOOMS[-1]) * means[1][:, 0, 1] - means[0][:, 0, 1]
+    return (left * PATCH_PX / FOCAL_PX).atan()
+
+
+def _offsets(patch: torch.Tensor, grids: torch.Tensor) -> torch.Tensor:
+    """Rows and columns from their views' middles, `[K, matches, 2]`, of patches `[K, matches]`."""
+    columns = grids[:, 1:]
+    return torch.stack([patch // columns, patch % columns], dim=-1) - (grids[:, None] - 1) / 2
 
 
 @njit(cache=True, nogil=True)
@@ -300,7 +287,7 @@ def _scores(
     poses: np.ndarray,
     near: np.ndarray,
 ) -> np.ndarray:
-    """That of the sequence which scores best, among those that have a view at the `near` places."""
+    """Score each pose by the best sequence among those that have a view at its `near` places."""
     found, blend = np.full(len(poses), np.nan), np.empty(DESCRIPTOR_SIZE, np.float32)
     for at, pose in enumerate(poses):
         places, done = near[at][near[at] < len(references.start) - 1], [-1]
@@ -326,17 +313,15 @@ def _blend(
     places: np.ndarray,
     blend: np.ndarray,
 ) -> float:
-    """Fills `blend` from the sequence's views at its two nearest places, and gives their bonus.
+    """Fill `blend` from the sequence's views at its two nearest places, and return their bonus.
 
-    That is NaN if they show too little of what the pose faces.
+    The bonus is NaN if they show too little of what the pose faces.
     """
     poses, start, ends = references.poses, references.start, [-1, -1]
     for place in places:
         for row in range(start[place], start[place + 1]):
-            if (
-                references.sequence[row] == sequence
-                and _turn_rad(poses[row, 2], pose[2]) < turn_rad
-            ):
+            is_own = references.sequence[row] == sequence
+            if is_own and _turn_rad(poses[row, 2], pose[2]) < turn_rad:
                 ends[0 if ends[0] < 0 else 1] = place
                 break
         if ends[1] >= 0:
@@ -359,7 +344,7 @@ def _turn_rad(a_rad: float, b_rad: float) -> float:
 
 @njit(cache=True)
 def _share(start: np.ndarray, end: np.ndarray, pose: np.ndarray) -> float:
-    """Of the way from one place to another, at which the pose lies."""
+    """How far along the line from one place to another the pose lies, from 0 to 1."""
     east_m, north_m = end[0] - start[0], end[1] - start[1]
     along_m2 = (pose[0] - start[0]) * east_m + (pose[1] - start[1]) * north_m
     return min(max(along_m2 / (east_m**2 + north_m**2 + 1e-9), 0.0), 1.0)
@@ -367,12 +352,11 @@ def _share(start: np.ndarray, end: np.ndarray, pose: np.ndarray) -> float:
 
 @njit(cache=True)
 def _bonus(verified: _Verified, row: int, yaw_rad: float) -> float:
-    """Matching patches speak only for the heading that they give."""
+    """A reference's bonus from verification, which fades away from the heading that it gave."""
     for at, each in enumerate(verified.rows):
         if each == row:
-            agreement = math.exp(
-                -((_turn_rad(verified.yaw_rad[at], yaw_rad) / _HEADING_ERROR_RAD) ** 2) / 2
-            )
+            error = _turn_rad(verified.yaw_rad[at], yaw_rad) / _HEADING_ERROR_RAD
+            agreement = math.exp(-(error**2) / 2)
             return min(verified.bonus[at], agreement * verified.bonus[at])
     return 0.0
 

@@ -34,7 +34,7 @@ class Descriptor(nn.Module):
     rows: Tensor | None  # [H, H], which resamples a view's rows; see `keep_rows`
 
     def __init__(self, height_px: int, backbone: str, groups: int) -> None:
-        """The backbone's cells are pooled into so many `groups`."""
+        """Build it for views of `height_px`, with the backbone's cells pooled into `groups`."""
         super().__init__()
         self.backbone, self._height = BACKBONES[backbone](height_px), height_px
         self.register_buffer("mean", torch.zeros(self.backbone.channels * groups))
@@ -52,7 +52,7 @@ class Descriptor(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
     def load_published(self, weights: Path, views: Tensor) -> None:
-        """From a file of `published_weights`. A few `views` show how large the outputs get."""
+        """Load a file of `published_weights`, and calibrate the backbone on a few `views`."""
         with reading(weights), torch.no_grad():
             tensors = safetensors.torch.load_file(weights)
             try:
@@ -63,7 +63,7 @@ class Descriptor(nn.Module):
                 ) from error
 
     def prepare(self, views: Tensor) -> Tensor:
-        """What the backbone gets, `[B, 3, H, W]`."""
+        """Turn uint8 views `[B, H, W, 3]` into the backbone's input `[B, 3, H, W]`."""
         if self.rows is not None:
             with torch.autocast(views.device.type, enabled=False):
                 views = (self.rows @ views.flatten(2).float()).unflatten(2, (-1, 3))
@@ -78,7 +78,7 @@ class Descriptor(nn.Module):
             return functional.normalize((pooled - self.mean) @ self.projection, dim=-1)
 
     def pooled(self, views: Tensor) -> Tensor:
-        """`[B, pooled]`."""
+        """The pooled cells `[B, pooled]` of uint8 views, before the projection."""
         if views.is_cpu and not torch.compiler.is_compiling() and len(views) > _CPU_BATCH:
             return torch.cat([self.pooled(part) for part in views.split(_CPU_BATCH)])
         cells = self.cells(views)
@@ -98,14 +98,14 @@ class Descriptor(nn.Module):
 
 
 def build_descriptor(view_shape: tuple[int, ...], encoder: str) -> Descriptor:
-    """For that `network.encoder`, with no weights yet."""
+    """Build the descriptor of a `network.encoder`, with no weights yet."""
     if encoder == VLAD:
         return VladDescriptor(view_shape[0])
     return RegionDescriptor(view_shape[0], encoder)
 
 
 class RegionDescriptor(Descriptor):
-    """It averages the cells of each region of a square view. That suits small views best."""
+    """Averages the cells of each region of a square view, which suits small views best."""
 
     pooling: Tensor  # [cells, regions]
 
@@ -122,9 +122,10 @@ class RegionDescriptor(Descriptor):
         return standardise(views)
 
     def fit(self, plain: Tensor, changed: Tensor) -> None:
-        """Keep the directions in which places differ most, measured against the changes' effect.
+        """Fit the projection by linear discriminant analysis.
 
-        Both are `pooled` `[M, pooled]`, of the same poses. It is linear discriminant analysis.
+        `plain` and `changed` are `pooled` `[M, pooled]` of the same poses. It keeps the directions
+        in which places differ most, measured against the effect of the changes.
         """
         errors, places = changed - plain, plain - plain.mean(dim=0)
         within = (errors.T @ errors).double() / len(errors)
@@ -145,7 +146,7 @@ class VladDescriptor(Descriptor):
     words: Tensor  # [32, 384], the mean of each one's cells
 
     def __init__(self, size_px: int = 0) -> None:
-        """For an agent's views of `size_px`, which it enlarges, or else for rectified ones."""
+        """Build it for an agent's views of `size_px`, or with 0 for rectified views."""
         super().__init__(size_px, VLAD, _WORDS)
         self._side_px = size_px and PATCH_PX * max(round(size_px / PATCH_PX), _LEAST_PATCHES)
         self.register_buffer("words", torch.zeros(_WORDS, self.backbone.channels))
@@ -161,7 +162,7 @@ class VladDescriptor(Descriptor):
         return functional.normalize(functional.normalize(residuals, dim=2).flatten(1))
 
     def fit(self, cells: Sequence[Tensor]) -> None:
-        """To the `cells` of some views, each `[channels, cells]`."""
+        """Fit the words and the projection to some views' `cells`, each `[channels, cells]`."""
         sample = some_cells(cells)
         self.words.copy_(sample.T[torch.arange(_WORDS) % sample.shape[1]])
         for _ in range(_ROUNDS):
@@ -170,7 +171,7 @@ class VladDescriptor(Descriptor):
         self.fit_projection(torch.cat([self.pool(each[None].float()) for each in cells]))
 
     def fit_projection(self, pooled: Tensor) -> None:
-        """The principal axes of `pooled` `[M, size]`, half whitened. Few views give few axes."""
+        """Fit half-whitened principal axes to `pooled` `[M, size]`. Few views give few axes."""
         # Not quite their mean, so that even a single view keeps an axis.
         self.mean = pooled.sum(dim=0) / (len(pooled) + 1)
         centred, count = pooled - self.mean, min(DESCRIPTOR_SIZE, max(len(pooled) - 1, 1))
@@ -180,7 +181,7 @@ class VladDescriptor(Descriptor):
         self.projection = functional.pad(axes, (0, DESCRIPTOR_SIZE - count))
 
     def _nearest_words(self, cells: Tensor) -> Tensor:
-        """One-hot `[B, 32, cells]`."""
+        """Assign each cell to its word, one-hot `[B, 32, cells]`."""
         nearest = (functional.normalize(self.words) @ cells).argmax(dim=1, keepdim=True)
         return (nearest == torch.arange(_WORDS, device=cells.device)[:, None]).float()
 
@@ -199,7 +200,7 @@ def some_cells(cells: Sequence[Tensor]) -> Tensor:
 
 
 def imagenet_units(views: Tensor) -> Tensor:
-    """Pictures `[B, 3, H, W]`, as published models take them."""
+    """Normalise uint8 views into pictures `[B, 3, H, W]`, as published models take them."""
     mean, deviation = torch.tensor(_IMAGENET_LEVELS, device=views.device)
     return ((views - mean) / deviation).permute(0, 3, 1, 2)
 

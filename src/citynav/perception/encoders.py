@@ -17,7 +17,7 @@ from citynav.perception.retrieval import MANY_LISTS, Recalled, ViewMemory
 from citynav.user_classes import blaming, load_class
 
 PRETRAINED = ("resnet18", "dinov2", VLAD, "auto")
-MAX_FEATURES = 65_536
+_MAX_FEATURES = 65_536
 PERCEPTRON_WIDTH = 2048
 
 
@@ -39,7 +39,10 @@ def build_encoder(
     arguments: Mapping[str, Any] = {},
     retrieval: bool = True,
 ) -> Encoder:
-    """`normalise` is for the paper's, `arguments` for a user's, and the rest for the pretrained."""
+    """Build the encoder that `network.encoder` names.
+
+    `normalise` is for the paper's, `arguments` for a user's, and the rest for the pretrained ones.
+    """
     if name == "paper":
         return PaperEncoder(view_shape, normalise)
     if name in PRETRAINED:
@@ -100,9 +103,10 @@ class PretrainedEncoder(Encoder):
         self.linear = nn.Linear(width, self.out_features)
 
     def recall(self, seen: Tensor, city: int = -1) -> tuple[Tensor, Recalled | None]:
-        """The memory's blend `[B, 128]` and its views, for uint8 views or float descriptors.
+        """Retrieve the known views most like uint8 views or float descriptors.
 
-        Without retrieval, the blend is the descriptor itself.
+        Returns their blend `[B, 128]` and the views. Without retrieval, the blend is the
+        descriptor.
         """
         if not self._retrieval:
             return seen if seen.is_floating_point() else self.descriptor(seen), None
@@ -117,15 +121,14 @@ class PretrainedEncoder(Encoder):
 
     def forward(self, seen: Tensor) -> Tensor:
         """Encodes uint8 views, or the float descriptors that `recall` has retrieved."""
-        unit_variance = (
-            seen if seen.is_floating_point() else self.recall(seen)[0]
-        ) * DESCRIPTOR_SIZE**0.5
+        descriptors = seen if seen.is_floating_point() else self.recall(seen)[0]
+        unit_variance = descriptors * DESCRIPTOR_SIZE**0.5
         hidden = self.hidden(unit_variance.to(working_dtype(seen))).relu()
         return _layer_norm(self.linear(hidden)).relu()
 
 
 class UserEncoder(Encoder):
-    """Holds a user's `module`, and holds it to the interface."""
+    """Wraps a user's `module`, and checks what it returns."""
 
     def __init__(
         self, view_shape: tuple[int, ...], name: str, arguments: Mapping[str, Any] = {}
@@ -135,9 +138,9 @@ class UserEncoder(Encoder):
         with blaming(name, "cannot be built from the view's shape and network.encoder_arguments"):
             self.module = kind(view_shape, **deepcopy(arguments))
         size = getattr(self.module, "out_features", None)
-        if not isinstance(size, Integral) or not 1 <= int(size) <= MAX_FEATURES:
+        if not isinstance(size, Integral) or not 1 <= int(size) <= _MAX_FEATURES:
             raise CitynavError(
-                f"{name} needs out_features, a whole number from 1 to {MAX_FEATURES:,}"
+                f"{name} needs out_features, a whole number from 1 to {_MAX_FEATURES:,}"
             )
         self.out_features = int(size)
         # This also gives lazy layers their weights.

@@ -21,10 +21,23 @@ BEARINGS = 32
 
 Array = Any  # NumPy's or PyTorch's
 
+# The noise of training days.
+_PLAIN_SHARE = 0.1  # of the days, which have no errors
+# The scale of the others' errors. At 1 they are as large as those of an augmented view.
+LEAST_SCALE, MOST_SCALE = 0.3, 1.5
+_TURN_DEG = 5.0
+_MOST_CONFUSION = 1.1
+_MOST_BIAS_SHARE = 0.5
+_SECTOR_DEG = 45.0
+_BLACK_DAYS = 0.4  # on which what was not seen is mostly black; on the others it is unfamiliar
+_BLACK_SECTORS = 0.75
+_SPLITMIX = [n - 2**64 for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
+_DAYS = 2**62
+
 
 @dataclass(frozen=True, eq=False)
 class CityFeatures:
-    """Of N nodes in L layers: the city's own pictures, then each visit's."""
+    """The descriptors of N nodes in L layers: the city's own pictures, then each visit's."""
 
     table: np.ndarray  # int8 [L, N, 32, 128], by bearing from north; see `quantise`
     covered: np.ndarray  # bool [L, N]
@@ -50,19 +63,19 @@ class CityFeatures:
 
     @property
     def indexed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """What a `PlaceIndex` of them is made of."""
+        """The centroids, starts and vectors from which a `PlaceIndex` is built."""
         return self.centroids, self.start, self.table.reshape(-1, DESCRIPTOR_SIZE)[self.rows]
 
     def at(self, layer: Array, node: Array, bearing_deg: Array) -> Array:
         """Unit descriptors `[B, 128]`, blended from those of the two nearest bearings."""
         bearing = bearing_deg * (BEARINGS / 360)
-        left, share = floor_index(bearing), _float32(bearing % 1)[:, None]
+        left, share = _floor_index(bearing), _float32(bearing % 1)[:, None]
         before, after = (self.table[layer, node, (left + turn) % BEARINGS] for turn in (0, 1))
         return unit(before * (1 - share) + after * share)
 
 
 def quantise(descriptors: np.ndarray) -> np.ndarray:
-    """Int8 vectors that point the same ways. Their lengths mean nothing."""
+    """Scale each descriptor into int8, keeping its direction but not its length."""
     peaks = abs(descriptors).max(axis=-1, keepdims=True).clip(min=1e-9)
     return np.rint(descriptors * (127 / peaks)).astype(np.int8)
 
@@ -72,7 +85,7 @@ def unit(vectors: Array) -> Array:
     return vectors / ((vectors * vectors).sum(-1)[..., None] ** 0.5).clip(min=1e-9)
 
 
-def floor_index(values: Array) -> Array:
+def _floor_index(values: Array) -> Array:
     xp = array_namespace(values)
     return xp.astype(xp.floor(values), xp.int64)
 
@@ -83,7 +96,7 @@ def _float32(values: Array) -> Array:
 
 
 class SeenPoses:
-    """`by_visit` is bool `[V, N, 32]`, by bearing from north. Visit 0 is the city's own."""
+    """Which poses each visit saw: bool `[V, N, 32]`, by bearing from north. 0 is the city."""
 
     def __init__(self, by_visit: np.ndarray) -> None:
         self.by_visit = by_visit
@@ -91,7 +104,7 @@ class SeenPoses:
 
     @classmethod
     def of(cls, city: City, visits: Sequence[Visit]) -> "SeenPoses | None":
-        """None if they all have whole panoramas."""
+        """Find the seen poses, or return None if every picture is a whole panorama."""
         if all(each.seen is None for each in (city, *(visit.source for visit in visits))):
             return None
         node, bearing = np.indices((len(city.graph), BEARINGS))
@@ -102,7 +115,7 @@ class SeenPoses:
         return cls(by_visit)
 
     def has(self, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
-        """Bool `[V, B]`."""
+        """Bool `[V, B]`: whether each visit saw each of B poses."""
         return self.by_visit[:, node, nearest_bin(bearing_deg, BEARINGS)]
 
     def visit_for(
@@ -131,24 +144,12 @@ def views_of(
     return views
 
 
-_PLAIN_SHARE = 0.1  # of the days, which have no errors
-# The scale of the others' errors. At 1 they are as large as those of an augmented view.
-LEAST_SCALE, MOST_SCALE = 0.3, 1.5
-_TURN_DEG = 5.0
-_MOST_CONFUSION = 1.1
-_MOST_BIAS_SHARE = 0.5
-_SECTOR_DEG = 45.0
-_BLACK_DAYS = 0.4  # on which what was not seen is mostly black; on the others it is unfamiliar
-_BLACK_SECTORS = 0.75
-_SPLITMIX = [n - 2**64 for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
-_DAYS = 2**62
-
-
 class NoisyFeatures:
-    """Each agent is on a `day`, any whole number. One day always errs alike at one pose.
+    """Cached descriptors with the errors of a `day`, which is any whole number.
 
-    So looking again is no help, and an agent has to move on and add up what it sees.
-    The `features` and the poses may be tensors on any device, if the city was seen all round.
+    A day always errs alike at one pose, so looking again is no help, and an agent has to move on
+    and add up what it sees. The `features` and the poses may be tensors on any device, if the city
+    was seen all round.
     """
 
     def __init__(self, features: CityFeatures, most_scale: float = MOST_SCALE) -> None:
@@ -156,7 +157,7 @@ class NoisyFeatures:
         self.seen = None if features.seen is None else SeenPoses(features.seen)
 
     def at(self, day: Array, node: Array, bearing_deg: Array) -> Array:
-        """Unit descriptors `[B, 128]`."""
+        """The unit descriptors `[B, 128]` that B agents see, each on its own day."""
         xp, scale_range = array_namespace(day), self._most_scale - LEAST_SCALE
         visit, plain, harshness, confusion, bias, bias_share = _uniform(6, day)
         error, other, other_share = _uniform(3, day, node, _sector(bearing_deg))
@@ -165,12 +166,14 @@ class NoisyFeatures:
         radius, angle = _uniform(2, day, node)
         turn = xp.sqrt(-2 * xp.log(radius)) * xp.cos(2 * np.pi * angle)  # normal, by Box-Muller
         faced_deg, bearing_deg = bearing_deg, bearing_deg + severity * _TURN_DEG * turn
-        layer = floor_index(visit * len(self._features.table))
+        layer = _floor_index(visit * len(self._features.table))
         layer *= self._features.covered[layer, node]  # or else the city's own picture
         if self.seen:
-            layer, bearing_deg, known = self._among_seen(
-                self.seen, layer, node, faced_deg, bearing_deg
-            )
+            # Show a visit that saw the pose, and err only towards a bearing that it saw too.
+            layer = self.seen.visit_for(layer, node, faced_deg)
+            may_err = self.seen.has(node, bearing_deg)[layer, np.arange(len(node))]
+            bearing_deg = np.where(may_err, bearing_deg, faced_deg)
+            layer, known = layer.clip(0), layer >= 0
         seen = self._features.at(layer, node, bearing_deg)
         share = (_MOST_CONFUSION * confusion * other_share * severity).clip(max=1)[:, None]
         seen = unit((1 - share) * seen + share * self._lookalike(other, node, bearing_deg))
@@ -178,47 +181,34 @@ class NoisyFeatures:
             seen[~known] = self._unfamiliar(self.seen, day[~known], node[~known], faced_deg[~known])
 
         # The pose's own error and the whole day's, in shares of their power.
-        rows = floor_index(xp.stack([error, bias]) * len(self._features.kept))
+        rows = _floor_index(xp.stack([error, bias]) * len(self._features.kept))
         power = xp.stack([1 - _MOST_BIAS_SHARE * bias_share, _MOST_BIAS_SHARE * bias_share])
         errors = ((xp.sqrt(power) * severity)[..., None] * self._features.errors[rows]).sum(0)
         kept = xp.sqrt((power * self._features.kept[rows] ** 2).sum(0)).clip(min=1e-3)
         described = unit(kept[:, None] * seen + errors)
         if self.seen:
-            described[is_black(self.seen, day, node, faced_deg)] = self._features.blank
+            described[_is_black(self.seen, day, node, faced_deg)] = self._features.blank
         return described
-
-    def _among_seen(
-        self,
-        seen: SeenPoses,
-        layer: np.ndarray,
-        node: np.ndarray,
-        faced_deg: np.ndarray,
-        mistaken_deg: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The layer and the bearing to show in place of those, and whether any visit saw it."""
-        visit = seen.visit_for(layer, node, faced_deg)
-        may_err = seen.has(node, mistaken_deg)[visit, np.arange(len(node))]
-        return visit.clip(0), np.where(may_err, mistaken_deg, faced_deg), visit >= 0
 
     def _unfamiliar(
         self, seen: SeenPoses, day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray
     ) -> np.ndarray:
-        """A real view that was never recorded resembles those of other places: here, two."""
-        draws = (lasting_draw(each, node, bearing_deg) for each in (day, day + 1))
+        """Stand in for a view that was never recorded with a blend of two other places."""
+        draws = (_lasting_draw(each, node, bearing_deg) for each in (day, day + 1))
         first, second = (self._features.at(*seen.pick(draw)) for draw in draws)
         return unit(first + second)
 
     def _lookalike(self, draw: Array, node: Array, bearing_deg: Array) -> Array:
         """The descriptor of a view from another node that resembles this one."""
         lookalikes = self._features.lookalikes
-        bearing = floor_index(bearing_deg * BEARINGS / 360 + 0.5) % BEARINGS
-        row = lookalikes[node, bearing, floor_index(draw * lookalikes.shape[2])]
+        bearing = _floor_index(bearing_deg * BEARINGS / 360 + 0.5) % BEARINGS
+        row = lookalikes[node, bearing, _floor_index(draw * lookalikes.shape[2])]
         other, facing = row // BEARINGS, row % BEARINGS
         layer = self.seen.by_visit[:, other, facing].argmax(axis=0) if self.seen else 0
         return unit(self._features.table[layer, other, facing])
 
 
-def is_black(
+def _is_black(
     seen: SeenPoses, day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray
 ) -> np.ndarray:
     """Bool `[B]`: whether that day shows black at a pose, as one recording does where it is blind.
@@ -233,13 +223,13 @@ def is_black(
     return ~shown & (black_day < _BLACK_DAYS) & (sector < _BLACK_SECTORS)
 
 
-def lasting_draw(day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
-    """From 0 to 1, `[B]`, and the same whenever that day comes back to that pose."""
+def _lasting_draw(day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray) -> np.ndarray:
+    """Draw numbers `[B]` from 0 to 1 that repeat whenever that day comes back to that pose."""
     return _uniform(1, day, node, _sector(bearing_deg, _SECTOR_DEG / 2), np.ones_like(node))[0]
 
 
 def _sector(bearing_deg: Array, width_deg: float = _SECTOR_DEG) -> Array:
-    return floor_index(bearing_deg % 360 / width_deg)
+    return _floor_index(bearing_deg % 360 / width_deg)
 
 
 def _uniform(count: int, *keys: Array) -> Array:
@@ -258,12 +248,12 @@ def _uniform(count: int, *keys: Array) -> Array:
 
 
 def _shifted(state: Array, bits: int) -> Array:
-    """To the right, as if it had no sign."""
+    """Shift right as if the integers had no sign."""
     return state >> bits & 2 ** (64 - bits) - 1
 
 
 class Pose(Protocol):
-    """Of B agents."""
+    """The poses of B agents, and which of them begin an episode."""
 
     @property
     def node(self) -> np.ndarray: ...
@@ -274,10 +264,10 @@ class Pose(Protocol):
 
 
 class TrainingViews:
-    """With `features` it gives descriptors `[B, 128]`, or else pixels `[B, H, W, 3]`.
+    """What agents see in training: descriptors `[B, 128]`, or without `features` pixels.
 
     Where no camera looked it gives black, or another place's view, so that agents learn to turn
-    through both. For pixels that takes the `city`.
+    through both. Doing so for pixels `[B, H, W, 3]` needs the `city`.
     """
 
     def __init__(
@@ -297,13 +287,13 @@ class TrainingViews:
         self._rng, self._day = np.random.default_rng(seed), np.zeros(0, np.int64)
 
     def of_episodes(self, poses: Pose, own: Callable[[], np.ndarray]) -> np.ndarray:
-        """A day lasts for an episode. `own` cuts the views from the city's own pictures."""
+        """Show each episode one day. `own` cuts the views from the city's own pictures."""
         self._day = np.resize(self._day, len(poses.first))
         self._day[poses.first] = self.draw_days(int(poses.first.sum()))
         return self.on_days(self._day, poses.node, poses.bearing_deg, own)
 
     def forked(self) -> "TrainingViews":
-        """The same pictures, for other agents."""
+        """Copy it for other agents, with a random stream of their own."""
         other = copy(self)
         other._rng, other._day = self._rng.spawn(1)[0], self._day.copy()
         return other
@@ -329,7 +319,7 @@ class TrainingViews:
         if self.seen and self._city:
             # Of the other days, half keep the stored pixels, with their stretched edges.
             unfamiliar = (wanted < 0) & (day >= _DAYS // 2)
-            elsewhere = self.seen.pick(lasting_draw(day, node, bearing_deg)[unfamiliar])
+            elsewhere = self.seen.pick(_lasting_draw(day, node, bearing_deg)[unfamiliar])
             views[unfamiliar] = views_of([self._city, *self._visits], *elsewhere)
-            views[is_black(self.seen, day, node, bearing_deg)] = 0
+            views[_is_black(self.seen, day, node, bearing_deg)] = 0
         return views

@@ -27,12 +27,12 @@ _SIDES = np.array([[0], [-1], [1]])
 
 
 class Belief(NamedTuple):
-    """Of B agents, the K likeliest poses first."""
+    """The K likeliest poses of each of B agents, likeliest first."""
 
     node: np.ndarray  # [B, K]
     bearing_bin: np.ndarray  # [B, K]
     chance: np.ndarray  # [B, K]
-    elsewhere: np.ndarray  # [B], the chance of all other poses together
+    elsewhere: np.ndarray  # [B], the probability of all other poses together
 
     @property
     def bearing_deg(self) -> np.ndarray:
@@ -40,7 +40,7 @@ class Belief(NamedTuple):
 
 
 class GraphFilter:
-    """For nodes at `xy_m` `[N, 2]`. Forward leads to `ahead` `[N, 64]` from each bearing bin."""
+    """Localises agents on nodes at `xy_m` `[N, 2]`. Forward leads to `ahead` `[N, 64]`."""
 
     def __init__(
         self, database: PlaceDatabase, xy_m: np.ndarray, ahead: np.ndarray, poses_kept: int = 256
@@ -50,16 +50,16 @@ class GraphFilter:
         self.reset(1)
 
     def reset(self, agents: int) -> None:
-        """To that many agents, which may be anywhere."""
+        """Start again with that many agents, which may be anywhere."""
         poses = np.zeros((2, agents, self._poses_kept), np.int64)
         self.belief = Belief(poses[0], poses[1], np.zeros(poses[0].shape), np.ones(agents))
 
     def forget(self, which: np.ndarray) -> None:
-        """The agents that are true in `which` `[B]` may be anywhere."""
+        """Reset the belief of the agents that are true in `which` `[B]`."""
         self.belief.chance[which], self.belief.elsewhere[which] = 0, 1
 
     def weigh(self, likelihood: np.ndarray) -> None:
-        """By other evidence about the belief's poses, `[B, K]`, where elsewhere counts as 1."""
+        """Multiply the belief by another `likelihood` `[B, K]`, in which elsewhere counts as 1."""
         belief = self.belief
         belief.chance[:] *= likelihood
         total = belief.chance.sum(axis=1) + belief.elsewhere
@@ -69,7 +69,7 @@ class GraphFilter:
     def update(
         self, forward: np.ndarray, turn_deg: np.ndarray, descriptors: np.ndarray, trust: np.ndarray
     ) -> Belief:
-        """After going `forward` or not and turning clockwise, each `[B]`, they see `descriptors`.
+        """Apply a move, `forward` and `turn_deg` clockwise `[B]`, and weigh the `descriptors`.
 
         `trust` `[B]` is from 0 to 1: a view that was seen before is no new evidence.
         """
@@ -77,19 +77,21 @@ class GraphFilter:
         for agent, descriptor in enumerate(descriptors):
             observation = self._database.observe(Query(descriptor))
             turn_bins = round(turn_deg[agent] / BEARING_BIN_DEG)
-            poses, chances, rest = self._predict(agent, forward[agent], turn_bins, observation)
+            poses, probabilities, rest = self._predict(
+                agent, forward[agent], turn_bins, observation
+            )
             node, facing = np.divmod(poses, BEARING_BINS)
             yaw_rad = yaw_rad_from_bearing(facing * BEARING_BIN_DEG)
             scores = observation.scores_at(np.column_stack([self._nodes.data[node], yaw_rad]))
             # A pose that no camera saw may be as like the view as any other that was retrieved.
             scores[np.isnan(scores)] = observation.usual
             evidence = observation.log_likelihoods(scores, _UNRELATED_SCORE)
-            chances *= np.exp(trust[agent] * TEMPERING * evidence)
-            likeliest, total = np.argsort(-chances)[:kept], chances.sum() + rest
+            probabilities *= np.exp(trust[agent] * TEMPERING * evidence)
+            likeliest, total = np.argsort(-probabilities)[:kept], probabilities.sum() + rest
             count, belief.chance[agent] = len(likeliest), 0
             belief.node[agent, :count] = node[likeliest]
             belief.bearing_bin[agent, :count] = facing[likeliest]
-            belief.chance[agent, :count] = chances[likeliest] / total
+            belief.chance[agent, :count] = probabilities[likeliest] / total
             belief.elsewhere[agent] = max(1 - belief.chance[agent].sum(), rest / total)
         return belief
 

@@ -33,7 +33,7 @@ _WHITENING = 0.375  # of the patches' features; 0.5 would be whole
 
 
 class _Output(NamedTuple):
-    """Of the networks, for one view."""
+    """What the networks give for one view."""
 
     cells: Tensor  # float16 [384, rows * columns]
     grid: tuple[int, int]
@@ -88,9 +88,8 @@ class PlaceModel(nn.Module):
         else:
             self.descriptor.fit(cells)
         sample = some_cells(cells)
-        powers, axes = (
-            each[..., -PATCH_SIZE:] for each in torch.linalg.eigh(sample.cov().double())
-        )
+        powers, axes = torch.linalg.eigh(sample.cov().double())
+        powers, axes = powers[-PATCH_SIZE:], axes[:, -PATCH_SIZE:]
         self.patch_mean.copy_(sample.mean(dim=1))
         self.patch_projection.copy_(axes / powers.clamp(min=1e-6) ** _WHITENING)
         self.to(device)
@@ -110,7 +109,10 @@ class Reference(NamedTuple):
 def map_keyframes(
     city: City, visits: Sequence[Visit], weights: Path, onnx: bytes | None, device: torch.device
 ) -> dict[str, Tensor]:
-    """The tensors of `PlaceDatabase.of_keyframes`, and under `MODEL` those of the `PlaceModel`."""
+    """Describe all keyframes, as the tensors for `PlaceDatabase.of_keyframes`.
+
+    Those of the `PlaceModel` come with them, under the prefix `MODEL`.
+    """
     model, references = PlaceModel(onnx), list(references_of(city, visits))
     if len(references) > MAX_VIEWS:
         raise CitynavError(
@@ -142,9 +144,8 @@ def map_keyframes(
         store(row, output)
     del outputs
     if len(rest):
-        in_batches(
-            [partial(lambda row: store(row, run(row)), row) for row in rest], doing, " views"
-        )
+        jobs = [partial(lambda row: store(row, run(row)), row) for row in rest]
+        in_batches(jobs, doing, " views")
     arrays = {
         "poses": np.array([each.pose for each in references]),
         "sequence": np.array([each.sequence for each in references]),
@@ -164,13 +165,11 @@ def _turns_deg(optics: Optics) -> list[float]:
     if not isinstance(optics, Cover):
         return [0.0]
     middle_deg = 360 * (optics.left + optics.width / 2 - 0.5) * (optics.width < 1)
-    return [
-        middle_deg + turn_deg for turn_deg in (_SPHERE_TURNS_DEG if optics.width > 0.5 else [0])
-    ]
+    return [middle_deg + turn for turn in (_SPHERE_TURNS_DEG if optics.width > 0.5 else [0])]
 
 
 def references_of(city: City, visits: Sequence[Visit]) -> Iterator[Reference]:
-    """One for each flat keyframe, and several for a sphere, of which the first faces its travel."""
+    """Yield a view of each flat keyframe, and several of a sphere, the first facing its travel."""
     graph, first_sequence, own = city.graph, 0, (city.path, *city.visit_folders)
     for source in (city, *(visit.source for visit in visits)):
         poses = (keyframes := source.keyframes()).poses

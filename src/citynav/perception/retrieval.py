@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from citynav.perception.features import DESCRIPTOR_SIZE, unit
 
-RECALLED = 16
-RECALL_SHARPNESS = 30.0  # log-weight for a unit of similarity
+_RETRIEVED = 16
+_SHARPNESS = 30.0  # log-weight for a unit of similarity
 _ROUNDS, _SAMPLES_A_LIST, _CHUNK = 6, 32, 16_384
 FEW_LISTS, MANY_LISTS = 10, 64  # to search; many cost little beside a backbone
 _MAX_VIEWS = 2**20
@@ -47,7 +47,7 @@ class PlaceIndex(NamedTuple):
 
     @classmethod
     def of(cls, centroids: np.ndarray, start: np.ndarray, vectors: np.ndarray) -> "PlaceIndex":
-        # Compiled code follows these numbers without looking.
+        # The compiled search checks no index, so all that it relies on is checked here.
         found = [(each.dtype, each.shape) for each in (centroids, start, vectors)]
         wanted = [
             (np.float32, (len(start) - 1, DESCRIPTOR_SIZE)),
@@ -76,7 +76,7 @@ def dot(vector: np.ndarray, descriptor: np.ndarray) -> float:
 def search(
     index: PlaceIndex, descriptor: np.ndarray, count: int, searched: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """About the `count` most similar vectors in so many lists, and their similarities."""
+    """Find roughly the `count` most similar vectors in the `searched` nearest lists."""
     lists, nearness = np.full(searched, -1), np.full(searched, -2.0)
     for each in range(len(index.centroids)):
         near = dot(index.centroids[each], descriptor)
@@ -93,7 +93,7 @@ def search(
 
 @njit(cache=True, forceinline=True)
 def _insert(items: np.ndarray, scores: np.ndarray, item: int, score: float) -> None:
-    """Into a ranking, best first, whose last drops out."""
+    """Insert an item into a ranking, best first, and drop the last."""
     rank = len(items) - 1
     while rank and scores[rank - 1] < score:
         items[rank], scores[rank] = items[rank - 1], scores[rank - 1]
@@ -105,7 +105,7 @@ def _insert(items: np.ndarray, scores: np.ndarray, item: int, score: float) -> N
 def _nearest(
     index: PlaceIndex, descriptors: np.ndarray, lists: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    rows = np.zeros((len(descriptors), RECALLED), np.int64)
+    rows = np.zeros((len(descriptors), _RETRIEVED), np.int64)
     similarities = np.full(rows.shape, -2, np.float32)
     for i in range(len(descriptors)):
         found, similarity = search(index, descriptors[i], rows.shape[1], lists)
@@ -122,11 +122,11 @@ class Recalled(NamedTuple):
 
 
 class ViewMemory(nn.Module):
-    """The descriptors of one city's training views, grouped by likeness, with a value for each.
+    """The indexed descriptors of one city's training views, with a value for each.
 
-    The values are `codes` of what the views show, or else the descriptors themselves. A
-    perceptron that is given raw descriptors learns cues that hold for one day only, such as which
-    walls the sun lights. Behind this, it meets only what it knows.
+    The values are the descriptors themselves, or in some older runs `codes` of what the views show.
+    A perceptron that is given raw descriptors learns cues that hold for one day only, such as which
+    walls the sun lights. Retrieval gives it only descriptors that it has trained on.
     """
 
     centroids: Tensor
@@ -158,21 +158,21 @@ class ViewMemory(nn.Module):
         return self.blend(self.find(descriptors))
 
     def find(self, descriptors: Tensor, lists: int = FEW_LISTS) -> Recalled:
-        """In so many of the index's `lists`. On a GPU, or exported, it compares with every view."""
+        """Search so many of the index's `lists`. On a GPU, or exported, it compares all views."""
         if descriptors.is_cpu and not torch.compiler.is_compiling():
             found = self._index.nearest(descriptors.numpy(), lists)
             rows, similarity = map(torch.from_numpy, found)
-            return Recalled(rows, (RECALL_SHARPNESS * similarity).softmax(-1))
+            return Recalled(rows, (_SHARPNESS * similarity).softmax(-1))
         return self.find_exhaustively(descriptors)
 
     def find_exhaustively(self, descriptors: Tensor) -> Recalled:
         with torch.autocast(descriptors.device.type, enabled=False):
             known = functional.normalize(self.vectors.float())
-            similarity, rows = (descriptors @ known.T).topk(RECALLED)
-            return Recalled(rows, (RECALL_SHARPNESS * similarity).softmax(-1))
+            similarity, rows = (descriptors @ known.T).topk(_RETRIEVED)
+            return Recalled(rows, (_SHARPNESS * similarity).softmax(-1))
 
     def blend(self, recalled: Recalled) -> Tensor:
-        """The values count as unit vectors. The more they differ, the shorter the blend is."""
+        """Average the retrieved values as unit vectors, so disagreement shortens the blend."""
         with torch.autocast(recalled.rows.device.type, enabled=False):
             values = self.values[recalled.rows].float()
             weights = recalled.weights / values.norm(dim=-1).clamp(min=1e-9)

@@ -27,7 +27,7 @@ class Lens(NamedTuple):
         return cls(width, height, (focal_px, 0.0, middle_x, 0.0, focal_px, middle_y, 0.0, 0.0, 1.0))
 
     def checked(self) -> "Lens":
-        """A ValueError says why it cannot be used."""
+        """Drop a distortion of zeros, or raise a ValueError that says what is wrong."""
         if not np.isfinite([*self.matrix, *self.distortion]).all():
             raise ValueError("the calibration is not finite")
         if min(self.width, self.height, self.matrix[0], self.matrix[4]) <= 0:
@@ -42,7 +42,7 @@ class Lens(NamedTuple):
         return self
 
     def turned(self) -> "Lens":
-        """That of its picture after a quarter turn clockwise."""
+        """The calibration of its picture after a quarter turn clockwise."""
         focal_x, _, middle_x, _, focal_y, middle_y, *last_row = self.matrix
         matrix = focal_y, 0.0, self.height - 1 - middle_y, 0.0, focal_x, middle_x, *last_row
         distortion = list(self.distortion)
@@ -59,9 +59,9 @@ def lens_of(
     across_px: float | None = None,
     is_fisheye: bool = False,
 ) -> Lens:
-    """One that sees `field_deg` along a line of `across_px` through the picture's middle.
+    """Make a lens that sees `field_deg` along a line of `across_px` through the picture's middle.
 
-    That is by default its width. A field too wide for a pinhole is an equidistant fisheye's.
+    The line is by default the picture's width. A field too wide for a pinhole makes a fisheye.
     """
     is_fisheye |= field_deg >= _FISHEYE_FROM_DEG
     half_rad = math.radians(field_deg / 2)

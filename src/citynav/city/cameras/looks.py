@@ -1,4 +1,4 @@
-"""What a picture `[H, W, 3]` shows of its own kind, where tags are missing or mislead."""
+"""Telling from a picture `[H, W, 3]` what kind it is, where tags are missing or mislead."""
 
 import cv2
 import numpy as np
@@ -28,7 +28,7 @@ _EDGE_LEVELS = 2.0  # a pixel, below which a slope is shading
 
 
 def is_twin_fisheye(rgb: np.ndarray) -> bool:
-    """Two lit circles on black, side by side or stacked. A 16:9 frame has a blank bar below."""
+    """Whether it shows two lit circles on black. A 16:9 frame has a blank bar below them."""
     wide = rgb.swapaxes(0, 1) if rgb.shape[0] > rgb.shape[1] else rgb
     if not 1.7 < wide.shape[1] / wide.shape[0] < 2.1:
         return False
@@ -48,7 +48,7 @@ def has_open_seam(rgb: np.ndarray) -> bool:
 
 
 def look_alike(a: np.ndarray, b: np.ndarray) -> bool:
-    """Whatever their size and brightness. Sky above ground, which all streets share, is no sign."""
+    """Whether two pictures show the same view, whatever their size and brightness."""
     small = [cv2.resize(each, (32, 16), interpolation=cv2.INTER_AREA) for each in (a, b)]
     greys = [each.mean(axis=2) for each in small]
     u, v = (grey - grey.mean(axis=1, keepdims=True) for grey in greys)
@@ -60,11 +60,11 @@ def look_alike(a: np.ndarray, b: np.ndarray) -> bool:
 def upright_scores(rgb: np.ndarray) -> np.ndarray:
     """How upright it would look after 0 to 3 quarter turns clockwise, `[4]`, as log odds."""
     weights, limits = np.transpose(_UPRIGHT_CUES)
-    return upright_cues(rgb).clip(-limits, limits) @ weights
+    return _upright_cues(rgb).clip(-limits, limits) @ weights
 
 
-def upright_cues(rgb: np.ndarray) -> np.ndarray:
-    """Those of `_UPRIGHT_CUES` after each of the four turns, `[4, 9]`."""
+def _upright_cues(rgb: np.ndarray) -> np.ndarray:
+    """Measure the cues of `_UPRIGHT_CUES` after each of the four turns, `[4, 9]`."""
     height, width = rgb.shape[:2]
     size = [max(16, _CUE_PX * side // max(width, height)) for side in (width, height)]
     small = cv2.resize(np.ascontiguousarray(rgb), size, interpolation=cv2.INTER_AREA)
@@ -101,7 +101,7 @@ def upright_cues(rgb: np.ndarray) -> np.ndarray:
 
 
 def _line_segments(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Complex, with y down: their middles, from -1 to 1 across the picture, and their extents."""
+    """Detect lines. Returns complex middles, from -1 to 1 with y down, and extents."""
     stretched = cv2.normalize(grey, np.empty_like(grey), 0, 255, cv2.NORM_MINMAX)
     found = cv2.createLineSegmentDetector().detect(stretched)[0]
     starts, ends = np.reshape([] if found is None else found, (-1, 2, 2)).swapaxes(0, 1)
@@ -117,7 +117,7 @@ def is_level_already(sphere: np.ndarray, tilt: Tilt) -> bool:
 
 
 def _upright_share(band: np.ndarray) -> float:
-    """Of its edges, that which is within some two degrees of vertical or horizontal."""
+    """The share of its edges that are within about two degrees of vertical or level."""
     grey = cv2.GaussianBlur(band.mean(axis=2), (0, 0), 1.5)
     down, across = (each[4:-4, 4:-4] for each in np.gradient(grey))
     weight = (np.hypot(down, across) - _EDGE_LEVELS).clip(0, 3 * _EDGE_LEVELS)

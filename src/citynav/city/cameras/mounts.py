@@ -14,14 +14,14 @@ _BODIES = ("base_link", "base_footprint", "base", "body")
 
 
 class Mount(NamedTuple):
-    """From a sensor's axes to the body's."""
+    """The rigid transform from a sensor's axes to the body's."""
 
     turn: Rotation = Rotation.identity()
     xyz_m: np.ndarray = np.zeros(3)
 
     @classmethod
     def of(cls, transform: Any) -> "Mount":
-        """Of a `geometry_msgs/Transform` that `is_sound`."""
+        """Convert a `geometry_msgs/Transform` that `is_sound`."""
         shift, turn = transform.translation, transform.rotation
         return cls(Rotation.from_quat(xyzw(turn)), np.array([shift.x, shift.y, shift.z]))
 
@@ -41,7 +41,7 @@ class FrameTree:
         self._mounts: dict[str, Mount] = {}
 
     def add(self, stamped: Any) -> None:
-        """A `geometry_msgs/TransformStamped`, which replaces its child's last."""
+        """Take a `geometry_msgs/TransformStamped` in place of its child's last one."""
         if is_sound(stamped.transform):
             child = stamped.child_frame_id.lstrip("/")
             self.parents[child] = stamped.header.frame_id.lstrip("/")
@@ -55,13 +55,13 @@ class FrameTree:
         return chain
 
     def body(self, wanted: str = "") -> str:
-        """That frame if the tree has it, or else one of the usual names, with any prefix."""
+        """Name the body's frame: `wanted` if the tree has it, or else a usual name."""
         frames = sorted({*self.parents, *self.parents.values()})
         named = (each for base in _BODIES for each in frames if each.rpartition("/")[2] == base)
         return wanted if wanted in frames else next(named, wanted)
 
     def mount(self, frame: str, base: str) -> Mount | None:
-        """None unless both are on one body."""
+        """The transform from `frame` to `base`, or None unless both are on one body."""
         chain, base_chain = self.chain(frame), self.chain(base)
         shared = next((each for each in chain if each in base_chain), None)
         if not shared or is_world(shared):
@@ -69,7 +69,7 @@ class FrameTree:
         return self._within(base_chain, shared).inverse().then(self._within(chain, shared))
 
     def camera_mount(self, frame: str, base: str) -> Mount | None:
-        """From the picture's ahead, left and up. Many drivers name a frame that is not optical."""
+        """As `mount`, from a camera's ahead, left and up, whether or not `frame` is optical."""
         if (mount := self.mount(frame, base)) is None:
             return None
         z_up = mount.turn.as_matrix()[2, 2]
@@ -109,5 +109,5 @@ def angles_of(turns: Rotation) -> np.ndarray:
 
 
 def tilt_of(angles_deg: np.ndarray) -> Tilt:
-    """In whole degrees, so that most pictures reuse a cached map. REP 103's pitch is downwards."""
+    """Convert REP 103's angles to a tilt in whole degrees, so that pictures share cached maps."""
     return Tilt(float(round(-angles_deg[1])), float(round(angles_deg[2])))

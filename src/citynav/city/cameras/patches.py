@@ -16,12 +16,18 @@ Optics = Cover | Lens
 """How a picture's pixels map to directions: a part of the sphere, or a lens."""
 
 KEYFRAME_FOCAL_PX = 250.0  # pixels to a radian in a keyframe's middle, at most
-_FINER = 1.5  # than the band, a picture is sampled, so that it neither blurs nor aliases
+_FINER = 1.5  # a picture is sampled this much finer than the band, against blur and aliasing
 _MARGIN_DEG = 30.0  # over which a lens's edges are stretched
+
+# Rectified views.
+FOCAL_PX = 190.0
+PATCH_PX = 14
+MOST_ROWS, MOST_COLUMNS = 14, 19  # of patches: 55 by 70 degrees
+_LEAST_PATCHES = 2  # on a side
 
 
 class Tilt(NamedTuple):
-    """Of a camera, from level. It is pitched first, and then rolled about where it points."""
+    """A camera's angles from level. It is pitched first, and then rolled about where it points."""
 
     pitch_deg: float = 0.0  # upwards
     roll_deg: float = 0.0  # clockwise as seen from behind, so that its right side dips
@@ -31,14 +37,14 @@ LEVEL = Tilt()
 
 
 class Photograph(NamedTuple):
-    """As the camera took it, though it may have been scaled since a lens was calibrated."""
+    """A camera's picture, which may have been scaled since its lens was calibrated."""
 
     rgb: np.ndarray  # uint8 [H, W, 3]
     optics: Optics
     tilt: Tilt = LEVEL
 
     def reduced(self) -> "Photograph":
-        """No finer than a keyframe."""
+        """Scale it down to a keyframe's resolution, if it is finer."""
         size = _size_px(self.optics, KEYFRAME_FOCAL_PX)
         if self.rgb.shape[1] <= size[0]:
             return self
@@ -71,7 +77,7 @@ def _size_px(optics: Optics, focal_px: float) -> tuple[int, int]:
 
 
 def span_deg(optics: Optics) -> float:
-    """Of the horizon, for a cover or for a lens from `lens_of`."""
+    """How much of the horizon a cover, or a lens from `lens_of`, takes in."""
     if isinstance(optics, Cover):
         return 360 * optics.width
     reach = optics.width / 2 / optics.matrix[0]
@@ -79,7 +85,7 @@ def span_deg(optics: Optics) -> float:
 
 
 def patch_of(rgb: np.ndarray, optics: Optics, band: Band, tilt: Tilt = LEVEL) -> Patch:
-    """From a picture `[H, W, 3]`, which may have been scaled since a lens was calibrated."""
+    """Project a picture `[H, W, 3]` onto the band, and level it."""
     source = Photograph(rgb, optics, tilt)
     if isinstance(optics, Cover) and tilt == LEVEL:
         return Patch(to_band(rgb, optics, band), _level_cover(optics, band), source)
@@ -94,7 +100,7 @@ def patch_of(rgb: np.ndarray, optics: Optics, band: Band, tilt: Tilt = LEVEL) ->
 
 @lru_cache(maxsize=4)
 def _level_rays(band: Band) -> np.ndarray:
-    """Unit vectors `[H, W, 3]`: to the right, downwards and ahead."""
+    """The direction `[H, W, 3]` of each of the band's pixels: right, down and ahead."""
     columns, rows = (np.arange(count) - (count - 1) / 2 for count in band)
     right_rad, down_rad = np.meshgrid(
         columns * math.tau / band.width_px, rows * math.tau / band.width_px
@@ -103,12 +109,8 @@ def _level_rays(band: Band) -> np.ndarray:
     return np.stack([level * np.sin(right_rad), np.sin(down_rad), level * np.cos(right_rad)], -1)
 
 
-def _camera_rays(band: Band, tilt: Tilt) -> np.ndarray:
-    return tilted(_level_rays(band), tilt)
-
-
 def tilted(rays: np.ndarray, tilt: Tilt) -> np.ndarray:
-    """Level `rays` `[..., 3]`, in the tilted camera's own axes."""
+    """Turn level `rays` `[..., 3]` into the tilted camera's own axes."""
     return rays @ Rotation.from_euler("XZ", tilt, degrees=True).as_matrix()
 
 
@@ -119,7 +121,7 @@ def _level_cover(cover: Cover, band: Band) -> np.ndarray:
 
 def _tilted_sphere(rgb: np.ndarray, cover: Cover, band: Band, tilt: Tilt) -> Patch:
     whole = Band(band.width_px, band.width_px // 2)
-    right, down, ahead = np.moveaxis(_camera_rays(band, tilt), -1, 0)
+    right, down, ahead = np.moveaxis(tilted(_level_rays(band), tilt), -1, 0)
     px_per_rad = band.width_px / math.tau
     x = np.arctan2(right, ahead) * px_per_rad + (whole.width_px - 1) / 2
     y = np.arcsin(down.clip(-1, 1)) * px_per_rad + (whole.height_px - 1) / 2
@@ -132,7 +134,7 @@ def _tilted_sphere(rgb: np.ndarray, cover: Cover, band: Band, tilt: Tilt) -> Pat
 @lru_cache(maxsize=16)
 def _lens_maps(lens: Lens, size: tuple[int, int], band: Band, tilt: Tilt) -> tuple[np.ndarray, ...]:
     """Where the band's pixels lie in a picture of that `size`, and which are in it or near it."""
-    share, seen = through_lens(_camera_rays(band, tilt), lens)
+    share, seen = through_lens(tilted(_level_rays(band), tilt), lens)
     margin = np.ones((1, 2 * round(_MARGIN_DEG * band.width_px / 360) + 1), np.uint8)
     near = cv2.dilate(seen.max(axis=0, keepdims=True).astype(np.uint8), margin) > 0
     x, y = np.moveaxis(share * size - 0.5, -1, 0).astype(np.float32)
@@ -176,17 +178,12 @@ def _corner_rad(lens: Lens) -> float:
     return float(angle_rad[1:][ends.argmax() if ends.any() else -1])
 
 
-FOCAL_PX = 190.0
-PATCH_PX = 14
-MOST_ROWS, MOST_COLUMNS = 14, 19  # of patches: 55 by 70 degrees
-_LEAST_PATCHES = 2  # on a side
-
-
 def rectified(photograph: Photograph, turn_deg: float = 0.0) -> np.ndarray | None:
-    """RGB uint8 `[H, W, 3]` in whole patches, or None if the camera saw too little that way.
+    """Redraw it as a pinhole view, RGB uint8 `[H, W, 3]`, or return None if too little was seen.
 
-    It faces `turn_deg` clockwise from the picture's middle. Every such view has one focal length,
-    so a narrower camera gives a smaller one. A lens keeps its pitch, as it will on the robot.
+    The view faces `turn_deg` clockwise from the picture's middle. All views have one focal length
+    and whole patches, so a narrower camera gives a smaller one. A lens keeps its pitch, as it will
+    on the robot.
     """
     rgb, optics, tilt = photograph.reduced()
     tilt = tilt if isinstance(optics, Cover) else Tilt(0.0, tilt.roll_deg)
@@ -202,9 +199,10 @@ def _shares(optics: Optics, tilt: Tilt, turn_deg: float) -> np.ndarray | None:
     right, down = np.meshgrid(*(_offsets(count) for count in (MOST_COLUMNS, MOST_ROWS)))
     rays = np.dstack([right, down, np.ones_like(right)])
     rays = tilted(rays @ Rotation.from_euler("y", -turn_deg, degrees=True).as_matrix(), tilt)
-    share, seen = (
-        _on_sphere(rays, optics) if isinstance(optics, Cover) else through_lens(rays, optics)
-    )
+    if isinstance(optics, Cover):
+        share, seen = _on_sphere(rays, optics)
+    else:
+        share, seen = through_lens(rays, optics)
     height, width = seen.shape
     if not len(seen_rows := np.flatnonzero(seen[:, width // 2])):
         return None
@@ -228,8 +226,6 @@ def _offsets(patches: int) -> np.ndarray:
 def _on_sphere(rays: np.ndarray, cover: Cover) -> tuple[np.ndarray, np.ndarray]:
     right, down, ahead = np.moveaxis(rays, -1, 0)
     across = (np.arctan2(right, ahead) / math.tau + 0.5 - cover.left) % 1 / cover.width
-    downwards = (
-        np.arctan2(down, np.hypot(right, ahead)) / math.pi + 0.5 - cover.top
-    ) / cover.height
-    share = np.dstack([across, downwards])
+    down_rad = np.arctan2(down, np.hypot(right, ahead))
+    share = np.dstack([across, (down_rad / math.pi + 0.5 - cover.top) / cover.height])
     return share, (abs(share - 0.5) <= 0.5).all(axis=-1)

@@ -1,4 +1,4 @@
-"""Bringing a photograph of the sphere, or of a part of it, into the band that a city stores."""
+"""Decoding pictures, and bringing spheres and cube maps into the band that a city stores."""
 
 import math
 import warnings
@@ -15,10 +15,24 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from citynav.city.view_sizes import DEFAULT_BAND, Band
 from citynav.errors import CitynavError
 
-MAX_PICTURE_PIXELS = 178_000_000
+_MAX_PICTURE_PIXELS = 178_000_000
+
+Faces = Sequence[np.ndarray]
+"""A cube map: six of `[S, S, 3]`, seen from inside: front, right, back, left, up and down."""
 
 # Pillow warns from 89 megapixels, which phones' spheres exceed. It refuses twice that.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+# For a cube map's columns and rows of cells, the cells that may hold its faces, counted by rows.
+_STRIPS = ((0, 1, 2, 3, 4, 5), (4, 0, 5, 1, 2, 3))
+_LAYOUTS = {
+    (4, 3): ((5, 6, 7, 4, 1, 9),),
+    (3, 4): ((4, 5, 10, 3, 1, 7),),
+    (6, 1): _STRIPS,
+    (1, 6): _STRIPS,
+}
+_BLANK_LEVELS = 2.0
+_CLEARLY = 2.0  # seams must match this many times better to overrule the usual arrangement
 
 
 class PictureError(CitynavError):
@@ -35,7 +49,7 @@ class Cover(NamedTuple):
 
     @classmethod
     def all_round(cls, width_px: int, height_px: int) -> "Cover":
-        """Of a picture that goes all the way round, with the horizon in its middle."""
+        """The cover of a picture that goes all the way round, with the horizon in its middle."""
         share = 2 * height_px / width_px
         return cls(top=(1 - share) / 2, height=share)
 
@@ -54,14 +68,14 @@ def is_two_to_one(width: int, height: int) -> bool:
 
 @contextmanager
 def open_picture(file: Path | IO[bytes], unreadable: str = "") -> Iterator[Image.Image]:
-    """With only its header read. Whatever goes wrong while it is open is a `PictureError`.
+    """Open a picture and read its header. Any error within the block becomes a `PictureError`.
 
-    That of a picture which cannot be decoded says `unreadable`, if given.
+    `unreadable`, if given, is the message for a picture that cannot be decoded.
     """
-    too_large = f"larger than the {MAX_PICTURE_PIXELS / 1e6:g} megapixels allowed"
+    too_large = f"larger than the {_MAX_PICTURE_PIXELS / 1e6:g} megapixels allowed"
     try:
         with Image.open(file) as picture:
-            if picture.width * picture.height > MAX_PICTURE_PIXELS:
+            if picture.width * picture.height > _MAX_PICTURE_PIXELS:
                 raise PictureError(too_large)
             yield picture
     except PictureError:
@@ -79,14 +93,10 @@ def open_picture(file: Path | IO[bytes], unreadable: str = "") -> Iterator[Image
 def decode_band(
     file: Path | IO[bytes], cover: Cover = WHOLE, band: Band = DEFAULT_BAND
 ) -> np.ndarray:
+    """Apply `to_band` to a picture's file. A large JPEG is decoded at a fraction of its size."""
     with open_picture(file) as picture:
-        return picture_band(picture, cover, band)
-
-
-def picture_band(picture: Image.Image, cover: Cover, band: Band) -> np.ndarray:
-    """`to_band` of an open picture. A large JPEG is decoded at a fraction of its size."""
-    picture.draft("RGB", cover.size_px(band))
-    return to_band(np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), cover, band)
+        picture.draft("RGB", cover.size_px(band))
+        return to_band(np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), cover, band)
 
 
 def to_band(rgb: np.ndarray, cover: Cover, band: Band) -> np.ndarray:
@@ -102,28 +112,13 @@ def to_band(rgb: np.ndarray, cover: Cover, band: Band) -> np.ndarray:
     return np.roll(panorama, round(cover.left * band.width_px), axis=1)
 
 
-Faces = Sequence[np.ndarray]
-"""Six of `[S, S, 3]`, as seen from inside: front, right, back, left, up and down."""
-
-# For a picture of so many columns and rows, each way to number the faces' cells, row by row.
-_STRIPS = ((0, 1, 2, 3, 4, 5), (4, 0, 5, 1, 2, 3))
-_LAYOUTS = {
-    (4, 3): ((5, 6, 7, 4, 1, 9),),
-    (3, 4): ((4, 5, 10, 3, 1, 7),),
-    (6, 1): _STRIPS,
-    (1, 6): _STRIPS,
-}
-_BLANK_LEVELS = 2.0
-_CLEARLY = 2.0  # times better must seams match, to overrule the usual arrangement
-
-
 def grid_of(width: int, height: int) -> tuple[int, int] | None:
     """The columns and rows of faces that a picture of this size could hold."""
     return next(((c, r) for c, r in _LAYOUTS if abs(width * r - height * c) <= max(c, r)), None)
 
 
 def is_cube(rgb: np.ndarray) -> bool:
-    """A cross by its six blank cells, and a strip by the steps where up and down lie in it."""
+    """Recognise a cube map: a cross by its blank cells, a strip by its seams at up and down."""
     if not (grid := grid_of(rgb.shape[1], rgb.shape[0])):
         return False
     cells = _cells(rgb, grid)
@@ -141,6 +136,7 @@ def is_cube(rgb: np.ndarray) -> bool:
 
 
 def faces_of(rgb: np.ndarray, grid: tuple[int, int]) -> Faces:
+    """Cut a cube map into its faces, in the arrangement whose seams match best."""
     cells = _cells(rgb, grid)
     if grid == (3, 4):  # the back hangs upside down below the bottom
         cells[10] = cells[10][::-1, ::-1]

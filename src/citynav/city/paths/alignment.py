@@ -1,7 +1,7 @@
-"""Laying passes on the Earth and on each other, without bending them.
+"""Aligning the passes of taught paths with GPS and with each other, in a pose graph.
 
 Odometry gives each pass its shape, and GPS only its place. Passes that face one way are tied by
-their pictures. Opposite ones share no view, so they are taken to run along the same line.
+loop closures. Opposite ones share no view, so they are taken to run along the same line.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,6 +21,18 @@ from citynav.city.paths.registration import Reference, search, shift_between
 EARTH = -1  # as a constraint's start, it stands for the origin
 _BIAS_ERRORS = np.array([0.02, 0.002, 0.02])  # of lengths, of the turn in a metre, and of turns
 _DAMPING = 1e-6
+
+_GPS_LASTS_M = 100.0  # GPS errors are correlated over about this distance
+_HEADING_KEYFRAMES = 150  # around each, over which the odometry is first turned onto the track
+# Odometry's errors along, across and of the heading after a metre, and for each radian turned.
+_BY_WHEELS, _BY_PICTURES = (0.02, 0.01, 0.003, 0.02), (0.2, 0.03, 0.01, 0.03)
+_STRIDE, _THUMBNAIL_PX, _LEAST_LIKENESS = 3, (24, 18), 0.4
+_LEAST_INLIERS, _LEAST_SHARE, _AGREED_M, _FURTHEST_M = 20, 0.4, 0.4, 3.0
+# A loop closure's errors, and their growth with each metre between its keyframes.
+_CLOSURE_ERROR, _CLOSURE_ERROR_A_M = np.array([(0.2, 0.05, 0.01), (1.0, 0.1, 0.01)])
+_MOST_DRIFT, _USUAL_DRIFT = 0.15, 0.03  # of the way between two keyframes
+_LANE_ERROR_M, _MOST_GAP_M, _PARALLEL_COS = 0.6, 8.0, 0.95
+_AGREEING_CLOSURES = 3
 
 
 class Constraints(NamedTuple):
@@ -43,7 +55,7 @@ class Constraints(NamedTuple):
         odometer: np.ndarray | int = -1,
         may_be_wrong: bool = False,
     ) -> "Constraints":
-        """With independent standard deviations `[M, 3]`, of which any may be infinite."""
+        """Make them from independent standard deviations `[M, 3]`, which may be infinite."""
         each = np.zeros(len(end), int)
         motion, weight = motion + each[:, None], np.eye(3) / (error + each[:, None])[:, None]
         return cls(start + each, end, motion, weight, odometer + each, each + may_be_wrong > 0)
@@ -56,7 +68,7 @@ class Constraints(NamedTuple):
 def optimise(
     poses: np.ndarray, constraints: Constraints, widths: Sequence[float], has_scale: np.ndarray
 ) -> np.ndarray:
-    """`[K, 3]`, after a step of Gauss-Newton for each of the `widths` of Cauchy's loss.
+    """Refine `poses` `[K, 3]` by a Gauss-Newton step for each of the `widths` of Cauchy's loss.
 
     Each odometer's errors of turning are fitted too, since they add up along a path. So is its
     error of scale, if it `has_scale`.
@@ -93,26 +105,13 @@ def optimise(
 
 
 def _jacobians(yaw_rad: np.ndarray, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of motions `[M, 3]`, by their starts and by their ends: each `[M, 3, 3]`."""
+    """The derivatives `[M, 3, 3]` of motions `[M, 3]` by their starts and by their ends."""
     cos, sin, zero = np.cos(yaw_rad), np.sin(yaw_rad), np.zeros_like(yaw_rad)
     by_end = np.array([[cos, sin, zero], [-sin, cos, zero], [zero, zero, zero + 1]])
     by_end = by_end.transpose(2, 0, 1)
     by_start = -by_end
     by_start[:, 0, 2], by_start[:, 1, 2] = motion[:, 1], -motion[:, 0]
     return by_start, by_end
-
-
-_GPS_LASTS_M = 100.0  # so far must a receiver travel for its error to be a new one
-_HEADING_KEYFRAMES = 150  # around each, over which the odometry is first turned onto the track
-# After a metre: along, across and of the heading. The last is for each radian turned.
-_BY_WHEELS, _BY_PICTURES = (0.02, 0.01, 0.003, 0.02), (0.2, 0.03, 0.01, 0.03)
-_STRIDE, _THUMBNAIL_PX, _LEAST_LIKENESS = 3, (24, 18), 0.4
-_LEAST_INLIERS, _LEAST_SHARE, _AGREED_M, _FURTHEST_M = 20, 0.4, 0.4, 3.0
-# Of a closure, and more for each metre between its keyframes, which it tends to make too short.
-_CLOSURE_ERROR, _CLOSURE_ERROR_A_M = np.array([(0.2, 0.05, 0.01), (1.0, 0.1, 0.01)])
-_MOST_DRIFT, _USUAL_DRIFT = 0.15, 0.03  # of the way between two keyframes
-_LANE_ERROR_M, _MOST_GAP_M, _PARALLEL_COS = 0.6, 8.0, 0.95
-_AGREEING_CLOSURES = 3
 
 
 class Passes(NamedTuple):
@@ -130,14 +129,14 @@ class Passes(NamedTuple):
     def along_m(self) -> np.ndarray:
         return np.r_[0, abs(np.diff(as_complex(self.odometry))).cumsum()]
 
-    def way_m(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """That was driven between keyframes; infinite between bodies."""
+    def driven_m(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The distance driven between keyframes, which is infinite between bodies."""
         along_m = self.along_m
         return np.where(self.body[a] == self.body[b], abs(along_m[a] - along_m[b]), np.inf)
 
 
 def align_passes(passes: Passes) -> tuple[np.ndarray, list[int]]:
-    """The body's poses `[K, 3]`, and the later bodies that nothing but their origin places."""
+    """Return the body's poses `[K, 3]`, and the later bodies that nothing ties to the rest."""
     poses, fixed = _first_guess(passes), [_odometry(passes), _positions(passes)]
     closures = _closures(passes, *_lookalikes(passes, poses))
     poses, anchors = _attached(passes, poses, closures)
@@ -158,8 +157,8 @@ def _first_guess(passes: Passes) -> np.ndarray:
     poses = passes.odometry.copy()
     for body in np.unique(passes.body):
         own = passes.body == body
-        steps, told = (np.gradient(as_complex(each[own])) for each in (poses, passes.xy_m))
-        turns = gaussian_filter1d(told * steps.conj(), _HEADING_KEYFRAMES)
+        steps, recorded = (np.gradient(as_complex(each[own])) for each in (poses, passes.xy_m))
+        turns = gaussian_filter1d(recorded * steps.conj(), _HEADING_KEYFRAMES)
         poses[own] = np.column_stack([passes.xy_m[own], poses[own, 2] + np.angle(turns)])
     return poses
 
@@ -177,37 +176,33 @@ def _positions(passes: Passes) -> Constraints:
     step_m = np.gradient(passes.along_m).clip(0.01, 1)
     error_m = passes.error_m * np.sqrt(_GPS_LASTS_M / step_m)
     error = np.column_stack([error_m, error_m, np.full(len(error_m), np.inf)])
-    return Constraints.of(
-        EARTH, np.arange(len(error)), np.pad(passes.xy_m, ((0, 0), (0, 1))), error
-    )
+    positions = np.pad(passes.xy_m, ((0, 0), (0, 1)))
+    return Constraints.of(EARTH, np.arange(len(error)), positions, error)
 
 
 def _is_revisit(passes: Passes, a: np.ndarray, b: np.ndarray, gap_m: np.ndarray) -> np.ndarray:
-    return passes.way_m(a, b) > 3 * gap_m + 5
+    return passes.driven_m(a, b) > 3 * gap_m + 5
 
 
 def _slack_m(passes: Passes, a: np.ndarray, b: np.ndarray, drift: float) -> np.ndarray:
     """How far apart two keyframes of one place may seem to be."""
     by_position_m = 4 * np.hypot(passes.error_m[a], passes.error_m[b])
-    return 1 + np.minimum(by_position_m, drift * passes.way_m(a, b))
+    return 1 + np.minimum(by_position_m, drift * passes.driven_m(a, b))
 
 
 def _lookalikes(passes: Passes, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For some keyframes, the earlier one that looks most like each, of those that it may be."""
+    """Propose loop closures: for some keyframes, the most similar earlier one within reach."""
     greys = (passes.reference(index).view.grey for index in range(len(poses)))
-    looks = np.array(
-        [cv2.resize(each, _THUMBNAIL_PX, None, 0, 0, cv2.INTER_AREA) for each in greys]
-    )
-    looks = (looks - looks.mean(axis=0, dtype=np.float32)).reshape(len(looks), -1)
+    small = [cv2.resize(each, _THUMBNAIL_PX, interpolation=cv2.INTER_AREA) for each in greys]
+    looks = (np.array(small) - np.mean(small, axis=0, dtype=np.float32)).reshape(len(small), -1)
     looks /= np.linalg.norm(looks, axis=1, keepdims=True) + 1e-6
     found, places_m = [], as_complex(poses)
     for later in range(_STRIDE, len(poses), _STRIDE):
         likeness = looks[:later] @ looks[later]
         a = np.flatnonzero(likeness > _LEAST_LIKENESS)
         b, gap_m = np.full(len(a), later), abs(places_m[a] - places_m[later])
-        a = a[
-            (passes.way_m(a, b) > 20) & (gap_m < _FURTHEST_M + _slack_m(passes, a, b, _MOST_DRIFT))
-        ]
+        is_near = gap_m < _FURTHEST_M + _slack_m(passes, a, b, _MOST_DRIFT)
+        a = a[is_near & (passes.driven_m(a, b) > 20)]
         found += [(a[likeness[a].argmax()], later)] if len(a) else []
     return tuple(np.array(found, int).reshape(-1, 2).T)  # type: ignore[return-value]
 
@@ -228,14 +223,15 @@ def _is_beside(keyframes: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _closures(passes: Passes, a: np.ndarray, b: np.ndarray) -> Constraints:
-    """Those pairs of which each registers against the other, with the same result."""
+    """Keep the pairs `a`, `b` that register against each other both ways, with one result."""
     found = []
     for pair in zip(a.tolist(), b.tolist(), strict=True):
         one, other = map(passes.reference, pair)
         there = _firm_match(one, other)
         if there is None or (back := _firm_match(other, one)) is None:
             continue
-        if abs(as_complex(compose(there, back))) < _AGREED_M > abs(as_complex(there)) - _FURTHEST_M:
+        agrees = abs(as_complex(compose(there, back))) < _AGREED_M
+        if agrees and abs(as_complex(there)) - _FURTHEST_M < _AGREED_M:
             start, end = passes.mounts[list(pair)]
             cameras = (there + between(back, np.zeros(3))) / 2
             found.append((*pair, *compose(compose(start, cameras), between(end, np.zeros(3)))))
@@ -254,18 +250,16 @@ def _firm_match(reference: Reference, other: Reference) -> np.ndarray | None:
 def _attached(
     passes: Passes, poses: np.ndarray, closures: Constraints
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Moves each body that has only odometry to where most of its closures put it.
+    """Move each body that has only odometry to where most of its loop closures put it.
 
-    Also gives the first keyframe of each that they do not place, which must stay where it is.
+    Returns the poses, and the first keyframe of each such body that has to stay where it is.
     """
     anchors = []
     for body in np.unique(passes.body[np.isinf(passes.error_m)]):
         own = passes.body == body
         ties = own[closures.end] & ~own[closures.start]
-        has, wanted = (
-            poses[closures.end[ties]],
-            compose(poses[closures.start], closures.motion)[ties],
-        )
+        has = poses[closures.end[ties]]
+        wanted = compose(poses[closures.start], closures.motion)[ties]
         moved = compose(wanted[:, None], between(has[:, None], has))
         away_m = abs(as_complex(has)[:, None] - as_complex(has))
         agree = (abs(as_complex(moved - wanted)) < 1 + _MOST_DRIFT * away_m).sum(axis=1)
@@ -277,7 +271,7 @@ def _attached(
 
 
 def _lanes(passes: Passes, poses: np.ndarray, done: np.ndarray, width_m: float) -> Constraints:
-    """Between keyframes that lie abreast on parallel courses, unless pictures tie them."""
+    """Pull together keyframes that lie abreast on parallel courses and have no loop closure."""
     some = np.arange(0, len(poses), _STRIDE)
     a, b = some[KDTree(poses[some, :2]).query_pairs(_MOST_GAP_M, output_type="ndarray").T]
     ahead_m, aside_m, turn_rad = between(poses[a], poses[b]).T

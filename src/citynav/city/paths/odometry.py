@@ -24,7 +24,7 @@ from citynav.city.paths.registration import (
     track,
 )
 
-MOST_POINTS = 128
+_MOST_POINTS = 128
 _CORNER_SPACING_PX, _CORNER_QUALITY = 7, 0.03
 _NEIGHBOURS = 4  # views on each side, in which a keyframe's corners are triangulated
 _USUAL_INVERSE_DEPTH, _MOST_DEPTH_ERROR = 0.1, 0.15
@@ -41,7 +41,7 @@ class Corners(NamedTuple):
 
 
 class Tracks(NamedTuple):
-    """Of K views."""
+    """The corners that were followed through K views, and the steps between those."""
 
     view: ViewAt
     corners: list[Corners]
@@ -49,14 +49,14 @@ class Tracks(NamedTuple):
     is_measured: np.ndarray  # bool [K - 1]: enough corners were followed across the step
 
     def poses(self) -> np.ndarray:
-        """Of the cameras in the plane, `[K, 3]`, from the first."""
+        """The cameras' poses in the plane, `[K, 3]`, relative to the first."""
         poses = [np.zeros(3)]
         for step in between(self.steps[:, :3], np.zeros(3)):
             poses.append(compose(poses[-1], step))
         return np.array(poses)
 
     def points(self, index: int) -> np.ndarray:
-        """Those of a `Reference` for one of the views."""
+        """Triangulate one view's corners, as the `points` of a `Reference`."""
         own, sightings = self.corners[index], []
         for way in (-1, 1):
             level = np.eye(4)  # from another view's level frame to this one's
@@ -77,16 +77,17 @@ class Tracks(NamedTuple):
         return np.column_stack([own.pixels, inverse_depths.clip(0), errors])[is_sound]
 
     def _link(self, index: int) -> np.ndarray:
-        """`[4, 4]`, from that view's level frame to the next one's."""
+        """The transform `[4, 4]` from that view's level frame to the next one's."""
         link, step = np.eye(4), self.steps[index]
         link[:3, :3], link[:3, 3] = rotations(step) @ self.view(index).tilt.T, step[[0, 1, 3]]
         return link
 
 
 def follow_corners(view_at: ViewAt, steps: np.ndarray, by_wheels: bool) -> Tracks:
-    """The `steps` `[K - 1, 3]` are odometry's, or else give only the lengths, and those roughly.
+    """Track corners through K views, and refine the `steps` `[K - 1, 3]` between them.
 
-    It goes backwards, since what a camera drives towards then stays in its picture.
+    With `by_wheels` the steps are odometry's. Otherwise they give only rough lengths. It works
+    backwards, since what a camera drives towards then stays in its picture.
     """
     steps, lengths_m = np.pad(steps, ((0, 0), (0, 3))), np.hypot(*steps[:, :2].T)
     corners, count, is_measured = [], 0, np.zeros(len(steps), bool)
@@ -97,22 +98,18 @@ def follow_corners(view_at: ViewAt, steps: np.ndarray, by_wheels: bool) -> Track
             later, step = view_at(index + 1), steps[index] + (0, 0, 0, 0, view.pitch_rad, 0)
             if not by_wheels:
                 turn = shift_between(later, view)[1]
-                step = (
-                    turn
-                    - lengths_m[index] * np.r_[np.cos(turn[2] / 2), np.sin(turn[2] / 2), [0] * 4]
-                )
+                chord = np.r_[np.cos(turn[2] / 2), np.sin(turn[2] / 2), [0] * 4]
+                step = turn - lengths_m[index] * chord
             rays = later.rays(pixels)
-            guessed = project(
-                rays, np.nan_to_num(inverse_depths, nan=_USUAL_INVERSE_DEPTH), step, view
-            )
+            assumed = np.nan_to_num(inverse_depths, nan=_USUAL_INVERSE_DEPTH)
+            guessed = project(rays, assumed, step, view)
             pixels, kept = track(later, view, pixels, guessed, 2)
             if kept.sum() >= LEAST_POINTS:
                 prior = _BY_WHEELS if by_wheels else _BY_PICTURES
                 step, is_inlier = _on_epipolar_lines(rays[kept], view, pixels[kept], step, prior)
                 kept[kept], is_measured[index] = is_inlier, is_inlier.sum() >= LEAST_POINTS
-            found, errors = _inverse_depths(
-                rays, [(rotations(step), step[[0, 1, 3]], view, pixels)]
-            )
+            sighting = rotations(step), step[[0, 1, 3]], view, pixels
+            found, errors = _inverse_depths(rays, [sighting])
             if not by_wheels:
                 ratio = _ratio(found[kept], errors[kept], inverse_depths[kept]) ** (1 - _SCALE_LEAK)
                 step[[0, 1, 3]] *= ratio
@@ -127,10 +124,9 @@ def follow_corners(view_at: ViewAt, steps: np.ndarray, by_wheels: bool) -> Track
         inverse_depths, count = np.r_[inverse_depths, [np.nan] * len(fresh)], count + len(fresh)
         corners.append(Corners(ids, pixels))
     if not by_wheels:
-        told_m, seen_m = (
-            gaussian_filter1d(each, _SCALE_STEPS) for each in (lengths_m, np.hypot(*steps.T[:2]))
-        )
-        steps[:, [0, 1, 3]] *= (told_m / seen_m.clip(min=1e-6))[:, None]
+        given_m = gaussian_filter1d(lengths_m, _SCALE_STEPS)
+        seen_m = gaussian_filter1d(np.hypot(*steps.T[:2]), _SCALE_STEPS)
+        steps[:, [0, 1, 3]] *= (given_m / seen_m.clip(min=1e-6))[:, None]
     return Tracks(view_at, corners[::-1], steps, is_measured)
 
 
@@ -143,7 +139,7 @@ def _ratio(found: np.ndarray, errors: np.ndarray, known: np.ndarray) -> float:
 
 
 def _is_first_in_cell(pixels: np.ndarray) -> np.ndarray:
-    """Or the corners would crowd into the distance, where they say least about a position."""
+    """Keep one corner in each cell, or they would crowd into the distance."""
     firsts = np.unique(as_complex(pixels // _CORNER_SPACING_PX), return_index=True)[1]
     return np.isin(np.arange(len(pixels)), firsts)
 
@@ -153,9 +149,9 @@ def _fresh_corners(view: View, taken: np.ndarray) -> np.ndarray:
     for pixel in taken.round().astype(int).tolist():
         cv2.circle(free, pixel, _CORNER_SPACING_PX, 0, cv2.FILLED)
     found = cv2.goodFeaturesToTrack(
-        view.grey, MOST_POINTS, _CORNER_QUALITY, _CORNER_SPACING_PX, mask=free, blockSize=5
+        view.grey, _MOST_POINTS, _CORNER_QUALITY, _CORNER_SPACING_PX, mask=free, blockSize=5
     )
-    return np.zeros((0, 2)) if found is None else found[: MOST_POINTS - len(taken), 0]
+    return np.zeros((0, 2)) if found is None else found[: _MOST_POINTS - len(taken), 0]
 
 
 def _on_epipolar_lines(
@@ -177,7 +173,7 @@ def _on_epipolar_lines(
 def _inverse_depths(
     rays: np.ndarray, sightings: Sequence[tuple[np.ndarray, np.ndarray, View, np.ndarray]]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """By least squares, `[N]`, with their standard deviations.
+    """Triangulate `rays` by least squares. Returns inverse depths and their errors, `[N]`.
 
     A sighting is a camera's rotation, its position, its view, and its pixels or NaNs.
     """

@@ -12,9 +12,9 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from citynav.city.cameras.patches import FOCAL_PX as _RECTIFIED_FOCAL_PX
+from citynav.city.cameras import patches
 
-FOCAL_PX = _RECTIFIED_FOCAL_PX / 2
+FOCAL_PX = patches.FOCAL_PX / 2
 YAW, PITCH = 2, 4
 LEAST_POINTS = 12
 PIXEL_ERROR = 0.6
@@ -44,12 +44,12 @@ class View(NamedTuple):
 
     @property
     def tilt(self) -> np.ndarray:
-        """`[3, 3]`, from the camera's own axes to its level frame."""
+        """The rotation `[3, 3]` from the camera's own axes to its level frame."""
         cos, sin = math.cos(self.pitch_rad), math.sin(self.pitch_rad)
         return np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]])
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
-        """`[N, 3]`: ahead, left and up in the level frame, of `pixels` `[N, 2]`."""
+        """The rays `[N, 3]` of `pixels` `[N, 2]`: ahead, left and up in the level frame."""
         rays = np.column_stack([np.ones(len(pixels)), (self.middle - pixels) / FOCAL_PX])
         return rays @ self.tilt.T
 
@@ -72,7 +72,7 @@ class Match(NamedTuple):
 
 
 def rotations(cameras: np.ndarray) -> np.ndarray:
-    """`[..., 3, 3]` from cameras' own axes to the level frame, of `cameras` `[..., 6]`."""
+    """The rotations `[..., 3, 3]` from the axes of `cameras` `[..., 6]` to the level frame."""
     return Rotation.from_euler("ZYX", cameras[..., [YAW, PITCH, 5]] * (1, -1, 1)).as_matrix()
 
 
@@ -87,7 +87,7 @@ def project(
 def track(
     before: View, after: View, pixels: np.ndarray, guessed: np.ndarray, levels: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where `pixels` `[N, 2]` have gone, by Lucas and Kanade, and which still look the same."""
+    """Follow `pixels` `[N, 2]` by Lucas-Kanade. Returns their new places, and which still match."""
     if not len(pixels):
         return guessed, np.zeros(0, bool)
     size = np.maximum(before.grey.shape, after.grey.shape)
@@ -103,17 +103,17 @@ def track(
         maxLevel=levels,
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
     )[0]
-    correlation = (_patches(before, pixels) * _patches(after, found)).sum(axis=1)
+    correlation = (_windows(before, pixels) * _windows(after, found)).sum(axis=1)
     return found.astype(float), after.shows(found) & (correlation > _LEAST_CORRELATION)
 
 
-def _patches(view: View, pixels: np.ndarray) -> np.ndarray:
-    """`[N, 121]`, of zero mean and unit length."""
+def _windows(view: View, pixels: np.ndarray) -> np.ndarray:
+    """The neighbourhoods `[N, 121]` of `pixels`, each of zero mean and unit length."""
     offsets = np.indices((_WINDOW_PX,) * 2).reshape(2, -1).T - _WINDOW_PX // 2
     at = (pixels[:, None] + offsets).astype(np.float32)
-    patches = cv2.remap(view.grey, at, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    patches = patches - patches.mean(axis=1, keepdims=True)
-    return patches / (np.linalg.norm(patches, axis=1, keepdims=True) + 1e-6)
+    windows = cv2.remap(view.grey, at, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    windows = windows - windows.mean(axis=1, keepdims=True)
+    return windows / (np.linalg.norm(windows, axis=1, keepdims=True) + 1e-6)
 
 
 def robust_fit(
@@ -137,7 +137,7 @@ def robust_fit(
 
 
 def register(reference: Reference, view: View, guess: np.ndarray, levels: int = 1) -> Match | None:
-    """The camera of `view`, from a `guess` `[6]` that is good to about 2 ** levels * 3 pixels."""
+    """Find the camera of `view`, from a `guess` `[6]` good to about 2 ** levels * 3 pixels."""
     pixels, (inverse_depths, errors) = reference.points[:, :2], reference.points[:, 2:].T
     rays = reference.view.rays(pixels)
     guessed = project(rays, inverse_depths, guess, view)
@@ -160,8 +160,10 @@ def register(reference: Reference, view: View, guess: np.ndarray, levels: int = 
 
 
 def shift_between(reference: View, view: View) -> tuple[float, np.ndarray]:
-    """How well the middle of `view` correlates with a part of `reference`, and the camera `[6]`
-    that a turn on the spot would have left."""
+    """Find the middle of `view` in `reference` by template matching.
+
+    Returns the correlation, and the camera `[6]` that a turn on the spot would explain it by.
+    """
     height, width = np.minimum(reference.grey.shape, view.grey.shape) // 4
     row, column = np.array(view.grey.shape) // 2
     middle = view.grey[row - height : row + height, column - width : column + width]

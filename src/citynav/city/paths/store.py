@@ -10,17 +10,18 @@ import numpy as np
 from citynav.city.cameras.patches import Photograph, rectified
 from citynav.city.cameras.pictures import Cover
 from citynav.city.geodesy import LocalFrame, wrap_deg, yaw_rad_from_bearing
-from citynav.city.integrity import stored_archive
+from citynav.city.integrity import FLOAT, check_numbers, check_starts, stored_archive
 from citynav.city.keyframes import KeyframePoses, Keyframes, Packed, write_keyframes
 from citynav.city.paths.registration import Reference, View, ViewAt
 
 PATHS, POINTS = "paths", "points.npz"
 _CACHED_VIEWS = 128
+_LARGEST = 1e4  # of any stored pixel, inverse depth or offset
 _NOTHING = View(np.full((14, 14), 128, np.uint8))
 
 
 def view_of(photograph: Photograph, ahead_deg: float) -> View:
-    """A flat picture keeps its own axis. A sphere is turned so far clockwise from its middle."""
+    """Prepare a picture for registration. A sphere is turned `ahead_deg` clockwise first."""
     is_sphere = isinstance(photograph.optics, Cover)
     if (rgb := rectified(photograph, ahead_deg * is_sphere)) is None:
         return _NOTHING
@@ -32,7 +33,7 @@ def cached_views(view: ViewAt) -> ViewAt:
 
 
 class TaughtPaths:
-    """K keyframes, pass after pass. Their table's positions and `ahead_deg` are the body's."""
+    """K keyframes, pass after pass. Their `poses` are those of the robot's body."""
 
     def __init__(self, folder: Path, frame: LocalFrame) -> None:
         self.keyframes = Keyframes(folder)
@@ -40,7 +41,9 @@ class TaughtPaths:
         with stored_archive(folder / POINTS) as arrays:
             self._points, self._starts = arrays["points"], arrays["starts"]
             self.camera_m = arrays["camera_m"]  # [K, 2], ahead and to the left on the body
-            self._check()
+            check_numbers("points", self._points, (None, 4), _LARGEST, FLOAT)
+            check_numbers("camera_m", self.camera_m, (len(self), 2), _LARGEST, FLOAT)
+            check_starts(self._starts, len(self), len(self._points))
         self.sequence = table.sequence
         xy_m = frame.to_xy_m(table.lat_deg, table.lng_deg)
         self.poses = np.column_stack([xy_m, yaw_rad_from_bearing(table.ahead_deg)])  # [K, 3]
@@ -59,16 +62,6 @@ class TaughtPaths:
     def reference(self, index: int) -> Reference:
         points = self._points[self._starts[index] : self._starts[index + 1]]
         return Reference(self.view(index), points.astype(float))
-
-    def _check(self) -> None:
-        arrays, count = (self._points, self._starts, self.camera_m), len(self)
-        if [each.dtype.kind for each in arrays] != [*"fif"] or self._starts.shape != (count + 1,):
-            raise ValueError("its arrays do not fit the keyframes")
-        shapes = self._points.shape, self.camera_m.shape
-        if shapes != ((self._starts[-1], 4), (count, 2)) or (np.diff(self._starts) < 0).any():
-            raise ValueError("its arrays do not fit together")
-        if self._starts[0] or not all((abs(each) < 1e4).all() for each in arrays[::2]):
-            raise ValueError("a point or a camera is at an impossible place")
 
 
 def write_paths(

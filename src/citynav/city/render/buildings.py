@@ -14,15 +14,17 @@ from citynav.city.graph import StreetGraph
 from citynav.city.render import scene
 from citynav.city.render.scene import Scene, points_along
 
-# Inventing buildings along streets that come without any.
-# Sizes and colours are drawn independently for each building from one distribution, so a view says
-# where it was taken only to someone who has seen those buildings.
-
 _LOT_SPACING_M = 13.0
 _BUILT_SHARE = 0.7
 _STREET_CLEARANCE_M = 6.5
 # Along the street and away from it, anticlockwise for a lot on the street's left.
 _CORNERS = np.array([[-0.5, 0.0], [0.5, 0.0], [0.5, 1.0], [-0.5, 1.0]])
+
+SKYLINE_M = 1000.0
+_UNMAPPED_M = 150.0
+_PASSAGE_HALF_WIDTH_M = 2.0
+_TUNNEL_HALF_WIDTH_M = 5.0
+_DETAIL_M = 0.2
 
 
 def invent_scene(
@@ -41,7 +43,7 @@ def invent_scene(
     return Scene(
         walls=np.concatenate([corners, np.roll(corners, -1, axis=1)], axis=2).reshape(-1, 4),
         wall_building=np.repeat(np.arange(len(corners)), 4),
-        facades=invent_facades(len(corners), rng),
+        facades=_invent_facades(len(corners), rng),
         streets=streets,
         junctions=graph.xy_m[(graph.degree > 2) & ~graph.underground],
         water=water,
@@ -80,8 +82,8 @@ def _footprints(
     return np.concatenate(footprints)
 
 
-def invent_facades(count: int, rng: np.random.Generator, tower_share: float = 0.02) -> np.ndarray:
-    """Rows of `Scene.facades`."""
+def _invent_facades(count: int, rng: np.random.Generator, tower_share: float = 0.02) -> np.ndarray:
+    """Draw rows of `Scene.facades`, independently, so that looks say nothing about position."""
 
     def colours(saturation: tuple[float, float], value: tuple[float, float]) -> np.ndarray:
         low, high = zip((0, 360), saturation, value, strict=True)
@@ -103,13 +105,6 @@ def invent_facades(count: int, rng: np.random.Generator, tower_share: float = 0.
     return facades
 
 
-SKYLINE_M = 1000.0
-_UNMAPPED_M = 150.0
-_PASSAGE_HALF_WIDTH_M = 2.0
-_TUNNEL_HALF_WIDTH_M = 5.0
-_DETAIL_M = 0.2
-
-
 class Building(NamedTuple):
     outline: shapely.Geometry  # in the graph's frame, with holes for courtyards
     height_m: float | None
@@ -118,8 +113,8 @@ class Building(NamedTuple):
 
 
 def mapped_scene(graph: StreetGraph, buildings: Sequence[Building]) -> Scene:
-    """The buildings, with passages where streets cross them. Bare streets get invented ones."""
-    looks = invent_facades(len(buildings), np.random.default_rng(0), tower_share=0.0)
+    """Make a scene of real buildings, with passages for streets. Bare streets get invented ones."""
+    looks = _invent_facades(len(buildings), np.random.default_rng(0), tower_share=0.0)
     for look, building in zip(looks, buildings, strict=True):
         look[scene.HEIGHT_M] = building.height_m or look[scene.HEIGHT_M]
         if building.rgb:
@@ -153,7 +148,7 @@ def tunnel_scene(graph: StreetGraph) -> Scene:
     approaching = np.isin(graph.edges, graph.edges[inside]).any(axis=1)
     tubes = shapely.buffer(shapely.linestrings(graph.xy_m[graph.edges[inside]]), 7.0, quad_segs=2)
     rock = shapely.get_parts(shapely.union_all(tubes))
-    looks = invent_facades(len(rock), np.random.default_rng(0))
+    looks = _invent_facades(len(rock), np.random.default_rng(0))
     looks[:, [scene.HEIGHT_M, scene.STOREY_M, scene.BAY_M, scene.WINDOW_SHARE]] = 30, 5, 6, 0.1
     looks[:, scene.WALL_RGB : scene.SHOP_RGB + 3] = 0.5, 0.5, 0.5, 1, 0.9, 0.6, 0.5, 0.5, 0.5
     streets = graph.xy_m[graph.edges[approaching]].reshape(-1, 4)
@@ -164,7 +159,7 @@ def tunnel_scene(graph: StreetGraph) -> Scene:
 
 
 def _outlines_beside_parts(buildings: Sequence[Building], looks: np.ndarray) -> np.ndarray:
-    """Each building less its parts, which take on its `looks` but for their own heights."""
+    """Cut each building's parts out of it. They take on its `looks`, but not its height."""
     outlines = np.array([building.outline for building in buildings], object)
     is_part = np.array([building.is_part for building in buildings], bool)
     parts = np.flatnonzero(is_part)

@@ -27,7 +27,7 @@ def kind_of_day(day: int) -> Kind:
 
 
 def street_renderer(scene: Scene, cameras_m: np.ndarray, day: int) -> Renderer:
-    """Draws `scene` on that day, with nothing standing on any of `cameras_m` `[N, 2]`."""
+    """Make a renderer for that day, with nothing standing on any of `cameras_m` `[N, 2]`."""
     if day == 0:
         return Renderer(scene)
     sun, palette, lighting = daylight(day)
@@ -41,7 +41,7 @@ def street_renderer(scene: Scene, cameras_m: np.ndarray, day: int) -> Renderer:
 
 
 def tunnel_renderer(scene: Scene, day: int) -> Renderer:
-    """Tunnels are evenly lit and empty, but their portals show the day's sky."""
+    """Make one for tunnels, which are evenly lit and empty, but whose portals show the sky."""
     if day == 0:
         return Renderer(scene)
     sun, palette, outside = daylight(day)
@@ -50,7 +50,7 @@ def tunnel_renderer(scene: Scene, day: int) -> Renderer:
 
 
 def daylight(day: int) -> tuple[Day, Palette, Lighting]:
-    """Of a day after day 0. Levels are as a camera shows them once it has set its exposure."""
+    """Draw the light of a day after day 0, as a camera shows it once it has set its exposure."""
     rng = _rng(day, _LIGHT)
     shift_deg = rng.uniform(_LEAST_SUN_SHIFT_DEG, 360 - _LEAST_SUN_SHIFT_DEG)
     # Lower seeds are left to day 0's clouds and to the skies that training paints in.

@@ -88,7 +88,8 @@ def place_props(
 
     The rates are of tries for each metre of kerb; a try that does not fit is dropped.
     """
-    walls, streets = _tree(_standing_walls(scene)), _tree(scene.streets)
+    is_standing = scene.facades[scene.wall_building, parts.RAISED] == 0
+    walls, streets = _tree(scene.walls[is_standing]), _tree(scene.streets)
     cameras = shapely.STRtree(shapely.points(cameras_m))
     junctions = shapely.STRtree(shapely.points(scene.junctions))
     kerb_m = parts.ROAD_HALF_WIDTH_M
@@ -128,9 +129,8 @@ def place_lamps(scene: Scene) -> np.ndarray:
     arms = shapely.linestrings(np.stack([spots.street_m, spots.xy_m], axis=1))
     # In an alley, the lamp hangs over the middle.
     xy_m = np.where(_within(_tree(scene.walls), arms, 1.0)[:, None], spots.street_m, spots.xy_m)
-    return xy_m[
-        _first_come(len(xy_m), KDTree(xy_m).query_pairs(_LAMP_GAP_M, output_type="ndarray"))
-    ]
+    too_near = KDTree(xy_m).query_pairs(_LAMP_GAP_M, output_type="ndarray")
+    return xy_m[_first_come(len(xy_m), too_near)]
 
 
 def lamp_heads(lamps_m: np.ndarray, rgb: tuple[float, float, float]) -> np.ndarray:
@@ -142,7 +142,7 @@ def lamp_heads(lamps_m: np.ndarray, rgb: tuple[float, float, float]) -> np.ndarr
 def _beside_streets(
     streets: np.ndarray, per_m: float, offset_m: tuple[float, float], rng: np.random.RandomState
 ) -> _Spots:
-    """In random order, on both sides, each facing the way that traffic on the right goes."""
+    """Draw spots on both sides, in random order, facing as traffic on the right does."""
     both_ways = np.concatenate([streets, streets[:, [2, 3, 0, 1]]])
     along = both_ways[:, 2:] - both_ways[:, :2]
     length_m = np.linalg.norm(along, axis=1)
@@ -154,7 +154,7 @@ def _beside_streets(
 
 
 def _corners(spots: _Spots, part: _Part) -> np.ndarray:
-    """`[P, 4, 2]`."""
+    """The corners `[P, 4, 2]` of the part's footprint at each spot."""
     basis = np.stack([spots.axis * part.length_m, spots.axis[:, ::-1] * [-1, 1] * part.width_m], 1)
     return spots.xy_m[:, None] + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2 @ basis
 
@@ -172,10 +172,6 @@ def _boxes(
         box[:, [BOTTOM_M, TOP_M]] = stature * [part.bottom_m, part.top_m]
         box[:, RGB : RGB + 3] = np.array(part.colours)[chosen[part.colours]]
     return boxes.reshape(-1, BOX_COLUMNS)
-
-
-def _standing_walls(scene: Scene) -> np.ndarray:
-    return scene.walls[scene.facades[scene.wall_building, parts.RAISED] == 0]
 
 
 def _tree(segments: np.ndarray) -> shapely.STRtree:

@@ -23,7 +23,16 @@ from citynav.city.render.scene import (
 )
 from citynav.city.view_sizes import DEFAULT_BAND
 
-_ROWS, _COLUMNS = 360, 1440
+_ROWS, _COLUMNS = 360, 1440  # of the sky
+
+CAMERA_HEIGHT_M = 2.5
+_WALL_RANGE_M = 350.0
+_GROUND_RANGE_M = 150.0
+_PROP_RANGE_M = 150.0
+_TOWER_M = 40.0
+_INDEX_SPACING_M = 20.0
+_NOTHING, _CEILING = -1, -2
+_FIRST_BOX = -3  # from here downwards, each box has a number for each of its three kinds of face
 
 
 class Day(NamedTuple):
@@ -44,11 +53,11 @@ class Palette(NamedTuple):
 
 
 SURVEY_DAY = Day()  # day 0
-SUNNY_SKY = Palette()
+_SUNNY_SKY = Palette()
 
 
 @cache
-def sky_map(day: Day = SURVEY_DAY, palette: Palette = SUNNY_SKY) -> np.ndarray:
+def sky_map(day: Day = SURVEY_DAY, palette: Palette = _SUNNY_SKY) -> np.ndarray:
     """RGB in 0..1, `[bearing from north, elevation from the horizon to the zenith, 3]`."""
     bearing, elevation = np.meshgrid(
         np.linspace(0, 2 * np.pi, _COLUMNS, endpoint=False),
@@ -83,20 +92,10 @@ def _cloud_cover(seed: int) -> np.ndarray:
     return 0.85 * np.clip(noise - 0.2, 0, 1)
 
 
-CAMERA_HEIGHT_M = 2.5
-_WALL_RANGE_M = 350.0
-_GROUND_RANGE_M = 150.0
-_PROP_RANGE_M = 150.0
-_TOWER_M = 40.0
-_INDEX_SPACING_M = 20.0
-_NOTHING, _CEILING = -1, -2
-_FIRST_BOX = -3  # from here downwards, each box has a number for each of its three kinds of face
-
-
 class Conditions(NamedTuple):
     """What differs between days besides the sun's place and the clouds. Day 0 has the defaults."""
 
-    palette: Palette = SUNNY_SKY
+    palette: Palette = _SUNNY_SKY
     lighting: shading.Lighting = shading.Lighting()
     boxes: np.ndarray = np.empty((0, props.BOX_COLUMNS))
     lamps_m: np.ndarray = np.empty((0, 2))  # those that are on
@@ -124,10 +123,24 @@ class _Points:
         self._table, self._tree, self._range_m = table, KDTree(table[:, :2]), range_m
 
     def around(self, xy_m: np.ndarray) -> np.ndarray:
-        """Those rows, with `xy_m` as their origin."""
+        """The rows near `xy_m`, with it as their origin."""
         rows = self._table[self._tree.query_ball_point(xy_m, self._range_m, return_sorted=True)]
         rows[:, :2] -= xy_m
         return rows
+
+
+class _Surroundings(NamedTuple):
+    """The part of a scene around the camera, which is their origin."""
+
+    walls: np.ndarray
+    wall_ids: np.ndarray  # their rows in the scene
+    facades: np.ndarray  # a row for each wall
+    boxes: np.ndarray
+    streets: np.ndarray
+    water: np.ndarray
+    junctions: np.ndarray
+    lamps: np.ndarray
+    verge: shading.Colour
 
 
 class Renderer:
@@ -136,7 +149,7 @@ class Renderer:
     def __init__(
         self, scene: Scene, day: Day = SURVEY_DAY, conditions: Conditions = _SUNNY_AND_EMPTY
     ) -> None:
-        self._scene, self._lighting = scene, conditions.lighting
+        self._scene = scene
         self._walls = _Segments(scene.walls, _WALL_RANGE_M)
         looks = scene.facades[scene.wall_building]
         self._tall = np.flatnonzero(looks[:, HEIGHT_M] > _TOWER_M)
@@ -148,7 +161,7 @@ class Renderer:
         self._boxes = _Points(conditions.boxes, _PROP_RANGE_M)
         self._lamps = _Points(conditions.lamps_m, _PROP_RANGE_M + shading.LAMP_REACH_M)
         self._sky = sky_map(day, conditions.palette)
-        self._to_sun = tuple(direction(day.sun_bearing_deg))
+        self._lighting = conditions.lighting._replace(to_sun=tuple(direction(day.sun_bearing_deg)))
 
     def panorama(
         self,
@@ -168,31 +181,22 @@ class Renderer:
         columns = columns or width
         bearings = np.radians(heading_deg) + (np.arange(columns) + 0.5 - columns / 2) * pixel_rad
         elevations = (height / 2 - 0.5 - np.arange(height)) * pixel_rad
-        near = self._walls_in_sight(xy_m)
-        walls = scene.walls[near] - origin
-        facades = scene.facades[scene.wall_building[near]]
-        wall, range_m = _cast(walls, facades, bearings, np.tan(elevations))
-        boxes = self._boxes.around(xy_m)
-        _cast_boxes(boxes, bearings, np.tan(elevations), wall, range_m)
-        return _paint(
-            wall,
-            range_m,
+        walls = self._walls_in_sight(xy_m)
+        near = _Surroundings(
+            scene.walls[walls] - origin,
             walls,
-            near,
-            facades,
-            boxes,
+            scene.facades[scene.wall_building[walls]],
+            self._boxes.around(xy_m),
             scene.streets[self._streets.near(xy_m)] - origin,
             scene.water[self._water.near(xy_m)] - origin,
             self._junctions.around(xy_m),
-            tuple(scene.verge_rgb),
-            self._sky,
-            self._to_sun,
-            self._lighting,
             self._lamps.around(xy_m),
-            zlib.crc32(origin.tobytes(), self._lighting.seed) >> 1,
-            bearings,
-            elevations,
+            tuple(scene.verge_rgb),
         )
+        hits = _cast(near.walls, near.facades, bearings, np.tan(elevations))
+        _cast_boxes(near.boxes, bearings, np.tan(elevations), *hits)
+        noise_seed = zlib.crc32(origin.tobytes(), self._lighting.seed) >> 1
+        return _paint(hits, near, self._sky, self._lighting, noise_seed, bearings, elevations)
 
     def _walls_in_sight(self, xy_m: np.ndarray) -> np.ndarray:
         near = np.union1d(self._walls.near(xy_m), self._tall[self._skyline.near(xy_m)])
@@ -205,7 +209,7 @@ class Renderer:
 def _cast(
     walls: np.ndarray, facades: np.ndarray, bearings: np.ndarray, slopes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What each pixel meets first, a wall's row or not, and its horizontal range, `[W, H]`."""
+    """Find what each pixel meets first, such as a wall's row, and its level range, `[W, H]`."""
     width, height = len(bearings), len(slopes)
     pixel_rad = bearings[1] - bearings[0]
     turn = round(2 * math.pi / pixel_rad)
@@ -321,83 +325,45 @@ def _beside_ray(segments: np.ndarray, east: float, north: float, reach_m: float)
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _paint(
-    nearest: np.ndarray,
-    range_m: np.ndarray,
-    walls: np.ndarray,
-    wall_ids: np.ndarray,
-    facades: np.ndarray,
-    boxes: np.ndarray,
-    streets: np.ndarray,
-    water: np.ndarray,
-    junctions: np.ndarray,
-    verge: shading.Colour,
+    hits: tuple[np.ndarray, np.ndarray],
+    near: _Surroundings,
     sky: np.ndarray,
-    to_sun: tuple[float, float],
     lighting: shading.Lighting,
-    lamps: np.ndarray,
     noise_seed: int,
     bearings: np.ndarray,
     elevations: np.ndarray,
 ) -> np.ndarray:
-    width, height = nearest.shape
-    pixel_rad = bearings[1] - bearings[0]
-    slopes = np.tan(elevations)
-    image = np.empty((height, width, 3), np.uint8)
-    for column in range(width):
+    """Shade the `hits` of `_cast` and `_cast_boxes` into an image `[H, W, 3]`."""
+    nearest, range_m = hits
+    walls, wall_ids, facades, boxes, _, _, junctions, _, verge = near
+    pixel_rad, slopes = bearings[1] - bearings[0], np.tan(elevations)
+    image = np.empty((len(slopes), len(bearings), 3), np.uint8)
+    for column in range(len(bearings)):
         east, north = math.sin(bearings[column]), math.cos(bearings[column])
-        streets_ahead = _beside_ray(streets, east, north, PAVEMENT_EDGE_M)
-        water_ahead = _beside_ray(water, east, north, WATER_HALF_WIDTH_M)
-        lamps_ahead = _lamps_along_ray(lamps, east, north)
+        streets = _beside_ray(near.streets, east, north, PAVEMENT_EDGE_M)
+        water = _beside_ray(near.water, east, north, WATER_HALF_WIDTH_M)
+        lamps = _lamps_along_ray(near.lamps, east, north)
         sky_column = round(bearings[column] / (2 * math.pi) * len(sky)) % len(sky)
-        for row in range(height):
-            wall = nearest[column, row]
-            if wall >= 0:
-                hit_m = range_m[column, row]
-                up_m = CAMERA_HEIGHT_M + slopes[row] * hit_m
-                colour = shading.facade(
-                    walls,
-                    facades,
-                    wall,
-                    wall_ids[wall],
-                    east,
-                    north,
-                    hit_m,
-                    up_m,
-                    pixel_rad,
-                    to_sun,
-                    lighting,
-                    lamps_ahead,
-                )
-            elif wall <= _FIRST_BOX:
-                box, face = divmod(_FIRST_BOX - wall, 3)
-                hit_m = range_m[column, row]
-                up_m = CAMERA_HEIGHT_M + slopes[row] * hit_m
-                colour = shading.prop(
-                    boxes, box, face, east, north, hit_m, up_m, to_sun, lighting, lamps_ahead
-                )
-            elif wall == _CEILING:
-                colour = shading.ceiling(range_m[column, row], lighting)
+        for row in range(len(slopes)):
+            met = nearest[column, row]
+            hit_m = -CAMERA_HEIGHT_M / slopes[row] if met == _NOTHING else range_m[column, row]
+            hit = shading.Hit(east, north, hit_m, CAMERA_HEIGHT_M + slopes[row] * hit_m, pixel_rad)
+            if met >= 0:
+                colour = shading.facade(walls, facades, met, wall_ids[met], hit, lighting, lamps)
+            elif met <= _FIRST_BOX:
+                box, face = divmod(_FIRST_BOX - met, 3)
+                colour = shading.prop(boxes, box, face, hit, lighting, lamps)
+            elif met == _CEILING:
+                colour = shading.ceiling(hit_m, lighting)
             elif slopes[row] < 0:
-                hit_m = -CAMERA_HEIGHT_M / slopes[row]
-                colour = shading.ground(
-                    streets_ahead,
-                    water_ahead,
-                    junctions,
-                    verge,
-                    east * hit_m,
-                    north * hit_m,
-                    pixel_rad,
-                    lighting,
-                    lamps_ahead,
-                )
+                colour = shading.ground(streets, water, junctions, verge, hit, lighting, lamps)
             else:
                 sky_row = int(elevations[row] / (math.pi / 2) * (sky.shape[1] - 1))
                 colour = shading.rgb(sky[sky_column], sky_row, 0)
             grain = 0.0
             if lighting.noise > 0:
-                grain = (
-                    lighting.noise * math.sqrt(12) * (shading.chance(noise_seed, column, row) - 0.5)
-                )
+                draw = shading.hashed_uniform(noise_seed, column, row)
+                grain = lighting.noise * math.sqrt(12) * (draw - 0.5)
             for channel in range(3):
                 image[row, column, channel] = int(min(max(colour[channel] + grain, 0.0), 1.0) * 255)
     return image

@@ -19,7 +19,7 @@ _WARM_ROOM, _COOL_ROOM = (1.0, 0.78, 0.42), (0.86, 0.92, 0.95)
 
 
 class Lighting(NamedTuple):
-    """The first three multiply a surface's colour. The defaults are day 0's."""
+    """A day's light. The first three fields multiply a surface's colour. Defaults are day 0's."""
 
     shade: Colour = (0.55, 0.59, 0.70)  # on a wall that faces away from the sun
     sunlight: Colour = (1.15, 1.07, 0.92)  # on one that faces it
@@ -30,6 +30,17 @@ class Lighting(NamedTuple):
     lit_windows: float = 0.0  # their share
     noise: float = 0.0  # the sensor's standard deviation, of a range of 0..1
     seed: int = 0  # decides which windows are lit
+    to_sun: tuple[float, float] = (0.0, 0.0)  # east and north; the renderer sets it
+
+
+class Hit(NamedTuple):
+    """Where a ray towards (east, north) meets a surface."""
+
+    east: float
+    north: float
+    range_m: float  # horizontal
+    up_m: float  # above the ground
+    pixel_rad: float
 
 
 @njit(cache=True, error_model="numpy", forceinline=True)
@@ -54,7 +65,7 @@ def _hazy(colour: Colour, range_m: float, lighting: Lighting) -> Colour:
 
 
 @njit(cache=True, error_model="numpy", forceinline=True)
-def chance(seed: int, a: int, b: int) -> float:
+def hashed_uniform(seed: int, a: int, b: int) -> float:
     """A number in 0..1 that looks random and depends only on the arguments."""
     bits = (seed * 0x2545F491 + a * 0x3C6EF35F + b * 0x1B873593) & 0xFFFFFFFF
     for _ in range(2):
@@ -70,7 +81,7 @@ def _with_lamps(
     point: tuple[float, float, float],
     normal: tuple[float, float, float],
 ) -> Colour:
-    """`light` and that of `lamps` `[L, 2]`, on a surface at `point`. Nothing casts a shadow."""
+    """Add the light of `lamps` `[L, 2]` on a surface at `point`. Nothing casts a shadow."""
     dz, strength = props.LAMP_HEIGHT_M - point[2], 0.0
     for i in range(len(lamps)):
         dx, dy = lamps[i, 0] - point[0], lamps[i, 1] - point[1]
@@ -94,9 +105,9 @@ def _with_lamps(
 
 
 @njit(cache=True, error_model="numpy", forceinline=True)
-def _daylight(east: float, north: float, to_sun: tuple[float, float], lighting: Lighting) -> Colour:
-    """On an upright surface that faces (east, north)."""
-    share = 0.25 + 0.75 * (east * to_sun[0] + north * to_sun[1])
+def _daylight(east: float, north: float, lighting: Lighting) -> Colour:
+    """The daylight on an upright surface that faces (east, north)."""
+    share = 0.25 + 0.75 * (east * lighting.to_sun[0] + north * lighting.to_sun[1])
     return _mix(lighting.shade, lighting.sunlight, share)
 
 
@@ -106,7 +117,7 @@ def _room(
 ) -> tuple[Colour, float]:
     """The colour and strength of the light behind a window. A pixel spans `blur` windows."""
     share = lighting.lit_windows * (1.5 if storey == 0 else 1.0)
-    draw = chance(lighting.seed + wall_id, bay, storey) / share
+    draw = hashed_uniform(lighting.seed + wall_id, bay, storey) / share
     strength = 1 - 0.6 * draw if draw < 1 else 0.0
     colour = _COOL_ROOM if (draw * 16) % 1 < 0.25 else _WARM_ROOM
     # Windows that are smaller than a pixel merge into their mean; sampling would flicker.
@@ -124,7 +135,7 @@ def _stripes(position: float, share: float, blur: float) -> float:
 
 @njit(cache=True, error_model="numpy", forceinline=True)
 def distance_m(segments: np.ndarray, x: float, y: float) -> float:
-    """From a point to the nearest of `segments` `[S, 4]`."""
+    """The distance from a point to the nearest of `segments` `[S, 4]`."""
     best = np.inf
     for i in range(len(segments)):
         px, py = x - segments[i, 0], y - segments[i, 1]
@@ -140,19 +151,12 @@ def facade(
     facades: np.ndarray,
     wall: int,
     wall_id: int,
-    east: float,
-    north: float,
-    range_m: float,
-    up_m: float,
-    pixel_rad: float,
-    to_sun: tuple[float, float],
+    hit: Hit,
     lighting: Lighting,
     lamps: np.ndarray,
 ) -> Colour:
-    """Where a ray towards (east, north) meets a wall, `up_m` above the ground.
-
-    `wall` is its row in these tables, and `wall_id` its row in the whole scene.
-    """
+    """Shade a wall. `wall` is its row in these tables, and `wall_id` its row in the whole scene."""
+    east, north, range_m, up_m, pixel_rad = hit
     dx, dy = walls[wall, 2] - walls[wall, 0], walls[wall, 3] - walls[wall, 1]
     length_m = math.sqrt(dx * dx + dy * dy)
     dx, dy = dx / length_m, dy / length_m
@@ -170,7 +174,7 @@ def facade(
         (up_m - storey_m) / pixel_m + 0.5,
     )
     colour = _mix(colour, rgb(facades, wall, scene.GLASS_RGB), window)
-    light, point = _daylight(dy, -dx, to_sun, lighting), (east * range_m, north * range_m, up_m)
+    light, point = _daylight(dy, -dx, lighting), (east * range_m, north * range_m, up_m)
     colour = _times(colour, _with_lamps(light, lighting.lamp, lamps, point, (dy, -dx, 0.0)))
     if lighting.lit_windows > 0 and window > 0:
         bay, storey = int(along_m / bay_m), int(up_m / storey_m)
@@ -181,18 +185,10 @@ def facade(
 
 @njit(cache=True, error_model="numpy", forceinline=True)
 def prop(
-    boxes: np.ndarray,
-    box: int,
-    face: int,
-    east: float,
-    north: float,
-    range_m: float,
-    up_m: float,
-    to_sun: tuple[float, float],
-    lighting: Lighting,
-    lamps: np.ndarray,
+    boxes: np.ndarray, box: int, face: int, hit: Hit, lighting: Lighting, lamps: np.ndarray
 ) -> Colour:
-    """Where a ray towards (east, north) meets a box's `END`, `SIDE` or `TOP`."""
+    """Shade a box's `END`, `SIDE` or `TOP`."""
+    east, north, range_m, up_m, _ = hit
     colour = rgb(boxes, box, props.RGB)
     if boxes[box, props.GLOWS] > 0:
         return _hazy(colour, range_m, lighting)
@@ -203,7 +199,7 @@ def prop(
             x, y = -y, x
         if x * east + y * north > 0:
             x, y = -x, -y
-        light, normal = _daylight(x, y, to_sun, lighting), (x, y, 0.0)
+        light, normal = _daylight(x, y, lighting), (x, y, 0.0)
     point = east * range_m, north * range_m, up_m
     light = _with_lamps(light, lighting.lamp, lamps, point, normal)
     return _hazy(_times(colour, light), range_m, lighting)
@@ -220,14 +216,13 @@ def ground(
     water: np.ndarray,
     junctions: np.ndarray,
     verge: Colour,
-    x: float,
-    y: float,
-    pixel_rad: float,
+    hit: Hit,
     lighting: Lighting,
     lamps: np.ndarray,
 ) -> Colour:
+    x, y = hit.east * hit.range_m, hit.north * hit.range_m
     range_m = math.sqrt(x * x + y * y)
-    pixel_m = max(range_m * pixel_rad, 0.01)
+    pixel_m = max(range_m * hit.pixel_rad, 0.01)
     street_m = distance_m(streets, x, y)
     if distance_m(water, x, y) < scene.WATER_HALF_WIDTH_M:
         colour = _WATER if street_m > scene.BRIDGE_HALF_WIDTH_M else _PAVEMENT

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from citynav.city.graph import cut_around, cut_box, nearest_node
@@ -37,3 +40,8 @@ def test_a_far_centre_is_refused(street):
 def test_manhattan_has_the_known_sizes(manhattan):
     assert len(manhattan) == 29_641
     assert len(cut_around(manhattan, nearest_node(manhattan, NYU), depth=200)) == 12_110
+
+
+def test_the_regions_are_listed_without_importing_networkx():
+    script = "import sys, citynav.city.graph; sys.exit('networkx' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
