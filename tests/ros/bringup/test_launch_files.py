@@ -131,6 +131,19 @@ def test_arguments_are_read_as_the_commands_options():
     assert (robot.city, robot.goal, robot.day, robot.simulate) == (Path("c"), "the shop", 0, False)
 
 
+def test_a_drive_is_handed_over_with_rviz_and_its_prefix(board_run, tmp_path, monkeypatch):
+    script(tmp_path / "rviz2", "#!/bin/sh\n")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    calls = []
+    monkeypatch.setattr("citynav.ros.bringup.processes.hand_over", lambda *c: calls.append(c))
+    texts = {"run": str(board_run), "namespace": "a", "rviz": "true"}
+    launch("drive", texts | {"launch-prefix": "gdb --args", "launch-prefix-filter": "pol"})
+    [((world, policy, _, rviz), _, prefix_of)] = calls
+    assert (prefix_of(world), prefix_of(policy)) == ([], ["gdb", "--args"])
+    assert rviz.command[2].endswith("gridworld.rviz") and rviz.command[-1] == "__ns:=/a"
+    assert not rviz.essential and rviz.environment == world.environment
+
+
 def ros2_launch(*words):
     command = ["ros2", "launch", *words]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
