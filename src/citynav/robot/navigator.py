@@ -124,6 +124,7 @@ class Navigator:
     """
 
     _is_searching: bool  # for its place, with no goal
+    _held: Hindrance | None  # why it stands, when there is no fault
     _driven_m: float  # since it last looked around
 
     def __init__(
@@ -340,7 +341,7 @@ class Navigator:
 
     def _reset(self) -> None:
         self._failure, self._is_searching = "", False
-        self._held: Hindrance | None = None  # why it stands, when there is no fault
+        self._held = None
         self._lateral_m: float | None = None
         self._hindered_s, self._guided_s, self._look = math.inf, self._wall_s(), None
         self._doubted_s = self._looked_rad = self._driven_m = self._blocked_s = 0.0

@@ -58,7 +58,7 @@ class TeacherNode(BaseNode):
             (NavSatFix, "gps/fix", self._locate),
         ):
             self.create_subscription(kind, name, hear, qos_profile_sensor_data)
-        self.create_subscription(String, NAMING_TOPIC, lambda name: self.name(name.data), 10)
+        self.create_subscription(String, NAMING_TOPIC, self._hear_name, 10)
         hear_mounts(self, self._sensors)
         self.every(_REPORT_S, self._print_progress)
 
@@ -78,6 +78,9 @@ class TeacherNode(BaseNode):
         while not self._names.empty():
             self._write(NAMING_TOPIC, String(data=(name := self._names.get())))
             print(f"named this place {name!r}", file=sys.stderr)
+
+    def _hear_name(self, name: String) -> None:
+        self.name(name.data)
 
     def _measure(self, message: Odometry) -> None:
         if motion := self._track.add(stamp_s(message), read_pose(message.pose.pose)):
