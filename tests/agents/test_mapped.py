@@ -66,7 +66,7 @@ def test_it_drives_under_load_agent_with_no_city_folder_and_no_reward(mapped_run
 
 
 def test_its_report_does_not_call_it_map_free(command, mapped_run, tmp_path, monkeypatch):
-    for module in ("episodes", "report.city"):
+    for module in ("episodes", "report.findings"):
         monkeypatch.setattr(f"citynav.evaluation.{module}.EPISODE_STEPS", 15)
     monkeypatch.setattr("citynav.evaluation.report.findings.TRIPS", 2)
     assert command(f"report {mapped_run} --episodes 1 --out page.html")[0] == 0
