@@ -1,4 +1,4 @@
-"""The functions that `citynav` exports for training and scoring. Each is a command's work."""
+"""The functions that `citynav` exports for training and scoring. Each mirrors a command."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -13,11 +13,11 @@ from citynav.agents.agent import Agent
 from citynav.agents.baselines import EnvOracle
 from citynav.errors import CitynavError
 from citynav.evaluation.policies import Policy
-from citynav.evaluation.scoring import BASELINES, ScoringOptions, score_policy, score_run
+from citynav.evaluation.scoring import BASELINES, Scores, ScoringOptions, score_policy, score_run
 from citynav.files import replace_file
 from citynav.learning.config import named_classes, settings_layer
 from citynav.learning.preparation import prepare_run
-from citynav.learning.run import Run, open_run
+from citynav.learning.run import open_run
 from citynav.ros.bringup.training import run_training
 from citynav.settings import validate
 from citynav.user_classes import trusting
@@ -75,19 +75,12 @@ def train(
         options["hold_out"] = tuple(hold_out) if several else (hold_out,)  # type: ignore[arg-type]
     options |= {"transfer_from": transfer_from and _expanded(transfer_from)}
     prepare = partial(prepare_run, folder, preset, asked, resume, **options)
-    how = in_process, namespace, accept_actors
+    how: dict[str, Any] = {"namespace": namespace, "accept_actors": accept_actors}
+    how |= {"callback": on_update if callback else None, "stopped": lambda: stopped}
     # A run seeds PyTorch, whose generator is the caller's.
     with trusting(trust), trusting(named_classes(preset, asked)), torch.random.fork_rng(devices=[]):
         try:
-            run = run_training(
-                folder,
-                prepare,
-                cities,
-                *how,
-                "none",
-                on_update if callback else None,
-                lambda: stopped,
-            )
+            run = run_training(folder, prepare, cities, in_process, **how)
         except SystemExit as error:
             if in_process:
                 raise
@@ -127,29 +120,21 @@ def evaluate(
     `visit` is other pictures of the same streets, and `change` the name of a change to the views,
     such as "blur" or "all". Either may be several. The other options are the command's.
     """
-    given: dict[str, Any] = {
-        "cities": _folders(city),
-        "visits": _folders(visit),
-        "animation": animation,
-    }
-    given |= {"changes": (change,) if isinstance(change, str) else change or ()}
-    given |= {"episodes": episodes, "seed": seed, "device": device}
-    options = validate(ScoringOptions, given | {"goals": goals, "probes": probes})
+    changes = (change,) if isinstance(change, str) else change or ()
+    given: dict[str, Any] = {"cities": _folders(city), "visits": _folders(visit)}
+    given |= {"changes": changes, "episodes": episodes, "seed": seed, "device": device}
+    given |= {"goals": goals, "probes": probes, "animation": animation}
+    options = validate(ScoringOptions, given)
     preset, asked = _expanded(config) if config else None, settings_layer(settings or {})
     if isinstance(policy, EnvOracle):  # which would go on looking at its own environment
         policy = "oracle"
     with trusting(trust), trusting(named_classes(preset, asked)):
-        if isinstance(policy, Agent | os.PathLike) or (
-            isinstance(policy, str) and policy not in BASELINES
-        ):
+        if isinstance(policy, Agent | os.PathLike | str) and policy not in BASELINES:
             if preset or asked:
                 raise CitynavError(
                     "a run is scored under its own settings: give no config and no settings"
                 )
-            if isinstance(policy, Agent) and policy._city and not options.cities:
-                options = options.model_copy(update={"cities": (policy._city,)})
-            with trusting(policy._trusted if isinstance(policy, Agent) else ()):
-                scores = score_run(_run_of(policy), options)
+            scores = _score_stored(policy, options)
         elif isinstance(policy, str | Policy) and not isinstance(policy, type):
             is_batched = getattr(policy, "batched", False) if batched is None else batched
             scores = score_policy(policy, options, preset, asked, is_batched)
@@ -187,11 +172,15 @@ def load_agent(
         return Agent(_expanded(run), None if city is None else _expanded(city), device, seed)
 
 
-def _run_of(policy: Folder | Agent) -> Run:
+def _score_stored(policy: Folder | Agent, options: ScoringOptions) -> Scores:
+    """A loaded agent is scored with its present weights, and by default in its own city."""
     if not isinstance(policy, Agent):
-        return open_run(_expanded(policy))
+        return score_run(open_run(_expanded(policy)), options)
+    if policy._city and not options.cities:
+        options = options.model_copy(update={"cities": (policy._city,)})
     folder = policy._run.parents[1] if policy._run.is_file() else policy._run
-    return replace(open_run(folder), checkpoint=policy._present_weights())
+    with trusting(policy._trusted):
+        return score_run(replace(open_run(folder), checkpoint=policy._present_weights()), options)
 
 
 def _expanded(folder: Folder) -> str:

@@ -37,7 +37,7 @@ def check_render_mode(render_mode: str | None, metadata: dict[str, Any]) -> str 
     return render_mode
 
 
-def check_options(options: Mapping[str, Any] | None, known: Iterable[str]) -> Mapping[str, Any]:
+def _check_options(options: Mapping[str, Any] | None, known: Iterable[str]) -> Mapping[str, Any]:
     """The options of `reset`, none of which may be unknown."""
     known, options = list(known), {} if options is None else options
     if not isinstance(options, Mapping):
@@ -113,7 +113,7 @@ class BatchEnv(VectorEnv, ABC):
 
         With a list of seeds, each agent starts as a single environment does from its seed.
         """
-        given = check_options(options, ["reset_mask", *self.placing])
+        given = _check_options(options, ["reset_mask", *self.placing])
         which = np.asarray(given.get("reset_mask", np.ones(self.num_envs, bool)))
         if which.dtype != bool or which.shape != (self.num_envs,):
             raise CitynavError(f"reset_mask must be {self.num_envs} booleans, not {which}")
@@ -168,7 +168,7 @@ class OneOfBatch(gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, float]]:
-        check_options(options, self._batch.placing)
+        _check_options(options, self._batch.placing)
         super().reset(seed=seed)
         self._batch.np_random = self.np_random
         observations, infos = self._batch.reset(options=options)

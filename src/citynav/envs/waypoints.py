@@ -20,7 +20,7 @@ from citynav.envs.world import Poses
 from citynav.errors import CitynavError
 
 OFF_STREET_M = 50.0
-MAX_STOPS = 1000
+_MAX_STOPS = 1000
 NO_WAY = "no street of the trained city leads there from here"
 _SAME_GOAL_M = 1.0
 _REPEAT_S = 3.0  # an order that is repeated so soon is the same order, even if it has ended
@@ -30,8 +30,8 @@ _IDS_KEPT, _IDS_SAVED = 1000, 20
 def _read_stops(given: Any) -> Any:
     is_file = isinstance(given, str | Path)
     stops = read_landmarks(Path(given)) if is_file else given or ()
-    if isinstance(stops, list | tuple) and len(stops) > MAX_STOPS:
-        raise ValueError(f"{len(stops):,} stops are more than the {MAX_STOPS:,} allowed")
+    if isinstance(stops, list | tuple) and len(stops) > _MAX_STOPS:
+        raise ValueError(f"{len(stops):,} stops are more than the {_MAX_STOPS:,} allowed")
     return stops
 
 

@@ -18,8 +18,8 @@ from citynav.envs.simulation import GridSimulation, cell_xy_m
 from citynav.envs.world import Poses, WorldSettings
 
 _SIDE_PX, _MARGIN_PX = 336, 22
-PAPER, INK, STREET, WATER = (247, 245, 240), (40, 40, 40), (165, 165, 165), (170, 205, 235)
-GOAL, ROUTE, OLD_ROUTE, CONE = (220, 50, 47), (20, 90, 200), (135, 170, 225), (250, 180, 40)
+_PAPER, INK, STREET, _WATER = (247, 245, 240), (40, 40, 40), (165, 165, 165), (170, 205, 235)
+GOAL, ROUTE, _OLD_ROUTE, CONE = (220, 50, 47), (20, 90, 200), (135, 170, 225), (250, 180, 40)
 _ROUTE_STEPS, _GRID_FRAMES = 1000, 80
 _FRAME_MS, _GRID_FRAME_MS = 80, 300
 _ENCODER_OPTIONS: dict[str, dict[str, Any]] = {
@@ -40,16 +40,16 @@ class CitySketch:
         self._px_per_m = (_SIDE_PX - 2 * _MARGIN_PX) / np.ptp(xy_m, axis=0).max()
         self._radius_px = round(goal_radius_m * self._px_per_m)
         self._field_deg = city.view.field_of_view_deg
-        self._map = np.full((_SIDE_PX, _SIDE_PX, 3), PAPER, np.uint8)
+        self._map = np.full((_SIDE_PX, _SIDE_PX, 3), _PAPER, np.uint8)
         if (scene := city.scene()) is not None:
             width_px = max(1, round(2 * WATER_HALF_WIDTH_M * self._px_per_m))
-            self._lines(self._map, scene.water.reshape(-1, 2, 2), WATER, width_px)
+            self._lines(self._map, scene.water.reshape(-1, 2, 2), _WATER, width_px)
         self._lines(self._map, xy_m[city.graph.edges], STREET, 1)
         _write(self._map, city.credit.replace("©", "(c)"), (8, _SIDE_PX - 6), 0.35)
 
     def keep(self, route_m: np.ndarray) -> None:
         """Leave a route `[T, 2]` on the map, faintly."""
-        self._lines(self._map, route_m[None], OLD_ROUTE, 2)
+        self._lines(self._map, route_m[None], _OLD_ROUTE, 2)
 
     def draw(
         self,
@@ -88,7 +88,7 @@ def draw_board(
 ) -> np.ndarray:
     """A blue agent, a red goal and dark obstacles `[O, 3]`: east, north and yaw."""
     side = max(4, _SIDE_PX // max(board.width, board.height))
-    image = np.full((board.height * side + 1, board.width * side + 1, 3), PAPER, np.uint8)
+    image = np.full((board.height * side + 1, board.width * side + 1, 3), _PAPER, np.uint8)
     image[::side], image[:, ::side] = STREET, STREET
 
     def at(xy_m: np.ndarray) -> list[int]:
@@ -98,7 +98,7 @@ def draw_board(
     for xy_m, yaw_rad in zip(obstacles[:, :2], obstacles[:, 2], strict=True):
         arrow_m = 0.25 * np.array([np.cos(yaw_rad), np.sin(yaw_rad)])
         cv2.rectangle(image, at(xy_m - 0.4), at(xy_m + 0.4), INK, -1)
-        cv2.arrowedLine(image, at(xy_m - arrow_m), at(xy_m + arrow_m), PAPER, 2, tipLength=0.4)
+        cv2.arrowedLine(image, at(xy_m - arrow_m), at(xy_m + arrow_m), _PAPER, 2, tipLength=0.4)
     cv2.circle(image, at(agent_m), side * 3 // 10, ROUTE, -1, cv2.LINE_AA)
     return image
 

@@ -70,7 +70,7 @@ def learner(run: Run, seconds: float) -> float:
         return config.batch_steps / _mean_s(lap, seconds)
 
 
-PARTS = {"simulator": simulator, "inference": inference, "learner": learner}
+_PARTS = {"simulator": simulator, "inference": inference, "learner": learner}
 
 
 def _timed(work: Callable[[], object]) -> float:
@@ -94,4 +94,4 @@ if __name__ == "__main__":
     use_one_core()
     torch.set_num_threads(1)
     with trusting(sys.argv[4:]):
-        print(PARTS[sys.argv[1]](open_run(sys.argv[2]), float(sys.argv[3])))
+        print(_PARTS[sys.argv[1]](open_run(sys.argv[2]), float(sys.argv[3])))

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import SCALARS, Even
 from citynav.files import reading, reading_stored
 from citynav.learning.run import LOG_FOLDER, Run
 
-MAX_LOG_MB = 1024
+_MAX_LOG_MB = 1024
 
 
 class Curve(NamedTuple):
@@ -25,7 +25,7 @@ def learning_curve(run: Run, world: int) -> Curve:
     with reading(run.folder / LOG_FOLDER) as folder:
         files = [each for each in folder.glob("*tfevents*") if each.stat().st_size]
     for path in sorted(files):
-        with reading_stored(path, MAX_LOG_MB):
+        with reading_stored(path, _MAX_LOG_MB):
             logs = EventAccumulator(str(path), {SCALARS: 0}, purge_orphaned_data=False).Reload()
         for event in logs.Scalars(tag) if tag in logs.Tags()[SCALARS] else []:
             while points and points[-1][0] >= event.step:
