@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Or each of the tests' processes would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup run test test-system test-avx2 lint gpu
+.PHONY: setup run test test-system test-avx2 lint gpu docs
 
 setup: $(VENV)/.installed
 
@@ -54,6 +54,9 @@ gpu: setup
 	$(BIN)/pytest tests/learning/test_gpu.py tests/learning/test_tensor_world.py tests/learning/test_learner.py tests/learning/test_distributed.py
 	$(BIN)/citynav bench --device cuda --set world.agents=1024
 	$(BIN)/citynav bench --device cuda --set world.agents=1024 --config default --part in_process
+
+docs: setup
+	$(BIN)/python docs/write_settings.py
 
 lint: setup
 	$(BIN)/ruff check .

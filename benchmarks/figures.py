@@ -77,7 +77,7 @@ def learning() -> Results:
     for preset in ("default", "guided", "mapped"):
         name, minutes = f"nyu-{preset}", "" if preset == "mapped" else "--minutes 10"
         results[preset] = train(name, f"--city nyu --config {preset} {minutes}") | {
-            "night": score(name, "--episodes 32 --visit night"),
+            "night": score(name, f"--episodes 32 --visit night --animation {name}.gif"),
             "changes": score(name, "--episodes 8 --change mixed --change blank")["changes"],
             "curve": learning_curve(name) if minutes else None,
         }
@@ -414,6 +414,7 @@ def publish(results: Results, measured: Results) -> None:
     marked = re.compile(r"(<!-- figures: (\S+) -->\n)(?:\|.*\n)*")
     for page in PAGES:
         page.write_text(marked.sub(lambda at: f"{at[1]}{tables[at[2]]}\n", page.read_text()))
+    shutil.copy("nyu-default.gif", ROOT / "docs/images/drive.gif")
     draw_curves(results["learning"]).savefig(ROOT / "docs/images/learning.png", dpi=110)
     draw_tracks(results["pavement"]["tracks"]).savefig(ROOT / "docs/images/tracks.png", dpi=110)
 

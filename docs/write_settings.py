@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from inspect import isclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
@@ -79,6 +79,15 @@ def default(field: FieldInfo) -> str:
     )
 
 
+def meaning(field: FieldInfo) -> str:
+    """Its description, and its choices unless that names them all."""
+    text = field.description
+    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+    if len(choices) < 2 or all(choice in text for choice in choices):
+        return text
+    return f"{text} It is {', '.join(map(shown, choices[:-1]))} or {shown(choices[-1])}."
+
+
 def table(header: str, rows: Iterable[Iterable[str]]) -> str:
     lines = [f"| {' | '.join(' '.join(cell.split()) for cell in row)} |" for row in rows]
     return "\n".join([f"| {header} |", "|---" * (header.count("|") + 1) + "|", *lines])
@@ -101,10 +110,10 @@ def node_tables(nodes: dict[str, type[Settings]], keys: dict[tuple[str, str], st
     for node, kind in nodes.items():
         for name, field in kind.model_fields.items():
             if (name, field.description) not in keys:
-                owners[f"`{name}`", default(field), field.description].append(node)
+                owners[f"`{name}`", default(field), meaning(field)].append(node)
     shared = [
-        (name, "all" if len(some) == len(nodes) else ", ".join(some), value, meaning)
-        for (name, value, meaning), some in owners.items()
+        (name, "all" if len(some) == len(nodes) else ", ".join(some), value, text)
+        for (name, value, text), some in owners.items()
         if len(some) > 1
     ]
     parts.append(table("Shared parameter | Nodes | Default | Meaning", shared))
@@ -112,7 +121,7 @@ def node_tables(nodes: dict[str, type[Settings]], keys: dict[tuple[str, str], st
         parts.append(f"### `{node}`")
         same = [keys.get((name, field.description)) for name, field in kind.model_fields.items()]
         if names := ", ".join(f"`{key.rpartition('.')[2]}`" for key in same if key):
-            parts.append(f"These mean what [the settings](#training) of their names do: {names}.")
+            parts.append(f"It takes these [settings](#training) too: {names}.")
         if own := [row for row, some in owners.items() if some == [node]]:
             parts.append(table("Parameter | Default | Meaning", own))
     return "\n\n".join(parts)
@@ -120,7 +129,7 @@ def node_tables(nodes: dict[str, type[Settings]], keys: dict[tuple[str, str], st
 
 def page() -> str:
     found = list(settings(RunConfig, config_layer("default")))
-    rows = ((f"`{key}`", value, field.description) for key, field, value in found)
+    rows = ((f"`{key}`", value, meaning(field)) for key, field, value in found)
     keys = {
         (key.rpartition(".")[2], field.description): key for key, field, _ in found if "." in key
     }

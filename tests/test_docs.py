@@ -64,7 +64,7 @@ def run_python(page, folder):
     for block in save_modules(page, folder):
         names, short = {}, re.sub(r"steps=\d+_000", "steps=64", block)
         exec(re.sub(r'make\("citynav/Courier-v0"', r"\g<0>, max_episode_steps=50", short), names)
-        results = {"scores", "losses"} if page == "extending" else {"reward", "rewards"}
+        results = {"scores", "losses"} if page in ("extending", "README") else {"reward", "rewards"}
         assert names.keys() & results
 
 
@@ -78,7 +78,9 @@ def desk(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python") and p not in WALK_THROUGHS]
 )
-def test_python_examples_run(page, desk, town, night, default_run):
+def test_python_examples_run(page, desk, town, night, default_run, request):
+    if page == "README":  # which makes a city of its own
+        request.getfixturevalue("brief_features")
     for name, folder in {"town": town.path, "night": night.path, "run": default_run}.items():
         (desk / name).symlink_to(folder)
     run_python(page, desk)
@@ -162,3 +164,14 @@ def test_launch_lines_name_real_arguments(page):
     for file, rest in re.findall(r"ros2 launch citynav (\w+)\.launch\.py([^`\n]*)", text):
         named = {word.partition(":=")[0] for word in shlex.split(rest, True) if ":=" in word}
         assert named <= declarations(file.replace("gridworld", "train")).keys()
+
+
+def test_the_page_of_settings_is_what_their_definitions_give():
+    generated = runpy.run_path(str(ROOT / "docs/write_settings.py"))["page"]()
+    assert PAGES["settings"].read_text() == generated, "run `make docs`"
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("benchmarks/*.py")), ids=lambda path: path.stem)
+def test_a_benchmark_finds_its_imports_and_is_described(script):
+    pytest.importorskip("rclpy")
+    assert runpy.run_path(str(script))["__doc__"]
