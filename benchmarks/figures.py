@@ -99,6 +99,7 @@ def collage() -> Results:
         "`guided`": "--config guided --minutes 2",
         "`mapped`": "--config mapped",
         "`mapped`, encoder `dinov2`": "--config mapped --set network.encoder=dinov2",
+        "`mapped`, encoder `dinov2_vlad`": "--config mapped --set network.encoder=dinov2_vlad",
     }
     results = {}
     for label, options in agents.items():

@@ -8,7 +8,8 @@ import citynav  # noqa: F401
 
 EPISODES = 300
 
-for city in sys.argv[1:]:
+
+def measure(city: str) -> None:
     for forward in ("nearest", "central"):
         env = gymnasium.make(
             "citynav/StreetLearn-v0",
@@ -28,3 +29,8 @@ for city in sys.argv[1:]:
                 unpaid -= reward
             complete += terminated and not unpaid
         print(f"{city}, forward={forward}: every waypoint and the goal in {complete} of {EPISODES}")
+
+
+if __name__ == "__main__":
+    for each in sys.argv[1:]:
+        measure(each)

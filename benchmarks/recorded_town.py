@@ -23,7 +23,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import lfilter
 
-from citynav.city.cameras.lens import Lens
+from citynav.city.cameras.patches import Lens
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.graph import StreetGraph
 from citynav.city.render.buildings import invent_scene

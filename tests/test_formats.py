@@ -20,7 +20,7 @@ from citynav.city.store import open_city, verify_city, write_city
 from citynav.city.visits import own_visits
 from citynav.envs.goals import goal_code
 from citynav.evaluation.pictures import picture_sets
-from citynav.evaluation.report.measurements import learning_curve
+from citynav.evaluation.report.figures import learning_curve
 from citynav.learning.preparation import prepare_run
 from citynav.learning.run import open_run, write_config
 from citynav.robot.recognition import recogniser_of

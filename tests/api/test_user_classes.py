@@ -74,7 +74,7 @@ def test_all_three_train_through_the_nodes(town, tmp_path):
     }
     run = citynav.train(tmp_path / "run", town, **given)
     check_what_it_learned(run, town)
-    from citynav.evaluation.report.measurements import learning_curve
+    from citynav.evaluation.report.figures import learning_curve
     from citynav.learning.run import open_run
     from citynav.user_classes import trusting
 

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 from citynav.city.build import build_invented_city
-from citynav.city.corridors import Corridors
 from citynav.city.geodesy import direction
 from citynav.city.projection import Projector, ViewSettings
 from citynav.city.render.renderer import Renderer
 from citynav.city.store import open_city
 from citynav.city.view_sizes import DEFAULT_BAND, Band
-from citynav.city.view_synthesis import ViewSynthesiser
+from citynav.city.view_synthesis import Corridors, ViewSynthesiser
 from citynav.city.visits import open_visit, with_pictures_of
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from citynav.agents.baselines import Heuristic, Oracle
 from citynav.envs.planner import HopCounts, Planner, action_regrets
 from citynav.envs.simulation import Simulation
-from citynav.envs.streets import TURN_BINS, ahead, street_exits
 from citynav.envs.tasks import TaskSettings
-from citynav.envs.world import Poses, WorldSettings
+from citynav.envs.world import TURN_BINS, Poses, WorldSettings, ahead, street_exits
 
 
 @pytest.mark.parametrize(("goal", "offset_deg"), [(0, 0.0), (77, 9.9), (150, 22.0)])

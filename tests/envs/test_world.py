@@ -6,8 +6,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from citynav.city.geodesy import bearing_deg, wrap_deg
-from citynav.envs.streets import ahead, street_exits, ways_on
-from citynav.envs.world import StreetWorld, WorldSettings
+from citynav.envs.world import StreetWorld, WorldSettings, ahead, street_exits, ways_on
 from citynav.errors import CitynavError
 
 

@@ -16,8 +16,8 @@ from PIL import Image
 from citynav.evaluation import policies
 from citynav.evaluation.policies import TrainedAgent
 from citynav.evaluation.report import figures
+from citynav.evaluation.report.figures import Curve, mean_and_spread
 from citynav.evaluation.report.findings import _ANIMATED_STEPS
-from citynav.evaluation.report.measurements import Curve, mean_and_spread
 from citynav.evaluation.report.page import _announcers
 from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run

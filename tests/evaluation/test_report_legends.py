@@ -7,7 +7,7 @@ from citynav.evaluation.episodes import Trip
 from citynav.evaluation.probes import Probed
 from citynav.evaluation.report import figures
 from citynav.evaluation.report.comparison import differences, group_names
-from citynav.evaluation.report.measurements import Curve
+from citynav.evaluation.report.figures import Curve
 from citynav.learning.config import RunConfig, config_layer
 
 XY_M = np.array([[0.0, 0.0], [100.0, 0.0], [100.0, 300.0]])

@@ -14,8 +14,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
-from citynav.city.cameras.lens import Lens
-from citynav.city.cameras.patches import Photograph, Tilt
+from citynav.city.cameras.patches import Lens, Photograph, Tilt
 from citynav.city.geodesy import LocalFrame, as_complex
 from citynav.city.paths.store import view_of
 from citynav.importers.importing import import_city

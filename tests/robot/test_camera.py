@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from citynav.city.cameras.lens import Lens
+from citynav.city.cameras.patches import Lens
 from citynav.city.projection import Projector
 from citynav.robot.camera import CameraSettings, ChangeDetector, cut_view, picture_fault
 from citynav.robot.odometry import Pose

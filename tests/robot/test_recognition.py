@@ -11,8 +11,7 @@ import pytest
 import torch
 
 import citynav
-from citynav.city.cameras.lens import Lens
-from citynav.city.cameras.patches import Photograph, rectified
+from citynav.city.cameras.patches import Lens, Photograph, rectified
 from citynav.city.cameras.pictures import Cover
 from citynav.city.keyframes import KeyframePoses, Packed, write_keyframes
 from citynav.city.store import write_city

@@ -25,7 +25,7 @@ from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.evaluation.report.measurements import learning_curve
+from citynav.evaluation.report.figures import learning_curve
 from citynav.learning.run import open_run
 from citynav.learning.trainer import Trainer
 

@@ -9,7 +9,7 @@ from citynav.agents.checkpoint import list_checkpoints, load_checkpoint, save_ch
 from citynav.city.store import open_city
 from citynav.errors import CitynavError
 from citynav.evaluation.experiments import _cut_region
-from citynav.evaluation.report.measurements import learning_curve
+from citynav.evaluation.report.figures import learning_curve
 from citynav.evaluation.trials import Plan, _trial
 from citynav.files import draft_of, replace_file
 from citynav.importers.panoramax.client import Downloads

@@ -11,9 +11,8 @@ from citynav.envs.gym import BatchEnv, OneOfBatch
 from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.simulation import GridSimulation, Simulation
 from citynav.envs.streetlearn.gym import StreetLearnEnv
-from citynav.envs.streets import ACTIONS, BIN_DEG, FORWARD, ahead_of_each, street_exits
 from citynav.envs.tasks import TaskSettings
-from citynav.envs.world import Poses
+from citynav.envs.world import ACTIONS, BIN_DEG, FORWARD, Poses, ahead_of_each, street_exits
 from citynav.errors import CitynavError
 
 _JUNCTION_TURN_PROBABILITY = 0.95

@@ -15,8 +15,8 @@ from citynav.city.integrity import check_graph
 from citynav.city.store import City
 from citynav.envs.goals import goal_code
 from citynav.envs.planner import Planner, action_regrets
-from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
 from citynav.envs.tasks import TaskSettings
+from citynav.envs.world import BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
 from citynav.perception.database import PlaceDatabase
 from citynav.perception.features import BEARINGS, DESCRIPTOR_SIZE, CityFeatures
 from citynav.perception.localisation import BEARING_BIN_DEG, BEARING_BINS, Belief, GraphFilter

@@ -12,7 +12,7 @@ from torch.nn import functional
 from citynav.agents.route_table import TURN_SECTORS, RouteTable
 from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.envs.grid import Board
-from citynav.envs.streets import ACTIONS, HEADING_BINS
+from citynav.envs.world import ACTIONS, HEADING_BINS
 from citynav.errors import CitynavError
 from citynav.perception.descriptors import Descriptor
 from citynav.perception.encoders import (

@@ -11,8 +11,7 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
 from citynav.city import integrity
-from citynav.city.cameras.lens import Lens
-from citynav.city.cameras.patches import Optics, Photograph, Tilt
+from citynav.city.cameras.patches import Lens, Optics, Photograph, Tilt
 from citynav.city.cameras.pictures import PictureError, open_picture
 from citynav.errors import CitynavError
 from citynav.files import reading_stored

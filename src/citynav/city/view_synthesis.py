@@ -1,21 +1,57 @@
-"""Views from between the nodes, made from the nodes' panoramas alone.
-
-A panorama holds no depth, so it is taken to be painted on flat ground and on walls that stand a
-fixed distance from the streets' centre lines. That works for photographs as for renderings.
-"""
+"""Poses between the nodes: the streets' corridors, and views made from the nodes' panoramas."""
 
 import math
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
+from scipy.spatial import KDTree
 
-from citynav.city.corridors import Corridors
 from citynav.city.geodesy import direction
+from citynav.city.graph import StreetGraph
 from citynav.city.render.renderer import CAMERA_HEIGHT_M
+from citynav.city.render.scene import points_along
 from citynav.city.render.shading import distance_m
 from citynav.city.store import City
 from citynav.city.view_sizes import Band
+
+_INDEX_SPACING_M = 2.0
+
+
+class Footing(NamedTuple):
+    """Where points stand in relation to their nearest link."""
+
+    ends: np.ndarray  # [..., 2] the link's nodes
+    share: np.ndarray  # [...] of the way from the first to the second
+    aside_m: np.ndarray  # [...] distance from it
+
+
+class Corridors:
+    """The links between `nodes`. Seen from above, so a bridge meets the street below it."""
+
+    def __init__(self, graph: StreetGraph, nodes: np.ndarray) -> None:
+        self._links = graph.edges[np.isin(graph.edges, nodes).all(axis=1)]
+        self.segments = graph.xy_m[self._links].reshape(-1, 4)
+        points, self._link_of = points_along(self.segments, _INDEX_SPACING_M)
+        self._tree = KDTree(points)
+
+    def footing(self, xy_m: np.ndarray) -> Footing:
+        """Project points `[..., 2]` onto their nearest links."""
+        link = self._link_of[self._tree.query(xy_m)[1]]
+        start, along = self.segments[link, :2], self.segments[link, 2:] - self.segments[link, :2]
+        share = (((xy_m - start) * along).sum(axis=-1) / (along**2).sum(axis=-1)).clip(0, 1)
+        aside_m = np.linalg.norm(xy_m - start - share[..., None] * along, axis=-1)
+        return Footing(self._links[link], share, aside_m)
+
+    def near(self, xy_m: np.ndarray, range_m: float) -> np.ndarray:
+        """The segments `[S, 4]` that come within `range_m` of a point `[2]`."""
+        return self.segments[np.unique(self._link_of[self._tree.query_ball_point(xy_m, range_m)])]
+
+
+# Views from between the nodes, made from the nodes' panoramas alone.
+# A panorama holds no depth, so it is taken to be painted on flat ground and on walls that stand a
+# fixed distance from the streets' centre lines. That works for photographs as for renderings.
 
 _RANGE_M = 45.0
 _BEHIND_M = 2.0  # a panorama lacks the ground at its own feet, so one further back serves better

@@ -53,6 +53,8 @@ def _one_line_failures() -> Iterator[None]:
         # A library that is interrupted while it loads raises an error of its own.
         if received or isinstance(error, click.Abort | KeyboardInterrupt):
             _fail("interrupted", 130)
+        if isinstance(error, ModuleNotFoundError):  # as in a robot's lighter install
+            _fail(f"{error}: install citynav with all of its dependencies", 1)
         if isinstance(error, CitynavError | OSError):
             _fail(str(error), 1)
         raise

@@ -16,7 +16,7 @@ from citynav.city.graph import StreetGraph
 from citynav.city.integrity import MAX_LANDMARKS
 from citynav.city.places import read_landmarks, spread
 from citynav.city.store import City
-from citynav.envs.streets import MotionSettings
+from citynav.envs.world import MotionSettings
 from citynav.errors import CitynavError
 from citynav.settings import Settings
 

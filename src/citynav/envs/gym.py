@@ -17,10 +17,9 @@ from citynav.city.store import open_city
 from citynav.envs.goals import NO_GOAL, Curriculum, start_nodes
 from citynav.envs.grid import Board, draw_board
 from citynav.envs.simulation import AnySimulation, GridSimulation, Simulation
-from citynav.envs.streets import ACTIONS
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.waypoints import Streets
-from citynav.envs.world import ANYWHERE, Placements, WorldSettings
+from citynav.envs.world import ACTIONS, ANYWHERE, Placements, WorldSettings
 from citynav.errors import CitynavError
 from citynav.settings import nearest, validate
 from citynav.user_classes import trusting

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from citynav.city.graph import StreetGraph
 from citynav.envs.goals import NO_GOAL, StartSettings
-from citynav.envs.streets import (
+from citynav.envs.world import (
     BIN_DEG,
     FORWARD,
     HEADING_BINS,

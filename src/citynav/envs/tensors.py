@@ -10,9 +10,15 @@ from torch import Tensor
 from citynav.city.store import City
 from citynav.envs.goals import goal_code, goal_nodes, start_nodes
 from citynav.envs.planner import HopCounts
-from citynav.envs.streets import BIN_DEG, FORWARD, FORWARD_CONE_DEG, TURN_BINS, street_exits
 from citynav.envs.tasks import TaskSettings
-from citynav.envs.world import WorldSettings
+from citynav.envs.world import (
+    BIN_DEG,
+    FORWARD,
+    FORWARD_CONE_DEG,
+    TURN_BINS,
+    WorldSettings,
+    street_exits,
+)
 from citynav.machine import in_threads
 
 MOST_NODES = 2**15  # the hops between every two nodes are kept, as int16

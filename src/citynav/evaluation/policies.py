@@ -17,9 +17,8 @@ from citynav.agents.weights import Weights, city_records_of, pathway_for, seen_f
 from citynav.city.store import City
 from citynav.envs.goals import goal_code
 from citynav.envs.simulation import AnySimulation, GridSimulation
-from citynav.envs.streets import ACTIONS
 from citynav.envs.tasks import TaskSettings
-from citynav.envs.world import EVERYONE
+from citynav.envs.world import ACTIONS, EVERYONE
 from citynav.errors import CitynavError
 from citynav.learning.run import Run
 from citynav.perception.extraction import at_most_threads

@@ -13,7 +13,7 @@ from citynav.agents.network import decoder
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.graph import StreetGraph
 from citynav.envs.goals import NO_GOAL
-from citynav.envs.streets import BIN_DEG, HEADING_BINS, heading_bin
+from citynav.envs.world import BIN_DEG, HEADING_BINS, heading_bin
 from citynav.errors import CitynavError
 from citynav.evaluation.episodes import Episodes, play
 from citynav.evaluation.policies import TrainedAgent

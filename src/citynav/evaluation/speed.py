@@ -12,7 +12,7 @@ import torch
 
 from citynav.agents.actor import Actor
 from citynav.agents.devices import pick_device
-from citynav.envs.streets import ACTIONS
+from citynav.envs.world import ACTIONS
 from citynav.learning.in_process import World
 from citynav.learning.run import Run, open_run
 from citynav.learning.trainer import Trainer

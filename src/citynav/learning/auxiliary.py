@@ -13,7 +13,7 @@ from citynav.agents.network import HIDDEN, CityNav, GoalPathway, Outputs
 from citynav.city.graph import StreetGraph
 from citynav.city.store import City
 from citynav.envs.goals import NO_GOAL, GoalSettings, goal_nodes
-from citynav.envs.streets import BIN_DEG, FORWARD, HEADING_BINS
+from citynav.envs.world import BIN_DEG, FORWARD, HEADING_BINS
 from citynav.learning.losses import binary_loss, label_loss
 from citynav.learning.optimisers import trainable
 from citynav.learning.rollouts import Rollout

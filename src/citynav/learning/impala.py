@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from citynav.agents.actor import ViewIndex, encode
 from citynav.agents.devices import autocast, fast_dtype, shards, thread_pool, upload
 from citynav.agents.network import CityNav, Outputs
-from citynav.envs.streets import BIN_DEG, HEADING_BINS
+from citynav.envs.world import BIN_DEG, HEADING_BINS
 from citynav.learning.auxiliary import AuxiliaryLosses, RewardShaping
 from citynav.learning.imitation import Expert, Labels
 from citynav.learning.losses import ExtraLoss, impala_losses, label_loss, read_losses, total_loss

@@ -16,8 +16,8 @@ from citynav.city.store import City
 from citynav.compat import VERSION
 from citynav.envs.goals import goal_nodes
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.streets import HEADING_BINS
 from citynav.envs.tasks import TaskRunner
+from citynav.envs.world import HEADING_BINS
 from citynav.learning.feature_store import (
     features_file,
     keyframe_map_file,

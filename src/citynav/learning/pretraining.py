@@ -15,15 +15,15 @@ from citynav.agents.network import HIDDEN, CityNav, Inputs
 from citynav.envs.goals import start_nodes
 from citynav.envs.planner import Planner, action_regrets
 from citynav.envs.simulation import Simulation
-from citynav.envs.streets import (
+from citynav.envs.world import (
     ACTIONS,
     FORWARD_CONE_DEG,
     HEADING_BINS,
+    WorldSettings,
     heading_bin,
     street_exits,
     ways_on,
 )
-from citynav.envs.world import WorldSettings
 from citynav.learning.imitation import Expert
 from citynav.learning.losses import binary_loss, label_loss, read_losses, total_loss
 from citynav.learning.optimisers import adam, add_gradients, descend, trainable

@@ -13,7 +13,7 @@ from citynav.agents.devices import fast_dtype, thread_pool
 from citynav.agents.weights import Weights
 from citynav.envs.goals import NO_GOAL
 from citynav.envs.seeding import Stream, stream_seed
-from citynav.envs.streets import ACTIONS
+from citynav.envs.world import ACTIONS
 from citynav.errors import CitynavError
 from citynav.learning.auxiliary import AuxiliaryLosses, RewardShaping
 from citynav.learning.distributed import LearnerLeftError, ProcessGroup

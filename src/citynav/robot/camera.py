@@ -8,9 +8,8 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.mounts import OPTICAL, Mount, angles_of
-from citynav.city.cameras.patches import Photograph
+from citynav.city.cameras.patches import Lens, Photograph
 from citynav.city.cameras.pictures import Cover
 from citynav.city.projection import PAPER_VIEW, ViewSettings
 from citynav.settings import Settings

@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field, FiniteFloat
 from citynav.city.geodesy import as_complex, bearing_deg_from_yaw, wrap_rad, yaw_rad_from_bearing
 from citynav.city.store import City
 from citynav.city.visits import Visit
-from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, MotionSettings, ahead, street_exits
 from citynav.envs.waypoints import NO_WAY, GoalQueue, GoalStatus, Order, Streets
+from citynav.envs.world import BIN_DEG, FORWARD, TURN_BINS, MotionSettings, ahead, street_exits
 from citynav.errors import CitynavError
 from citynav.robot.controller import SWEEP_M, Controller, ControllerSettings
 from citynav.robot.odometry import ORIGIN, ROUGH_ERROR_M, Estimate, Pose, Track, Velocity, advance

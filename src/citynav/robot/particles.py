@@ -5,9 +5,9 @@ from collections import deque
 
 import numpy as np
 
-from citynav.city.corridors import Corridors
 from citynav.city.geodesy import as_complex, wrap_rad
 from citynav.city.graph import StreetGraph
+from citynav.city.view_synthesis import Corridors
 from citynav.perception.database import RIVAL_M, Observation, PlaceDatabase, Query
 from citynav.robot.odometry import ORIGIN, ROUGH_ERROR_M, Estimate, Pose
 

@@ -11,10 +11,10 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
-from citynav.city.corridors import Corridors
 from citynav.city.geodesy import as_complex, bearing_deg
 from citynav.city.paths.store import TaughtPaths
 from citynav.city.store import City
+from citynav.city.view_synthesis import Corridors
 from citynav.city.visits import Visit
 from citynav.errors import CitynavError
 from citynav.importers.assembly.sequences import runs, thinned

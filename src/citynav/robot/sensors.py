@@ -11,9 +11,8 @@ import numpy as np
 from pydantic import Field
 from scipy.spatial.transform import Rotation
 
-from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.mounts import FrameTree, Mount, angles_of, tilt_of
-from citynav.city.cameras.patches import KEYFRAME_FOCAL_PX, Photograph, rectified
+from citynav.city.cameras.patches import KEYFRAME_FOCAL_PX, Lens, Photograph, rectified
 from citynav.city.geodesy import as_complex, bearing_deg_from_yaw, on_earth, yaw_rad_of
 from citynav.city.graph import StreetGraph
 from citynav.city.projection import PAPER_VIEW, ViewSettings

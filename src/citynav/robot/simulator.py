@@ -7,15 +7,14 @@ import numpy as np
 import shapely
 from pydantic import Field
 
-from citynav.city.cameras.lens import Lens
-from citynav.city.corridors import Corridors
+from citynav.city.cameras.patches import Lens
 from citynav.city.geodesy import bearing_deg_from_yaw
 from citynav.city.projection import tone_curves
 from citynav.city.render.days import street_renderer
 from citynav.city.render.renderer import SURVEY_DAY, Day, Renderer
 from citynav.city.render.scene import RAISED, Scene
 from citynav.city.store import City
-from citynav.city.view_synthesis import ViewSynthesiser
+from citynav.city.view_synthesis import Corridors, ViewSynthesiser
 from citynav.city.visits import open_visit, with_pictures_of
 from citynav.errors import CitynavError
 from citynav.robot.camera import rays

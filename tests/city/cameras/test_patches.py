@@ -2,8 +2,16 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from citynav.city.cameras.lens import Lens, lens_of
-from citynav.city.cameras.patches import FOCAL_PX, LEVEL, Photograph, Tilt, patch_of, rectified
+from citynav.city.cameras.patches import (
+    FOCAL_PX,
+    LEVEL,
+    Lens,
+    Photograph,
+    Tilt,
+    lens_of,
+    patch_of,
+    rectified,
+)
 from citynav.city.cameras.pictures import WHOLE, Cover
 from citynav.city.view_sizes import DEFAULT_BAND
 

@@ -16,7 +16,7 @@ import citynav
 from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.envs.streetlearn.games import GameStep
 from citynav.envs.streetlearn.gym import Moment, Observer, spaces_of
-from citynav.envs.streets import ahead, street_exits
+from citynav.envs.world import ahead, street_exits
 from citynav.importers.protos import Pano
 
 

@@ -3,8 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from citynav.city.cameras.lens import Lens
-from citynav.city.cameras.patches import Photograph, Tilt
+from citynav.city.cameras.patches import Lens, Photograph, Tilt
 from citynav.city.cameras.pictures import WHOLE
 from citynav.city.geodesy import wrap_deg
 from citynav.city.integrity import checksum

@@ -10,8 +10,15 @@ from click.testing import CliRunner
 from PIL import Image
 from recordings import EARTH
 
-from citynav.city.cameras.lens import Lens, lens_of
-from citynav.city.cameras.patches import Photograph, Tilt, patch_of, through_lens, tilted
+from citynav.city.cameras.patches import (
+    Lens,
+    Photograph,
+    Tilt,
+    lens_of,
+    patch_of,
+    through_lens,
+    tilted,
+)
 from citynav.city.cameras.pictures import WHOLE
 from citynav.city.store import open_city
 from citynav.city.view_sizes import DEFAULT_BAND, Band

@@ -9,7 +9,7 @@ import pytest
 
 pytest.importorskip("rclpy")
 
-from citynav.city.corridors import Corridors
+from citynav.city.view_synthesis import Corridors
 from citynav.ros.interfaces.messages import ERROR, WARN
 
 pytestmark = pytest.mark.system

@@ -13,8 +13,7 @@ import torch
 
 pytest.importorskip("rclpy")
 
-from citynav.city.cameras.lens import Lens
-from citynav.city.cameras.patches import Photograph, rectified
+from citynav.city.cameras.patches import Lens, Photograph, rectified
 from citynav.city.paths.registration import View
 from citynav.learning.run import open_run
 from citynav.robot.check import Frame, check_frames

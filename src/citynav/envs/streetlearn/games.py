@@ -11,9 +11,8 @@ from citynav.envs.goals import Curriculum, start_nodes
 from citynav.envs.planner import NO_NODES, UNREACHABLE, HopCounts, Planner
 from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.streetlearn.routes import Paths, Route
-from citynav.envs.streets import BIN_DEG, FORWARD, TURN_BINS, ahead
 from citynav.envs.tasks import Coins, TaskRunner, TaskSettings
-from citynav.envs.world import Poses
+from citynav.envs.world import BIN_DEG, FORWARD, TURN_BINS, Poses, ahead
 from citynav.errors import CitynavError
 
 _RIGHT = TURN_BINS.tolist().index(1)

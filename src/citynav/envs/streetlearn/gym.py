@@ -25,17 +25,19 @@ from citynav.envs.streetlearn.instructions import (
     InstructionGame,
     InstructionSettings,
 )
-from citynav.envs.streets import (
+from citynav.envs.tasks import TaskSettings
+from citynav.envs.world import (
     ACTIONS,
     BIN_DEG,
     FORWARD,
     TURN_BINS,
     Exits,
+    Poses,
+    StreetWorld,
+    WorldSettings,
     heading_bin,
     street_exits,
 )
-from citynav.envs.tasks import TaskSettings
-from citynav.envs.world import Poses, StreetWorld, WorldSettings
 from citynav.errors import CitynavError
 from citynav.settings import validate
 

@@ -15,7 +15,7 @@ from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.city.graph import SAME_PLACE_M, StreetGraph
 from citynav.city.store import City
 from citynav.city.tables import LATITUDE, LONGITUDE, Column, read_table
-from citynav.envs.streets import street_exits
+from citynav.envs.world import street_exits
 from citynav.errors import CitynavError
 from citynav.files import replace_file, spreadsheet_text
 

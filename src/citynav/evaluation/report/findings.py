@@ -24,7 +24,7 @@ from citynav.evaluation.pictures import PictureSet, ShownSimulation, picture_set
 from citynav.evaluation.policies import PolicyFactory, TrainedAgent
 from citynav.evaluation.probes import probe
 from citynav.evaluation.report import figures
-from citynav.evaluation.report.measurements import Curve, learning_curve
+from citynav.evaluation.report.figures import Curve, learning_curve
 from citynav.evaluation.scoring import BoardScorer, CityScorer, Scored, mean_summary
 from citynav.evaluation.sketches import animate_grid
 from citynav.learning.run import Run

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from citynav.city.cameras.lens import Lens, lens_of
 from citynav.city.cameras.looks import upright_scores
-from citynav.city.cameras.patches import Patch, Photograph, patch_of, span_deg
+from citynav.city.cameras.patches import Lens, Patch, Photograph, lens_of, patch_of, span_deg
 from citynav.city.cameras.pictures import WHOLE, PictureError
 from citynav.city.view_sizes import Band
 from citynav.errors import CitynavError

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.mounts import is_rotation
+from citynav.city.cameras.patches import Lens
 from citynav.city.cameras.pictures import PictureError, open_picture
 from citynav.city.geodesy import on_earth
 

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from citynav.city.cameras.lens import Lens, lens_of
 from citynav.city.cameras.looks import has_open_seam, is_twin_fisheye
 from citynav.city.cameras.mounts import OPTICAL, angles_of, tilt_of
-from citynav.city.cameras.patches import patch_of
+from citynav.city.cameras.patches import Lens, lens_of, patch_of
 from citynav.city.cameras.pictures import PictureError, is_two_to_one
 from citynav.city.view_sizes import DEFAULT_BAND
 from citynav.errors import CitynavError

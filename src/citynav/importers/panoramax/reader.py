@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from citynav.city.cameras.lens import lens_of
 from citynav.city.cameras.looks import has_open_seam
-from citynav.city.cameras.patches import Optics, Patch, Tilt, enough_px, patch_of, span_deg
+from citynav.city.cameras.patches import Optics, Patch, Tilt, enough_px, lens_of, patch_of, span_deg
 from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_one
 from citynav.city.geodesy import LocalFrame, on_earth, wrap_deg
 from citynav.city.view_sizes import Band

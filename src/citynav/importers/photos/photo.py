@@ -14,8 +14,7 @@ import numpy as np
 from PIL import ImageOps
 
 from citynav.city.cameras import looks
-from citynav.city.cameras.lens import lens_of
-from citynav.city.cameras.patches import LEVEL, Optics, Patch, enough_px, patch_of
+from citynav.city.cameras.patches import LEVEL, Optics, Patch, enough_px, lens_of, patch_of
 from citynav.city.cameras.pictures import (
     WHOLE,
     Cover,

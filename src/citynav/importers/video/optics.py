@@ -15,8 +15,7 @@ import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 from numpy.polynomial.polynomial import polyfit, polyval
 
-from citynav.city.cameras.lens import lens_of
-from citynav.city.cameras.patches import LEVEL, Optics, Tilt, span_deg
+from citynav.city.cameras.patches import LEVEL, Optics, Tilt, lens_of, span_deg
 from citynav.city.cameras.pictures import WHOLE, Cover, is_two_to_one
 from citynav.errors import CitynavError
 from citynav.importers.video.telemetry import Field

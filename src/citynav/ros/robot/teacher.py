@@ -20,8 +20,8 @@ from rosbags.rosbag2 import Writer
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, NavSatFix
 from std_msgs.msg import String
 
-from citynav.city.cameras.lens import Lens
 from citynav.city.cameras.mounts import Mount
+from citynav.city.cameras.patches import Lens
 from citynav.city.places import NAMING_TOPIC, checked_name
 from citynav.errors import CitynavError
 from citynav.robot.camera import picture_fault
