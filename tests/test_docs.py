@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 WALK_THROUGHS = ("first-agent", "recording-to-robot", "extending")
 """Their `citynav` commands are run. Those of the other pages are parsed."""
+PACKAGES = "city|importers|perception|envs|agents|learning|evaluation|robot|ros"
 BUDGETS = {
     "city generate": "--nodes 100",
     "train": "--steps 1 --set world.agents=2 --set learner.unroll_steps=2",
@@ -146,9 +147,7 @@ def test_links_and_named_files_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles], anchor
     files = re.findall(r"\b(?:benchmarks|config|examples|tests)/[\w/-]+\.\w+", text)
     files += [f"launch/{name}" for name in re.findall(r"\w+\.launch\.py", text)]
-    files += [
-        f"src/citynav/{name}" for name in re.findall(r"`((?:envs|agents|learning)/\S+\.py)`", text)
-    ]
+    files += [f"src/citynav/{name}" for name in re.findall(rf"`((?:{PACKAGES})/\S+\.py)`", text)]
     assert [name for name in files if not (ROOT / name).exists()] == []
 
 
