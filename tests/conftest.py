@@ -38,7 +38,7 @@ from citynav.perception import extraction
 from citynav.perception.backbones import published_weights
 from citynav.robot.odometry import Pose
 from citynav.robot.routes import Router
-from citynav.robot.simulator import Body, BodySettings
+from citynav.robot.simulator import SimulatedBase, SimulatorSettings
 
 
 def claim_ros_domain():
@@ -331,17 +331,17 @@ def street_camera():
     """Gives the pose and the picture, 80 degrees wide, so many metres along a city's long way."""
 
     @cache
-    def body_and_route(city, day):
+    def base_and_route(city, day):
         graph = city.graph
         router, far = Router(city), graph.distances_m(graph.xy_m[0]).argmax()
         route = router.route(Pose.at(graph.xy_m[0]), router.goal_at(graph.xy_m[far], far))
-        return Body(city, BodySettings(day=day), (0, 0), 0), route
+        return SimulatedBase(city, SimulatorSettings(day=day), (0, 0), 0), route
 
     def look(city, along_m, day=2, left_rad=0.0):
-        body, route = body_and_route(city, day)
+        base, route = base_and_route(city, day)
         here_m, next_m = route.ahead(np.array([along_m, along_m + 3]))
-        body.pose = Pose.at(here_m, np.arctan2(*(next_m - here_m)[::-1]) + left_rad)
-        return body.pose, body.picture()
+        base.pose = Pose.at(here_m, np.arctan2(*(next_m - here_m)[::-1]) + left_rad)
+        return base.pose, base.picture()
 
     return look
 

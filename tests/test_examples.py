@@ -72,18 +72,19 @@ def test_extra_loss_falls_and_is_the_one_that_is_printed(example):
 def test_own_task_pays_for_metres_and_its_arrivals_are_the_score(example):
     lines, calls = example("own_task", "PointGoal", "step")
     steps_of = {}
-    for task, poses, told in calls:
-        steps_of.setdefault(task, []).append((poses, told))
+    for task, poses, task_step in calls:
+        steps_of.setdefault(task, []).append((poses, task_step))
     arrivals = []
     for task, steps in steps_of.items():
         xy_m = task.city.graph.xy_m
-        for (before, _), (now, told) in pairwise(steps):
+        for (before, _), (now, task_step) in pairwise(steps):
             old_m, new_m = (
-                np.linalg.norm(each.xy_m - xy_m[told.goal_node], axis=1) for each in (before, now)
+                np.linalg.norm(each.xy_m - xy_m[task_step.goal_node], axis=1)
+                for each in (before, now)
             )
             paid = np.where(now.first, 0, old_m - new_m) / 100 + (new_m <= 50)
-            np.testing.assert_allclose(told.reward, paid, atol=1e-5)
-        arrivals.append(np.sum([told.goal_reward for _, told in steps], axis=0).mean())
+            np.testing.assert_allclose(task_step.reward, paid, atol=1e-5)
+        arrivals.append(np.sum([task_step.goal_reward for _, task_step in steps], axis=0).mean())
     heuristic, agent = map(ast.literal_eval, lines[-2:])
     assert 32 in {task.agents for task in steps_of}
     assert heuristic["goal_reward"] > 0

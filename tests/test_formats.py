@@ -94,8 +94,8 @@ def test_the_agent_thinks_as_it_did():
     network = run.weights.build_network()
     features = network.encoder(torch.as_tensor(city.views(np.array([3]), np.array([40.0]))))
     goal = torch.as_tensor(goal_code(city, run.config.task).of(np.array([6])))
-    told = Inputs(goal[None], torch.tensor([[2]]), torch.tensor([[0.5]]), torch.tensor([[False]]))
-    logits = network(features[None], told, torch.full((1, 4, 256), 0.1)).logits
+    inputs = Inputs(goal[None], torch.tensor([[2]]), torch.tensor([[0.5]]), torch.tensor([[False]]))
+    logits = network(features[None], inputs, torch.full((1, 4, 256), 0.1)).logits
     np.testing.assert_allclose(logits.detach().flatten(), V1["logits"], atol=2e-4)
 
 
@@ -159,7 +159,7 @@ def test_all_that_follows_the_descriptor_is_as_it_was(name):
     [city] = (run := open_run(name)).open_cities()
     network = run.weights.build_network()
     goal = torch.tensor(goal_code(city, run.config.task).of(np.array([0, 6])))
-    blend, advice = network.recall(torch.tensor([V2[name]["descriptor"]] * 2) / 1000, goal)
+    blend, advice = network.retrieve(torch.tensor([V2[name]["descriptor"]] * 2) / 1000, goal)
     if name == "table":
         np.testing.assert_allclose(advice, V2[name]["advice"], atol=1e-3)
     past = torch.tensor([2, 0]), torch.tensor([0.5, 0]), torch.tensor([False, False])

@@ -121,10 +121,10 @@ def evaluate(
     such as "blur" or "all". Either may be several. The other options are the command's.
     """
     changes = (change,) if isinstance(change, str) else change or ()
-    given: dict[str, Any] = {"cities": _folders(city), "visits": _folders(visit)}
-    given |= {"changes": changes, "episodes": episodes, "seed": seed, "device": device}
-    given |= {"goals": goals, "probes": probes, "animation": animation}
-    options = validate(ScoringOptions, given)
+    arguments: dict[str, Any] = {"cities": _folders(city), "visits": _folders(visit)}
+    arguments |= {"changes": changes, "episodes": episodes, "seed": seed, "device": device}
+    arguments |= {"goals": goals, "probes": probes, "animation": animation}
+    options = validate(ScoringOptions, arguments)
     preset, asked = _expanded(config) if config else None, settings_layer(settings or {})
     if isinstance(policy, EnvOracle):  # which would go on looking at its own environment
         policy = "oracle"
@@ -173,7 +173,7 @@ def load_agent(
 
 
 def _score_stored(policy: Folder | Agent, options: ScoringOptions) -> Scores:
-    """A loaded agent is scored with its present weights, and by default in its own city."""
+    """Score a run, or a loaded agent with its present weights and by default in its own city."""
     if not isinstance(policy, Agent):
         return score_run(open_run(_expanded(policy)), options)
     if policy._city and not options.cities:
@@ -189,6 +189,8 @@ def _expanded(folder: Folder) -> str:
     return str(Path(folder).expanduser())
 
 
-def _folders(given: Folders) -> tuple[str, ...]:
-    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return () if given is None else tuple(map(_expanded, several))  # type: ignore[arg-type]
+def _folders(folders: Folders) -> tuple[str, ...]:
+    several = (
+        folders if isinstance(folders, Iterable) and not isinstance(folders, str) else [folders]
+    )
+    return () if folders is None else tuple(map(_expanded, several))  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ class CitynavError(ValueError):
     """Bad input. The message is one line that names the file or option and the cause."""
 
     def __str__(self) -> str:
-        """Short and on one line, whatever it quotes from a file."""
+        """Keep the message short and on one line, whatever it quotes from a file."""
         message = _CONTROL.sub(lambda found: repr(found[0])[1:-1], super().__str__())
         return shortened(message, MAX_MESSAGE_CHARACTERS)
 

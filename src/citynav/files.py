@@ -36,7 +36,7 @@ def reading(path: Path, advice: str = "") -> Iterator[Path]:
 
 @contextmanager
 def reading_stored(path: Path, max_mb: float = float("inf"), advice: str = "") -> Iterator[Path]:
-    """As `reading`, for a file that citynav wrote and that anyone may have replaced since."""
+    """Like `reading`, for a file that citynav wrote and that anyone may have replaced since."""
     with reading(path, advice):
         found = path.stat()
         if not stat.S_ISREG(found.st_mode):
@@ -111,7 +111,7 @@ def make_subfolder(folder: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name the file in an error such as a full disk's, which names none."""
+    """Add the file's name to errors that lack one, such as that of a full disk."""
     try:
         yield
     except OSError as error:

@@ -95,14 +95,14 @@ def on_stop_signals(handler: Callable[[int, Any], object], *others: int) -> Iter
 
 @contextmanager
 def deferred_interrupts(*others: int) -> Iterator[Callable[[], bool]]:
-    """Within this, the signals only make the yielded function return true."""
+    """Within the block, stop signals do nothing but make the yielded function return true."""
     received: list[int] = []
     with on_stop_signals(lambda number, _frame: received.append(number), *others):
         yield lambda: bool(received)
 
 
 def in_parallel(jobs: Iterable[Callable[[], T]], total: int, doing: str) -> Iterator[T]:
-    """As `in_threads`, behind a progress bar that counts pictures."""
+    """Run jobs as `in_threads` does, behind a progress bar that counts pictures."""
     return in_threads(progress_bar(jobs, doing, total, unit=" pictures"))
 
 

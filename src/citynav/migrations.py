@@ -26,7 +26,7 @@ def migrated_config(stored: dict[str, Any], default: dict[str, Any]) -> dict[str
 
 
 def _config_from_format_1(stored: dict[str, Any], default: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 named no method, so it is inferred.
+    """Convert format 1's settings. They named no method, so it is inferred.
 
     Imitation with a pretrained encoder is `guided`. A route table stays as it was fitted, so its
     agent needs no pretraining and no goal relabelling. Any other help from the street graph is

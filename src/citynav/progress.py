@@ -21,7 +21,7 @@ def progress_bar(*arguments: Any, **options: Any) -> tqdm:
 
 
 class _Lines(tqdm):
-    """Short work prints nothing. Longer work prints a line after 5, 10, 20, 40, 70 s and so on."""
+    """Progress as lines in a log, printed after 5, 10, 20, 40, 70 s and so on."""
 
     _printed_s = 0.0
 

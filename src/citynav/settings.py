@@ -47,8 +47,8 @@ def validate(
             raise CitynavError(str(fault["ctx"]["error"])) from error
         if fault["type"] == "missing":
             raise CitynavError(f"{key} must be given") from error
-        given = shortened(repr(fault["input"]))
-        raise CitynavError(f"{key} is {given}: {fault['msg'].lower()}") from error
+        value = shortened(repr(fault["input"]))
+        raise CitynavError(f"{key} is {value}: {fault['msg'].lower()}") from error
 
 
 def nearest(key: str, known: Iterable[str]) -> str:

@@ -99,7 +99,7 @@ def load_class(name: str, base: type[BaseT]) -> type[BaseT]:
 
 @contextmanager
 def blaming(name: str, what: str) -> Iterator[None]:
-    """Turn what a user's code raises into one line, which says where in that code it was."""
+    """Turn what a user's code raises into one line, which says where in that code it happened."""
     try:
         yield
     except CitynavError:

@@ -43,9 +43,9 @@ def test_a_lone_agent_thinks_as_one_of_a_batch(town, paper_run):
     weights = load_checkpoint(paper_run)
     lone, batch = (Actor(weights, torch.device("cpu"), 0, training=False) for _ in range(2))
     now = Simulation(town, WorldSettings(agents=2), TaskSettings(), seed=0)
-    told = now.views(), now.task_step.goal_code, now.task_step.reward, now.poses.first
-    lone.act(*(each[:1] for each in told))
-    batch.act(*told)
+    inputs = now.views(), now.task_step.goal_code, now.task_step.reward, now.poses.first
+    lone.act(*(each[:1] for each in inputs))
+    batch.act(*inputs)
     torch.testing.assert_close(lone.outputs.state, batch.outputs.state[:1], atol=0.02, rtol=0.02)
 
 
@@ -55,7 +55,7 @@ def test_new_weights_empty_the_actors_cache(town):
         for _ in range(2)
     )
     used, fresh = (Actor(each, torch.device("cpu"), 0, training=True) for each in (old, new))
-    told = town.views(np.arange(2), np.zeros(2)), np.zeros((2, 3)), np.zeros(2), np.ones(2, bool)
-    used.act(*told)
+    inputs = town.views(np.arange(2), np.zeros(2)), np.zeros((2, 3)), np.zeros(2), np.ones(2, bool)
+    used.act(*inputs)
     used.load(new)
-    assert torch.equal(used.act(*told).features, fresh.act(*told).features)
+    assert torch.equal(used.act(*inputs).features, fresh.act(*inputs).features)

@@ -19,7 +19,7 @@ def test_onnx_steps_match_torchs_unroll(command, request, tmp_path, world):
         views = rng.integers(2, size=(*shape, network.board.surroundings_size))
     else:
         views = rng.integers(256, size=(*shape, 84, 84, 3), dtype=np.uint8)
-    told = {
+    arrays = {
         "goal": rng.random((*shape, network.goal_sizes[0]), np.float32),
         "last_action": rng.integers(5, size=shape),
         "last_reward": 3 * rng.random(shape, np.float32),
@@ -28,11 +28,11 @@ def test_onnx_steps_match_torchs_unroll(command, request, tmp_path, world):
     state = rng.random((3, *STATE_SHAPE), np.float32)
     with torch.no_grad():
         features = torch.stack([network.encoder(torch.tensor(each)) for each in views])
-        inputs = Inputs(*map(torch.tensor, told.values()))
+        inputs = Inputs(*map(torch.tensor, arrays.values()))
         expected = network(features, inputs, torch.tensor(state), None)
     session = onnxruntime.InferenceSession(out)
     for t, view in enumerate(views):
-        feed = {name: values[t] for name, values in told.items()} | {"view": view, "state": state}
+        feed = {name: values[t] for name, values in arrays.items()} | {"view": view, "state": state}
         logits, value, state = session.run(["logits", "value", "next_state"], feed)
         np.testing.assert_allclose(logits, expected.logits[t], atol=1e-4)
         np.testing.assert_allclose(value, expected.value[t], atol=1e-4)

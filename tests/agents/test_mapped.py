@@ -40,8 +40,8 @@ def test_carried_elsewhere_without_being_told_it_goes_on_as_the_oracle_would(map
     oracle = Oracle(town.graph, TaskSettings(), 4)
 
     def mapped():
-        told = now.task_step
-        return policy.choose(now.views(), told.goal_code, told.reward, np.zeros(4, bool))
+        task_step = now.task_step
+        return policy.choose(now.views(), task_step.goal_code, task_step.reward, np.zeros(4, bool))
 
     for drive in (mapped, lambda: oracle.act(now.poses, now.task_step.goal_node)):
         earned.append(0)

@@ -86,5 +86,5 @@ class Lost(ThreeSteps):
 
 class Tolled(citynav.CourierTask):
     def step(self, poses):
-        told = super().step(poses)
-        return told._replace(reward=told.reward - 0.25)
+        task_step = super().step(poses)
+        return task_step._replace(reward=task_step.reward - 0.25)

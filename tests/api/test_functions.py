@@ -62,8 +62,8 @@ def test_the_version_is_the_packages_and_runs_record_it(command, board_run, mapp
 def test_train_makes_the_commands_weights_and_leaves_the_callers_generator(town, tmp_path, command):
     before = torch.get_rng_state()
     with ThreadPoolExecutor() as other_thread:
-        given = {"config": "paper", "settings": SMALL, "steps": np.int64(40), "seed": np.int64(3)}
-        run = other_thread.submit(citynav.train, tmp_path / "a", town, **given).result()
+        options = {"config": "paper", "settings": SMALL, "steps": np.int64(40), "seed": np.int64(3)}
+        run = other_thread.submit(citynav.train, tmp_path / "a", town, **options).result()
     assert torch.equal(before, torch.get_rng_state())
     line = f"train --in-process --out b --city {town.path} --config paper --steps 40 --seed 3"
     assert command(f"{line} --set world.agents=4 --set learner.unroll_steps=5")[0] == 0
@@ -89,25 +89,25 @@ def test_a_callback_or_ctrl_c_stops_a_run_that_then_goes_on(town, tmp_path):
 
 def test_evaluate_gives_the_commands_json(default_run, town, night, command):
     options = f"--episodes 2 --seed 4 --visit {night.path} --change blur --json"
-    given = {"episodes": 2, "seed": 4, "visit": night, "change": "blur"}
+    arguments = {"episodes": 2, "seed": 4, "visit": night, "change": "blur"}
     expected = json.loads(command(f"eval {default_run} {options}")[1])
-    assert citynav.evaluate(default_run, **given) == expected
-    assert citynav.evaluate(citynav.load_agent(default_run), **given) == expected
+    assert citynav.evaluate(default_run, **arguments) == expected
+    assert citynav.evaluate(citynav.load_agent(default_run), **arguments) == expected
     expected = json.loads(command(f"eval heuristic --city {town.path} {options}")[1])
-    assert citynav.evaluate("heuristic", town, **given) == expected
+    assert citynav.evaluate("heuristic", town, **arguments) == expected
 
 
 @pytest.mark.parametrize(
-    "given",
+    "options",
     [
         {"change": "mixed", "settings": {"task.coin_share": 0.3, "task.goal_radius_m": 30}},
         {"settings": {"view.size_px": 40}},
     ],
 )
-def test_one_at_a_time_plays_the_very_episodes_of_a_batch(town, given):
+def test_one_at_a_time_plays_the_very_episodes_of_a_batch(town, options):
     single, batch = Hashing(), Hashing()
-    scores = citynav.evaluate(single, town, episodes=3, **given)
-    assert citynav.evaluate(batch, town, episodes=3, batched=True, **given) == scores
+    scores = citynav.evaluate(single, town, episodes=3, **options)
+    assert citynav.evaluate(batch, town, episodes=3, batched=True, **options) == scores
     assert single.resets == 3 * batch.resets
     by_set = np.reshape(single.seen, (batch.resets, 3, -1))
     np.testing.assert_array_equal(by_set.swapaxes(1, 2).reshape(-1, 3), batch.seen)
@@ -128,7 +128,7 @@ class Saying:
 
 
 @pytest.mark.parametrize(
-    ("policy", "given", "cause"),
+    ("policy", "options", "cause"),
     [
         (Saying(5), {}, "act gave 5, not an action from 0 to 4"),
         (Saying(0.5), {}, "act gave 0.5"),
@@ -144,9 +144,9 @@ class Saying:
         ("some-run", {"settings": {"task.goal_radius_m": 9}}, "under its own settings"),
     ],
 )
-def test_what_cannot_be_scored_is_named(town, policy, given, cause):
+def test_what_cannot_be_scored_is_named(town, policy, options, cause):
     with pytest.raises(CitynavError, match=cause):
-        citynav.evaluate(policy, **{"city": town, "episodes": 2} | given)
+        citynav.evaluate(policy, **{"city": town, "episodes": 2} | options)
 
 
 def test_an_agent_takes_batches_and_follows_their_resets(default_run, town):
@@ -178,9 +178,13 @@ def test_the_module_is_the_one_that_acts_and_is_scored(default_run, town):
     observation, _ = gymnasium.make("citynav/Courier-v0", city=town).reset(seed=0)
     features = agent.module.encoder(torch.tensor(observation["view"][None]))
     assert features.dtype == torch.float32 and features.requires_grad
-    agent.module.policy.register_forward_hook(lambda *told: 0 * told[-1] + 3 * torch.eye(5)[0])
+    agent.module.policy.register_forward_hook(
+        lambda *hook_args: 0 * hook_args[-1] + 3 * torch.eye(5)[0]
+    )
     assert citynav.evaluate(agent, episodes=4, change=None)["goal_reward"] > 0
-    agent.module.policy.register_forward_hook(lambda *told: told[-1] + 1000 * torch.eye(5)[1])
+    agent.module.policy.register_forward_hook(
+        lambda *hook_args: hook_args[-1] + 1000 * torch.eye(5)[1]
+    )
     assert agent.act(observation) == 1 and citynav.evaluate(agent, episodes=4)["goal_reward"] == 0
 
 

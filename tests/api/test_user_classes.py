@@ -66,13 +66,13 @@ def test_all_three_train_in_process_and_resume(run, town, tmp_path):
 @pytest.mark.system
 def test_all_three_train_through_the_nodes(town, tmp_path):
     pytest.importorskip("rclpy")
-    given = {
+    options = {
         "config": "unguided",
         "settings": MINE | ARGUMENTS | SMALL,
         "steps": 400,
         "in_process": False,
     }
-    run = citynav.train(tmp_path / "run", town, **given)
+    run = citynav.train(tmp_path / "run", town, **options)
     check_what_it_learned(run, town)
     from citynav.evaluation.report.figures import learning_curve
     from citynav.learning.run import open_run
@@ -176,12 +176,12 @@ def test_a_notebooks_class_trains_in_process_only(town, tmp_path, monkeypatch):
 
     cell = type("Cell", (Awkward,), {"__module__": "__main__"})
     monkeypatch.setattr(sys.modules["__main__"], "Cell", cell, raising=False)
-    given = {"config": "paper", "settings": SMALL | {"network.encoder": cell}, "steps": 20}
-    run = citynav.train(tmp_path / "run", town, **given)
+    options = {"config": "paper", "settings": SMALL | {"network.encoder": cell}, "steps": 20}
+    run = citynav.train(tmp_path / "run", town, **options)
     assert isinstance(citynav.load_agent(run, trust=cell).module.encoder.module, cell)
     pytest.importorskip("rclpy")
     with pytest.raises(CitynavError, match="exists only in this process"):
-        citynav.train(tmp_path / "other", town, in_process=False, **given)
+        citynav.train(tmp_path / "other", town, in_process=False, **options)
 
 
 @pytest.mark.parametrize(
@@ -205,10 +205,10 @@ def test_an_extra_loss_counts_at_every_step_or_is_refused(
     monkeypatch.setattr("mine.Shaped.reshape", reshape)
     settings = {"learner.extra_loss": "mine:Shaped", "world.agents": 4, "learner.unroll_steps": 5}
     updates = []
-    given = {"config": "gridworld", "settings": settings, "steps": 20, "callback": updates.append}
+    options = {"config": "gridworld", "settings": settings, "steps": 20, "callback": updates.append}
     if for_a_step is None:
         with pytest.raises(CitynavError, match=r"each step and agent, here \[5, 4\]"):
-            citynav.train(tmp_path / "run", **given)
+            citynav.train(tmp_path / "run", **options)
     else:
-        citynav.train(tmp_path / "run", **given)
+        citynav.train(tmp_path / "run", **options)
         assert updates[0]["loss/extra/two"] == pytest.approx(for_a_step)

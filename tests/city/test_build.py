@@ -29,14 +29,14 @@ def street(tmp_path):
 @pytest.mark.parametrize(("name", "make"), [("import", import_city), ("generate", generate_city)])
 def test_every_option_is_an_argument_with_its_default(name, make):
     taken = signature(make).parameters
-    given = city_command.commands[name].make_context(name, ["a", "b"][: 1 + (name == "import")])
-    for option in given.command.params:
+    context = city_command.commands[name].make_context(name, ["a", "b"][: 1 + (name == "import")])
+    for option in context.command.params:
         names = {option.name, option.opts[0].lstrip("-").replace("-", "_")}
         if option.nargs == -1:
             names = {option.metavar.removesuffix("...").lower()}
         assert names <= taken.keys()
         if not option.required and not option.name.startswith("view"):
-            assert taken[option.name].default == given.params[option.name]
+            assert taken[option.name].default == context.params[option.name]
     assert all(f"{argument}:" in make.__doc__ for argument in taken)
 
 
@@ -107,8 +107,8 @@ def test_no_town_is_generated_from_a_wrong_value(tmp_path, wrong):
 
 def test_a_city_for_a_large_wide_view(street, command, tmp_path):
     assert command("city import street wide --max-nodes 2 --view-size 224 --view-field 90")[0] == 0
-    told = command("city info wide --field 90 --json")[1]
-    assert '"panorama_px": [896, 224], "sharpest_view_px": 224, "widest_field_deg": 90.0' in told
+    printed = command("city info wide --field 90 --json")[1]
+    assert '"panorama_px": [896, 224], "sharpest_view_px": 224, "widest_field_deg": 90.0' in printed
     look = "--node n4 --bearing 0 --size 223 --field 90 --out view.png"
     assert command(f"city view wide {look}")[0] == 0
     assert Image.open(tmp_path / "view.png").size == (223, 223)

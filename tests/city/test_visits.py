@@ -95,11 +95,11 @@ def test_drift_does_not_lead_to_the_parallel_street(make_graph):
 
 def test_info_says_what_was_seen_and_what_to_record_next(command, lane, make_recorded, tmp_path):
     city = make_recorded(lane, 90, BACK_DEG)
-    told = json.loads(command("city info recorded --json --preview map.png")[1])
-    assert (told["visits"], told["visit_coverage"]) == (2, {"1": 1, "2": 11 / 31})
-    assert told["nodes_seen"] == {"both_ways": 11 / 31, "one_way": 20 / 31, "not_at_all": 0}
-    assert told["street_length_seen"]["one_way"] == pytest.approx(2 / 3)
-    [stretch] = told["record_next"]
+    summary = json.loads(command("city info recorded --json --preview map.png")[1])
+    assert (summary["visits"], summary["visit_coverage"]) == (2, {"1": 1, "2": 11 / 31})
+    assert summary["nodes_seen"] == {"both_ways": 11 / 31, "one_way": 20 / 31, "not_at_all": 0}
+    assert summary["street_length_seen"]["one_way"] == pytest.approx(2 / 3)
+    [stretch] = summary["record_next"]
     assert (stretch["length_m"], stretch["direction"], stretch["street"]) == (200, "west", None)
     ends_deg = stretch["from"][1], stretch["to"][1]
     assert ends_deg == pytest.approx(city.graph.lng_deg[[30, 10]], abs=1e-6)
@@ -110,16 +110,16 @@ def test_info_says_what_was_seen_and_what_to_record_next(command, lane, make_rec
 
 
 def test_whole_panoramas_leave_nothing_to_record(lane):
-    told = Coverage(lane, []).summary()
-    assert told["street_length_seen"]["both_ways"] == 1 and told["record_next"] == []
+    summary = Coverage(lane, []).summary()
+    assert summary["street_length_seen"]["both_ways"] == 1 and summary["record_next"] == []
 
 
 def test_a_stretch_is_named_and_a_sideways_camera_sees_no_way(lane, make_recorded):
     city = make_recorded(lane, np.where(np.arange(31) < 15, 90, 0))
     named = replace(city.graph, street_name=np.full(30, "Mill Lane", object))
-    told = Coverage(replace(city, graph=named), []).summary()
-    assert [each["street"] for each in told["record_next"]] == ["Mill Lane"]
-    assert told["street_length_seen"]["not_at_all"] == pytest.approx(0.5)
+    summary = Coverage(replace(city, graph=named), []).summary()
+    assert [each["street"] for each in summary["record_next"]] == ["Mill Lane"]
+    assert summary["street_length_seen"]["not_at_all"] == pytest.approx(0.5)
 
 
 def test_a_view_comes_from_a_visit_that_saw_it(command, lane, make_recorded, tmp_path):

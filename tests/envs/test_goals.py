@@ -7,7 +7,7 @@ from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import WorldSettings
 from citynav.errors import CitynavError
-from citynav.learning.imitation import Drill
+from citynav.learning.imitation import GoalRelabelling
 
 
 @pytest.fixture
@@ -80,7 +80,9 @@ def test_neither_the_task_nor_the_drill_strays_from_its_goals(lattice, goals, ex
     now = Simulation(lattice, WorldSettings(agents=200), task, 0)
     assert set(held[now.task_step.goal_node]) == expected
     assert set(held[now.poses.node]) == {False, True}
-    questions = Drill(lattice, task, 8, 0).ask(now.poses.node[:30], now.poses.bearing_deg[:30])
+    questions = GoalRelabelling(lattice, task, 8, 0).ask(
+        now.poses.node[:30], now.poses.bearing_deg[:30]
+    )
     asked = questions.goal_code[questions.asked]
     every_code = goal_code(lattice, task).of(np.arange(len(held)))
     assert set(held[cdist(asked.reshape(240, -1), every_code).argmin(axis=1)]) == expected

@@ -138,8 +138,10 @@ def test_with_a_list_of_seeds_each_agent_plays_as_it_would_alone(town, name):
         for mode in (None, "sync")
     )
     mask, rng = np.array([True, False, True]), np.random.default_rng(0)
-    for seeds, given in ([7, 3, 7], {}), ([1, None, 2], {"reset_mask": mask}):
-        starts = (envs.reset(seed=seeds, options=dict(given))[0] for envs in (ours, singles))
+    for seeds, reset_options in ([7, 3, 7], {}), ([1, None, 2], {"reset_mask": mask}):
+        starts = (
+            envs.reset(seed=seeds, options=dict(reset_options))[0] for envs in (ours, singles)
+        )
         assert data_equivalence(*starts)
         for actions in rng.integers(5, size=(12, 3)):
             stepped = ours.step(actions)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from citynav.agents.baselines import Heuristic, Oracle
-from citynav.envs.planner import HopCounts, Planner, action_regrets
+from citynav.envs.planner import HopCounts, Planner, action_costs
 from citynav.envs.simulation import Simulation
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import TURN_BINS, Poses, WorldSettings, ahead, street_exits
@@ -31,17 +31,17 @@ def test_plans_match_a_plain_search_over_poses(town, goal, offset_deg, forward):
     poses = [pose for pose in poses if fewest[pose]]
     node, facing = np.array(poses).T
     bearing_deg = offset_deg + 22.5 * facing
-    regrets = action_regrets(planner.turn_regrets(np.zeros((len(node), 1), int), node, bearing_deg))
-    for pose, deg, regret in zip(poses, bearing_deg, regrets[:, 0], strict=True):
+    costs_to_go = action_costs(planner.turn_costs(np.zeros((len(node), 1), int), node, bearing_deg))
+    for pose, deg, cost_to_go in zip(poses, bearing_deg, costs_to_go[:, 0], strict=True):
         assert planner.actions_left(0, pose[0], deg) == fewest[pose]
         wasted = [np.inf if to == pose else 1 + fewest[to] - fewest[pose] for to in after[pose]]
-        assert regret.tolist() == wasted
+        assert cost_to_go.tolist() == wasted
 
 
 def test_a_goal_out_of_reach_makes_every_action_as_good(make_graph):
     planner = Planner(make_graph([(0, 0), (10, 0), (500, 0)], [(0, 1)]), TaskSettings(), slots=1)
-    regrets = planner.follow(np.array([0]), np.array([90.0]), np.array([True]), np.array([2]))
-    assert action_regrets(regrets).tolist() == [[0] * 5]
+    costs_to_go = planner.follow(np.array([0]), np.array([90.0]), np.array([True]), np.array([2]))
+    assert action_costs(costs_to_go).tolist() == [[0] * 5]
 
 
 def test_the_oracle_arrives_exactly_when_planned(town):

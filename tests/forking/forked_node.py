@@ -25,8 +25,8 @@ class ForkedNode:
     def __init__(self, node, environment=None, prefix=()):
         assert not prefix
         arguments = node.command[node.command.index("--ros-args") - 1 :]
-        given = arguments, {**os.environ, **node.environment, **(environment or {})}
-        self._process = process = _SERVER.Process(target=_run, args=given, daemon=True)
+        process_args = arguments, {**os.environ, **node.environment, **(environment or {})}
+        self._process = process = _SERVER.Process(target=_run, args=process_args, daemon=True)
         process.start()
         self.pid, self.terminate, self.kill = process.pid, process.terminate, process.kill
 

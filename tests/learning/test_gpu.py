@@ -40,10 +40,10 @@ def test_the_replayed_policy_follows_the_cpus_through_new_weights_and_sizes(town
     actors = [Actor(first, device, 0, training=False) for device in (CPU, CUDA)]
     for step, agents in enumerate([4] * 6 + [9] * 3):
         views = town.views(rng.integers(200, size=agents), rng.uniform(0, 360, agents))
-        told = rng.random((agents, 7)), rng.random(agents), rng.random(agents) < 0.2
+        inputs = rng.random((agents, 7)), rng.random(agents), rng.random(agents) < 0.2
         for actor in actors:
             actor.load(first if step < 3 else second)
-        on_cpu, on_gpu = (actor.act(views, *told) for actor in actors)
+        on_cpu, on_gpu = (actor.act(views, *inputs) for actor in actors)
         # The goal LSTM's state does not depend on the actions, which the two sample differently.
         assert_close(
             on_gpu.state[:, :2].cpu().float(), on_cpu.state[:, :2].float(), rtol=0, atol=0.01
@@ -58,8 +58,8 @@ def test_a_warm_policy_sees_gridworlds_negative_numbers(board_run):
     for device in (CPU, CUDA):
         actor = Actor(run.weights, device, 0, training=False)
         actor.warm_up()
-        told = now.views(), now.task_step.goal_code, now.task_step.reward, now.poses.first
-        features.append(actor.act(*(each[:1] for each in told)).features.cpu().float())
+        inputs = now.views(), now.task_step.goal_code, now.task_step.reward, now.poses.first
+        features.append(actor.act(*(each[:1] for each in inputs)).features.cpu().float())
     assert now.views()[:1].min() < 0
     assert_close(*features, rtol=0.02, atol=0.02)
 

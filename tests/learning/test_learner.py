@@ -131,11 +131,13 @@ def test_only_a_truncated_episode_bootstraps(town, terminal, clip):
     now = Simulation(town, WorldSettings(episode_steps=1), TaskSettings(), 0)
     actor, buffer = Actor(Weights.of(network, version=0), device, 0, True), RolloutBuffer(1)
     for _ in range(2):
-        told = now.task_step._replace(
+        task_step = now.task_step._replace(
             reward=np.full(1, 70, np.float32), terminal=now.poses.last & terminal
         )
-        policy_output = actor.act(now.views(), told.goal_code, told.reward, now.poses.first)
-        rollout = buffer.add(step_of(now.views(), now.poses, told, policy_output))
+        policy_output = actor.act(
+            now.views(), task_step.goal_code, task_step.reward, now.poses.first
+        )
+        rollout = buffer.add(step_of(now.views(), now.poses, task_step, policy_output))
         now.step(policy_output.action.numpy())
     settings = LearnerSettings(unroll_steps=1, discount=0.5, clip_rewards=clip)
     losses = plain_losses(Learner(network, settings, device), rollout)

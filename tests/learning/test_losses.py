@@ -53,8 +53,8 @@ def test_on_policy_a_shortened_trace_is_torchrls_generalised_advantage(seed, tra
     reward, value, arrives = torch.randn(12, 3), torch.randn(13, 3), torch.rand(12, 3) < 0.2
     valid = torch.ones_like(arrives)
     found = vtrace(0 * reward, reward, value, 0.9 * ~arrives, valid, trace_decay)
-    given = (each.T[..., None] for each in (value[:-1], value[1:], reward, arrives))
-    advantage, target = generalized_advantage_estimate(0.9, trace_decay, *given)
+    columns = (each.T[..., None] for each in (value[:-1], value[1:], reward, arrives))
+    advantage, target = generalized_advantage_estimate(0.9, trace_decay, *columns)
     assert_close(found, (target[..., 0].T, advantage[..., 0].T))
 
 

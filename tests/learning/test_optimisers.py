@@ -35,8 +35,8 @@ def soap(weights):
 @pytest.mark.parametrize("shape", [(), (40,), (5, 300)])
 def test_soap_is_adam_for_what_it_does_not_rotate(shape):
     gradients = torch.randn(31, *shape, generator=torch.Generator().manual_seed(0))
-    given = shape, lambda weight, step: gradients[step] + weight, 30
-    assert_close(descended(soap, *given), descended(adam, *given, warm_up=20))
+    problem = shape, lambda weight, step: gradients[step] + weight, 30
+    assert_close(descended(soap, *problem), descended(adam, *problem, warm_up=20))
 
 
 @pytest.mark.parametrize("shape", [(64, 16), (16, 800), (32, 4, 2, 2)])

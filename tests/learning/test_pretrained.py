@@ -157,7 +157,7 @@ def test_without_retrieval_an_agent_keeps_no_views(train, lane):
         run.weights.build_network(),
     )
     assert torch.equal(
-        network.recall(views, torch.zeros(2, 1)).descriptor, network.descriptor(views)
+        network.retrieve(views, torch.zeros(2, 1)).descriptor, network.descriptor(views)
     )
 
 
@@ -189,16 +189,16 @@ def test_the_exported_agent_sees_as_the_nodes_do(default_run, town):
         open_run(default_run).weights.build_network(),
     )
     views, goal = town.views(np.arange(40), np.arange(40) * 9.0), goal_code(town, TaskSettings())
-    told = {
+    arrays = {
         "goal": goal.of(np.arange(160, 200)),
         "last_action": np.zeros(40, np.int64),
         "last_reward": np.zeros(40, np.float32),
         "first": np.ones(40, bool),
     }
     state, session = torch.zeros(40, 4, 256), runtime.InferenceSession(to_onnx(network, -1, {}))
-    [logits] = session.run(["logits"], told | {"view": views, "state": state.numpy()})
-    blend, advice = network.recall(torch.tensor(views), torch.tensor(told["goal"]))
-    inputs = Inputs.of_step(*map(torch.tensor, told.values()), advice)
+    [logits] = session.run(["logits"], arrays | {"view": views, "state": state.numpy()})
+    blend, advice = network.retrieve(torch.tensor(views), torch.tensor(arrays["goal"]))
+    inputs = Inputs.of_step(*map(torch.tensor, arrays.values()), advice)
     expected = network(network.encoder(blend)[None], inputs, state).logits[0]
     assert np.median(abs(logits - expected.detach().numpy())) < 0.05 * expected.std().item()
 

@@ -76,9 +76,9 @@ def test_a_step_reads_no_number_and_leaves_nothing_on_the_cpu(mapped_run, town):
         CityFeatures.read(features_file(open_run(mapped_run), town)),
     )
     courier = TensorCourier(town, WorldSettings(agents=4), TaskSettings(), meta)
-    chance = torch.empty(3, 4, dtype=torch.float64, device=meta), FAR.to(meta)
-    now = courier.reset(*chance)
-    now = courier.step(now, now.node, *chance)
+    randomness = torch.empty(3, 4, dtype=torch.float64, device=meta), FAR.to(meta)
+    now = courier.reset(*randomness)
+    now = courier.step(now, now.node, *randomness)
     seen = NoisyFeatures(features_on(meta, features)).at(now.node, now.node, now.bearing_deg)
     assert seen.shape == (4, 128) and all(each.is_meta for each in (seen, *now))
 

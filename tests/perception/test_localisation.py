@@ -34,16 +34,16 @@ def test_keeping_every_pose_it_is_a_dense_bayes_filter_and_with_few_it_follows_o
     sparse = ring(12, poses_kept=32)[2]
     everywhere = localiser.belief
     everywhere.node[0], everywhere.bearing_bin[0] = np.divmod(np.arange(dense.size), 64)
-    everywhere.chance[0], everywhere.elsewhere[0] = dense.ravel(), 0
+    everywhere.probability[0], everywhere.elsewhere[0] = dense.ravel(), 0
     for step in range(30):
         forward, turn = step % 3 != 0, 0 if step % 3 else rng.choice([-12, -4, 4, 12])
         node, facing = ahead[node, facing] if forward else node, (facing + turn) % 64
         seen = noisy(poses[node, facing], 0.4, rng)
-        told = YES & forward, NONE + turn * 360 / 64, seen, NONE + 1
-        rough = sparse.update(*told)
+        inputs = YES & forward, NONE + turn * 360 / 64, seen, NONE + 1
+        rough = sparse.update(*inputs)
         with monkeypatch.context() as patch:
             patch.setattr("citynav.perception.localisation._NEGLIGIBLE", 0)
-            belief = localiser.update(*told)
+            belief = localiser.update(*inputs)
 
         moved, slip = np.zeros_like(dense), SLIP * forward
         np.add.at(moved, (ahead if forward else np.arange(12)[:, None], np.arange(64)), dense)
@@ -52,8 +52,10 @@ def test_keeping_every_pose_it_is_a_dense_bayes_filter_and_with_few_it_follows_o
         evidence = (NODE_VIEWS.sharpness[0] * poses @ seen[0]).clip(min=-NODE_VIEWS.most_against)
         dense = ((1 - CARRIED) * dense + CARRIED / dense.size) * np.exp(TEMPERING * evidence)
         dense /= dense.sum()
-        assert belief.chance.sum() + belief.elsewhere[0] == pytest.approx(1)
-        np.testing.assert_allclose(belief.chance, dense[belief.node, belief.bearing_bin], atol=1e-4)
+        assert belief.probability.sum() + belief.elsewhere[0] == pytest.approx(1)
+        np.testing.assert_allclose(
+            belief.probability, dense[belief.node, belief.bearing_bin], atol=1e-4
+        )
         assert step < 8 or dense[rough.node[0, 0], rough.bearing_bin[0, 0]] > dense.max() / 2
 
 
@@ -63,7 +65,7 @@ def test_it_finds_itself_again_when_carried_elsewhere():
         for node in range(start, start + 12):
             belief = localiser.update(YES, NONE, noisy(unit(table[node, 5]), 0.7, rng), NONE + 1)
         assert (belief.node[0, 0], belief.bearing_bin[0, 0]) == (node, 10)
-        assert belief.chance[0, 0] > 0.8
+        assert belief.probability[0, 0] > 0.8
 
 
 def test_views_that_tell_nothing_leave_it_unsure():
@@ -82,4 +84,4 @@ def test_the_belief_is_carried_through_bearings_that_no_camera_saw(trust):
         unfamiliar = unit(rng.standard_normal((1, 128)))
         belief = localiser.update(NO, NONE + 67.5, unfamiliar, NONE + trust)
         assert (belief.node[0, 0], belief.bearing_bin[0, 0]) == (2, (16 + 12 * turn) % 64)
-    assert belief.chance[0, 0] > 0.7
+    assert belief.probability[0, 0] > 0.7

@@ -6,7 +6,7 @@ from citynav.city.cameras.patches import Lens
 from citynav.city.projection import Projector
 from citynav.robot.camera import CameraSettings, ChangeDetector, cut_view, picture_fault
 from citynav.robot.odometry import Pose
-from citynav.robot.simulator import Body, BodySettings
+from citynav.robot.simulator import SimulatedBase, SimulatorSettings
 
 RNG = np.random.default_rng(0)
 PINHOLE = CameraSettings(field_of_view_deg=90)
@@ -109,21 +109,21 @@ def test_no_street_is_taken_for_one_even_by_night(town, night):
         assert not any(map(picture_fault, views))
 
 
-def filmed(body, noise_levels, rng):
+def filmed(base, noise_levels, rng):
     """Through a camera that vibrates, whose exposure flickers and whose sensor has noise."""
     shake = np.column_stack([np.eye(2), rng.normal(0, 0.3, 2)])
-    frame = cv2.warpAffine(body.picture(), shake, (160, 120), borderMode=cv2.BORDER_REPLICATE)
+    frame = cv2.warpAffine(base.picture(), shake, (160, 120), borderMode=cv2.BORDER_REPLICATE)
     frame = rng.normal(frame * rng.normal(1, 0.02), noise_levels).clip(0, 255).astype(np.uint8)
-    return cut_view(frame, CameraSettings(), body.lens).view
+    return cut_view(frame, CameraSettings(), base.lens).view
 
 
 @pytest.mark.parametrize(("day", "noise_levels"), [(1, 1.5), (1, 8), (4, 4)])
 def test_a_real_cameras_noise_is_no_motion_and_a_few_decimetres_are(town, day, noise_levels):
-    body, rng = Body(town, BodySettings(day=day), (0, 0), 0), np.random.default_rng(0)
+    base, rng = SimulatedBase(town, SimulatorSettings(day=day), (0, 0), 0), np.random.default_rng(0)
     for node in (9, 60, 150):
-        body.pose, detector = Pose.at(town.graph.xy_m[node], node), ChangeDetector()
+        base.pose, detector = Pose.at(town.graph.xy_m[node], node), ChangeDetector()
         changes = []
         for motion in [*[(0, 0, 0)] * 6, (0.4, 0, 0), (0, 0, 0.05)]:
-            body.pose = body.pose.then(Pose(*motion))
-            changes.append(detector.has_changed(filmed(body, noise_levels, rng)))
+            base.pose = base.pose.then(Pose(*motion))
+            changes.append(detector.has_changed(filmed(base, noise_levels, rng)))
         assert changes == [True, *[False] * 5, True, True]

@@ -17,7 +17,7 @@ from citynav.robot.localiser import Localiser
 from citynav.robot.odometry import Pose, Velocity, advance
 from citynav.robot.recognition import node_shown, recogniser_of
 from citynav.robot.routes import Router
-from citynav.robot.simulator import Body, BodySettings
+from citynav.robot.simulator import SimulatedBase, SimulatorSettings
 
 
 @pytest.fixture(scope="module")
@@ -30,20 +30,20 @@ class Rig:
 
     def __init__(self, sight, city, node=30):
         self.localiser, self.describe = Localiser(sight.city.graph, sight.database), sight.describe
-        self.body = Body(city, BodySettings(day=2), city.graph.xy_m[node], seed=node)
+        self.base = SimulatedBase(city, SimulatorSettings(day=2), city.graph.xy_m[node], seed=node)
 
     def move(self, velocity):
-        body = self.body
-        body.drive(velocity, 1.0)
-        view = cut_view(body.picture(), CameraSettings(), body.lens).view
-        self.localiser.see(self.describe(view), body.odometry)
-        return self.localiser.estimate(body.odometry)
+        base = self.base
+        base.drive(velocity, 1.0)
+        view = cut_view(base.picture(), CameraSettings(), base.lens).view
+        self.localiser.see(self.describe(view), base.odometry)
+        return self.localiser.estimate(base.odometry)
 
     def look_around(self):
         return next(filter(None, (self.move(Velocity(0, 0.3)) for _ in range(30))), None)
 
     def is_right(self, estimate):
-        return math.dist(estimate.pose[:2], self.body.pose[:2]) < 7.5
+        return math.dist(estimate.pose[:2], self.base.pose[:2]) < 7.5
 
 
 def test_it_keeps_its_place_along_a_route_and_knows_its_error(sight, town):
@@ -55,7 +55,7 @@ def test_it_keeps_its_place_along_a_route_and_knows_its_error(sight, town):
         estimate = rig.move(controller.pursue(route, estimate.pose, 2))
         route.track(estimate.pose)
         assert rig.is_right(estimate)
-        error_m = np.subtract(estimate.pose, rig.body.pose)[:2]
+        error_m = np.subtract(estimate.pose, rig.base.pose)[:2]
         squares.append(error_m @ np.linalg.solve(estimate.covariance[:2, :2], error_m))
     assert len(squares) > 40 and np.percentile(squares, 95) < 5.99 and estimate.error_m < 4
 
@@ -63,7 +63,7 @@ def test_it_keeps_its_place_along_a_route_and_knows_its_error(sight, town):
 def test_carried_it_is_lost_at_once_and_then_finds_itself(sight, town):
     rig = Rig(sight, town)
     assert rig.is_right(rig.look_around())
-    rig.body.pose = Pose.at(town.graph.xy_m[150], 1.0)
+    rig.base.pose = Pose.at(town.graph.xy_m[150], 1.0)
     estimate = rig.move(Velocity())
     assert estimate is None or rig.is_right(estimate)
     assert rig.is_right(rig.look_around())
@@ -78,7 +78,7 @@ def test_a_camera_that_knows_its_place_overrules_a_wild_fix(sight, town):
     for _ in range(20):
         rig.move(Velocity(0, 0.3))
     for _ in range(5):
-        rig.localiser.fix(town.graph.xy_m[150], 1.0, rig.body.odometry)
+        rig.localiser.fix(town.graph.xy_m[150], 1.0, rig.base.odometry)
     assert rig.is_right(rig.move(Velocity())) and rig.localiser.filter.overruled_fixes == 5
 
 
@@ -90,7 +90,7 @@ def test_gps_does_not_vouch_for_a_meaningless_picture(sight, town):
         localiser = copy.deepcopy(
             rig.localiser, {id(each): each for each in (sight.database, town.graph)}
         )
-        rng, pose, odometry = np.random.default_rng(seed), rig.body.pose, rig.body.odometry
+        rng, pose, odometry = np.random.default_rng(seed), rig.base.pose, rig.base.odometry
         descriptor = unit(rng.normal(size=128))
         for _ in range(3 if seed else 30):
             descriptor = unit(descriptor + rng.normal(0, 0.04, 128))
@@ -105,17 +105,17 @@ def test_a_fix_counts_by_its_covariance(sight, town, error_m, least_m, most_m):
     rig = Rig(sight, town)
     before = rig.look_around()
     for _ in range(3):
-        rig.localiser.fix(np.add(before.pose[:2], (5, 0)), error_m, rig.body.odometry)
-    moved_m = math.dist(rig.localiser.estimate(rig.body.odometry).pose[:2], before.pose[:2])
+        rig.localiser.fix(np.add(before.pose[:2], (5, 0)), error_m, rig.base.odometry)
+    moved_m = math.dist(rig.localiser.estimate(rig.base.odometry).pose[:2], before.pose[:2])
     assert least_m <= moved_m <= most_m
 
 
 def test_a_photograph_names_its_place_or_is_refused(sight, town, village):
     def photograph(city, node):
-        camera = BodySettings(day=1, width_px=400, height_px=300, field_of_view_deg=68)
-        body = Body(city, camera, city.graph.xy_m[node], seed=0)
-        body.pose = body.pose._replace(yaw_rad=math.radians(90 - city.graph.heading_deg[node]))
-        return cv2.GaussianBlur(body.picture(), (3, 3), 0)
+        camera = SimulatorSettings(day=1, width_px=400, height_px=300, field_of_view_deg=68)
+        base = SimulatedBase(city, camera, city.graph.xy_m[node], seed=0)
+        base.pose = base.pose._replace(yaw_rad=math.radians(90 - city.graph.heading_deg[node]))
+        return cv2.GaussianBlur(base.picture(), (3, 3), 0)
 
     off_m = []
     for node in range(0, 200, 20):

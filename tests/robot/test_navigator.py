@@ -82,8 +82,8 @@ class Rig:
         return complex(*self.pose[:2])
 
     @property
-    def hindrance(self):
-        return self.navigator.hindrance.text
+    def fault(self):
+        return self.navigator.fault.text
 
     @property
     def failure(self):
@@ -168,7 +168,7 @@ def test_links_are_followed_smoothly_and_fast(make_city, start):
 )
 def test_a_fault_stops_it_within_a_second_until_it_is_over(rig, source, beat, cause):
     rig.beats[source] = beat
-    assert rig.wait(1) == STILL and cause in rig.hindrance and not rig.navigator.way_ahead
+    assert rig.wait(1) == STILL and cause in rig.fault and not rig.navigator.way_ahead
     assert rig.wait(20) == STILL and not rig.failure
     rig.beats = BEATS
     assert is_driving(rig.wait(2))
@@ -187,7 +187,7 @@ def test_a_faulty_base_stops_it_within_two_seconds_and_in_the_end_the_goal_fails
     rig, name, value, cause
 ):
     setattr(rig, name, value)
-    assert rig.wait(1.5) == STILL and cause in rig.hindrance
+    assert rig.wait(1.5) == STILL and cause in rig.fault
     assert rig.wait(100) == STILL and cause in rig.failure
     rig.odometry, rig.clock_runs, rig.top_m_s = "true", True, 1
     assert rig.wait(2) == STILL
@@ -234,14 +234,14 @@ def test_jitter_is_neither_progress_nor_travel_and_a_long_hold_is_outlasted(rig)
     for _ in range(round(40 / TICK_S)):
         rig.pose = held.then(Pose(*rng.normal(0, 1e-3, 3)))
         rig.wait(TICK_S)
-    assert "no progress" in rig.hindrance and rig.navigator.status().travelled_m < travelled_m + 0.5
+    assert "no progress" in rig.fault and rig.navigator.status().travelled_m < travelled_m + 0.5
     rig.top_m_s = 1
     assert rig.wait(22).forward_m_s == 1
 
 
 def test_a_policy_that_lives_and_says_nothing_fails_the_goal(street):
     rig = Rig(street, [])
-    assert rig.wait(6) == STILL and "no action" in rig.hindrance
+    assert rig.wait(6) == STILL and "no action" in rig.fault
     assert rig.wait(61) == STILL and "no action" in rig.failure
 
 
@@ -266,7 +266,7 @@ def test_it_never_sets_off_without_odometry(street):
     rig = Rig(street)
     rig.odometry = None
     rig.wait(5)
-    assert set(rig.commands) == {STILL} and "odometry" in rig.hindrance
+    assert set(rig.commands) == {STILL} and "odometry" in rig.fault
 
 
 def test_at_its_default_speed_spinning_wheels_stop_it_within_two_seconds(street):
@@ -281,7 +281,7 @@ def test_a_jump_of_the_pose_stops_it_until_a_full_turn_bears_it_out(street, guid
     rig = Rig(street, guide=guide)
     assert is_driving(rig.wait(3))
     rig.jump, place = Pose(50, 0, 0), rig.pose
-    assert rig.wait(0.2) == STILL and "jumped by 50 m" in rig.hindrance
+    assert rig.wait(0.2) == STILL and "jumped by 50 m" in rig.fault
     assert rig.wait(12) == (0, 0.5) and math.dist(rig.pose[:2], place[:2]) < 0.25
     assert rig.wait(12).forward_m_s == 1
 
@@ -306,7 +306,7 @@ def test_a_cancel_holds_for_the_rest_of_its_trip(rig):
 def test_asked_to_find_its_place_it_turns_and_does_not_drive_off(street, end):
     rig = Rig(street, goal=None)
     rig.beats["localiser"] = "localiser lost"
-    assert rig.wait(5) == STILL and rig.hindrance == "no goal"
+    assert rig.wait(5) == STILL and rig.fault == "no goal"
     rig.navigator.search()
     assert rig.wait(3) == (0, 0.5) and rig.navigator.status().looking
     if end == "found":
@@ -317,18 +317,18 @@ def test_asked_to_find_its_place_it_turns_and_does_not_drive_off(street, end):
     rig.wait(30 if end == "never" else 1)
     rig.navigator.safety.emergency = False
     assert rig.wait(3) == STILL and not rig.navigator.status().looking and rig.pose.length_m == 0
-    assert ("even after looking" if end == "never" else "no goal") in rig.hindrance
+    assert ("even after looking" if end == "never" else "no goal") in rig.fault
 
 
 def test_lost_and_off_the_streets_by_gps_it_does_not_look_around(rig):
     rig.beats |= {"localiser": "localiser lost", "gps": "astray"}
-    assert rig.wait(4) == STILL and "streets" in rig.hindrance
+    assert rig.wait(4) == STILL and "streets" in rig.fault
 
 
 def test_arrival_takes_several_sure_estimates(street):
     rig = Rig(street, goal=20 + 0j, guide="route")
     rig.error_m = 8
-    assert rig.wait(24).forward_m_s == 0 and "not sure" in rig.hindrance
+    assert rig.wait(24).forward_m_s == 0 and "not sure" in rig.fault
     rig.error_m = 2
     rig.wait(0.6)
     rig.is_located = False  # and those from before a gap do not count
@@ -409,7 +409,7 @@ def test_outside_the_corridor_it_stands_and_says_so(taught_block):
     rig = Rig(taught_block, goal=15 - 10j, start=Pose(-15, -10, 0), guide="route")
     rig.wait(5)
     rig.jump = Pose(0, 0.9, 0)
-    assert rig.wait(0.2) == STILL == rig.wait(5) and rig.navigator.hindrance.cause == Cause.CORRIDOR
+    assert rig.wait(0.2) == STILL == rig.wait(5) and rig.navigator.fault.cause == Cause.CORRIDOR
     assert rig.navigator.status().lateral_error_m == pytest.approx(0.9, abs=0.01)
     rig.jump = ORIGIN
     assert is_driving(rig.wait(2))
@@ -435,7 +435,7 @@ def box(place):
 def test_it_waits_before_a_box_and_arrives_once_that_is_gone(taught_block, guide):
     rig = Rig(taught_block, goal=15 - 10j, start=Pose(-18, -10, 0), guide=guide)
     rig.obstacles = box(-10 - 10j)
-    assert rig.wait(15) == STILL and rig.navigator.hindrance.cause == Cause.OBSTACLE
+    assert rig.wait(15) == STILL and rig.navigator.fault.cause == Cause.OBSTACLE
     assert 0.9 < -10 - rig.place.real - USUAL_RADIUS_M < 1.5
     rig.obstacles = []
     assert rig.ending() == "arrived"
@@ -474,7 +474,7 @@ def test_what_steps_into_its_way_stops_it_at_once_and_a_silent_lidar_too(street)
     rig.obstacles = []
     assert is_driving(rig.wait(3), 0.5)
     rig.obstacles = None
-    assert rig.wait(1) == STILL and "lidar" in rig.hindrance
+    assert rig.wait(1) == STILL and "lidar" in rig.fault
 
 
 @pytest.mark.parametrize(("radius_m", "moves"), [(None, False), (0.35, True)])

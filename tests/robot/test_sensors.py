@@ -276,22 +276,26 @@ def test_a_spheres_rectified_view_faces_the_robots_front():
 
 
 def transform(child, xyz_m=(0, 0, 0), zyx_deg=(0, 0, 0), parent="base_link"):
-    told = TransformStamped(child_frame_id=child)
-    told.header.frame_id, shift, turn = parent, told.transform.translation, told.transform.rotation
+    message = TransformStamped(child_frame_id=child)
+    message.header.frame_id, shift, turn = (
+        parent,
+        message.transform.translation,
+        message.transform.rotation,
+    )
     shift.x, shift.y, shift.z = map(float, xyz_m)
     turn.x, turn.y, turn.z, turn.w = Rotation.from_euler("ZYX", zyx_deg, True).as_quat()
-    return told
+    return message
 
 
 @pytest.mark.parametrize(("left_deg", "down_deg"), [(10, 0), (0, 10)])
 def test_a_cameras_mount_is_the_same_from_tf_and_from_a_parameter(sensors, left_deg, down_deg):
     frame, mount = image(RGB, "rgb8"), {"ahead_m": 0.2, "left_deg": left_deg, "down_deg": down_deg}
     frame.header.frame_id = "camera_optical_frame"
-    level, told = sensors.see(frame, 0), sensors_of(camera_mount=mount)
+    level, configured = sensors.see(frame, 0), sensors_of(camera_mount=mount)
     sensors.frames.add(transform("camera_link", (0.2, 0, 0), (left_deg, down_deg, 0)))
     sensors.frames.add(transform(frame.header.frame_id, (0, 0, 0), (-90, 0, -90), "camera_link"))
     view = sensors.see(frame, 0).astype(int)
-    assert abs(view - told.see(frame, 0)).max() <= 1
+    assert abs(view - configured.see(frame, 0)).max() <= 1
     assert sensors.rectified_view()[1].xyz_m == pytest.approx((0.2, 0, 0))
     # What is ahead lies right of the picture's middle, where it is redder, or above, less green.
     shift_px = 32 * math.tan(math.radians(10))
@@ -324,8 +328,8 @@ def test_a_scan_is_laid_on_the_base_and_no_mount_is_guessed(sensors):
     sensors.frames.add(transform("laser", (0.3, 0, 0.05), (0, 0, 180)))  # upside down
     found = sorted(sensors.sense(message, 0).round(3).tolist())
     assert found == [[0.3, -1], [0.3, -0.1], [2.3, 0]] and sensors.lidar_beat([]) == Beat.LIDAR
-    told = sensors_of(lidar_mount={"ahead_m": 0.3, "roll_deg": 180})
-    assert sorted(told.sense(message, 0).round(3).tolist()) == found
+    configured = sensors_of(lidar_mount={"ahead_m": 0.3, "roll_deg": 180})
+    assert sorted(configured.sense(message, 0).round(3).tolist()) == found
 
 
 def cloud(points_m, dtype="<f4", names="xyz"):

@@ -82,8 +82,8 @@ def checkpoints(street):
     """By kind. They are untrained, and their pretrained encoder is noise."""
     torch.manual_seed(0)
     task, view = TaskSettings(goal_radius_m=10), ViewSettings(size_px=32)
-    told = {"format_version": 1, "version": 0, "progress": asdict(Progress())}
-    learned = told | {"locales": [CityRecord.of(street, task).model_dump(mode="json")]}
+    metadata = {"format_version": 1, "version": 0, "progress": asdict(Progress())}
+    learned = metadata | {"locales": [CityRecord.of(street, task).model_dump(mode="json")]}
     codes = goal_code(street, task).of(np.arange(NODES))
     table = np.random.default_rng(0).integers(-127, 128, (1, NODES, 32, 128), np.int8)
     covered = np.ones((1, NODES), bool)
@@ -107,7 +107,7 @@ def checkpoints(street):
     mapped.put("maps.0.", CityMap.of(street, task, features).tensors())
     return {
         "paper": Weights.of(network(), **learned),
-        "board": Weights.of(network(Board()), locales=[], **told),
+        "board": Weights.of(network(Board()), locales=[], **metadata),
         "routed": Weights.of(routed, **learned),
         "mapped": mapped,
     }

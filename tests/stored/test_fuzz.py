@@ -79,10 +79,10 @@ def mutated_values(rng, values):
         if not (parent[key] and isinstance(parent[key], dict | list) and rng.random() < 0.75):
             break
         parent = parent[key]
-    if (chance := rng.random()) < 0.15:
+    if (draw := rng.random()) < 0.15:
         del parent[key]
     else:
-        parent[key] = [parent[key]] * 2 if chance < 0.2 else rng.choice(VALUES)
+        parent[key] = [parent[key]] * 2 if draw < 0.2 else rng.choice(VALUES)
     return values
 
 
@@ -116,18 +116,18 @@ def mutated_arrays(rng, arrays):
         families.setdefault(name.rstrip("0123456789"), []).append(name)
     name = rng.choice(rng.choice(list(families.values())))
     others = {key: array for key, array in arrays.items() if key != name}
-    if (chance := rng.random()) < 0.1:
+    if (draw := rng.random()) < 0.1:
         return others
-    if chance < 0.15:
+    if draw < 0.15:
         return arrays | {f"{name}x": arrays[name]}
     return arrays | {name: mutated_array(rng, arrays[name])}
 
 
 def mutated_checkpoint(rng, weights):
     """Its bytes, with a checksum that is right, or with none."""
-    if (chance := rng.random()) < 0.2:
+    if (draw := rng.random()) < 0.2:
         return mutated_bytes(rng, weights.to_bytes())
-    if chance < 0.5:
+    if draw < 0.5:
         changed = Weights(weights.tensors, mutated_values(rng, weights.metadata))
     else:
         arrays = mutated_arrays(rng, {name: each.numpy() for name, each in weights.tensors.items()})

@@ -24,7 +24,7 @@ Views = np.ndarray | Tensor  # a tensor if they were projected on a GPU
 
 
 class PolicyOutput(NamedTuple):
-    """A step's actions, and what a learner needs to retrace them.
+    """A step's actions, with the outputs that a learner needs in order to learn from them.
 
     `version` is on the CPU, as is the `action` from `act`. The rest stay on the actor's device.
     """
@@ -130,7 +130,7 @@ class Actor(Policy):
     def act(
         self, views: Views, goal: np.ndarray, reward: np.ndarray, first: np.ndarray
     ) -> PolicyOutput:
-        """As `choose`, with all that a learner needs.
+        """Choose actions as `choose` does, and also return all that a learner needs.
 
         With a pretrained encoder, `views` may be their float32 descriptors `[B, 128]`.
         """
@@ -154,8 +154,8 @@ class Actor(Policy):
         keep = torch.ones(agents, HIDDEN, dtype=torch.bool, device=device)
         if self._dropout:
             keep = torch.rand(keep.shape, generator=self._generator, device=device) >= self._dropout
-        given = views, goal, reward, first, self._last_action, self._state, keep
-        rest = self._step_function(given)(*given)
+        inputs = views, goal, reward, first, self._last_action, self._state, keep
+        rest = self._step_function(inputs)(*inputs)
         self.outputs = Outputs(*rest[: len(Outputs._fields)])
         log_probs = self.outputs.logits[0].log_softmax(-1)
         # This is how `multinomial` samples, without its check, which would wait for the device.
@@ -174,7 +174,7 @@ class Actor(Policy):
         return policy_output
 
     def _step_function(self, inputs: Sequence[Tensor]) -> Callable[..., Sequence[Tensor]]:
-        """`_forward`, as a CUDA graph unless that would skip a user's Python."""
+        """Return `_forward`, captured as a CUDA graph unless that would skip a user's Python."""
         if self._device.type != "cuda" or self._network.runs_user_code:
             return self._forward
         if not (self._cuda_graph and self._cuda_graph.fits(inputs)):
@@ -193,13 +193,13 @@ class Actor(Policy):
     ) -> Sequence[Tensor]:
         """The network's outputs, and then the descriptors and the advice, if there are any."""
         with autocast(self._device):
-            recall = self._network.recall(views, goal, self._pathway)
-            seen, advice = recall or (views, None)
+            retrieval = self._network.retrieve(views, goal, self._pathway)
+            seen, advice = retrieval or (views, None)
             features = self._cache(seen.numpy()) if self._cache else self._network.encoder(seen)
             inputs = Inputs.of_step(goal, last_action, reward, first, advice)
             mask = keep[None] if self._dropout else None
             outputs = self._network(features[None], inputs, state, mask, self._pathway)
-            return *outputs, *(each for each in recall or () if each is not None)
+            return *outputs, *(each for each in retrieval or () if each is not None)
 
 
 class ViewIndex:
@@ -212,7 +212,7 @@ class ViewIndex:
         return len(self._numbers)
 
     def add(self, views: np.ndarray) -> tuple[list[int], list[np.ndarray]]:
-        """The number of each of `views` `[B, ...]`, and those of them that are new."""
+        """Return the number of each of `views` `[B, ...]`, and the views that are new."""
         numbers, new = [], []
         for view in np.ascontiguousarray(views):
             count = len(self._numbers)
@@ -280,7 +280,7 @@ class CudaGraph:
         return all((old.dtype, old.shape) == (new.dtype, new.shape) for old, new in pairs)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        for captured, given in zip(self._inputs, inputs, strict=True):
-            captured.copy_(given)
+        for captured, tensor in zip(self._inputs, inputs, strict=True):
+            captured.copy_(tensor)
         self._graph.replay()
         return [output.clone() for output in self._outputs]

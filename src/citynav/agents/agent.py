@@ -34,7 +34,7 @@ def trained_policy(weights: Weights, device: torch.device, seed: int, pathway: i
 
 @dataclass(frozen=True)
 class _LiveWeights(Weights):
-    """Weights that build a copy of a user's `module`, with its changes and hooks."""
+    """Weights that build their network by copying a user's `module`, with its changes and hooks."""
 
     module: CityNav
 
@@ -142,10 +142,10 @@ class Agent:
         return (view, goal, True) if batch else (view[None], goal[None], False)
 
 
-def _for_each(name: str, given: ArrayLike, agents: int, dtype: type) -> np.ndarray:
-    if np.shape(given) not in ((), (agents,)):
-        raise CitynavError(f"{name} has shape {np.shape(given)}, for a batch of {agents}")
-    return np.broadcast_to(given, agents).astype(dtype)
+def _for_each(name: str, values: ArrayLike, agents: int, dtype: type) -> np.ndarray:
+    if np.shape(values) not in ((), (agents,)):
+        raise CitynavError(f"{name} has shape {np.shape(values)}, for a batch of {agents}")
+    return np.broadcast_to(values, agents).astype(dtype)
 
 
 def _split_states(board: Board, state: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:

@@ -8,7 +8,7 @@ import numpy as np
 from citynav.city.graph import StreetGraph
 from citynav.envs.grid import MOVES, Board, GridBatch
 from citynav.envs.gym import BatchEnv, OneOfBatch
-from citynav.envs.planner import Planner, action_regrets
+from citynav.envs.planner import Planner, action_costs
 from citynav.envs.simulation import GridSimulation, Simulation
 from citynav.envs.streetlearn.gym import StreetLearnEnv
 from citynav.envs.tasks import TaskSettings
@@ -26,8 +26,8 @@ class Oracle:
         self.planner = Planner(graph, task, agents)
 
     def act(self, poses: Poses, goal_node: np.ndarray) -> np.ndarray:
-        regrets = self.planner.follow(poses.node, poses.bearing_deg, poses.first, goal_node)
-        return action_regrets(regrets).argmin(axis=1)
+        costs_to_go = self.planner.follow(poses.node, poses.bearing_deg, poses.first, goal_node)
+        return action_costs(costs_to_go).argmin(axis=1)
 
 
 class Heuristic:
@@ -46,7 +46,7 @@ class Heuristic:
 
 
 def solvable(board: Board, agents: int, horizon: int) -> bool:
-    """Whether `best_actions` can solve it: it is small, and its obstacles depend on time alone."""
+    """Whether `best_actions` can solve the board: it is small, and has no random obstacles."""
     small = agents * horizon * board.width * board.height <= _MAX_TABLE_CELLS
     return small and all(obstacle.method != "random" for obstacle in board.obstacles)
 

@@ -73,7 +73,7 @@ class _Metadata(Settings):
 
 
 def list_checkpoints(run: Path) -> list[Path]:
-    """Oldest first."""
+    """List a run's checkpoints, oldest first."""
     return sorted(run.glob(f"{CHECKPOINT_FOLDER}/{'[0-9]' * _DIGITS}.safetensors"))
 
 
@@ -232,7 +232,7 @@ def _unbounded_shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
 
 
 def _check_retrieval(network: CityNav, weights: Weights) -> None:
-    """The memories and route tables take their shapes from the file, not from the metadata."""
+    """Check the stored views and route tables, whose shapes come from the file itself."""
     if bool(weights.under("network.encoder.memories.")) != network.settings.retrieval:
         raise ValueError("the memories of its encoder do not fit its metadata")
     tables = [network.route_table(index) for index in range(len(network.goal_sizes))]

@@ -17,7 +17,7 @@ _FEWEST_ROWS = 32  # in a shard; with fewer, adding up the gradients costs more 
 
 
 def pick_device(name: str) -> torch.device:
-    """`auto` means CUDA when there is a GPU. Under torchrun each learner takes its own."""
+    """Resolve a device. `auto` is CUDA if there is a GPU; torchrun's learners get one each."""
     if name not in ("auto", "cpu", "cuda"):
         raise CitynavError(f"device {name!r} is unknown: use auto, cpu or cuda")
     if name == "cuda" and not torch.cuda.is_available():

@@ -27,7 +27,7 @@ class _Step(nn.Module):
         first: Tensor,
         state: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        seen, advice = self.network.recall(view, goal, self.pathway) or (view, None)
+        seen, advice = self.network.retrieve(view, goal, self.pathway) or (view, None)
         inputs = Inputs.of_step(goal, last_action, last_reward, first, advice)
         features = self.network.encoder(seen)[None]
         outputs = self.network(features, inputs, state, None, self.pathway)

@@ -14,7 +14,7 @@ from citynav.city.graph import StreetGraph
 from citynav.city.integrity import check_graph
 from citynav.city.store import City
 from citynav.envs.goals import goal_code
-from citynav.envs.planner import Planner, action_regrets
+from citynav.envs.planner import Planner, action_costs
 from citynav.envs.tasks import TaskSettings
 from citynav.envs.world import BIN_DEG, FORWARD, TURN_BINS, ahead_of_each, street_exits
 from citynav.perception.database import PlaceDatabase
@@ -27,18 +27,18 @@ _GRAPH_FIELDS = ("lat_deg", "lng_deg", "heading_deg", "edges", "altitude_m")
 _OWN_FIELDS = ("table", "code_projection", "code_sketches", "seen")
 # The dtype and the rank of the table, of the three parts of the clusters, and of the codes.
 _KINDS = [(np.int8, 4), (np.float32, 2), *[(np.int64, 1)] * 2, *[(np.float64, 2)] * 2]
-_VOTERS = 32  # the likeliest poses, over which regrets are averaged
-_BLOCKED_REGRET = 1.5
+_VOTERS = 32  # the likeliest poses, over which costs to go are averaged
+_BLOCKED_COST = 1.5
 _UNARRIVED = 0.02  # the likelihood of standing at a goal without being given the next
 _RECENT_VIEWS, _SAME_VIEW, _REPEAT_TRUST = 64, 0.97, 0.3
 _STILL_VIEW, _CHANGED_VIEW = 0.995, 0.9  # cosines; between them a camera's noise may be the cause
 _MOVED_YET_SAME, _BLOCKED_YET_CHANGED = 0.2, 0.1  # likelihoods of the view after a step
-_REVISIT_NOISE = 0.3  # added to the regrets, in actions, for each return to a pose
+_REVISIT_NOISE = 0.3  # added to the costs to go, in actions, for each return to a pose
 _NODES_PLANNED_A_STEP = 256
 # These are for maps that were not seen all round.
 _BLACK_COLUMNS = 0.1  # the share of a view from which it is no evidence
-_BLIND_REGRET, _BLIND_DOUBT_REGRET = 0.3, 1.0  # of coming to face the unseen: always, and if unsure
-_EDGE_REGRET = 1.5  # of a step whose end depends on an error of one bin in the bearing
+_BLIND_COST, _BLIND_DOUBT_COST = 0.3, 1.0  # of coming to face the unseen: always, and if unsure
+_EDGE_COST = 1.5  # of a step whose end depends on an error of one bin in the bearing
 _LOST = 0.9  # the probability of being at none of the belief's poses
 _LOOK_ROUND = (4, 4, 4, 4, 4, FORWARD, FORWARD)  # far right is 67.5 degrees
 
@@ -113,9 +113,9 @@ class CityMap:
 
 
 class MappedPolicy(Policy):
-    """Localises by a Bayes filter, and takes the action with the least expected regret.
+    """Localises by a Bayes filter, and takes the action with the least expected cost to go.
 
-    An action's regret is the number of actions that it wastes, compared with the best one.
+    Costs to go are relative: they count the actions that a choice wastes, compared with the best.
     """
 
     _goal_code: np.ndarray  # [B, K], of the step before
@@ -159,7 +159,7 @@ class MappedPolicy(Policy):
         # An agent that keeps coming back to one pose is wrong about it, and must try other things.
         noise = self._rng.gumbel(size=(len(first), len(TURN_BINS)))
         noise *= _REVISIT_NOISE * self._revisits(belief, is_new)[:, None]
-        self._action = (self._expected_regrets(belief) - noise).argmin(axis=1)
+        self._action = (self._expected_costs(belief) - noise).argmin(axis=1)
         if self._map.seen is not None:
             self._look_round(belief, first)
         return self._action.copy()
@@ -186,7 +186,7 @@ class MappedPolicy(Policy):
         return self.localiser.update(*moved, descriptors, trust)
 
     def _weigh_step(self, descriptors: np.ndarray, stepped: np.ndarray) -> None:
-        """Even an unfamiliar view tells whether a step was blocked: it then stays as it was."""
+        """Update the belief by whether the view changed, which it does not on a blocked step."""
         belief = self.localiser.belief
         blocked = self._ahead[belief.node, belief.bearing_bin] == belief.node
         cosine = (self._recent[:, -1] * descriptors).sum(axis=1, keepdims=True)
@@ -195,7 +195,7 @@ class MappedPolicy(Policy):
         self.localiser.weigh(np.where(is_odd, unlikely, 1.0))
 
     def _look_round(self, belief: Belief, first: np.ndarray) -> None:
-        """An agent that is lost may be facing what no camera saw, so it turns before it goes on."""
+        """Make lost agents turn before they go on, since they may be facing what no camera saw."""
         lost = belief.elsewhere > _LOST
         self._lost_steps[first | ~lost] = 0
         self._action[lost] = np.take(_LOOK_ROUND, self._lost_steps[lost], mode="wrap")
@@ -227,27 +227,27 @@ class MappedPolicy(Policy):
             self._pose_counts[agent][pose] += 1
         return returns.clip(max=4)
 
-    def _expected_regrets(self, belief: Belief) -> np.ndarray:
+    def _expected_costs(self, belief: Belief) -> np.ndarray:
         """Actions lost by each action, `[B, 5]`, averaged over the likeliest poses."""
         node, bearing_deg = belief.node[:, :_VOTERS], belief.bearing_deg[:, :_VOTERS]
         slots = np.arange(len(node)).repeat(_VOTERS)[:, None]
-        regrets = action_regrets(
-            self._planner.turn_regrets(slots, node.ravel(), bearing_deg.ravel())
+        costs_to_go = action_costs(
+            self._planner.turn_costs(slots, node.ravel(), bearing_deg.ravel())
         )
-        regrets = np.nan_to_num(regrets, posinf=_BLOCKED_REGRET).reshape(*node.shape, -1)
-        weight = belief.chance[:, :_VOTERS, None]
+        costs_to_go = np.nan_to_num(costs_to_go, posinf=_BLOCKED_COST).reshape(*node.shape, -1)
+        weight = belief.probability[:, :_VOTERS, None]
         if self._map.seen is not None:
-            regrets = regrets + self._blind_regrets(belief)
-        return (weight * regrets).sum(axis=1) / weight.sum(axis=1)
+            costs_to_go = costs_to_go + self._blind_costs(belief)
+        return (weight * costs_to_go).sum(axis=1) / weight.sum(axis=1)
 
-    def _blind_regrets(self, belief: Belief) -> np.ndarray:
-        """`[B, voters, 5]`: what each action costs for leading where no view can check it."""
+    def _blind_costs(self, belief: Belief) -> np.ndarray:
+        """The extra cost `[B, voters, 5]` of actions that lead to poses which no camera saw."""
         node, facing = belief.node[:, :_VOTERS, None], belief.bearing_bin[:, :_VOTERS, None]
         reached = np.where(TURN_BINS == 0, self._ahead[node, facing], node)
         turned = (facing + TURN_BINS * round(BIN_DEG / BEARING_BIN_DEG)) % BEARING_BINS
-        doubt = 1 - (belief.chance * (belief.node == belief.node[:, :1])).sum(axis=1)
-        regret = _BLIND_REGRET + _BLIND_DOUBT_REGRET * doubt
+        doubt = 1 - (belief.probability * (belief.node == belief.node[:, :1])).sum(axis=1)
+        cost_to_go = _BLIND_COST + _BLIND_DOUBT_COST * doubt
         left, right = (self._ahead[node, (facing + off) % BEARING_BINS] for off in (-1, 1))
         on_edge = (left != right) & (TURN_BINS == 0)
         blind = ~self._is_seen[reached, turned]
-        return blind * (regret[:, None, None] + _EDGE_REGRET * on_edge)
+        return blind * (cost_to_go[:, None, None] + _EDGE_COST * on_edge)

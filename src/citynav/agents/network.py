@@ -46,17 +46,17 @@ class NetworkSettings(Settings):
     perceptron_width: int = Field(default=PERCEPTRON_WIDTH, ge=16, le=8192)
     """Hidden units of the perceptron that follows a pretrained encoder."""
     retrieval: bool = True
-    """Whether each descriptor is replaced by a blend of similar training views'."""
+    """Whether each descriptor is replaced by a blend of the most similar training views."""
     route_table: bool = False
-    """Whether an older run has a route table. A new run cannot."""
+    """Whether a run from an earlier release has a route table. New runs cannot."""
     reward_input: bool = True
-    """Whether the agent is told its last reward, as in the paper."""
+    """Whether the last reward is an input of the agent, as in the paper."""
     goal_action: bool = False
-    """Whether the goal LSTM is told the last action, so it can follow turns."""
+    """Whether the last action is an input of the goal LSTM, so it can follow turns."""
     skip: bool = True
     """Whether the policy LSTM reads the encoder too, and not only the goal pathway."""
     heading: bool = True
-    """Whether the goal LSTM has a head that learns to name the heading."""
+    """Whether the goal LSTM has a head that learns to predict the heading."""
     vision: bool = True
     """Whether the agent sees. If not, its features are all zero."""
     dropout: float = Field(default=0.5, ge=0, lt=1)
@@ -66,27 +66,27 @@ class NetworkSettings(Settings):
 
     @field_validator("encoder", mode="before")
     @classmethod
-    def _named(cls, given: Any) -> Any:
-        return checked_name("network.encoder", given, "paper", *PRETRAINED)
+    def _named(cls, name: Any) -> Any:
+        return checked_name("network.encoder", name, "paper", *PRETRAINED)
 
     @field_validator("encoder_arguments")
     @classmethod
-    def _storable(cls, given: Any) -> Any:
-        return checked_arguments("network.encoder_arguments", given)
+    def _storable(cls, arguments: Any) -> Any:
+        return checked_arguments("network.encoder_arguments", arguments)
 
 
 class Inputs(NamedTuple):
-    """All that the agent is told besides its view. Each field leads with `[T, B]`."""
+    """The network's inputs besides the view. Each field leads with `[T, B]`."""
 
     goal: Tensor  # [T, B, K]
     last_action: Tensor
     last_reward: Tensor
     first: Tensor  # an episode starts: forget the state, the last action and the last reward
-    advice: Tensor | None = None  # [T, B, 32], from `CityNav.recall`, if there is a route table
+    advice: Tensor | None = None  # [T, B, 32], from `CityNav.retrieve`, if there is a route table
 
     @classmethod
     def of_step(cls, *fields: Tensor | None) -> "Inputs":
-        """A single step, from fields that lead with `[B]`."""
+        """Build the inputs of a single step from fields that lead with `[B]`."""
         return cls(*(each[None] for each in fields if each is not None))
 
     def past(self) -> Tensor:
@@ -96,7 +96,7 @@ class Inputs(NamedTuple):
         return past * ~self.first[..., None]
 
 
-class Recall(NamedTuple):
+class Retrieval(NamedTuple):
     """The output of a pretrained encoder's frozen layers for B views."""
 
     descriptor: Tensor  # [B, 128], after retrieval; the encoder's perceptron reads it
@@ -104,7 +104,7 @@ class Recall(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """What the network makes of T steps of B agents."""
+    """The network's outputs for T steps of B agents."""
 
     logits: Tensor  # float32 [T, B, 5]
     value: Tensor  # float32 [T, B]
@@ -115,7 +115,7 @@ class Outputs(NamedTuple):
 
 
 class GoalPathway(nn.Module):
-    """All that is particular to one city. In GoalNav its LSTM is the policy's as well."""
+    """The layers that belong to one city. In GoalNav their LSTM is the policy's as well."""
 
     code_mean: Tensor
     code_whitening: Tensor
@@ -141,7 +141,7 @@ class GoalPathway(nn.Module):
             parts.append(past[..., : self.past_size].to(features.dtype))
         if self.advice_size:
             if inputs.advice is None:
-                raise CitynavError("this network has a route table: give it `recall`'s advice")
+                raise CitynavError("this network has a route table: give it `retrieve`'s advice")
             parts.append(_ADVICE_GAIN * inputs.advice.to(features.dtype))
         return unroll_lstm(self.lstm, torch.cat(parts, -1), state, inputs.first)
 
@@ -244,16 +244,16 @@ class CityNav(nn.Module):
                 if len(cast(RouteTable, table).view_ways) != len(cast(ViewMemory, memory).vectors):
                     raise ValueError("its route table does not fit its memory")
 
-    def recall(self, seen: Tensor, goal: Tensor, pathway: int = -1) -> Recall | None:
+    def retrieve(self, seen: Tensor, goal: Tensor, pathway: int = -1) -> Retrieval | None:
         """Run retrieval on B views, or their descriptors, in that pathway's city.
 
         `goal` `[B, K]` is for a route table. Without a pretrained encoder the result is None.
         """
         if not isinstance(self.encoder, PretrainedEncoder):
             return None
-        blend, recalled = self.encoder.recall(seen, pathway)
+        blend, retrieved = self.encoder.retrieve(seen, pathway)
         table = self.route_table(pathway)
-        return Recall(blend, table(recalled, goal) if table and recalled else None)
+        return Retrieval(blend, table(retrieved, goal) if table and retrieved else None)
 
     def pathway(self, index: int) -> GoalPathway:
         return cast(GoalPathway, self.pathways[index])
@@ -294,7 +294,7 @@ class CityNav(nn.Module):
 
 
 def decoder(classes: int) -> nn.Module:
-    """The paper's way to read a goal LSTM's output: for the heading, and for the probes."""
+    """Build the paper's decoder of a goal LSTM's output, for the heading and for the probes."""
     return nn.Sequential(nn.Linear(HIDDEN, 128), nn.ReLU(), nn.Linear(128, classes))
 
 
@@ -344,7 +344,7 @@ def _encoder(settings: NetworkSettings, board: Board | None, view: ViewSettings)
 
 
 class _GridEncoder(Encoder):
-    """One layer over a one-hot code of each number, since a cell's 9 is not more than its 8."""
+    """Encodes a board's state. Each number is one-hot, since cell codes have no order."""
 
     def __init__(self, board: Board) -> None:
         super().__init__((board.surroundings_size,))

@@ -1,4 +1,4 @@
-"""The route tables that stored runs hold: which way to go from each remembered view.
+"""The route tables of older runs, which say which way to go from each stored view.
 
 They were fitted to the oracle's routes. No present method trains one.
 """
@@ -6,7 +6,7 @@ They were fitted to the oracle's routes. No present method trains one.
 import torch
 from torch import Tensor, nn
 
-from citynav.perception.retrieval import Recalled
+from citynav.perception.retrieval import Retrieved
 
 TURN_SECTORS = 32  # clockwise from straight ahead
 _TURN_UNITS = 256  # of a full circle
@@ -14,7 +14,7 @@ _AXES_GAIN = 3.0
 
 
 class GoalFeatures(nn.Module):
-    """R numbers for a goal code: its main axes, random waves along them, and a 1.
+    """Expands a goal code into R features: its principal axes, random waves along them, and a 1.
 
     Every kind of code is scaled to the same length first, however many numbers it has.
     """
@@ -38,7 +38,7 @@ class GoalFeatures(nn.Module):
         return sum(self.waves.shape) + 1
 
     def forward(self, goal: Tensor) -> Tensor:
-        """`[..., R]` of codes `[..., K]`."""
+        """The features `[..., R]` of goal codes `[..., K]`."""
         main = (goal - self.mean) @ self.axes
         waves = (main @ self.waves + self.phases).cos() * (2 / len(self.phases)) ** 0.5
         return torch.cat(
@@ -74,20 +74,20 @@ class RouteTable(nn.Module):
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> "RouteTable":
-        """Build one from its `state_dict`."""
+        """Build a route table from its `state_dict`."""
         own = {name: value for name, value in tensors.items() if "." not in name}
         rest = {name.partition(".")[2]: tensors[name] for name in tensors.keys() - own}
         return cls(GoalFeatures(**rest), **own)
 
-    def forward(self, recalled: Recalled, goal: Tensor) -> Tensor:
+    def forward(self, retrieved: Retrieved, goal: Tensor) -> Tensor:
         """The advice `[B, 32]`: the probability that the way to the goal lies in each sector."""
-        ways, turns = self.view_ways[recalled.rows].long(), self.view_turns[recalled.rows].long()
+        ways, turns = self.view_ways[retrieved.rows].long(), self.view_turns[retrieved.rows].long()
         with torch.autocast(goal.device.type, enabled=False):
             rows = self.scores.index_select(0, ways.flatten() % len(self.scores))
             rows = rows.unflatten(0, ways.flatten(1).shape)
             logits = (self.goal_features(goal)[:, None] @ rows.mT)[:, 0]
         probability = logits.unflatten(1, ways.shape[1:]).softmax(-1)
-        votes = (probability * recalled.weights[..., None]).flatten(1)
+        votes = (probability * retrieved.weights[..., None]).flatten(1)
         by_turn = votes.new_zeros(votes.shape[0], _TURN_UNITS)
         with torch.autocast(goal.device.type, enabled=False):
             return by_turn.scatter_add(1, turns.flatten(1), votes) @ self._sectors

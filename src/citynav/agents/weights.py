@@ -40,7 +40,7 @@ class Weights:
 
     @classmethod
     def of(cls, network: CityNav, dtype: torch.dtype = torch.float32, **metadata: Any) -> "Weights":
-        """The network with its parameters, though not its buffers, rounded to `dtype`."""
+        """Take a network's weights, with its parameters but not its buffers rounded to `dtype`."""
         tensors = {
             name: value.detach().to(dtype) if isinstance(value, nn.Parameter) else value
             for name, value in network.state_dict(keep_vars=True).items()
@@ -104,7 +104,7 @@ class Weights:
         return Weights(tensors, self.metadata | frozen.metadata)
 
     def joined(self, frozen: "Weights") -> "Weights":
-        """Undoes `without`."""
+        """Put back the frozen tensors that `without` removed."""
         metadata = {k: v for k, v in self.metadata.items() if k not in frozen.metadata}
         return Weights(self.tensors | frozen.tensors, metadata)
 
@@ -114,7 +114,7 @@ class Weights:
         return descriptor
 
     def add_memories_to(self, network: CityNav) -> None:
-        """Give it each city's stored views and route table, where these weights have any."""
+        """Give the network each city's stored views and route table, where there are any."""
         cities = range(len(self.metadata["goal_sizes"]))
         memories = (ViewMemory(**self.under(f"{_MEMORIES}{i}.")) for i in cities)
         tables = (RouteTable.from_tensors(self.under(f"{_ROUTE_TABLES}{i}.")) for i in cities)
@@ -185,7 +185,7 @@ def city_records_of(checkpoint: Weights) -> list[CityRecord]:
 
 
 def seen_fingerprints(city_records: Sequence[CityRecord]) -> frozenset[str]:
-    """Those of the cities and visits of every pathway, since the pathways share one encoder."""
+    """The fingerprints of every pathway's city and visits, since the pathways share one encoder."""
     return frozenset(
         each for record in city_records for each in (record.fingerprint, *record.visits)
     )

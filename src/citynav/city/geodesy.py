@@ -37,7 +37,7 @@ def direction(bearing_deg: ArrayLike) -> np.ndarray:
 
 
 def yaw_rad_from_bearing(bearing_deg: np.ndarray | float) -> np.ndarray:
-    """REP 103 yaw: anticlockwise from east."""
+    """Convert a bearing to REP 103's yaw, which runs anticlockwise from east."""
     return np.radians(wrap_deg(90.0 - bearing_deg))
 
 

@@ -126,7 +126,7 @@ def undirected_edges(links: Iterable[tuple[int, int]]) -> np.ndarray:
 
 
 class _Region(NamedTuple):
-    """A region of Mirowski et al. (2018), appendix D."""
+    """One of the regions in Mirowski et al. (2018), appendix D."""
 
     paper_nodes: int
     center: tuple[float, ...] | None = None

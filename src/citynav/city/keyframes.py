@@ -23,7 +23,7 @@ _OPTICS: TypeAdapter[Optics] = TypeAdapter(Optics, config=ConfigDict(allow_inf_n
 
 
 class Packed(NamedTuple):
-    """A `Photograph` as it is stored."""
+    """A `Photograph` in the form in which it is stored."""
 
     jpeg: bytes
     optics: Optics

@@ -91,7 +91,7 @@ class City:
         return [self.path / VISITS / str(number) for number in range(2, self.visit_count + 1)]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy maps the stored panoramas again, and does not carry them."""
+        """Leave the panoramas out of a copy, which maps the stored file again."""
         state = {field.name: getattr(self, field.name) for field in fields(self)}
         stored = getattr(self.panoramas, "filename", None)
         return state | {"panoramas": Path(stored)} if stored else state
@@ -140,12 +140,12 @@ class City:
         return scene
 
     def keyframes(self) -> Keyframes:
-        """Open the keyframes of a city that `has_keyframes`, and check all their bytes."""
+        """Open the keyframes of a city that `has_keyframes`, and verify their checksums."""
         check_file(self.path, JPEGS, _read_manifest(self.path).checksums)
         return Keyframes(self.path)
 
     def paths(self) -> TaughtPaths | None:
-        """Open its taught paths, if it has any, and check all their bytes."""
+        """Open the city's taught paths, if it has any, and verify their checksums."""
         if not self.has_paths:
             return None
         for name in (TABLE, JPEGS, POINTS):

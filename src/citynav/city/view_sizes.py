@@ -41,11 +41,11 @@ class Band(NamedTuple):
 
     @property
     def height_deg(self) -> float:
-        """Views are square, so this is also the widest field that the band holds."""
+        """The band's vertical angle. Views are square, so it is also the widest field that fits."""
         return self.height_px * 360 / self.width_px
 
     def sharpest_view_px(self, field_of_view_deg: float = FIELD_OF_VIEW_DEG) -> int:
-        """The largest view with that field that has a stored column for each of its own."""
+        """The size of the largest view with that field that needs no upsampling."""
         return min(int(self.width_px * field_of_view_deg / 360 + _ROUNDING), MAX_VIEW_PX)
 
     def require_field(self, field_of_view_deg: float, city: object = "the city") -> None:
@@ -62,4 +62,4 @@ DEFAULT_BAND = Band(512, 96)  # within 33.75 degrees of the horizon
 
 
 Picture = Callable[[Band], np.ndarray]
-"""A job, for any thread, that gives a node's panorama at that size."""
+"""A function that returns a node's panorama at a band's size. Any thread may call it."""

@@ -17,6 +17,10 @@ from citynav.city.store import City
 from citynav.city.view_sizes import Band
 
 _INDEX_SPACING_M = 2.0
+_RANGE_M = 45.0
+_BEHIND_M = 2.0  # a panorama lacks the ground at its own feet, so one further back serves better
+_COLUMNS_A_RAY = 4
+_FADE_SHARE = 0.4  # of a link
 
 
 class Footing(NamedTuple):
@@ -49,17 +53,13 @@ class Corridors:
         return self.segments[np.unique(self._link_of[self._tree.query_ball_point(xy_m, range_m)])]
 
 
-# Views from between the nodes, made from the nodes' panoramas alone.
-# A panorama holds no depth, so it is taken to be painted on flat ground and on walls that stand a
-# fixed distance from the streets' centre lines. That works for photographs as for renderings.
-
-_RANGE_M = 45.0
-_BEHIND_M = 2.0  # a panorama lacks the ground at its own feet, so one further back serves better
-_COLUMNS_A_RAY = 4
-_FADE_SHARE = 0.4  # of a link
-
-
 class ViewSynthesiser:
+    """Makes views from between the nodes, out of the nodes' panoramas alone.
+
+    A panorama holds no depth, so it is taken to be painted on flat ground and on walls that stand
+    a fixed distance from the streets' centre lines. That works for photographs as for renderings.
+    """
+
     def __init__(self, city: City, corridors: Corridors) -> None:
         Band.of(city.panoramas).require_field(city.view.field_of_view_deg, city.path)
         self._graph, self._corridors, self._view = city.graph, corridors, city.view
@@ -67,7 +67,7 @@ class ViewSynthesiser:
         self._streets_near = cache(lambda node: corridors.near(city.graph.xy_m[node], _RANGE_M))
 
     def faded(self, xy_m: np.ndarray, bearing_deg: float, wall_m: float) -> np.ndarray:
-        """One view that fades from a node's picture to the next's, as a moving camera needs."""
+        """Synthesise a view, fading between the two nearest nodes so that motion looks smooth."""
         ends, share, _ = self._corridors.footing(xy_m - _BEHIND_M * direction(bearing_deg))
         first, second = (self._from_node(node, xy_m, bearing_deg, wall_m) for node in ends)
         weight = np.clip((share - 0.5) / _FADE_SHARE + 0.5, 0, 1)
@@ -76,7 +76,7 @@ class ViewSynthesiser:
     def _from_node(
         self, node: int, xy_m: np.ndarray, bearing_deg: float, wall_m: float
     ) -> np.ndarray:
-        """RGB uint8 `[S, S, 3]` from `xy_m` `[2]`, with walls `wall_m` aside."""
+        """Warp one node's panorama to `xy_m` `[2]`, with walls `wall_m` aside: `[S, S, 3]`."""
         offsets = self._view.offsets
         bearings = math.radians(bearing_deg) + np.arctan(offsets)
         return _warp(

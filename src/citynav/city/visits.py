@@ -52,7 +52,7 @@ class Visit:
 
     @property
     def covered(self) -> np.ndarray:
-        """Bool `[N]`."""
+        """Bool `[N]`: which of the city's nodes have a picture."""
         return self.node >= 0
 
     @property
@@ -108,7 +108,7 @@ def open_visit(city: City, folder: str | PathLike[str]) -> Visit:
 
 
 def with_pictures_of(visit: Visit, city: City) -> City:
-    """`city` with the visit's panoramas at its nodes, and black ones where there are none.
+    """Copy `city` with the visit's panoramas at its nodes, and black ones where there are none.
 
     They are copied to a temporary file, so use `Visit.views` where views from nodes are enough.
     """
@@ -322,7 +322,7 @@ class Coverage:
         }
 
     def stretches(self) -> list[list[int]]:
-        """The longest runs of ways that were not seen though their reverse was, longest first."""
+        """The longest runs of directed edges that were seen only in reverse, longest first."""
         missing = np.flatnonzero(~self._seen & (np.tile(self.ways_seen, 2) == 1)).tolist()
         leaving, onward = defaultdict(list), {}
         for way in missing:

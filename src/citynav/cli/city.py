@@ -108,7 +108,7 @@ def info(folder: Path, as_json: bool, preview: Path | None, field_deg: float) ->
 
 
 def _for_reading(seen: dict[str, Any], opened: "City") -> dict[str, Any]:
-    """The coverage as text: only what applies to this city, and a line for each gap."""
+    """Format the coverage as text: only what applies to this city, and a line for each gap."""
     kept = ["visits", *(["visit_coverage"] if opened.visit_folders else [])]
     kept += [] if opened.seen is None else ["nodes_seen", "street_length_seen"]
     lines = {

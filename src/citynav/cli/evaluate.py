@@ -113,7 +113,7 @@ def evaluate(subject: str, as_json: bool, **values: Any) -> None:
 
 
 def _print_scores(summary: Mapping[str, Any]) -> None:
-    """The headline's measures, and then a row for each set of pictures."""
+    """Print the main measures, and then a row for each set of pictures."""
     training = summary["training_pictures"]
     print_summary({name: v for name, v in summary.items() if not isinstance(v, Mapping)}, False)
     if probes := {name: value for name, value in training.items() if name not in summary}:

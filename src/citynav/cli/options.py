@@ -89,7 +89,7 @@ def trust_option(command: Callable[..., None]) -> Callable[..., None]:
 
 
 class Coordinates(click.ParamType):
-    """Latitudes and longitudes in turn, with commas between them."""
+    """An option's type for latitudes and longitudes in turn, with commas between them."""
 
     def __init__(self, name: str) -> None:
         self.name = name

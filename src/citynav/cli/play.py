@@ -1,4 +1,4 @@
-"""`citynav play`."""
+"""`citynav play`, which drives an agent from the keyboard."""
 
 import os
 import re
@@ -57,7 +57,7 @@ def play(city: Path | None, config: str | None, seed: int) -> None:
 
 @contextmanager
 def _keys_at_once() -> Iterator[None]:
-    """For the whole game: `click.getchar` drops the keys pressed while a picture is drawn."""
+    """Keep the terminal unbuffered, since `click.getchar` drops keys pressed while drawing."""
     before = termios.tcgetattr(sys.stdin)
     tty.setcbreak(sys.stdin)
     try:
@@ -68,7 +68,7 @@ def _keys_at_once() -> Iterator[None]:
 
 @_keys_at_once()
 def _loop(now: "AnySimulation", draw: Callable[[], str], keys: str, help_text: str) -> None:
-    """`keys` has one for each action, in the actions' order."""
+    """Run the game. `keys` has one key for each action, in the actions' order."""
     steps, total = 0, 0.0
     while True:
         news = "  arrived!" if now.task_step.goal_reward[0] else ""
@@ -88,7 +88,7 @@ def _loop(now: "AnySimulation", draw: Callable[[], str], keys: str, help_text: s
 
 
 def _draw_street(now: "Simulation") -> str:
-    """The view in half blocks, two pixels to a character, and a hint that no agent gets."""
+    """Draw the view in half blocks, two pixels to a character, with a hint that no agent gets."""
     import cv2
 
     from citynav.city.geodesy import bearing_deg, wrap_deg

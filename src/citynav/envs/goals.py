@@ -42,7 +42,7 @@ class StartSettings(GoalSettings, MotionSettings):
 
 
 def squares(graph: StreetGraph, grid: str) -> np.ndarray:
-    """Each node's square, `[N, 2]`: its latitude and longitude in whole sides."""
+    """The square of each node, `[N, 2]`, as its latitude and longitude in whole squares."""
     return (np.stack([graph.lat_deg, graph.lng_deg], axis=1) // SQUARE_DEG[grid]).astype(np.int64)
 
 
@@ -108,7 +108,7 @@ class Curriculum(Settings):
         return self.start_range_m + self.share_grown(steps) * extra_m
 
     def share_grown(self, steps: int) -> float:
-        """From 0 in phase 1 to 1 at the end of phase 2."""
+        """How far the range has grown: from 0 in phase 1 to 1 at the end of phase 2."""
         if steps >= self.phase1_steps + self.phase2_steps:
             return 1.0
         return max(steps - self.phase1_steps, 0) / max(self.phase2_steps, 1)
@@ -126,9 +126,9 @@ class CodeSettings(Settings):
 
     @field_validator("landmarks", mode="before")
     @classmethod
-    def _read(cls, given: Any) -> Any:
-        """The settings keep the places and not the file, so that a run does not depend on it."""
-        places = read_landmarks(Path(given)) if isinstance(given, str | Path) else given
+    def _read(cls, landmarks: Any) -> Any:
+        """Replace a file's name by its places, so that a run does not depend on the file."""
+        places = read_landmarks(Path(landmarks)) if isinstance(landmarks, str | Path) else landmarks
         if isinstance(places, list | tuple) and len(places) > MAX_LANDMARKS:
             raise ValueError(
                 f"{len(places):,} landmarks are more than the {MAX_LANDMARKS:,} allowed"
@@ -148,7 +148,7 @@ class GoalCode(NamedTuple):
 
 
 def goal_code(city: City, settings: CodeSettings) -> GoalCode:
-    """Every kind of code lies between 0 and 1."""
+    """Build the goal code that the settings name. The values of every kind lie between 0 and 1."""
     xy_m = city.graph.xy_m
     north_east_m = (xy_m - xy_m.min(axis=0))[:, ::-1]
     if settings.goal_code == "scalars":

@@ -23,15 +23,15 @@ Cell = tuple[int, int]
 
 class Obstacle(Settings):
     x: int
-    """Its column at the start, from 0 at the left."""
+    """The obstacle's column at the start, from 0 at the left."""
     y: int
-    """Its row at the start, from 0 at the top."""
+    """The obstacle's row at the start, from 0 at the top."""
     dir: int = Field(default=0, ge=0, le=4)
-    """0 still, 1 up, 2 down, 3 left, 4 right."""
+    """The obstacle's direction: 0 still, 1 up, 2 down, 3 left, 4 right."""
     method: str = "reflect"
     """`reflect` turns round at walls, `random` draws each direction, and any other keeps it."""
     include_state: bool = True
-    """Whether an absolute state lists it."""
+    """Whether an absolute state lists this obstacle."""
 
 
 class Rewards(Settings):
@@ -118,7 +118,7 @@ class Board(Settings):
 
 
 class Outcome(NamedTuple):
-    """Each field is `[B]`."""
+    """The result of one step on B boards. Each field is `[B]`."""
 
     reward: np.ndarray
     arrived: np.ndarray
@@ -176,7 +176,7 @@ class GridBatch:
         direction[:, self._wanders] = self._integers(rows, 0, len(MOVES), self._wanders.sum())
 
     def states(self) -> np.ndarray:
-        """`[B, board.state_size]`, laid out as the original's."""
+        """The states `[B, board.state_size]`, laid out as in the original GridWorld."""
         if self.board.state_mode == "relative":
             return np.hstack([self._window(), self._goal_offsets()])
         return np.hstack([self.agent_xy, self._goal_offsets(), self._listed_obstacles()])
@@ -188,7 +188,7 @@ class GridBatch:
         return np.hstack([self.agent_xy, self._listed_obstacles()])
 
     def _goal_offsets(self) -> np.ndarray:
-        """`[B, 2]`, or `[B, 0]` where the state leaves the goal out."""
+        """The offsets to the goals, `[B, 2]`, or `[B, 0]` where the state leaves the goal out."""
         return (self.goal_xy - self.agent_xy)[:, : 2 * self.board.goal_included_in_state]
 
     def _listed_obstacles(self) -> np.ndarray:
@@ -238,7 +238,7 @@ def draw_board(batch: GridBatch, row: int = 0) -> str:
 
 
 def _draw_step(batch: GridBatch, reward: float, action: int) -> str:
-    """The first board, under its state and the reward and action that led there."""
+    """Draw the first board, under its state and the reward and action that led there."""
     board, state = batch.board, batch.states()[0].tolist()
     symbol = _DIRECTIONS[int(action)] if action in range(len(_DIRECTIONS)) else "?"
     outcome = f"reward:{reward}, action:{symbol}"

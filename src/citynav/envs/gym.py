@@ -37,7 +37,7 @@ def check_render_mode(render_mode: str | None, metadata: dict[str, Any]) -> str 
 
 
 def _check_options(options: Mapping[str, Any] | None, known: Iterable[str]) -> Mapping[str, Any]:
-    """The options of `reset`, none of which may be unknown."""
+    """Return the options of `reset`, and raise if any is unknown."""
     known, options = list(known), {} if options is None else options
     if not isinstance(options, Mapping):
         raise CitynavError(f"options is {options!r}, not a dict")
@@ -52,13 +52,13 @@ def view_settings(size_px: int, field_of_view_deg: float) -> ViewSettings:
 
 
 def _world_settings(agents: int, limits: Sequence[int | None], default_steps: int) -> WorldSettings:
-    """`make_vec` hands Gymnasium's limit on, and the shorter of the two counts, as in `make`."""
+    """Build the world's settings. Of our episode limit and Gymnasium's, the shorter counts."""
     steps = min((each for each in limits if each is not None), default=default_steps)
     return validate(WorldSettings, {"agents": agents, "episode_steps": steps})
 
 
 def _split_seeds(seed: Any, which: np.ndarray) -> tuple[int | None, dict[int, int]]:
-    """One seed for the whole batch, and from a list, those of the agents marked in `which`."""
+    """Split `seed` into one for the batch and, from a list, those of the agents in `which`."""
     if not isinstance(seed, Sequence | np.ndarray):
         return seed, {}
     valid = [each is None or (isinstance(each, Integral) and int(each) >= 0) for each in seed]
@@ -70,14 +70,14 @@ def _split_seeds(seed: Any, which: np.ndarray) -> tuple[int | None, dict[int, in
     return _simulation_seed(np.random.default_rng(list(own.values()))), own
 
 
-def _numbers(name: str, given: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+def _numbers(name: str, option: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
     """An option as finite numbers of `shape` `[B, ...]`, from a value for all or one each."""
     try:
-        values = np.asarray(given, float)
+        values = np.asarray(option, float)
     except (TypeError, ValueError):
         values = np.array(np.nan)
     if values.shape not in (shape, shape[1:]) or not np.isfinite(values).all():
-        raise CitynavError(f"{name} is {given!r}: give {what}, or that for each agent")
+        raise CitynavError(f"{name} is {option!r}: give {what}, or that for each agent")
     return np.broadcast_to(values, shape)
 
 
@@ -112,14 +112,14 @@ class BatchEnv(VectorEnv, ABC):
 
         With a list of seeds, each agent starts as a single environment does from its seed.
         """
-        given = _check_options(options, ["reset_mask", *self.placing])
-        which = np.asarray(given.get("reset_mask", np.ones(self.num_envs, bool)))
+        known_options = _check_options(options, ["reset_mask", *self.placing])
+        which = np.asarray(known_options.get("reset_mask", np.ones(self.num_envs, bool)))
         if which.dtype != bool or which.shape != (self.num_envs,):
             raise CitynavError(f"reset_mask must be {self.num_envs} booleans, not {which}")
         seed, own_seeds = _split_seeds(seed, which)
         super().reset(seed=seed)
         drawn = _simulation_seed(self.np_random)
-        placed = self._placements(given, which)
+        placed = self._placements(known_options, which)
         if which.all():
             self.simulation.reset(drawn)
         for agent, own in own_seeds.items():
@@ -232,7 +232,7 @@ class CourierVectorEnv(BatchEnv):
         super().__init__(simulation, space, render_mode)
 
     def _placements(self, options: Mapping[str, Any], which: np.ndarray) -> Placements:
-        """An agent that is given only its goal gets a random start from which that is in reach."""
+        """Read the chosen starts and goals. With only a goal, the start is random but in reach."""
         start, goal, bearing_deg = map(options.get, self.placing)
         graph, radius_m = self.simulation.city.graph, self.simulation.task_settings.goal_radius_m
         starts, goals = self._nodes("start", start, which), self._nodes("goal", goal, which)
@@ -252,13 +252,13 @@ class CourierVectorEnv(BatchEnv):
         bearings = _numbers("bearing_deg", bearing_deg, which.shape, "a finite number") % 360
         return Placements(starts, dict(enumerate(bearings.tolist())), goals)
 
-    def _nodes(self, name: str, given: Any, which: np.ndarray) -> dict[int, int]:
+    def _nodes(self, name: str, option: Any, which: np.ndarray) -> dict[int, int]:
         """The node of each agent marked in `which`, from one id or position or from one each."""
-        if given is None:
+        if option is None:
             return {}
         city, agents = self.simulation.city, np.flatnonzero(which).tolist()
         nodes = start_nodes(city, self.simulation.task_settings)
-        ids = [given] * len(which) if isinstance(given, str) else given
+        ids = [option] * len(which) if isinstance(option, str) else option
         if isinstance(ids, Collection) and [isinstance(n, str) for n in ids] == [True] * len(which):
             ids, rows = list(ids), {city.graph.ids[node]: int(node) for node in nodes}
             if unknown := [ids[agent] for agent in agents if ids[agent] not in rows]:
@@ -266,7 +266,9 @@ class CourierVectorEnv(BatchEnv):
                     f"{name}: {city.path} has no node {unknown[0]} that an agent can use"
                 )
             return {agent: rows[ids[agent]] for agent in agents}
-        places = _numbers(name, given, (len(which), 2), "a node's id or a latitude and a longitude")
+        places = _numbers(
+            name, option, (len(which), 2), "a node's id or a latitude and a longitude"
+        )
         try:
             return {agent: Streets(city, nodes).node_at(*places[agent]) for agent in agents}
         except CitynavError as error:

@@ -39,7 +39,7 @@ _UNSEEN = np.iinfo(np.int32).max
 
 
 class _Entries(NamedTuple):
-    """The directed edges into node n are rows `start[n]` to `start[n + 1]`."""
+    """The directed edges into each node. Those of node n are rows `start[n]` to `start[n + 1]`."""
 
     start: np.ndarray
     node: np.ndarray  # where each comes from
@@ -54,7 +54,7 @@ class _Entries(NamedTuple):
 
 
 class Planner:
-    """Holds one plan in each of its slots: 32 bytes a node and slot."""
+    """Plans fewest-action routes. Each slot holds one goal's plan, at 32 bytes a node."""
 
     def __init__(self, graph: StreetGraph, task: StartSettings, slots: int) -> None:
         self._graph = graph
@@ -87,27 +87,28 @@ class Planner:
     def follow(
         self, node: np.ndarray, bearing_deg: np.ndarray, first: np.ndarray, goal_node: np.ndarray
     ) -> np.ndarray:
-        """`turn_regrets` `[B, 16]` for one agent in each slot, planning again where needed."""
+        """`turn_costs` `[B, 16]` for one agent in each slot, planning again where needed."""
         for slot in np.flatnonzero(first | (goal_node != self.goal_node)).tolist():
             self.plan(slot, goal_node[slot], bearing_deg[slot])
-        return self.turn_regrets(np.arange(len(node))[:, None], node, bearing_deg)[:, 0]
+        return self.turn_costs(np.arange(len(node))[:, None], node, bearing_deg)[:, 0]
 
-    def turn_regrets(
+    def turn_costs(
         self, slots: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray
     ) -> np.ndarray:
-        """Actions lost by turning 0 to 15 bins clockwise and moving on, float32 `[B, G, 16]`.
+        """The cost to go of turning 0 to 15 bins clockwise and moving on, float32 `[B, G, 16]`.
 
-        Each of B poses is judged against the G plans in `slots` `[B, G]`. The regret is infinite
-        for a turn that faces no exit, and zero for every turn where the goal is out of reach.
+        Each of B poses is judged against the G plans in `slots` `[B, G]`. The cost counts the
+        actions lost compared with the best turn. It is infinite for a turn that faces no exit,
+        and zero for every turn where the goal is out of reach.
         """
         facing = np.rint((bearing_deg[:, None] - self.offset_deg[slots]) / BIN_DEG)
         ends = ways_on(self.exits, node, bearing_deg)
-        return _turn_regrets(self._actions_left, slots, facing.astype(np.int64), node, ends)
+        return _turn_costs(self._actions_left, slots, facing.astype(np.int64), node, ends)
 
 
-def action_regrets(turn_regrets: np.ndarray) -> np.ndarray:
-    """Actions lost by taking each action, `[..., 5]`, from turn regrets `[..., 16]`."""
-    return (turn_regrets[..., None, :] + WASTE).min(axis=-1)
+def action_costs(turn_costs: np.ndarray) -> np.ndarray:
+    """The relative cost to go of each action, `[..., 5]`, from that of each turn, `[..., 16]`."""
+    return (turn_costs[..., None, :] + WASTE).min(axis=-1)
 
 
 @njit(cache=True, nogil=True)
@@ -174,14 +175,14 @@ def _facings_that_take(exits: Exits, offset_deg: float) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True)
-def _turn_regrets(
+def _turn_costs(
     actions_left: np.ndarray,
     slots: np.ndarray,
     facing: np.ndarray,
     node: np.ndarray,
     ends: np.ndarray,
 ) -> np.ndarray:
-    regrets = np.full((*slots.shape, HEADING_BINS), np.inf, np.float32)
+    costs_to_go = np.full((*slots.shape, HEADING_BINS), np.inf, np.float32)
     for i in range(len(slots)):
         for g in range(slots.shape[1]):
             least = np.inf
@@ -189,11 +190,11 @@ def _turn_regrets(
                 end, faced = ends[i, turn], (facing[i, g] + turn) % HEADING_BINS
                 left = actions_left[slots[i, g], end, faced]
                 if end != node[i] and left != UNREACHABLE:
-                    regrets[i, g, turn] = TURNS_TO[turn] + left
-                    least = min(least, regrets[i, g, turn])
+                    costs_to_go[i, g, turn] = TURNS_TO[turn] + left
+                    least = min(least, costs_to_go[i, g, turn])
             for turn in range(HEADING_BINS):
-                regrets[i, g, turn] = regrets[i, g, turn] - least if least < np.inf else 0
-    return regrets
+                costs_to_go[i, g, turn] = costs_to_go[i, g, turn] - least if least < np.inf else 0
+    return costs_to_go
 
 
 class HopCounts:
@@ -216,7 +217,7 @@ class HopCounts:
         return _search(*self._links, self._to_pivots, self._hops, int(source), int(target))
 
     def from_node(self, source: int) -> np.ndarray:
-        """The same to every node, int32 `[N]`."""
+        """The fewest links from one node to every node, int32 `[N]`."""
         return _breadth_first(*self._links, source)
 
 
@@ -244,7 +245,7 @@ def _search(
     source: int,
     target: int,
 ) -> int:
-    """`hops` is scratch space, which it leaves as it found it."""
+    """Count the links to a node by A*. `hops` is scratch space, which is left as it was found."""
     found, hops[source] = -1, 0
     # Among equally good nodes the furthest comes first: a grid has many shortest paths.
     queue, seen = [(0, 0, source)], [source]

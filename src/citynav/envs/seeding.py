@@ -12,7 +12,7 @@ class Stream(IntEnum):
     LEARNER = 3
     SURVEY = 4
     EVALUATION = 5
-    DRILL = 6
+    GOAL_RELABELLING = 6
     COINS = 7
     LEARNERS = 8
     DAYS = 9

@@ -77,7 +77,7 @@ class Simulation:
         return self._world.views(self._visit or self.city, agents)
 
     def observation(self, agents: slice = EVERYONE) -> dict[str, np.ndarray]:
-        """As a Gymnasium vector environment gives it."""
+        """The observation, in the form that a Gymnasium vector environment gives."""
         return {"view": self.views(agents), "goal": self.task_step.goal_code[agents].copy()}
 
     def _judge(self, poses: Poses) -> None:
@@ -107,7 +107,7 @@ class GridSimulation:
         self._observe(Outcome(np.zeros(agents), np.zeros(agents, bool)), np.ones(agents, bool))
 
     def restart(self, which: np.ndarray, seed: int | None, placed: Placements = ANYWHERE) -> None:
-        """A board's starts and goals are its own settings, so nothing can be `placed`."""
+        """Restart the marked agents. Nothing can be `placed`, as a board sets starts and goals."""
         if seed is not None:
             own = {row: rng for row, rng in self.batch.own_rngs.items() if not which[row]}
             self.batch.rng, self.batch.own_rngs = self._generator(seed), own
@@ -129,7 +129,7 @@ class GridSimulation:
         return self.batch.states()[agents]
 
     def obstacles(self) -> np.ndarray:
-        """East, north and yaw `[O, 3]` of those on the first agent's board."""
+        """East, north and yaw `[O, 3]` of the obstacles on the first agent's board."""
         east, north = (MOVES[self.batch.obstacle_dir[0]] * (1, -1)).T
         return np.column_stack([self.batch.obstacle_xy[0] * (1, -1), np.arctan2(north, east)])
 

@@ -41,8 +41,8 @@ class TaskSettings(CodeSettings, StartSettings):
 
     @field_validator("kind", mode="before")
     @classmethod
-    def _named(cls, given: Any) -> Any:
-        return checked_name("task.kind", given, "courier")
+    def _named(cls, kind: Any) -> Any:
+        return checked_name("task.kind", kind, "courier")
 
 
 class TaskStep(NamedTuple):
@@ -76,7 +76,7 @@ class Task(ABC):
         only_goal: int | None = None,
         within: np.ndarray | None = None,
     ) -> None:
-        """Every goal is `only_goal` if that is given, and lies `within` some nodes, bool `[N]`."""
+        """Set the task up. Goals lie `within` some nodes, bool `[N]`, or are all `only_goal`."""
         self.city, self.settings, self.agents = city, settings, agents
         self._code, self._goals = goal_code(city, settings), goal_nodes(city.graph, settings)
         if within is not None:
@@ -102,8 +102,8 @@ class Task(ABC):
 
         It obeys held-out squares, the curriculum, and a goal that `reset` was asked for.
         """
-        if (given := self._next_goals.pop(agent, self._only_goal)) is not None:
-            return given
+        if (ordered_goal := self._next_goals.pop(agent, self._only_goal)) is not None:
+            return ordered_goal
         # Either way, agents with one seed get the same goals wherever they stand.
         nodes, rng = len(self.city.graph), self.rngs[agent]
         range_m = self._goal_range_m()
@@ -123,7 +123,7 @@ class Task(ABC):
         goal_reward: ArrayLike | None = None,
         terminal: ArrayLike = False,
     ) -> TaskStep:
-        """For `step` to return. Each is `[B]` or one number. `goal_reward` defaults to `reward`."""
+        """Build the result of `step` from `[B]` or numbers. `goal_reward` defaults to `reward`."""
         scored = reward if goal_reward is None else goal_reward
         goal, *rest = (
             np.broadcast_to(a, self.agents) for a in (goal_node, reward, scored, terminal)
@@ -134,7 +134,7 @@ class Task(ABC):
         return self._curriculum.goal_range_m(self._steps, self._span_m)
 
     def _goal_distances_m(self, node: int, goals: np.ndarray | slice) -> np.ndarray:
-        """From `node` to each of `goals`; infinite for those that cannot be its goal."""
+        """The distances from `node` to `goals`; infinite for those that cannot be its goal."""
         graph = self.city.graph
         distance_m = graph.distances_m(graph.xy_m[node], goals)
         allowed = self._goals[goals] & (graph.piece[goals] == graph.piece[node])
@@ -206,7 +206,7 @@ class Coins:
         self.lying = np.zeros((agents, nodes), bool)
 
     def collect(self, poses: Poses) -> np.ndarray:
-        """Bool `[B]`: who has just picked one up. The coin under a new agent is lost."""
+        """Bool `[B]`: which agents have just picked a coin up. One under a new agent is lost."""
         for agent in np.flatnonzero(poses.first):
             self.lying[agent] = self.rngs[agent].permutation(self._nodes) < self.count
         under = np.arange(len(poses.node)), poses.node
@@ -285,17 +285,17 @@ class TaskRunner:
     def _encode(self, nodes: np.ndarray) -> np.ndarray:
         return np.asarray(self._task.encode_goals(nodes), np.float32)
 
-    def _checked(self, given: TaskStep) -> TaskStep:
+    def _checked(self, user_step: TaskStep) -> TaskStep:
         """Check a user's step, and copy it into the types of the topics and the rollouts."""
-        if not isinstance(given, TaskStep):
+        if not isinstance(user_step, TaskStep):
             raise CitynavError(f"{self._name}: step must return self.outcome(...), or a TaskStep")
-        for name, values in given._asdict().items():
+        for name, values in user_step._asdict().items():
             shape = (self.agents, self._goal_size) if name == "goal_code" else (self.agents,)
             if np.shape(values) != shape:
                 raise CitynavError(f"{self._name}: {name} is {np.shape(values)}, not {shape}")
             if not np.isfinite(values).all():
                 raise CitynavError(f"{self._name}: {name} is not finite")
-        task_step = TaskStep(*map(np.array, given, _DTYPES))
+        task_step = TaskStep(*map(np.array, user_step, _DTYPES))
         goals, nodes = task_step.goal_node, len(self._task.city.graph)
         if goals.min() < NO_GOAL or goals.max() >= nodes:
             raise CitynavError(f"{self._name}: a goal_node is neither a node of the city nor -1")

@@ -40,7 +40,7 @@ class CourierState(NamedTuple):
 
 
 class TensorCourier:
-    """The courier without coins. To avoid branches, each step draws a start and a goal for all."""
+    """The courier task without coins. To avoid branches, every step draws new starts and goals."""
 
     def __init__(
         self, city: City, world: WorldSettings, task: TaskSettings, device: torch.device
@@ -65,7 +65,7 @@ class TensorCourier:
         self._hops = torch.from_numpy(hops).to(device)
 
     def reset(self, draws: Tensor, range_m: Tensor) -> CourierState:
-        """`draws`, float64 `[3, B]`, are uniform from 0 to 1. New goals lie within `range_m`."""
+        """Start all agents from uniform `draws`, float64 `[3, B]`. Goals lie within `range_m`."""
         agent = torch.arange(self._world.agents, device=draws.device)
         zero, length = torch.zeros_like(agent), self._world.episode_steps
         over = CourierState(

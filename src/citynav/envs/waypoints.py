@@ -1,4 +1,4 @@
-"""Goals that someone orders: the one queue that holds them, and a simulated agent's errands."""
+"""The queue of goals that a user orders, and the task of a simulated agent that follows it."""
 
 import math
 import time
@@ -27,9 +27,9 @@ _REPEAT_S = 3.0  # an order that is repeated so soon is the same order, even if 
 _IDS_KEPT, _IDS_SAVED = 1000, 20
 
 
-def _read_stops(given: Any) -> Any:
-    is_file = isinstance(given, str | Path)
-    stops = read_landmarks(Path(given)) if is_file else given or ()
+def _read_stops(value: Any) -> Any:
+    is_file = isinstance(value, str | Path)
+    stops = read_landmarks(Path(value)) if is_file else value or ()
     if isinstance(stops, list | tuple) and len(stops) > _MAX_STOPS:
         raise ValueError(f"{len(stops):,} stops are more than the {_MAX_STOPS:,} allowed")
     return stops
@@ -41,7 +41,7 @@ Outcome = Literal["done", "cancelled", "missed", "interrupted", "invalid", "fram
 
 
 class GoalStatus(BaseModel):
-    """The form of the topic `goal_status`."""
+    """The JSON message on the topic `goal_status`."""
 
     state: State
     lat: FiniteFloat | None = None  # as it was ordered
@@ -52,7 +52,7 @@ class GoalStatus(BaseModel):
 
 
 class GoalState(BaseModel):
-    """The form of the topic `goal_state`."""
+    """The JSON message on the topic `goal_state`."""
 
     trip: GoalStatus | None = None  # the present one, or else the last
     refusal: str | None = None  # for a few seconds, why a later order was refused
@@ -111,7 +111,7 @@ def new_id() -> str:
 
 
 class GoalQueue:
-    """A trip runs from one order to its end, and a tour is several in turn.
+    """Holds the ordered goals. A trip serves one order, and a tour is several trips in turn.
 
     `begin` sets a trip up, or refuses its order by raising a `CitynavError`.
     """
@@ -155,18 +155,18 @@ class GoalQueue:
     def request(self, order: Order) -> None:
         """Take one order from a topic. However often it is repeated, it starts only one trip."""
         is_repeat = time.monotonic() - self._asked_s < _REPEAT_S and self._is_at(order, self._asked)
-        given_id = order.id
-        if not given_id and self.tour and self.tour.is_resumed and self._is_at(order, self.present):
-            given_id, self.tour = self.present.id, Tour([self.present])
-        elif not given_id and is_repeat:
+        order_id = order.id
+        if not order_id and self.tour and self.tour.is_resumed and self._is_at(order, self.present):
+            order_id, self.tour = self.present.id, Tour([self.present])
+        elif not order_id and is_repeat:
             # A goal that was sent once, cancelled and sent again is meant anew.
             was_cancelled = (
                 last := self._statuses.get(self._asked.id)
             ) and last.state == "cancelled"
-            given_id = "" if was_cancelled and not self._was_repeated else self._asked.id
-        self._was_repeated = is_repeat and given_id == self._asked.id
-        self._asked, self._asked_s = order._replace(id=given_id or new_id()), time.monotonic()
-        if (status := self._statuses.get(given_id)) is None:
+            order_id = "" if was_cancelled and not self._was_repeated else self._asked.id
+        self._was_repeated = is_repeat and order_id == self._asked.id
+        self._asked, self._asked_s = order._replace(id=order_id or new_id()), time.monotonic()
+        if (status := self._statuses.get(order_id)) is None:
             self.follow(Tour([self._asked]))
         elif status.state != "accepted":
             self._listener(status)

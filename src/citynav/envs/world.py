@@ -24,6 +24,8 @@ ACTIONS = len(TURN_BINS)
 HEADING_BINS = 16
 BIN_DEG = 360 / HEADING_BINS
 FORWARD_CONE_DEG = 60.0  # forward takes a link within this, whatever the camera's field is
+MAX_AGENTS = 1024
+EVERYONE = slice(None)
 _REACH_HOPS, _REACH_ALTITUDE_M = 3, 2.0
 
 ForwardRule = Literal["central", "nearest"]
@@ -31,11 +33,25 @@ ForwardRule = Literal["central", "nearest"]
 
 class MotionSettings(Settings):
     forward: ForwardRule = "central"
-    """Forward takes the most central link, as in the paper, or StreetLearn's nearest node."""
+    """Where forward leads: along the `central` link (the paper), or to StreetLearn's `nearest`."""
+
+
+class WorldSettings(Settings):
+    agents: int = Field(default=1, ge=1, le=MAX_AGENTS)
+    """Agents stepped together; one unroll of each makes a training batch."""
+    episode_steps: int = Field(default=1000, ge=1, le=10**9)
+    """Actions in an episode, after which the agent starts again somewhere else."""
+    stagger_steps: int = Field(default=0, ge=0, le=10**9)
+    """First episodes are shortened by multiples of this, to end at different times."""
+    photo_error_scale: float = Field(default=MOST_SCALE, ge=LEAST_SCALE, le=100)
+    """The largest scale of the simulated descriptor errors when training on photographs."""
+
+    def error_scale(self, city: City) -> float:
+        return self.photo_error_scale if city.imagery == "photo" else MOST_SCALE
 
 
 class Exits(NamedTuple):
-    """The directed edges from node n are rows `start[n]` to `start[n + 1]`, nearest first."""
+    """The directed edges out of each node n: rows `start[n]` to `start[n + 1]`, nearest first."""
 
     start: np.ndarray
     node: np.ndarray
@@ -100,7 +116,7 @@ def ahead(exits: Exits, node: int, bearing_deg: float) -> int:
 
 @njit(cache=True)
 def ahead_of_each(exits: Exits, nodes: np.ndarray, bearings_deg: np.ndarray) -> np.ndarray:
-    """`ahead` for `nodes` `[B]` and `bearings_deg` `[B]`."""
+    """The node `[B]` that forward leads to from each of `nodes` and `bearings_deg` `[B]`."""
     return np.array([ahead(exits, nodes[i], bearings_deg[i]) for i in range(len(nodes))])
 
 
@@ -109,24 +125,6 @@ def ways_on(exits: Exits, nodes: np.ndarray, bearings_deg: np.ndarray) -> np.nda
     turned_deg = bearings_deg[:, None] + np.arange(HEADING_BINS) * BIN_DEG
     ends = ahead_of_each(exits, nodes.repeat(HEADING_BINS), turned_deg.ravel())
     return ends.reshape(-1, HEADING_BINS)
-
-
-MAX_AGENTS = 1024
-EVERYONE = slice(None)
-
-
-class WorldSettings(Settings):
-    agents: int = Field(default=1, ge=1, le=MAX_AGENTS)
-    """Agents stepped together; one unroll of each makes a training batch."""
-    episode_steps: int = Field(default=1000, ge=1, le=10**9)
-    """Actions in an episode, after which the agent starts again somewhere else."""
-    stagger_steps: int = Field(default=0, ge=0, le=10**9)
-    """First episodes are shortened by multiples of this, to end at different times."""
-    photo_error_scale: float = Field(default=MOST_SCALE, ge=LEAST_SCALE, le=100)
-    """The largest scale of the simulated descriptor errors when training on photographs."""
-
-    def error_scale(self, city: City) -> float:
-        return self.photo_error_scale if city.imagery == "photo" else MOST_SCALE
 
 
 class Poses(NamedTuple):
@@ -157,7 +155,7 @@ def check_actions(actions: np.ndarray, agents: int) -> None:
 
 
 class StreetWorld:
-    """Agents start at one of `start_nodes`, facing any way."""
+    """Moves a batch of agents on a street graph. They start at `start_nodes`, facing any way."""
 
     poses: Poses
 
@@ -206,11 +204,11 @@ class StreetWorld:
         return self.end_episodes(last & ~which)
 
     def seed_alone(self, agent: int, seed: int) -> None:
-        """From now on, this agent draws what a world of one does after `reset(seed)`."""
+        """Reseed one agent, so that it draws what a lone agent does after `reset(seed)`."""
         [self._rngs[agent]] = agent_generators(seed, 1)
 
     def views(self, pictures: City | Visit, agents: slice = EVERYONE) -> np.ndarray:
-        """RGB uint8 `[B, S, S, 3]`."""
+        """The agents' views, RGB uint8 `[B, S, S, 3]`."""
         return pictures.views(self.poses.node[agents], self.poses.bearing_deg[agents])
 
     def _place(

@@ -67,7 +67,7 @@ def run_bench(
     seconds: float,
     device: str,
 ) -> dict[str, object]:
-    """Takes the command's options, and returns what it prints."""
+    """Run `citynav bench` with the command's options, and return what it prints."""
     chosen = pick_device(device)
     parts = parts or tuple(p for p in _ALONE + _WHOLE if p != "nodes" or find_spec("rclpy"))
     layer = merge(config_layer(config), assignments_layer(assignments))

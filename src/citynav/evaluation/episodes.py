@@ -26,7 +26,7 @@ AGENTS_AT_ONCE = 128
 FILMED_STEPS = 300
 
 Measures = dict[str, float | None]
-"""By name. A measure is None if nothing happened that defines it."""
+"""Measures by name. One is None if nothing happened that defines it."""
 
 
 class Episodes(NamedTuple):
@@ -174,7 +174,7 @@ def measure(
 
 
 def _trip_measures(graph: StreetGraph, task: TaskSettings, episodes: Episodes) -> Measures:
-    """Only goals given in an episode's first half count, since its end cuts any trip short."""
+    """Measure the trips begun in each episode's first half, since its end cuts later ones short."""
     planner = Planner(graph, task, slots=1)
     failed, efficiency, half_trip_steps = [], [], []
     for node, bearing_deg, goal_node, goal_reward in zip(*(f.T for f in episodes), strict=True):

@@ -41,7 +41,7 @@ def run_experiments(
     episodes: int,
     device: str,
 ) -> str:
-    """Takes the command's options. Returns the tables, which it also writes to results.md."""
+    """Run `citynav experiments`, and return the tables, which are also written to results.md."""
     chosen = [name for name in TABLES if name in (tables or TABLES)]
     if bool(source) == bool(cities):
         raise CitynavError("give either --source or --city")

@@ -35,7 +35,7 @@ TRAINING_PICTURES = PictureSet()
 def picture_sets(
     visits: Sequence[Visit], changes: Sequence[str], seen: Collection[str]
 ) -> list[PictureSet]:
-    """Each visit as it is and with each change; with no visit, the changes of the city's own.
+    """List each visit as it is and with each change; with no visit, the city's changed views.
 
     `seen` holds the fingerprints of the pictures that the agent trained on.
     """
@@ -82,7 +82,7 @@ def covered_nodes(city: City, task: TaskSettings, visits: Sequence[Visit]) -> np
 
 
 class ShownSimulation(Simulation):
-    """Shows `pictures`. A step's views are kept, so a random change is drawn only once."""
+    """A simulation that shows `pictures`. It draws each step's random changes only once."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class ShownSimulation(Simulation):
         self._views = None
 
     def views(self, agents: slice = EVERYONE) -> np.ndarray:
-        """Ask for the same `agents` throughout an episode."""
+        """The agents' views. Ask for the same `agents` throughout an episode."""
         if self._views is None:
             self._views, poses = super().views(agents), self.poses
             if self._changer:

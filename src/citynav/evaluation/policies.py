@@ -99,7 +99,7 @@ class Policy(Protocol):
     """What `evaluate` asks of a policy. It sees what the Gymnasium environment would show it."""
 
     def reset(self) -> object:
-        """An episode starts."""
+        """Called when an episode starts."""
 
     def act(self, observation: Any, reward: Any, /) -> Any:
         """The action, from 0 to 4, for an observation and the reward that came with it."""
@@ -146,13 +146,15 @@ def turns(make_policy: PolicyFactory, agents: int) -> Iterator[tuple[PolicyFacto
         yield make_policy, EVERYONE
 
 
-def _checked(given: Any, agents: int) -> np.ndarray:
-    listed = given.tolist() if hasattr(given, "tolist") else given  # a tensor, on any device
+def _checked(returned: Any, agents: int) -> np.ndarray:
+    listed = (
+        returned.tolist() if hasattr(returned, "tolist") else returned
+    )  # a tensor, on any device
     actions = list(listed) if isinstance(listed, list | tuple) else [listed]
     valid = all(isinstance(each, Integral) and each in range(ACTIONS) for each in actions)
     if len(actions) != agents or not valid:
         wanted = "an action" if agents == 1 else f"{agents} actions, each"
-        raise CitynavError(f"act gave {given!r}, not {wanted} from 0 to {ACTIONS - 1}")
+        raise CitynavError(f"act gave {returned!r}, not {wanted} from 0 to {ACTIONS - 1}")
     return np.array(actions)
 
 

@@ -21,7 +21,7 @@ _OVER_ARROWS = 4
 
 
 def draw_preview(city: City, coverage: Coverage | None = None) -> bytes:
-    """A PNG. Each view is from its number on the map, along its arrow."""
+    """Draw the map and some views as a PNG. A numbered arrow shows where each view was taken."""
     graph = city.graph
     figure = Figure((12, 6.2), layout="constrained")
     halves = figure.add_gridspec(1, 2)
@@ -82,7 +82,7 @@ def _draw_unseen(chart: Axes, city: City, coverage: Coverage) -> None:
 
 
 def _draw_map(chart: Axes, city: City) -> None:
-    """Streets outside the largest piece are red, and tunnels pale."""
+    """Draw the streets, with those outside the largest piece in red, and tunnels pale."""
     graph = city.graph
     if scene := city.scene():
         walls = list(scene.walls.reshape(-1, 2, 2))

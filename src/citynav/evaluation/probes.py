@@ -73,7 +73,7 @@ def decode(graph: StreetGraph, episodes: Episodes, hidden: Tensor, seed: int) ->
 
 
 def _guess(hidden: Tensor, label: np.ndarray, classes: int, seed: int) -> np.ndarray:
-    """The labels `[T, 16]` of the tested episodes, by a decoder fitted to the other episodes."""
+    """Predict the labels `[T, 16]` of the test episodes, by a decoder fitted to the others."""
     inputs = hidden[:, _TESTED_EPISODES:].flatten(0, 1)
     labels = torch.as_tensor(label[:, _TESTED_EPISODES:]).flatten()
     mean, spread = inputs.mean(dim=0), inputs.std(dim=0) + 1e-3

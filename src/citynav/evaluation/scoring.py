@@ -116,7 +116,7 @@ class CityScorer:
         return Scorecard(self, scored[0], scored[1:])
 
     def blind_scorecard(self, policy: PolicyFactory, sets: Sequence[PictureSet]) -> "Scorecard":
-        """A policy that ignores the views plays only once, on the set that an animation shows."""
+        """Score a policy that ignores the views. It plays once, on the set that is animated."""
         shown = max(sets, key=lambda each: each.unseen, default=TRAINING_PICTURES)
         once = self.score(policy, shown, filmed=bool(sets))
         training, *others = (once._replace(pictures=each) for each in (TRAINING_PICTURES, *sets))
@@ -143,7 +143,7 @@ class Scorecard(NamedTuple):
 
     @property
     def headline_sets(self) -> list[Scored]:
-        """The unseen sets; if there are none, the first that was asked for."""
+        """The sets behind the main score: the unseen ones, or else the first that was asked for."""
         return self.unseen or self.others[:1] or [self.training]
 
     def summary(self) -> Summary:
@@ -169,7 +169,7 @@ class Scorecard(NamedTuple):
         }
 
     def animate(self, steps: int = FILMED_STEPS, file_format: Format = "GIF") -> bytes:
-        """The start of the first episode, on the first of the headline's sets."""
+        """Animate the start of the first episode, on the first of the `headline_sets`."""
         city, radius_m = self.scorer.city, self.scorer.task.goal_radius_m
         shown = self.headline_sets[0]
         if (visit := shown.pictures.visit) and visit.source.credit not in city.credit:
@@ -193,7 +193,7 @@ class BoardScorer:
 
     @cached_property
     def oracle(self) -> BoardEpisodes | None:
-        """None if the board is too large for the oracle, or has random obstacles."""
+        """The oracle's episodes, or None if the board is too large or has random obstacles."""
         if not solvable(self.board, min(self.episodes, AGENTS_AT_ONCE), self.episode_steps):
             return None
         return self._play(policies.grid_oracle(self.episode_steps))
@@ -347,7 +347,7 @@ def score_policy(
 
 
 def _rules(config: str | None, asked: Layer) -> RunConfig:
-    """The settings under which a policy plays that brings none of its own."""
+    """The settings for scoring a policy that has no run of its own."""
     if idle := asked.keys() - set(_RULES):
         raise CitynavError(
             f"{min(idle)} does not bear on a score: those that do are {', '.join(_RULES)}"

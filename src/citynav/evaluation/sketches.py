@@ -86,7 +86,7 @@ class CitySketch:
 def draw_board(
     board: Board, agent_m: np.ndarray, goal_m: np.ndarray, obstacles: np.ndarray
 ) -> np.ndarray:
-    """A blue agent, a red goal and dark obstacles `[O, 3]`: east, north and yaw."""
+    """Draw a blue agent, a red goal and dark obstacles `[O, 3]`: east, north and yaw."""
     side = max(4, _SIDE_PX // max(board.width, board.height))
     image = np.full((board.height * side + 1, board.width * side + 1, 3), _PAPER, np.uint8)
     image[::side], image[:, ::side] = STREET, STREET
@@ -128,7 +128,7 @@ def animate(
     film: Sequence[np.ndarray] = (),
     file_format: Format = "GIF",
 ) -> bytes:
-    """The start of the first of some `Episodes`, with the views of `film` or else the city's."""
+    """Animate the start of the first episode, with the views of `film` or else the city's."""
     node, bearing_deg, goal_node, goal_reward = (field[: steps + 1, 0] for field in episodes)
     sketch, trip_start, frames = CitySketch(city, goal_radius_m), 0, []
     route_m, goal_m = city.graph.xy_m[node], city.graph.xy_m[goal_node]
@@ -150,7 +150,7 @@ def animate_grid(
     seed: int,
     file_format: Format = "GIF",
 ) -> bytes:
-    """A `PolicyFactory`'s play on one board, over as many episodes as fit."""
+    """Animate a `PolicyFactory`'s play on one board, over as many episodes as fit."""
     now = GridSimulation(board, WorldSettings(episode_steps=episode_steps), seed)
     choose, xy_m, frames = make_policy(1, seed), cell_xy_m(board), []
     for _ in range(_GRID_FRAMES):
@@ -192,7 +192,7 @@ class Watch:
             _remember(self._route_m, step, here_m)
 
     def aim(self, step: int, destinations: np.ndarray) -> None:
-        """A new goal, or none, starts a new route."""
+        """Set the goal. A new one, or none, starts a new route."""
         if not np.array_equal(destinations[0, :2], self.goal_m):
             kept = min(step, self.step)
             self._route_m = {at: xy_m for at, xy_m in self._route_m.items() if at >= kept}
@@ -216,7 +216,7 @@ class Watch:
 
     @property
     def values(self) -> np.ndarray:
-        """The agent's estimate at each point of the route, `[T]`."""
+        """The agent's value estimate at each point of the route, `[T]`."""
         return np.array([self._values.get(step, math.nan) for step in self._route_m])
 
 

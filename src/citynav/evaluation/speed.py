@@ -1,4 +1,4 @@
-"""Agent steps a second of a run's parts.
+"""Measuring the speed of a run's parts, in agent steps a second.
 
 `python -m citynav.evaluation.speed PART RUN SECONDS [TRUSTED...]` prints one.
 """
@@ -23,7 +23,7 @@ _WARM_UP_SHARE = 0.25
 
 
 def simulator(run: Run, seconds: float) -> float:
-    """Random actions, with rewards and a view at every step. Always on the CPU."""
+    """Time the simulator on the CPU, with random actions, and rewards and a view at every step."""
     world, rng = World(run, 0, torch.device("cpu")), np.random.default_rng(0)
     for city in run.open_cities():
         city.panoramas[:, 0, ::8].max()  # a long run has mapped every page
@@ -37,7 +37,7 @@ def simulator(run: Run, seconds: float) -> float:
 
 
 def inference(run: Run, seconds: float) -> float:
-    """An untrained policy on its own rollouts, given new weights after each unroll."""
+    """Time an untrained policy on its own rollouts, with new weights after each unroll."""
     device, config = pick_device(run.config.device), run.config
     trainer, world = Trainer(run, device), World(run, 0, device)
     actor, now = Actor(trainer.first_weights(), device, 0, training=True), world.now
@@ -46,8 +46,8 @@ def inference(run: Run, seconds: float) -> float:
     def lap() -> float:
         total_s = _timed(lambda: actor.load(weights))
         for _ in range(config.learner.unroll_steps):
-            views, told, start_s = world.views(), now.task_step, time.perf_counter()
-            policy_output = actor.act(views, told.goal_code, told.reward, now.poses.first)
+            views, task_step, start_s = world.views(), now.task_step, time.perf_counter()
+            policy_output = actor.act(views, task_step.goal_code, task_step.reward, now.poses.first)
             total_s += time.perf_counter() - start_s
             now.step(policy_output.action.numpy())
         return total_s
@@ -56,7 +56,7 @@ def inference(run: Run, seconds: float) -> float:
 
 
 def learner(run: Run, seconds: float) -> float:
-    """Updates on that policy's rollouts."""
+    """Time the learner's updates on an untrained policy's rollouts."""
     device, config = pick_device(run.config.device), run.config
     trainer, world = Trainer(run, device), World(run, 0, device)
     actor = Actor(trainer.first_weights(), device, 0, training=True)
@@ -80,7 +80,7 @@ def _timed(work: Callable[[], object]) -> float:
 
 
 def _mean_s(lap: Callable[[], float], seconds: float) -> float:
-    """Of the times that `lap` returns, after a first lap and a warm-up."""
+    """The mean of the times that `lap` returns, after a first lap and a warm-up."""
     lap()
     for span_s in (_WARM_UP_SHARE * seconds, seconds):
         end_s, laps_s = time.monotonic() + span_s, [lap()]

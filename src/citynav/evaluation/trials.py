@@ -289,13 +289,13 @@ def _is_trained(folder: Path) -> bool:
 
 def _train(plan: Plan, name: str, seed: int) -> None:
     folder, trial, cities = plan.folder(name, seed), TRIALS[name], plan.cities_of(name)
-    given: dict[str, Any] = {"cities": tuple(map(str, cities)), "device": plan.device}
+    options: dict[str, Any] = {"cities": tuple(map(str, cities)), "device": plan.device}
     if (folder / CONFIG_FILE).exists():
-        run = prepare_run(folder, resume=True, **given)
+        run = prepare_run(folder, resume=True, **options)
     else:
-        given |= {"steps": plan.steps * len(cities), "seed": seed}
-        given |= {"transfer_from": trial.source and str(plan.folder(trial.source, seed))}
-        run = prepare_run(folder, plan.config, plan.settings_of(name), **given)
+        options |= {"steps": plan.steps * len(cities), "seed": seed}
+        options |= {"transfer_from": trial.source and str(plan.folder(trial.source, seed))}
+        run = prepare_run(folder, plan.config, plan.settings_of(name), **options)
     with deferred_interrupts() as interrupted:
         train_in_process(run, interrupted)
     if not _is_trained(folder):

@@ -183,7 +183,7 @@ class AuxiliaryLosses(nn.Module):
         move = _sectors(_bearing_deg(rollout.xy_m.diff(dim=0)).gather(0, step) - facing_deg)
 
         def goal_losses(rows: slice, goal: Tensor, message: Tensor) -> dict[str, Tensor]:
-            """For goals `[S, B, G]` at those rows, and the pathway's message about each."""
+            """The losses for goals `[S, B, G]` at those rows, from the message about each."""
             offset_m = self.xy_m[goal] - rollout.xy_m[:-1][rows, :, None]
             counts = (goal != NO_GOAL) & (offset_m.norm(dim=-1) > self._radius_m)
             direction = _sectors(_bearing_deg(offset_m) - facing_deg[rows, :, None])
@@ -243,7 +243,7 @@ def place_cells(graph: StreetGraph, side_m: float) -> np.ndarray:
 
 
 def _thinned(xy_m: np.ndarray, most: int) -> np.ndarray:
-    """At `most` so many of the places: one from each square of a fine enough grid."""
+    """Keep at `most` so many of the places: one from each square of a fine enough grid."""
     kept, side_m = xy_m, 10.0
     while len(kept) > most:
         kept, side_m = xy_m[np.unique(xy_m // side_m, axis=0, return_index=True)[1]], 1.1 * side_m
@@ -258,7 +258,7 @@ def _waves(xy_radii: np.ndarray) -> np.ndarray:
 
 
 def _next_move(rollout: Rollout) -> tuple[Tensor, Tensor]:
-    """The first step from each on that moves, and whether the trip has one here. Both `[T, B]`."""
+    """For each step, the next one that moves, and whether the trip has any. Both are `[T, B]`."""
     moved = rollout.moved
     steps = torch.arange(len(moved), device=moved.device)[:, None]
     ends = torch.where(moved | rollout.first[1:], steps, len(moved) - 1)
@@ -271,7 +271,7 @@ def _bearing_deg(offset_m: Tensor) -> Tensor:
 
 
 def _sectors(angle_deg: Tensor) -> Tensor:
-    """`[..., 16]`: each angle, shared between the two sectors on either side of it."""
+    """Soft labels `[..., 16]`, which share each angle between the two sectors beside it."""
     centres, half = torch.arange(HEADING_BINS, device=angle_deg.device), HEADING_BINS / 2
     apart = (angle_deg.float()[..., None] / BIN_DEG - centres + half) % HEADING_BINS - half
     return (1 - apart.abs()).clamp(min=0)

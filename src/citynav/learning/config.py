@@ -46,7 +46,7 @@ class RunConfig(Settings):
     cities: tuple[str, ...] = ()
     """Folders of the cities to train in."""
     visits: tuple[str, ...] = Field(default=(), max_length=_MAX_VISITS)
-    """Folders of other imports of the same streets, to learn too."""
+    """Folders of other imports of the same streets, which are trained on too."""
     hold_out: tuple[int, ...] = ()
     """Numbers of the cities' own visits to leave out of training."""
     transfer_from: str | None = Field(default=None, min_length=1)
@@ -56,7 +56,7 @@ class RunConfig(Settings):
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Seeds the first weights, the starts, the goals and the sampled actions."""
     minutes: float | None = Field(default=None, gt=0)
-    """How long to learn. Computing the features comes on top."""
+    """Minutes to train for, not counting the time to compute features."""
     steps: int | None = Field(default=None, ge=1)
     """Agent steps to train on, in whole batches, in place of `minutes`."""
     device: DeviceName = "auto"
@@ -66,14 +66,14 @@ class RunConfig(Settings):
     encoder_weights: str | None = Field(default=None, min_length=1)
     """A folder with the pretrained encoder's model.safetensors; null means Hugging Face."""
     place_model: str = Field(default="dinov2", min_length=1)
-    """Describes a robot's keyframes: `dinov2`, `none`, an ONNX file or folder, or hf://ID."""
+    """The model for a robot's keyframes: `dinov2`, `none`, an ONNX file or folder, or hf://ID."""
     place_weights: str | None = Field(default=None, min_length=1)
     """A folder with DINOv2-small's model.safetensors, for keyframes; null means Hugging Face."""
     view: ViewSettings = PAPER_VIEW
     world: WorldSettings = WorldSettings()
     task: TaskSettings = TaskSettings()
     curriculum: Curriculum | None = None
-    """Starts with nearby goals; null turns it off."""
+    """The curriculum, which starts with nearby goals; null turns it off."""
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
     shaping: ShapingSettings | None = None
@@ -225,7 +225,7 @@ def config_layer(preset_or_file: str) -> Layer:
 
 
 def named_classes(config: str | None, asked: Layer) -> list[str]:
-    """The user's classes that they have named themselves, and so trust.
+    """The classes that the user has named directly, and so trusts.
 
     Those in a stored run's config.yaml do not count, even when it is given as the `config`.
     """
@@ -233,8 +233,8 @@ def named_classes(config: str | None, asked: Layer) -> list[str]:
     names = []
     for each in (asked, {} if "format_version" in layer else layer):
         for group, key in (("network", "encoder"), ("learner", "extra_loss"), ("task", "kind")):
-            given = each[group].get(key) if isinstance(each.get(group), dict) else None
-            names.append(name_of(given))
+            value = each[group].get(key) if isinstance(each.get(group), dict) else None
+            names.append(name_of(value))
     return [name for name in names if is_class_name(name)]
 
 
@@ -275,7 +275,7 @@ def _nested(dotted_key: str, value: Any) -> Layer:
 
 
 def merge(under: Layer, over: Layer) -> Layer:
-    """`over` wins key by key. Its minutes or steps replace either of `under`'s."""
+    """Merge two layers; `over` wins key by key. Its minutes or steps replace both of `under`'s."""
     merged = dict(under)
     if over.get("minutes") is not None or over.get("steps") is not None:
         merged = {key: value for key, value in under.items() if key not in ("minutes", "steps")}

@@ -32,7 +32,7 @@ def world_size() -> int:
 
 
 class ProcessGroup:
-    """This process's place among the learners. Alone, every exchange leaves things as they are."""
+    """This process's place among the learners. With one learner, every exchange does nothing."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -81,7 +81,7 @@ class ProcessGroup:
             tensor.detach().copy_(dense)
 
     def broadcast_bytes(self, data: bytes) -> bytes:
-        """The first learner's `data`. `broadcast_object_list` would unpickle what it receives."""
+        """Send the first learner's `data` to all. `broadcast_object_list` would unpickle it."""
         length = torch.tensor([len(data)])
         self.broadcast([length])
         buffer = torch.frombuffer(bytearray(data).ljust(int(length) + 1), dtype=torch.uint8)
@@ -129,7 +129,7 @@ def _exchanging() -> Iterator[None]:
 
 @contextmanager
 def learners_run(prepare: Callable[[], Run], cities: tuple[str, ...]) -> Iterator[Run]:
-    """The first learner calls `prepare`. Each other gets a scratch copy with a seed of its own.
+    """Give each learner its run: the first calls `prepare`, and the others get reseeded copies.
 
     `cities`, if given, are where this host keeps them.
     """

@@ -94,14 +94,14 @@ def training_views(run: Run, city: City, descriptor: Descriptor | None, seed: in
 
 
 def _cached(kind: str, inputs: Sequence[object], make: Callable[[], bytes]) -> Path:
-    """A file named after everything that it is made from. A damaged one is made again."""
+    """Cache a result in a file named after all its inputs. A damaged file is made again."""
     digest = xxh3_128(seed=_RECIPE)
-    for given in inputs:
-        parts = [given]
-        if isinstance(given, City):
+    for source in inputs:
+        parts = [source]
+        if isinstance(source, City):
             # A fingerprint samples only a few of the pictures.
-            parts = [given.fingerprint, given.view, given.panoramas.swapaxes(1, 2)]
-            parts += [] if given.seen is None else [given.seen]
+            parts = [source.fingerprint, source.view, source.panoramas.swapaxes(1, 2)]
+            parts += [] if source.seen is None else [source.seen]
         for part in parts:
             plain = np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else part
             digest.update(plain if isinstance(plain, bytes | memoryview) else repr(plain).encode())

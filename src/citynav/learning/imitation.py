@@ -1,7 +1,7 @@
 """Imitation of the oracle (DAgger), with goal relabelling.
 
-The settings call the expert `teacher`, and goal relabelling `drill`. A choice's regret is the
-number of actions that it wastes, compared with the best choice.
+The settings call the expert `teacher`, and goal relabelling `drill`. Costs to go are relative: they
+count the actions that a choice wastes, compared with the best choice.
 """
 
 from collections import defaultdict
@@ -34,7 +34,7 @@ class TeacherSettings(Settings):
     direction_cost: float = Field(default=0.3, ge=0)
     """Weight of predicting the best direction to leave the node, from the bottleneck."""
     drill_cost: float = Field(default=5.0, ge=0)
-    """Weight of predicting that direction for other goals too (goal relabelling)."""
+    """Weight of predicting the best direction for other goals too (goal relabelling)."""
     place_cost: float = Field(default=0.0, ge=0)
     """Weight of predicting the agent's place from the goal LSTM."""
     drill_goals: int = Field(default=8, ge=1, le=64)
@@ -50,24 +50,24 @@ class Questions(NamedTuple):
 
     goal_code: np.ndarray  # [P, K], of the pool
     asked: np.ndarray  # [..., G], rows of the pool
-    turn_regrets: np.ndarray  # [..., G, 16]
+    turn_costs: np.ndarray  # [..., G, 16]
 
 
 class Labels(NamedTuple):
     """The expert's labels for a rollout of T actions and B agents."""
 
-    turn_regrets: Tensor  # [T, B, 16]
+    turn_costs: Tensor  # [T, B, 16]
     questions: Questions | None  # about two of its rows, so they lead with [2, B]
 
     def of(self, agents: slice) -> "Labels":
         if questions := self.questions:
             codes, asked, answers = questions
             questions = Questions(codes, asked[:, agents], answers[:, agents])
-        return Labels(self.turn_regrets[:, agents], questions)
+        return Labels(self.turn_costs[:, agents], questions)
 
 
-class Drill:
-    """Goal relabelling, from a small and changing pool: each goal needs a plan of the city."""
+class GoalRelabelling:
+    """Pairs poses with other goals. The pool is small and changing, as each goal needs a plan."""
 
     def __init__(self, city: City, task: TaskSettings, goals_per_view: int, seed: int) -> None:
         self._xy_radii = city.graph.xy_m / task.goal_radius_m
@@ -82,14 +82,14 @@ class Drill:
             self._replace(slot)
 
     def ask(self, node: np.ndarray, bearing_deg: np.ndarray) -> Questions:
-        """G goals for each of B poses."""
+        """Draw G goals for each of B poses, with the oracle's answers."""
         if self._rng.random() < _PLANNED_NODES / len(self._xy_radii):
             self._replace(int(self._rng.integers(_PLANS)))
         goal_xy = self._xy_radii[self._planner.goal_node].T.copy()
         draws = self._rng.random((len(node), self._goals_per_view))
         slots = _favour_near(self._xy_radii[node], goal_xy, draws)
-        regrets = self._planner.turn_regrets(slots, node, bearing_deg)
-        return Questions(self._codes.copy(), slots, regrets)
+        costs_to_go = self._planner.turn_costs(slots, node, bearing_deg)
+        return Questions(self._codes.copy(), slots, costs_to_go)
 
     def _replace(self, slot: int) -> None:
         goal = self._rng.choice(self._nodes, 1)
@@ -152,42 +152,44 @@ class Expert(nn.Module):
             self.place_head = nn.Linear(HIDDEN, place.max() + 1).to(self._device)
 
     @cached_property
-    def drill(self) -> Drill:
-        return Drill(self.city, self.task, self._settings.drill_goals, self._seed)
+    def relabelling(self) -> GoalRelabelling:
+        return GoalRelabelling(self.city, self.task, self._settings.drill_goals, self._seed)
 
     def labels(self, rollout: Rollout) -> Labels:
-        """They do not depend on the network. A group's rollouts must come in their order."""
+        """Label a rollout, without the network. A group's rollouts must come in their order."""
         columns = rollout.node, rollout.bearing_deg, rollout.first, rollout.goal_node
         node, bearing_deg, *_ = arrays = [each[:-1].numpy(force=True) for each in columns]
         follow = self.planners[rollout.group].follow
         steps = zip(*arrays, strict=True)
-        regrets = upload(np.stack([follow(*step) for step in steps]), self._device)
+        costs_to_go = upload(np.stack([follow(*step) for step in steps]), self._device)
         if not self._settings.drill_cost:
-            return Labels(regrets, None)
+            return Labels(costs_to_go, None)
         # Relabelling preserves what pretraining taught about goals that nobody now has.
-        rows = _relabelled_rows(len(regrets))
-        codes, *rest = self.drill.ask(node[rows].ravel(), bearing_deg[rows].ravel())
+        rows = _relabelled_rows(len(costs_to_go))
+        codes, *rest = self.relabelling.ask(node[rows].ravel(), bearing_deg[rows].ravel())
         asked, answers = (each.reshape(len(rows), -1, *each.shape[1:]) for each in rest)
-        return Labels(regrets, Questions(codes, asked, answers))
+        return Labels(costs_to_go, Questions(codes, asked, answers))
 
     def losses(self, rollout: Rollout, labels: Labels, outputs: Outputs) -> dict[str, Tensor]:
-        """For the rollout's T actions, given the `outputs` of its T + 1 steps."""
-        regrets, logits = labels.turn_regrets, outputs.logits[:-1] / self._settings.temperature
-        losses = {"teacher": self._loss(logits, (regrets[..., None, :] + self._waste).amin(dim=-1))}
+        """The losses of the rollout's T actions, from the `outputs` of its T + 1 steps."""
+        costs_to_go, logits = labels.turn_costs, outputs.logits[:-1] / self._settings.temperature
+        losses = {
+            "teacher": self._loss(logits, (costs_to_go[..., None, :] + self._waste).amin(dim=-1))
+        }
         hidden, message = outputs.goal_hidden[:-1], outputs.message[:-1]
-        losses |= self.pathway_losses(hidden, message, rollout.node[:-1], regrets)
+        losses |= self.pathway_losses(hidden, message, rollout.node[:-1], costs_to_go)
         if labels.questions:
             codes, *rest = labels.questions
             asked, answers = (each.reshape(-1, *each.shape[2:]) for each in rest)
-            features = outputs.features[_relabelled_rows(len(regrets))].flatten(0, 1)
+            features = outputs.features[_relabelled_rows(len(costs_to_go))].flatten(0, 1)
             losses["drill"] = self.relabelled_loss(features, Questions(codes, asked, answers))
         return losses
 
     def pathway_losses(
-        self, hidden: Tensor, message: Tensor, node: Tensor, turn_regrets: Tensor
+        self, hidden: Tensor, message: Tensor, node: Tensor, turn_costs: Tensor
     ) -> dict[str, Tensor]:
-        """Each `[T, B]`, from the goal LSTM's output and the bottleneck's at each step."""
-        losses = {"direction": self._loss(self.head(message), turn_regrets)}
+        """The losses `[T, B]` on the goal LSTM's output and on the bottleneck's."""
+        losses = {"direction": self._loss(self.head(message), turn_costs)}
         if self.place_head:
             losses["place"] = label_loss(self.place_head(hidden), self._place[node])
         return losses
@@ -198,8 +200,8 @@ class Expert(nn.Module):
         message = self.pathway.bottleneck(self.pathway.first_step(features, goals, asked))
         return self._loss(self.head(message), answers).mean(dim=1)
 
-    def _loss(self, logits: Tensor, regrets: Tensor) -> Tensor:
-        return teacher_loss(logits, regrets, self._settings.tolerance)
+    def _loss(self, logits: Tensor, costs_to_go: Tensor) -> Tensor:
+        return teacher_loss(logits, costs_to_go, self._settings.tolerance)
 
 
 def _relabelled_rows(actions: int) -> list[int]:

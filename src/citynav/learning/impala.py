@@ -71,17 +71,17 @@ class LearnerSettings(Settings):
 
     @field_validator("extra_loss", mode="before")
     @classmethod
-    def _named(cls, given: Any) -> Any:
-        return given if given is None else checked_name("learner.extra_loss", given)
+    def _named(cls, name: Any) -> Any:
+        return name if name is None else checked_name("learner.extra_loss", name)
 
     @field_validator("extra_loss_arguments")
     @classmethod
-    def _storable(cls, given: Any) -> Any:
-        return checked_arguments("learner.extra_loss_arguments", given)
+    def _storable(cls, arguments: Any) -> Any:
+        return checked_arguments("learner.extra_loss_arguments", arguments)
 
 
 class Learner:
-    """`experts`, `auxiliary` and `shaping` each have one for every city, or none.
+    """Updates the network. `experts`, `auxiliary` and `shaping` have one item a city, or none.
 
     Steps without views leave the encoder as it is, and use the features that the actor saw.
     A pretrained encoder's perceptron learns from the actor's descriptors.
@@ -204,7 +204,7 @@ class Learner:
         return losses
 
     def forward(self, batch: Rollout, features: Tensor | None = None) -> Outputs:
-        """What the network now makes of the T + 1 steps of a rollout that is on its device."""
+        """Run the network over the T + 1 steps of a rollout that is on its device."""
         network, first = self._network, batch.first.clone()
         # Nothing bootstraps from a new episode's value, and a reset there would split the kernel.
         first[-1] = False
@@ -224,7 +224,7 @@ class Learner:
 
 
 class _Encoding:
-    """Encodes a rollout's views in chunks, in `pool`. With `reuse`, each distinct view goes once.
+    """Encodes a rollout's views in chunks, in `pool`. With `reuse`, repeated views are skipped.
 
     Take a loss of `features` `[T, B, 256]` backward, then call `backward` to reach the encoder.
     """

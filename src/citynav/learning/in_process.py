@@ -78,7 +78,7 @@ def has_tensor_world(run: Run, city: City, device: torch.device) -> bool:
 
 
 class TensorWorld:
-    """A `World` whose steps stay on the GPU. It draws other random numbers."""
+    """A `World` whose steps stay on the GPU. Its random numbers differ from the CPU's."""
 
     def __init__(self, run: Run, index: int, city: City, device: torch.device) -> None:
         config = run.config
@@ -108,10 +108,10 @@ class TensorWorld:
         now, views, courier = self._now, self._views, self._courier
         goal_code = courier.goal_codes[now.goal_node]
         output = actor.act_on_device(views, goal_code, now.reward, now.first)
-        given = output.action, *self._draws(), self._day, *now
+        inputs = output.action, *self._draws(), self._day, *now
         if views.is_cuda and not self._cuda_graph:
-            self._cuda_graph = CudaGraph(self._advance, given)
-        self._keep((self._cuda_graph or self._advance)(*given))
+            self._cuda_graph = CudaGraph(self._advance, inputs)
+        self._keep((self._cuda_graph or self._advance)(*inputs))
         more = {"xy_m": courier.xy_m[now.node], "goal_code": goal_code}
         fields = now._asdict() | output._asdict() | more | {"terminal": torch.zeros_like(now.first)}
         return step_from(views if with_views else None, fields)

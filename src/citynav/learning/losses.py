@@ -89,12 +89,13 @@ def binary_loss(logit: Tensor, target: Tensor) -> Tensor:
     return binary_cross_entropy_with_logits(logit.float(), target.float(), reduction="none")
 
 
-def teacher_loss(logits: Tensor, regret: Tensor, tolerance: float) -> Tensor:
-    """-log of the probability given to the best choices, `[...]`, from two `[..., C]`.
+def teacher_loss(logits: Tensor, cost_to_go: Tensor, tolerance: float) -> Tensor:
+    """The negative log probability `[...]` of the best choices, from two tensors `[..., C]`.
 
-    A choice that wastes `regret` actions counts as exp(-regret / tolerance) of a best one.
+    `cost_to_go` is in actions beyond the best choice. A choice counts as
+    exp(-cost_to_go / tolerance) of a best one.
     """
-    return -torch.logsumexp(logits.float().log_softmax(-1) - regret / tolerance, -1)
+    return -torch.logsumexp(logits.float().log_softmax(-1) - cost_to_go / tolerance, -1)
 
 
 class ExtraLoss(nn.Module):
@@ -109,10 +110,10 @@ class ExtraLoss(nn.Module):
     def forward(self, rollout: Rollout, outputs: Outputs) -> dict[str, Tensor]:
         """The user's loss terms, by the names under which they are logged."""
         with blaming(self._name, "failed on a rollout"):
-            given = self.module(rollout, outputs)
-        terms = {"extra": given}
-        if isinstance(given, Mapping):
-            terms = {f"extra/{name}": term for name, term in given.items()}
+            returned = self.module(rollout, outputs)
+        terms = {"extra": returned}
+        if isinstance(returned, Mapping):
+            terms = {f"extra/{name}": term for name, term in returned.items()}
         if not all(torch.is_tensor(term) and term.is_floating_point() for term in terms.values()):
             raise CitynavError(f"{self._name} must return a float tensor, or a dict of them")
         rows, agents = rollout.action.shape

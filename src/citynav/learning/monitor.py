@@ -98,7 +98,7 @@ class Monitor:
             self._records.flush()
 
     def close(self, done: float) -> None:
-        """A full disk raises nothing here, since that would hide the error that ended the run."""
+        """Close the log. A full disk raises nothing, lest it hide the error that ended the run."""
         with suppress(CitynavError):
             self.write()
         with suppress(OSError):

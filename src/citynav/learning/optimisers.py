@@ -98,7 +98,7 @@ def _first_soap_state(parameter: Tensor) -> dict[str, Tensor]:
 
 
 def _follow_axes(state: dict[str, Tensor], gradient: Tensor, step: int) -> None:
-    """After the first steps, a step of power iteration turns the axes and keeps their order."""
+    """Update the axes. After the first steps this is power iteration, which keeps their order."""
     covariance, axes, is_early = state["covariance"], state["axes"], step in (1, 3, 8)
     if step % _COVARIANCE_EVERY == 0 or step < 8:
         covariance.addmm_(gradient.T, gradient, beta=_COVARIANCE_DECAY)
@@ -120,12 +120,12 @@ def adam(parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
 
 
 def trainable(*modules: torch.nn.Module) -> list[Tensor]:
-    """Their parameters that are not frozen, each once."""
+    """The modules' parameters that are not frozen, each once."""
     return [p for p in torch.nn.ModuleList(modules).parameters() if p.requires_grad]
 
 
 def add_gradients(parameters: Sequence[Tensor], parts: Iterable[Sequence[Tensor | None]]) -> None:
-    """Add to what the parameters hold. Each part has a gradient, or None, for each of them."""
+    """Add to the parameters' gradients. Each part has a gradient, or None, for each parameter."""
     for part in parts:
         for parameter, gradient in zip(parameters, part, strict=True):
             if gradient is None:

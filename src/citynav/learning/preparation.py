@@ -1,4 +1,4 @@
-"""From what a user asks for to a run's folder: a new run, a resumed one, or a transfer."""
+"""Turning a user's request into a run's folder: a new run, a resumed one, or a transfer."""
 
 import logging
 import shutil
@@ -81,8 +81,8 @@ def prepare_run(
     `assignments` are texts of KEY=VALUE, or settings by key. `options` are top-level settings;
     those that are None or empty were not given.
     """
-    given = {key: value for key, value in options.items() if not _is_left_out(value)}
-    asked = merge(asked_layer(assignments), given)
+    chosen = {key: value for key, value in options.items() if not _is_left_out(value)}
+    asked = merge(asked_layer(assignments), chosen)
     if resume:
         for name in (CHECKPOINT_FOLDER, LOG_FOLDER):
             require_no_link(out / name)
@@ -254,7 +254,7 @@ def _with_absolute_paths(run: Run, cities: Sequence[City]) -> RunConfig:
 
 
 def check_cities(run: Run, cities: list[City]) -> None:
-    """Raise unless the run can train in them and their visits. Warns of what will train badly."""
+    """Raise unless the run can train in these cities, and warn of what will train badly."""
     config, taken = run.config, {}
     _check_own_visits(config, cities)
     _check_visits(run, cities)
@@ -294,12 +294,12 @@ def _check_own_visits(config: RunConfig, cities: list[City]) -> None:
     if max(config.hold_out, default=0) > most:
         has = f"the last is {most}" if most > 1 else "there is only the city's own"
         raise CitynavError(f"--hold-out {max(config.hold_out)}: there is no such visit; {has}")
-    given = {open_city(folder).fingerprint: folder for folder in config.visits}
+    named_visits = {open_city(folder).fingerprint: folder for folder in config.visits}
     for city in cities:
         learned = ["1"]
         for number, folder in enumerate(city.visit_folders, 2):
             is_held = number in config.hold_out
-            if given and (twice := given.get(open_city(folder).fingerprint)):
+            if named_visits and (twice := named_visits.get(open_city(folder).fingerprint)):
                 state = "held out" if is_held else "learned without being named"
                 raise CitynavError(f"--visit {twice} is visit {number} of {city.path}, and {state}")
             learned += [] if is_held else [str(number)]
@@ -329,13 +329,13 @@ def _check_visits(run: Run, cities: list[City]) -> None:
 
 
 def _are_learned(visits: Sequence[Visit], learned: Sequence[str]) -> bool:
-    """Whether they are all of those with the fingerprints `learned`, and no others."""
+    """Whether the visits are exactly those with the fingerprints `learned`."""
     matches = [visit.source.fingerprints.intersection(learned) for visit in visits]
     return all(matches) and set().union(*matches) == set(learned)
 
 
 def _check_user_classes(config: RunConfig) -> None:
-    """Build each once, so that one that is wrong leaves no run behind."""
+    """Build each of the user's classes once, so that a faulty one leaves no run behind."""
     with torch.random.fork_rng(devices=[]):
         if is_class_name(config.network.encoder):
             UserEncoder(config.view.shape, config.network.encoder, config.network.encoder_arguments)

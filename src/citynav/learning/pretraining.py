@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from citynav.agents.devices import autocast, shards, upload
 from citynav.agents.network import HIDDEN, CityNav, Inputs
 from citynav.envs.goals import start_nodes
-from citynav.envs.planner import Planner, action_regrets
+from citynav.envs.planner import Planner, action_costs
 from citynav.envs.simulation import Simulation
 from citynav.envs.world import (
     ACTIONS,
@@ -42,7 +42,7 @@ _UNROLL_STEPS, _EPISODE_UNROLLS = 16, 8
 _RANDOM_ACTION_SHARE = 0.2  # since a learner's route is not the oracle's
 
 Encode = Callable[[Tensor], Tensor]
-"""From one city's descriptors `[B, 128]` to features `[B, 256]`."""
+"""Maps one city's descriptors `[B, 128]` to features `[B, 256]`."""
 
 
 class SurveySettings(Settings):
@@ -146,7 +146,10 @@ class _SingleViews:
     def draw(self, count: int, rng: np.random.Generator) -> _Shard:
         node, bearing_deg = self._poses(count, rng)
         is_exit = ways_on(self._exits, node, bearing_deg) != node[:, None]
-        questions, day = self._expert.drill.ask(node, bearing_deg), self._views.draw_days(count)
+        questions, day = (
+            self._expert.relabelling.ask(node, bearing_deg),
+            self._views.draw_days(count),
+        )
 
         def losses() -> dict[str, Tensor]:
             assert self._views.noisy
@@ -201,19 +204,19 @@ class _Walks:
         self._state = torch.zeros(count, 2, HIDDEN, device=expert.pathway.code_mean.device)
 
     def draw(self) -> _Shard:
-        """The next unroll. Its losses are means over the steps."""
+        """Draw the next unroll. Its losses are means over the steps."""
         columns = zip(*(self._step() for _ in range(_UNROLL_STEPS)), strict=True)
-        seen, node, bearing_deg, regrets, *given = map(np.stack, columns)
+        seen, node, bearing_deg, costs_to_go, *input_columns = map(np.stack, columns)
         expert, pathway = self._expert, self._expert.pathway
         tensor = partial(upload, device=self._state.device)
-        inputs = Inputs(*map(tensor, given))
-        questions = expert.drill.ask(node[-1], bearing_deg[-1])
+        inputs = Inputs(*map(tensor, input_columns))
+        questions = expert.relabelling.ask(node[-1], bearing_deg[-1])
 
         def losses() -> dict[str, Tensor]:
             features = self._encode(tensor(seen).flatten(0, 1)).unflatten(0, node.shape)
             hidden, state = pathway(features, inputs, inputs.past(), self._state)
             self._state, message = state.detach(), pathway.bottleneck(hidden)
-            terms = expert.pathway_losses(hidden, message, tensor(node), tensor(regrets))
+            terms = expert.pathway_losses(hidden, message, tensor(node), tensor(costs_to_go))
             if head := pathway.heading:
                 terms["heading"] = label_loss(head(hidden), tensor(heading_bin(bearing_deg)))
             means = {f"walk_{name}": term.mean(dim=0) for name, term in terms.items()}
@@ -222,19 +225,21 @@ class _Walks:
         return _Shard(node.size, losses)
 
     def _step(self) -> tuple[np.ndarray, ...]:
-        """The descriptors, nodes, bearings and regrets before it, and then the network's inputs."""
+        """Take a step. Returns the descriptors, poses and costs to go before it, and the inputs."""
         now, last_action = self._now, self._action
         poses, task = now.poses, now.task_step
         seen = self._views.of_episodes(poses, now.views)
-        regrets = self._planner.follow(poses.node, poses.bearing_deg, poses.first, task.goal_node)
+        costs_to_go = self._planner.follow(
+            poses.node, poses.bearing_deg, poses.first, task.goal_node
+        )
         ties = self._rng.random((len(last_action), ACTIONS)) / 2
         is_random = self._rng.random((len(last_action), 1)) < _RANDOM_ACTION_SHARE
-        self._action = np.where(is_random, ties, action_regrets(regrets) + ties).argmin(axis=1)
+        self._action = np.where(is_random, ties, action_costs(costs_to_go) + ties).argmin(axis=1)
         now.step(self._action)
         inputs = task.goal_code, last_action, task.reward, poses.first
-        return seen, poses.node, poses.bearing_deg, regrets, *inputs
+        return seen, poses.node, poses.bearing_deg, costs_to_go, *inputs
 
 
 def _encode(network: CityNav, pathway: int, descriptors: Tensor) -> Tensor:
     encoder = cast(PretrainedEncoder, network.encoder)
-    return encoder(encoder.recall(descriptors, pathway)[0])
+    return encoder(encoder.retrieve(descriptors, pathway)[0])

@@ -80,7 +80,7 @@ class Rollout:
         return replace(self, **moved)
 
     def of(self, agents: slice) -> "Rollout":
-        """Those agents' part, which shares its memory."""
+        """The part of the rollout that belongs to those agents. It shares the rollout's memory."""
         parts: dict[str, Any] = {
             name: each[:, agents] for name, each in vars(self).items() if torch.is_tensor(each)
         }
@@ -99,12 +99,14 @@ _COLUMNS: dict[str, _Column] = {
 
 
 def step_of(views: Views | None, poses: Poses, task: TaskStep, policy: PolicyOutput) -> Step:
-    """`views` is None where the learner reuses the actor's features."""
+    """Gather one step's fields. `views` is None where the learner reuses the actor's features."""
     return step_from(views, poses._asdict() | task._asdict() | policy._asdict())
 
 
-def step_from(views: Views | None, given: Mapping[str, Any]) -> Step:
-    step = {name: torch.as_tensor(given[name]) for name in _COLUMNS if given.get(name) is not None}
+def step_from(views: Views | None, fields: Mapping[str, Any]) -> Step:
+    step = {
+        name: torch.as_tensor(fields[name]) for name in _COLUMNS if fields.get(name) is not None
+    }
     return step if views is None else step | {"views": views}
 
 

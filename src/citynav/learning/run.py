@@ -78,7 +78,7 @@ class Progress:
         return share * min(self.of_survey(config), 1) + driven
 
     def finished(self, config: RunConfig) -> bool:
-        """A run in minutes makes at least one update. A map is finished once it is built."""
+        """Whether the run is over. One in minutes needs an update, and a map only to be built."""
         if config.method == "mapped":
             return self.feature_seconds > 0
         if config.steps:
@@ -105,11 +105,11 @@ class Run:
 
     @property
     def city_records(self) -> list[CityRecord]:
-        """One for each goal pathway. Those that this run trains come last."""
+        """The record of each goal pathway's city. Those that this run trains come last."""
         return city_records_of(self.weights)
 
     def summary(self, progress: Progress | None = None) -> str:
-        """As JSON, what another host must know to take part."""
+        """What another host must know to take part, as JSON."""
         return json.dumps(
             {
                 "format_version": FORMAT_VERSION,
@@ -170,7 +170,7 @@ def write_config(folder: Path, config: RunConfig) -> None:
 
 
 def check_same_cities(folders: Sequence[str], fingerprints: Sequence[str]) -> list[str]:
-    """This host's copies of another's cities, as absolute paths in the other's order."""
+    """Check that this host has the trainer's cities, and return their paths in its order."""
     if len(folders) != len(fingerprints):
         raise CitynavError(
             f"the run has {len(fingerprints)} cities, and --city gives {len(folders)}"
@@ -251,7 +251,7 @@ def locked(folder: Path) -> AbstractContextManager[None]:
 
 
 def claimed(folder: Path) -> AbstractContextManager[None]:
-    """The lock of the process that starts the trainer, which is held across its restarts."""
+    """The lock that the launcher holds while the trainer runs, and across its restarts."""
     return _held(folder / _LAUNCHER, 0)
 
 

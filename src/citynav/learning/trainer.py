@@ -35,7 +35,7 @@ Callback = Callable[[dict[str, float]], object]
 
 
 class Trainer:
-    """Within `session()`: call `survey`, then `add` steps until `finished`."""
+    """Trains one run. Within `session()`, call `survey`, and then `add` steps until `finished`."""
 
     def __init__(self, run: Run, device: torch.device, on_update: Callback | None = None) -> None:
         self._run, self._device, self._on_update = run, device, on_update
@@ -77,12 +77,12 @@ class Trainer:
                 self._restore(run.checkpoint)
 
     def _set_up_imitation(self, settings: TeacherSettings) -> None:
-        """An expert for each city, and the pretraining unless it is over."""
+        """Build an expert for each city, and the pretraining unless it is over."""
         config, cities, network, heads = self.config, self.cities, self._network, self._heads
         done = self.progress.survey_views + self.progress.steps
         for world, city in enumerate(cities):
             pathway = network.pathway(world - len(cities))
-            seed = stream_seed(config.world_seed(world), Stream.DRILL, done)
+            seed = stream_seed(config.world_seed(world), Stream.GOAL_RELABELLING, done)
             rules = city, config.task, config.world.agents
             self._experts.append(Expert(pathway, heads["teacher"], *rules, settings, seed))
             if place_head := self._experts[-1].place_head:
@@ -165,8 +165,8 @@ class Trainer:
         network, agents = self._network, config.world.agents
         goal_sizes = network.goal_sizes[-config.worlds :]
         for step, goal_size, nodes in zip(steps, goal_sizes, sizes, strict=True):
-            recalled = bool(network.descriptor), network.settings.route_table
-            if ("descriptor" in step, "advice" in step) != recalled:
+            expected = bool(network.descriptor), network.settings.route_table
+            if ("descriptor" in step, "advice" in step) != expected:
                 raise CitynavError("the decision is that of another encoder")
             if "views" in step and step["views"].shape != (agents, *network.view_shape):
                 raise CitynavError(f"views is {step['views'].shape}, for {network.view_shape} each")

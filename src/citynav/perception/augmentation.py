@@ -48,7 +48,7 @@ def _repaint_sky(picture: Picture, rng: Generator) -> Picture:
 
 
 def _move_camera(picture: Picture, rng: Generator) -> Picture:
-    """Zoom, pitch and roll, and the parallax of a step aside, which is greatest at the edges."""
+    """Zoom, pitch and roll the view, and add the parallax of a step aside."""
     side = len(picture)
     y, x = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j].astype(np.float32)
     zoom, roll, aside = np.exp(rng.normal(-0.03, 0.12)), rng.normal(0, 0.05), rng.normal(0, 0.25)
@@ -66,7 +66,7 @@ def _light_unevenly(picture: Picture, rng: Generator) -> Picture:
 
 
 def _light_lamps(picture: Picture, rng: Generator) -> Picture:
-    """After dark, some of what was darker than its surroundings, such as a window, shines."""
+    """Light up some spots that are darker than their surroundings, such as windows at night."""
     luma = picture @ _LUMA
     dark = (cv2.blur(luma, (9, 9)) - luma).clip(0)[..., None]
     lit = _smooth_field(picture, rng.integers(6, 20), 1, rng) > rng.uniform(0, 1)

@@ -188,7 +188,7 @@ def _output_levels(arguments: _Arguments) -> tuple[float, int]:
 
 
 def _max_pool(maps: Tensor) -> Tensor:
-    """`max_pool2d(maps, 3, 2, 1)`, which is slow on bytes."""
+    """Compute `max_pool2d(maps, 3, 2, 1)`, since PyTorch's own is slow on bytes."""
     for axis in (2, 3):
         lines = maps.transpose(0, axis)
         pooled, between = lines[::2].clone(), lines[1::2]

@@ -141,7 +141,7 @@ def _with_van(
 
 
 def _sky(rng: np.random.Generator, camera: _Camera) -> Change:
-    """Other weather: its clouds replace the sky, and its dull light falls on everything else."""
+    """Change the weather: new clouds replace the sky, and dull light falls on everything else."""
     clear, cloud, gains = map(np.array, _SKIES[rng.integers(len(_SKIES))])
     rows, around_px = camera.height_px // 2, round(camera.width_px * 360 / camera.field_of_view_deg)
     cover = cv2.resize(rng.random((5, 24)), (around_px, rows), interpolation=cv2.INTER_CUBIC)
@@ -160,7 +160,7 @@ def _sky(rng: np.random.Generator, camera: _Camera) -> Change:
 
 
 def _sky_mask(upper: np.ndarray) -> np.ndarray:
-    """Uint8 `[H, W]`: what is bright and smooth from the top down, and blue between twigs."""
+    """Find the sky, uint8 `[H, W]`: what is bright and smooth from the top, or blue in twigs."""
     red, green, blue = cv2.split(upper)
     bright = (blue >= _SKY_MIN_BLUE) & (cv2.subtract(red, blue) <= _SKY_MAX_WARMTH)
     azure = bright & (green > red) & (cv2.subtract(blue, green) >= _SKY_MIN_TINT)

@@ -84,7 +84,7 @@ _NONE_VERIFIED = _Verified(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
 
 
 class PlaceDatabase:
-    """M references, with those of one place next to each other.
+    """M reference views with known poses. Those of one place are stored next to each other.
 
     `poses` are `[M, 3]`, `sequence` `[M]` and `vectors` int8 `[M, 128]`. The `clusters` are those
     of `retrieval.cluster`. Keyframes come with their `patches`.
@@ -112,7 +112,7 @@ class PlaceDatabase:
 
     @classmethod
     def of_nodes(cls, xy_m: np.ndarray, table: np.ndarray, clusters: Clusters) -> "PlaceDatabase":
-        """Build it from the `table` `[L, N, 32, 128]` of L visits, zero where nothing was seen."""
+        """Build the database from `table` `[L, N, 32, 128]` of L visits, zero where unseen."""
         seen = np.asarray(table.any(axis=-1))
         node, visit, bearing = np.nonzero(seen.swapaxes(0, 1))
         reference = np.full(seen.shape, -1)
@@ -125,7 +125,7 @@ class PlaceDatabase:
 
     @classmethod
     def of_keyframes(cls, arrays: Mapping[str, np.ndarray]) -> "PlaceDatabase":
-        """Build it from a stored map, which is checked because compiled code indexes by it."""
+        """Build the database from a stored map. It is checked, as compiled code indexes by it."""
         poses, rows, count = arrays["poses"], arrays["rows"], len(arrays["poses"])
         patches = Patches(arrays["patches"], arrays["grids"])
         layouts = {

@@ -34,7 +34,7 @@ class Descriptor(nn.Module):
     rows: Tensor | None  # [H, H], which resamples a view's rows; see `keep_rows`
 
     def __init__(self, height_px: int, backbone: str, groups: int) -> None:
-        """Build it for views of `height_px`, with the backbone's cells pooled into `groups`."""
+        """Set up for views of `height_px`, with the backbone's cells pooled into `groups`."""
         super().__init__()
         self.backbone, self._height = BACKBONES[backbone](height_px), height_px
         self.register_buffer("mean", torch.zeros(self.backbone.channels * groups))
@@ -146,7 +146,7 @@ class VladDescriptor(Descriptor):
     words: Tensor  # [32, 384], the mean of each one's cells
 
     def __init__(self, size_px: int = 0) -> None:
-        """Build it for an agent's views of `size_px`, or with 0 for rectified views."""
+        """Set up for an agent's views of `size_px`, or with 0 for rectified views."""
         super().__init__(size_px, VLAD, _WORDS)
         self._side_px = size_px and PATCH_PX * max(round(size_px / PATCH_PX), _LEAST_PATCHES)
         self.register_buffer("words", torch.zeros(_WORDS, self.backbone.channels))

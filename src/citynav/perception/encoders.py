@@ -1,4 +1,4 @@
-"""From what an agent sees to the features that its pathways read."""
+"""Encoders, which turn what an agent sees into the features that its pathways read."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -13,7 +13,7 @@ from citynav.errors import CitynavError
 from citynav.perception.backbones import VLAD
 from citynav.perception.descriptors import build_descriptor
 from citynav.perception.features import DESCRIPTOR_SIZE
-from citynav.perception.retrieval import MANY_LISTS, Recalled, ViewMemory
+from citynav.perception.retrieval import MANY_LISTS, Retrieved, ViewMemory
 from citynav.user_classes import blaming, load_class
 
 PRETRAINED = ("resnet18", "dinov2", VLAD, "auto")
@@ -22,7 +22,7 @@ PERCEPTRON_WIDTH = 2048
 
 
 class Encoder(nn.Module):
-    """Built with a view's shape. It takes uint8 `[B, H, W, 3]` and gives `[B, out_features]`."""
+    """Is built with a view's shape, and encodes uint8 `[B, H, W, 3]` as `[B, out_features]`."""
 
     out_features = 256
 
@@ -102,7 +102,7 @@ class PretrainedEncoder(Encoder):
         nn.init.constant_(self.hidden.bias, -0.6)
         self.linear = nn.Linear(width, self.out_features)
 
-    def recall(self, seen: Tensor, city: int = -1) -> tuple[Tensor, Recalled | None]:
+    def retrieve(self, seen: Tensor, city: int = -1) -> tuple[Tensor, Retrieved | None]:
         """Retrieve the known views most like uint8 views or float descriptors.
 
         Returns their blend `[B, 128]` and the views. Without retrieval, the blend is the
@@ -114,14 +114,14 @@ class PretrainedEncoder(Encoder):
             raise CitynavError("these weights are not whole: views need the frozen_weights too")
         memory = cast(ViewMemory, self.memories[city])
         if seen.is_floating_point():
-            recalled = memory.find(seen)
+            retrieved = memory.find(seen)
         else:
-            recalled = memory.find(self.descriptor(seen), MANY_LISTS)
-        return memory.blend(recalled), recalled
+            retrieved = memory.find(self.descriptor(seen), MANY_LISTS)
+        return memory.blend(retrieved), retrieved
 
     def forward(self, seen: Tensor) -> Tensor:
-        """Encodes uint8 views, or the float descriptors that `recall` has retrieved."""
-        descriptors = seen if seen.is_floating_point() else self.recall(seen)[0]
+        """Encodes uint8 views, or the float descriptors that `retrieve` has returned."""
+        descriptors = seen if seen.is_floating_point() else self.retrieve(seen)[0]
         unit_variance = descriptors * DESCRIPTOR_SIZE**0.5
         hidden = self.hidden(unit_variance.to(working_dtype(seen))).relu()
         return _layer_norm(self.linear(hidden)).relu()

@@ -221,7 +221,7 @@ def _interpolation(
 
 
 def _batches(most_views: int, wanted_views: int) -> range:
-    """Number the batches for a fit, which needs some hundred views even in a small city."""
+    """Number the batches for a fit, which needs several hundred views even in a small city."""
     return range(min(most_views, max(wanted_views, _FEWEST_VIEWS)) // _BATCH)
 
 

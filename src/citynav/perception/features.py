@@ -211,7 +211,7 @@ class NoisyFeatures:
 def _is_black(
     seen: SeenPoses, day: np.ndarray, node: np.ndarray, bearing_deg: np.ndarray
 ) -> np.ndarray:
-    """Bool `[B]`: whether that day shows black at a pose, as one recording does where it is blind.
+    """Bool `[B]`: whether that day shows black at a pose, as a recording does where it saw nothing.
 
     It may be blind where another visit was not.
     """

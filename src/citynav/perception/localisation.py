@@ -31,7 +31,7 @@ class Belief(NamedTuple):
 
     node: np.ndarray  # [B, K]
     bearing_bin: np.ndarray  # [B, K]
-    chance: np.ndarray  # [B, K]
+    probability: np.ndarray  # [B, K]
     elsewhere: np.ndarray  # [B], the probability of all other poses together
 
     @property
@@ -56,14 +56,14 @@ class GraphFilter:
 
     def forget(self, which: np.ndarray) -> None:
         """Reset the belief of the agents that are true in `which` `[B]`."""
-        self.belief.chance[which], self.belief.elsewhere[which] = 0, 1
+        self.belief.probability[which], self.belief.elsewhere[which] = 0, 1
 
     def weigh(self, likelihood: np.ndarray) -> None:
         """Multiply the belief by another `likelihood` `[B, K]`, in which elsewhere counts as 1."""
         belief = self.belief
-        belief.chance[:] *= likelihood
-        total = belief.chance.sum(axis=1) + belief.elsewhere
-        belief.chance[:] /= total[:, None]
+        belief.probability[:] *= likelihood
+        total = belief.probability.sum(axis=1) + belief.elsewhere
+        belief.probability[:] /= total[:, None]
         belief.elsewhere[:] /= total
 
     def update(
@@ -88,20 +88,20 @@ class GraphFilter:
             evidence = observation.log_likelihoods(scores, _UNRELATED_SCORE)
             probabilities *= np.exp(trust[agent] * TEMPERING * evidence)
             likeliest, total = np.argsort(-probabilities)[:kept], probabilities.sum() + rest
-            count, belief.chance[agent] = len(likeliest), 0
+            count, belief.probability[agent] = len(likeliest), 0
             belief.node[agent, :count] = node[likeliest]
             belief.bearing_bin[agent, :count] = facing[likeliest]
-            belief.chance[agent, :count] = probabilities[likeliest] / total
-            belief.elsewhere[agent] = max(1 - belief.chance[agent].sum(), rest / total)
+            belief.probability[agent, :count] = probabilities[likeliest] / total
+            belief.elsewhere[agent] = max(1 - belief.probability[agent].sum(), rest / total)
         return belief
 
     def _predict(
         self, agent: int, forward: bool, turn_bins: int, observation: Observation
     ) -> tuple[np.ndarray, np.ndarray, float]:
-        """The poses worth weighing, as node * 64 + bin, their probabilities, and the others'."""
+        """Predict likely poses, as node * 64 + bin, their probabilities, and that of the rest."""
         belief, everywhere = self.belief, self._ahead.size
-        held = belief.chance[agent] > _NEGLIGIBLE * CARRIED / everywhere
-        node, facing, chance = (each[agent, held] for each in belief[:3])
+        held = belief.probability[agent] > _NEGLIGIBLE * CARRIED / everywhere
+        node, facing, probability = (each[agent, held] for each in belief[:3])
         reached, slip = self._ahead[node, facing] if forward else node, SLIP * forward
         matches = observation.poses[:_PROPOSED]
         matched_bin = np.rint(bearing_deg_from_yaw(matches[:, 2]) / BEARING_BIN_DEG).astype(int)
@@ -111,7 +111,9 @@ class GraphFilter:
             _poses(self._nodes.query(matches[:, :2])[1], matched_bin + _SIDES),
         ]
         poses, which = np.unique(np.concatenate(parts), return_inverse=True)
-        moved = np.outer([1 - 2 * VEER - slip, VEER, VEER, slip], chance * (1 - CARRIED)).ravel()
+        moved = np.outer(
+            [1 - 2 * VEER - slip, VEER, VEER, slip], probability * (1 - CARRIED)
+        ).ravel()
         prior = np.bincount(which[: len(moved)], moved, len(poses))
         # A pose that was kept had no part in `elsewhere`, and would gain at every step from one.
         even = belief.elsewhere[agent] * (1 - CARRIED) / max(everywhere - self._poses_kept, 1)

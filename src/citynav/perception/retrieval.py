@@ -114,7 +114,7 @@ def _nearest(
     return rows, similarities
 
 
-class Recalled(NamedTuple):
+class Retrieved(NamedTuple):
     """The training views that B new ones look most like."""
 
     rows: Tensor  # [B, 16], of the memory
@@ -157,24 +157,24 @@ class ViewMemory(nn.Module):
         """A blend `[B, 128]` of the values of the views most like `descriptors` `[B, 128]`."""
         return self.blend(self.find(descriptors))
 
-    def find(self, descriptors: Tensor, lists: int = FEW_LISTS) -> Recalled:
-        """Search so many of the index's `lists`. On a GPU, or exported, it compares all views."""
+    def find(self, descriptors: Tensor, lists: int = FEW_LISTS) -> Retrieved:
+        """Search so many of the index's `lists`. On a GPU, or in ONNX, all views are compared."""
         if descriptors.is_cpu and not torch.compiler.is_compiling():
             found = self._index.nearest(descriptors.numpy(), lists)
             rows, similarity = map(torch.from_numpy, found)
-            return Recalled(rows, (_SHARPNESS * similarity).softmax(-1))
+            return Retrieved(rows, (_SHARPNESS * similarity).softmax(-1))
         return self.find_exhaustively(descriptors)
 
-    def find_exhaustively(self, descriptors: Tensor) -> Recalled:
+    def find_exhaustively(self, descriptors: Tensor) -> Retrieved:
         with torch.autocast(descriptors.device.type, enabled=False):
             known = functional.normalize(self.vectors.float())
             similarity, rows = (descriptors @ known.T).topk(_RETRIEVED)
-            return Recalled(rows, (_SHARPNESS * similarity).softmax(-1))
+            return Retrieved(rows, (_SHARPNESS * similarity).softmax(-1))
 
-    def blend(self, recalled: Recalled) -> Tensor:
+    def blend(self, retrieved: Retrieved) -> Tensor:
         """Average the retrieved values as unit vectors, so disagreement shortens the blend."""
-        with torch.autocast(recalled.rows.device.type, enabled=False):
-            values = self.values[recalled.rows].float()
-            weights = recalled.weights / values.norm(dim=-1).clamp(min=1e-9)
+        with torch.autocast(retrieved.rows.device.type, enabled=False):
+            values = self.values[retrieved.rows].float()
+            weights = retrieved.weights / values.norm(dim=-1).clamp(min=1e-9)
             blend = (weights[:, None] @ values)[:, 0]
         return functional.pad(blend, (0, self.vectors.shape[1] - blend.shape[1]))

@@ -106,7 +106,7 @@ def _pinhole_maps(
 
 @lru_cache(maxsize=4)
 def _sphere_maps(width: int, height: int, forward_deg: float, wanted: Lens) -> _Maps:
-    """The picture goes all the way round, with square pixels and the horizon in its middle."""
+    """Where the view's pixels lie in a full-circle picture with the horizon in its middle."""
     right_rad, down_rad = rays(wanted)
     px_per_rad = width / (2 * math.pi)
     x = ((right_rad + math.radians(forward_deg)) * px_per_rad + (width - 1) / 2) % width

@@ -36,7 +36,7 @@ class ControllerSettings(Settings):
     radius_m: float | None = Field(default=None, gt=0, le=3)
     """The radius of a round robot about its base frame; by default 0.35."""
     footprint: tuple[tuple[float, float], ...] = ()
-    """Any other outline, as a YAML list of [X, Y] metres in the base frame."""
+    """The outline of a robot that is not round, as YAML [X, Y] metres in the base frame."""
     obstacle_gap_m: float = Field(default=1.0, ge=0.1, le=4)
     """How far short of an obstacle the robot stops."""
     obstacle_wait_s: float = Field(default=15.0, gt=0)
@@ -55,8 +55,8 @@ class Controller:
     def __init__(self, settings: ControllerSettings) -> None:
         self._settings, self.velocity = settings, Velocity()
         round_one = shapely.Point(0, 0).buffer(settings.radius_m or USUAL_RADIUS_M)
-        self._body = shapely.Polygon(settings.footprint) if settings.footprint else round_one
-        self._reach_m = abs(as_complex(shapely.get_coordinates(self._body))).max() + _MARGIN_M
+        self._footprint = shapely.Polygon(settings.footprint) if settings.footprint else round_one
+        self._reach_m = abs(as_complex(shapely.get_coordinates(self._footprint))).max() + _MARGIN_M
         # A robot that was given no footprint may be smaller, and have someone's foot before it.
         self._front_m = np.inf if settings.footprint or settings.radius_m else _LEAST_FRONT_M
         self._points = np.zeros(0, complex)  # the latest obstacles, in the odometry's frame
@@ -112,7 +112,9 @@ class Controller:
 
     def sense(self, points_m: np.ndarray, odometry: Pose) -> None:
         """Takes obstacles `[N, 2]` in the base frame. Those in the footprint are the robot."""
-        is_own = shapely.contains_xy(self._body, *points_m.T) & (points_m[:, 0] < self._front_m)
+        is_own = shapely.contains_xy(self._footprint, *points_m.T) & (
+            points_m[:, 0] < self._front_m
+        )
         points = as_complex(points_m[~is_own])
         self._points = complex(*odometry[:2]) + points * np.exp(1j * odometry.yaw_rad)
 
@@ -149,9 +151,10 @@ class Controller:
         now, then = (
             shapely.points(each.real, each.imag) for each in (points[point], seen[motion, point])
         )
-        gap_m = shapely.distance(self._body, then)
+        gap_m = shapely.distance(self._footprint, then)
         hits = motion[
-            (gap_m < _MARGIN_M) & (gap_m < shapely.distance(self._body, now) - 0.01) | (gap_m == 0)
+            (gap_m < _MARGIN_M) & (gap_m < shapely.distance(self._footprint, now) - 0.01)
+            | (gap_m == 0)
         ]
         return int(hits.min()) if len(hits) else None
 

@@ -51,7 +51,7 @@ class Sighting(Enum):
 
 
 class PathTracker:
-    """A Kalman filter over the body's pose, which registers each view with the nearest keyframe."""
+    """A Kalman filter over the base's pose, which registers each view with the nearest keyframe."""
 
     def __init__(self, paths: TaughtPaths) -> None:
         self._paths, self._cameras = paths, compose(paths.poses, paths.mounts)
@@ -67,7 +67,7 @@ class PathTracker:
         self._matched_at, self._misses, self._unsure_turns = ORIGIN, 0, 0.0
 
     def estimate(self, odometry: Pose) -> Estimate | None:
-        """The body's pose, or None unless the tracker has found the path."""
+        """The base's pose, or None unless the tracker has found the path."""
         if self._pose is None:
             return None
         pose = Pose(*self._pose.tolist()).then(self._odometry.to(odometry))
@@ -112,7 +112,7 @@ class PathTracker:
         return Sighting.CUT if is_cut else Sighting.UNSEEN
 
     def _miss(self, motion: Pose) -> Sighting:
-        """The odometry bridges a stretch that does not match, but not a spot that did before."""
+        """Notes a failed match. Odometry bridges the gap, unless this spot has matched before."""
         self._spread(_BLIND * math.sqrt(motion.length_m))
         self._misses += self._matched_at.to(self._odometry).effort_m < _STANDING_M
         return Sighting.CUT if self._misses >= _STANDING_MISSES else Sighting.MISSED
@@ -233,7 +233,7 @@ class Localiser:
         self.wants_query, self._strange_views = True, 0
 
     def estimate(self, odometry: Pose) -> Estimate | None:
-        """The body's pose, or None while the robot is lost."""
+        """The base's pose, or None while the robot is lost."""
         if tracked := self.on_path(odometry):
             return tracked
         found = self.filter.estimate(odometry.then(self.mount))
@@ -257,7 +257,7 @@ class Localiser:
             self.wants_query = not tracker.acquire(view, mount, odometry, camera)
 
     def see(self, query: Query, odometry: Pose) -> Observation | None:
-        """Returns the database's matches, unless the view was too like the last to look up.
+        """Takes a view, and returns its matches unless it was too like the last to look up.
 
         On a path, the query only checks that the view is still of the expected place.
         """

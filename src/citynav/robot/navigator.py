@@ -21,7 +21,7 @@ from citynav.robot.routes import OFF_ROUTE_M, Goal, Route, Router
 from citynav.robot.safety import (
     Beat,
     Cause,
-    Hindrance,
+    Fault,
     MotionCheck,
     PoseCheck,
     SafetyMonitor,
@@ -41,10 +41,10 @@ _LOOK_EARLY_S, _UNGUIDED_S, _CLEAR_S = 1.0, 5.0, 1.0
 _BLOCKED_STEP_M = 1.0  # the detour that a policy's step against a wall counts as
 _TURNED_RAD = math.radians(3)  # within which a policy's turn counts as made
 _WAY_AHEAD_M = np.r_[np.arange(0, 4, 0.5), np.arange(4, 21, 2.0)]
-_NO_GOAL, _LOST = Hindrance(Cause.NO_GOAL, "no goal"), Hindrance(Cause.LOST, "lost")
-_UNSURE_OF_GOAL = Hindrance(Cause.UNSURE, "at the goal, but not sure of it")
-_UNSURE_OF_PATH = Hindrance(Cause.UNSURE, "not sure where the taught path is")
-_OBSTACLE = Hindrance(Cause.OBSTACLE, "an obstacle is in the way")
+_NO_GOAL, _LOST = Fault(Cause.NO_GOAL, "no goal"), Fault(Cause.LOST, "lost")
+_UNSURE_OF_GOAL = Fault(Cause.UNSURE, "at the goal, but not sure of it")
+_UNSURE_OF_PATH = Fault(Cause.UNSURE, "not sure where the taught path is")
+_OBSTACLE = Fault(Cause.OBSTACLE, "an obstacle is in the way")
 
 
 class TripSettings(MotionSettings):
@@ -81,7 +81,7 @@ class DriveSettings(ControllerSettings, SafetySettings):
 
 
 class DriverStatus(BaseModel):
-    """The form of the topic `driver_status`."""
+    """The JSON message on the topic `driver_status`."""
 
     driver: str = ""
     trip: int
@@ -119,12 +119,12 @@ class _Trip:
 class Navigator:
     """Plans the route to each goal, judges arrival, and gives the velocity in `steer`.
 
-    A fault stops the robot at once, and all other changes keep to the accelerations. With no
+    A safety fault stops the robot at once; other changes keep to the accelerations. With no
     `drive`, it only watches a robot that someone else steers.
     """
 
     _is_searching: bool  # for its place, with no goal
-    _held: Hindrance | None  # why it stands, when there is no fault
+    _held: Fault | None  # why it stands, when there is no safety fault
     _driven_m: float  # since it last looked around
 
     def __init__(
@@ -155,8 +155,9 @@ class Navigator:
         self._reset()
 
     @property
-    def hindrance(self) -> Hindrance | None:
-        if fault := self._fault:
+    def fault(self) -> Fault | None:
+        """Why the robot stands still, be it only for lack of a goal; None while it may drive."""
+        if fault := self._safety_fault:
             return fault
         if self._trip:
             return self._held
@@ -193,7 +194,7 @@ class Navigator:
     @property
     def way_ahead(self) -> list[Pose]:
         """The poses to come, in the odometry's frame; empty while the robot must not move."""
-        if self.hindrance or not (self._trip and self.track.reading and self._estimate):
+        if self.fault or not (self._trip and self.track.reading and self._estimate):
             return []
         motions = np.zeros((0, 3))
         if route := self._trip.followed:
@@ -202,11 +203,11 @@ class Navigator:
         return [self.track.reading.then(Pose(*motion)) for motion in (ORIGIN, *motions)]
 
     def status(self) -> DriverStatus:
-        hindrance, travelled_m = self.hindrance, self._motion.travelled_m
+        fault, travelled_m = self.fault, self._motion.travelled_m
         return DriverStatus(
             trip=self.goals.trip,
-            cause=hindrance and hindrance.cause,
-            hindrance=hindrance and hindrance.text,
+            cause=fault and fault.cause,
+            hindrance=fault and fault.text,
             failure=self._failure,
             travelled_m=round(travelled_m, 2),
             trip_travelled_m=round(travelled_m - self._trip_start_m, 2),
@@ -251,7 +252,7 @@ class Navigator:
 
     def search(self) -> None:
         """With no goal, turn on the spot until the localiser knows the place."""
-        if not (self._trip or self._is_searching or self._fault):
+        if not (self._trip or self._is_searching or self._safety_fault):
             self._reset()
             self._is_searching = True
 
@@ -264,8 +265,8 @@ class Navigator:
 
         With no goal it asks only so that displays have something to show.
         """
-        trip, hindrance = self._trip, self.hindrance
-        if self.is_looking or self._drive.guide != "policy" or hindrance not in (None, _NO_GOAL):
+        trip, fault = self._trip, self.fault
+        if self.is_looking or self._drive.guide != "policy" or fault not in (None, _NO_GOAL):
             return False
         if trip:
             early_m = _LOOK_EARLY_S * self.velocity.forward_m_s
@@ -305,18 +306,18 @@ class Navigator:
             self._motion.measure(self.track.add(now_s, reading) or ORIGIN, Velocity())
         self._motion.command(self.velocity, seconds)
         self._driven_m += self.velocity.forward_m_s * seconds
-        if self._fault or not self._place_doubt:
+        if self._safety_fault or not self._place_doubt:
             self._is_searching = False
-        wanted = None if self._fault else self._wanted(seconds)
+        wanted = None if self._safety_fault else self._wanted(seconds)
         is_guarded = wanted and any(wanted) and self.safety.sees_obstacles
         if wanted and is_guarded and self._controller.would_collide(wanted, self.track.pose):
             wanted, self._held = None, _OBSTACLE
-        hindrance = self.hindrance
-        if hindrance and hindrance.cause != Cause.POLICY:
+        fault = self.fault
+        if fault and fault.cause != Cause.POLICY:
             self._look = None
-        if self._fault or not self._look:
+        if self._safety_fault or not self._look:
             self._guided_s = self._wall_s()
-        self._check_patience(hindrance)
+        self._check_patience(fault)
         return self._controller.command(wanted, seconds)
 
     @property
@@ -327,23 +328,23 @@ class Navigator:
         return estimate.then(odometry.to(self.track.pose))
 
     @property
-    def _fault(self) -> Hindrance | None:
+    def _safety_fault(self) -> Fault | None:
         return self.safety.fault or self._motion.fault
 
     @property
-    def _place_doubt(self) -> Hindrance | None:
+    def _place_doubt(self) -> Fault | None:
         if self.safety.is_lost:
             return _LOST
         if (jump_m := self._pose_check.jump_m) is None:
             return None
         text = f"the pose has jumped by {jump_m:,.0f} m or turned, and the odometry has not"
-        return Hindrance(Cause.UNSURE, text)
+        return Fault(Cause.UNSURE, text)
 
     def _reset(self) -> None:
         self._failure, self._is_searching = "", False
         self._held = None
         self._lateral_m: float | None = None
-        self._hindered_s, self._guided_s, self._look = math.inf, self._wall_s(), None
+        self._held_since_s, self._guided_s, self._look = math.inf, self._wall_s(), None
         self._doubted_s = self._looked_rad = self._driven_m = self._blocked_s = 0.0
         self._clear_s = math.inf
         self._motion.retry()
@@ -383,7 +384,7 @@ class Navigator:
             self.goals.end("failed", reason)
 
     def _plan(self, trip: _Trip, pose: Pose) -> str | None:
-        """Brings the route up to date. Gives why the trip has failed, if it has."""
+        """Brings the route up to date. Returns why the trip has failed, if it has."""
         to_node_m = math.dist(pose[:2], self._graph.xy_m[trip.node])
         if trip.by_policy and to_node_m < self._settings.policy_radius_m:
             trip.by_policy, trip.route = False, None
@@ -421,17 +422,17 @@ class Navigator:
         is_long = not time_s or abs(time_s - trip.inside_s[0]) >= _SURE_S
         return is_long and len(trip.inside_s) >= _SURE_ESTIMATES
 
-    def _check_patience(self, hindrance: Hindrance | None) -> None:
+    def _check_patience(self, fault: Fault | None) -> None:
         """Fails the goal once the robot has been held for `patience_s`."""
-        if hindrance is None and self._motion.stalls:  # it is only trying again
+        if fault is None and self._motion.stalls:  # it is only trying again
             return
         excused = Cause.EMERGENCY_STOP, Cause.INACTIVE, Cause.LOST, Cause.UNSURE
-        if not (hindrance and self._trip and self.safety.has_started) or hindrance.cause in excused:
-            self._hindered_s = math.inf
+        if not (fault and self._trip and self.safety.has_started) or fault.cause in excused:
+            self._held_since_s = math.inf
             return
-        self._hindered_s = min(self._hindered_s, self._wall_s())
-        if self._wall_s() - self._hindered_s > self._drive.patience_s:
-            self._fail(hindrance.text)
+        self._held_since_s = min(self._held_since_s, self._wall_s())
+        if self._wall_s() - self._held_since_s > self._drive.patience_s:
+            self._fail(fault.text)
 
     def _wanted(self, seconds: float) -> Velocity | None:
         """The velocity that the trip needs, or None to stop at once."""
@@ -468,14 +469,14 @@ class Navigator:
 
     def _policy_turn(self, trip: _Trip) -> Velocity:
         if self._wall_s() - self._guided_s > _UNGUIDED_S:
-            self._held = Hindrance(Cause.POLICY, "no action from the policy")
+            self._held = Fault(Cause.POLICY, "no action from the policy")
         if trip.turn_to_rad is not None:
             if abs(off_rad := wrap_rad(trip.turn_to_rad - self.track.pose.yaw_rad)) > _TURNED_RAD:
                 return self._controller.turn(off_rad)
             trip.turn_to_rad = None
         return Velocity()
 
-    def _path_doubt(self, route: Route, estimate: Estimate, aside_m: float) -> Hindrance | None:
+    def _path_doubt(self, route: Route, estimate: Estimate, aside_m: float) -> Fault | None:
         if not route.is_taught:
             return None
         error_m, corridor_m = estimate.error_across_m(route.yaw_rad), self._drive.corridor_m
@@ -485,9 +486,9 @@ class Navigator:
         if estimate.error_m > corridor_m / 3:
             return _UNSURE_OF_PATH
         text = f"{abs(aside_m):.1f} m from the taught path, and driver.corridor_m is {corridor_m:g}"
-        return Hindrance(Cause.CORRIDOR, text)
+        return Fault(Cause.CORRIDOR, text)
 
-    def _look_around(self, doubt: Hindrance, seconds: float) -> Velocity | None:
+    def _look_around(self, doubt: Fault, seconds: float) -> Velocity | None:
         self._doubted_s += seconds
         if doubt == _UNSURE_OF_GOAL and self._doubted_s < _ARRIVING_S:
             return Velocity()

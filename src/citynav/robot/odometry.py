@@ -69,7 +69,7 @@ class Estimate(NamedTuple):
     covariance: np.ndarray  # [3, 3], of x, y and yaw
 
     def then(self, motion: Pose) -> "Estimate":
-        """Moved by a motion in its own frame, with the same covariance."""
+        """The estimate moved by a motion in its own frame, with the same covariance."""
         return self._replace(pose=self.pose.then(motion))
 
     @property

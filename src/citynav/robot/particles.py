@@ -68,7 +68,7 @@ class _Particles:
         )
 
     def doubt(self, probability: float) -> None:
-        """Allows, with that probability, that the robot has been carried anywhere."""
+        """Allows, with that probability, for the robot having been carried anywhere."""
         self.weights *= 1 - probability
         self.elsewhere = 1 - self.weights.sum()
 
@@ -238,7 +238,7 @@ class ParticleFilter:
         return False
 
     def _novelty(self, query: Query, odometry: Pose) -> float:
-        """From 0 to 1: how far a view is new evidence, beside the last one that counted."""
+        """How much new evidence a view holds, from 0 to 1, beside the last one that counted."""
         if self._counted_view is None:
             return 1.0
         counted, counted_at = self._counted_view
@@ -292,7 +292,7 @@ class ParticleFilter:
         self._conclude()
 
     def _lane_likelihoods(self, shares: np.ndarray) -> np.ndarray:
-        """`[P]`, favouring particles near the recorded track.
+        """Likelihoods `[P]` that favour particles near the recorded track.
 
         They are relative to the particles' usual spread, since elsewhere has no such penalty.
         """
@@ -303,7 +303,7 @@ class ParticleFilter:
         return likelihoods / max(shares @ likelihoods, _USUAL_IN_LANE)
 
     def _thresholds(self, observation: Observation) -> np.ndarray:
-        """`[P]`: for each particle, the score above which a view counts in its favour.
+        """The score `[P]` above which a view counts in each particle's favour.
 
         Streets look alike, so a place that is found anew must also beat its best rivals.
         """

@@ -41,7 +41,7 @@ _BY_VIEWS, _BY_KEYFRAMES = (0.5, {15.0: 0.04, 40.0: 0.08}), (0.8, {15.0: 0.04, 4
 
 
 def recogniser_of(run: Run, city: City, device: torch.device) -> "Recogniser":
-    """Reads a mapped run's own map. That of a map-free run is cached, or else computed."""
+    """Builds a run's recogniser, from its own map if it is mapped, and else from a cached one."""
     pathway = pathway_for(city, run.city_records, run.folder)
     if (own := run.places_file(run.city_records[pathway].fingerprint)).exists():
         return KeyframeRecogniser(run, city, device, own)

@@ -67,7 +67,7 @@ class Route:
 
     @property
     def is_taught(self) -> bool:
-        """Whether it is a taught path here. The first metres after a link are for joining it."""
+        """Whether the robot is on a taught path, past the first metres in which it joins one."""
         return bool(self._is_taught[self._at])
 
     @property
@@ -335,7 +335,7 @@ class Router:
         return away_m <= away_m.min() + _BLOCKED_M * self._segments.is_taught + 1e-6
 
     def _depth_m(self, stretch: list[int], places: np.ndarray) -> np.ndarray:
-        """How far into a stretch they lie. Its first metres belong to the junctions."""
+        """How far places lie into a stretch, whose first metres belong to the junctions."""
         mouths = [end for end in (stretch[0], stretch[-1]) if self._graph.degree[end] > 2]
         length_m = abs(np.diff(self._places[stretch])).sum()
         depth_m = abs(places[:, None] - self._places[mouths]).min(axis=1, initial=np.inf)

@@ -42,7 +42,9 @@ class Cause(str, Enum):
     POLICY = "policy"
 
 
-class Hindrance(NamedTuple):
+class Fault(NamedTuple):
+    """A reason to stand still, as a code for programs and a text for people."""
+
     cause: Cause
     text: str
 
@@ -147,16 +149,16 @@ class SafetyMonitor:
         return self._said.get("localiser") == Beat.LOCALISER_LOST
 
     @property
-    def fault(self) -> Hindrance | None:
+    def fault(self) -> Fault | None:
         if self.emergency:
-            return Hindrance(Cause.EMERGENCY_STOP, "emergency stop")
+            return Fault(Cause.EMERGENCY_STOP, "emergency stop")
         if not self.active:
-            return Hindrance(Cause.INACTIVE, "not active")
+            return Fault(Cause.INACTIVE, "not active")
         if self.graph_fault:
-            return Hindrance(Cause.GRAPH, self.graph_fault)
+            return Fault(Cause.GRAPH, self.graph_fault)
         wall_s, said = self._wall_s(), self._said
         if wall_s - self._ticked_s > _FROZEN_CLOCK_S:
-            return Hindrance(Cause.SENSOR, "the clock is frozen")
+            return Fault(Cause.SENSOR, "the clock is frozen")
         quiet = [
             name
             for name, timeout_s in self._timeouts_s.items()
@@ -165,14 +167,14 @@ class SafetyMonitor:
         faults = [_FAULTS.get(beat) for name, beat in said.items() if name not in quiet]
         faults += [f"nothing from the {' or the '.join(quiet)}"] * bool(quiet)
         if any(faults):
-            return Hindrance(Cause.SENSOR, "; ".join(filter(None, faults)))
+            return Fault(Cause.SENSOR, "; ".join(filter(None, faults)))
         place = said["localiser"]
         if self.is_lost and wall_s - self._heard_s.get("gps", -math.inf) < _FIX_LASTS_S:
             place = said["gps"]
         if place == Beat.LOCALISER_NO_FIX:
-            return Hindrance(Cause.SENSOR, "no position from any source")
+            return Fault(Cause.SENSOR, "no position from any source")
         if place in (Beat.LOCALISER_OFF_STREETS, Beat.GPS_OFF_STREETS) and self._settings.geofence:
-            return Hindrance(Cause.GEOFENCE, "off the city's streets")
+            return Fault(Cause.GEOFENCE, "off the city's streets")
         return None
 
 
@@ -197,7 +199,7 @@ class MotionCheck:
         self.see(has_changed=True)
 
     @property
-    def fault(self) -> Hindrance | None:
+    def fault(self) -> Fault | None:
         if self._is_odometry_frozen:
             text = "the odometry is frozen: it reports a speed, and its pose stays the same"
         elif self._is_picture_frozen:
@@ -206,7 +208,7 @@ class MotionCheck:
             text = "no progress: the odometry shows no motion, so it is blocked or frozen"
         else:
             return None
-        return Hindrance(Cause.BASE, text)
+        return Fault(Cause.BASE, text)
 
     def measure(self, motion: Pose, reported: Velocity) -> None:
         if self._is_commanded and not self.stalls:
@@ -216,7 +218,7 @@ class MotionCheck:
         self._is_odometry_frozen &= self._claims_speed and not motion.effort_m
 
     def see(self, has_changed: bool) -> None:
-        """After several freezes in one place it stays frozen, as each try misleads the pose."""
+        """Notes a view. Repeated freezes in one place are final, as retries mislead the pose."""
         if has_changed and self._freezes < _MOST_FREEZES:
             self._unseen, self._unseen_s, self._is_picture_frozen = ORIGIN, 0.0, False
         elif self._is_picture_frozen:
@@ -338,7 +340,7 @@ class StopLatch(BaseModel):
     released_ns: int = 0  # of the last release, which a clock that was set back would renew
 
     def stop(self, sent_ns: int) -> None:
-        """A stop that is new holds whenever it was sent, since its sender's clock may be slow."""
+        """Latches a new stop whenever it was sent, since its sender's clock may be slow."""
         if sent_ns not in self.known_ids:
             self.known_ids = [*self.known_ids[-_STOPS_KEPT:], sent_ns]
             self.stop_id, self.latest_ns = sent_ns, max(sent_ns, self.latest_ns)

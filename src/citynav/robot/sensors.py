@@ -59,11 +59,11 @@ class MountSettings(Settings):
 
 class SensorSettings(CameraSettings):
     base_frame: str = "base_link"
-    """The body's frame in TF; if it is missing, other usual names are tried."""
+    """The robot's base frame in TF; if it is missing, other usual names are tried."""
     camera_mount: MountSettings | None = None
-    """The camera's pose on the body, in YAML; by default TF's, else level ahead."""
+    """The camera's pose on the base, in YAML; by default TF's, else level ahead."""
     lidar_mount: MountSettings | None = None
-    """The pose of `scan` and `points` on the body, in YAML; by default TF's."""
+    """The pose of `scan` and `points` on the base, in YAML; by default TF's."""
     obstacle_heights_m: tuple[float, float] = (0.1, 1.5)
     """The heights above the base frame between which a cloud's points are obstacles."""
     max_age_s: float = Field(default=1.0, ge=0)
@@ -89,7 +89,7 @@ def stamp_s(message: Any) -> float:
 
 
 class Sensors:
-    """Each method takes a `sensor_msgs` message; `now_s` is on the clock that stamped it."""
+    """Checks and converts `sensor_msgs` messages. `now_s` is on the clock that stamped them."""
 
     def __init__(self, settings: SensorSettings, topic: str = "") -> None:
         """The name of the pictures' `topic` tells whether they are rectified."""
@@ -151,14 +151,14 @@ class Sensors:
         name, settings = "scan" if hasattr(message, "ranges") else "points", self._settings
         with self._reading(name):
             self._check_age(message, now_s)
-            body = self.frames.body(settings.base_frame)
-            frame = message.header.frame_id or body
-            mount = self.frames.mount(frame, body)
-            if settings.lidar_mount and frame != body:
+            base = self.frames.body(settings.base_frame)
+            frame = message.header.frame_id or base
+            mount = self.frames.mount(frame, base)
+            if settings.lidar_mount and frame != base:
                 mount = settings.lidar_mount.mount()
             self._is_mounted[name] = mount is not None
             if mount is None:
-                raise ValueError(f"nothing says where {frame} is on {body}")
+                raise ValueError(f"nothing says where {frame} is on {base}")
             if name == "scan":  # whatever it hits is in the way, however low it is mounted
                 self._obstacles_m[name] = _in_plane(_scan_points(message), mount, (-np.inf, np.inf))
             else:
@@ -168,7 +168,7 @@ class Sensors:
         return None
 
     def silent_lidars(self, advertised: Collection[str]) -> list[str]:
-        """Those of `scan` and `points` that are advertised or have served, and do not serve now."""
+        """Which of `scan` and `points` are advertised or have been heard, but are silent now."""
         return sorted(n for n in {*advertised, *self._obstacles_m} if not self.has(n, _LIDAR_S))
 
     def lidar_beat(self, advertised: Collection[str]) -> Beat | None:
@@ -235,7 +235,7 @@ class Sensors:
         return found
 
     def _cut(self, frame: Any) -> Cut:
-        """No lens is guessed: through a wrong one the robot mistakes its place."""
+        """Cuts the view. No lens is guessed, since a wrong one would mislead the localiser."""
         settings, lens, width_px = self._settings, None, self._enough_width_px
         if settings.projection == "auto" and is_spherical(self._info):
             settings = settings.model_copy(update={"projection": "equirectangular"})
@@ -252,11 +252,11 @@ class Sensors:
                 if is_calibrated(self._info):
                     self._refusals["camera_info"] = time.monotonic(), str(error)
         mount = settings.camera_mount and settings.camera_mount.mount()
-        name, body = frame.header.frame_id, self.frames.body(settings.base_frame)
-        if not mount and name != body:
-            mount = self.frames.camera_mount(name, body)
+        name, base = frame.header.frame_id, self.frames.body(settings.base_frame)
+        if not mount and name != base:
+            mount = self.frames.camera_mount(name, base)
             if not mount and self.frames.parents:
-                why = f"TF does not join the camera's frame {name!r} to {body}"
+                why = f"TF does not join the camera's frame {name!r} to {base}"
                 self._refusals["/tf_static"] = time.monotonic(), f"{why}: set sensors.camera_mount"
         mount = mount or Mount()
         photograph, forward_deg = photograph_of(rgb, settings, lens)

@@ -29,7 +29,7 @@ _SUN_SHIFT_DEG = 30.0
 _COMPASS_NOISE_RAD = math.radians(2)
 
 
-class BodySettings(Settings):
+class SimulatorSettings(Settings):
     width_px: int = Field(default=160, ge=16, le=1920)
     """The width of the camera's picture, in a rendered city."""
     height_px: int = Field(default=120, ge=16, le=1080)
@@ -41,7 +41,7 @@ class BodySettings(Settings):
     slip: float = Field(default=0.05, ge=0, le=0.45)
     """The mean share of the wheels' motion that is lost; it also causes veering."""
     light: float = Field(default=1.0, ge=0, le=2)
-    """How far sun, clouds, exposure and colour differ from the city's pictures; 0 not at all."""
+    """How far the light differs from that of the city's pictures; 0 means not at all."""
     day: int | None = Field(default=None, ge=0)
     """The day on which a rendered city is shown; by default its pictures' own."""
     visit: str = ""
@@ -107,7 +107,7 @@ class _PhotographedScene:
         return bool(after_m > max(before_m, self._wall_m - _RADIUS_M))
 
 
-def check_pictures(city: City, settings: BodySettings) -> None:
+def check_pictures(city: City, settings: SimulatorSettings) -> None:
     """Refuse a day or a visit that the city cannot be shown with."""
     if settings.day is not None and settings.visit:
         raise CitynavError("give either a day or a visit")
@@ -117,10 +117,12 @@ def check_pictures(city: City, settings: BodySettings) -> None:
         open_visit(city, settings.visit)
 
 
-class Body:
-    """A simulated base. Walls stop it, though its wheels, and so its odometry, go on."""
+class SimulatedBase:
+    """A differential-drive base. Walls stop it, though its wheels, and so its odometry, go on."""
 
-    def __init__(self, city: City, settings: BodySettings, start_m: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, city: City, settings: SimulatorSettings, start_m: np.ndarray, seed: int
+    ) -> None:
         self._frame, self._settings = city.graph.frame, settings
         rng = self._rng = np.random.default_rng(seed)
         self._scene = _open_scene(city, settings, rng)
@@ -144,11 +146,11 @@ class Body:
         self.pose = self.pose._replace(yaw_rad=moved.yaw_rad) if blocked else moved
 
     def picture(self) -> np.ndarray:
-        """RGB uint8 `[H, W, 3]`."""
+        """The camera's picture, RGB uint8 `[H, W, 3]`."""
         return cv2.LUT(self._scene.picture(self.pose), self._curves)
 
     def fix(self) -> tuple[float, float]:
-        """Latitude and longitude."""
+        """The latitude and longitude that its GPS reports."""
         xy_m = self._rng.normal(self.pose[:2], self._settings.gps_noise_m)
         lat_deg, lng_deg = self._frame.to_lat_lng(xy_m)
         return float(lat_deg), float(lng_deg)
@@ -158,7 +160,7 @@ class Body:
 
 
 def _open_scene(
-    city: City, settings: BodySettings, rng: np.random.Generator
+    city: City, settings: SimulatorSettings, rng: np.random.Generator
 ) -> _RenderedScene | _PhotographedScene:
     check_pictures(city, settings)
     if settings.visit:

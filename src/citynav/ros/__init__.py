@@ -22,7 +22,7 @@ def require_ros(advice: str = "") -> None:
 
 
 def _is_ours(module: ModuleSpec | None) -> bool:
-    """Whether it is installed in this Python environment."""
+    """Whether a module is installed in this Python environment."""
     return module is not None and Path(sys.prefix) in Path(module.origin or "").parents
 
 

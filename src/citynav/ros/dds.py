@@ -91,7 +91,7 @@ def close_unless_accepted(node: str) -> None:
 
 
 def _closed(remedy: str) -> dict[str, str]:
-    """`CLOSED`, unless the user's own variables ask for other hosts, which is an error."""
+    """Returns `CLOSED`, or raises if the user's own variables ask for other hosts."""
     names = _PEERS, _SERVER, _RMW, _OLD_PROFILE, PROFILE
     if own := [name for name in dict.fromkeys(names) if not _is_closed(name, os.getenv(name, ""))]:
         raise CitynavError(
@@ -129,7 +129,7 @@ def clean_shared_memory() -> None:
 
 
 def check_shared_memory(programs: Sequence["Program"] = ()) -> None:
-    """Without room for each node's segment, Fast DDS starts and then delivers nothing."""
+    """Raises unless each node's segment fits, as Fast DDS would start and then deliver nothing."""
     large = [p for p in programs if p.environment.get(PROFILE) in (CLOSED_PROFILE, OPEN_PROFILE)]
     sizes_mb = [_SMALL_MB if each.label in _SMALL_SENDERS else _SEGMENT_MB for each in large]
     needed_mb = sum(sizes_mb) if programs else _TRAINING_NODES * _SEGMENT_MB

@@ -130,7 +130,7 @@ class GoalTopics:
             self.obeyed_ns = received_ns
 
     def _order_fix(self, goal: NavSatFix, received_ns: int) -> None:
-        """A message that is written by hand has no status, which is not the same as no fix."""
+        """Takes a goal from a fix. A hand-written one has no status, which is not "no fix"."""
         if goal.status.status == NavSatStatus.STATUS_NO_FIX:
             self._refuse("its receiver had no fix")
         else:

@@ -125,7 +125,7 @@ class SavedState:
         self._text = ""
 
     def read(self) -> Any:
-        """None at the first start."""
+        """The saved value, which is None at the first start."""
         if not (self.path and self.path.exists()):
             return None
         with reading(self.path, "; delete it to start afresh"):

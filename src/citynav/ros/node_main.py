@@ -56,7 +56,7 @@ def _die_after(seconds: float) -> None:
 
 
 def main(name: str) -> NoReturn:
-    """After SIGINT the status is 0. Other signals end the process, once it has tidied up."""
+    """Runs the node. SIGINT gives status 0; other signals end the process after it tidies up."""
     if name in _STEPPING:
         keep_large_blocks()
     try:
@@ -113,7 +113,7 @@ def _run(name: str, executor: SingleThreadedExecutor, interrupted: Callable[[], 
 
 
 def _shut_down(executor: SingleThreadedExecutor, status: int) -> None:
-    """If DDS hangs in this, say where, and end with `status` all the same."""
+    """Shuts ROS down. If DDS hangs meanwhile, says where, and exits with `status` all the same."""
     with suppress(OSError):
         sys.stdout.flush()
     faulthandler.dump_traceback_later(_SHUTDOWN_S / 2)

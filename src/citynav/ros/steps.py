@@ -69,7 +69,7 @@ class StepJoin:
 
 
 class _NewestJoin(StepJoin):
-    """Only each topic's newest step counts, since a robot's nodes are restarted one by one."""
+    """Joins only each topic's newest step, since a robot's nodes are restarted one by one."""
 
     def add(self, topic: str, step: int, values: np.ndarray) -> None:
         self._early[topic] = step, values
@@ -124,7 +124,7 @@ class StepNode(BaseNode):
         return Health(stall_text(self._join.step, self.awaited(), self._idle_reports), values, WARN)
 
     def awaited(self) -> list[str]:
-        """The topics without which it cannot go on."""
+        """The topics that the node is waiting for."""
         return self._join.missing if self._join else []
 
     def publisher_of(self, topic: Topic, depth: int) -> StepPublisher:

@@ -37,10 +37,10 @@ def test_it_agrees_with_scipy(odometer):
     def misses(unknowns):
         poses, (scale, veer, gain) = np.r_[unknowns[:-3], 0, 0, 0].reshape(-1, 3), unknowns[-3:]
         found = [unknowns[-3:] / (0.02, 0.002, 0.02)]
-        for start, end, told, weight, biased, _ in zip(*graph, strict=True):
+        for start, end, reported, weight, biased, _ in zip(*graph, strict=True):
             if biased == 0:
-                told = told * (1 + scale, 1 + scale, 1 + gain) + (0, 0, veer * told[0])
-            found.append(weight @ (motion(poses[start], poses[end]) - told))
+                reported = reported * (1 + scale, 1 + scale, 1 + gain) + (0, 0, veer * reported[0])
+            found.append(weight @ (motion(poses[start], poses[end]) - reported))
         return np.concatenate(found)
 
     expected = least_squares(misses, np.r_[guess.ravel(), 0, 0, 0], method="lm", ftol=1e-14).x

@@ -125,12 +125,12 @@ def test_a_remote_group_trains_on_the_trainers_visits_and_features(
 ):
     visit, other = make_visit(lane, "visit"), make_visit(lane, "other", paint=lambda rgb: rgb // 2)
     settings = [*pretrained, "task.goal_radius_m=10"]
-    given = {"cities": [str(lane.path)], "visits": [str(visit)], "minutes": 10}
-    run = prepare_run(tmp_path / "run", None, settings, **given)
+    arguments = {"cities": [str(lane.path)], "visits": [str(visit)], "minutes": 10}
+    run = prepare_run(tmp_path / "run", None, settings, **arguments)
     home, *_, trainer = training_graph(run, namespace, accept_actors=True)
 
-    def join(**given):
-        options = RemoteActorOptions(trainer="127.0.0.1", namespace=namespace, **given)
+    def join(**arguments):
+        options = RemoteActorOptions(trainer="127.0.0.1", namespace=namespace, **arguments)
         return remote_actor_graph(options, "none")
 
     with probe.running([fork_node(trainer)]):
@@ -146,10 +146,10 @@ def test_a_remote_group_trains_on_the_trainers_visits_and_features(
 def test_a_remote_group_that_sees_pixels_is_shown_the_runs_visits(
     lane, make_visit, small, tmp_path, monkeypatch
 ):
-    given = {"cities": [str(lane.path)], "visits": [str(visit := make_visit(lane, "visit"))]}
-    run = prepare_run(tmp_path / "run", None, [*small, "task.goal_radius_m=10"], **given)
-    told = "/trainer", json.loads(run.summary())
-    monkeypatch.setattr("citynav.ros.bringup.remote_actors._announcement", lambda *_: told)
+    arguments = {"cities": [str(lane.path)], "visits": [str(visit := make_visit(lane, "visit"))]}
+    run = prepare_run(tmp_path / "run", None, [*small, "task.goal_radius_m=10"], **arguments)
+    announcement = "/trainer", json.loads(run.summary())
+    monkeypatch.setattr("citynav.ros.bringup.remote_actors._announcement", lambda *_: announcement)
     options = RemoteActorOptions(trainer="127.0.0.1")
     assert remote_actor_graph(options, "none")[0].parameters.visits == (str(visit),)
     shutil.rmtree(visit)

@@ -264,10 +264,10 @@ def test_a_robot_joins_the_root_namespace_and_a_simulated_one_does_not(mapped_ru
 
 
 def test_a_run_on_the_graphs_nodes_drives_a_robot(paper_run, resnet_weights):
-    for given in ({}, {"simulate": True}, {"dry_run": True}):
-        navigator, *_ = robot_graph(RobotOptions(run=paper_run, **given), "none")
+    for options in ({}, {"simulate": True}, {"dry_run": True}):
+        navigator, *_ = robot_graph(RobotOptions(run=paper_run, **options), "none")
         nodes = {node.name for node in navigator.members}
-        assert ("driver" in nodes) == ("dry_run" not in given)
+        assert ("driver" in nodes) == ("dry_run" not in options)
 
 
 def test_the_launcher_adds_no_safety_to_the_nodes_own_defaults(mapped_run):

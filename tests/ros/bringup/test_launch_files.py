@@ -62,8 +62,8 @@ def test_a_node_starts_under_the_python_that_has_citynav(prefix, tmp_path, where
     script(prefix / "bin/citynav-ros", "#!/bin/sh\nexit 1\n")
     folder = prefix / "bin" if where == "prefix" else tmp_path / "venv"
     entry_script(folder / "citynav-ros", sys.executable)
-    given = {"path": {"PATH": str(folder)}, "variable": {"CITYNAV_PYTHON": sys.executable}}
-    result = run_node(prefix, **given.get(where, {}))
+    environments = {"path": {"PATH": str(folder)}, "variable": {"CITYNAV_PYTHON": sys.executable}}
+    result = run_node(prefix, **environments.get(where, {}))
     assert result.stderr == "citynav streetlearn: nowhere is not a city: no such folder\n"
 
 
@@ -96,9 +96,11 @@ def test_every_argument_is_described_and_one_is_required(graph):
 @pytest.mark.system
 def test_the_supervisor_trains_with_a_prefix_before_the_chosen_node(tmp_path):
     script(tmp_path / "note", f'#!/bin/sh\necho "$@" >> {tmp_path}/noted\nexec "$@"\n')
-    given = {"out": str(tmp_path / "run"), "config": "gridworld", "steps": "200"}
-    given |= {"set": "world.agents=4 'learner.unroll_steps=5'"}
-    launch("train", given | {"launch-prefix": f"{tmp_path}/note", "launch-prefix-filter": "pol"})
+    arguments = {"out": str(tmp_path / "run"), "config": "gridworld", "steps": "200"}
+    arguments |= {"set": "world.agents=4 'learner.unroll_steps=5'"}
+    launch(
+        "train", arguments | {"launch-prefix": f"{tmp_path}/note", "launch-prefix-filter": "pol"}
+    )
     assert open_run(tmp_path / "run").progress.steps == 200
     [noted] = (tmp_path / "noted").read_text().splitlines()
     assert " policy --ros-args" in noted

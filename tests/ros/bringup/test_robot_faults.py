@@ -21,7 +21,7 @@ from sensor_msgs.msg import CameraInfo, Image, NavSatFix, NavSatStatus
 from std_msgs.msg import Bool, String
 
 from citynav.robot.odometry import Pose, Velocity
-from citynav.robot.simulator import Body, BodySettings
+from citynav.robot.simulator import SimulatedBase, SimulatorSettings
 from citynav.ros.interfaces.messages import header, image_message, write_pose
 from citynav.ros.node import latched
 
@@ -34,7 +34,9 @@ class Robot:
 
     def __init__(self, probe, city, kind, topic="cmd_vel", prefix=""):
         self.probe, self.graph, self.prefix = probe, city.graph, prefix
-        self.body = Body(city, BodySettings(day=2, field_of_view_deg=90), city.graph.xy_m[0], 0)
+        self.base = SimulatedBase(
+            city, SimulatorSettings(day=2, field_of_view_deg=90), city.graph.xy_m[0], 0
+        )
         self.far = city.graph.distances_m(city.graph.xy_m[0]).argmax()
         self.mend()
         self.clock_s, self.wheels, self.commands, self.gps = 50.0, Velocity(), 0, False
@@ -45,7 +47,7 @@ class Robot:
         probe.create_subscription(kind, topic, self.obey, 1)
         self.statuses = probe.collect(String, f"{prefix}goal_status", latched(9))
         self.diagnoses = probe.collect(DiagnosticArray, "/diagnostics")
-        self.body.picture()
+        self.base.picture()
         probe.every(TICK_S, self.tick)
 
     def mend(self):
@@ -54,7 +56,7 @@ class Robot:
         self.frame_age_s, self.is_calibrated = 0.0, True
 
     def noisy_picture(self):
-        return self.rng.normal(self.body.picture(), 3).clip(0, 255).astype(np.uint8)
+        return self.rng.normal(self.base.picture(), 3).clip(0, 255).astype(np.uint8)
 
     def start(self, run, namespace, *options):
         words = ["robot", run, "--use-sim-time", "--namespace", namespace, *options]
@@ -70,14 +72,14 @@ class Robot:
             self.clock_s += TICK_S
         wheels = self.wheels._replace(forward_m_s=min(self.wheels.forward_m_s, self.top_m_s))
         wheels = wheels if self.top_m_s else Velocity()
-        pose = self.body.pose
-        self.body.drive(wheels, TICK_S)
-        self.body.pose = pose if self.is_pinned else self.body.pose
+        pose = self.base.pose
+        self.base.drive(wheels, TICK_S)
+        self.base.pose = pose if self.is_pinned else self.base.pose
         head = header(self.clock_s, "odom")
         self.out[Clock].publish(Clock(clock=head.stamp))
         if self.odometry == "true":
             self.reading = Odometry()
-            write_pose(self.reading.pose.pose, self.body.odometry)
+            write_pose(self.reading.pose.pose, self.base.odometry)
             self.reading.twist.twist.linear.x, self.reading.twist.twist.angular.z = wheels
         if self.odometry:
             self.reading.header = head
@@ -85,12 +87,12 @@ class Robot:
         if round(self.clock_s / TICK_S) % 2 or not self.clock_runs:
             frame = image_message(self.picture())
             frame.header = header(self.clock_s - self.frame_age_s, "camera")
-            width, height, k, *_ = self.body.lens
+            width, height, k, *_ = self.base.lens
             info = CameraInfo(width=width, height=height, k=k)
             self.out[CameraInfo].publish(info if self.is_calibrated else CameraInfo())
             self.out[Image].publish(frame)
         elif self.gps:
-            self.send_fix(*self.body.fix(), 2.0)
+            self.send_fix(*self.base.fix(), 2.0)
 
     def send_fix(self, lat_deg, lng_deg, error_m):
         fix = NavSatFix(latitude=lat_deg, longitude=lng_deg, status=NavSatStatus(status=-2))
@@ -144,7 +146,7 @@ def test_it_stops_for_each_fault_names_it_and_goes_on(probe, namespace, town, vi
         robot.stops("the lens is unknown")
         robot.is_calibrated = True
         robot.stops("nothing from the odometry")
-        assert robot.body.odometry == (0, 0, 0)
+        assert robot.base.odometry == (0, 0, 0)
         robot.mend()
         for name, value, cause in [
             ("is_pinned", True, "wheels turn on the spot"),
@@ -158,16 +160,16 @@ def test_it_stops_for_each_fault_names_it_and_goes_on(probe, namespace, town, vi
         ]:
             robot.drives()
             is_still = (name, value) == ("picture", "frozen")
-            setattr(robot, name, robot.body.picture().copy if is_still else value)
+            setattr(robot, name, robot.base.picture().copy if is_still else value)
             robot.stops(cause)
             robot.mend()
             if name == "is_pinned":  # someone pulls it free
-                robot.body.pose = robot.body.pose.then(Pose(-0.4, 0, 0))
+                robot.base.pose = robot.base.pose.then(Pose(-0.4, 0, 0))
 
         robot.drives()
         probe.until(lambda: len(way_ahead[-1].poses) > 5)
         told_m = town.graph.frame.to_xy_m(fixes[-1].latitude, fixes[-1].longitude)
-        assert np.linalg.norm(told_m - robot.body.pose[:2]) < 7.5
+        assert np.linalg.norm(told_m - robot.base.pose[:2]) < 7.5
         assert fixes[-1].status.status == 0 and 1 < fixes[-1].position_covariance[0] < 50
 
         (driver := robot.node("navigator")).send_signal(signal.SIGSTOP)
@@ -184,11 +186,13 @@ def test_it_stops_for_each_fault_names_it_and_goes_on(probe, namespace, town, vi
         robot.drives()
         assert {(each["state"], each["id"]) for each in robot.news()} == {("accepted", "first")}
 
-        elsewhere = Body(village, BodySettings(day=2, field_of_view_deg=90), (0, 0), 0)
-        start, there = robot.body.pose, Pose.at(village.graph.xy_m[50])
+        elsewhere = SimulatedBase(
+            village, SimulatorSettings(day=2, field_of_view_deg=90), (0, 0), 0
+        )
+        start, there = robot.base.pose, Pose.at(village.graph.xy_m[50])
 
         def carried():
-            elsewhere.pose = there.then(start.to(robot.body.pose))
+            elsewhere.pose = there.then(start.to(robot.base.pose))
             return elsewhere.picture()
 
         robot.picture = carried
@@ -196,7 +200,7 @@ def test_it_stops_for_each_fault_names_it_and_goes_on(probe, namespace, town, vi
         probe.until(lambda: fixes[-1].status.status == NavSatStatus.STATUS_NO_FIX)
         probe.until(lambda: robot.news()[-1]["state"] == "failed")
         assert "lost" in robot.news()[-1]["reason"]
-        assert np.linalg.norm(np.subtract(robot.body.pose, start)[:2]) < 3
+        assert np.linalg.norm(np.subtract(robot.base.pose, start)[:2]) < 3
 
 
 def test_a_stop_outlasts_the_command_and_early_stamps_are_taken_when_declared(
@@ -209,12 +213,12 @@ def test_a_stop_outlasts_the_command_and_early_stamps_are_taken_when_declared(
         robot.drives()
         (button := probe.connected(Bool, "emergency_stop")).publish(Bool(data=True))
         robot.stops("emergency stop")
-    stopped_at = robot.body.odometry
+    stopped_at = robot.base.odometry
     with robot.start(mapped_run, namespace, *options):
         probe.until(lambda: len(robot.news()) == 2)
         probe.diagnosis("localiser", "")
         robot.wait(2)
-        assert json.loads(statuses[-1].data)["emergency"] and robot.body.odometry == stopped_at
+        assert json.loads(statuses[-1].data)["emergency"] and robot.base.odometry == stopped_at
         button.publish(Bool(data=False))
         robot.drives()
 
@@ -244,10 +248,10 @@ def test_a_run_with_the_papers_encoder_drives_beside_nav2(probe, namespace, town
         probe.until(lambda: any(robot.wheels))
         assert [each["state"] for each in robot.news()] == ["accepted"]
 
-        home = robot.body.pose
-        robot.body.pose = Pose.at(town.graph.xy_m[0] + 2000)
+        home = robot.base.pose
+        robot.base.pose = Pose.at(town.graph.xy_m[0] + 2000)
         robot.stops("off the city's streets")
-        robot.body.pose = home
+        robot.base.pose = home
         probe.until(lambda: any(robot.wheels))
         robot.order("home", 0)
         probe.until(lambda: robot.news()[-1]["state"] == "arrived")

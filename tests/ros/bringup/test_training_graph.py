@@ -66,8 +66,10 @@ def training(probe, nodes_of):
 
 
 def reward_rows(now):
-    told = now.task_step
-    return np.column_stack([told.reward, told.goal_reward, now.poses.first, told.terminal])
+    task_step = now.task_step
+    return np.column_stack(
+        [task_step.reward, task_step.goal_reward, now.poses.first, task_step.terminal]
+    )
 
 
 def train_command(options):

@@ -58,8 +58,8 @@ def start_viewer(probe, namespace, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
 
-    def start(**given):
-        overrides = [Parameter(name, value=value) for name, value in given.items()]
+    def start(**params):
+        overrides = [Parameter(name, value=value) for name, value in params.items()]
         node = ViewerNode(namespace=namespace, parameter_overrides=overrides)
         executor, stopped = SingleThreadedExecutor(), threading.Event()
         executor.add_node(node)

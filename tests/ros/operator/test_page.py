@@ -124,10 +124,10 @@ def test_places_are_named_and_gone_to(page, see, press, watched, robot, probe, t
     assert name("front door") == "front door" and not robot.stops  # its space is no stop
     page.mouse.click(*watched(watched.here_m))
     press("#name")
-    told = json.loads(name(MARKUP))
-    place = told["lat"], told["lng"]
+    request = json.loads(name(MARKUP))
+    place = request["lat"], request["lng"]
     assert town.graph.frame.to_xy_m(*place) == pytest.approx(watched.here_m, abs=1)
-    robot.say("places", {told["name"]: place})
+    robot.say("places", {request["name"]: place})
     see("#places button", f"Go to {MARKUP}")
     press("#places button")
     probe.until(lambda: robot.requests)

@@ -142,12 +142,12 @@ def test_a_street_stays_closed_when_everything_is_restarted(rig, probe):
 
 def test_a_place_is_named_for_good_and_is_then_a_goal(rig, probe):
     places = probe.collect(String, "places", latched(1))
-    told = {"name": "Caf\u00e9", "lat": rig.graph.lat_deg[20], "lng": rig.graph.lng_deg[20]}
+    place = {"name": "Caf\u00e9", "lat": rig.graph.lat_deg[20], "lng": rig.graph.lng_deg[20]}
     with rig.start():
         rig.queue([("name_place", String(data="nowhere"))])  # it does not know where it is
         for _ in range(3):
             rig.move(50)
-        names = "home", json.dumps(told), json.dumps(told | {"name": "far", "lat": 9})
+        names = "home", json.dumps(place), json.dumps(place | {"name": "far", "lat": 9})
         rig.queue([("name_place", String(data=name)) for name in names])
     named = json.loads(places[-1].data)
     assert named.keys() == {"home", "Caf\u00e9"}
@@ -157,7 +157,7 @@ def test_a_place_is_named_for_good_and_is_then_a_goal(rig, probe):
             rig.send("goal_request", String(data=json.dumps({"place": name})))
         assert rig.states(2) == ["refused", "accepted"]
     refused, accepted = (json.loads(each.data) for each in rig.statuses)
-    assert "home" in refused["reason"] and accepted["lng"] == pytest.approx(told["lng"])
+    assert "home" in refused["reason"] and accepted["lng"] == pytest.approx(place["lng"])
 
 
 def test_a_refusal_leaves_the_trip_in_the_goals_state_and_goes_with_the_next_news(rig, probe):

@@ -21,14 +21,14 @@ def test_it_finds_its_place_by_the_rectified_views(
     probe, namespace, fork_node, street_run, street_camera, town
 ):
     [city] = open_run(street_run).open_cities()
-    given = {
+    params = {
         "sensors": SensorsParameters(city=str(city.path), field_of_view_deg=80, max_age_s=0),
         "localiser": LocaliserParameters(run=str(street_run), city=str(city.path), device="cpu"),
     }
     found = probe.collect(PoseWithCovarianceStamped, "localiser/pose")
     views = probe.collect(Image, "rectified_view")
     with probe.running(
-        [fork_node(NodeSpec(name, namespace, each)) for name, each in given.items()]
+        [fork_node(NodeSpec(name, namespace, each)) for name, each in params.items()]
     ):
         camera, wheels = (
             probe.connected(Image, "camera/image_raw"),

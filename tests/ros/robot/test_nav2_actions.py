@@ -99,8 +99,10 @@ def test_navigate_to_pose(rig, probe, actions):
     assert abs(rig.pose.x_m - 10) < 1.5
     _, first = client.send(pose=pose(400))
     probe.until(lambda: client.feedback and client.feedback[-1].estimated_time_remaining.sec)
-    told = client.feedback[-1]
-    assert told.current_pose.pose.position.x + told.distance_remaining == pytest.approx(400, abs=2)
+    feedback = client.feedback[-1]
+    assert feedback.current_pose.pose.position.x + feedback.distance_remaining == pytest.approx(
+        400, abs=2
+    )
     client.aborted(client.send(pose=pose(1, 1, "odom"))[1], "in frame odom, not map")
     client.aborted(client.send(pose=pose("inf"))[1], "no position")
     client.aborted(client.send(pose=pose(0, 20))[1], "20.0 m from the streets")

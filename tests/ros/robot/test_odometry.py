@@ -55,9 +55,9 @@ def test_it_completes_the_tree_until_another_node_does(probe, tf_message, monkey
 
     base = probe.every(0.05, lambda: tick("wheels", "base_link"))
     probe.until(lambda: len(ours()) > 10)
-    told = ours()[-1]
-    assert (told.header.frame_id, told.child_frame_id) == ("map", "wheels")
-    shift, turn = told.transform.translation, told.transform.rotation
+    stamped = ours()[-1]
+    assert (stamped.header.frame_id, stamped.child_frame_id) == ("map", "wheels")
+    shift, turn = stamped.transform.translation, stamped.transform.rotation
     assert Pose(shift.x, shift.y, yaw_rad_of(turn)).then(reading) == pytest.approx(on_map)
 
     base.cancel()

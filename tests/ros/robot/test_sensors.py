@@ -76,8 +76,8 @@ def yard(tmp_path):
     return write_city(tmp_path / "yard", graph, place_landmarks(graph), blank, (4, 8, 3))
 
 
-def spec(namespace, city, **given):
-    parameters = SensorsParameters(city=str(city.path), field_of_view_deg=90, **given)
+def spec(namespace, city, **params):
+    parameters = SensorsParameters(city=str(city.path), field_of_view_deg=90, **params)
     return NodeSpec("sensors", namespace, parameters)
 
 

@@ -28,8 +28,8 @@ def test_training_runs_on_features_and_sends_frozen_tensors_once(
         probe.listen(topic, 1, lambda _, each, values=values: values.append(each))
     with probe.running([*map(fork_node, paced(training_graph(run, namespace)))]):
         probe.until(lambda: len(heard[topics.WEIGHTS]) > 3)
-        told = {"features", "goal", "reward"}
-        assert probe.subscriptions_of("policy")() == told | {"weights", "frozen_weights"}
+        inputs = {"features", "goal", "reward"}
+        assert probe.subscriptions_of("policy")() == inputs | {"weights", "frozen_weights"}
         assert not {"observation", "features"} & probe.subscriptions_of("trainer")()
         views = []
         probe.listen(topics.OBSERVATION, 1, lambda step, each: views.append((step, each.shape)))

@@ -28,7 +28,7 @@ _EDGE_LEVELS = 2.0  # a pixel, below which a slope is shading
 
 
 def is_twin_fisheye(rgb: np.ndarray) -> bool:
-    """Whether it shows two lit circles on black. A 16:9 frame has a blank bar below them."""
+    """Whether a picture shows two lit circles on black. In 16:9 there is a blank bar below them."""
     wide = rgb.swapaxes(0, 1) if rgb.shape[0] > rgb.shape[1] else rgb
     if not 1.7 < wide.shape[1] / wide.shape[0] < 2.1:
         return False
@@ -42,7 +42,7 @@ def is_twin_fisheye(rgb: np.ndarray) -> bool:
 
 
 def has_open_seam(rgb: np.ndarray) -> bool:
-    """Whether its right edge clearly fails to lead on to its left, as a sphere's would."""
+    """Whether a picture's right edge clearly fails to continue in its left, as a sphere's would."""
     steps = abs(rgb.astype(np.int16) - np.roll(rgb, 1, axis=1)).mean(axis=(0, 2))
     return bool(steps[0] > 2 * np.quantile(steps, 0.9) + 5)
 
@@ -58,7 +58,7 @@ def look_alike(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def upright_scores(rgb: np.ndarray) -> np.ndarray:
-    """How upright it would look after 0 to 3 quarter turns clockwise, `[4]`, as log odds."""
+    """The log odds `[4]` that a picture is upright after 0 to 3 quarter turns clockwise."""
     weights, limits = np.transpose(_UPRIGHT_CUES)
     return _upright_cues(rgb).clip(-limits, limits) @ weights
 
@@ -111,13 +111,13 @@ def _line_segments(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def is_level_already(sphere: np.ndarray, tilt: Tilt) -> bool:
-    """Whether undoing `tilt` would clearly slant its walls and horizon."""
+    """Whether undoing `tilt` would clearly slant the picture's walls and horizon."""
     stored, turned = (patch_of(sphere, WHOLE, _TALL_BAND, each).rgb for each in (LEVEL, tilt))
     return _upright_share(stored) > 1.1 * _upright_share(turned) + 0.005
 
 
 def _upright_share(band: np.ndarray) -> float:
-    """The share of its edges that are within about two degrees of vertical or level."""
+    """The share of a picture's edges that are within about two degrees of vertical or level."""
     grey = cv2.GaussianBlur(band.mean(axis=2), (0, 0), 1.5)
     down, across = (each[4:-4, 4:-4] for each in np.gradient(grey))
     weight = (np.hypot(down, across) - _EDGE_LEVELS).clip(0, 3 * _EDGE_LEVELS)

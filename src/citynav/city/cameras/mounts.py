@@ -1,4 +1,4 @@
-"""Where a tree of TF's transforms says that sensors sit on a robot's body."""
+"""Where a tree of TF's transforms says that sensors sit on a robot's base."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,11 +10,11 @@ from citynav.city.cameras.patches import Tilt
 
 # Its columns are ahead, left and up, in an optical frame's axes of right, down and ahead.
 OPTICAL = Rotation.from_matrix([[0, -1, 0], [0, 0, -1], [1, 0, 0]])
-_BODIES = ("base_link", "base_footprint", "base", "body")
+_BASE_FRAMES = ("base_link", "base_footprint", "base", "body")
 
 
 class Mount(NamedTuple):
-    """The rigid transform from a sensor's axes to the body's."""
+    """The rigid transform from a sensor's axes to the base's."""
 
     turn: Rotation = Rotation.identity()
     xyz_m: np.ndarray = np.zeros(3)
@@ -41,7 +41,7 @@ class FrameTree:
         self._mounts: dict[str, Mount] = {}
 
     def add(self, stamped: Any) -> None:
-        """Take a `geometry_msgs/TransformStamped` in place of its child's last one."""
+        """Add a `geometry_msgs/TransformStamped`, which replaces any earlier one of its child."""
         if is_sound(stamped.transform):
             child = stamped.child_frame_id.lstrip("/")
             self.parents[child] = stamped.header.frame_id.lstrip("/")
@@ -55,9 +55,11 @@ class FrameTree:
         return chain
 
     def body(self, wanted: str = "") -> str:
-        """Name the body's frame: `wanted` if the tree has it, or else a usual name."""
+        """Name the base's frame: `wanted` if the tree has it, or else a usual name."""
         frames = sorted({*self.parents, *self.parents.values()})
-        named = (each for base in _BODIES for each in frames if each.rpartition("/")[2] == base)
+        named = (
+            each for base in _BASE_FRAMES for each in frames if each.rpartition("/")[2] == base
+        )
         return wanted if wanted in frames else next(named, wanted)
 
     def mount(self, frame: str, base: str) -> Mount | None:

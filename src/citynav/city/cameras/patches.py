@@ -16,9 +16,18 @@ _COEFFICIENTS = {"plumb_bob": (4, 5, 8), "rational_polynomial": (8, 12, 14), "eq
 # The pairs of OpenCV's coefficients that turn with the picture: tangential, prism and tilt.
 _DIRECTED = ((3, 2), (8, 10), (9, 11), (12, 13))
 
+KEYFRAME_FOCAL_PX = 250.0  # pixels to a radian in a keyframe's middle, at most
+_FINER = 1.5  # a picture is sampled this much finer than the band, against blur and aliasing
+_MARGIN_DEG = 30.0  # over which a lens's edges are stretched
+
+FOCAL_PX = 190.0  # of every rectified view
+PATCH_PX = 14  # the sides of a rectified view are multiples of this
+MOST_ROWS, MOST_COLUMNS = 14, 19  # of patches: 55 by 70 degrees
+_LEAST_PATCHES = 2  # on a side
+
 
 class Lens(NamedTuple):
-    """A calibration, with `camera_info`'s meanings."""
+    """A camera's calibration. The fields mean what they do in `camera_info`."""
 
     width: int
     height: int
@@ -80,16 +89,6 @@ def lens_of(
 
 Optics = Cover | Lens
 """How a picture's pixels map to directions: a part of the sphere, or a lens."""
-
-KEYFRAME_FOCAL_PX = 250.0  # pixels to a radian in a keyframe's middle, at most
-_FINER = 1.5  # a picture is sampled this much finer than the band, against blur and aliasing
-_MARGIN_DEG = 30.0  # over which a lens's edges are stretched
-
-# Rectified views.
-FOCAL_PX = 190.0
-PATCH_PX = 14
-MOST_ROWS, MOST_COLUMNS = 14, 19  # of patches: 55 by 70 degrees
-_LEAST_PATCHES = 2  # on a side
 
 
 class Tilt(NamedTuple):
@@ -245,7 +244,7 @@ def _corner_rad(lens: Lens) -> float:
 
 
 def rectified(photograph: Photograph, turn_deg: float = 0.0) -> np.ndarray | None:
-    """Redraw it as a pinhole view, RGB uint8 `[H, W, 3]`, or return None if too little was seen.
+    """Redraw a photograph as a pinhole view, RGB uint8 `[H, W, 3]`; None if too little was seen.
 
     The view faces `turn_deg` clockwise from the picture's middle. All views have one focal length
     and whole patches, so a narrower camera gives a smaller one. A lens keeps its pitch, as it will

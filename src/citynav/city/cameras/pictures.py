@@ -93,7 +93,7 @@ def open_picture(file: Path | IO[bytes], unreadable: str = "") -> Iterator[Image
 def decode_band(
     file: Path | IO[bytes], cover: Cover = WHOLE, band: Band = DEFAULT_BAND
 ) -> np.ndarray:
-    """Apply `to_band` to a picture's file. A large JPEG is decoded at a fraction of its size."""
+    """Decode a picture's file into the band. A large JPEG is decoded at a fraction of its size."""
     with open_picture(file) as picture:
         picture.draft("RGB", cover.size_px(band))
         return to_band(np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), cover, band)

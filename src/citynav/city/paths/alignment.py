@@ -55,7 +55,7 @@ class Constraints(NamedTuple):
         odometer: np.ndarray | int = -1,
         may_be_wrong: bool = False,
     ) -> "Constraints":
-        """Make them from independent standard deviations `[M, 3]`, which may be infinite."""
+        """Make constraints from independent standard deviations `[M, 3]`, which may be infinite."""
         each = np.zeros(len(end), int)
         motion, weight = motion + each[:, None], np.eye(3) / (error + each[:, None])[:, None]
         return cls(start + each, end, motion, weight, odometer + each, each + may_be_wrong > 0)
@@ -185,7 +185,7 @@ def _is_revisit(passes: Passes, a: np.ndarray, b: np.ndarray, gap_m: np.ndarray)
 
 
 def _slack_m(passes: Passes, a: np.ndarray, b: np.ndarray, drift: float) -> np.ndarray:
-    """How far apart two keyframes of one place may seem to be."""
+    """How far apart drift may have put two keyframes that show the same place."""
     by_position_m = 4 * np.hypot(passes.error_m[a], passes.error_m[b])
     return 1 + np.minimum(by_position_m, drift * passes.driven_m(a, b))
 

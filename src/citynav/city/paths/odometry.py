@@ -124,14 +124,14 @@ def follow_corners(view_at: ViewAt, steps: np.ndarray, by_wheels: bool) -> Track
         inverse_depths, count = np.r_[inverse_depths, [np.nan] * len(fresh)], count + len(fresh)
         corners.append(Corners(ids, pixels))
     if not by_wheels:
-        given_m = gaussian_filter1d(lengths_m, _SCALE_STEPS)
+        expected_m = gaussian_filter1d(lengths_m, _SCALE_STEPS)
         seen_m = gaussian_filter1d(np.hypot(*steps.T[:2]), _SCALE_STEPS)
-        steps[:, [0, 1, 3]] *= (given_m / seen_m.clip(min=1e-6))[:, None]
+        steps[:, [0, 1, 3]] *= (expected_m / seen_m.clip(min=1e-6))[:, None]
     return Tracks(view_at, corners[::-1], steps, is_measured)
 
 
 def _ratio(found: np.ndarray, errors: np.ndarray, known: np.ndarray) -> float:
-    """By how much a step must be longer for its inverse depths `[N]` to be the `known` ones."""
+    """The factor on a step's length that makes its inverse depths `[N]` match the `known` ones."""
     telling = known > 2 * errors
     return (
         float(np.median(found[telling] / known[telling]).clip(0.1, 4)) if telling.sum() > 5 else 1
@@ -157,7 +157,7 @@ def _fresh_corners(view: View, taken: np.ndarray) -> np.ndarray:
 def _on_epipolar_lines(
     rays: np.ndarray, view: View, pixels: np.ndarray, guess: np.ndarray, prior: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The camera that puts `pixels` on the epipolar lines of `rays`, and which of them it does."""
+    """Fit the camera that puts `pixels` on the epipolar lines of `rays`, and find the inliers."""
     own, length_m = view.rays(pixels) @ view.tilt, max(np.hypot(*guess[:2]), 1e-3)
 
     def misses(cameras: np.ndarray) -> np.ndarray:

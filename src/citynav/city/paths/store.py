@@ -33,7 +33,7 @@ def cached_views(view: ViewAt) -> ViewAt:
 
 
 class TaughtPaths:
-    """K keyframes, pass after pass. Their `poses` are those of the robot's body."""
+    """K keyframes, pass after pass. Their `poses` are those of the robot's base."""
 
     def __init__(self, folder: Path, frame: LocalFrame) -> None:
         self.keyframes = Keyframes(folder)

@@ -143,7 +143,7 @@ def mapped_scene(graph: StreetGraph, buildings: Sequence[Building]) -> Scene:
 
 
 def tunnel_scene(graph: StreetGraph) -> Scene:
-    """What is seen underground: lit concrete tubes, open at their portals."""
+    """Make the scene that is seen underground: lit concrete tubes, open at their portals."""
     inside = graph.underground[graph.edges].any(axis=1)
     approaching = np.isin(graph.edges, graph.edges[inside]).any(axis=1)
     tubes = shapely.buffer(shapely.linestrings(graph.xy_m[graph.edges[inside]]), 7.0, quad_segs=2)

@@ -41,7 +41,7 @@ def street_renderer(scene: Scene, cameras_m: np.ndarray, day: int) -> Renderer:
 
 
 def tunnel_renderer(scene: Scene, day: int) -> Renderer:
-    """Make one for tunnels, which are evenly lit and empty, but whose portals show the sky."""
+    """Make a renderer for tunnels, which are evenly lit and empty, but show the sky at portals."""
     if day == 0:
         return Renderer(scene)
     sun, palette, outside = daylight(day)

@@ -30,7 +30,7 @@ _SKINS = ((0.90, 0.72, 0.60), (0.72, 0.52, 0.38), (0.40, 0.27, 0.19))
 
 
 class _Part(NamedTuple):
-    """A box of a model, whose front is ahead."""
+    """One box of a vehicle's or a person's model, which faces ahead."""
 
     ahead_m: float
     length_m: float
@@ -184,7 +184,7 @@ def _within(tree: shapely.STRtree, shapes: np.ndarray, distance_m: float) -> np.
 
 
 def _first_come(count: int, clashes: np.ndarray) -> np.ndarray:
-    """Bool `[count]`: each is kept unless it is paired, in `[C, 2]`, with an earlier kept one."""
+    """Bool `[count]`: which items to keep. Of a clashing pair in `[C, 2]`, the earlier one wins."""
     clashes = clashes[clashes[:, 0] < clashes[:, 1]]
     kept = np.ones(count, bool)
     for earlier, later in clashes[clashes[:, 0].argsort()]:

@@ -20,7 +20,7 @@ FACADE_COLUMNS = 14
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """A segment is a row of east, north, east, north in metres."""
+    """The walls, streets and water to draw. A segment is east, north, east, north in metres."""
 
     walls: np.ndarray  # [W, 4] segments, running anticlockwise around their building
     wall_building: np.ndarray  # [W] row of `facades`

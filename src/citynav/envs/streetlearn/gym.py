@@ -220,7 +220,7 @@ class _ByteString(spaces.Sequence):
 
 
 class _SharedBatch(Sequence):
-    """Gymnasium reads the memory once, and returns a deep copy of the result at each step."""
+    """A batch in shared memory. Gymnasium reads it once, and deep-copies the result each step."""
 
     def __init__(self, records: np.ndarray) -> None:
         self._records = records

@@ -69,9 +69,11 @@ class InstructionSettings(TaskSettings):
                 f"num_instructions is {self.num_instructions}: raise max_instructions,"
                 f" which is {self.max_instructions}, or lower it"
             )
-        given = self.model_fields_set & {"route_count", "route_seed"}
-        if self.instruction_file and given:
-            raise ValueError(f"{min(given)} is for generated routes, and not an instruction_file")
+        route_keys = self.model_fields_set & {"route_count", "route_seed"}
+        if self.instruction_file and route_keys:
+            raise ValueError(
+                f"{min(route_keys)} is for generated routes, and not an instruction_file"
+            )
         return self
 
 
@@ -104,7 +106,7 @@ class _Trip:
         return reached
 
     def aims(self) -> list[Aim]:
-        """Each waypoint that is left, by a way that does not end the episode, and the goal."""
+        """The oracle's targets: each waypoint left, by a way that avoids the end, then the goal."""
         goal_node = self.route[-1].node
         nodes = [self.route[each].node for each in self.left if self.route[each].node != goal_node]
         at_goal = self._around(goal_node)
@@ -120,7 +122,7 @@ class InstructionGame(CoinGame):
     def __init__(
         self, city: City, name: str, task: InstructionSettings, phases: Curriculum, steps: int
     ) -> None:
-        """`steps` is the length of an episode once the curriculum is over."""
+        """Set the game up. `steps` is the length of an episode once the curriculum is over."""
         if name != _GOAL and task.coin_share:
             raise CitynavError(f"{name} has no coins: coin_share must be 0")
         if name == _INCREMENTAL and task.reward_at_waypoint <= 0:

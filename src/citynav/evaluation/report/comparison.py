@@ -24,7 +24,7 @@ class Row(NamedTuple):
 
 
 class Block(NamedTuple):
-    """The groups that have the same baselines."""
+    """The groups of runs that share their baselines."""
 
     title: str  # empty if it is the only one
     rows: list[Row]
@@ -131,7 +131,7 @@ def group_names(differing: Differences, groups: int) -> list[str]:
 def _differences(
     values: dict[int, Any], key: str, groups: int
 ) -> Iterator[tuple[str, list[str | None]]]:
-    """`values` are those of `key`, in the groups that have its section."""
+    """Find where `values` differ, which are those of `key` in the groups that have its section."""
     texts = {group: _text(value) for group, value in values.items()}
     if len(set(texts.values())) > 1:
         yield key, [texts.get(group) for group in range(groups)]
@@ -166,7 +166,7 @@ def _telling_keys(differing: Differences, group: int) -> list[str]:
 
 
 def _shortened(text: str) -> str:
-    """The end is kept longer, since that is where paths differ."""
+    """Shorten a text, keeping more of its end, since that is where paths differ."""
     if len(text) <= _VALUE_CHARACTERS:
         return text
     start = _VALUE_CHARACTERS // 4

@@ -25,15 +25,31 @@ from citynav.files import reading, reading_stored
 from citynav.learning.run import LOG_FOLDER, Run
 
 _MAX_LOG_MB = 1024
+_STREET, _GOAL, _BLUE = "#c4c4c4", "#d62728", "#1f77b4"
+_SIZE_IN, _DPI = (5.6, 4.1), 130
+_COLOURS, _MARKERS = 10, ".xs^"  # when the colours come round again, the marker changes
+_LEGEND_CHARACTERS = 64
+_PROBED_STEPS = 200
 
 
 class Curve(NamedTuple):
+    """A run's goal reward against the agent steps that it had trained on."""
+
     steps: np.ndarray
     goal_reward: np.ndarray  # for 1000 steps
 
 
+class Streets(NamedTuple):
+    """The background of a map: a city's graph, or a board's cells."""
+
+    xy: np.ndarray  # [N, 2]
+    edges: np.ndarray  # [E, 2]
+    unit: str
+    goal_radius: float
+
+
 def learning_curve(run: Run, world: int) -> Curve:
-    """Empty if the logs are gone. Where a resumed run repeated steps, the repeat counts."""
+    """Read the curve from the run's logs, if any. Of steps that were repeated, the last counts."""
     tag = f"city_{world}/goal_reward" if run.config.worlds > 1 else "train/goal_reward"
     points: list[tuple[int, float]] = []
     with reading(run.folder / LOG_FOLDER) as folder:
@@ -56,24 +72,8 @@ def mean_and_spread(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray, np
     return steps, rewards.mean(axis=0), rewards.std(axis=0, ddof=len(curves) > 1)
 
 
-_STREET, _GOAL, _BLUE = "#c4c4c4", "#d62728", "#1f77b4"
-_SIZE_IN, _DPI = (5.6, 4.1), 130
-_COLOURS, _MARKERS = 10, ".xs^"  # when the colours come round again, the marker changes
-_LEGEND_CHARACTERS = 64
-_PROBED_STEPS = 200
-
-
-class Streets(NamedTuple):
-    """The background of a map: a city's graph, or a board's cells."""
-
-    xy: np.ndarray  # [N, 2]
-    edges: np.ndarray  # [E, 2]
-    unit: str
-    goal_radius: float
-
-
 def learning(curves: Mapping[str, Sequence[Curve]], baselines: Mapping[str, float]) -> Figure:
-    """A line for each group of `curves`, in a band of one standard deviation."""
+    """Plot a line for each group of `curves`, in a band of one standard deviation."""
     axes = _axes("agent steps trained on", "goal reward for 1000 steps")
     drawn = {name: [c for c in group if len(c.steps)] for name, group in curves.items()}
     for number, (name, group) in enumerate((n, g) for n, g in drawn.items() if g):
@@ -91,7 +91,7 @@ def learning(curves: Mapping[str, Sequence[Curve]], baselines: Mapping[str, floa
 
 
 def routes(streets: Streets, trips: Sequence[tuple[np.ndarray, int]]) -> Figure:
-    """Each trip is its nodes and its goal."""
+    """Draw trips on the map. Each trip is its nodes and its goal."""
     axes = _map(streets)
     for number, (nodes, goal) in enumerate(trips):
         colour = f"C{number}"
@@ -135,7 +135,7 @@ def steps_against_distance(streets: Streets, trips: Sequence[Trip]) -> Figure:
 def held_out(
     streets: Streets, squares: np.ndarray, nodes: np.ndarray, landmarks: np.ndarray
 ) -> Figure:
-    """`squares` `[S, 2, 2]` are pairs of opposite corners, and `nodes` `[N]` those within them."""
+    """Draw held-out `squares` `[S, 2, 2]`, by opposite corners, and the `nodes` within them."""
     axes = _map(streets)
     limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
     for (west, south), (east, north) in squares:
@@ -148,7 +148,7 @@ def held_out(
 
 
 def decoded(streets: Streets, probed: Probed) -> Figure:
-    """The start of one episode, and where the probes put the agent and its goals."""
+    """Draw the start of one episode, and where the probes put the agent and its goals."""
     axes = _map(streets)
     true_m, decoded_m, goal_m, decoded_goal_m = (xy_m[:_PROBED_STEPS] for xy_m in probed[1:])
     axes.plot(*true_m.T, color=_GOAL, linewidth=2, label="route")
@@ -194,7 +194,7 @@ def _figure(axes: Axes) -> Figure:
 
 
 def _with_legend(axes: Axes, handles: Sequence[Artist] | None = None) -> Figure:
-    """The figure grows to hold the legend, so that the axes keep their size."""
+    """Add a legend. The figure grows to hold it, so that the axes keep their size."""
     figure = _figure(axes)
     handles = list(axes.get_legend_handles_labels()[0] if handles is None else handles)
     if not handles:
@@ -213,7 +213,7 @@ def _with_legend(axes: Axes, handles: Sequence[Artist] | None = None) -> Figure:
 
 
 def _legible(label: str) -> str:
-    """Wrapped, and with an escape for each character that the font would draw as a box."""
+    """Wrap a label, and escape each character that the font would draw as a box."""
     known = get_font(findfont(FontProperties())).get_charmap()
     escaped = "".join(c if ord(c) in known else c.encode("unicode_escape").decode() for c in label)
     return textwrap.fill(escaped, _LEGEND_CHARACTERS)

@@ -90,7 +90,7 @@ class Findings:
 
     @property
     def headline(self) -> Measures:
-        """In a city it is the mean over unseen pictures, beside the training pictures' score."""
+        """The main score: in a city, the mean on unseen pictures beside the training score."""
         measures = next(iter(self.scores.values()))
         if not self.picture_rows:
             return measures
@@ -101,7 +101,7 @@ class Findings:
 
 
 class Examiner:
-    """Runs with the same world and task share a scorer, so that their baselines play only once."""
+    """Scores runs for the report. Those with one world and task share their baselines' episodes."""
 
     def __init__(self, options: ReportOptions) -> None:
         self._options, self._scorers = options, dict[Hashable, Any]()
@@ -222,7 +222,7 @@ class Examiner:
         return [trip._replace(value=value[: len(trip.reward), i]) for i, trip in enumerate(trips)]
 
     def _trips_to_the_middle(self, agent: TrainedAgent) -> list[Trip]:
-        """Without those that start at the goal, or where no street leads to it."""
+        """Trips to the city's middle, less those that start there or cannot reach it."""
         graph, goal = agent.city.graph, middle_node(agent.city.graph)
         agents = min(TRIPS, _TRIPS_AN_EPISODE * self._options.episodes)
         world = WorldSettings(agents=agents, episode_steps=EPISODE_STEPS)

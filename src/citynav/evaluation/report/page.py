@@ -82,7 +82,7 @@ def _agents(run: Run, device: torch.device, moved: Sequence[Path]) -> list[Train
 
 @contextmanager
 def _announcers(titles: Sequence[str]) -> Iterator[list[Announce]]:
-    """One for each section of the page. A terminal gets one bar, and a log a line a stage."""
+    """Make a progress callback for each section. A terminal gets a bar, and a log gets lines."""
     form, on_terminal = "{percentage:3.0f}%|{bar:12}| {elapsed} {desc}", sys.stderr.isatty()
     total = len(titles) * len(STAGES)
     with tqdm(total=total, bar_format=form, leave=False, disable=not on_terminal) as bar:

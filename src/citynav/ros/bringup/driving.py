@@ -90,8 +90,8 @@ def robot_graph(options: RobotOptions, display: Display) -> list[Program]:
     if not _takes_orders(agent):
         raise CitynavError(f"{run.folder} learned {agent.task.kind}, and a robot needs a courier")
     for name in ("speedup", "day", "visit"):
-        is_given = getattr(options, name) != RobotOptions.model_fields[name].default
-        if is_given and not options.simulate:
+        is_set = getattr(options, name) != RobotOptions.model_fields[name].default
+        if is_set and not options.simulate:
             raise CitynavError(f"{name} is for a simulated robot")
     environment = robot_environment(options.accept_hosts)
     # A simulated robot's commands must not reach a real one in the same domain.

@@ -97,7 +97,7 @@ class DrivingOptions(GraphOptions):
 
 class DriveOptions(DrivingOptions):
     pace: float = Field(default=5.0, ge=0.01, le=1000)
-    """Steps a second."""
+    """How many steps the agent takes in a second."""
     namespace: str | None = None
     """The nodes' namespace; by default one of their own."""
 

@@ -61,7 +61,7 @@ class Supervisor(ExitStack):
         self.callback(clean_shared_memory)
 
     def restarts(self, program: Program, status: int) -> bool:
-        """Whether to start it again. One that has finished, or has said why it cannot, is not."""
+        """Whether to restart a program. One that has finished, or has reported an error, is not."""
         if not program.restartable or status in (0, EXPLAINED_STATUS):
             return False
         now_s, saved = time.monotonic(), self._saved()
@@ -165,7 +165,7 @@ def _take_over(descriptor: int) -> None:
 def start_node(
     node: Program, environment: Mapping[str, str] = {}, prefix: Sequence[str] = ()
 ) -> subprocess.Popen:
-    """Starts it in a session of its own, so that only the launcher signals it."""
+    """Starts a node in a session of its own, so that only the launcher signals it."""
     return subprocess.Popen(
         tied([*prefix, *tied(node.command)] if prefix else node.command),  # a prefix may fork
         env={**os.environ, **node.environment, **environment},

@@ -38,7 +38,7 @@ def train(
     in_process: bool = False,
     prefix_of: Prefix = lambda _: (),
 ) -> Run | None:
-    """`run_training` for the command and the launch file."""
+    """Starts `run_training` from the options of the command or the launch file."""
     settings = options.model_dump(exclude={"trust", "namespace", "accept_actors"})
     how = in_process, options.namespace, options.accept_actors, display
     prepare = partial(prepare_run, **settings)
@@ -168,7 +168,7 @@ def _held_open(path: Path, _inode: int) -> str:
 
 
 def _queue_depth(config: RunConfig) -> int:
-    """The policy is never more steps ahead of the trainer than this."""
+    """The topics' depth, which is the most steps by which the policy can lead the trainer."""
     return (config.learner.max_lag + 1) * config.learner.unroll_steps + 2
 
 

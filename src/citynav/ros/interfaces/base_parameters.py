@@ -11,7 +11,7 @@ from citynav.settings import Settings
 
 
 def to_parameter(value: Any) -> bool | int | float | str:
-    """ROS parameters do not nest, so lists and groups of settings travel as YAML text."""
+    """Converts a setting to a ROS parameter. Those do not nest, so lists and groups become YAML."""
     return value if isinstance(value, int | float | str) else json.dumps(to_jsonable_python(value))
 
 
@@ -35,4 +35,4 @@ class CommandParameters(NodeParameters):
 
 class WatchdogParameters(CommandParameters):
     timeout_s: float = Field(default=0.5, gt=0)
-    """It sends zeros once the driver has been quiet for this long."""
+    """The watchdog sends zeros once the driver has been quiet for this long."""

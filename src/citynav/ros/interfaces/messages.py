@@ -33,7 +33,7 @@ def _buffer(typecode: str, data: np.ndarray) -> array.array:
 
 
 def _layout(step: int, labels: Sequence[str], shape: Sequence[int]) -> MultiArrayLayout:
-    """Array messages have no header, so a leading dimension of size one names the step."""
+    """An array's layout. There is no header, so a leading dimension of size one names the step."""
     sizes = [1, *shape]
     dimensions = [
         MultiArrayDimension(label=label, size=sizes[i], stride=math.prod(sizes[i:]))
@@ -80,7 +80,7 @@ def image_message(rows: np.ndarray) -> Image:
 
 
 def read_image(message: Image) -> np.ndarray:
-    """RGB uint8 `[H, W, 3]`."""
+    """Decodes an image message into RGB uint8 `[H, W, 3]`."""
     height, width = message.height, message.width
     if message.encoding != "rgb8" or len(message.data) != height * width * 3:
         raise CitynavError(f"it is {message.encoding} {width}x{height}, not a whole rgb8 picture")
@@ -162,7 +162,7 @@ def cloud_message(head: Header, points_m: np.ndarray) -> PointCloud2:
 
 
 def fix_message(head: Header, estimate: Estimate | None, frame: LocalFrame) -> NavSatFix:
-    """Without an estimate it says that there is no fix. The altitude is zero, and unmeasured."""
+    """A `NavSatFix` of the estimate, or "no fix" without one. The altitude is always zero."""
     message = NavSatFix(header=head, status=NavSatStatus(status=NavSatStatus.STATUS_NO_FIX))
     message.latitude = message.longitude = float("nan")
     if estimate:

@@ -12,7 +12,7 @@ from citynav.envs.waypoints import Stops
 from citynav.envs.world import WorldSettings
 from citynav.robot.navigator import DriveSettings, TripSettings
 from citynav.robot.sensors import SensorSettings
-from citynav.robot.simulator import BodySettings
+from citynav.robot.simulator import SimulatorSettings
 from citynav.ros.interfaces.base_parameters import CommandParameters, NodeParameters
 
 REMOTE_PREFIX = "actors_"  # of the namespace, under a trainer's, of a group that joins it
@@ -49,7 +49,7 @@ class _InCity(NodeParameters):
 
 class _Trusting(NodeParameters):
     trust: tuple[str, ...] = ()
-    """A YAML list of your classes, as MODULE:CLASS, that it may import."""
+    """A YAML list of your classes, as MODULE:CLASS, that the node may import."""
 
 
 class _Computing(NodeParameters):
@@ -71,18 +71,18 @@ class _OnMap(NodeParameters):
 
 class _Managed(NodeParameters):
     autostart: bool = True
-    """Whether it configures and activates itself, or waits for a lifecycle manager."""
+    """Whether the node configures and activates itself, or waits for a lifecycle manager."""
     resync: bool = True
-    """Whether it accepts any next step, so that nodes can be restarted."""
+    """Whether the node accepts any next step, so that others can be restarted."""
 
 
 class _Resyncing(NodeParameters):
     resync: bool = False
-    """Whether it accepts any next step, so that nodes can be restarted."""
+    """Whether the node accepts any next step, so that others can be restarted."""
 
 
 class StreetLearnParameters(_InCity, WorldParameters, StartSettings):
-    """The goals' settings keep agents from starting in a piece of the city that is too small."""
+    """The world's parameters. Those about goals keep agents from starting in too small a piece."""
 
     view: ViewSettings = PAPER_VIEW
     """The camera, as YAML with the keys of the setting `view`."""
@@ -101,7 +101,7 @@ class _Ordered(_InCity, _Seeded, _Trusting, _OnMap):
 
 class CourierParameters(_Ordered, _Resyncing, TaskSettings, Curriculum):
     errands: Literal["off", "wander"] = "off"
-    """With wander, one agent takes your goals, and random ones between them."""
+    """With `wander`, one agent takes your goals, and random ones between them."""
 
 
 class RobotCourierParameters(_Ordered, CodeSettings, TripSettings):
@@ -110,7 +110,7 @@ class RobotCourierParameters(_Ordered, CodeSettings, TripSettings):
     visits: tuple[str, ...] = ()
     """A YAML list of other visits' folders; routes prefer what they saw."""
     dry_run: bool = False
-    """Whether its process has no driver, so that nothing moves."""
+    """Whether the driver is left out, so that nothing moves."""
 
 
 class GridWorldParameters(WorldParameters):
@@ -124,9 +124,9 @@ class PolicyParameters(_Seeded, _Trusting, _Computing, _Resyncing):
     run: str = ""
     """A trained run's folder, whose agent acts in place of the one on `weights`."""
     features: bool = False
-    """Whether it hears descriptors on `features`, in place of views on `observation`."""
+    """Whether the policy reads descriptors on `features`, in place of views on `observation`."""
     guest: bool = False
-    """Whether it is a remote actor, which ends when its trainer does."""
+    """Whether the policy is a remote actor, which ends when its trainer does."""
     wait_s: float = Field(default=60.0, gt=0)
     """How long a remote actor waits for its trainer, at first and once that has gone."""
 
@@ -137,9 +137,9 @@ class TrainerParameters(_Trusting, _Computing):
     patience_s: float = Field(default=120.0, gt=0)
     """How long to wait for a step before giving up and naming the silent topics."""
     accept_actors: bool = False
-    """Whether to learn from groups of actors that join while it runs."""
+    """Whether to learn from groups of actors that join during the training."""
     actor_groups: int = Field(default=1, ge=1, le=64)
-    """How many groups of actors start with it."""
+    """How many groups of actors start with the trainer."""
 
 
 class SensorsParameters(_InCity, _OnMap, _Managed, SensorSettings):
@@ -153,37 +153,37 @@ class LocaliserParameters(_InCity, _OnMap, _Trusting, _Computing):
     run: str = Field(min_length=1)
     """A trained run's folder."""
     gps: bool = True
-    """Whether it uses the fixes."""
+    """Whether the localiser uses GPS fixes."""
     timeout_s: float = Field(default=1.6, gt=0)
-    """It has no position after this long without a view or a fix."""
+    """The position is lost after this long without a view or a fix."""
     base_frame: str = "base_link"
     """The frame in the header of `localiser/fix`."""
     taught_paths: bool = True
-    """Whether it registers its views with the city's taught paths."""
+    """Whether views are registered with the city's taught paths."""
     publish_tf: bool | Literal["auto"] = "auto"
-    """Whether it publishes the map-to-odometry transform; auto, if nobody else does."""
+    """Whether to publish the map-to-odometry transform; auto does so if no other node does."""
 
 
 class DriverParameters(_Managed, CommandParameters, DriveSettings):
     silent_when_idle: bool = False
-    """Whether it publishes no zeros without a goal, so others can steer."""
+    """Whether the driver publishes no zeros without a goal, so others can steer."""
     max_age_s: float = Field(default=1.0, ge=0)
     """Odometry stamped further from the clock is refused; 0 takes any."""
     needs_collision_monitor: bool = False
-    """Whether it stands still unless its commands reach a node named `collision_monitor`."""
+    """Whether the robot stands still unless its commands reach a node named `collision_monitor`."""
     nav2_namespace: str = ""
     """The namespace of a Nav2 stack whose goals an emergency stop cancels."""
 
 
-class RobotSimParameters(_InCity, _Seeded, _OnMap, BodySettings):
+class RobotSimParameters(_InCity, _Seeded, _OnMap, SimulatorSettings):
     stamped: bool = False
-    """Whether it takes `cmd_vel` as TwistStamped and not Twist."""
+    """Whether the simulated robot takes `cmd_vel` as TwistStamped and not Twist."""
     gps: bool = True
-    """Whether it has a GPS receiver."""
+    """Whether the simulated robot has a GPS receiver."""
     view: ViewSettings = PAPER_VIEW
-    """Its camera in a photographed city, as YAML like the setting `view`."""
+    """The camera in a photographed city, as YAML like the setting `view`."""
     start: Place | None = None
-    """Where it starts, as [LAT, LNG]; by default a random node."""
+    """Where the simulated robot starts, as [LAT, LNG]; by default a random node."""
     speedup: float = Field(default=1.0, ge=0.5, le=1e4)
     """How much faster than real time `/clock` may run."""
     camera_hz: float = Field(default=5.0, gt=0, le=10)

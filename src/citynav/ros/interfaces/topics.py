@@ -79,7 +79,7 @@ def read_poses(rows: np.ndarray) -> Poses:
 
 
 def read_terminal(rewards: np.ndarray, agents: int) -> np.ndarray:
-    """Bool `[B]`, from the rows of `reward`."""
+    """Bool `[B]`: whose episodes the task has ended, from the rows of `reward`."""
     if len(rewards) != agents:
         raise CitynavError(f"reward has {len(rewards)} agents, and action {agents}")
     return rewards[:, 3] > 0

@@ -111,7 +111,7 @@ class _Canceller:
 class _Command(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
     pressed_s: float
-    """When the operator gave it, on the viewer's clock. It is the same in each repeat."""
+    """When the operator gave the command, on the viewer's clock. Repeats keep this time."""
 
 
 class _Stop(_Command):
@@ -121,7 +121,7 @@ class _Stop(_Command):
 class _Cancel(_Command):
     command: Literal["cancel"]
     trip_id: str | None
-    """None while the robot only looks for its place."""
+    """The trip to cancel, or None while the robot only looks for its place."""
 
 
 class _Release(_Command):
@@ -182,7 +182,7 @@ class Controls:
             }
 
     def obey(self, text: bytes) -> bool:
-        """Returns whether the page may stop repeating it.
+        """Carries out a command, and returns whether the page may stop repeating it.
 
         Raises CitynavError if it is refused, and another ValueError if it is no command.
         """

@@ -40,7 +40,7 @@ class RecorderNode(BaseNode):
         self._out, self._depth = check_bag(Path(params.out)), params.queue_depth
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
-        """Names in the bag have no namespace, so that the rviz configs play it as they are."""
+        """Records the topics without their namespace, so that the rviz configs play the bag."""
         with new_bag(self._out) as bag:
             for name, kind in (_LIVE | _KEPT).items():
                 connection = bag.add_connection(

@@ -43,7 +43,7 @@ _POLYLINES = TypeAdapter(list[list[tuple[FiniteFloat, FiniteFloat]]])
 
 
 def _rounded(xy_m: np.ndarray) -> list[Any]:
-    """To a decimetre, which keeps the JSON short."""
+    """Rounds positions to a decimetre, which keeps the JSON short."""
     return np.round(np.asarray(xy_m, float), 1).tolist()
 
 
@@ -63,7 +63,7 @@ def chart(city: City) -> dict[str, Any]:
 
 
 def _outlines_m(scene: Scene) -> list[Any]:
-    """A wall continues the outline of the one before, if it starts where that ends."""
+    """Joins walls into outlines. A wall continues the one before if it starts where that ends."""
     outlines_m: list[Any] = []
     last = None
     walls_m = _rounded(scene.walls.reshape(-1, 2, 2))
@@ -104,7 +104,7 @@ class Picture:
         return None if self._rgb is None else {"count": self.count, "age_s": age_s}
 
     def jpeg(self) -> bytes:
-        """Empty while there is no picture."""
+        """The picture as a JPEG, which is empty while there is none."""
         if (rgb := self._rgb) is None:
             return b""
         return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), _FULL_COLOUR)[1].tobytes()
@@ -124,7 +124,7 @@ class Problems:
                 self._reports[found[1]] = time.monotonic(), status.level, status.message[:_MAX_TEXT]
 
     def summary(self) -> list[dict[str, Any]]:
-        """Errors come first."""
+        """The present problems, errors first."""
         problems = []
         for node, (heard_s, level, text) in self._reports.items():
             if (age_s := time.monotonic() - heard_s) > _SILENT_S:
@@ -250,7 +250,7 @@ class PageState:
         return trip.id if trip and trip.state == "accepted" else None
 
     def is_over(self, trip_id: str) -> bool:
-        """False before any trip has been heard of, since the courier may yet resume this one."""
+        """Whether that trip has ended. False until any is heard of, since it may be resumed."""
         return self.goals.trip is not None and self.trip_id != trip_id
 
     def hear_goals(self, message: String) -> None:

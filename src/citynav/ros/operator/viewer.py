@@ -120,7 +120,7 @@ class ViewerNode(BaseNode):
         self, kind: type, name: str, hear: Callable[[Any], None], qos: QoSProfile
     ) -> Any:
         def guarded(message: Any) -> None:
-            """No bad message may take the stop button away."""
+            """Guards a callback, so that no bad message can take the stop button away."""
             try:
                 with self._state.lock:
                     hear(message)
@@ -132,7 +132,7 @@ class ViewerNode(BaseNode):
         return self.create_subscription(kind, name, guarded, qos)
 
     def _follow_demand(self) -> None:
-        """Pictures and steps cost their senders time, so they are heard only while shown."""
+        """Subscribes to pictures and steps only while they are shown, as they cost senders time."""
         state, wanted = self._state, {}
         state.has_robot_camera |= self.count_publishers(self.resolve_topic_name("view")) > 0
         drawn = "viz/view" if self._params.city else "viz/picture"
@@ -280,7 +280,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _stream(self) -> None:
-        """A picture is repeated each second: browsers show one only when the next begins."""
+        """Streams pictures, repeated each second, as browsers show one when the next begins."""
         kind = "multipart/x-mixed-replace; boundary=picture"
         self._begin(HTTPStatus.OK, {"Content-Type": kind})
         head = b"--picture\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"

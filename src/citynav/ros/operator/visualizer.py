@@ -76,7 +76,7 @@ class _Markers:
         )
 
     def agents(self, watch: Watch, goal_radius_m: float) -> MarkerArray:
-        """Each GridWorld agent has a board of its own, so there only the first is shown."""
+        """Marks the agents. On GridWorld each has its own board, so only the first is shown."""
         places_m = watch.places_m[:1] if self._on_board else watch.places_m
         markers = [
             self._value(watch),
@@ -106,7 +106,7 @@ class _Markers:
         return cones
 
     def _value(self, watch: Watch) -> Marker:
-        """From purple at the route's lowest value to yellow at its highest."""
+        """Colours the route from purple at its lowest value to yellow at its highest."""
         known = np.isfinite(watch.values)
         dots = self._marker("value", Marker.SPHERE_LIST, watch.route_m[known], INK, 0.8, 2)
         if known.any():
@@ -197,7 +197,7 @@ class VisualizerNode(StepNode):
             (self._drawing.reset if watched else self._drawing.cancel)()
 
     def _listen(self, watched: set[str]) -> None:
-        """Best effort, so that a slow visualizer never holds the other nodes up."""
+        """Subscribes with best effort, so that a slow visualizer never holds other nodes up."""
         needed = {topics.POSE, topics.DESTINATION} if watched else set()
         if watched & {"agents", "picture"}:
             needed |= {topics.VALUE, topics.OBSTACLES}

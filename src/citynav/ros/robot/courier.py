@@ -43,7 +43,7 @@ class _Naming(BaseModel):
 
 
 class RobotCourierNode(StepNode):
-    """Its companions, `driver` and `nav2_actions`, share its process and its navigator."""
+    """Holds the navigator, which `driver` and `nav2_actions` share within its process."""
 
     resync = True
 
@@ -100,7 +100,7 @@ class RobotCourierNode(StepNode):
             self._routes.publish(path_message(head, _poses_along(route) if route else []))
 
     def _serve_closures(self) -> None:
-        """Closures are saved as latitudes and longitudes, to hold in a city imported anew too."""
+        """Serves closed streets, saved by latitude and longitude to survive a new import."""
         self._closures = self.create_publisher(String, "closed_streets", latched(1))
         self._obeyed_ns: dict[frozenset[int], int] = {}  # for each stretch
         self._closed_elsewhere: list[list[float]] = []  # while the robot had another city

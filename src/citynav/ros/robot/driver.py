@@ -121,10 +121,10 @@ class DriverNode(ManagedNode):
             values["lateral_error_m"] = round(lateral_m, 2)
         if navigator.safety.emergency and not self._is_stop_confirmed:
             return Health("emergency stop, but the base is not seen to stand", values, ERROR)
-        if hindrance := navigator.hindrance:
+        if fault := navigator.fault:
             also = f"; {unheard}" if unheard else ""
-            level = max(_LEVELS.get(hindrance.cause, ERROR), WARN if also else OK)
-            return Health(f"stopped: {hindrance.text}{also}", values, level)
+            level = max(_LEVELS.get(fault.cause, ERROR), WARN if also else OK)
+            return Health(f"stopped: {fault.text}{also}", values, level)
         return Health(unheard, values, ERROR) if unheard else Health("driving", values)
 
     def steer(self, repeat: bool = False) -> None:
@@ -148,7 +148,7 @@ class DriverNode(ManagedNode):
 
     @property
     def _is_stop_confirmed(self) -> bool:
-        """Unless our zeros alone steer the base, the odometry must show that it stands."""
+        """Whether the base stands. Odometry must show it, unless only our zeros steer the base."""
         if self._stop.stop_id is None:
             return False
         is_heard = self._navigator.safety.active and not self._commands.complaint
@@ -168,7 +168,7 @@ class DriverNode(ManagedNode):
                 self.steer(repeat=True)
 
     def _hear(self, beat: String) -> None:
-        """The watchdog passes on a stop or a cancel that came while this node was restarted."""
+        """Takes from the watchdog a stop or a cancel that came while this node was restarting."""
         news = {name: int(sent_ns) for name, sent_ns in re.findall(_NEWS, beat.data)}
         if "stop" in news:
             self._stop.stop(news["stop"])
@@ -219,7 +219,7 @@ class DriverNode(ManagedNode):
         self.report_change()
 
     def _cancel_nav2_goals(self) -> None:
-        """A request that names no goal and no time cancels every goal."""
+        """Cancels all of Nav2's goals, by a request that names no goal and no time."""
         for client, unanswered in self._nav2_cancels.items():
             if unanswered:
                 client.remove_pending_request(unanswered)

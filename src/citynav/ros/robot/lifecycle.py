@@ -40,7 +40,7 @@ class ManagedNode(LifecycleNodeMixin, StepNode):
             self.switch(False)
 
     def destroy_node(self) -> None:
-        """rclpy forgets the state machine, which would keep the process in DDS until it dies."""
+        """Also destroys the state machine, which rclpy forgets, and which would stay in DDS."""
         super().destroy_node()
         self._state_machine.destroy_when_not_in_use()
 
@@ -57,7 +57,7 @@ class ManagedNode(LifecycleNodeMixin, StepNode):
     on_shutdown = on_deactivate
 
     def _change_if_possible(self, change: Callable[..., Any], request: Any, response: Any) -> Any:
-        """rclpy raises on the id of a transition that is not available, which ends the node."""
+        """Changes state if that transition is available. Otherwise rclpy would end the node."""
         ids = [number for number, *_ in self._state_machine.available_transitions]
         is_safe = request.transition.label or request.transition.id in ids
         return change(request, response) if is_safe else response

@@ -92,7 +92,7 @@ class Nav2ActionsNode(BaseNode):
             spin(SPIN_S)
 
     def destroy_node(self) -> None:
-        """rclpy forgets the action servers, which would keep the process in DDS until it dies."""
+        """Also destroys the action servers, which rclpy forgets, and which would stay in DDS."""
         for server in [each for each in self.waitables if isinstance(each, ActionServer)]:
             server.destroy()
         super().destroy_node()
@@ -200,7 +200,7 @@ class Nav2ActionsNode(BaseNode):
         return result
 
     def _feedback(self, kind: Any, started_s: float, tour: Tour) -> Any:
-        """The distance is NaN while it is unknown, since a client would take 0 for arrival."""
+        """Builds feedback. An unknown distance is NaN, since a client would take 0 for arrival."""
         places = np.transpose([order.place for order in tour.orders[tour.index :]])
         later_m = np.linalg.norm(np.diff(self._city.graph.frame.to_xy_m(*places), axis=0), axis=1)
         distance_m, pose = self._navigator.distance_m + later_m.sum(), PoseStamped()

@@ -41,7 +41,7 @@ class OdometryListener:
 
 
 def has_tf() -> bool:
-    """The wheels of the extra `ros` have no tf2_msgs."""
+    """Whether tf2_msgs is installed, which the wheels of the extra `ros` lack."""
     return find_spec("tf2_msgs") is not None
 
 
@@ -76,7 +76,7 @@ class MapToOdom:
                 hear_transforms(node, topic, self._hear)
 
     def publish(self, pose: Pose) -> None:
-        """Takes the body's pose on the map at the newest odometry."""
+        """Publishes the transform, from the base's pose on the map at the newest odometry."""
         track, child = self._odometry.track, self._odometry.frame
         is_ours = child not in ("", self._frame) and child not in self._has_parent
         if not (self._publisher and track.reading and is_ours) or time.monotonic() < self._from_s:

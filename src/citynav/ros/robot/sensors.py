@@ -52,7 +52,7 @@ _KNOWN_YAW_RAD2 = 1.0
 def camera_inputs(
     image: str, see: Callable[[Any], None], sensors: Sensors
 ) -> list[tuple[type, str, Callable[[Any], None]]]:
-    """As with image_transport, remapping the `image` brings its companions along."""
+    """The camera's topics. As with image_transport, remapping `image` remaps its companions."""
     return [
         (Image, "camera/image_raw", see),
         (CompressedImage, f"{image}/compressed", see),
@@ -141,7 +141,7 @@ class SensorsNode(ManagedNode):
             self._obstacles.publish(cloud_message(head, points_m))
 
     def _watch_lidar(self) -> None:
-        """Each of `scan` and `points` is needed from the moment that it is advertised."""
+        """Treats each of `scan` and `points` as needed from the moment that it is advertised."""
         resolve = self.resolve_topic_name
         self._lidars = [name for name in ("scan", "points") if self.count_publishers(resolve(name))]
         beat = self._sensors.lidar_beat(self._lidars)

@@ -17,7 +17,7 @@ from citynav.envs.seeding import Stream, stream_seed
 from citynav.envs.waypoints import Streets
 from citynav.robot.odometry import Velocity
 from citynav.robot.sensors import stamp_s
-from citynav.robot.simulator import Body
+from citynav.robot.simulator import SimulatedBase
 from citynav.ros.interfaces.messages import Health, image_message, quaternion, write_pose
 from citynav.ros.interfaces.parameters import RobotSimParameters
 from citynav.ros.node import BaseNode, Spin
@@ -47,8 +47,8 @@ class RobotSimNode(BaseNode):
         node = np.random.default_rng(seed).choice(largest)
         if params.start:
             node = Streets(city, np.arange(len(city.graph))).node_at(*params.start)
-        self._body = Body(city, params, city.graph.xy_m[node], seed)
-        self._body.picture()  # compiles the renderer before anything waits for a frame
+        self._base = SimulatedBase(city, params, city.graph.xy_m[node], seed)
+        self._base.picture()  # compiles the renderer before anything waits for a frame
         self._out = {kind: self.create_publisher(kind, name, 5) for kind, name in _TOPICS.items()}
         self._ticks, self._frames_due = 0, 0.0
         self._wheels, self._commanded_tick, self._commanded_s = Velocity(), 0, -math.inf
@@ -59,7 +59,7 @@ class RobotSimNode(BaseNode):
         self.create_subscription(NavSatFix, "localiser/fix", self._hear_localiser, 1)
 
     def run(self, spin: Spin, interrupted: Callable[[], bool]) -> None:
-        """Above real time, the clock waits a moment for the localiser and whoever steers."""
+        """Runs the clock. Above real time, it waits a moment for the localiser and the driver."""
         while not interrupted():
             start_s = time.monotonic()
             is_steered = start_s - self._commanded_s < _COMMAND_LASTS_S
@@ -91,23 +91,23 @@ class RobotSimNode(BaseNode):
     def _tick(self) -> None:
         if (self._ticks - self._commanded_tick) * _TICK_S >= _COMMAND_LASTS_S:
             self._wheels = Velocity()
-        self._body.drive(self._wheels, _TICK_S)
+        self._base.drive(self._wheels, _TICK_S)
         self._ticks += 1
         self._stamp = Time(nanoseconds=self._ticks * round(_TICK_S * 1e9)).to_msg()
         self._out[Clock].publish(Clock(clock=self._stamp))
         self._send(self._odometry(), "odom")
         if self._out[PoseStamped].get_subscription_count():
             truth = PoseStamped()
-            write_pose(truth.pose, self._body.pose)
+            write_pose(truth.pose, self._base.pose)
             self._send(truth, self._params.frame)
         if self._params.gps and self._ticks % _TICKS_A_FIX == 0:
             self._send(self._fix(), "base_link")
         self._frames_due += self._params.camera_hz * _TICK_S
         if self._frames_due >= 1 - 1e-9:
             self._frames_due -= 1
-            self._send(Imu(orientation=quaternion(self._body.compass_yaw_rad())), "base_link")
+            self._send(Imu(orientation=quaternion(self._base.compass_yaw_rad())), "base_link")
             self._send(self._calibration(), "camera")
-            self._send(image_message(self._body.picture()), "camera")
+            self._send(image_message(self._base.picture()), "camera")
 
     def _send(self, message: Any, frame: str) -> None:
         message.header.stamp, message.header.frame_id = self._stamp, frame
@@ -115,19 +115,19 @@ class RobotSimNode(BaseNode):
 
     def _odometry(self) -> Odometry:
         message = Odometry(child_frame_id="base_link")
-        write_pose(message.pose.pose, self._body.odometry)
+        write_pose(message.pose.pose, self._base.odometry)
         message.twist.twist.linear.x, message.twist.twist.angular.z = self._wheels
         return message
 
     def _fix(self) -> NavSatFix:
         message = NavSatFix(position_covariance_type=NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN)
-        message.latitude, message.longitude = self._body.fix()
+        message.latitude, message.longitude = self._base.fix()
         message.status.status, message.status.service = NavSatStatus.STATUS_FIX, 1
         message.position_covariance = np.eye(3).ravel() * self._params.gps_noise_m**2
         return message
 
     def _calibration(self) -> CameraInfo:
-        width, height, matrix, *_ = self._body.lens
+        width, height, matrix, *_ = self._base.lens
         message = CameraInfo(width=width, height=height, distortion_model="plumb_bob", d=[0.0] * 5)
         message.k, message.r = matrix, np.eye(3).ravel()
         message.p = np.pad(np.reshape(matrix, (3, 3)), [(0, 0), (0, 1)]).ravel()

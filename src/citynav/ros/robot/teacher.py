@@ -38,7 +38,7 @@ _QUALITY, _LEAST_GPS_SHARE = 95, 1 / 3
 
 
 class TeacherNode(BaseNode):
-    """It keeps frames only while the robot moves, and writes their lens and mount beside them."""
+    """Records frames while the robot moves, and writes their lens and mount beside them."""
 
     def __init__(self, bag: Writer, settings: SensorSettings) -> None:
         super().__init__("teacher")

@@ -32,7 +32,7 @@ class WorldNode(StepNode):
     """Steps its world on each message of actions, and resets it when a round opens."""
 
     def start(self, params: WorldParameters, also: Sequence[topics.Topic] = ()) -> None:
-        """Call once the world is built. A step takes its actions, and the topics in `also`."""
+        """Starts stepping, once the world is built. Each step waits for actions and for `also`."""
         self._seed = params.seed
         self._send_pose = self.publisher_of(topics.POSE, params.queue_depth)
         self._send_views = self.publisher_of(topics.OBSERVATION, params.queue_depth)
