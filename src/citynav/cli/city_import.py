@@ -88,6 +88,13 @@ _RECORDING_OPTIONS = [
         help="Of a video's first frame, by the track's clock; UTC unless it names a zone.",
     ),
     click.option(
+        "--time-lapse",
+        metavar="FACTOR",
+        type=click.FloatRange(0.01, 10_000),
+        callback=finite,
+        help="Real seconds for each second of video, where its file does not say.",
+    ),
+    click.option(
         "--origin",
         type=Coordinates("LAT,LNG"),
         help="Where a bag's odometry or SLAM pose is zero, for places without GPS.",

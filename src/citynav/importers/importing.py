@@ -53,6 +53,7 @@ def import_city(
     field_of_view: float | None = None,
     track: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
     start_time: str | datetime | None = None,
+    time_lapse: float | None = None,
     origin: Sequence[float] | np.ndarray | None = None,
     server: str | None = None,
     private_roads: bool = False,
@@ -92,6 +93,8 @@ def import_city(
         track: The GPX file or files that place a video.
         start_time: Of a video's first frame by the track's clock, as ISO 8601 or a datetime. One
             without a zone is in UTC.
+        time_lapse: Real seconds for each second of video, for a time lapse or slow motion that its
+            file does not mark.
         origin: `(lat, lng)` at which a bag's odometry or SLAM pose is zero.
         server: The address of a Panoramax server's API.
         private_roads: Take the OpenStreetMap roads that are closed to the public too.
@@ -119,6 +122,7 @@ def import_city(
         field_of_view=field_of_view,
         track=track,
         start_time=start_time,
+        time_lapse=time_lapse,
         origin=origin,
         server=server,
         bbox=bbox,

@@ -70,7 +70,9 @@ PHOTOS = RecordingKind(
 BAG = RecordingKind("a bag", (*_OF_SHOTS, "topic", "origin"), open_bags)
 
 VIDEO = RecordingKind(
-    "a video", (*_OF_SHOTS, "track", "start_time"), lambda *a: nullcontext(read_videos(*a))
+    "a video",
+    (*_OF_SHOTS, "track", "start_time", "time_lapse"),
+    lambda *a: nullcontext(read_videos(*a)),
 )
 
 CITY = RecordingKind(
@@ -144,6 +146,7 @@ def checked_reading(**options: Any) -> Reading:
         "field_of_view": partial(arguments.number, least=10, most=360),
         "track": arguments.paths,
         "start_time": arguments.moment,
+        "time_lapse": partial(arguments.number, least=0.01, most=10_000),
         "origin": lambda name, value: arguments.coordinates(name, value, ("lat", "lng")),
         "server": lambda name, value: arguments.names(name, [value])[0],
         "bbox": lambda name, value: arguments.coordinates(name, value, _SIDES),

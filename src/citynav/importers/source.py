@@ -2,12 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
+import numpy as np
+
+from citynav.city.cameras.looks import has_open_seam
 from citynav.city.cameras.patches import Patch
 from citynav.city.graph import StreetGraph
 from citynav.city.places import NamedPlace
@@ -63,6 +66,7 @@ class Reading:
     field_of_view: float | None = None  # degrees across a flat picture
     track: tuple[Path, ...] = ()  # GPX files
     start_time: datetime | None = None  # of a video's first frame, by the track's clock
+    time_lapse: float | None = None  # real seconds for each second of video
     origin: tuple[float, ...] | None = None  # latitude and longitude at which odometry is zero
     server: str | None = None  # of Panoramax
     bbox: tuple[float, ...] | None = None  # south, west, north and east; every source is cut to it
@@ -114,6 +118,17 @@ class Recording:
     places: Sequence[NamedShot] = ()
     fixed_places: Mapping[str, NamedPlace] = field(default_factory=dict)
     is_city: bool = False  # its shots were checked when the city was made, and stay as they are
+
+
+def have_open_seams(samples: Iterable[np.ndarray | None]) -> bool:
+    """Whether a camera whose pictures are shaped like spheres is really flat.
+
+    It is if the left and right edges do not meet in most of a few pictures `[H, W, 3]`. None stands
+    for a damaged one, which has no vote. Only the middle rows count, since logos leave them free.
+    """
+    middles = (rgb[len(rgb) // 4 : len(rgb) - len(rgb) // 4] for rgb in samples if rgb is not None)
+    votes = list(map(has_open_seam, middles))
+    return 2 * sum(votes) > len(votes)
 
 
 def unpacked_chunks(
