@@ -32,8 +32,7 @@ from citynav.importers.bags.drives import open_drives
 from citynav.importers.nodes_links import read_graph
 from citynav.importers.osm.buildings import read_buildings
 from citynav.importers.osm.streets import read_streets
-from citynav.importers.panoramax.client import Box, search
-from citynav.importers.panoramax.reader import photo_of
+from citynav.importers.panoramax import Box, photo_of, search
 from citynav.importers.photos.poses import read_poses
 from citynav.importers.photos.tags import read_tags
 from citynav.importers.source import Reading, Skipped

@@ -15,9 +15,9 @@ from PIL import Image
 from citynav.city.cameras.pictures import PictureError
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
+from citynav.importers import panoramax
 from citynav.importers.importing import import_city
 from citynav.importers.kinds import PANORAMAX, PHOTOS, kind_of
-from citynav.importers.panoramax import client, reader
 from citynav.importers.source import Reading
 
 BOX, BAND = (47.999, 1.999, 48.003, 2.001), Band(128, 24)
@@ -59,8 +59,8 @@ def server(monkeypatch, tmp_path):
         rgb[:64] = 200
         Image.fromarray(rgb).save(file, "JPEG")
         server.jpeg = file.getvalue()
-        monkeypatch.setattr(reader, "DEFAULT_SERVER", server.url)
-        monkeypatch.setattr(client, "BACKOFF_S", 0.0)
+        monkeypatch.setattr(panoramax, "DEFAULT_SERVER", server.url)
+        monkeypatch.setattr(panoramax, "BACKOFF_S", 0.0)
         monkeypatch.setenv("CITYNAV_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.chdir(tmp_path)
@@ -91,7 +91,7 @@ def item(server, n, **properties):
 @contextmanager
 def opened(server, /, **how):
     how = Reading(**{"bbox": BOX, "server": server.url} | how)
-    with reader.open_panoramax([Path("panoramax")], how) as [recording]:
+    with panoramax.open_panoramax([Path("panoramax")], how) as [recording]:
         yield recording
 
 
@@ -102,7 +102,7 @@ def patch(recording, n, band=BAND):
 
 @pytest.mark.parametrize("has_pages", [False, True])
 def test_every_picture_is_listed_once_and_in_order(server, monkeypatch, has_pages):
-    monkeypatch.setattr(client, "PAGE_ITEMS", 5)
+    monkeypatch.setattr(panoramax, "PAGE_ITEMS", 5)
     server.has_pages = has_pages
     with opened(server) as recording:
         assert [shot.name for shot in recording.shots] == [f"../{n}" for n in range(12)]
@@ -179,10 +179,14 @@ def test_a_flat_picture_is_not_taken_for_a_sphere_by_its_shape(server):
     server.items = [item(server, n, **camera) for n in range(2)]
     with opened(server) as recording:
         assert patch(recording, 0).seen.all()
-        Image.linear_gradient("L").rotate(90).resize((256, 128)).save(file := io.BytesIO(), "JPEG")
-        server.jpeg = file.getvalue()
-        with pytest.raises(PictureError, match="give --field-of-view"):
-            patch(recording, 1)
+    Image.linear_gradient("L").rotate(90).resize((256, 128)).save(file := io.BytesIO(), "JPEG")
+    server.jpeg = file.getvalue()
+    server.items = [item(server, 2, **camera), item(server, 3, **camera), item(server, 4)]
+    with opened(server) as recording:
+        assert recording.skipped == {
+            "flat, with no field of view: give --field-of-view": ["../2", "../3"]
+        }
+        assert [shot.name for shot in recording.shots] == ["../4"]
 
 
 def test_items_that_cannot_serve_are_named(server, tmp_path):
@@ -231,7 +235,7 @@ def test_a_bad_download_is_not_kept_and_a_missing_size_gives_way(server, tmp_pat
         server.jpeg = b"<html>" * 100
         with pytest.raises(PictureError, match="known format"):
             patch(recording, 1)
-        monkeypatch.setattr(client, "MAX_REPLY_BYTES", 100)
+        monkeypatch.setattr(panoramax, "MAX_REPLY_BYTES", 100)
         with pytest.raises(PictureError, match="larger than"):
             patch(recording, 2)
     assert len(list((tmp_path / "cache" / "panoramax").iterdir())) == 1
@@ -248,7 +252,7 @@ def test_a_bad_download_is_not_kept_and_a_missing_size_gives_way(server, tmp_pat
     ],
 )
 def test_refusals(server, monkeypatch, how, message):
-    monkeypatch.setattr(client, "MAX_ITEMS", 10)
+    monkeypatch.setattr(panoramax, "MAX_ITEMS", 10)
     with pytest.raises(CitynavError, match=message), opened(server, **how):
         pass
 

@@ -93,6 +93,14 @@ def test_x_and_y_of_a_gis_are_degrees(shots, how):
         ("Bild,Breite,Länge\na1.jpg,52.1,4.1\n", r"a header must name file \(or filename,"),
         ("SourceFile,GPSLatitude,Make\na1.jpg,52.1,X\nb.txt,,\n", "has no column GPSLongitude"),
         ("file,lat,lng,time\na1.jpg,52.1,4.1,06/05/2024 10:00\n", "line 2: time is '06/05"),
+        ("file,lat (rad),lng (rad)\na1.jpg,0.9,0.1\n", r"convert lat \(rad\) and lng \(rad\) to"),
+        ("file,x_km,y_km\na1.jpg,0.9,0.1\n", "convert x_km and y_km to degrees or metres"),
+        ("file,lat,lng\na1.jpg,0.9,0.1\na2.jpg,0.900001,0.1\n", "look like radians"),
+        ("file,x,y\na1.jpg,0,0\na2.jpg,0.01,0\n", "convert kilometres or radians"),
+        ("file,lat,lng,yaw\na1.jpg,52.1,4.1,1.5\n", "column yaw .* call it heading_deg"),
+        ("# t e n u w i j k\n0.5 0 0 0 1 0 0 0\n", "unknown names; TUM's are timestamp tx"),
+        ("t, e, n, u, w, i, j, k\n0.5,0,0,0,1,0,0,0\n", "unknown names; TUM's are timestamp tx"),
+        ("t e n u w i j k\n0.5 0 0 0 1 0 0 0\n", "a header must name timestamp"),
         ("0.5 0 0 0 0 0 0 0\n", "line 1: .* hold no rotation"),
         ("0.5 0 0 0 0 0 0 1\n", "has 1 poses for 2 pictures"),
         ("0.5 0 0 0 0 0 0 1\n1.5 0 0 -9 0 0 0 1\n", "faces backward or has y up"),
@@ -125,6 +133,16 @@ def test_an_unnamed_fourth_column_that_blank_pictures_cannot_check(
             imported(tmp_path)
     else:
         assert imported(tmp_path, **how).graph.heading_deg == pytest.approx(expected_deg, abs=0.1)
+
+
+def test_kilometres_from_zero_are_not_taken_for_degrees(shots):
+    with pytest.raises(CitynavError, match="convert kilometres"):
+        shots("file,x,y\na1.jpg,0,0\na2.jpg,0.01,0\n")
+
+
+def test_a_table_in_a_subfolder_is_not_passed_over(shots):
+    with pytest.raises(CitynavError, match="only at the top of a source"):
+        shots("file,lat,lng\na1.jpg,52,4\n", "monday/poses.csv", ["monday/a1.jpg"])
 
 
 OPTICAL = np.array([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])  # a camera's axes in a robot's

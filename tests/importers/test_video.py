@@ -479,6 +479,46 @@ def test_a_time_with_no_zone_is_not_guessed_inside_a_long_track(tmp_path, read, 
     assert north_m(recording.shots)[0] == pytest.approx(0, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    "how", [{}, {"start_time": START.astimezone(timezone(timedelta(hours=2)))}]
+)
+def test_a_track_with_no_zone_is_refused_where_local_time_fits_too(tmp_path, how):
+    apple = {"com.apple.quicktime.creationdate": "2026-05-01T14:00:00+0200"}
+    video = film(tmp_path / "a.mp4", range(20), tags=apple, muxer=OWN_TAGS)
+
+    def first_m(seconds, **how):
+        (tmp_path / "a.gpx").write_text(gpx(points(seconds, 1.0)).replace("+00:00", ""))
+        return north_m(read_videos([video], Reading(**how))[0].shots)[0]
+
+    assert first_m(range(-10, 20), **how) == pytest.approx(0, abs=0.01)
+    for seconds in (range(-100, 2000, 10), range(1700, 2000, 10)):
+        with pytest.raises(CitynavError, match=r"times are local: .* --start-time \S*T12:30:00Z"):
+            first_m(seconds, **how)
+        settled = START + timedelta(minutes=30)
+        assert first_m(seconds, start_time=settled) == pytest.approx(1800, abs=0.1)
+
+
+def test_a_cameras_clock_is_not_believed_if_the_track_places_only_a_part(tmp_path, read):
+    with pytest.raises(CitynavError, match="places only 66%: give --start-time"):
+        read(film(tmp_path / "a.mp4"), seconds=range(3, 30))
+
+
+def test_a_time_lapse_that_is_not_marked_takes_its_factor_from_the_user(tmp_path):
+    video = film(tmp_path / "a.mp4", range(20))
+    (tmp_path / "a.gpx").write_text(gpx(points(range(12))))
+    graph = import_city(video, tmp_path / "city", start_time=START, time_lapse=5).graph
+    played_s = np.array([float(name[6:]) for name in graph.ids])
+    assert HERE.to_xy_m(graph.lat_deg, graph.lng_deg)[:, 1] == pytest.approx(50 * played_s, abs=0.1)
+    assert played_s.max() > 1.5
+    with pytest.raises(CitynavError, match="time_lapse is 0: give a number"):
+        import_city(video, tmp_path / "other", time_lapse=0)
+
+
+def test_a_receivers_clock_counts_above_the_factor():
+    found = telemetry_of(((n, 1.0, gps5(n, n)) for n in range(9)), speed_up=5)
+    assert found.elapsed_s(np.array(8.0)) == 8
+
+
 def test_one_video_vouches_for_its_cameras_clock(tmp_path, read, caplog):
     videos = [film(tmp_path / f"{s}.mp4", made=START + timedelta(seconds=s)) for s in (0, 30)]
     firsts = [recording.shots[0] for recording in read(*videos, seconds=range(60))]

@@ -12,7 +12,7 @@ from citynav.evaluation.benchmark.experiments import _cut_region
 from citynav.evaluation.benchmark.trials import Plan, _trial
 from citynav.evaluation.report.curves import learning_curve
 from citynav.files import draft_of, replace_file
-from citynav.importers.panoramax.client import Downloads
+from citynav.importers.panoramax import Downloads
 from citynav.learning.feature_store import _cached
 from citynav.learning.in_process import train_in_process
 from citynav.learning.preparation import prepare_run

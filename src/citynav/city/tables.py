@@ -30,6 +30,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 # A spreadsheet's error, such as #NAME? or #N/A, begins no comment.
 _COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]{3,6}[!?])#*|//+|%+|;+|--+\s)\s*")
 _MARKED_NAME = re.compile(r'\s*("|#\d+ \D|%\S{1,255}\.[a-zA-Z]{3})')
+_OTHER_UNIT = re.compile(r"(?i)[\s_(\[](rad(ians?)?|[kcm]m|kilomet(re|er)s|ft|feet)[)\]]?$")
 _LABEL_OR_UNIT = re.compile(r"^.*:|[(\[]((decimal )?deg(rees)?|°|m|met(re|er)s|s|seconds|utc)[)\]]")
 
 
@@ -119,6 +120,7 @@ class Table:
         self.layout, self.places = self._header.layout, self._header.places
         self._lines = chain(top[start:], lines)
         above = top[: start - bool(self.names)]
+        self.title = above[-1][1].strip() if above else ""  # the last line that was skipped
         titles = [line for line, text in above if any(_cells(text, self._separator))]
         self._warn(titles, "skipped as a title")
 
@@ -253,9 +255,14 @@ class Table:
 
     def _check_names(self, line: int, names: list[str]) -> None:
         """Refuses a header that names only some of the columns."""
-        plain = list(map(_plain, names))
+        plain, unitless = list(map(_plain, names)), [_OTHER_UNIT.sub("", n[:200]) for n in names]
         layout = max(self._layouts, key=lambda x: sum(bool(_places(c, plain)) for c in x.required))
         missing = [column for column in layout.required if not _places(column, plain)]
+        if (odd := list(filter(_OTHER_UNIT.search, names))) and self._named(unitless, line):
+            raise CitynavError(
+                f"{self._path}, line {line}: convert {shortened(' and '.join(odd))} to degrees or"
+                f" metres; a header must name {_known(layout.required)}"
+            )
         if 0 < len(missing) < len(layout.required):
             raise CitynavError(
                 f"{self._path}, line {line}: the header has no column {_known(missing)}"

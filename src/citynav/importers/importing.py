@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from os import PathLike
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,21 +15,13 @@ from citynav.city.regions import REGIONS, region_cutter
 from citynav.city.render.buildings import invent_scene
 from citynav.city.render.footprints import mapped_scene
 from citynav.city.store import City, Origin
-from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.files import require_unused
-from citynav.importers.assembly.assemble import Cut, assemble_city, assemble_graph
-from citynav.importers.kinds import (
-    OSM,
-    Kinds,
-    MapKind,
-    checked_kinds,
-    checked_reading,
-    open_recordings,
-)
+from citynav.importers.assembly.assemble import assemble_city, assemble_graph
+from citynav.importers.kinds import OSM, checked_kinds, checked_reading, open_recordings
 from citynav.importers.osm.buildings import read_buildings
 from citynav.importers.osm.file import CREDIT, checked_format
-from citynav.importers.source import Heading, Reading, Skipped
+from citynav.importers.source import Heading, Skipped
 
 
 def import_city(
@@ -110,25 +100,10 @@ def import_city(
     Raises:
         CitynavError: In one line, if a value is wrong, `out` is in use or the source cannot serve.
     """
+    how = checked_reading(**locals())  # which are only the arguments, so far
     paths, folder = arguments.paths("source", source), arguments.path("out", out)
     if not paths:
         raise CitynavError("give a source to import")
-    how = checked_reading(
-        spacing=spacing,
-        heading=heading,
-        heading_offset=heading_offset,
-        rotate=rotate,
-        topic=topic,
-        field_of_view=field_of_view,
-        track=track,
-        start_time=start_time,
-        time_lapse=time_lapse,
-        origin=origin,
-        server=server,
-        bbox=bbox,
-        footpaths=footpaths,
-        private_roads=private_roads,
-    )
     cut = region_cutter(
         paths[0],
         None if region is None else arguments.choice("region", region, REGIONS),
@@ -146,73 +121,46 @@ def import_city(
     kinds = checked_kinds(paths, how)
     if map_file:
         checked_format(map_file)
-    skipped, rendering = Skipped(), _Rendering(map_file, day, band)
-    if isinstance(kind := kinds[paths[0]], MapKind):
+    skipped, first = Skipped(), paths[0]
+
+    def rendered(graph: StreetGraph) -> City:
+        if not (map_file or kinds[first] is OSM):
+            scene = invent_scene(graph, seed=0)
+            return build_rendered_city(folder, graph, scene, Origin(), day, band)
+        found = read_buildings(map_file or first, graph, skipped)
+        if map_file and not found:
+            raise CitynavError(f"--buildings {map_file} has none near these streets")
+        scene, credited = mapped_scene(graph, found), Origin(CREDIT, skipped)
+        return build_rendered_city(folder, graph, scene, credited, day, band)
+
+    def keeps_photographs() -> bool:
+        """Of a source that has some."""
+        if day and not map_file:
+            raise CitynavError(
+                f"--day does not apply to {first}, which has photographs: only rendered panoramas"
+                " have other days"
+            )
+        return not map_file
+
+    if kinds[first].is_map:
         is_whole = all(each is None for each in (region, bbox, depth, max_nodes))
-        how = replace(how, is_whole=is_whole)
-        city = _from_map(kind, paths[0], folder, how, cut, rendering, skipped)
+        with kinds[first].open(first, replace(how, is_whole=is_whole)) as read:
+            is_photo = read.pictures and keeps_photographs()
+            check_size(graph := cut(read.graph))
+            skipped.update(read.skipped)
+            if is_photo:
+                pictures = read.pictures(graph.ids.tolist())
+                city = build_photo_city(folder, graph, pictures, Origin(skipped=skipped), band)
+            else:
+                city = rendered(graph)
     else:
-        city = _from_recordings(kinds, folder, how, cut, rendering, skipped)
+        is_photo = keeps_photographs()
+        with open_recordings(kinds, how, skipped, band) as recordings:
+            if is_photo:
+                city = assemble_city(recordings, folder, how, cut, band, skipped)
+            else:
+                check_size(graph := assemble_graph(recordings, how, cut, skipped))
+                city = rendered(graph)
     for line in skipped.lines():
         logging.getLogger(__name__).warning(line)
     return city
-
-
-class _Rendering(NamedTuple):
-    buildings: Path | None
-    day: int
-    band: Band
-
-    def refuse_day(self, path: Path) -> None:
-        if self.day and not self.buildings:
-            raise CitynavError(
-                f"--day does not apply to {path}, which has photographs: only rendered panoramas"
-                " have other days"
-            )
-
-    def among_buildings(self, path: Path, out: Path, graph: StreetGraph, skipped: Skipped) -> City:
-        """Those of the OpenStreetMap file `path`."""
-        found = read_buildings(path, graph, skipped)
-        if self.buildings and not found:
-            raise CitynavError(f"--buildings {path} has none near these streets")
-        scene, origin = mapped_scene(graph, found), Origin(CREDIT, skipped)
-        return build_rendered_city(out, graph, scene, origin, self.day, self.band)
-
-
-def _from_map(
-    kind: MapKind,
-    path: Path,
-    out: Path,
-    how: Reading,
-    cut: Cut,
-    rendering: _Rendering,
-    skipped: Skipped,
-) -> City:
-    buildings, day, band = rendering
-    with kind.open(path, how) as source:
-        if source.pictures:
-            rendering.refuse_day(path)
-        check_size(graph := cut(source.graph))
-        skipped.update(source.skipped)
-        if buildings or kind is OSM:
-            return rendering.among_buildings(buildings or path, out, graph, skipped)
-        if source.pictures:
-            pictures = source.pictures(graph.ids.tolist())
-            return build_photo_city(out, graph, pictures, Origin(skipped=skipped), band)
-        return build_rendered_city(out, graph, invent_scene(graph, seed=0), Origin(), day, band)
-
-
-def _from_recordings(
-    kinds: Kinds,
-    out: Path,
-    how: Reading,
-    cut: Cut,
-    rendering: _Rendering,
-    skipped: Skipped,
-) -> City:
-    rendering.refuse_day(next(iter(kinds)))
-    with open_recordings(kinds, how, skipped, rendering.band) as recordings:
-        if rendering.buildings:
-            check_size(graph := assemble_graph(recordings, how, cut, skipped))
-            return rendering.among_buildings(rendering.buildings, out, graph, skipped)
-        return assemble_city(recordings, out, how, cut, rendering.band, skipped)

@@ -20,71 +20,52 @@ from citynav.importers.leveldb import open_leveldb
 from citynav.importers.nodes_links import find_tables, read_tables
 from citynav.importers.osm.file import is_osm
 from citynav.importers.osm.streets import read_streets
-from citynav.importers.panoramax.reader import is_panoramax, open_panoramax
+from citynav.importers.panoramax import is_panoramax, open_panoramax
 from citynav.importers.photos.folder import PICTURES, read_photos
-from citynav.importers.source import Heading, Reading, Recording, Skipped, Source
+from citynav.importers.source import Heading, Reading, Recording, Skipped
 from citynav.importers.video.reader import is_video, read_videos, videos_in
 
 
-class MapKind(NamedTuple):
-    """A source that has its own street graph, and so is imported alone."""
+class Kind(NamedTuple):
+    """A kind of source, the options that apply to it, and its reader.
+
+    A map has its own street graph, so it is imported alone, and its reader gives a `Source`. A
+    recording's reader gets all the sources of its kind at once, since they may be parts of one.
+    """
 
     name: str
     options: tuple[str, ...]
-    open: Callable[[Path, Reading], AbstractContextManager[Source]]
+    read: Callable[..., Any]
+    is_map: bool = False
+
+    def open(self, paths: Path | Sequence[Path], how: Reading) -> AbstractContextManager[Any]:
+        """Some readers hold files or connections, and so give a context of their own."""
+        found = self.read(paths, how)
+        return found if isinstance(found, AbstractContextManager) else nullcontext(found)
 
 
-class RecordingKind(NamedTuple):
-    """Its reader gets all the sources of its kind at once, since they may be parts of one."""
-
-    name: str
-    options: tuple[str, ...]
-    open: Callable[[Sequence[Path], Reading], AbstractContextManager[list[Recording]]]
-
-
-Kinds = dict[Path, MapKind | RecordingKind]
+Kinds = dict[Path, Kind]
 
 _SIDES = ("south", "west", "north", "east")
 _MARKERS = ("CURRENT", "metadata.yaml", "nodes.txt")
 _TRACKS = (".gpx", ".fit", ".tcx", ".nmea", ".kml")
 _OF_SHOTS = ("spacing", "heading", "heading_offset", "rotate", "field_of_view")
 
-TABLES = MapKind(
-    "tables of nodes and links", (), lambda path, how: nullcontext(read_tables(path, how.is_whole))
-)
-
-LEVELDB = MapKind("a LevelDB", (), lambda path, _: open_leveldb(path))
-
-OSM = MapKind(
-    "OpenStreetMap",
-    ("spacing", "footpaths", "private_roads"),
-    lambda *a: nullcontext(read_streets(*a)),
-)
-
-PHOTOS = RecordingKind(
+TABLES = Kind("tables of nodes and links", (), lambda p, how: read_tables(p, how.is_whole), True)
+LEVELDB = Kind("a LevelDB", (), lambda path, _: open_leveldb(path), True)
+OSM = Kind("OpenStreetMap", ("spacing", "footpaths", "private_roads"), read_streets, True)
+PHOTOS = Kind(
     "a folder of photographs",
     (*_OF_SHOTS, "origin"),
-    lambda paths, how: nullcontext([read_photos(path, how) for path in paths]),
+    lambda paths, how: [read_photos(path, how) for path in paths],
 )
-
-BAG = RecordingKind("a bag", (*_OF_SHOTS, "topic", "origin"), open_bags)
-
-VIDEO = RecordingKind(
-    "a video",
-    (*_OF_SHOTS, "track", "start_time", "time_lapse"),
-    lambda *a: nullcontext(read_videos(*a)),
-)
-
-CITY = RecordingKind(
-    "a city",
-    ("spacing",),
-    lambda paths, how: nullcontext([read_city(path, how.heading_offset) for path in paths]),
-)
-
-PANORAMAX = RecordingKind("Panoramax", (*_OF_SHOTS, "server"), open_panoramax)
+BAG = Kind("a bag", (*_OF_SHOTS, "topic", "origin"), open_bags)
+VIDEO = Kind("a video", (*_OF_SHOTS, "track", "start_time", "time_lapse"), read_videos)
+CITY = Kind("a city", ("spacing",), lambda ps, how: [read_city(p, how.heading_offset) for p in ps])
+PANORAMAX = Kind("Panoramax", (*_OF_SHOTS, "server"), open_panoramax)
 
 
-def kind_of(path: Path, has_bbox: bool = False) -> MapKind | RecordingKind:
+def kind_of(path: Path, has_bbox: bool = False) -> Kind:
     if is_panoramax(path, has_bbox):
         return PANORAMAX
     if is_video(path):
@@ -134,7 +115,7 @@ def kind_of(path: Path, has_bbox: bool = False) -> MapKind | RecordingKind:
 
 
 def checked_reading(**options: Any) -> Reading:
-    """From the arguments of `import_city` that are its fields, as a user gave them."""
+    """From the arguments of `import_city` as a user gave them. Other arguments are ignored."""
     checks: dict[str, Callable[[str, Any], Any]] = {
         "spacing": partial(arguments.number, least=0, most=100),
         "heading": partial(arguments.choice, choices=get_args(Heading)),
@@ -151,7 +132,8 @@ def checked_reading(**options: Any) -> Reading:
         "server": lambda name, value: arguments.names(name, [value])[0],
         "bbox": lambda name, value: arguments.coordinates(name, value, _SIDES),
     }
-    given = {n: v for n, v in options.items() if v is not None or getattr(Reading, n) is not None}
+    ours = {name: value for name, value in options.items() if name in checks}
+    given = {n: v for n, v in ours.items() if v is not None or getattr(Reading, n) is not None}
     return Reading(**{name: checks[name](name, value) for name, value in given.items()})
 
 
@@ -166,9 +148,9 @@ def checked_kinds(paths: Sequence[Path], how: Reading, maps: bool = True) -> Kin
     if len({path.resolve() for path in paths}) < len(paths):
         raise CitynavError("a source is given twice")
     for path, kind in kinds.items():
-        if isinstance(kind, MapKind) and not maps:
+        if kind.is_map and not maps:
             raise CitynavError(f"{path} is {kind.name}, and not a recording")
-        if isinstance(kind, MapKind) and len(paths) > 1:
+        if kind.is_map and len(paths) > 1:
             raise CitynavError(
                 f"{path} is {kind.name}, and only recordings can be joined with others"
             )
@@ -192,10 +174,8 @@ def open_recordings(
     with ExitStack() as opened:
         recordings: list[Recording] = []
         for kind in dict.fromkeys(kinds.values()):
-            assert isinstance(kind, RecordingKind)
-            recordings += opened.enter_context(
-                kind.open([p for p in paths if kinds[p] is kind], how)
-            )
+            own = [path for path in paths if kinds[path] is kind]
+            recordings += opened.enter_context(kind.open(own, how))
         # In the order given, since the first has the city's own pictures.
         recordings.sort(
             key=lambda each: min(

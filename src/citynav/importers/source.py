@@ -1,12 +1,14 @@
 """What a reader is told, and what it gives: a map's street graph, or a recording's shots."""
 
 import math
+import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timezone
 from pathlib import Path
-from typing import IO, Literal, NamedTuple
+from typing import IO, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,6 +31,7 @@ PATH_FRAME_S, FASTEST_PATH_M_S = 0.2, 4.0
 # The motion check finds a time lapse by so many pairs of frames, so close in time.
 PROBES, PROBE_S = 8, 0.1
 _CHUNK_BYTES = 1 << 16
+_T = TypeVar("_T")
 
 
 class Skipped(defaultdict[str, list[str]]):
@@ -118,6 +121,26 @@ class Recording:
     places: Sequence[NamedShot] = ()
     fixed_places: Mapping[str, NamedPlace] = field(default_factory=dict)
     is_city: bool = False  # its shots were checked when the city was made, and stay as they are
+
+
+def posix_s(time: datetime) -> float:
+    """A time that names no zone is taken as UTC."""
+    return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()
+
+
+def name_in(folder: str | Path, file: str | Path) -> str:
+    """The file's path from the folder, with escapes for bytes that are not UTF-8."""
+    return os.fsencode(os.path.relpath(file, folder)).decode(errors="backslashreplace")
+
+
+def numbers_in_order(name: str) -> str:
+    """A key that sorts `9.jpg` before `10.jpg`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), name)
+
+
+def a_few(items: Sequence[_T]) -> list[_T]:
+    """Up to four, spread from the first to the last."""
+    return [items[i] for i in np.linspace(0, len(items) - 1, min(len(items), 4)).astype(int)]
 
 
 def have_open_seams(samples: Iterable[np.ndarray | None]) -> bool:

@@ -1,21 +1,22 @@
 """A folder of photographs, placed by their tags or by a table of poses."""
 
-import logging
 import math
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
+from itertools import combinations
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image
 
-from citynav.city.cameras.looks import is_twin_fisheye, look_alike
+from citynav.city.cameras.looks import look_alike
 from citynav.city.cameras.pictures import PictureError
 from citynav.city.parallel import in_parallel
 from citynav.city.store import is_city
 from citynav.errors import CitynavError
+from citynav.importers import source
 from citynav.importers.photos import tracks
 from citynav.importers.photos.photo import (
     NO_FIELD,
@@ -34,7 +35,6 @@ from citynav.importers.source import Decode, Reading, Recording, Shot, Skipped
 MAX_FILES = 1_000_000
 PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".avif", *HEIC)
 _PREVIEWS, _DATA = "thumbnails or previews", "depth maps or masks"
-_COPIES = "copies of other pictures"
 _BY_SUFFIX = {
     UNSTITCHED: r"insp|insv|360|36p",
     _PREVIEWS: r"thm|lrv|lrf",
@@ -65,10 +65,8 @@ def read_photos(folder: Path, how: Reading) -> Recording:
         poses = read_poses(path, files, unwanted, how, skipped)
         if poses.is_ordered:  # a list made by hand may name any file
             unwanted = {name: why for name, why in unwanted.items() if name not in poses.rows}
-    elif below := [name for name in files if PurePosixPath(name.lower()).name in TABLES]:
-        logging.getLogger(__name__).warning(
-            f"{folder / below[0]} is not read: give each folder with such a table as a source"
-        )
+    else:
+        _refuse_tables_below(folder, files, unwanted)
     photos = _photos(files, unwanted, skipped)
     photos = [photo._replace(given_field_deg=how.field_of_view) for photo in photos]
     photos = with_panoramas(poses.over(photos, skipped) if poses else photos, skipped)
@@ -84,6 +82,16 @@ def read_photos(folder: Path, how: Reading) -> Recording:
         return ((name, by_name[name].decode) for name in names)
 
     return Recording(folder, shots, decoders, skipped)
+
+
+def _refuse_tables_below(folder: Path, names: Collection[str], unwanted: Collection[str]) -> None:
+    """Their pictures would be placed by the very tags that the tables are there to correct."""
+    for table in (PurePosixPath(n) for n in names if n.lower().rpartition("/")[2] in TABLES):
+        if any(name.startswith(f"{table.parent}/") and name not in unwanted for name in names):
+            raise CitynavError(
+                f"{folder / table} is read only at the top of a source: give each folder with such"
+                " a table as a source of its own"
+            )
 
 
 def _as_tagged(
@@ -144,9 +152,7 @@ def _tags_or_reason(file: Path) -> Tags | str:
 
 def _list_files(folder: Path, skipped: Skipped) -> dict[str, Path]:
     """By their paths in the folder, in the order of these."""
-
-    def name(path: str | Path) -> str:
-        return os.fsencode(os.path.relpath(path, folder)).decode(errors="backslashreplace")
+    name = partial(source.name_in, folder)
 
     def unreadable(error: OSError) -> None:
         skipped["folders that cannot be read"].append(name(error.filename))
@@ -165,11 +171,7 @@ def _list_files(folder: Path, skipped: Skipped) -> dict[str, Path]:
                 skipped["not files"].append(name(file))
         if len(files) > MAX_FILES:
             raise CitynavError(f"{folder} holds more than the {MAX_FILES:,} files allowed")
-    return {name: files[name] for name in sorted(files, key=_numbers_in_order)}
-
-
-def _numbers_in_order(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), name)
+    return {name: files[name] for name in sorted(files, key=source.numbers_in_order)}
 
 
 def _by_products(names: Collection[str]) -> dict[str, str]:
@@ -201,19 +203,17 @@ def _worded_reason(name: str) -> str | None:
 
 
 def _without_copies(photos: list[Photo], skipped: Skipped) -> list[Photo]:
-    """Of pictures with one time and place, the largest and least edited stays.
-
-    Where the tags were corrected after the copy was made, the one that is no backup stays.
-    """
+    """Of a picture and its copies, the largest and least edited that is no backup stays."""
     for key in (_moment, _name_before_backup, _second):
-        dropped: dict[str, str] = {}
-        for twins in grouped(photos, key):
-            if 1 < len(twins) <= _MOST_AT_ONCE:
-                find = _backups_among if key is _name_before_backup else _copies_among
-                dropped |= find(twins)
-        for name, why in dropped.items():
-            skipped[why].append(name)
-        photos = [photo for photo in photos if photo.name not in dropped]
+        copies: set[str] = set()
+        for twins in (each for each in grouped(photos, key) if 1 < len(each) <= _MOST_AT_ONCE):
+            preview = cache(Photo.preview)
+            for best, other in combinations(sorted(twins, key=_rank), 2):
+                are_kept = best.name not in copies and other.name not in copies
+                if are_kept and _is_copy(best, other, preview):
+                    copies.add(other.name)
+                    skipped["copies of other pictures"].append(other.name)
+        photos = [photo for photo in photos if photo.name not in copies]
     return photos
 
 
@@ -230,72 +230,39 @@ def _name_before_backup(photo: Photo) -> str:
     return re.sub(r"(\.[a-z]{3,4})+$", "", _BACKUP_MARK.sub("", photo.name.lower()))
 
 
-def _backups_among(twins: list[Photo]) -> dict[str, str]:
-    best, *others = sorted(twins, key=lambda photo: len(_BACKUP_MARK.findall(photo.name.lower())))
-    dropped = {}
-    for copy in (photo for photo in others if _BACKUP_MARK.search(photo.name.lower())):
-        best_rgb, copy_rgb = best.preview(), copy.preview()
-        if best_rgb is not None and copy_rgb is not None and look_alike(best_rgb, copy_rgb):
-            dropped[copy.name] = _COPIES
-    return dropped
-
-
 def _rank(photo: Photo) -> tuple:
-    is_edited = bool(_EDITED.search(photo.name.lower()))
-    return photo.tags.cover is None, -math.prod(photo.tags.size), is_edited, len(photo.name)
+    name, tags = photo.name.lower(), photo.tags
+    backups, is_edited = len(_BACKUP_MARK.findall(name)), bool(_EDITED.search(name))
+    return backups, tags.cover is None, -math.prod(tags.size), is_edited, len(name)
 
 
-def _copies_among(twins: list[Photo]) -> dict[str, str]:
-    ranked = sorted(twins, key=_rank)
-    preview, xy_m = cache(lambda index: ranked[index].preview()), tracks.places_m(ranked)
-    dropped: dict[str, str] = {}
-    for j, copy in enumerate(ranked):
-        for i, best in enumerate(ranked[:j]):
-            apart_m = np.linalg.norm(xy_m[i] - xy_m[j])
-            is_retagged = _second(copy) and apart_m < _RETAGGED_M and _is_named_after(best, copy)
-            if best.name in dropped or not (is_retagged or _moment(best) == _moment(copy)):
-                continue
-            if not _may_be_copy(best, copy):
-                continue
-            best_rgb, copy_rgb = preview(i), preview(j)
-            if best_rgb is None or copy_rgb is None:
-                continue
-            if is_twin_fisheye(best_rgb):
-                dropped[best.name] = UNSTITCHED
-            elif is_twin_fisheye(copy_rgb):
-                dropped[copy.name] = UNSTITCHED
-                break
-            elif _is_plainly_copy(best, copy) or look_alike(best_rgb, copy_rgb):
-                if apart_m > _SAME_PLACE_M:
-                    raise CitynavError(
-                        f"{best.name} and {copy.name} are copies of one picture, but their tags are"
-                        f" {apart_m:.0f} m apart: move the outdated copies out of the folder"
-                    )
-                dropped[copy.name] = _COPIES
-                break
-    return dropped
-
-
-def _may_be_copy(a: Photo, b: Photo) -> bool:
-    """Not so a rig's other cameras, nor the next picture of a burst."""
-    if a.tags.camera and b.tags.camera and a.tags.camera != b.tags.camera:
+def _is_copy(best: Photo, other: Photo, preview: Callable[[Photo], np.ndarray | None]) -> bool:
+    """Names and tags say whether it may be one, and the two pictures whether it is."""
+    a, b, paths = best.tags, other.tags, [PurePosixPath(each.name) for each in (best, other)]
+    short, long = sorted((path.stem.lower().replace("img_e", "img_") for path in paths), key=len)
+    is_namesake = re.search(rf"(?<!\d){re.escape(short)}(?!\d)", long)
+    apart_m = math.dist(*tracks.places_m([best, other]))
+    is_renamed = not a.time_is_of_file and (paths[0].parent != paths[1].parent or a.size != b.size)
+    # A backup may have any tags, since it is often made in order to correct them.
+    is_backup = _rank(best)[0] < _rank(other)[0]
+    is_backup &= _name_before_backup(best) == _name_before_backup(other)
+    if _moment(best) == _moment(other):
+        is_related = is_namesake or is_renamed  # and not the next picture of a burst
+    else:
+        is_related = is_namesake and _second(best) == _second(other) != 0 and apart_m < _RETAGGED_M
+    is_turned = abs(a.heading_deg - b.heading_deg) > 1
+    is_turned |= tracks.side_in(best.name) != tracks.side_in(other.name)
+    is_rig = len({a.camera, b.camera} - {""}) > 1 or (best.span_deg < 360 and is_turned)
+    if not (is_backup or (is_related and not is_rig)):
         return False
-    turned = abs(a.tags.heading_deg - b.tags.heading_deg) > 1
-    if a.span_deg < 360 and (turned or tracks.side_in(a.name) != tracks.side_in(b.name)):
+    ours, theirs = preview(best), preview(other)
+    # An edit may turn or level a sphere beyond recognition.
+    is_edit = is_related and best.span_deg == 360 and _EDITED.search(other.name.lower())
+    if ours is None or theirs is None or not (is_edit or look_alike(ours, theirs)):
         return False
-    if _is_named_after(a, b):
-        return True
-    other_folder = PurePosixPath(a.name).parent != PurePosixPath(b.name).parent
-    is_timed = not a.tags.time_is_of_file
-    return is_timed and (other_folder or a.tags.size != b.tags.size)
-
-
-def _is_named_after(a: Photo, b: Photo) -> bool:
-    short, long = sorted((PurePosixPath(each.name).stem.lower() for each in (a, b)), key=len)
-    return bool(re.search(rf"(?<!\d){re.escape(short)}(?!\d)", long.replace("img_e", "img_")))
-
-
-def _is_plainly_copy(best: Photo, copy: Photo) -> bool:
-    """Two spheres of one moment, whatever an edit did to the look of one."""
-    is_lesser = copy.tags.size != best.tags.size or bool(_EDITED.search(copy.name.lower()))
-    return best.span_deg == copy.span_deg == 360 and is_lesser
+    if apart_m > _SAME_PLACE_M and not is_backup:
+        raise CitynavError(
+            f"{best.name} and {other.name} are copies of one picture, but their tags are"
+            f" {apart_m:.0f} m apart: move the outdated copies out of the folder"
+        )
+    return True

@@ -5,7 +5,7 @@ import math
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,11 +21,11 @@ from citynav.city.cameras.pictures import WHOLE, Cover, PictureError, is_two_to_
 from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.photos.tags import Tags
-from citynav.importers.source import Skipped
+from citynav.importers.source import Skipped, a_few, have_open_seams
 
 UNSTITCHED = "unstitched fisheye pictures"
 NO_FIELD = "flat pictures that do not tell their field of view: give --field-of-view"
-_PREVIEW_PX, _SAMPLES = 512, 4
+_PREVIEW_PX = 512
 _VISIBLE_TILT_DEG = 3.0
 _WORDS = (
     "front forward f pz posz",
@@ -124,18 +124,18 @@ def with_panoramas(photos: list[Photo], skipped: Skipped) -> list[Photo]:
     for alike in grouped((photo for photo in photos if not photo.is_cube), _kind):
         tags, field_deg = alike[0].tags, alike[0].given_field_deg
         may_be_cube = tags.cover is None and field_deg in (None, 360) and grid_of(*tags.size)
-        if may_be_cube and _most_show(alike, is_cube):
+        if may_be_cube and 2 * len(_those(a_few(alike), is_cube)) > len(a_few(alike)):
             found |= {p.name: p._replace(optics=WHOLE, is_cube=True) for p in alike}
             continue
         is_wide = 1.7 < max(tags.size) / min(tags.size) < 2.1
-        if is_wide and _those(_sample(alike), looks.is_twin_fisheye):
+        if is_wide and _those(a_few(alike), looks.is_twin_fisheye):
             skipped[UNSTITCHED] += (twins := _those(alike, looks.is_twin_fisheye))
             unstitched = set(twins)
             alike = [photo for photo in alike if photo.name not in unstitched]
         has_lens = tags.is_flat or tags.field_deg < 100
         by_shape = is_two_to_one(*tags.size) and (field_deg == 360 or not (field_deg or has_lens))
         is_guess = by_shape and tags.cover is None and field_deg is None
-        if alike and is_guess and _most_show(alike, looks.has_open_seam):
+        if is_guess and have_open_seams(map(Photo.preview, a_few(alike))):
             raise CitynavError(
                 f"{these(alike)}: shaped like spheres, but their left and right edges do not meet;"
                 " give --field-of-view, which is 360 for spheres"
@@ -172,7 +172,7 @@ def without_false_tilts(photos: list[Photo]) -> list[Photo]:
         tilted = [photo for photo in alike if math.hypot(*photo.tags.tilt) > _VISIBLE_TILT_DEG]
         votes = [
             looks.is_level_already(rgb, photo.tags.tilt)
-            for photo in (_sample(tilted) if tilted else [])
+            for photo in a_few(tilted)
             if (rgb := photo.preview()) is not None
         ]
         if 2 * sum(votes) > len(votes):
@@ -191,12 +191,3 @@ def _kind(photo: Photo) -> tuple:
 
 def _those(photos: list[Photo], test: Callable[[np.ndarray], bool]) -> list[str]:
     return [photo.name for photo in photos if (rgb := photo.preview()) is not None and test(rgb)]
-
-
-def _most_show(alike: list[Photo], test: Callable[[np.ndarray], bool]) -> bool:
-    return 2 * len(_those(_sample(alike), test)) > len(_sample(alike))
-
-
-def _sample(photos: Sequence[Photo]) -> list[Photo]:
-    """A few, from the first to the last."""
-    return [photos[i] for i in np.unique(np.linspace(0, len(photos) - 1, _SAMPLES).astype(int))]

@@ -13,7 +13,6 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from datetime import timezone
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,12 +28,15 @@ from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError, shortened
 from citynav.importers.photos.photo import Photo
 from citynav.importers.photos.tags import exif_time_s
-from citynav.importers.source import Reading, Skipped
+from citynav.importers.source import Reading, Skipped, posix_s
 
 TABLES = ("poses.csv", "geo.txt", "poses.txt", "groundtruth.txt")  # the first found is read
 MAX_POSE_LINES = 2_000_000
 _FURTHEST_M, _FURTHEST_UTM_M = 100_000, 10_000_000
 _WIDEST_CITY_DEG, _LEAP_DEG = 0.5, 30.0
+_RADIANS = (math.pi / 2, math.pi)  # latitudes and longitudes within these are all in open sea
+_LEAST_STEP_DEG = 1e-5
+_OTHER_HEADINGS = re.compile(r"(?i)heading|bearing|yaw|azimuth|compass|direction")
 _SAME_TIME_S = 0.05
 _DAY_S, _SERIAL_DAY_OF_1970 = 86_400, 25_569
 
@@ -178,12 +180,19 @@ def _pose(place: Sequence[float], heading_deg: float | None, error_m: float = 0)
 
 def _own_poses(path: Path, table: Table, how: Reading) -> list[tuple[str, Pose]]:
     used = set(table.places.values())
-    if unused := [name for at, name in enumerate(table.names) if name and at not in used]:
+    unused = [name for at, name in enumerate(table.names) if name and at not in used]
+    if _HEADING not in table.places and (angles := list(filter(_OTHER_HEADINGS.search, unused))):
+        raise CitynavError(
+            f"{path}: the column {angles[0]} may count from any direction and in any unit; call it"
+            " heading_deg if it is in degrees clockwise from north, or else convert or remove it"
+        )
+    if unused:
         logging.getLogger(__name__).warning(f"{path}: no use for {shortened(', '.join(unused))}")
     lines, rows = zip(*table, strict=True)
     places = np.array([[row[column] for column in table.layout.required[1:]] for row in rows])
     if table.layout is _OWN:
         places[~places.any(axis=1)] = np.nan
+        _refuse_radians(path, places[~np.isnan(places).any(axis=1)])
     elif _X in table.places and _are_degrees(path, places, how):
         places = places[:, ::-1]
     else:
@@ -206,17 +215,23 @@ def _own_poses(path: Path, table: Table, how: Reading) -> list[tuple[str, Pose]]
     return told
 
 
+def _refuse_radians(path: Path, places: np.ndarray) -> None:
+    steps = abs(np.diff(places, axis=0)).max(axis=1)
+    if steps.any() and (abs(places) <= _RADIANS).all() and np.median(steps) < _LEAST_STEP_DEG:
+        raise CitynavError(f"{path}: lat and lng look like radians; convert them to degrees")
+
+
 def _are_degrees(path: Path, xy: np.ndarray, how: Reading) -> bool:
     """A GIS calls longitude and latitude X and Y. As metres, they would span less than a step."""
     xy = xy[~np.isnan(xy).any(axis=1)]
     if not len(xy) or not 0 < np.ptp(xy, axis=0).max() < _WIDEST_CITY_DEG:
         return False
     is_near_origin = how.origin is None or math.dist(xy[0, ::-1], how.origin) < 1
-    if is_near_origin and (abs(xy) <= (180, 90)).all():
+    if is_near_origin and (abs(xy) <= (180, 90)).all() and (abs(xy) > _RADIANS[::-1]).any():
         return True
     raise CitynavError(
         f"{path}: x and y change as little as degrees do; call them lat and lng if they are"
-        " degrees, or east_m and north_m if they are metres"
+        " degrees, or east_m and north_m if they are metres, and convert kilometres or radians"
     )
 
 
@@ -246,7 +261,7 @@ def _time_s(cell: str | None, where: str) -> float:
             f"{where}: time is {shortened(repr(cell))}, neither seconds nor ISO 8601, such as"
             " 2024-05-06 14:30:00"
         ) from error
-    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    return posix_s(moment)
 
 
 def _stamp_s(stamp: float) -> float:
@@ -317,6 +332,11 @@ def _trajectory(
     path: Path, table: Table, pictures: list[str], how: Reading
 ) -> list[tuple[str, Pose]]:
     lines, rows = zip(*table, strict=True)
+    if not table.names and len(re.findall(r"[^\s,;|#%/]+", table.title)) == len(table.places):
+        raise CitynavError(
+            f"{path}: {shortened(repr(table.title))} may be a header with unknown names; TUM's are"
+            " timestamp tx ty tz qx qy qz qw, in any order, and KITTI's 12 numbers have none"
+        )
     numbers = np.array([list(row.values()) for row in rows])
     if table.layout is _TUM:
         times_s, places_m = np.array(list(map(_stamp_s, numbers[:, 0]))), numbers[:, 1:4]

@@ -24,7 +24,7 @@ _MODES_OF_DATA = ("1", "I", "F", "I;16", "I;16B", "I;16L")
 _MOST_LENSES = 8  # a sphere of more pictures was swept by hand, which takes minutes
 _FLAT_PROJECTIONS = ("flat", "rectilinear", "perspective")
 _WIDEST_FLAT_LENS_MM, _WIDEST_MAIN_LENS_MM = 12, 20
-_FILM_WIDTH_MM, _FILM_DIAGONAL_MM = 36.0, math.hypot(36, 24)
+_FILM_WIDTH_MM, FILM_DIAGONAL_MM = 36.0, math.hypot(36, 24)
 _MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}
 _WIDEST_FRAME = 2.4  # times as wide as high; beyond it are phones' swept panoramas
 _NARROWEST_DEG, _WIDEST_DEG = 20.0, 170.0
@@ -78,21 +78,21 @@ def read_tags(path: Path) -> Tags:
         or exif_time_s(exif.get(Base.DateTimeDigitized), exif.get(Base.SubsecTimeDigitized))
         or exif_time_s(xmp.get("datetimeoriginal"))
     )
-    is_swept = _number(xmp.get("sourcephotoscount")) > _MOST_LENSES
-    error_m = _number(meta.of_gps(GPS.GPSHPositioningError))
-    credits = dict.fromkeys(_text(exif.get(tag)) for tag in (Base.Artist, Base.Copyright))
-    is_moving = _number(meta.gps.get(GPS.GPSSpeed)) != 0
-    has_flat_lens = _number(exif.get(Base.FocalLengthIn35mmFilm)) >= _WIDEST_FLAT_LENS_MM
+    is_swept = number(xmp.get("sourcephotoscount")) > _MOST_LENSES
+    error_m = number(meta.of_gps(GPS.GPSHPositioningError))
+    credits = dict.fromkeys(one_line(exif.get(tag)) for tag in (Base.Artist, Base.Copyright))
+    is_moving = number(meta.gps.get(GPS.GPSSpeed)) != 0
+    has_flat_lens = number(exif.get(Base.FocalLengthIn35mmFilm)) >= _WIDEST_FLAT_LENS_MM
     return Tags(
         meta.size,
-        _text(f"{_text(exif.get(Base.Model))} {_text(exif.get(Base.BodySerialNumber))}"),
+        one_line(f"{one_line(exif.get(Base.Model))} {one_line(exif.get(Base.BodySerialNumber))}"),
         ", ".join(filter(None, credits)),
         taken_s or exif_time_s(exif.get(Base.DateTime)),
         not taken_s,
         0.0 if is_swept else _fix_time_s(meta),
         *place,
         why_no_place,
-        _text(meta.of_gps(GPS.GPSStatus)).upper() in ("V", "VOID", "INVALID"),
+        one_line(meta.of_gps(GPS.GPSStatus)).upper() in ("V", "VOID", "INVALID"),
         error_m if error_m > 0 else math.nan,
         *_heading(meta, cover is not None),
         _angle_deg(meta.of_gps(GPS.GPSTrack)) if is_moving else math.nan,
@@ -147,16 +147,16 @@ def _xmp(picture: Image.Image) -> dict[str, str]:
     return {name.rpartition("}")[2].lower(): value.strip() for name, value in pairs if value}
 
 
-def _number(value: Any) -> float:
-    """NaN for whatever is no finite number, such as the rational 0/0."""
+def number(value: Any, default: float = math.nan) -> float:
+    """`default` for whatever is no finite number, such as the rational 0/0."""
     try:
         found = float(Fraction(value) if isinstance(value, str) and "/" in value else value)
     except (TypeError, ValueError, ArithmeticError):
-        return math.nan
-    return found if math.isfinite(found) else math.nan
+        return default
+    return found if math.isfinite(found) else default
 
 
-def _text(value: Any) -> str:
+def one_line(value: Any) -> str:
     """On one line, without the padding that cameras add."""
     plain = value.decode(errors="replace") if isinstance(value, bytes) else str(value or "")
     return " ".join("".join(c if c.isprintable() else " " for c in plain).split())
@@ -166,9 +166,9 @@ def _heading(meta: _Metadata, is_sphere: bool) -> tuple[float, bool]:
     """Degrees, and whether they count from magnetic north."""
     direction_deg = _angle_deg(meta.of_gps(GPS.GPSImgDirection))
     pose_deg = _angle_deg(meta.xmp.get("poseheadingdegrees"))
-    upright = not is_sphere and abs(_number(meta.xmp.get("gimbalrolldegree"))) < 90
+    upright = not is_sphere and abs(number(meta.xmp.get("gimbalrolldegree"))) < 90
     gimbal_deg = _angle_deg(meta.xmp.get("gimbalyawdegree")) if upright else math.nan
-    is_magnetic = _text(meta.of_gps(GPS.GPSImgDirectionRef)).upper().startswith("M")
+    is_magnetic = one_line(meta.of_gps(GPS.GPSImgDirectionRef)).upper().startswith("M")
     told_deg = [pose_deg, direction_deg] if is_magnetic else [direction_deg, pose_deg]
     told_deg = [each for each in (*told_deg, gimbal_deg) if math.isfinite(each)]
     # A zero beside a real heading is a placeholder.
@@ -177,7 +177,7 @@ def _heading(meta: _Metadata, is_sphere: bool) -> tuple[float, bool]:
 
 
 def _angle_deg(value: Any) -> float:
-    return _number(value) % 360 if abs(_number(value)) <= 360 else math.nan
+    return number(value) % 360 if abs(number(value)) <= 360 else math.nan
 
 
 def _place(meta: _Metadata) -> tuple[float, float]:
@@ -186,7 +186,7 @@ def _place(meta: _Metadata) -> tuple[float, float]:
     if GPS.GPSLatitude in gps and GPS.GPSLongitude in gps:
         lat_deg, lng_deg = _degrees(gps[GPS.GPSLatitude]), _degrees(gps[GPS.GPSLongitude])
         sides = {GPS.GPSLatitudeRef: ("N", "S"), GPS.GPSLongitudeRef: ("E", "W")}
-        letters = [_text(gps.get(tag)).upper()[:1] for tag in sides]
+        letters = [one_line(gps.get(tag)).upper()[:1] for tag in sides]
         missing = [t.name for t, side in zip(sides, letters, strict=True) if side not in sides[t]]
         if math.isnan(lat_deg + lng_deg):
             faults.append("no fix: GPSLatitude or GPSLongitude is 0/0 or empty")
@@ -213,9 +213,9 @@ def _is_place(lat_deg: float, lng_deg: float) -> bool:
 def _degrees(parts: Any) -> float:
     """From degrees, minutes and seconds. A part that is not used may be written as 0/0."""
     whole, *rest = (parts if isinstance(parts, tuple | list) else [parts]) or [None]
-    used = [0 if getattr(part, "numerator", 1) == 0 else _number(part) for part in rest[:2]]
-    size_deg = abs(_number(whole)) + sum(abs(part) / 60**i for i, part in enumerate(used, 1))
-    return math.copysign(size_deg, _number(whole))
+    used = [0 if getattr(part, "numerator", 1) == 0 else number(part) for part in rest[:2]]
+    size_deg = abs(number(whole)) + sum(abs(part) / 60**i for i, part in enumerate(used, 1))
+    return math.copysign(size_deg, number(whole))
 
 
 def _signed(angle_deg: float, side: str) -> float:
@@ -227,21 +227,21 @@ def _xmp_degrees(value: str) -> float:
     side = value[-1:].upper()
     if side in ("N", "S", "E", "W"):
         return _signed(_degrees(value[:-1].split(",")), side)
-    return _number(value)
+    return number(value)
 
 
 def exif_time_s(value: Any, decimals: Any = "") -> float:
     """0 for a blank, and for the very start of 1970, which is also written for one."""
     try:
-        year, month, day, hour, minute, second = map(int, re.findall(r"\d+", _text(value))[:6])
+        year, month, day, hour, minute, second = map(int, re.findall(r"\d+", one_line(value))[:6])
         whole_s = datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp()
     except (ValueError, OverflowError):
         return 0.0
-    return whole_s + float("0." + re.sub(r"[^0-9]", "", _text(decimals)))
+    return whole_s + float("0." + re.sub(r"[^0-9]", "", one_line(decimals)))
 
 
 def _fix_time_s(meta: _Metadata) -> float:
-    day_s = exif_time_s(f"{_text(meta.gps.get(GPS.GPSDateStamp))} 0:0:0")
+    day_s = exif_time_s(f"{one_line(meta.gps.get(GPS.GPSDateStamp))} 0:0:0")
     hours = _degrees(meta.gps.get(GPS.GPSTimeStamp))
     return round(day_s + 3600 * hours, 3) if day_s and 0 <= hours <= 24 else 0.0
 
@@ -254,11 +254,11 @@ def _cover(meta: _Metadata) -> Cover | None:
     if projection not in ("", "equirectangular"):
         raise PictureError("not equirectangular")
     left, top, across, down = (
-        _number(meta.xmp.get(f"croppedarea{name}pixels"))
+        number(meta.xmp.get(f"croppedarea{name}pixels"))
         for name in ("left", "top", "imagewidth", "imageheight")
     )
     full_across, full_down = (
-        _number(meta.xmp.get(f"fullpano{name}pixels")) for name in ("width", "height")
+        number(meta.xmp.get(f"fullpano{name}pixels")) for name in ("width", "height")
     )
     full_down = full_down if full_down > 0 else full_across / 2
     fits = 0 < across <= full_across and 0 < down <= full_down
@@ -274,23 +274,23 @@ def _field_deg(meta: _Metadata) -> float:
     short_px, long_px = sorted(meta.size)
     aspect = long_px / short_px
     short_taken_px, long_taken_px = sorted(
-        _number(meta.exif.get(tag)) for tag in (Base.ExifImageWidth, Base.ExifImageHeight)
+        number(meta.exif.get(tag)) for tag in (Base.ExifImageWidth, Base.ExifImageHeight)
     )
     if aspect > _WIDEST_FRAME or abs(short_taken_px * aspect - long_taken_px) > long_taken_px / 30:
         return math.nan
-    zoom = max(1.0, _number(meta.exif.get(Base.DigitalZoomRatio)))
-    film_mm = _number(meta.exif.get(Base.FocalLengthIn35mmFilm))
+    zoom = max(1.0, number(meta.exif.get(Base.DigitalZoomRatio)))
+    film_mm = number(meta.exif.get(Base.FocalLengthIn35mmFilm))
     if film_mm > 0:
         # Some makers count the zoom in. It cannot be, if that leaves too wide a lens.
-        if film_mm / zoom < _WIDEST_MAIN_LENS_MM and _text(meta.exif.get(Base.Make)) != "Apple":
+        if film_mm / zoom < _WIDEST_MAIN_LENS_MM and one_line(meta.exif.get(Base.Make)) != "Apple":
             film_mm *= zoom
         # Equivalence is by the diagonal, but wider frames are cut from the sensor's whole width.
-        long_mm = min(_FILM_DIAGONAL_MM / math.hypot(1, 1 / aspect), _FILM_WIDTH_MM)
+        long_mm = min(FILM_DIAGONAL_MM / math.hypot(1, 1 / aspect), _FILM_WIDTH_MM)
         return _across_deg(meta.size[0], film_mm / long_mm * long_px)
     unit_mm = _MM_PER_UNIT.get(meta.exif.get(Base.FocalPlaneResolutionUnit, 2), math.nan)
-    px_per_mm = _number(meta.exif.get(Base.FocalPlaneXResolution)) / unit_mm
+    px_per_mm = number(meta.exif.get(Base.FocalPlaneXResolution)) / unit_mm
     scale = long_px / long_taken_px if long_taken_px > 0 else 1.0
-    focal_px = _number(meta.exif.get(Base.FocalLength)) * zoom * px_per_mm * scale
+    focal_px = number(meta.exif.get(Base.FocalLength)) * zoom * px_per_mm * scale
     field_deg = _across_deg(meta.size[0], focal_px)
     # An editor that downsizes may rewrite the size and leave the resolution.
     return field_deg if field_deg >= _NARROWEST_DEG else math.nan
@@ -303,9 +303,9 @@ def _across_deg(width_px: int, focal_px: float) -> float:
 
 def _tilt(meta: _Metadata, is_sphere: bool) -> Tilt:
     """GPano's pose, else a DJI gimbal's, whose spheres are stitched level whatever it says."""
-    pitch_deg, roll_deg = (_number(meta.xmp.get(f"pose{a}degrees")) for a in ("pitch", "roll"))
+    pitch_deg, roll_deg = (number(meta.xmp.get(f"pose{a}degrees")) for a in ("pitch", "roll"))
     if math.isnan(pitch_deg) and math.isnan(roll_deg) and not is_sphere:
-        pitch_deg, roll_deg = (_number(meta.xmp.get(f"gimbal{a}degree")) for a in ("pitch", "roll"))
+        pitch_deg, roll_deg = (number(meta.xmp.get(f"gimbal{a}degree")) for a in ("pitch", "roll"))
         roll_deg = math.remainder(roll_deg, 180)  # some gimbals write 180 for upright
     pitch_deg, roll_deg = (each if abs(each) <= 360 else 0.0 for each in (pitch_deg, roll_deg))
     if meta.orientation in (3, 6, 8):  # which has undone the quarter turns

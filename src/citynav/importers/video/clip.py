@@ -16,17 +16,16 @@ import numpy as np
 from av.container import InputContainer
 from av.stream import Discard, Disposition, Stream
 
-from citynav.city.cameras.looks import has_open_seam, is_twin_fisheye
+from citynav.city.cameras.looks import is_twin_fisheye
 from citynav.city.cameras.patches import Patch, enough_px, patch_of
 from citynav.city.cameras.pictures import WHOLE, PictureError
 from citynav.city.views.sizes import Band
 from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 from citynav.files import reading
-from citynav.importers.source import Decode
+from citynav.importers.source import Decode, a_few, have_open_seams, posix_s
 from citynav.importers.video.optics import View, view_of
 from citynav.importers.video.telemetry import Telemetry, read_settings, telemetry_of
-from citynav.importers.video.track import posix_s
 from citynav.machine import cores
 
 MAX_FRAMES, MAX_FRAME_PIXELS = 5_000_000, 16_384 * 8_192
@@ -36,15 +35,15 @@ UNSTITCHED = {".360": "GoPro Player", ".insv": "Insta360 Studio", ".osv": "DJI S
 # Not playlists, which FFmpeg knows by their contents and follows to other files and servers.
 _FORMATS = "mov,matroska,avi,mpegts"
 _SHORT_S = 0.5
-_CHECKED_FRAMES, _SEAM_FRAMES = 600, 5
+_CHECKED_FRAMES = 600
 _LATE_S = 0.25  # a frame may stand in for one that the index put this much earlier
 _MOST_THREADS = 8  # each holds frames of its own
 
 
 class Stamp(NamedTuple):
-    """When a file says that it was made."""
+    """When a video was filmed, by its receiver or else by its camera's clock."""
 
-    time_s: float  # NaN if it does not
+    time_s: float  # POSIX time; NaN if it is not told
     is_end: bool = False  # of the recording and in UTC, as Android writes it
     has_zone: bool = False  # if neither, it may be either end, and local time written as UTC
 
@@ -58,7 +57,7 @@ class Clip:
     view: View
     stamp: Stamp
     telemetry: Telemetry | None
-    speed_up: float  # above 1 for a phone's time lapse, and below 1 for its slow motion
+    speed_up: float  # above 1 for a time lapse, and below 1 for slow motion
     lost_s: float = 0.0  # from its end, if it is cut short
 
     @property
@@ -81,18 +80,11 @@ class Clip:
         return float(self.elapsed_s(np.array(self.playing_s)))
 
     @property
-    def receivers_start_s(self) -> float:
-        return self.telemetry.start_s if self.telemetry else math.nan
-
-    @property
     def start_s(self) -> float:
-        """As POSIX time, by its receiver or else by its camera's clock; NaN if it has neither."""
-        if math.isfinite(self.receivers_start_s):
-            return self.receivers_start_s
         return self.stamp.time_s - self.stamp.is_end * self.duration_s
 
 
-def read_clip(file: Path, field_of_view_deg: float | None) -> Clip:
+def read_clip(file: Path, field_of_view_deg: float | None, time_lapse: float | None = None) -> Clip:
     if program := UNSTITCHED.get(file.suffix.lower()):
         raise CitynavError(
             f"{file} is not stitched: export it from {program} as an equirectangular MP4, and its"
@@ -100,7 +92,7 @@ def read_clip(file: Path, field_of_view_deg: float | None) -> Clip:
         )
     with reading(file):
         try:
-            clip = _clip(file, field_of_view_deg)
+            clip = _clip(file, field_of_view_deg, time_lapse)
         except (av.InvalidDataError, av.EOFError, av.ArgumentError) as error:
             raise CitynavError(
                 f"{file} is no video, or is damaged or cut short; an MP4 file whose recording or"
@@ -108,7 +100,9 @@ def read_clip(file: Path, field_of_view_deg: float | None) -> Clip:
             ) from error
         except av.error.MemoryError as error:
             raise ValueError("a box or a frame claims to be larger than the memory") from error
-    if clip.view.is_guessed and _has_open_seams(clip):
+    rows = a_few(clip.keys.tolist() if len(clip.keys) > 3 else range(len(clip.pts)))
+    samples = (f and clip.view.upright(f, min(f.width, 512), 64) for f in _frames(clip, rows))
+    if clip.view.is_guessed and have_open_seams(samples):
         raise CitynavError(
             f"{file} is twice as wide as high, but its left and right edges do not meet: give"
             " --field-of-view, which is 360 if it does show the whole sphere"
@@ -116,7 +110,7 @@ def read_clip(file: Path, field_of_view_deg: float | None) -> Clip:
     return clip
 
 
-def _clip(file: Path, field_of_view_deg: float | None) -> Clip:
+def _clip(file: Path, field_of_view_deg: float | None, time_lapse: float | None) -> Clip:
     with _opened(file) as (container, stream):
         if (frame := next(container.decode(stream), None)) is None:
             raise CitynavError(f"{file} holds no frame that can be decoded")
@@ -128,8 +122,10 @@ def _clip(file: Path, field_of_view_deg: float | None) -> Clip:
         told_s = (stream.duration or 0) * tick_s or (container.duration or 0) / av.time_base
     if not (keys := np.flatnonzero(is_key)).size or pts[-1] < 0:
         raise CitynavError(f"{file} holds no frame that can be decoded")
-    stamp, speed_up = _stamp(tags), _speed_up(tags, np.diff(pts) * tick_s)
-    telemetry = telemetry_of(_payloads(file), stamp.time_s)
+    stamp, speed_up = _stamp(tags), time_lapse or _speed_up(tags, np.diff(pts) * tick_s)
+    telemetry = telemetry_of(_payloads(file), stamp.time_s, speed_up)
+    if telemetry and math.isfinite(telemetry.start_s):
+        stamp = Stamp(telemetry.start_s, has_zone=True)
     clip = Clip(file, pts[keys[0] :], keys - keys[0], tick_s, view, stamp, telemetry, speed_up)
     if clip.playing_s < told_s - _SHORT_S:
         logging.getLogger(__name__).warning(
@@ -194,19 +190,6 @@ def _speed_up(metadata: dict[str, str], steps_s: np.ndarray) -> float:
             if not least < ratio < 1.25:
                 return 1 / float(steps_s.mean()) / taken_hz
     return 1.0
-
-
-def _has_open_seams(clip: Clip) -> bool:
-    """Whether all but one of a few frames have one near the horizon, which logos leave free."""
-    rows = clip.keys if len(clip.keys) >= _SEAM_FRAMES else np.arange(len(clip.pts))
-    spread = rows[np.linspace(0, len(rows) - 1, _SEAM_FRAMES).astype(int)]
-    closed = 0
-    for frame in _frames(clip, spread.tolist()):
-        rgb = clip.view.upright(frame, min(frame.width, 512), 64) if frame else None
-        closed += rgb is None or not has_open_seam(rgb[16:48])
-        if closed > 1:
-            return False
-    return True
 
 
 def _frame_times(

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timezone
-from functools import cache
+from functools import cache, reduce
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -16,17 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from citynav.errors import CitynavError
-from citynav.importers.source import (
-    FASTEST_PATH_M_S,
-    PATH_FRAME_S,
-    PROBE_S,
-    PROBES,
-    Decode,
-    Reading,
-    Recording,
-    Shot,
-    Skipped,
-)
+from citynav.importers import source
+from citynav.importers.source import Decode, Reading, Recording, Shot, Skipped, name_in
 from citynav.importers.video.clip import UNSTITCHED, Clip, decode_frames, read_clip
 from citynav.importers.video.track import Track, read_gpx, steps_m
 
@@ -39,28 +30,38 @@ _SEAM_S, _ROUNDING_S = 2.0, 0.99  # files' times are in whole seconds
 _ZONES_S = 1800.0 * np.arange(-24, 29)
 _LEAST_KEY_GAP_S, _MOST_GAP_S = 0.2, 2.1
 _SHOTS_A_NODE, _LEAST_STEP_M = 3, 0.5
+_WHOLE_SHARE = 0.95  # of a video, which a track with the right clock places
 _START_ADVICE = "give --start-time, the time of the first frame by the track's clock"
 
 
 class Take(NamedTuple):
-    """The files of one camera that follow one another."""
+    """The files of one camera that follow one another, and the track that places them."""
 
     clips: list[Clip]
     start_s: float  # POSIX time; NaN if it is unknown
-    track: Track | None = None  # from GPX files; if None, each file has its own
+    is_certain: bool  # that time comes from the user, from a receiver, or with its zone
+    track: Track = Track.of([])
 
     @property
     def duration_s(self) -> float:
         return sum(clip.duration_s for clip in self.clips)
 
-    def covered_s(self, shifts_s: np.ndarray) -> np.ndarray:
+    def clip_starts_s(self) -> Iterator[tuple[Clip, float]]:
+        correction_s, start_s = self.start_s - self.clips[0].start_s, self.start_s
+        for clip in self.clips:
+            # A dashcam's files overlap or leave gaps, which must not add up. Chapters do neither.
+            own_s = clip.start_s + correction_s
+            if not _chapter_of(clip.path)[1] and abs(own_s - start_s) >= _ROUNDING_S:
+                start_s = own_s
+            yield clip, start_s
+            start_s += clip.duration_s
+
+    def placed_share(self, shifts_s: np.ndarray | float = 0.0) -> np.ndarray:
         """How much of it the track places, if it began later by each of `shifts_s` `[...]`."""
-        assert self.track
-        time_s = self.start_s + shifts_s[..., None] + np.linspace(0, self.duration_s, 200)
-        return np.isfinite(self.track.places(time_s)[..., 0]).mean(axis=-1) * self.duration_s
+        time_s = np.add.outer(self.start_s + shifts_s, np.linspace(0, self.duration_s, 200))
+        return np.isfinite(self.track.places(time_s)[..., 0]).mean(axis=-1)
 
     def spans(self) -> str:
-        assert self.track
         first_s, last_s = self.track.time_s[[0, -1]]
         runs = f"runs from {_iso(self.start_s)} to {_iso(self.start_s + self.duration_s)}"
         if math.isnan(self.start_s):
@@ -105,16 +106,19 @@ def read_videos(paths: Sequence[Path], how: Reading) -> list[Recording]:
         tracks(how.track)
     for file in sorted({file.resolve(): file for file in found}.values(), key=_filming_order):
         with unless_faulty([file]):
-            clips.append(read_clip(file, how.field_of_view))
+            clips.append(read_clip(file, how.field_of_view, how.time_lapse))
+    by_clock = defaultdict(list)  # one camera's videos vouch for each other's times
     for take in _takes(clips, how.start_time):
         with unless_faulty([clip.path for clip in take.clips]):
-            takes.append(_with_track(take, tracks, how))
-    for alike in _by_doubtful_clock(takes) if how.start_time is None else []:
+            takes.append(take := _with_track(take, tracks, how))
+            by_clock[take.is_certain, take.clips[0].stamp.is_end, take.track.has_zone].append(take)
+    # A start in UTC is by the track's own clock. One in another zone holds if the track is in UTC.
+    for alike in by_clock.values() if not how.start_time or how.start_time.utcoffset() else ():
         with unless_faulty([clip.path for take in alike for clip in take.clips]):
             _check_clock(alike)
     for take in takes:
         with unless_faulty([clip.path for clip in take.clips]):
-            if take.track and take.clips[0].path not in faults:
+            if take.clips[0].path not in faults:
                 _check_overlap(take)
     takes = [take for take in takes if take.clips[0].path not in faults]
     for path in paths:
@@ -125,7 +129,7 @@ def read_videos(paths: Sequence[Path], how: Reading) -> list[Recording]:
     for fault in dict.fromkeys(faults.values()):
         logging.getLogger(__name__).warning(f"left out {fault}")
     for file in faults:
-        recordings[0].skipped["videos that cannot serve"].append(_text(file.name))
+        recordings[0].skipped["videos that cannot serve"].append(name_in(file.parent, file))
     return recordings
 
 
@@ -143,7 +147,7 @@ def _chapter_of(file: Path) -> tuple[Path, int]:
 def _filming_order(file: Path) -> tuple[str, int]:
     """By name with its numbers in order, and each recording's chapters together."""
     recording, chapter = _chapter_of(file)
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(recording)), chapter
+    return source.numbers_in_order(str(recording)), chapter
 
 
 def _takes(clips: Sequence[Clip], start_time: datetime | None) -> list[Take]:
@@ -162,13 +166,14 @@ def _takes(clips: Sequence[Clip], start_time: datetime | None) -> list[Take]:
     chains: dict[int, list[Clip]] = {}  # by the row of their last clip
     for row, clip in enumerate(clips):
         chains[row] = [*chains.pop(previous.get(row, -1), []), clip]
-    takes = [Take(chain, chain[0].start_s) for chain in chains.values()]
+    takes = [Take(chain, chain[0].start_s, chain[0].stamp.has_zone) for chain in chains.values()]
     if start_time is None or not takes:
         return takes
     first = min(takes, key=lambda take: np.nan_to_num(take.start_s, nan=np.inf))
     later_s = [0.0 if take is first else take.start_s - first.start_s for take in takes]
-    given_s = start_time.timestamp()
-    return [Take(take.clips, given_s + each) for take, each in zip(takes, later_s, strict=True)]
+    return [
+        Take(t.clips, start_time.timestamp() + s, True) for t, s in zip(takes, later_s, strict=True)
+    ]
 
 
 def _unlikeness(a: str, b: str) -> tuple[bool, int]:
@@ -189,7 +194,13 @@ def _runs_on(before: Clip, clip: Clip) -> bool:
 def _with_track(take: Take, tracks: Callable[[tuple[Path, ...]], Track], how: Reading) -> Take:
     files = how.track or _beside(take, ".gpx")
     if not files and any(clip.telemetry for clip in take.clips):
-        return take
+        take = take._replace(start_s=float(np.nan_to_num(take.start_s)), is_certain=True)
+        own = (
+            Track(start_s + clip.telemetry.track.time_s, clip.telemetry.track.lat_lng_deg)
+            for clip, start_s in take.clip_starts_s()
+            if clip.telemetry
+        )
+        return take._replace(track=reduce(Track.filled_from, own))
     if not (files := files or _beside(take, ".fit", ".tcx", ".nmea")):  # whose refusal names them
         first = take.clips[0].path
         raise CitynavError(
@@ -214,52 +225,45 @@ def _beside(take: Take, *suffixes: str) -> tuple[Path, ...]:
     return tuple(filter(Path.is_file, files))
 
 
-def _by_doubtful_clock(takes: Sequence[Take]) -> list[list[Take]]:
-    """Those that have only a `creation_time` to place them, with Android's apart."""
-    groups = defaultdict(list)
-    for take in takes:
-        first = take.clips[0]
-        if take.track and math.isnan(first.receivers_start_s) and not first.stamp.has_zone:
-            groups[first.stamp.is_end].append(take)
-    return list(groups.values())
-
-
 def _check_clock(takes: Sequence[Take]) -> None:
-    """Refuses if the track also fits the files' times as their other ends, or in another zone.
+    """Refuses if the track fits another reading of these videos' times as well as the plain one.
 
-    Android's habit is known, so there another reading has to fit better.
+    A file's `creation_time` may be that of either end, and local. So may a track's times be local,
+    if they name no zone. Android is known to write the end in UTC, so its start has to fit better.
     """
     first = min(takes, key=lambda take: take.start_s)
     is_end = first.clips[0].stamp.is_end
-    zones_s = np.zeros(1) if is_end else _ZONES_S[abs(_ZONES_S).argsort()]
+    is_bare = not (first.is_certain or is_end)
+    zones_s = _ZONES_S[abs(_ZONES_S).argsort()] if is_bare or not first.track.has_zone else [0.0]
 
     def shifts_s(take: Take) -> np.ndarray:
         """`[zones, 2]`, of which the first is 0."""
         other_end_s = take.clips[0].duration_s * (1 if is_end else -1)
-        return np.add.outer(zones_s, [0.0, other_end_s])
+        return np.add.outer(zones_s, [0.0, 0.0 if take.is_certain else other_end_s])
 
-    covered_s = np.sum([take.covered_s(shifts_s(take)) for take in takes], axis=0)
-    rivals_s = np.where(abs(shifts_s(first)) > _SEAM_S, covered_s, 0.0)
-    zone, end = np.unravel_index(rivals_s.argmax(), rivals_s.shape)
-    margin_s = first.clips[0].duration_s / 10
-    if rivals_s[zone, end] > max(covered_s[0, 0] + (margin_s if is_end else -margin_s), 0):
-        readings = ["local"] if zone else []
-        readings += [f"that of its {'start' if is_end else 'end'}"] if end else []
+    shares = np.array([take.placed_share(shifts_s(take)) for take in takes])
+    placed_s = np.tensordot([take.duration_s for take in takes], shares, 1)
+    margins_s = first.clips[0].duration_s / 10 * np.array([1, -1 if is_end else 1])
+    is_rival = (abs(shifts_s(first)) > _SEAM_S) & (placed_s + margins_s > placed_s[0, 0])
+    if (rivals_s := is_rival * placed_s).any():
+        zone, end = np.unravel_index(rivals_s.argmax(), rivals_s.shape)
+        local = "the file's time is local" if is_bare else "the track's times are local"
+        other_end = f"the file's time is that of its {'start' if is_end else 'end'}"
+        readings = " and ".join([local] * bool(zone) + [other_end] * bool(end))
         raise CitynavError(
-            f"{first.spans()}, which fits if the file's time is {' and '.join(readings)}: if so"
-            f" give --start-time {_iso(first.start_s + shifts_s(first)[zone, end])}, and if not"
+            f"{first.spans()}, which fits if {readings}: if so give --start-time"
+            f" {_iso(first.start_s + shifts_s(first)[zone, end])}, and if not"
             f" --start-time {_iso(first.start_s)} or whenever it really began"
         )
+    if is_bare and 0 < (share := shares[:, 0, 0].max()) < _WHOLE_SHARE:
+        raise CitynavError(f"{first.spans()}, which places only {share:.0%}: {_START_ADVICE}")
 
 
 def _check_overlap(take: Take) -> None:
-    if not (covered_s := float(take.covered_s(np.zeros(())))):
+    if not (share := float(take.placed_share())):
         raise CitynavError(f"{take.spans()}, with no fix during the video: {_START_ADVICE}")
-    if covered_s < 0.95 * take.duration_s:
-        logging.getLogger(__name__).warning(
-            f"{take.spans()}, which places {covered_s / take.duration_s:.0%} of it; if that start"
-            f" is wrong, {_START_ADVICE}"
-        )
+    if share < _WHOLE_SHARE:
+        logging.getLogger(__name__).warning(f"{take.spans()}, which places {share:.0%} of it")
 
 
 def _rigs(takes: Sequence[Take]) -> list[list[Take]]:
@@ -273,32 +277,25 @@ def _rigs(takes: Sequence[Take]) -> list[list[Take]]:
 
 
 def _is_beside(a: Take, b: Take) -> bool:
-    if not (a.track and b.track):
-        return False
     start_s = max(a.start_s, b.start_s)
     end_s = min(a.start_s + a.duration_s, b.start_s + b.duration_s)
     if end_s - start_s < min(a.duration_s, b.duration_s) / 2:
         return False
     time_s = np.linspace(start_s, end_s, 12)[1:-1]
-    return np.array_equal(a.track.places(time_s), b.track.places(time_s), equal_nan=True)
+    ours, theirs = a.track.places(time_s), b.track.places(time_s)
+    return np.array_equal(ours, theirs, equal_nan=True) and not np.isnan(ours).all()
 
 
 def _recording(rig: Sequence[Take], spacing_m: float) -> Recording:
     clips = [clip for take in rig for clip in take.clips]
     folder = os.path.commonpath([clip.path.absolute().parent for clip in clips])
     shots, frames, skipped = [], {}, Skipped()
-    body = _text(clips[0].path)
+    body = name_in(folder, clips[0].path)
     for camera, take in enumerate(rig):
-        for clip, start_s in _clip_starts_s(take):
-            file, view = _text(os.path.relpath(clip.path, folder)), clip.view
-            time_s = clip.time_s
+        for clip, start_s in take.clip_starts_s():
+            file, view, time_s = name_in(folder, clip.path), clip.view, clip.time_s
             elapsed_s = clip.elapsed_s(time_s)
-            if take.track:
-                places = take.track.places(start_s + elapsed_s)
-            else:
-                places = (clip.telemetry.track if clip.telemetry else Track.of([])).places(
-                    elapsed_s
-                )
+            places = take.track.places(start_s + elapsed_s)
             for row in _shot_rows(clip, elapsed_s, places, spacing_m):
                 name, (lat_deg, lng_deg) = f"{file}@{time_s[row]:.3f}", places[row].tolist()
                 if math.isnan(lat_deg):
@@ -318,17 +315,6 @@ def _recording(rig: Sequence[Take], spacing_m: float) -> Recording:
     return Recording(clips[0].path, shots, decoders, skipped)
 
 
-def _clip_starts_s(take: Take) -> Iterator[tuple[Clip, float]]:
-    correction_s, start_s = take.start_s - take.clips[0].start_s, np.nan_to_num(take.start_s)
-    for clip in take.clips:
-        # A dashcam's files overlap or leave gaps, which must not add up. Chapters do neither.
-        own_s = clip.start_s + correction_s
-        if not _chapter_of(clip.path)[1] and abs(own_s - start_s) >= _ROUNDING_S:
-            start_s = own_s
-        yield clip, float(start_s)
-        start_s += clip.duration_s
-
-
 def _shot_rows(
     clip: Clip, elapsed_s: np.ndarray, places: np.ndarray, spacing_m: float
 ) -> list[int]:
@@ -342,11 +328,11 @@ def _shot_rows(
     step_m = max(spacing_m / _SHOTS_A_NODE, _LEAST_STEP_M)
     rows = _divided(rows, np.nan_to_num(steps_m(places[rows])) / step_m)
     seconds = np.diff(elapsed_s[rows])
-    is_slow = steps_m(places[rows]) < FASTEST_PATH_M_S * seconds
-    rows = _divided(rows, is_slow * seconds / PATH_FRAME_S)
-    probed = rows[:-1][np.diff(elapsed_s[rows]) > 3 * PROBE_S]
-    probed = probed[:: len(probed) // (2 * PROBES) + 1]
-    rows = np.union1d(rows, elapsed_s.searchsorted(elapsed_s[probed] + 0.9 * PROBE_S))
+    is_slow = steps_m(places[rows]) < source.FASTEST_PATH_M_S * seconds
+    rows = _divided(rows, is_slow * seconds / source.PATH_FRAME_S)
+    probed = rows[:-1][np.diff(elapsed_s[rows]) > 3 * source.PROBE_S]
+    probed = probed[:: len(probed) // (2 * source.PROBES) + 1]
+    rows = np.union1d(rows, elapsed_s.searchsorted(elapsed_s[probed] + 0.9 * source.PROBE_S))
     return rows[clip.pts[rows] >= 0].tolist()
 
 
@@ -358,10 +344,6 @@ def _divided(rows: np.ndarray, parts: np.ndarray) -> np.ndarray:
         if count > 1
     ]
     return np.unique(np.concatenate([rows, *between]))
-
-
-def _text(name: str | Path) -> str:
-    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _iso(time_s: float) -> str:

@@ -17,7 +17,8 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 from scipy.ndimage import median_filter
 
-from citynav.importers.video.track import Track, posix_s
+from citynav.importers.source import posix_s
+from citynav.importers.video.track import Track
 
 MAX_DILUTION, MAX_ERROR_M = 10.0, 50.0
 
@@ -49,11 +50,12 @@ class Telemetry(NamedTuple):
 
 
 def telemetry_of(
-    payloads: Iterable[tuple[float, float, bytes]], made_s: float = math.nan
+    payloads: Iterable[tuple[float, float, bytes]], made_s: float = math.nan, speed_up: float = 1.0
 ) -> Telemetry | None:
     """From each payload's start, duration and bytes. None without two good fixes.
 
-    `made_s` is roughly when the file was made, as POSIX time.
+    `made_s` is roughly when the file was made, as POSIX time. `speed_up` counts only if the fixes
+    have no times.
     """
     found, made_s = [np.empty((0, 4))], time.time() if math.isnan(made_s) else made_s
     for start_s, duration_s, payload in payloads:
@@ -63,7 +65,8 @@ def telemetry_of(
             else:
                 found += _camm_fixes(payload, start_s, made_s)
     fixes = np.vstack(found)
-    start_s, elapsed_s = _clock(*fixes[abs(fixes[:, 3]) < _LATEST_S][:, [0, 3]].T)
+    timed = fixes[abs(fixes[:, 3]) < _LATEST_S][:, [0, 3]]
+    start_s, elapsed_s = _clock(*timed.T) if len(timed) else (math.nan, lambda s: speed_up * s)
     track = Track.of(np.column_stack([elapsed_s(fixes[:, 0]), fixes[:, 1:3]]))
     return Telemetry(track, start_s, elapsed_s) if len(track.time_s) > 1 else None
 
@@ -72,8 +75,6 @@ def _clock(
     playing_s: np.ndarray, utc_s: np.ndarray
 ) -> tuple[float, Callable[[np.ndarray], np.ndarray]]:
     """A `Telemetry`'s last two fields, from fixes' times `[N]`. A time lapse may vary its speed."""
-    if not len(utc_s):
-        return math.nan, np.asarray
     is_news = np.diff(utc_s, prepend=np.nan) != 0
     is_news &= abs(utc_s - np.sort(utc_s)[len(utc_s) // 2]) < _DAY_S
     playing_s, first = np.unique(playing_s[is_news], return_index=True)

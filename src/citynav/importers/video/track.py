@@ -5,8 +5,8 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime, timezone
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property, reduce
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from citynav.city.geodesy import LocalFrame, wrap_deg
 from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 from citynav.files import reading
+from citynav.importers.source import posix_s
 
 MAX_GPX_BYTES = 50_000_000
 MAX_TRACKS = 1_000
@@ -41,6 +42,7 @@ class Track:
 
     time_s: np.ndarray  # [N]
     lat_lng_deg: np.ndarray  # [N, 2]
+    has_zone: bool = True  # if not, its times may be local ones
 
     @classmethod
     def of(cls, fixes: Sequence[Sequence[float]] | np.ndarray) -> "Track":
@@ -61,7 +63,8 @@ class Track:
         """With the other's fixes only where this has none, so that two receivers do not zigzag."""
         missing = np.isnan(self.places(other.time_s, end_s=0)[:, 0])
         time_s, first = np.unique(np.append(self.time_s, other.time_s[missing]), return_index=True)
-        return Track(time_s, np.vstack([self.lat_lng_deg, other.lat_lng_deg[missing]])[first])
+        places = np.vstack([self.lat_lng_deg, other.lat_lng_deg[missing]])[first]
+        return Track(time_s, places, self.has_zone and other.has_zone)
 
     def places(self, time_s: np.ndarray, end_s: float = _END_S) -> np.ndarray:
         """Latitude and longitude `[..., 2]`; NaN in a pause or a jump, or `end_s` past the ends."""
@@ -120,18 +123,13 @@ def steps_m(places: np.ndarray) -> np.ndarray:
     return np.linalg.norm(np.diff(frame.to_xy_m(*places.T), axis=0), axis=1)
 
 
-def posix_s(time: datetime) -> float:
-    """A time that names no zone is taken as UTC."""
-    return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()
-
-
 def read_gpx(files: Sequence[Path]) -> Track:
     """By POSIX time. Where tracks overlap in time, the first counts."""
     return reduce(Track.filled_from, (track for file in files for track in _tracks(file)))
 
 
 def _tracks(file: Path) -> list[Track]:
-    gpx, warn = _parsed(file), logging.getLogger(__name__).warning
+    gpx = _parsed(file)
     lines = [list(_points(track, "trkpt")) for track in gpx.iter("{*}trk")]
     if not any(time for line in lines for time, _, _ in line):
         lines += [list(_points(route, "rtept")) for route in gpx.iter("{*}rte")]
@@ -146,13 +144,11 @@ def _tracks(file: Path) -> list[Track]:
             " recorded, and not a planned route"
         )
     if untimed := count - len(times):
-        warn(f"{file}: left out {untimed:,} of {count:,} points, which have no time")
-    if any(time.tzinfo is None for time in times):
-        warn(f"{file}: its times name no zone, and are taken as UTC")
+        logging.getLogger(__name__).warning(f"{file}: left out {untimed:,} points without a time")
     tracks = [Track.of([(posix_s(t), lat, lng) for t, lat, lng in line if t]) for line in lines]
     if sum(len(track.time_s) for track in tracks) < 2:
         raise CitynavError(f"{file} has fewer than two points with a position and their own time")
-    return tracks
+    return [replace(each, has_zone=all(time.tzinfo for time in times)) for each in tracks]
 
 
 def _points(parent: etree._Element, tag: str) -> Iterator[tuple[datetime | None, float, float]]:
@@ -171,8 +167,13 @@ def _parsed(file: Path) -> etree._Element:
     with reading(file, "; a track must be a GPX file"), file.open("rb") as opened:
         data = opened.read(MAX_GPX_BYTES + 1)
         letters = data.replace(b"\0", b"")  # so that UTF-16 is searched too
-        if not (is_gpx := re.search(rb"<(\w+:)?gpx\b", letters)):
-            _refuse_other_formats(file, data[:4096])
+        is_gpx = re.search(rb"<(\w+:)?gpx\b", letters)
+        for name, (mark, babel_name) in _OTHER_FORMATS.items():
+            if not is_gpx and re.search(mark, data[:4096]):
+                raise CitynavError(
+                    f"{file} is in the {name} format, and holds no GPX track: export it as GPX, or"
+                    f" run gpsbabel -i {babel_name} -f {file.name} -o gpx -F {file.stem}.gpx"
+                )
         if len(data) > MAX_GPX_BYTES:
             raise CitynavError(f"{file} is larger than the {MAX_GPX_BYTES / 1e6:g} MB allowed")
         if b"<!ENTITY" in letters:
@@ -184,12 +185,3 @@ def _parsed(file: Path) -> etree._Element:
         if is_gpx and parser.error_log and not re.search(rb"</(\w+:)?gpx\s*>", letters):
             raise ValueError("it is cut short")
         return root
-
-
-def _refuse_other_formats(file: Path, head: bytes) -> None:
-    for name, (mark, babel_name) in _OTHER_FORMATS.items():
-        if re.search(mark, head):
-            raise CitynavError(
-                f"{file} is in the {name} format, and holds no GPX track: export it as GPX, or run"
-                f" gpsbabel -i {babel_name} -f {file.name} -o gpx -F {file.stem}.gpx"
-            )

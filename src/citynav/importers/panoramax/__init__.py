@@ -1,1 +1,0 @@
-"""Open street photographs from a Panoramax server, through its STAC API."""
