@@ -51,7 +51,7 @@ class Bag:
     def add(self, topic, time_s, kind, *values, frame="base"):
         kind = kind if "/" in kind else f"sensor_msgs/{kind}"
         message = self.make(kind, self.header(time_s, frame), *values)
-        delay_s = 0 if self.is_prompt else min(len(topic), 16) / 3
+        delay_s = 0 if self.is_prompt else 1 + min(len(topic), 16) / 40
         self.rows.append((round((1000 + time_s + delay_s) * 1e9), topic, message))
 
     def say(self, time_s, text, topic="/name_place"):

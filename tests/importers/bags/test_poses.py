@@ -1,4 +1,5 @@
 import numpy as np
+import pavement_world
 import pytest
 from scipy.spatial.transform import Rotation
 
@@ -32,10 +33,59 @@ def test_a_map_is_preferred_and_its_corrections_are_kept(bag, shots_of, caplog):
     for second in range(10):
         bag.pose(second, second, 0, 0)
         bag.pose(second, 50, 50, 0, "/goal_pose", "map")
-        bag.pose(second, second, 20 * (second > 4), 0, "/slam", "map")
+        bag.pose(second, second, 9 * (second > 4), 0, "/slam", "map")
     found_m = places_m(shots_of(bag.save(), origin=ORIGIN))
-    np.testing.assert_allclose(found_m, [(s, 20 * (s > 4)) for s in range(10)], atol=1e-3)
+    np.testing.assert_allclose(found_m, [(s, 9 * (s > 4)) for s in range(10)], atol=1e-3)
     assert "/slam jumps" in caplog.text
+
+
+def test_a_long_jump_in_a_map_is_kept_only_if_its_topic_is_named(bag, shots_of):
+    for second in range(10):
+        bag.pose(second, second, 20 * (second > 4), 0, "/slam", "map")
+    with pytest.raises(CitynavError, match=r"/slam jumps by 20 m at 1004.0 s.*--topic /slam"):
+        shots_of(bag.save(), origin=ORIGIN)
+    found_m = places_m(shots_of(bag.path, origin=ORIGIN, topic=("/slam",)))
+    np.testing.assert_allclose(found_m, [(s, 20 * (s > 4)) for s in range(10)], atol=1e-3)
+
+
+@pytest.mark.parametrize("stands", [True, False])
+def test_a_reset_after_a_silence_is_bridged_only_if_the_robot_stood(
+    new_bag, tmp_path, pavement, shots_of, stands
+):
+    """The odometry is silent for 10 s before the corner, and then starts again from zero."""
+    drive, bag = pavement.drive(), new_bag(tmp_path, is_prompt=True)
+    rows = np.arange(0, len(drive.place), 2)
+    rows = np.r_[rows[:20], [rows[19]] * 26, rows[20:]] if stands else rows
+    for tick, row in enumerate(rows):
+        zero = 0 if tick < 20 else rows[45]
+        place = (drive.place[row] - drive.place[zero]) * np.exp(-1j * drive.yaw_rad[zero])
+        yaw_deg = np.degrees(drive.yaw_rad[row] - drive.yaw_rad[zero])
+        bag.picture(0.4 * tick, drive.rgb[row], "/image")
+        if not 20 <= tick < 45:
+            bag.pose(0.4 * tick, place.real, place.imag, yaw_deg)
+    bag.info("/camera_info", drive.rgb.shape[2:0:-1], pavement_world.FOCAL_PX)
+    if stands:
+        end_m = places_m(shots_of(bag.save(), origin=ORIGIN))[-1]
+        assert complex(*end_m) == pytest.approx(drive.place[rows[-1]] - drive.place[0], abs=0.1)
+    else:
+        with pytest.raises(CitynavError, match=r"/odom was reset between 1007.6 and 1018.*--topic"):
+            shots_of(bag.save(), origin=ORIGIN)
+
+
+def test_a_reset_in_a_bend_keeps_the_bend(bag, shots_of):
+    """At 10 Hz, on a circle of 4 m that is driven at half a radian a second."""
+    for tick in range(91):
+        yaw_rad = 0.05 * (tick if tick < 40 else tick - 40)
+        bag.pose(tick / 10, 4 * np.sin(yaw_rad), 4 - 4 * np.cos(yaw_rad), np.degrees(yaw_rad))
+    last = shots_of(bag.save(), origin=ORIGIN)[-1]
+    assert wrap_deg(last.heading_deg - 90 + np.degrees(4.5)) == pytest.approx(0, abs=0.1)
+
+
+def test_all_of_tf_places_a_drive_that_extends_a_city(bag, shots_of, monkeypatch):
+    monkeypatch.setattr("citynav.importers.bags.poses._SAMPLED", 3)
+    for second in range(10):
+        bag.tf("odom", "base_link", xy_m=(2 * second, 0), time_s=second)
+    assert len(shots_of(bag.save(), extended=ORIGIN)) == 10
 
 
 def test_the_map_on_tf_is_composed_with_odometry(bag, shots_of):

@@ -44,11 +44,11 @@ def test_frames_fall_between_real_fixes_and_face_the_way_they_go(eastwards, impo
     assert "no fix near them in time): frame000000" in caplog.text
 
 
-def test_the_compass_gives_the_heading_unless_travel_is_asked_for(eastwards, shots_of):
+def test_the_compass_gives_the_heading_unless_travel_is_asked_for(eastwards, shots_of, imported):
     for second in range(5):
         eastwards.imu(second, 10)
     assert [shot.heading_deg for shot in shots_of(eastwards.save())] == pytest.approx([10] * 4)
-    assert np.isnan([shot.heading_deg for shot in shots_of(eastwards.path, heading="travel")]).all()
+    assert imported(eastwards.path, heading="travel").graph.heading_deg == pytest.approx(90)
 
 
 def test_a_wild_fix_and_a_damaged_message_are_skipped(eastwards, imported, caplog, monkeypatch):

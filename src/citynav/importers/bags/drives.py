@@ -61,7 +61,7 @@ _log = logging.getLogger(__name__)
 
 
 class Bag:
-    """Messages are read by ROS's standard definitions, whatever the files hold."""
+    """The files of one drive. Messages are read by ROS's standard definitions."""
 
     def __init__(self, path: Path, parts: Sequence[Part]) -> None:
         self.path, self._parts, self._is_ros1 = path, parts, parts[0].is_ros1
@@ -71,6 +71,9 @@ class Bag:
             for topic, kind in sorted(each for part in parts for each in part.kinds.items())
         }
         self.duration_s = max(part.end_s for part in parts) - min(part.start_s for part in parts)
+
+    def warn(self, note: str) -> None:
+        _log.warning(f"{self.path}: {note}")
 
     def topics(self, *kinds: str) -> list[str]:
         return [topic for topic, kind in self.kinds.items() if kind in kinds]
@@ -89,12 +92,12 @@ class Bag:
             return None
 
     def messages(self, topic: str, most: int | None = None) -> Iterator[Any]:
-        """Those that are whole among the first `most`."""
+        """The undamaged messages among a topic's first `most`."""
         found = (self.parsed(topic, raw) for _, _, raw in islice(self.rows([topic]), most))
         return (message for message in found if message is not None)
 
     def stamp_s(self, raw: bytes) -> float:
-        """Of a message that begins with a header, with nothing else parsed. NaN if it has none."""
+        """The stamp in a message's header, with nothing else parsed. NaN if it is too short."""
         if len(raw) < 16:
             return math.nan
         # It follows ROS 1's sequence number, or CDR's four bytes that give the byte order.
@@ -127,7 +130,7 @@ def _types(is_ros1: bool) -> Typestore:
 
 
 def is_bag(path: Path) -> bool:
-    """A bag's file, or a folder of bags that is not rather one of photographs."""
+    """Whether it is a bag's file, or a folder with more bags than photographs."""
     if not path.is_dir():
         return bool(_NAME.fullmatch(path.name)) or _begins_as(path, ROS1, MCAP, SQLITE)
     if not (files := _files_in(path)):
@@ -173,7 +176,7 @@ def _begins_as(file: Path, *magics: bytes) -> bool:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Its own and its folders', less hidden ones and the backups that `rosbag` leaves."""
+    """The bags in it and in its subfolders, less hidden ones and the backups of `rosbag`."""
     with reading(folder):
         files = sorted([*folder.iterdir(), *folder.glob("*/*")])
     return [
@@ -188,7 +191,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _belongs(part: Part, drive: Sequence[Part]) -> bool:
-    """It carries on where the drive ended, or holds other sensors of the same time."""
+    """Whether a part starts where the drive ended, or holds other sensors of the same time."""
     gap_s = part.start_s - max(each.end_s for each in drive)
     topics, bag = {topic for each in drive for topic in each.kinds}, Bag(part.path, [part])
     overlap_s = min(_MOST_OVERLAP_S, bag.duration_s / 2)
@@ -202,10 +205,9 @@ def _belongs(part: Part, drive: Sequence[Part]) -> bool:
 
 
 def _listed_files(folder: Path, parts: Sequence[Part]) -> list[Path]:
-    """Those that `metadata.yaml` names as one bag's. The files are believed before it."""
+    """The files that `metadata.yaml` lists, with a warning if it counts more messages."""
     try:
-        told = load_yaml(folder / "metadata.yaml", _METADATA)
-        told = told["rosbag2_bagfile_information"]
+        told = load_yaml(folder / "metadata.yaml", _METADATA)["rosbag2_bagfile_information"]
         names, count = told["relative_file_paths"], int(told["message_count"])
         files = [folder / Path(name).name for name in names]
     except CitynavError as error:
@@ -224,17 +226,13 @@ def _listed_files(folder: Path, parts: Sequence[Part]) -> list[Path]:
 
 
 def _mention_other_parts(path: Path, given: set[Path]) -> None:
-    if path.is_file() and (own := _NUMBERED.fullmatch(path.name)):
-        others = [
-            file.name
-            for file in sorted(path.parent.iterdir())
-            if (other := _NUMBERED.fullmatch(file.name))
-            and other[1] == own[1]
-            and file.resolve() not in given
-        ]
-        given.update((path.parent / name).resolve() for name in others)
-        if others:
-            _log.warning(
-                f"{path} seems to be one part of a split bag, and {len(others)} more lie beside it"
-                f" ({', '.join(others[:3])}): give them too, or their folder"
-            )
+    """Warns of a split bag's parts that are not `given`, and adds them so that it warns once."""
+    if not (path.is_file() and (own := _NUMBERED.fullmatch(path.name))):
+        return
+    files = (file for file in sorted(path.parent.iterdir()) if file.resolve() not in given)
+    if others := [f for f in files if (it := _NUMBERED.fullmatch(f.name)) and it[1] == own[1]]:
+        given.update(file.resolve() for file in others)
+        _log.warning(
+            f"{path} seems to be one part of a split bag, and {len(others)} more lie beside it"
+            f" ({', '.join(file.name for file in others[:3])}): give them too, or their folder"
+        )

@@ -61,7 +61,7 @@ _RECTIFIED = re.compile(r"(?<![a-z])(rect|undistort)")
 
 
 def frame_size(message: Any) -> tuple[int, int]:
-    """Width and height, with nothing decoded. A `PictureError` says why it is no camera's."""
+    """Width and height, with nothing decoded. A `PictureError` says why it is no photograph."""
     if not _is_raw(message):
         with _opened(message) as picture:
             return picture.size
@@ -80,7 +80,7 @@ def is_grey(message: Any) -> bool:
 
 
 def frame_rgb(message: Any, enough_width_px: int = MAX_SIDE_PX) -> np.ndarray:
-    """Uint8 `[H, W, 3]`. A `PictureError` says why there is none.
+    """Decodes a frame to uint8 `[H, W, 3]`. A `PictureError` says why it cannot.
 
     A JPEG is decoded sooner, at up to an eighth of its size, if that leaves `enough_width_px`.
     """
@@ -142,11 +142,8 @@ def _raw_rgb(message: Any) -> np.ndarray:
         return cv2.cvtColor(planes, planar)
     channels, conversion = (_ENCODINGS | _DEEP)[encoding]
     row_bytes = width * channels * (2 if encoding in _DEEP else 1)
-    if (
-        message.step < row_bytes
-        or len(data) != height * message.step
-        or (channels == 2 and width % 2)
-    ):
+    splits_a_pair = channels == 2 and width % 2
+    if message.step < row_bytes or len(data) != height * message.step or splits_a_pair:
         raise misfit
     rows = data.reshape(height, -1)[:, :row_bytes]
     if encoding in _DEEP:
@@ -166,10 +163,6 @@ def _check_sides(width: int, height: int) -> None:
         raise PictureError(f"{width}x{height}, where a side may be 2 to {MAX_SIDE_PX:,} pixels")
 
 
-def is_second_of_stereo(info: Any) -> bool:
-    return info is not None and bool(_field(info, "p")[3])
-
-
 def is_spherical(info: Any) -> bool:
     return info is not None and info.distortion_model.lower() in ("equirectangular", "spherical")
 
@@ -180,7 +173,7 @@ def is_calibrated(info: Any) -> bool:
 
 
 def calibrated_lens(info: Any, topic: str, size: tuple[int, int]) -> Lens:
-    """For pictures of that width and height. A ValueError says why there is none."""
+    """The lens for pictures of that width and height. A ValueError says why there is none."""
     if info is None:
         raise ValueError("it has no camera_info")
     matrix, model = _field(info, "k").reshape(3, 3), info.distortion_model.lower()

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import utm
@@ -22,13 +22,28 @@ _NED = Rotation.from_matrix([_Y, _X, -_Z])
 _STEEPEST_STREET_RAD = np.radians(20)
 _CHORD_S, _LEAST_CLIMB_M_S, _MOST_CLIMB_M = 5, 0.5, 20.0
 _LEAST_JUMP_M, _LEAST_JUMP_M_PER_S = 1.0, 8.0
-_MOST_CORRECTION_M = 10.0  # a longer jump to a map's zero is a restart, and no loop that closed
+MOST_CORRECTION_M = 10.0  # a longer jump in a map is a restart, or ends a time of being lost
+BLIND_S = 0.25  # for longer, a robot cannot be trusted to keep its speed and its rate of turn
 _FACING_ZERO_DEG = 20.0
 _FITTED_M, _LEAST_SPREAD_M, _MOST_BRIDGED_M = 40.0, 4.0, 100.0
 
 
+class Path(NamedTuple):
+    """A pose's path on the Earth. A jump is the times before and after it, and its length."""
+
+    poses: np.ndarray  # [N, 7], as from `levelled`
+    places: np.ndarray  # [N, 3]: time, latitude and longitude
+    is_dead_reckoned: bool
+    resets: list[tuple[float, ...]]  # across which the path was continued
+    corrections: list[tuple[float, ...]]  # which were kept
+
+
 class Transforms:
-    """Unless the robot's `whole_path` is wanted, only the start of `/tf` is read."""
+    """A bag's tree of frames. Only the start of `/tf` is read, unless the `whole_path` is wanted.
+
+    `path` is the body in the outermost frame, `world`: `[N, 9]` in the columns of `_rows`. It is
+    empty if the body does not move.
+    """
 
     def __init__(self, bag: Bag, whole_path: bool) -> None:
         self._tree = tree = FrameTree()
@@ -49,6 +64,7 @@ class Transforms:
             if "optical" not in top
         )
         self._base = tree.body() or max(tops, key=tops.__getitem__, default="")
+        self.world, self.path = self._path()
 
     def mounting(self, frame: str) -> Rotation | None:
         """From a frame's axes to the body's, if it is on the body."""
@@ -58,15 +74,14 @@ class Transforms:
     def camera_mount(self, frame: str) -> Mount | None:
         return self._tree.camera_mount(frame, self._base)
 
-    def path(self) -> tuple[str, np.ndarray] | None:
-        """The outermost frame, and the body in it `[N, 9]`, in the columns of `_rows`."""
+    def _path(self) -> tuple[str, np.ndarray]:
         chain = self._tree.chain(self._base)
         ends = [i for i, frame in enumerate(chain) if frame.rpartition("/")[2] == "map"]
         chain = chain[: ends[0] + 1] if ends else chain
         links = [np.array(self._rows[frame]) for frame in chain[:-1]]
         moving = [link for link in links if np.ptp(link[:, 2:], axis=0).any()]
         if not moving:
-            return None
+            return "", np.zeros((0, 9))
         often = max(moving, key=len)
         turn, xyz_m = Rotation.identity(len(often)), np.zeros((len(often), 3))
         for link in links:
@@ -92,8 +107,9 @@ class Transforms:
             self._rows[child].append((*times_s, shift.x, shift.y, shift.z, *xyzw(turn)))
 
 
-def imu_angles_deg(turns: Rotation, frame: str, mounting: Rotation | None) -> np.ndarray:
+def imu_angles_deg(quaternions: np.ndarray, frame: str, mounting: Rotation | None) -> np.ndarray:
     """The body's yaw, pitch and roll `[N, 3]`, from the orientations of an IMU in that frame."""
+    turns = Rotation.from_quat(quaternions)
     if _Z_DOWN.search(frame):
         turns = _NED * turns
         mounting = Rotation.from_rotvec(np.pi * _X) if mounting is None else mounting
@@ -101,13 +117,22 @@ def imu_angles_deg(turns: Rotation, frame: str, mounting: Rotation | None) -> np
 
 
 def levelled(
-    times_s: np.ndarray, xyz_m: np.ndarray, turns: Rotation, world: str, child: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """East, north and up `[N, 3]`, and yaw, pitch and roll in degrees `[N, 3]`, of N poses.
+    times_s: np.ndarray,
+    xyz_m: np.ndarray,
+    quaternions: np.ndarray,
+    world: str,
+    child: str,
+    mounting: Rotation | None,
+) -> np.ndarray:
+    """Time, east, north, up, and the body's yaw, pitch and roll in degrees or NaN, `[N, 7]`.
 
     Up is along the child's axis that neither swings nor leads the way, and is square to the travel.
     No motion tells north-east-down from its mirror image, so there the frames' names count.
     """
+    is_told = np.isfinite(quaternions).all(axis=1, keepdims=True)
+    turns = Rotation.from_quat(np.where(is_told, quaternions, (0, 0, 0, 1)))
+    if mounting is not None:
+        turns, child = turns * mounting.inv(), child.removesuffix("_frd")
     rows, chords_m = _chords_m(times_s, xyz_m)
     axes, travel_m = turns[rows].as_matrix(), np.linalg.norm(chords_m, axis=1).sum() + 1e-9
     ahead = np.einsum("nij,ni->j", axes[: len(chords_m)], chords_m) / travel_m
@@ -131,10 +156,32 @@ def levelled(
     east = (_Z, -np.sign(up[1]) * _Z, _X if up[2] > 0 else _Y)[abs(up).argmax()]
     level = _facing(east, up).inv()
     body = _facing(front, top if usual @ top @ up >= 0 else -top)
-    return level.apply(xyz_m), angles_of(level * turns * body)
+    angles_deg = np.where(is_told, angles_of(level * turns * body), np.nan)
+    return np.c_[times_s, level.apply(xyz_m), angles_deg]
 
 
-def is_level(times_s: np.ndarray, xyz_m: np.ndarray) -> bool:
+def path_of(poses: np.ndarray, origin: LocalFrame, is_odometry: bool) -> Path:
+    """Lays `levelled` poses on the Earth. A ValueError says why they make no path."""
+    reach_m = np.hypot(poses[:, 1], poses[:, 2])
+    if np.median(reach_m) > MAX_OFFSET_M:
+        # UTM odometry is zero until its first fix.
+        poses, is_odometry = _from_utm(poses[reach_m > MAX_OFFSET_M], origin), False
+    if not _is_level(poses[:, 0], poses[:, 1:4]):
+        raise ValueError(
+            "is not level, and its orientations do not show which way is up: choose a pose with"
+            " z up, with --topic"
+        )
+    poses, resets, corrections = _without_resets(poses, is_odometry)
+    places = np.column_stack([poses[:, 0], *origin.to_lat_lng(poses[:, 1:3])])
+    return Path(poses, places, is_odometry, resets, corrections)
+
+
+def odometry_of(poses: np.ndarray) -> np.ndarray:
+    """Time, x, y and yaw `[N, 4]` with no jump, of the `levelled` poses that have a yaw."""
+    return _without_resets(poses[~np.isnan(poses[:, 4])], is_odometry=True)[0][:, [0, 1, 2, 4]]
+
+
+def _is_level(times_s: np.ndarray, xyz_m: np.ndarray) -> bool:
     """Whether a path `[N, 3]` climbs or falls more steeply than stairs for only a little way."""
     chords_m = _chords_m(times_s, xyz_m)[1] / _CHORD_S
     flat_m, climbs_m = abs(as_complex(chords_m)), abs(chords_m[:, 2])
@@ -143,7 +190,7 @@ def is_level(times_s: np.ndarray, xyz_m: np.ndarray) -> bool:
 
 
 def _chords_m(times_s: np.ndarray, xyz_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A row for each second, and the ways `[C, 3]` from them over a few more, without jumps."""
+    """A row for each second, and the displacements `[C, 3]` over the next few, without jumps."""
     rows = np.unique(np.floor(times_s), return_index=True)[1]
     apart = min(_CHORD_S, len(rows) - 1)
     chords_m = xyz_m[rows[apart:]] - xyz_m[rows[: len(rows) - apart]]
@@ -151,23 +198,26 @@ def _chords_m(times_s: np.ndarray, xyz_m: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def _facing(ahead: np.ndarray, up: np.ndarray) -> Rotation:
-    """Its z axis is `up`, and its x axis is as near to `ahead` as that allows."""
+    """The rotation whose z axis is `up`, and whose x axis is as near to `ahead` as it can be."""
     left = np.cross(up, ahead)
     axes = np.column_stack([np.cross(left, up), left, up])
     return Rotation.from_matrix(axes / np.linalg.norm(axes, axis=0))
 
 
-def from_utm(xy_m: np.ndarray, origin: LocalFrame) -> tuple[np.ndarray, float]:
-    """Metres from `origin` `[N, 2]`, of those in its zone, and the grid's yaw there in degrees.
-
-    A ValueError says that they do not lie near it.
-    """
+def _from_utm(poses: np.ndarray, origin: LocalFrame) -> np.ndarray:
+    """Takes poses from the UTM zone of `origin` to metres from it, and yaws from true east."""
     *origin_m, zone, band = utm.from_latlon(np.clip(origin.lat_deg, -80, 84), origin.lng_deg)
-    if (off_m := np.linalg.norm(np.median(xy_m, axis=0) - origin_m)) > MAX_OFFSET_M:
-        raise ValueError(f"as UTM of its zone, {zone}{band}, {off_m / 1000:,.0f} km from --origin")
-    grid_m = np.vstack([xy_m, origin_m, origin_m + _X[:2]])
+    middle_m = np.median(poses[:, 1:3], axis=0)
+    if (off_m := np.linalg.norm(middle_m - origin_m)) > MAX_OFFSET_M:
+        raise ValueError(
+            f"lies {np.hypot(*middle_m) / 1000:,.0f} km from zero and, as UTM of its zone,"
+            f" {zone}{band}, {off_m / 1000:,.0f} km from --origin: for UTM, give an --origin near"
+            " the drive"
+        )
+    grid_m = np.vstack([poses[:, 1:3], origin_m, origin_m + _X[:2]])
     xy_m = origin.to_xy_m(*utm.to_latlon(*grid_m.T, zone, band, strict=False))
-    return xy_m[:-2], float(np.angle(as_complex(xy_m[-1] - xy_m[-2]), deg=True))
+    yaw_deg = poses[:, 4] + np.angle(as_complex(xy_m[-1] - xy_m[-2]), deg=True)
+    return np.c_[poses[:, 0], xy_m[:-2], poses[:, 3], yaw_deg, poses[:, 5:]]
 
 
 def dead_reckoned(
@@ -193,17 +243,15 @@ def dead_reckoned(
     return np.column_stack([found.real, found.imag])[wanted]
 
 
-def without_resets(
-    times_s: np.ndarray, xy_m: np.ndarray, yaw_deg: np.ndarray, is_odom: bool
-) -> tuple[np.ndarray, np.ndarray, list[int], list[int]]:
-    """Positions `[N, 2]` and yaws `[N]`, and the rows that follow a reset and a correction.
+def _without_resets(poses: np.ndarray, is_odometry: bool) -> tuple[np.ndarray, list, list]:
+    """The poses `[N, 7]`, the resets and the corrections, as in `Path`.
 
     Odometry is continuous (REP 105), so what follows any jump in it is moved to where the robot
     was. In a map a jump is a correction, which is kept, unless it is a long one back to zero.
     """
-    if len(times_s) < 3:
-        return xy_m, yaw_deg, [], []
-    place_m, yaw_deg = xy_m[:, 0] + 1j * xy_m[:, 1], yaw_deg.copy()
+    if len(poses) < 3:
+        return poses, [], []
+    times_s, place_m, yaw_deg = poses[:, 0], as_complex(poses[:, 1:]), poses[:, 4].copy()
     steps_m, steps_s = abs(np.diff(place_m)), np.diff(times_s).clip(min=1e-3)
     speeds = median_filter(steps_m / steps_s, 7, mode="mirror")
     reach_m = _LEAST_JUMP_M + 2 * speeds * np.minimum(steps_s, MOST_GAP_S)
@@ -212,16 +260,18 @@ def without_resets(
     to_zero = at_zero & (abs(place_m[:-1]) > abs(place_m[1:]) + _LEAST_JUMP_M)
     resets, corrections = [], []
     for last in np.flatnonzero((steps_m > reach_m) & (sudden | to_zero)).tolist():
-        row = last + 1
-        if not (is_odom or (to_zero[last] and steps_m[last] > _MOST_CORRECTION_M)):
-            corrections.append(row)
+        row, before, gap_s = last + 1, max(last - 1, 0), steps_s[last]
+        jump = times_s[last], times_s[row], steps_m[last]
+        if not (is_odometry or (to_zero[last] and steps_m[last] > MOST_CORRECTION_M)):
+            corrections.append(jump)
             continue
-        resets.append(row)
-        onward_m = 0j
-        if last and steps_s[last] <= MOST_GAP_S:
-            onward_m = (place_m[last] - place_m[last - 1]) * steps_s[last] / steps_s[last - 1]
-        turn_deg = np.nan_to_num(yaw_deg[last] - yaw_deg[row])
+        resets.append(jump)
+        steps = gap_s / steps_s[before]
+        onward_m = (place_m[last] - place_m[before]) * steps * (gap_s <= MOST_GAP_S)
+        onward_deg = wrap_deg(yaw_deg[last] - yaw_deg[before]) * steps * (gap_s <= BLIND_S)
+        turn_deg = np.nan_to_num(yaw_deg[last] + onward_deg - yaw_deg[row])
         turned_m = (place_m[row:] - place_m[row]) * np.exp(1j * np.radians(turn_deg))
         place_m[row:] = place_m[last] + onward_m + turned_m
         yaw_deg[row:] += turn_deg
-    return np.stack([place_m.real, place_m.imag], axis=1), yaw_deg, resets, corrections
+    poses = np.c_[times_s, place_m.real, place_m.imag, poses[:, 3], yaw_deg, poses[:, 5:]]
+    return poses, resets, corrections

@@ -1,6 +1,6 @@
-"""One file of a bag, known by its first bytes, and unpacked only within limits.
+"""One file of a bag. Its first bytes give its format, and it is unpacked only within limits.
 
-Its definitions and QoS profiles are never read.
+Its message definitions and QoS profiles are never read.
 """
 
 import bz2
@@ -29,7 +29,7 @@ from citynav.files import reading
 from citynav.importers.source import unpacked_chunks
 
 MAX_UNPACKED_BYTES = 200 * 2**20  # of a chunk or a message; a raw 11K panorama takes 160 MB
-_PIECE_BYTES, _ZSTD_HEADER_BYTES = 2**20, 18
+_ZSTD_HEADER_BYTES = 18
 _PACKERS: dict[str, Any] = {"bz2": bz2, "lz4": lz4.frame}
 _MISSTATED = "a chunk unpacks to more than the size that it states"
 _MCAP_FOOTER_BYTES = 37  # with the file's closing mark
@@ -56,43 +56,38 @@ class Ros1Reader(rosbag1.Reader):
         return chunk._replace(decompressor=partial(_unpacked, compression, size))
 
 
-def mcap_reader(stream: IO[bytes]) -> SeekingReader:
-    """Of a file whose chunks have been checked, wherever the library will meet one."""
-    bag, first_record = SeekingReader(stream, validate_crcs=True), stream.tell()
-    stream.seek(-_MCAP_FOOTER_BYTES, SEEK_END)
-    footer = next(StreamReader(stream, skip_magic=True, emit_chunks=True).records)
-    if isinstance(footer, Footer) and footer.summary_start:
-        _check_mcap_records(stream, footer.summary_start)
-    if (summary := bag.get_summary()) and summary.chunk_indexes:
-        for each in summary.chunk_indexes:
-            _check_indexed_chunk(stream, each.chunk_start_offset)
-    else:
-        _check_mcap_records(stream, first_record)
-    return bag
-
-
 def unpacked_message(packed: bytes) -> bytes:
     # The library heeds the limit only where the frame does not tell its size.
     _check_size(zstandard.frame_content_size(packed), "a message")
     return zstandard.decompress(packed, MAX_UNPACKED_BYTES)
 
 
+def mcap_reader(stream: IO[bytes]) -> SeekingReader:
+    """A reader, once every chunk that it could come to has been checked."""
+    bag, first_record = SeekingReader(stream, validate_crcs=True), stream.tell()
+    stream.seek(-_MCAP_FOOTER_BYTES, SEEK_END)
+    footer = next(StreamReader(stream, skip_magic=True, emit_chunks=True).records)
+    if isinstance(footer, Footer) and footer.summary_start:
+        _check_mcap_records(stream, footer.summary_start)
+    if not ((summary := bag.get_summary()) and summary.chunk_indexes):
+        _check_mcap_records(stream, first_record)
+    for each in summary.chunk_indexes if summary else ():
+        # A chunk's own header counts, whatever the index says. Only lz4 needs all of its bytes.
+        stream.seek(each.chunk_start_offset)
+        size, name_bytes = _MCAP_CHUNK.unpack(stream.read(_MCAP_CHUNK.size))
+        compression = stream.read(name_bytes).decode()
+        packed_bytes = int.from_bytes(stream.read(8), "little")
+        packed = stream.read(packed_bytes if compression == "lz4" else _ZSTD_HEADER_BYTES)
+        _check_mcap_chunk(compression, size, packed)
+    return bag
+
+
 def _check_mcap_records(stream: IO[bytes], start: int) -> None:
-    """The chunks from byte `start` to the file's end."""
+    """Checks the chunks from byte `start` to the file's end."""
     stream.seek(start)
     for record in StreamReader(stream, skip_magic=True, emit_chunks=True).records:
         if isinstance(record, Chunk):
             _check_mcap_chunk(record.compression, record.uncompressed_size, record.data)
-
-
-def _check_indexed_chunk(stream: IO[bytes], start: int) -> None:
-    """By its own header, since the index may say otherwise. Only lz4 needs all of its bytes."""
-    stream.seek(start)
-    size, name_bytes = _MCAP_CHUNK.unpack(stream.read(_MCAP_CHUNK.size))
-    compression = stream.read(name_bytes).decode()
-    packed_bytes = int.from_bytes(stream.read(8), "little")
-    packed = stream.read(packed_bytes if compression == "lz4" else _ZSTD_HEADER_BYTES)
-    _check_mcap_chunk(compression, size, packed)
 
 
 def _check_mcap_chunk(compression: str, size: int, packed: bytes) -> None:
@@ -102,8 +97,7 @@ def _check_mcap_chunk(compression: str, size: int, packed: bytes) -> None:
     if compression == "zstd" and zstandard.frame_content_size(packed) > size:
         raise ValueError(_MISSTATED)
     if compression == "lz4":
-        for _ in _pieces(compression, size, packed):
-            pass
+        _unpacked(compression, size, packed)
 
 
 def _check_size(size: int, what: str = "a chunk") -> None:
@@ -112,17 +106,10 @@ def _check_size(size: int, what: str = "a chunk") -> None:
 
 
 def _unpacked(compression: str, size: int, packed: bytes) -> bytes:
-    unpacked = BytesIO()  # which grows in place, where joining the pieces would take twice the room
-    unpacked.writelines(_pieces(compression, size, packed))
-    return unpacked.getvalue()
-
-
-def _pieces(compression: str, size: int, packed: bytes) -> Iterator[bytes]:
     with _PACKERS[compression].open(BytesIO(packed)) as stream:
-        while piece := stream.read(_PIECE_BYTES):
-            if (size := size - len(piece)) < 0:
-                raise ValueError(_MISSTATED)
-            yield piece
+        if len(unpacked := stream.read(size + 1)) > size:
+            raise ValueError(_MISSTATED)
+    return unpacked
 
 
 class UnclosedError(CitynavError):
@@ -139,10 +126,10 @@ class Part(NamedTuple):
     rows: Callable[[Collection[str]], Iterator[Row]]  # of those topics, as they were received
 
 
-def magic_of(path: Path) -> bytes | None:
+def magic_of(path: Path) -> bytes:
     with reading(path), path.open("rb") as file:
         start = file.read(len(SQLITE))
-    return next((magic for magic in (ROS1, MCAP, SQLITE, ZSTD) if start.startswith(magic)), None)
+    return next((magic for magic in (ROS1, MCAP, SQLITE, ZSTD) if start.startswith(magic)), b"")
 
 
 @contextmanager
@@ -158,20 +145,16 @@ def reading_records(path: Path) -> Iterator[None]:
 
 
 def open_part(path: Path, opened: ExitStack) -> Part:
-    file = path
+    file, openers = path, {ROS1: _open_ros1, MCAP: _open_mcap, SQLITE: _open_sqlite}
     with reading_records(path):
         if magic_of(path) == ZSTD:
             file = Path(opened.enter_context(TemporaryDirectory())) / "part"
-            _unpack(path, file)
-        if (magic := magic_of(file)) not in _OPENERS:
+            with path.open("rb") as packed, file.open("wb") as unpacked:
+                stream = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+                unpacked.writelines(unpacked_chunks(path, stream, _MAX_RATIO, _ANY_RATIO_BYTES))
+        if (magic := magic_of(file)) not in openers:
             raise CitynavError(f"{path} is damaged: it begins like no ROS 1, MCAP or SQLite bag")
-        return _OPENERS[magic](path, file, opened)
-
-
-def _unpack(path: Path, file: Path) -> None:
-    with path.open("rb") as packed, file.open("wb") as unpacked:
-        stream = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-        unpacked.writelines(unpacked_chunks(path, stream, _MAX_RATIO, _ANY_RATIO_BYTES))
+        return openers[magic](path, file, opened)
 
 
 def _open_ros1(path: Path, file: Path, opened: ExitStack) -> Part:
@@ -244,9 +227,8 @@ def _open_sqlite(path: Path, file: Path, opened: ExitStack) -> Part:
         raise ValueError("its messages or topics are no table")
     tally = dict(bag.execute("SELECT topic_id, count(*) FROM messages GROUP BY topic_id"))
     kinds, counts, names = {}, Counter[str](), {}
-    for key, name, kind, form in bag.execute(
-        "SELECT id,name,type,serialization_format FROM topics"
-    ):
+    topics = bag.execute("SELECT id, name, type, serialization_format FROM topics")
+    for key, name, kind, form in topics:
         if key in tally:
             if not all(isinstance(each, str) for each in (name, kind, form)):
                 raise ValueError("a topic lacks its name, its type or its format")
@@ -264,10 +246,3 @@ def _open_sqlite(path: Path, file: Path, opened: ExitStack) -> Part:
         return ((names[key], time_ns, raw) for key, time_ns, raw in found)
 
     return Part(path, False, kinds, counts, (start_ns or 0) / 1e9, (end_ns or 0) / 1e9, rows)
-
-
-_OPENERS: dict[bytes | None, Callable[[Path, Path, ExitStack], Part]] = {
-    ROS1: _open_ros1,
-    MCAP: _open_mcap,
-    SQLITE: _open_sqlite,
-}

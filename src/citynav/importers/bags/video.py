@@ -43,7 +43,7 @@ class Video:
         self.numbers = np.sort(self._packets)
 
     def stamps_s(self, stamps_s: np.ndarray) -> np.ndarray:
-        """Of the frames, from those of the packets `numbers`.
+        """The frames' stamps, from those of the packets `numbers`.
 
         Some publishers stamp a packet as its frame was taken, and others as it is sent. Sorting
         the stamps within each group of reordered frames serves both.
@@ -52,7 +52,7 @@ class Video:
         return stamps_s[np.lexsort((stamps_s, ends_group.cumsum() - ends_group))]
 
     def frames(self, numbers: Collection[int]) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Between a keyframe and the next, only as much is decoded as those frames need."""
+        """The frames with those numbers. Only as many packets are decoded as they need."""
         rows = np.flatnonzero(np.isin(self.numbers, list(numbers)))
         wanted = dict(zip(self._packets[rows].tolist(), self.numbers[rows].tolist(), strict=True))
         is_needed = np.zeros(self._bag.counts[self._topic], bool)
@@ -85,7 +85,7 @@ def image_of(frame: av.VideoFrame, header: Any = None) -> Any:
 
 
 class _Decoder:
-    """After a loss it starts afresh, and FFmpeg gives no frame until one is whole again."""
+    """Decodes a topic. After a lost packet it gives no frame until the next keyframe."""
 
     def __init__(self, bag: Bag, topic: str) -> None:
         first = next(bag.messages(topic))
@@ -99,7 +99,7 @@ class _Decoder:
         self._count_bits, self._count = 0, 0
 
     def frames(self, is_needed: np.ndarray | None = None) -> Iterator[av.VideoFrame]:
-        """In the order shown, with their packets' numbers as `pts`. `is_needed` is bool `[N]`."""
+        """Frames as shown, with their packets' numbers as `pts`. `is_needed` is bool `[N]`."""
         rows = islice(self._bag.rows([self._topic]), None if is_needed is None else len(is_needed))
         latest_s, steps_s = math.nan, deque[float](maxlen=_SAMPLED)
         for number, (_, _, raw) in enumerate(rows):
@@ -133,7 +133,7 @@ class _Decoder:
             yield frame
 
     def _follows_loss(self, data: bytes) -> bool:
-        """By H.264's `frame_num`, which counts reference frames. FFmpeg hides a gap in it."""
+        """Whether H.264's count of reference frames, `frame_num`, has a gap. FFmpeg hides one."""
         for start in re.finditer(rb"\x00\x00\x01(?=(.{2,512}))", data, re.DOTALL):
             is_reference, kind = start[1][0] >= 32, start[1][0] & 31
             bits = _Bits(start[1][1:])
@@ -148,7 +148,7 @@ class _Decoder:
 
 
 class _Bits:
-    """Of a NAL unit. Past its end they are zero."""
+    """Reads the bits of a NAL unit, and zeros past its end."""
 
     def __init__(self, payload: bytes) -> None:
         unescaped = payload.replace(b"\0\0\3", b"\0\0")
@@ -168,7 +168,7 @@ class _Bits:
 
 
 def _frame_num_bits(bits: _Bits) -> int:
-    """From a sequence parameter set, as in section 7.3.2.1 of H.264."""
+    """The width of `frame_num`, from a sequence parameter set, as in H.264, 7.3.2.1."""
     profile = bits.fixed(24) >> 16
     bits.skip_numbers(1)
     if profile not in _PLAIN_PROFILES:
