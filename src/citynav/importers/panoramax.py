@@ -321,7 +321,7 @@ def open_panoramax(paths: Sequence[Path], how: Reading) -> Iterator[list[Recordi
     if not is_web_address(server):
         raise CitynavError(f"--server must begin with http:// or https://, and is {server!r}")
     server = server.rstrip("/").removesuffix("/search")
-    photos, sequences, shots, skipped = {}, defaultdict(list), [], Skipped()
+    photos, sequences, shots, skipped = {}, defaultdict(list), list[Shot](), Skipped()
     with Client() as client:
         for item in progress_bar(search(client, server, box), "searching", unit=" pictures"):
             try:

@@ -236,31 +236,34 @@ def _rank(photo: Photo) -> tuple:
     return backups, tags.cover is None, -math.prod(tags.size), is_edited, len(name)
 
 
-def _is_copy(best: Photo, other: Photo, preview: Callable[[Photo], np.ndarray | None]) -> bool:
-    """Names and tags say whether it may be one, and the two pictures whether it is."""
-    a, b, paths = best.tags, other.tags, [PurePosixPath(each.name) for each in (best, other)]
+def _may_be_copy(a: Photo, b: Photo) -> bool:
+    """By their names and tags. A rig's other cameras are not, nor is a burst's next picture."""
+    is_turned = abs(a.tags.heading_deg - b.tags.heading_deg) > 1
+    is_turned |= tracks.side_in(a.name) != tracks.side_in(b.name)
+    if len({a.tags.camera, b.tags.camera} - {""}) > 1 or (a.span_deg < 360 and is_turned):
+        return False
+    paths = [PurePosixPath(each.name) for each in (a, b)]
     short, long = sorted((path.stem.lower().replace("img_e", "img_") for path in paths), key=len)
-    is_namesake = re.search(rf"(?<!\d){re.escape(short)}(?!\d)", long)
-    apart_m = math.dist(*tracks.places_m([best, other]))
-    is_renamed = not a.time_is_of_file and (paths[0].parent != paths[1].parent or a.size != b.size)
+    is_namesake = bool(re.search(rf"(?<!\d){re.escape(short)}(?!\d)", long))
+    if _moment(a) != _moment(b):
+        is_near = math.dist(*tracks.places_m([a, b])) < _RETAGGED_M
+        return is_namesake and is_near and _second(a) == _second(b) != 0
+    is_exported = paths[0].parent != paths[1].parent or a.tags.size != b.tags.size
+    return is_namesake or (is_exported and not a.tags.time_is_of_file)
+
+
+def _is_copy(best: Photo, other: Photo, preview: Callable[[Photo], np.ndarray | None]) -> bool:
     # A backup may have any tags, since it is often made in order to correct them.
     is_backup = _rank(best)[0] < _rank(other)[0]
     is_backup &= _name_before_backup(best) == _name_before_backup(other)
-    if _moment(best) == _moment(other):
-        is_related = is_namesake or is_renamed  # and not the next picture of a burst
-    else:
-        is_related = is_namesake and _second(best) == _second(other) != 0 and apart_m < _RETAGGED_M
-    is_turned = abs(a.heading_deg - b.heading_deg) > 1
-    is_turned |= tracks.side_in(best.name) != tracks.side_in(other.name)
-    is_rig = len({a.camera, b.camera} - {""}) > 1 or (best.span_deg < 360 and is_turned)
-    if not (is_backup or (is_related and not is_rig)):
+    if not (is_backup or _may_be_copy(best, other)):
         return False
     ours, theirs = preview(best), preview(other)
     # An edit may turn or level a sphere beyond recognition.
-    is_edit = is_related and best.span_deg == 360 and _EDITED.search(other.name.lower())
+    is_edit = not is_backup and best.span_deg == 360 and _EDITED.search(other.name.lower())
     if ours is None or theirs is None or not (is_edit or look_alike(ours, theirs)):
         return False
-    if apart_m > _SAME_PLACE_M and not is_backup:
+    if not is_backup and (apart_m := math.dist(*tracks.places_m([best, other]))) > _SAME_PLACE_M:
         raise CitynavError(
             f"{best.name} and {other.name} are copies of one picture, but their tags are"
             f" {apart_m:.0f} m apart: move the outdated copies out of the folder"

@@ -101,7 +101,8 @@ def read_clip(file: Path, field_of_view_deg: float | None, time_lapse: float | N
         except av.error.MemoryError as error:
             raise ValueError("a box or a frame claims to be larger than the memory") from error
     rows = a_few(clip.keys.tolist() if len(clip.keys) > 3 else range(len(clip.pts)))
-    samples = (f and clip.view.upright(f, min(f.width, 512), 64) for f in _frames(clip, rows))
+    frames = filter(None, _frames(clip, rows))  # decoded only if they are looked at
+    samples = (clip.view.upright(frame, min(frame.width, 512), 64) for frame in frames)
     if clip.view.is_guessed and have_open_seams(samples):
         raise CitynavError(
             f"{file} is twice as wide as high, but its left and right edges do not meet: give"
