@@ -20,9 +20,9 @@ from citynav.city.tables import Column, read_table
 from citynav.errors import CitynavError
 from citynav.importers.bags.storage import open_part
 from citynav.importers.importing import import_city
+from citynav.importers.leveldb import StreetLearnGraph, repeats_a_field
 from citynav.importers.nodes_links import read_graph, read_tables
 from citynav.importers.osm.streets import read_streets
-from citynav.importers.protos import StreetLearnGraph, repeats_a_field
 from citynav.importers.source import Reading
 from citynav.importers.video.track import read_gpx
 

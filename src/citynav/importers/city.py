@@ -16,7 +16,7 @@ from citynav.city.views.sizes import Band
 from citynav.errors import CitynavError
 from citynav.importers.source import STORED_ERROR_M, Decode, Recording, Shot
 
-_SAME_M = 1.5  # as which a radian of bearing counts too
+_SAME_M = 1.5  # between two keyframes that are one; a radian of bearing counts as much
 
 
 def city_in(path: Path) -> Path | None:
@@ -25,10 +25,7 @@ def city_in(path: Path) -> Path | None:
 
 
 def read_city(path: Path, heading_offset_deg: float = 0.0) -> Recording:
-    """Its shots are its keyframes, which stay where they are.
-
-    The import will add `heading_offset_deg` to every recording, so it is taken off here.
-    """
+    """A recording whose shots are the city's keyframes, which stay where they are."""
     city = open_city(city_in(path) or path)
     if not city.has_keyframes:
         raise CitynavError(
@@ -36,29 +33,27 @@ def read_city(path: Path, heading_offset_deg: float = 0.0) -> Recording:
             " together with the new ones"
         )
     shots, pictures, taught = [], {}, np.zeros((0, 4))
+
+    def add(keyframes: Keyframes, index: int, prefix: str, mount_deg: float = 0.0) -> None:
+        lat_deg, lng_deg, bearing_deg, _, sequence = (c[index].item() for c in keyframes.poses)
+        name, track = f"{prefix}_{index:06d}", f"{prefix}_{sequence:06d}"
+        # The import will add the offset to every recording, so it is taken off here.
+        heading_deg, mount_deg = ((d - heading_offset_deg) % 360 for d in (bearing_deg, mount_deg))
+        placed = name, track, float(index), lat_deg, lng_deg, heading_deg
+        span = span_deg(keyframes.optics(index))
+        shots.append(Shot(*placed, "", mount_deg, span, STORED_ERROR_M, city.credit))
+        pictures[name] = keyframes, index
+
     if paths := city.paths():
-        taught = _where(city, paths.keyframes)
-        mount_deg = wrap_deg(paths.keyframes.poses.bearing_deg - paths.keyframes.poses.ahead_deg)
-        for index, shot in enumerate(_shots(city, paths.keyframes, "path")):
-            body = tuple(paths.poses[index]), tuple(paths.camera_m[index])
-            mounted = shot._replace(mount_deg=round(float(mount_deg[index]), 6) % 360)
-            shots.append(mounted._replace(odometry=body[0], camera_m=body[1]))
-            pictures[shot.name] = paths.keyframes, index
+        taught, poses = _where(city, paths.keyframes), paths.keyframes.poses
+        for index, mount_deg in enumerate(wrap_deg(poses.bearing_deg - poses.ahead_deg).tolist()):
+            add(paths.keyframes, index, "path", round(mount_deg, 6))
+            odometry, camera_m = tuple(paths.poses[index]), tuple(paths.camera_m[index])
+            shots[-1] = shots[-1]._replace(odometry=odometry, camera_m=camera_m)
     for number, visit in enumerate((city, *map(open_city, city.visit_folders)), 1):
         keyframes = visit.keyframes()
-        is_new = KDTree(taught).query(_where(city, keyframes))[0] > _SAME_M
-        for index, shot in enumerate(_shots(city, keyframes, f"visit{number}")):
-            if is_new[index]:
-                shots.append(shot)
-                pictures[shot.name] = keyframes, index
-
-    shots = [
-        shot._replace(
-            heading_deg=(shot.heading_deg - heading_offset_deg) % 360,
-            mount_deg=(shot.mount_deg - heading_offset_deg) % 360,
-        )
-        for shot in shots
-    ]
+        for index in np.flatnonzero(KDTree(taught).query(_where(city, keyframes))[0] > _SAME_M):
+            add(keyframes, int(index), f"visit{number}")
 
     def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
         return ((name, partial(_patch, *pictures[name])) for name in names)
@@ -67,27 +62,10 @@ def read_city(path: Path, heading_offset_deg: float = 0.0) -> Recording:
 
 
 def _where(city: City, keyframes: Keyframes) -> np.ndarray:
-    """`[K, 4]`: positions, and the directions of the pictures."""
+    """The keyframes' positions and viewing directions, `[K, 4]`."""
     poses = keyframes.poses
     xy_m = city.graph.frame.to_xy_m(poses.lat_deg, poses.lng_deg)
     return np.hstack([xy_m, _SAME_M * direction(poses.bearing_deg)])
-
-
-def _shots(city: City, keyframes: Keyframes, prefix: str) -> Iterator[Shot]:
-    for index, (lat_deg, lng_deg, bearing_deg, _, sequence) in enumerate(
-        zip(*(each.tolist() for each in keyframes.poses), strict=True)
-    ):
-        yield Shot(
-            f"{prefix}_{index:06d}",
-            f"{prefix}_{sequence:06d}",
-            float(index),
-            lat_deg,
-            lng_deg,
-            bearing_deg,
-            span_deg=span_deg(keyframes.optics(index)),
-            error_m=STORED_ERROR_M,
-            credit=city.credit,
-        )
 
 
 def _patch(keyframes: Keyframes, index: int, band: Band) -> Patch:

@@ -3,6 +3,7 @@
 import io
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf import descriptor_pb2, message_factory
 
 from citynav.city.cameras.pictures import PictureError, decode_band
 from citynav.city.geodesy import on_earth
@@ -18,12 +20,44 @@ from citynav.city.graph import StreetGraph, street_names, undirected_edges
 from citynav.city.views.sizes import Band, Picture
 from citynav.errors import CitynavError
 from citynav.files import reading
-from citynav.importers.protos import Pano, StreetLearnGraph, repeats_a_field
 from citynav.importers.source import MAX_UNCUT_NODES, Skipped, Source
 from citynav.progress import progress_bar
 
 _GRAPH_KEY = "panos_connectivity"
-_Fetch = Callable[[str], bytes | None]
+_WITH_LENGTH, _FIXED_BYTES = 2, {1: 8, 5: 4}  # protobuf's wire types
+_MESSAGES = {
+    "LatLng": {1: "double lat", 2: "double lng"},
+    "Pano": {
+        1: "string id",
+        3: "bytes street_name",  # a string, read as bytes so that a bad one costs no import
+        9: "LatLng coords",
+        10: "double alt",
+        13: "double heading_deg",
+        16: "bytes compressed_image",
+    },
+    "PanoConnection": {1: "string id", 3: "repeated string neighbor"},
+    "StreetLearnGraph": {3: "repeated PanoConnection connection", 5: "repeated Pano pano"},
+}
+
+
+def protobuf_classes(package: str, messages: dict[str, dict[int, str]]) -> list[Any]:
+    """A class for each message, from its fields' numbers and declarations."""
+    file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package)
+    for message_name, fields in messages.items():
+        message = file.message_type.add(name=message_name)
+        for number, text in fields.items():
+            *repeated, kind, name = text.split()
+            field = message.field.add(name=name, number=number)
+            field.label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
+            if kind in messages:
+                field.type, field.type_name = field.TYPE_MESSAGE, f".{package}.{kind}"
+            else:
+                field.type = field.Type.Value(f"TYPE_{kind.upper()}")
+    classes = message_factory.GetMessages([file])
+    return [classes[f"{package}.{name}"] for name in messages]
+
+
+_, Pano, _, StreetLearnGraph = protobuf_classes("citynav", _MESSAGES)
 
 
 @contextmanager
@@ -40,9 +74,8 @@ def open_leveldb(folder: Path) -> Iterator[Source]:
             return (partial(_band, folder, node_id, fetch(node_id)) for node_id in ids)
 
         with closing(database):
-            skipped = Skipped()
             with reading(folder):
-                graph = _graph(folder, fetch, skipped)
+                graph = _graph(folder, fetch, skipped := Skipped())
             yield Source(graph, pictures, skipped)
 
 
@@ -69,7 +102,7 @@ def _open_stand_in(folder: Path, scratch: Path) -> Any:
     return plyvel.DB(str(scratch))
 
 
-def _graph(folder: Path, fetch: _Fetch, skipped: Skipped) -> StreetGraph:
+def _graph(folder: Path, fetch: Callable[[str], bytes | None], skipped: Skipped) -> StreetGraph:
     if (data := fetch(_GRAPH_KEY)) is None:
         raise CitynavError(
             f"{folder} is cut short, or not StreetLearn's: it has no key {_GRAPH_KEY}"
@@ -109,6 +142,33 @@ def _graph(folder: Path, fetch: _Fetch, skipped: Skipped) -> StreetGraph:
     # A junction bears the name of only one of its streets, so a link takes its other end's.
     ends = (min(link, key=lambda node: graph.degree[node]) for link in edges.tolist())
     return replace(graph, street_name=street_names(names[end] for end in ends))
+
+
+def repeats_a_field(message: bytes, most: int) -> bool:
+    """Whether a field occurs over `most` times. Parsing would first make an object of each."""
+    counts, at = Counter[int](), 0
+    while at < len(message):
+        key, at = _varint(message, at)
+        counts[key] += 1
+        if counts[key] > most:
+            return True
+        if key & 7 in _FIXED_BYTES:
+            at += _FIXED_BYTES[key & 7]
+        else:
+            value, at = _varint(message, at)
+            at += value if key & 7 == _WITH_LENGTH else 0
+    return False
+
+
+def _varint(message: bytes, at: int) -> tuple[int, int]:
+    """The number that starts at byte `at`, and where it ends."""
+    value = shift = 0
+    for byte in message[at : at + 10]:
+        value |= (byte & 127) << shift
+        at, shift = at + 1, shift + 7
+        if byte < 128:
+            return value, at
+    raise ValueError("a protocol buffer has a number that does not end")
 
 
 def _band(folder: Path, node_id: str, record: bytes | None, band: Band) -> np.ndarray:

@@ -51,20 +51,19 @@ def read_graph(path: Path) -> StreetGraph:
 
 
 def read_tables(path: Path, is_whole: bool = False) -> Source:
-    """The graph; and if its nodes have pictures, those nodes with them.
+    """Reads the graph. If any nodes have pictures, only those are kept.
 
     If it `is_whole`, as no region will be cut, too many nodes are refused before a link is read.
     """
     nodes = _nodes(table := _nodes_table(path))
-    files = _picture_files(path, nodes)
+    files = _picture_files(path, table, nodes)
     if is_whole:
         check_node_count(len(files or nodes))
     graph, skipped = _graph(table, nodes), Skipped()
     if not files:
         return Source(graph)
-    for node_id in graph.ids.tolist():
-        if node_id not in files:
-            skipped["nodes with no picture"].append(node_id)
+    if unpictured := [node_id for node_id in nodes if node_id not in files]:
+        skipped["nodes with no picture"] = unpictured
 
     def pictures(ids: Sequence[str]) -> Iterator[Picture]:
         return (partial(_band, files[node_id]) for node_id in ids)
@@ -89,11 +88,9 @@ def _nodes(path: Path) -> dict[str, tuple[float, float, float]]:
 
 
 def _graph(nodes_path: Path, nodes: dict[str, tuple[float, float, float]]) -> StreetGraph:
-    name = nodes_path.name
-    links_name = name[: -len("nodes.txt")] + "links" + name[-len(".txt") :]
-    links_path = _find(nodes_path.parent, links_name)
-    links = _links(links_path, name, {node_id: row for row, node_id in enumerate(nodes)})
-    edges = undirected_edges(links)
+    name, row = nodes_path.name, {node_id: row for row, node_id in enumerate(nodes)}
+    links_path = _find(nodes_path.parent, name[: -len("nodes.txt")] + "links" + nodes_path.suffix)
+    edges = undirected_edges(_links(links_path, name, row))
     heading_deg, lat_deg, lng_deg = np.array(list(nodes.values())).T.copy()
     return StreetGraph(np.array(list(nodes)), lat_deg, lng_deg, heading_deg % 360, edges)
 
@@ -131,21 +128,15 @@ def _links(path: Path, nodes_name: str, row: dict[str, int]) -> Iterator[tuple[i
         logging.getLogger(__name__).warning("%s: skipped as titles", cause)
 
 
-def _picture_files(path: Path, ids: Container[str]) -> dict[str, Path]:
-    """From the folder given, the tables' own or one in it: whichever pictures most nodes."""
-    table = _nodes_table(path)
-    folders = [path, table.parent, *sorted(table.parent.iterdir())]
-    own = [
-        folder
-        for folder in folders
-        if (release := _PICTURES_NAME.fullmatch(folder.name)) is None
-        or table.suffix.lower() == ".txt"
-        or table.name.lower().startswith(f"{release[1].lower()}_metadata")
-    ]
-    releases = [
-        folder for folder in own if _PICTURES_NAME.fullmatch(folder.name) and folder.is_dir()
-    ]
-    own += [folder / folder.name for folder in releases]  # as unzipping leaves it
+def _picture_files(path: Path, table: Path, ids: Container[str]) -> dict[str, Path]:
+    """The nodes' pictures, from whichever folder at or beside the table has the most of them."""
+    own, releases, name = [], [], table.name.lower()
+    for folder in (path, table.parent, *sorted(table.parent.iterdir())):
+        if not (release := _PICTURES_NAME.fullmatch(folder.name)):
+            own.append(folder)
+        elif folder.is_dir() and name.startswith(("nodes.txt", f"{release[1].lower()}_metadata")):
+            own += [folder, folder / folder.name]  # the second is as unzipping leaves it
+            releases.append(folder)
     found = (
         {
             file.stem: file

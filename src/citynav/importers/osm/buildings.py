@@ -11,8 +11,7 @@ from PIL import ImageColor
 from citynav.city.graph import StreetGraph
 from citynav.city.render.footprints import SKYLINE_M, Building
 from citynav.files import reading
-from citynav.importers.osm.elements import OsmFile
-from citynav.importers.osm.file import open_osm
+from citynav.importers.osm.file import OsmFile, open_osm
 from citynav.importers.source import Skipped
 from citynav.progress import progress_bar
 
@@ -23,7 +22,7 @@ _AMOUNT = re.compile(r"\s*(\d+(?:[.,]\d+)?)\s*(ft|feet|')?", re.IGNORECASE)
 
 
 def read_buildings(path: Path, graph: StreetGraph, skipped: Skipped) -> list[Building]:
-    """Those within sight of the graph's box, in its frame."""
+    """The buildings within sight of the graph's box, in its frame."""
     sight = shapely.box(*graph.xy_m.min(axis=0) - SKYLINE_M, *graph.xy_m.max(axis=0) + SKYLINE_M)
     buildings = []
     with reading(path):
@@ -41,7 +40,7 @@ def read_buildings(path: Path, graph: StreetGraph, skipped: Skipped) -> list[Bui
 
 
 def height_m(tags: Mapping[str, str]) -> float | None:
-    """From `height`, in metres or feet, or else from the levels."""
+    """The height that `height` gives in metres or feet, or else that of the levels."""
     height = _amount(tags.get("height", ""))
     if not height and (levels := _amount(tags.get("building:levels", ""))):
         height = (levels + _amount(tags.get("roof:levels", ""))) * _LEVEL_M + 1
@@ -53,7 +52,7 @@ def _shapes(
 ) -> Iterator[tuple[str, tuple[dict[str, str], list[shapely.LineString]]]]:
     """The name, tags and lines of each building, be it one way or a multipolygon."""
     relations = [
-        (f"relation {each.id}", each.tags, each.way_ids)
+        (f"relation {each.id}", each.tags, each.refs)
         for each in file.relations(*_KEYS)
         if each.tags.get("type") == "multipolygon" and _stands(each.tags)
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -13,8 +13,7 @@ from citynav.city.geodesy import LocalFrame, bearing_deg
 from citynav.city.graph import StreetGraph, street_names, undirected_edges
 from citynav.errors import CitynavError
 from citynav.files import reading
-from citynav.importers.osm.elements import OsmFile
-from citynav.importers.osm.file import open_osm
+from citynav.importers.osm.file import OsmFile, open_osm
 from citynav.importers.source import MAX_UNCUT_NODES, Reading, Skipped, Source
 from citynav.progress import progress_bar
 
@@ -33,27 +32,18 @@ _CLOSED = {"private", "no"}
 _OPEN = {"yes", "designated", "official", "permissive", "destination"}
 
 
-class _Stretch(NamedTuple):
-    chain: list[int]  # P of OpenStreetMap's nodes
-    line_m: np.ndarray  # [P, 2]
-    along_m: np.ndarray  # [P]
-    steps: int  # the links that it will have
-
-    @classmethod
-    def of(cls, chain: list[int], xy_m: dict[int, np.ndarray], spacing_m: float) -> "_Stretch":
-        line_m = np.array([xy_m[node] for node in chain])
-        along_m = np.append(0, np.linalg.norm(np.diff(line_m, axis=0), axis=1).cumsum())
-        steps = max(round(along_m[-1] / spacing_m), 3 if chain[0] == chain[-1] else 1)
-        return cls(chain, line_m, along_m, steps)
-
-
 def read_streets(path: Path, how: Reading) -> Source:
     if how.spacing < MIN_SPACING_M:
         raise CitynavError(f"--spacing must be at least {MIN_SPACING_M:g} m for OpenStreetMap")
     skipped = Skipped()
     with reading(path):
         file = open_osm(path)
-        _check_points(path, file, how)
+        # OpenStreetMap's own nodes are counted first, as a graph takes ten times the memory.
+        points: set[int] = set()
+        for way in _streets(file, how, Skipped(), "counting streets"):
+            points.update(file.node_ids(way))
+            _check_count(path, len(points))
+        del points
         ways = _ways(file, how, skipped)
         if not ways:
             cause = _why_no_streets(file, how, skipped)
@@ -61,24 +51,20 @@ def read_streets(path: Path, how: Reading) -> Source:
     return Source(_resampled(path, ways, how), skipped=skipped)
 
 
-def _check_points(path: Path, file: OsmFile, how: Reading) -> None:
-    """Counts OpenStreetMap's own nodes first, as a graph of them takes ten times the memory."""
-    points: set[int] = set()
-    for way in progress_bar(file.ways(), "counting streets", unit=" ways"):
-        if is_street(way.tags, how.footpaths) and (how.private_roads or not is_private(way.tags)):
-            points.update(file.node_ids(way))
-            _check_count(path, len(points))
+def _streets(file: OsmFile, how: Reading, skipped: Skipped, task: str) -> Iterator[Any]:
+    for way in progress_bar(file.ways(), task, unit=" ways"):
+        if not is_street(way.tags, how.footpaths):
+            continue
+        if how.private_roads or not is_private(way.tags):
+            yield way
+        else:
+            skipped[_PRIVATE].append(f"way {way.id}")
 
 
 def _ways(file: OsmFile, how: Reading, skipped: Skipped) -> nx.Graph:
     """OpenStreetMap's own nodes with their `place`, and links with `tunnel` and `name`."""
     ways = nx.Graph()
-    for way in progress_bar(file.ways(), "reading streets", unit=" ways"):
-        if not is_street(way.tags, how.footpaths):
-            continue
-        if not how.private_roads and is_private(way.tags):
-            skipped[_PRIVATE].append(f"way {way.id}")
-            continue
+    for way in _streets(file, how, skipped, "reading streets"):
         nodes = file.nodes(way)
         if not (nodes and all(place for _, place in nodes)):
             skipped[_UNPLACED].append(f"way {way.id}")
@@ -103,13 +89,18 @@ def _why_no_streets(file: OsmFile, how: Reading, skipped: Skipped) -> str:
 
 
 def _resampled(path: Path, ways: nx.Graph, how: Reading) -> StreetGraph:
-    """Junctions, ends and portals stay; nodes between them stand evenly."""
+    """Keeps junctions, ends and tunnel portals, and spaces the nodes between them evenly."""
     lat_deg, lng_deg = np.array([place for _, place in ways.nodes(data="place")]).T
     frame = LocalFrame.around(lat_deg, lng_deg)
     xy_m = dict(zip(ways, frame.to_xy_m(lat_deg, lng_deg), strict=True))
-    stretches = [_Stretch.of(chain, xy_m, how.spacing) for chain in _chains(ways)]
-    ends = {each.chain[end] for each in stretches for end in (0, -1)}
-    _check_count(path, nodes := len(ends) + sum(each.steps - 1 for each in stretches))
+    stretches = []
+    for chain in _chains(ways):
+        line_m = np.array([xy_m[node] for node in chain])
+        along_m = np.append(0, np.linalg.norm(np.diff(line_m, axis=0), axis=1).cumsum())
+        steps = max(round(along_m[-1] / how.spacing), 3 if chain[0] == chain[-1] else 1)
+        stretches.append((chain, line_m, along_m, steps))
+    ends = {chain[end] for chain, *_ in stretches for end in (0, -1)}
+    _check_count(path, nodes := len(ends) + sum(steps - 1 for *_, steps in stretches))
     if how.is_whole:
         check_node_count(nodes)
     rows: dict[str, int] = {}
