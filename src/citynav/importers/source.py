@@ -147,10 +147,10 @@ def have_open_seams(samples: Iterable[np.ndarray | None]) -> bool:
     """Whether a camera whose pictures are shaped like spheres is really flat.
 
     It is if the left and right edges do not meet in most of a few pictures `[H, W, 3]`. None stands
-    for a damaged one, which has no vote. Only the middle rows count, since logos leave them free.
+    for a damaged one, which has no vote. A logo in a corner opens only the top or the bottom.
     """
-    middles = (rgb[len(rgb) // 4 : len(rgb) - len(rgb) // 4] for rgb in samples if rgb is not None)
-    votes = list(map(has_open_seam, middles))
+    cuts = ((rgb, len(rgb) // 4) for rgb in samples if rgb is not None)
+    votes = [has_open_seam(rgb[n:]) and has_open_seam(rgb[: len(rgb) - n]) for rgb, n in cuts]
     return 2 * sum(votes) > len(votes)
 
 
