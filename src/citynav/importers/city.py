@@ -52,8 +52,9 @@ def read_city(path: Path, heading_offset_deg: float = 0.0) -> Recording:
             shots[-1] = shots[-1]._replace(odometry=odometry, camera_m=camera_m)
     for number, visit in enumerate((city, *map(open_city, city.visit_folders)), 1):
         keyframes = visit.keyframes()
-        for index in np.flatnonzero(KDTree(taught).query(_where(city, keyframes))[0] > _SAME_M):
-            add(keyframes, int(index), f"visit{number}")
+        is_new = KDTree(taught).query(_where(city, keyframes))[0] > _SAME_M
+        for index in np.flatnonzero(is_new).tolist():
+            add(keyframes, index, f"visit{number}")
 
     def decoders(names: Collection[str]) -> Iterator[tuple[str, Decode]]:
         return ((name, partial(_patch, *pictures[name])) for name in names)

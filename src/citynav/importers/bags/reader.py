@@ -34,8 +34,8 @@ from citynav.importers.source import Decode, NamedShot, Reading, Recording, Shot
 
 MAX_MESSAGES = 10_000_000
 _TOPIC = re.compile(r"/*(.*?)(?:@(stamp|receipt))?", re.DOTALL)
-_PAIR_S, _PAIRS = 0.5, 12  # of frames that tell two clocks apart
-_MOVING_M, _TURN_DEG, _DECISIVE_DEG = 0.5, 5.0, 20.0
+_PAIR_S, _WINDOW_PAIRS = 0.5, 24  # of the frames that tell two clocks apart
+_MOVING_M, _TURN_DEG, _NOISE_DEG = 0.5, 5.0, 3.0
 _HARMLESS_M, _HARMLESS_DEG = 3.0, 10.0
 
 
@@ -144,15 +144,17 @@ class _Drive:
     def _compared(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The clockwise turns `[P]` between frames `[P, 2]`, or NaN, and if they look alike."""
         names = [[self._name(self._first, number) for number in pair] for pair in pairs]
-        patches, turn_deg = {}, np.full(len(pairs), np.nan)
+        patches, pictures = {}, {}
         for name, decode in self._decoders({name for pair in names for name in pair}):
             with suppress(PictureError):
-                patches[name] = (patch := decode(DEFAULT_BAND)), patch.source.reduced().rgb
-        is_alike = np.zeros(len(pairs), bool)
+                rgb, seen, source = decode(DEFAULT_BAND)
+                assert source
+                patches[name], pictures[name] = Patch(rgb, seen), source.reduced().rgb
+        turn_deg, is_alike = np.full(len(pairs), np.nan), np.zeros(len(pairs), bool)
         for row, (a, b) in enumerate(names):
             if a in patches and b in patches:
-                bands, pictures = zip(patches[a], patches[b], strict=True)
-                turn_deg[row], is_alike[row] = measure_motions(bands)[0, 0], look_alike(*pictures)
+                turn_deg[row] = measure_motions([patches[a], patches[b]])[0, 0]
+                is_alike[row] = look_alike(pictures[a], pictures[b])
         return turn_deg, is_alike
 
     def _likelier_clock(self, by_stamp: Motion, by_receipt: Motion) -> str:
@@ -171,15 +173,17 @@ class _Drive:
             bearings.append([heading_deg, -np.degrees(yaw_rad), _course_deg(xy_m)])
         # By each clock, the turns of the heading, the odometry and the course: [2, 3, R - 1].
         told_deg = wrap_deg(np.diff(bearings))
-        differ_deg = np.nan_to_num(abs(wrap_deg(told_deg[0] - told_deg[1])))
-        at = np.unique(differ_deg.argsort()[:, -_PAIRS:])
-        at = at[differ_deg[:, at].max(axis=0) > _TURN_DEG / 2]
-        seen_deg = self._compared(numbers[np.c_[rows[at], rows[at + 1]]])[0]
-        off_deg = abs(wrap_deg(told_deg[..., at] - seen_deg))
-        fits = (off_deg < 0.6 * np.minimum(abs(seen_deg), off_deg[::-1])).any(axis=1)
-        votes_deg = np.where(fits & (abs(seen_deg) > _TURN_DEG), abs(seen_deg), 0).sum(axis=1)
-        if votes_deg.max() > max(_DECISIVE_DEG, 4 * votes_deg.min()):
-            return ("receipt", "stamp")[votes_deg.argmax()]
+        told_deg[:, np.isnan(told_deg).any(axis=0)] = np.nan
+        # Only the windows in which the clocks differ most are decoded.
+        differ_deg = _sway_deg(told_deg[0] - told_deg[1])
+        worst = differ_deg.argsort()[:, -2:][np.sort(differ_deg)[:, -2:] > _NOISE_DEG]
+        seen_deg = np.full(len(rows) - 1, np.nan)
+        at = np.flatnonzero(np.isin(np.arange(len(seen_deg)) // _WINDOW_PAIRS, worst))
+        seen_deg[at] = self._compared(numbers[np.c_[rows[at], rows[at + 1]]])[0]
+        misfit_deg = _sway_deg(told_deg - seen_deg)
+        wins = (2 * misfit_deg + _NOISE_DEG < misfit_deg[::-1]) & (_sway_deg(seen_deg) > _TURN_DEG)
+        if wins[0].any() != wins[1].any():
+            return "receipt" if wins[0].any() else "stamp"
         is_moved = np.hypot(*(places[0] - places[1]).T) > _HARMLESS_M
         is_turned = abs(wrap_deg(bearings[0][0] - bearings[1][0])) > _HARMLESS_DEG
         return "" if (is_moved | is_turned).mean() > 0.01 else "stamp"
@@ -230,6 +234,13 @@ class _Drive:
                 except CitynavError:
                     skipped["names that no place can have"].append(f"at {received_ns / 1e9:.2f} s")
         return places
+
+
+def _sway_deg(turns_deg: np.ndarray) -> np.ndarray:
+    """In each window `[..., W]`, the standard deviation of a bearing that makes those turns."""
+    starts = np.arange(_WINDOW_PAIRS, turns_deg.shape[-1], _WINDOW_PAIRS)
+    bearings_deg = np.insert(np.nancumsum(wrap_deg(turns_deg), axis=-1), 0, 0, axis=-1)
+    return np.stack([each.std(axis=-1) for each in np.split(bearings_deg, starts, -1)], axis=-1)
 
 
 def _course_deg(xy_m: np.ndarray) -> np.ndarray:
