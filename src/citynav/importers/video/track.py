@@ -18,6 +18,7 @@ from citynav.city.geodesy import LocalFrame, wrap_deg
 from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 from citynav.files import reading
+from citynav.importers.assembly.sequences import places_m, wild_rows
 from citynav.importers.source import posix_s
 
 MAX_GPX_BYTES = 50_000_000
@@ -27,7 +28,7 @@ _LEAST_GAP_S, _MOST_GAP_S = 15.0, 60.0
 _STANDING_M = 10.0
 _END_S = 1.0
 _NOISE_M, _SPURT_M_S, _SPURT_M_S2 = 15.0, 5.0, 0.5  # by which a step may exceed those around it
-_SPEED_WINDOW_S, _MOST_WILD_S, _MOST_ROUNDS = 11.0, 30.0, 10
+_SPEED_WINDOW_S = 11.0
 _OTHER_FORMATS = {  # how each begins, and GPSBabel's name for it
     "FIT": (rb"(?s)^.{8}\.FIT", "garmin_fit"),
     "TCX": (rb"<(\w+:)?TrainingCenterDatabase", "gtrnctr"),
@@ -53,11 +54,21 @@ class Track:
         # A fast receiver whose times are written in whole seconds gives several fixes of each.
         time_s, first = np.unique(rows[:, 0], return_index=True)
         track = cls(time_s, rows[first, 1:])
-        for _ in range(_MOST_ROUNDS):
-            if len(track.time_s) < 3 or not (wild := track._wild()).any():
-                break
-            track = cls(track.time_s[~wild], track.lat_lng_deg[~wild])
-        return track
+        if len(time_s) < 3:
+            return track
+        # Wild fixes go before frames are placed, which would be spread along the way to them.
+        track = track._without(track._stale())
+        xy_m = places_m(*track.lat_lng_deg.T)
+        return track._without(wild_rows(np.zeros(len(xy_m)), track.time_s, xy_m))
+
+    def _without(self, rows: np.ndarray | list[int]) -> "Track":
+        return Track(np.delete(self.time_s, rows), np.delete(self.lat_lng_deg, rows, axis=0))
+
+    def _stale(self) -> np.ndarray:
+        """Bool `[N]`: a fix's repeats before a jump, as in a fast log of a slow receiver."""
+        moved = np.append(True, steps_m(self.lat_lng_deg) > 0)
+        spot = moved.cumsum()
+        return ~moved & np.isin(spot, spot[:-1][self._jumps()])
 
     def filled_from(self, other: "Track") -> "Track":
         """With the other's fixes only where this has none, so that two receivers do not zigzag."""
@@ -99,21 +110,6 @@ class Track:
         # In a sparse track a whole dash between two stops is too short to move that median.
         most_m_s = 2 * usual_m_s + _SPURT_M_S + _SPURT_M_S2 * (steps_s + 3 * usual_s)
         return lengths_m > _NOISE_M + most_m_s * steps_s
-
-    def _wild(self) -> np.ndarray:
-        """`[N]`: a fix's repeats before a jump, or else short runs that jump to longer ones."""
-        jumps, steps_s = self._jumps(), np.diff(self.time_s)
-        moved = np.append(True, steps_m(self.lat_lng_deg) > 0)
-        spot = moved.cumsum()
-        if (stale := ~moved & np.isin(spot, spot[:-1][jumps])).any():
-            return stale
-        run = np.append(0, (jumps | (steps_s > 2.5 * max(np.median(steps_s), 1))).cumsum())
-        lasts_s = np.bincount(run[1:], steps_s * (np.diff(run) == 0))
-        before, after = run[:-1][jumps], run[1:][jumps]
-        shorter = np.append(
-            before[lasts_s[before] < lasts_s[after]], after[lasts_s[after] < lasts_s[before]]
-        )
-        return np.isin(run, shorter[lasts_s[shorter] <= _MOST_WILD_S])
 
 
 def steps_m(places: np.ndarray) -> np.ndarray:
