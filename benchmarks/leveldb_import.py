@@ -14,7 +14,7 @@ import plyvel
 from PIL import Image
 
 from citynav.evaluation.bench import run_measured
-from citynav.importers.protos import Pano, StreetLearnGraph
+from citynav.importers.leveldb import Pano, StreetLearnGraph
 
 ROW = 250
 

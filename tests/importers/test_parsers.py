@@ -18,11 +18,10 @@ from citynav.city.cameras.pictures import WHOLE, decode_band
 from citynav.city.places import read_landmarks
 from citynav.errors import CitynavError
 from citynav.importers.bags.messages import frame_rgb
-from citynav.importers.leveldb import open_leveldb
+from citynav.importers.leveldb import Pano, StreetLearnGraph, open_leveldb
 from citynav.importers.nodes_links import read_graph
 from citynav.importers.osm.buildings import _rgb, height_m
 from citynav.importers.photos.tags import read_tags
-from citynav.importers.protos import Pano, StreetLearnGraph
 
 LATITUDES, LONGITUDES = st.floats(-90, 90), st.floats(-180, 180)
 ODD_NUMBERS = st.sampled_from(["0", "-1", "2", "64", "1e308", "1e-320", "nan", "inf", "1/0", "٣"])

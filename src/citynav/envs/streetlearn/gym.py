@@ -192,7 +192,7 @@ class Observer:
         return image, node_px
 
     def _pano(self, node: int) -> np.ndarray:
-        from citynav.importers.protos import Pano  # a robot is installed without protobuf
+        from citynav.importers.leveldb import Pano  # a robot is installed without protobuf
 
         graph = self._graph
         pano = Pano(

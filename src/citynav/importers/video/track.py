@@ -5,8 +5,8 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime, timezone
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property, reduce
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from citynav.city.geodesy import LocalFrame, wrap_deg
 from citynav.compat import parse_iso_time
 from citynav.errors import CitynavError
 from citynav.files import reading
+from citynav.importers.assembly.sequences import places_m, wild_rows
+from citynav.importers.source import posix_s
 
 MAX_GPX_BYTES = 50_000_000
 MAX_TRACKS = 1_000
@@ -26,7 +28,7 @@ _LEAST_GAP_S, _MOST_GAP_S = 15.0, 60.0
 _STANDING_M = 10.0
 _END_S = 1.0
 _NOISE_M, _SPURT_M_S, _SPURT_M_S2 = 15.0, 5.0, 0.5  # by which a step may exceed those around it
-_SPEED_WINDOW_S, _MOST_WILD_S, _MOST_ROUNDS = 11.0, 30.0, 10
+_SPEED_WINDOW_S = 11.0
 _OTHER_FORMATS = {  # how each begins, and GPSBabel's name for it
     "FIT": (rb"(?s)^.{8}\.FIT", "garmin_fit"),
     "TCX": (rb"<(\w+:)?TrainingCenterDatabase", "gtrnctr"),
@@ -41,6 +43,7 @@ class Track:
 
     time_s: np.ndarray  # [N]
     lat_lng_deg: np.ndarray  # [N, 2]
+    has_zone: bool = True  # if not, its times may be local ones
 
     @classmethod
     def of(cls, fixes: Sequence[Sequence[float]] | np.ndarray) -> "Track":
@@ -51,17 +54,28 @@ class Track:
         # A fast receiver whose times are written in whole seconds gives several fixes of each.
         time_s, first = np.unique(rows[:, 0], return_index=True)
         track = cls(time_s, rows[first, 1:])
-        for _ in range(_MOST_ROUNDS):
-            if len(track.time_s) < 3 or not (wild := track._wild()).any():
-                break
-            track = cls(track.time_s[~wild], track.lat_lng_deg[~wild])
-        return track
+        if len(time_s) < 3:
+            return track
+        # Wild fixes go before frames are placed, which would be spread along the way to them.
+        track = track._without(track._stale())
+        xy_m = places_m(*track.lat_lng_deg.T)
+        return track._without(wild_rows(np.zeros(len(xy_m)), track.time_s, xy_m))
+
+    def _without(self, rows: np.ndarray | list[int]) -> "Track":
+        return Track(np.delete(self.time_s, rows), np.delete(self.lat_lng_deg, rows, axis=0))
+
+    def _stale(self) -> np.ndarray:
+        """Bool `[N]`: a fix's repeats before a jump, as in a fast log of a slow receiver."""
+        moved = np.append(True, steps_m(self.lat_lng_deg) > 0)
+        spot = moved.cumsum()
+        return ~moved & np.isin(spot, spot[:-1][self._jumps()])
 
     def filled_from(self, other: "Track") -> "Track":
         """With the other's fixes only where this has none, so that two receivers do not zigzag."""
         missing = np.isnan(self.places(other.time_s, end_s=0)[:, 0])
         time_s, first = np.unique(np.append(self.time_s, other.time_s[missing]), return_index=True)
-        return Track(time_s, np.vstack([self.lat_lng_deg, other.lat_lng_deg[missing]])[first])
+        places = np.vstack([self.lat_lng_deg, other.lat_lng_deg[missing]])[first]
+        return Track(time_s, places, self.has_zone and other.has_zone)
 
     def places(self, time_s: np.ndarray, end_s: float = _END_S) -> np.ndarray:
         """Latitude and longitude `[..., 2]`; NaN in a pause or a jump, or `end_s` past the ends."""
@@ -97,21 +111,6 @@ class Track:
         most_m_s = 2 * usual_m_s + _SPURT_M_S + _SPURT_M_S2 * (steps_s + 3 * usual_s)
         return lengths_m > _NOISE_M + most_m_s * steps_s
 
-    def _wild(self) -> np.ndarray:
-        """`[N]`: a fix's repeats before a jump, or else short runs that jump to longer ones."""
-        jumps, steps_s = self._jumps(), np.diff(self.time_s)
-        moved = np.append(True, steps_m(self.lat_lng_deg) > 0)
-        spot = moved.cumsum()
-        if (stale := ~moved & np.isin(spot, spot[:-1][jumps])).any():
-            return stale
-        run = np.append(0, (jumps | (steps_s > 2.5 * max(np.median(steps_s), 1))).cumsum())
-        lasts_s = np.bincount(run[1:], steps_s * (np.diff(run) == 0))
-        before, after = run[:-1][jumps], run[1:][jumps]
-        shorter = np.append(
-            before[lasts_s[before] < lasts_s[after]], after[lasts_s[after] < lasts_s[before]]
-        )
-        return np.isin(run, shorter[lasts_s[shorter] <= _MOST_WILD_S])
-
 
 def steps_m(places: np.ndarray) -> np.ndarray:
     """`[N - 1]`, between latitudes and longitudes `[N, 2]`; NaN beside a NaN."""
@@ -120,18 +119,13 @@ def steps_m(places: np.ndarray) -> np.ndarray:
     return np.linalg.norm(np.diff(frame.to_xy_m(*places.T), axis=0), axis=1)
 
 
-def posix_s(time: datetime) -> float:
-    """A time that names no zone is taken as UTC."""
-    return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()
-
-
 def read_gpx(files: Sequence[Path]) -> Track:
     """By POSIX time. Where tracks overlap in time, the first counts."""
     return reduce(Track.filled_from, (track for file in files for track in _tracks(file)))
 
 
 def _tracks(file: Path) -> list[Track]:
-    gpx, warn = _parsed(file), logging.getLogger(__name__).warning
+    gpx = _parsed(file)
     lines = [list(_points(track, "trkpt")) for track in gpx.iter("{*}trk")]
     if not any(time for line in lines for time, _, _ in line):
         lines += [list(_points(route, "rtept")) for route in gpx.iter("{*}rte")]
@@ -146,13 +140,11 @@ def _tracks(file: Path) -> list[Track]:
             " recorded, and not a planned route"
         )
     if untimed := count - len(times):
-        warn(f"{file}: left out {untimed:,} of {count:,} points, which have no time")
-    if any(time.tzinfo is None for time in times):
-        warn(f"{file}: its times name no zone, and are taken as UTC")
+        logging.getLogger(__name__).warning(f"{file}: left out {untimed:,} points without a time")
     tracks = [Track.of([(posix_s(t), lat, lng) for t, lat, lng in line if t]) for line in lines]
     if sum(len(track.time_s) for track in tracks) < 2:
         raise CitynavError(f"{file} has fewer than two points with a position and their own time")
-    return tracks
+    return [replace(each, has_zone=all(time.tzinfo for time in times)) for each in tracks]
 
 
 def _points(parent: etree._Element, tag: str) -> Iterator[tuple[datetime | None, float, float]]:
@@ -171,8 +163,13 @@ def _parsed(file: Path) -> etree._Element:
     with reading(file, "; a track must be a GPX file"), file.open("rb") as opened:
         data = opened.read(MAX_GPX_BYTES + 1)
         letters = data.replace(b"\0", b"")  # so that UTF-16 is searched too
-        if not (is_gpx := re.search(rb"<(\w+:)?gpx\b", letters)):
-            _refuse_other_formats(file, data[:4096])
+        is_gpx = re.search(rb"<(\w+:)?gpx\b", letters)
+        for name, (mark, babel_name) in _OTHER_FORMATS.items():
+            if not is_gpx and re.search(mark, data[:4096]):
+                raise CitynavError(
+                    f"{file} is in the {name} format, and holds no GPX track: export it as GPX, or"
+                    f" run gpsbabel -i {babel_name} -f {file.name} -o gpx -F {file.stem}.gpx"
+                )
         if len(data) > MAX_GPX_BYTES:
             raise CitynavError(f"{file} is larger than the {MAX_GPX_BYTES / 1e6:g} MB allowed")
         if b"<!ENTITY" in letters:
@@ -184,12 +181,3 @@ def _parsed(file: Path) -> etree._Element:
         if is_gpx and parser.error_log and not re.search(rb"</(\w+:)?gpx\s*>", letters):
             raise ValueError("it is cut short")
         return root
-
-
-def _refuse_other_formats(file: Path, head: bytes) -> None:
-    for name, (mark, babel_name) in _OTHER_FORMATS.items():
-        if re.search(mark, head):
-            raise CitynavError(
-                f"{file} is in the {name} format, and holds no GPX track: export it as GPX, or run"
-                f" gpsbabel -i {babel_name} -f {file.name} -o gpx -F {file.stem}.gpx"
-            )
