@@ -130,7 +130,7 @@ def teach(
     Ctrl-C then makes the folder OUT, which is all that `citynav robot OUT` needs.
     """
     require_ros()
-    from citynav.importers.city import read_city
+    from citynav.importers.city import open_extendable
     from citynav.learning.config import assignments_layer
     from citynav.learning.run import RECORDING
     from citynav.robot.sensors import SensorSettings
@@ -147,7 +147,7 @@ def teach(
     arguments += ["-p", "use_sim_time:=true"] * use_sim_time
     require_unused(out)
     if extend:
-        read_city(extend)  # so that one that cannot be extended is refused before the drive
+        open_extendable(extend)  # so that one that cannot be extended is refused before the drive
     os.environ.update(robot_environment(accept_hosts))
     click.echo("drive the robot; type a name to name its place; Ctrl-C ends the drive", err=True)
     end_s, bag = time.monotonic() + 60 * (minutes or math.inf), out / RECORDING

@@ -24,14 +24,19 @@ def city_in(path: Path) -> Path | None:
     return next((each for each in (path, path / RUNS_CITY) if is_city(each)), None)
 
 
-def read_city(path: Path, heading_offset_deg: float = 0.0) -> Recording:
-    """A recording whose shots are the city's keyframes, which stay where they are."""
+def open_extendable(path: Path) -> City:
     city = open_city(city_in(path) or path)
     if not city.has_keyframes:
         raise CitynavError(
             f"{path} has no keyframes, so it cannot be extended: import its recordings again,"
             " together with the new ones"
         )
+    return city
+
+
+def read_city(path: Path, heading_offset_deg: float = 0.0) -> Recording:
+    """A recording whose shots are the city's keyframes, which stay where they are."""
+    city = open_extendable(path)
     shots, pictures, taught = [], {}, np.zeros((0, 4))
 
     def add(keyframes: Keyframes, index: int, prefix: str, mount_deg: float = 0.0) -> None:
