@@ -175,6 +175,36 @@ def test_a_time_lapse_is_refused(studio, film):
         studio.city(Recording(recording.path, shots, recording.decoders))
 
 
+def video(film, lapse=1, late_s=0, span_deg=90, facing_deg=0):
+    """Five frames a second, and a track at 5 m/s that wavers. Also each frame's true place."""
+    time_s = np.arange(0, 22 / lapse, 0.2)
+    along_m = 5 * (lapse * time_s + late_s)
+    track_m = place(5 * time_s) + 0.3 * np.sin(time_s)[:, None]
+    recording = film(facing_deg * np.sin(time_s), np.nan, track_m, along_m, span_deg=span_deg)
+    shots = [shot._replace(time_s=shot.time_s / 5) for shot in recording.shots]
+    return Recording(recording.path, shots, recording.decoders), place(along_m)
+
+
+@pytest.mark.parametrize("span_deg", [90, 360])
+@pytest.mark.parametrize("lapse", [2, 4])
+def test_a_slight_time_lapse_is_refused(studio, film, lapse, span_deg):
+    with pytest.raises(CitynavError, match=r"time lapse.*--time-lapse"):
+        studio.city(video(film, lapse, span_deg=span_deg)[0])
+
+
+@pytest.mark.parametrize(
+    ("late_s", "span_deg", "facing_deg"), [(2, 90, 0), (-3, 360, 0), (3, 360, 30), (0, 90, 30)]
+)
+def test_a_corner_corrects_a_clock_that_is_a_little_off(
+    studio, film, caplog, late_s, span_deg, facing_deg
+):
+    recording, true_m = video(film, 1, late_s, span_deg, facing_deg)
+    graph = studio.city(recording).graph
+    found_m = studio.frame.to_xy_m(graph.lat_deg, graph.lng_deg)
+    assert abs(found_m - true_m[graph.ids.astype(int)]).max() < 2.5
+    assert ("moved along their track" in caplog.text) == bool(late_s)
+
+
 def test_a_nominal_straight_track_is_kept(studio, film):
     city = studio.city(film(0, 0, ALONG_M[:, None] * [0, 1]))
     assert not city.graph.heading_deg.any()
@@ -185,7 +215,8 @@ def test_a_wild_fix_is_dropped(studio, film, wild_m):
     track_m = place(ALONG_M)
     track_m[4 : 4 + len(wild_m), 0] -= wild_m
     city = studio.city(film(track_m=track_m))
-    assert city.graph.ids.tolist() == studio.city(film()).graph.ids.tolist()
+    assert studio.skipped == {"far off their walk": [str(4 + i) for i in range(len(wild_m))]}
+    assert city.graph.piece.max() == 0 and np.ptp(city.graph.xy_m, axis=0).max() < 61
     assert worst_deg(city) < 6
 
 
@@ -234,10 +265,40 @@ def test_a_sphere_may_point_anywhere_and_its_pictures_find_the_wild_heading(stud
     assert worst_deg(city, facing_deg) < 2
 
 
-@pytest.mark.parametrize("told_deg", [0, 180])
-def test_headings_that_the_pictures_cannot_judge_are_kept(eastwards, told_deg, caplog):
-    assert eastwards(told_deg, 80) == pytest.approx(told_deg)
+@pytest.mark.parametrize(("told_deg", "span_deg"), [(180, 80), (270, 80), (0, 360), (137, 360)])
+def test_likely_headings_that_the_pictures_cannot_judge_are_kept(
+    eastwards, told_deg, span_deg, caplog
+):
+    assert eastwards(told_deg, span_deg) == pytest.approx(told_deg)
     assert "--heading travel" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("told_deg", "span_deg", "cause"),
+    [
+        (0, 80, "stuck or drifting"),
+        (213.4, 80, "stuck or drifting"),
+        (course(ALONG_M) + 45, 80, "stuck or drifting"),
+        (course(ALONG_M) + 1.5 * ALONG_M, 80, "stuck or drifting"),
+        (np.radians(course(ALONG_M)), 80, "stuck or drifting"),
+        (90 - course(ALONG_M), 360, "turn left where the track turns right"),
+    ],
+)
+def test_unlikely_headings_that_the_pictures_cannot_judge_are_refused(
+    studio, told_deg, span_deg, cause
+):
+    recording = studio.recording(place(ALONG_M), 0, told_deg, span_deg=span_deg)
+    with pytest.raises(CitynavError, match=f"{cause}.*--heading travel.*--heading recorded"):
+        studio.city(recording)
+    assert worst_deg(studio.city(recording, heading="travel")) < 30
+
+
+@pytest.mark.parametrize("span_deg", [90, 360])
+@pytest.mark.parametrize(("off_deg", "zeros"), [(-45.5, [14, 15, 16]), (-20, slice(0, None, 3))])
+def test_zeros_among_wrong_headings_do_not_spoil_a_corner(studio, film, off_deg, zeros, span_deg):
+    told_deg = course(ALONG_M) + off_deg
+    told_deg[zeros] = 0
+    assert worst_deg(studio.city(film(0, told_deg, span_deg=span_deg))) < 4
 
 
 @pytest.mark.skipif(not KITTI.is_dir(), reason="needs the KITTI clips")

@@ -90,6 +90,28 @@ def test_a_few_seconds_of_wild_fixes_are_glitches_but_a_trip_elsewhere_is_not():
         assert glitches([shot._replace(time_s=step_s * shot.time_s) for shot in shots]) == []
 
 
+@pytest.mark.parametrize("step_s", [1, 10])
+@pytest.mark.parametrize("rows", [[0], [0, 1, 2], [28, 29, 30]])
+def test_wild_fixes_at_either_end_of_a_walk_are_dropped(rows, step_s):
+    path = line((0, 0), (150, 0), 5)
+    path[rows, 1] += [120, 180, 175][: len(rows)]
+    shots = [shot._replace(time_s=step_s * shot.time_s, heading_deg=90) for shot in taken(path)]
+    assert link_shots(shots, 10, skipped := Skipped()).piece.max() == 0
+    assert skipped == {"far off their walk": [shots[row].name for row in rows]}
+
+
+def test_a_fix_that_is_thrown_along_the_street_or_close_to_the_start_is_wild():
+    path = line((0, 0), (300, 0), 5)
+    path[2, 1], path[30, 0] = 60, 220
+    assert glitches(taken(path)) == [2, 30]
+
+
+def test_a_dash_into_a_dead_end_is_not_wild():
+    crawl = line((0, 0), (20, 0), 1)
+    dash = np.concatenate([line((20, 10), (20, 80), 10), line((22, 80), (22, 10), 10)])
+    assert glitches(taken(np.concatenate([crawl, dash, crawl + np.array([22, 0])]))) == []
+
+
 def test_shots_count_by_time_and_stay_in_the_order_given():
     shots = taken(line((0, 0), (50, 0), 10))
     shots[2], shots[3] = shots[3], shots[2]
@@ -144,6 +166,6 @@ def test_a_cold_receivers_last_fix_is_stale_if_nothing_could_travel_from_it(coun
     shots = taken([(3000, 3000)] * count + line((0, 0), (100, 0), 10).tolist())
     shots = [shot._replace(heading_deg=90) for shot in shots]
     assert len(link_shots(shots, 10, skipped := Skipped())) == 11
-    assert skipped["all on one stale position"] == [shot.name for shot in shots[:count]]
+    assert skipped["far off their walk"] == [shot.name for shot in shots[:count]]
     earlier = [shot._replace(time_s=shot.time_s - 600) for shot in shots[:count]]
     assert len(link_shots(earlier + shots[count:], 10)) == 12

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from citynav.city.places import find_place, read_places
+from citynav.errors import CitynavError
 
 
 def test_gps_places_a_path_and_does_not_bend_it(pavement, taught):
@@ -52,6 +53,14 @@ def test_a_video_with_gps_gets_its_shape_from_the_pictures(pavement, tmp_path):
     assert pavement.bend_m(path, drive.place) < 0.4
     assert pavement.asides_m(path - (2 - 1j), drive.place).max() < 1.5
     assert abs(np.diff(path)).sum() == pytest.approx(26, rel=0.15)
+
+
+def test_a_time_lapse_teaches_no_shrunken_path(pavement):
+    drive = pavement.drive()
+    gps, half = drive.gps(wander_m=0.2), len(drive.place) // 2
+    lapse = type(drive)(*(each[::2][:half] for each in drive))._replace(time_s=drive.time_s[:half])
+    with pytest.raises(CitynavError, match="--time-lapse"):
+        pavement.city(pavement.bag(lapse, gps, has_odometry=False))
 
 
 def test_odometry_carries_a_path_round_a_corner_without_gps(pavement):

@@ -24,7 +24,7 @@ from citynav.importers.assembly.headings import MotionCheck, probe_rows, uncheck
 from citynav.importers.assembly.keyframes import Keyframes, Patches, decode_keyframes, keyframes_of
 from citynav.importers.assembly.loop_closures import Alignment, Looks, align
 from citynav.importers.assembly.sequences import Shots, frame_of, nothing_usable, usable_shots
-from citynav.importers.assembly.teaching import teach_paths
+from citynav.importers.assembly.teaching import Teaching, teach_paths
 from citynav.importers.assembly.visits import (
     MAX_VISITS,
     Visit,
@@ -51,7 +51,7 @@ def assemble_graph(
     keyframes = keyframes_of(usable_shots(recordings, how, skipped), how.spacing)
     main = keyframes.main_rows(np.ones(len(keyframes.shots), bool))
     heading_deg = unchecked_headings(keyframes, main, how)
-    streets = _linked(keyframes, alignment := align(keyframes, None))
+    streets = link_keyframes(keyframes, alignment := align(keyframes, None))
     _report(keyframes, alignment)
     return cut(replace(streets.graph, heading_deg=heading_deg[keyframes.row[streets.founder]]))
 
@@ -61,7 +61,7 @@ def assemble_city(
 ) -> City:
     """`skipped` holds what the readers left out, and gains what is left out here."""
     shots = usable_shots(recordings, how, skipped)
-    keyframes, region, is_cut = _in_region(keyframes_of(shots, how.spacing), cut)
+    keyframes, region, is_cut = _in_region(shots, how, cut)
     beside = out.resolve().parent
     beside.mkdir(parents=True, exist_ok=True)
     pictures = len(keyframes) + len(flat_rows_to_store(keyframes)) + len(region)
@@ -71,26 +71,27 @@ def assemble_city(
         raise CitynavError(f"{out} needs {needed / 1e9:.1f} GB; {free / 1e9:.1f} GB are free")
     with tempfile.TemporaryFile(dir=beside) as file:
         patches = Patches(file, recordings, shots, band)
-        if teaching := teach_paths(recordings, shots, keyframes.owner >= 0, patches, how):
+        teaching = teach_paths(recordings, shots, keyframes.owner >= 0, patches, how)
+        _check_placed(recordings, shots, teaching, how)
+        if teaching:
             shots = teaching.corrected_shots(how)
-            keyframes, region, is_cut = _in_region(keyframes_of(shots, how.spacing), cut)
+            keyframes, region, is_cut = _in_region(shots, how, cut)
         keyframes, main, turned, flat = _decoded(keyframes, patches, how, skipped)
         if not len(keyframes):
             raise nothing_usable(recordings, skipped)
         check = MotionCheck(keyframes, patches, how)
-        if mended := check.without_wild_fixes():
-            keyframes, region, is_cut = _in_region(keyframes_of(shots := mended, how.spacing), cut)
+        if retimed := check.retimed_shots():
+            keyframes, region, is_cut = _in_region(shots := retimed, how, cut)
             keyframes, main, turned, flat = _decoded(keyframes, patches, how, Skipped())
             check = MotionCheck(keyframes, patches, how)
         heading_deg = check.headings_deg()
         alignment = align(keyframes, Looks(keyframes, main, heading_deg, patches.thumbnails))
-        streets = _linked(keyframes, alignment)
+        streets = link_keyframes(keyframes, alignment)
         # A second cut might count its hops from another middle, so the first stands if it can.
         same = np.flatnonzero(np.isin(streets.graph.ids, region.ids))
         stands = len(same) == len(region) and not alignment.error_m and not patches.faults
-        check_size(
-            graph := streets.graph.subgraph(same) if stands and is_cut else cut(streets.graph)
-        )
+        graph = streets.graph.subgraph(same) if stands and is_cut else cut(streets.graph)
+        check_size(graph)
         nodes, rows = np.flatnonzero(np.isin(streets.graph.ids, graph.ids)), np.r_[main, turned]
         visits = share_out(keyframes, streets, nodes, rows, heading_deg, patches.thumbnails)
         is_kept = np.isin(streets.node, nodes)
@@ -127,6 +128,24 @@ def assemble_city(
         return write_visit(out, *stored, visits[0], patches, heading_deg, origin, add_to)
 
 
+def _check_placed(
+    recordings: Sequence[Recording], shots: Shots, teaching: Teaching | None, how: Reading
+) -> None:
+    """A recording with only odometry is placed by the pictures of another, or by --origin."""
+    placed = shots.track[teaching.rows[~teaching.is_unplaced]] if teaching else []
+    if how.origin and not len(placed):
+        return  # there was nothing to join
+    is_unplaced = (shots.is_dead_reckoned > 0) & ~np.isin(shots.track, placed)
+    for index in np.unique(shots.recording[is_unplaced]):
+        text = (
+            f"{recordings[index].path} has no GPS and shares no view with the earlier recordings,"
+            " so only --origin places it: begin it on a taught path, facing the way that was taught"
+        )
+        if not how.origin:
+            raise CitynavError(text)
+        _warn(text)
+
+
 def _decoded(
     keyframes: Keyframes, patches: Patches, how: Reading, skipped: Skipped
 ) -> tuple[Keyframes, np.ndarray, np.ndarray, np.ndarray]:
@@ -157,12 +176,8 @@ def _named_places(
     return dict({name.casefold(): (name, at) for name, at in places}.values())
 
 
-def _linked(keyframes: Keyframes, alignment: Alignment) -> Streets:
-    return link_keyframes(keyframes, alignment.xy_m, alignment.error_m)
-
-
 def _with_stored(visit: Visit, rows: np.ndarray, nodes: np.ndarray) -> Visit:
-    """Every picture that is stored for it, in a panorama or whole."""
+    """The visit, with the `rows` that are stored whole added at their `nodes`."""
     shown = {node: list(own) for node, own in visit.items()}
     for row, node in zip(rows.tolist(), nodes.tolist(), strict=True):
         if row not in shown.setdefault(node, []):
@@ -170,9 +185,10 @@ def _with_stored(visit: Visit, rows: np.ndarray, nodes: np.ndarray) -> Visit:
     return shown
 
 
-def _in_region(keyframes: Keyframes, cut: Cut) -> tuple[Keyframes, StreetGraph, bool]:
-    """The keyframes worth decoding, the region by the tracks alone, and if it is a part."""
-    streets = _linked(keyframes, alignment := align(keyframes, None))
+def _in_region(shots: Shots, how: Reading, cut: Cut) -> tuple[Keyframes, StreetGraph, bool]:
+    """The keyframes worth decoding, the region by the tracks alone, and whether that is a part."""
+    keyframes = keyframes_of(shots, how.spacing)
+    streets = link_keyframes(keyframes, alignment := align(keyframes, None))
     check_size(region := cut(streets.graph))
     if len(region) == len(streets.graph):
         return keyframes, region, False

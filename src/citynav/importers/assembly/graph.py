@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import product
 from typing import NamedTuple
 
 import networkx as nx
@@ -11,6 +12,7 @@ from scipy.spatial import KDTree
 
 from citynav.city.graph import StreetGraph, undirected_edges
 from citynav.importers.assembly.keyframes import Keyframes
+from citynav.importers.assembly.loop_closures import Alignment
 from citynav.importers.assembly.sequences import frame_of
 
 # Shares of the usual distance between nodes.
@@ -28,8 +30,8 @@ class Streets(NamedTuple):
     node: np.ndarray  # [keyframes]
 
 
-def link_keyframes(keyframes: Keyframes, xy_m: np.ndarray, error_m: float) -> Streets:
-    """With the keyframes at `xy_m` `[S, 2]`, to which they were moved if `error_m` is not 0."""
+def link_keyframes(keyframes: Keyframes, alignment: Alignment) -> Streets:
+    xy_m, error_m, _ = alignment
     places, shots = xy_m.tolist(), keyframes.shots
     streets, founder = _merged(keyframes, places, _SAME_PLACE * keyframes.usual_m)
     streets.add_edges_from((a, b) for a, b in founder[keyframes.links].tolist() if a != b)
@@ -68,12 +70,7 @@ def _merged(keyframes: Keyframes, places: Places, radius_m: float) -> tuple[nx.G
             east, north = (math.floor(axis / side_m - 0.5) for axis in places[keyframe])
             near = [
                 (math.dist(places[node], places[keyframe]), node)
-                for cell in (
-                    (east, north),
-                    (east + 1, north),
-                    (east, north + 1),
-                    (east + 1, north + 1),
-                )
+                for cell in product((east, east + 1), (north, north + 1))
                 for node in standing.get(cell, ())
                 if node != keyframe - 1 or last < 0
             ]

@@ -4,8 +4,6 @@ import logging
 from collections import defaultdict
 
 import numpy as np
-import shapely
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import solveh_banded
 from scipy.ndimage import median_filter
 
@@ -13,13 +11,14 @@ from citynav.city.geodesy import bearing_deg, wrap_deg
 from citynav.errors import CitynavError
 from citynav.importers.assembly.keyframes import Keyframes, Patches
 from citynav.importers.assembly.motion import measure_motions
-from citynav.importers.assembly.sequences import JITTER_M, Shots, runs, steps_m
+from citynav.importers.assembly.sequences import JITTER_M, Shots, in_order, runs, steps_m
+from citynav.importers.assembly.timing import Course, Timing, check_timing, refusal, retimed_m
 from citynav.importers.source import PROBE_S, PROBES, STORED_ERROR_M, Reading
 
 _LEAST_STEP_M, _LEAST_PAIRS, _WINDOW_PAIRS = 1.0, 4, 7
 _OFFSET_DEG, _ASTRAY_DEG, _JITTER_DEG, _WILD_DEG, _SAME_DEG = 6.0, 10.0, 5.0, 30.0, 2.0
-_STRAIGHT_M, _CORNER_DEG = 12.0, 50.0
-_LEAST_EXCURSION_M, _EXCURSION_SPEEDS = 15.0, 3.0
+_FIXED_DEG, _MOUNT_DEG = 12.0, 20.0
+_MOST_BRIDGES = 60
 _STANDING_M = 0.1
 _LEAST_DEPTH_M = 0.3  # of any scenery
 _LEAST_VIEW_M, _LEAST_VIEW_S = 8.0, 2.5  # a camera sees at least one of them along its way
@@ -40,7 +39,7 @@ def probe_rows(keyframes: Keyframes, how: Reading) -> np.ndarray:
     Where the camera was much faster than its track, the keyframes are too far apart to show it.
     """
     shots, pairs = keyframes.shots, []
-    for rows in _by_camera(keyframes, np.arange(len(shots)), how):
+    for rows in _by_camera(keyframes, how):
         time_s, along_m = shots.time_s[rows], np.r_[0, steps_m(shots.xy_m[rows]).cumsum()]
         later = time_s.searchsorted(time_s + 0.9 * PROBE_S).clip(max=len(rows) - 1)
         gap_s = (time_s[later] - time_s).round(2)
@@ -64,48 +63,57 @@ class MotionCheck:
     def __init__(self, keyframes: Keyframes, patches: Patches, how: Reading) -> None:
         self._keyframes, self._patches, self._how = keyframes, patches, how
         self._rows = np.array(sorted(patches.thumbnails), int)
+        is_decoded = np.isin(np.arange(len(keyframes.shots)), self._rows)
         self._cameras = [
-            _Camera(keyframes, rows, measure_motions(patches[row] for row in rows))
-            for rows in _by_camera(keyframes, self._rows, how)
+            _Camera(keyframes, own, rows, measure_motions(patches[row] for row in rows))
+            for own in _by_camera(keyframes, how)
+            if len(rows := own[is_decoded[own]]) > 1
         ]
+        self._timings = [camera.timing(patches) for camera in self._cameras]
 
-    def without_wild_fixes(self) -> Shots | None:
-        """The shots with each excursion cut short, or None if there is none."""
-        shots = self._keyframes.shots
-        xy_m, ends = shots.xy_m.copy(), [e for each in self._cameras for e in each.excursions()]
-        for end in ends:
-            start_s, end_s = shots.time_s[end]
-            own = (shots.track == shots.track[end[0]]) & (start_s < shots.time_s)
-            own &= shots.time_s < end_s
-            for axis in (0, 1):
-                xy_m[own, axis] = np.interp(shots.time_s[own], (start_s, end_s), xy_m[end, axis])
-        if not ends:
+    def retimed_shots(self) -> Shots | None:
+        """The shots, moved along each track whose clock is a little off. None if none is."""
+        shots, late_s = self._keyframes.shots, {}
+        for camera, timing in zip(self._cameras, self._timings, strict=True):
+            if timing.late_s and (track := shots.track[camera.rows[0]]) not in late_s:
+                late_s[track] = timing.late_s
+                _warn(
+                    f"{camera.name} were moved along their track, since their corners show that"
+                    f" their times need {timing.late_s:+.1f} s; --heading recorded leaves them"
+                )
+        if not late_s:
             return None
-        _warn(f"dropped a wild fix after {shots.id[ends[0][0]]}: the pictures go straight on")
+        xy_m = shots.xy_m.copy()
+        for rows in shots.sequences():
+            if own_s := late_s.get(shots.track[rows[0]]):
+                xy_m[rows] = retimed_m(shots.time_s[rows], xy_m[rows], own_s)
         return shots.placed_at(xy_m)
 
     def headings_deg(self) -> np.ndarray:
         """The bearing of each decoded shot's middle, `[N]`, unless a track has to be refused."""
         keyframes, how, shots = self._keyframes, self._how, self._keyframes.shots
         given_deg = unchecked_headings(keyframes, self._rows, how)
-        heading_deg, travel_deg, doubts = given_deg.copy(), np.full(len(shots), np.nan), []
+        heading_deg, travel_deg = given_deg.copy(), np.full(len(shots), np.nan)
         travel_deg[self._rows] = keyframes.travel_deg(self._rows) + shots.mount_deg[self._rows]
         self._refuse_unaimed_rigs()
-        probes = probe_rows(keyframes, how)
-        for camera in self._cameras:
-            rows, these = camera.rows, f"{shots.id[camera.rows[0]]} and the shots after it"
-            own = probes[np.isin(probes, rows).all(axis=1)]
-            if fault := camera.false_corners() or _outrun(shots, own, self._patches):
-                raise CitynavError(f"{these}: {fault}; --heading recorded imports them unchecked")
+        probes, doubts = probe_rows(keyframes, how), []
+        for camera, timing in zip(self._cameras, self._timings, strict=True):
+            rows, own = camera.rows, probes[np.isin(probes, camera.rows).all(axis=1)]
+            if fault := timing.fault or _outrun(shots, own, self._patches):
+                raise refusal(shots, rows[0], fault)
             heading_deg[rows] = camera.corrected(
                 given_deg[rows], travel_deg[rows], bool(how.heading_offset)
             )
             is_aside = abs(wrap_deg(heading_deg[rows] - travel_deg[rows])) > _WILD_DEG
             if is_aside.mean() > 0.4 and not camera.shows_travel and not how.heading_offset:
-                doubts.append(these)
+                doubts.append(camera)
         seen = [row for each in self._cameras if each.shows_travel for row in each.rows]
         unchecked = self._rows if how.heading_offset else np.setdiff1d(self._rows, seen)
         _refuse_altitudes(shots, unchecked, travel_deg)
+        for camera in doubts:
+            rows = camera.rows
+            if fault := _implausible(given_deg[rows], travel_deg[rows], camera.is_flat):
+                raise refusal(shots, rows[0], fault)
         change_deg = abs(wrap_deg(heading_deg - given_deg))
         if len(changed := np.flatnonzero(change_deg > _JITTER_DEG)):
             _warn(
@@ -114,8 +122,8 @@ class MotionCheck:
             )
         if doubts:
             _warn(
-                f"{doubts[0]} face away from their travel, which their pictures cannot confirm: if"
-                " the camera faced forward, give --heading travel"
+                f"{doubts[0].name} face away from their travel, which their pictures cannot"
+                " confirm: if the camera faced forward, give --heading travel"
             )
         return heading_deg % 360
 
@@ -137,24 +145,29 @@ class MotionCheck:
 
 
 class _Camera:
-    """The R `rows` of its decoded shots in order, and the R - 1 steps between them."""
+    """Of the rows `own` of its shots, the R decoded `rows`, and the R - 1 `motions` between."""
 
-    def __init__(self, keyframes: Keyframes, rows: np.ndarray, motions: np.ndarray) -> None:
-        self.rows, self._shots, self._believable = rows, keyframes.shots, keyframes.believable[rows]
-        self._xy_m = self._shots.xy_m[rows]
+    def __init__(
+        self, keyframes: Keyframes, own: np.ndarray, rows: np.ndarray, motions: np.ndarray
+    ) -> None:
+        self._keyframes, self._own, self.rows, self._motions = keyframes, own, rows, motions
+        self._shots = shots = keyframes.shots
+        self._at = np.flatnonzero(np.isin(own, rows))
+        self.name = f"{shots.id[rows[0]]} and the shots after it"
         self._sequence = keyframes.sequence[keyframes.owner[rows]]
-        self.is_recorded = np.isfinite(self._shots.heading_deg[rows])
-        self._step_m, self._any_turn_deg = steps_m(self._xy_m), motions[:, 0]
-        self._course_deg = bearing_deg(np.diff(self._xy_m, axis=0))
+        self.is_recorded = np.isfinite(shots.heading_deg[rows])
+        self._step_m = steps_m(shots.xy_m[rows])
+        self._course_deg = bearing_deg(np.diff(shots.xy_m[rows], axis=0))
         self._turn_deg, direction_deg, _ = np.where(np.diff(self._sequence), np.nan, motions.T)
         self._direction_deg = np.where(self._step_m >= _LEAST_STEP_M, direction_deg, np.nan)
         at = np.flatnonzero(np.isfinite(self._direction_deg))
-        span_deg = self._shots.span_deg[rows[0]]
-        usual_deg = _median_deg(direction_deg[at]) if len(at) else self._shots.mount_deg[rows[0]]
+        span_deg = shots.span_deg[rows[0]]
+        usual_deg = _median_deg(direction_deg[at]) if len(at) else shots.mount_deg[rows[0]]
         self.is_flat, self._looks_along = span_deg < 360, _looks_along(usual_deg, span_deg)
+        off_deg = wrap_deg(direction_deg[at] - usual_deg)
+        self._is_fixed = (abs(off_deg) < _FIXED_DEG).sum() >= 0.8 * len(at)  # to its carrier
         if self.is_flat:
             # In a narrow view a turn can pass for a step sideways, but seldom for long.
-            off_deg = wrap_deg(direction_deg[at] - usual_deg)
             leap_deg = abs(off_deg - median_filter(off_deg, _WINDOW_PAIRS, mode="mirror"))
             self._direction_deg[at[leap_deg > _WILD_DEG]] = np.nan
 
@@ -162,79 +175,61 @@ class _Camera:
     def shows_travel(self) -> bool:
         return bool(np.isfinite(self._direction_deg).sum() >= _LEAST_PAIRS)
 
-    def excursions(self) -> list[np.ndarray]:
-        """The rows `[2]` between which the track darts out and back, and the pictures do not."""
-        line = shapely.linestrings(np.c_[self._xy_m, np.arange(len(self.rows))])
-        line = shapely.simplify(line, JITTER_M, preserve_topology=False)
-        bends = shapely.get_coordinates(line, include_z=True)[:, 2].astype(int)
-        legs_m, time_s = steps_m(self._xy_m[bends]), self._shots.time_s[self.rows[bends]]
-        speeds, found = np.pad(legs_m / np.diff(time_s).clip(min=1e-3), 1), []
-        for leg, (start, end) in enumerate(zip(bends, bends[2:], strict=False)):
-            gap_m = steps_m(self._xy_m[[start, end]])[0]
-            out, back = speeds[leg + 1 : leg + 3]
-            usual = max(speeds[leg], speeds[leg + 3]) or min(out, back)
-            ways = _unit(self._direction_deg[start:end])
-            if (
-                legs_m[leg : leg + 2].min() > max(_LEAST_EXCURSION_M, gap_m)
-                and max(out, back) > _EXCURSION_SPEEDS * usual
-                and np.isfinite(self._any_turn_deg[bends[leg + 1] + np.r_[-1, 0]]).all()
-                and abs(np.nansum(self._any_turn_deg[start:end])) < _CORNER_DEG
-                and abs(np.nansum(ways)) >= 0.7 * np.isfinite(ways).sum()  # it did not reverse
-            ):
-                found.append(self.rows[[start, end]])
-        return found
+    def timing(self, patches: Patches) -> Timing:
+        timing = self._timing()
+        return timing if timing.is_confirmed or timing.late_s else self._bridged(patches)._timing()
 
-    def false_corners(self) -> str | None:
-        """What is wrong, if the track and the pictures disagree on most of their corners."""
-        seen_deg = np.r_[0, np.nancumsum(self._turn_deg)[:-1]] + self._direction_deg
-        known, gaps = np.flatnonzero(np.isfinite(seen_deg)), np.isnan(self._turn_deg).cumsum()
-        corners = [np.zeros((3, 0))]
-        for steps in runs(known, self._sequence[known]):
-            count = max(2, round(_STRAIGHT_M / np.median(self._step_m[steps])))
-            if len(steps) >= 3 * count:
-                # Two straight stretches, with room for a corner between them.
-                ways = _unit(np.array([self._course_deg[steps], seen_deg[steps]]))
-                ways = sliding_window_view(ways, count, axis=1).mean(axis=2)
-                before, after = ways[:, : -2 * count], ways[:, 2 * count :]
-                straight = (np.minimum(abs(before), abs(after)) > 0.9).all(axis=0)
-                unseen = gaps[steps[3 * count - 1 :]] - np.r_[0, gaps][steps[: 1 - 3 * count]]
-                turns_deg = np.angle(after * before.conj(), deg=True)
-                corners.append(np.vstack([turns_deg, unseen])[:, straight])
-        told_deg, seen_deg, unseen = np.hstack(corners)
-        size_deg = np.maximum(abs(told_deg), abs(seen_deg))
-        is_false = abs(wrap_deg(told_deg - seen_deg)) > np.maximum(_CORNER_DEG, 0.6 * size_deg)
-        is_sided = (abs(abs(told_deg) - 90) < 40) & (abs(seen_deg) > _WILD_DEG)
-        is_mirrored = is_sided & (told_deg * seen_deg < 0)
-        # A flat camera often loses sight in a corner, and the rest still shows to which side.
-        is_judged = (unseen == 0) | ((unseen <= 2) & self.is_flat & is_sided)
-        is_false &= is_judged & (is_mirrored | (unseen == 0))
-        # Positions on one ruled line are nominal, and claim nothing about corners.
-        is_ruled = np.ptp(wrap_deg(self._course_deg - self._course_deg[0])) < 1
-        enough = max(2, 0.6 * (is_judged & (size_deg > _CORNER_DEG)).sum())
-        if is_ruled or is_false.sum() < enough or not self._looks_along:
-            return None
-        if is_mirrored[is_false].mean() > 0.5:
-            return (
-                "the pictures turn left where the track turns right, so one of them is mirrored:"
-                " check the order of the coordinates, or for axes such as north-east-down"
-                " choose another --topic"
-            )
-        return (
-            "the pictures turn at other times than the track, as with a wrong clock (set a video's"
-            " with --start-time), a time lapse, or a pose whose z axis is not up"
-        )
+    def _timing(self) -> Timing:
+        if not (self._looks_along and self.shows_travel):
+            return Timing()
+        # A fixed camera turns as its course does, also on steps that show no direction.
+        halfway_deg = np.where(self._step_m >= _LEAST_STEP_M / 2, self._turn_deg / 2, np.nan)
+        course_deg = np.r_[0, np.nancumsum(self._turn_deg)[:-1]]
+        course_deg += halfway_deg if self._is_fixed else self._direction_deg
+        known = np.flatnonzero(np.isfinite(course_deg))
+        course_deg, gaps = course_deg[known], np.r_[0, np.isnan(self._turn_deg).cumsum()][known]
+        if not self._is_fixed:  # what it turned in a gap would pass for a corner
+            course_deg = np.r_[0, (np.diff(course_deg) * (np.diff(gaps) == 0)).cumsum()]
+        steps = self._at[np.array([known, known + 1])]
+        most_gaps = 3 * (self.is_flat and self._is_fixed)  # it often loses sight in a corner
+        seen = Course(steps, course_deg, gaps, self._sequence[known], most_gaps)
+        return check_timing(self._shots.time_s[self._own], self._shots.xy_m[self._own], seen)
+
+    def _bridged(self, patches: Patches) -> "_Camera":
+        """With a video's frames between pairs that do not match or turn far, as in a time lapse."""
+        shots, own, at = self._shots, self._own, self._at
+        seconds, is_matched = np.diff(shots.time_s[own]), abs(self._motions[:, 0]) < 2 * _WILD_DEG
+        is_video = ((seconds > 0) & (seconds < 3 * PROBE_S)).any()
+        is_video &= np.isnan(shots.odometry[own]).all()
+        # A flat camera that looks around loses sight by itself, and short steps add up its errors.
+        if not (is_video and is_matched.any() and (self._is_fixed or not self.is_flat)):
+            return self
+        gaps = np.flatnonzero(~is_matched & (np.diff(at) > 1) & (np.diff(self._sequence) == 0))
+        gaps = gaps[:_MOST_BRIDGES]
+        bridges = own[np.linspace(at[gaps], at[gaps + 1], 5, axis=1).round().astype(int)]
+        patches.decode(bridges.ravel())
+        motions = dict(zip(self.rows.tolist(), self._motions, strict=False))
+        for bridge in bridges.tolist():
+            bridge = [row for row in dict.fromkeys(bridge) if row not in patches.faults]
+            motions.update(zip(bridge, measure_motions(patches[r] for r in bridge), strict=False))
+        rows = own[np.isin(own, [*motions, self.rows[-1]])]
+        return _Camera(self._keyframes, own, rows, np.array([motions[row] for row in rows[:-1]]))
 
     def corrected(
         self, given_deg: np.ndarray, travel_deg: np.ndarray, has_offset: bool
     ) -> np.ndarray:
         """The headings `[R]`. Recorded ones stand unless the pictures contradict them."""
-        is_guessed, heading_deg = ~self.is_recorded, given_deg.copy()
+        is_zero = self._shots.heading_deg[self.rows] == 0
+        heading_deg = _without_zeros(given_deg, is_zero, self._turn_deg)
+        is_guessed = ~self.is_recorded | (heading_deg != given_deg)
         # A lone spike or zero is no reading, where the others keep one angle to the travel.
-        usual = _unit(given_deg - travel_deg)[self._shots.heading_deg[self.rows] != 0]
+        usual = _unit(given_deg - travel_deg)[~is_zero]
         if len(usual := usual[np.isfinite(usual)]) >= _LEAST_PAIRS and abs(usual.mean()) > 0.7:
             expected_deg = travel_deg + _median_deg(np.angle(usual, deg=True))
-            odd = ~self._believable & (abs(wrap_deg(given_deg - expected_deg)) > _WILD_DEG)
-            told_deg = np.diff(given_deg)
+            odd = ~self._keyframes.believable[self.rows] & (
+                abs(wrap_deg(heading_deg - expected_deg)) > _WILD_DEG
+            )
+            told_deg = np.diff(heading_deg)
             is_seen = (abs(wrap_deg(told_deg - self._turn_deg)) < _ASTRAY_DEG) & (told_deg != 0)
             odd &= ~(np.r_[is_seen, False] | np.r_[False, is_seen])
             is_guessed, heading_deg[odd] = is_guessed | odd, expected_deg[odd]
@@ -255,6 +250,18 @@ class _Camera:
                 stands = self.is_flat & is_read & (old_deg < np.minimum(new_deg, _WILD_DEG))
                 heading_deg[at] = np.where(stands, heading_deg[at], mended_deg)
         return heading_deg
+
+
+def _without_zeros(given_deg: np.ndarray, is_zero: np.ndarray, turn_deg: np.ndarray) -> np.ndarray:
+    """An exact zero may be a placeholder, so its neighbour and the pictures' turn overrule it."""
+    heading_deg = np.where(is_zero, np.nan, given_deg)
+    for way in (1, -1):
+        own_deg, turns_deg = heading_deg[::way], way * turn_deg[::way]
+        for at in np.flatnonzero(np.isnan(own_deg[1:])):
+            found_deg, told_deg = own_deg[at] + turns_deg[at], given_deg[::way][at + 1]
+            is_true = abs(wrap_deg(found_deg - told_deg)) < _JITTER_DEG
+            own_deg[at + 1] = told_deg if is_true else found_deg
+    return np.where(np.isnan(heading_deg), given_deg, heading_deg)
 
 
 def _offset_deg(errors_deg: np.ndarray) -> float:
@@ -340,9 +347,31 @@ def _outrun(shots: Shots, probes: np.ndarray, patches: Patches) -> str | None:
             " video's with --start-time) or a pose whose z axis is not up (choose another --topic)"
         )
     return (
-        "the pictures move much faster than the track, as in a time lapse: export the video at its"
-        " real speed, or its frames with their own times"
+        "the pictures move much faster than the track, as in a time lapse: give --time-lapse, the"
+        " real seconds for each second of video"
     )
+
+
+def _implausible(heading_deg: np.ndarray, travel_deg: np.ndarray, is_flat: bool) -> str | None:
+    """What is wrong with headings `[R]` that face away from the travel, by the track alone."""
+    heading, travel = (_unit(each[np.isfinite(travel_deg)]) for each in (heading_deg, travel_deg))
+    if len(heading) < 2 * _LEAST_PAIRS:
+        return None
+    advice = "and the pictures do not tell: if the camera faced forward, give --heading travel"
+    steady, mirrored = abs(np.mean(heading / travel)), abs(np.mean(heading * travel))
+    if steady < 0.8 and mirrored > 0.95:
+        return f"the headings turn left where the track turns right, {advice}"
+    # A flat camera either looks all around, or is fixed to its carrier at a quarter turn.
+    turns_deg = abs(np.angle(heading[1:] / heading[:-1], deg=True))
+    is_fixed = is_flat and np.quantile(turns_deg, 0.8) < _ASTRAY_DEG
+    is_mounted = (
+        steady > 0.8 and abs(np.angle(np.mean(heading / travel) ** 4, deg=True)) < 4 * _MOUNT_DEG
+    )
+    if is_fixed and not (is_mounted and heading_deg.any()):
+        return (
+            f"the headings do not follow the track, as with a stuck or drifting compass, {advice}"
+        )
+    return None
 
 
 def _refuse_altitudes(shots: Shots, unchecked: np.ndarray, travel_deg: np.ndarray) -> None:
@@ -357,14 +386,12 @@ def _refuse_altitudes(shots: Shots, unchecked: np.ndarray, travel_deg: np.ndarra
         )
 
 
-def _by_camera(keyframes: Keyframes, rows: np.ndarray, how: Reading) -> list[np.ndarray]:
-    """Those that are to be checked, in order. Taught paths, of error 0, follow their pictures."""
+def _by_camera(keyframes: Keyframes, how: Reading) -> list[np.ndarray]:
+    """The shots that are to be checked, in order. Taught paths, of error 0, are not."""
     shots = keyframes.shots
-    wanted = (keyframes.owner >= 0) & np.isfinite(shots.time_s)
-    wanted &= ~np.isin(shots.error_m, (0, STORED_ERROR_M))
-    rows = rows[wanted[rows] & (how.heading == "auto")]
-    rows = rows[np.lexsort((shots.time_s[rows], shots.camera[rows]))]
-    return [own for own in runs(rows, shots.camera[rows]) if len(own) > 1]
+    wanted = (keyframes.owner >= 0) & ~np.isin(shots.error_m, (0, STORED_ERROR_M))
+    cameras = in_order(shots.camera, np.where(wanted, shots.time_s, np.nan))
+    return [rows for rows in cameras if len(rows) > 1 and how.heading == "auto"]
 
 
 def _looks_along(direction_deg: np.ndarray | float, span_deg: np.ndarray | float) -> np.ndarray:

@@ -100,9 +100,8 @@ class Keyframes:
     def turned_rows(self, main: np.ndarray) -> np.ndarray:
         """Further flat shots at the keyframes, which face where the `main` ones do not."""
         shots = self.shots
-        faced: dict[int, list[float]] = {}
-        for slot, deg in zip(self.slot(main).tolist(), shots.heading_deg[main], strict=True):
-            faced[slot] = [deg]
+        pairs = zip(self.slot(main).tolist(), shots.heading_deg[main], strict=True)
+        faced = {slot: [deg] for slot, deg in pairs}
         rows = np.flatnonzero((self.owner >= 0) & (shots.span_deg < 360) & self.believable)
         rows = rows[np.isin(self.slot(rows), list(faced))]
         first_deg = np.array([faced[slot][0] for slot in self.slot(rows).tolist()])
@@ -140,9 +139,8 @@ def keyframes_of(shots: Shots, spacing_m: float) -> Keyframes:
         if shots.span_deg[sequence[0]] < 360:
             # Flat pictures from one spot are one keyframe, at the first of them.
             kept = np.unique(along_m.searchsorted(along_m[kept]))
-        owner[sequence] = sequence[
-            kept[((along_m[kept][1:] + along_m[kept][:-1]) / 2).searchsorted(along_m)]
-        ]
+        halfway_m = (along_m[kept][1:] + along_m[kept][:-1]) / 2
+        owner[sequence] = sequence[kept[halfway_m.searchsorted(along_m)]]
         owner[sequence[kept]] = sequence[kept]
         chains.append(sequence[kept])
     untimed = np.flatnonzero(np.isnan(shots.time_s))
@@ -155,14 +153,8 @@ def keyframes_of(shots: Shots, spacing_m: float) -> Keyframes:
     row, keyframe = np.concatenate(chains), np.empty(len(shots), int)
     keyframe[row] = np.arange(len(row))
     sequence = np.repeat(np.arange(len(chains)), [len(chain) for chain in chains])
-    return Keyframes(
-        shots,
-        row,
-        sequence,
-        keyframe[owner],
-        keyframe[np.array(links, int).reshape(-1, 2)],
-        spacing_m,
-    )
+    linked = keyframe[np.array(links, int).reshape(-1, 2)]
+    return Keyframes(shots, row, sequence, keyframe[owner], linked, spacing_m)
 
 
 def _is_believable(shots: Shots) -> np.ndarray:
@@ -322,9 +314,8 @@ def decode_keyframes(
     shown, first = np.unique(keyframes.owner[main], return_index=True)
     own = keyframes.row.copy()
     own[shown] = main[first]
-    keyframes = replace(keyframes, row=own).only(
-        np.isin(np.arange(len(keyframes)), shown), bridge=True
-    )
+    has_picture = np.isin(np.arange(len(keyframes)), shown)
+    keyframes = replace(keyframes, row=own).only(has_picture, bridge=True)
     return keyframes, main, turned[~np.isin(turned, [*patches.faults, *main])]
 
 

@@ -228,16 +228,14 @@ def measured_error_m(
 
     length, touches = np.bincount(run)[run], abs(offset_m) < _TOUCH_M
     crosses = np.minimum(count(offset_m > _TOUCH_M), count(offset_m < -_TOUCH_M)) >= 2
-    turns = (
-        count(touches & (way < 0) & (abs(a - b) <= 4) & (points.sequence[a] == points.sequence[b]))
-        > 0
-    )
+    is_own = points.sequence[a] == points.sequence[b]
+    turns = count(touches & (way < 0) & (abs(a - b) <= 4) & is_own) > 0
     certain = crosses | turns | (count(touches) > length / 2) | (count(verdicts.twin >= 0) > 0)
     certain &= (length >= _LEAST_RUN) & ~verdicts.differs
     along_m = np.hypot(*(points.xy_m[verdicts.twin] - points.xy_m[a]).T) * (verdicts.twin >= 0)
     step_m = np.hypot(*(points.xy_m[points.moved(a, 1)] - points.xy_m[a]).T)
     apart_m = np.maximum(abs(offset_m), along_m - 1.5 * step_m)
-    independent = (points.sequence[a] != points.sequence[b]) | (abs(a - b) > _INDEPENDENT_POINTS)
+    independent = ~is_own | (abs(a - b) > _INDEPENDENT_POINTS)
     telling = _could_be_drift(points, closures, run, step_m) | (count(verdicts.twin >= 0) > 0)
     for recording in range(len(error_m)):
         ours, theirs = points.recording[a] == recording, points.recording[b] == recording
@@ -304,16 +302,10 @@ def align(keyframes: Keyframes, looks: Looks | None) -> Alignment:
     shift_m = np.empty_like(keyframes.xy_m)
     for sequence in keyframes.sequences:
         own = slice(*keyframe.searchsorted([sequence[0], sequence[-1] + 1]))
-        shift_m[sequence] = np.stack(
-            [
-                np.interp(sequence, keyframe[own], axis)
-                for axis in (moved_m[own] - points.xy_m[own]).T
-            ],
-            1,
-        )
-    return Alignment(
-        keyframes.xy_m + shift_m, usual_m, keyframe[_doubtful(points, closures, apart)]
-    )
+        shifts_m = (moved_m[own] - points.xy_m[own]).T
+        shift_m[sequence] = np.transpose([np.interp(sequence, keyframe[own], a) for a in shifts_m])
+    doubtful = keyframe[_doubtful(points, closures, apart)]
+    return Alignment(keyframes.xy_m + shift_m, usual_m, doubtful)
 
 
 def _weight(

@@ -20,9 +20,10 @@ from citynav.importers.source import Reading, Recording, Shot, Skipped
 _STRAY_M = 50_000.0
 _SPOT_DEG = 1e-4
 _STALE_SHOTS = 10
-_LEAP_M, _LEAP_M_PER_S = 500.0, 100.0
+_DART_M, _DART_S, _LEAP_S, _LEAP_SPEEDS, _FASTEST_M_S = 15.0, 30.0, 2.0, 3.0, 100.0
+_FEW = 5
 JITTER_M = 2.0
-_PAUSE_S, _DROPOUT_S, _THROWN_S = 900.0, 10.0, 20.0
+_PAUSE_S, _DROPOUT_S = 900.0, 10.0
 _LEAST_BREAK_M, _MOST_BREAK_M = 30.0, 200.0
 _TRAVEL_M = 5.0
 _CORNER_SHARE = 0.15  # of the spacing, by which a link may stray from an exact path
@@ -55,7 +56,12 @@ class Shots:
         return len(self.id)
 
     def sequences(self) -> list[np.ndarray]:
-        return split_sequences(self.track, self.time_s, self.xy_m)
+        """The rows of each, in order. Shots with no time are in none."""
+        return [
+            sequence
+            for rows in in_order(self.track, self.time_s)
+            for sequence in np.split(rows, _breaks(self.time_s[rows], self.xy_m[rows]))
+        ]
 
     def placed_at(self, xy_m: np.ndarray) -> "Shots":
         lat_deg, lng_deg = frame_of(self.lat_deg, self.lng_deg).to_lat_lng(xy_m)
@@ -102,7 +108,7 @@ def usable_shots(recordings: Sequence[Recording], how: Reading, skipped: Skipped
         shots = replace(shots, heading_deg=np.where(is_kept, shots.heading_deg, np.nan))
     for find, why in (
         (_strays, f"over {_STRAY_M / 1000:.0f} km from the others"),
-        (_glitches, "far off their walk"),
+        (lambda own: wild_rows(own.track, own.time_s, own.xy_m), "far off their walk"),
         (_stale, "all on one stale position"),
         (_directionless, "no heading, and no travel to take one from"),
     ):
@@ -139,41 +145,22 @@ def _strays(shots: Shots) -> np.ndarray:
     lat_deg, lng_deg = shots.lat_deg[rows], shots.lng_deg[rows]
     # The middle is a shot's own place: between two towns there may be none.
     middle = rows[(abs(lat_deg - np.median(lat_deg)) + abs(lng_deg - np.median(lng_deg))).argmin()]
-    offsets_m = places_m(shots.lat_deg, shots.lng_deg, middle)
-    return np.flatnonzero(np.linalg.norm(offsets_m, axis=1) > _STRAY_M)
-
-
-def _glitches(shots: Shots) -> list[int]:
-    return thrown_rows(shots.track, shots.time_s, shots.xy_m)
+    frame = LocalFrame(shots.lat_deg[middle], shots.lng_deg[middle])
+    return np.flatnonzero(np.hypot(*frame.to_xy_m(shots.lat_deg, shots.lng_deg).T) > _STRAY_M)
 
 
 def _stale(shots: Shots) -> list[int]:
     """A receiver without a fix repeats its last one, and then jumps to where it is."""
-    sequences = [
-        (sequence, np.ptp(shots.xy_m[sequence], axis=0).any()) for sequence in shots.sequences()
-    ]
-    moving = {shots.track[sequence[0]] for sequence, moves in sequences if moves}
-    left_by_a_leap = {
-        sequence[0]
-        for (sequence, _), (after, _) in pairwise(sequences)
-        if _leaps(shots, sequence[-1], after[0])
-    }
-    firsts = {shots.track[sequence[0]]: sequence[0] for sequence, _ in reversed(sequences)}
-    cold_starts = left_by_a_leap & set(firsts.values())
+    sequences = [(rows, np.ptp(shots.xy_m[rows], axis=0).any()) for rows in shots.sequences()]
+    moving = {shots.track[rows[0]] for rows, moves in sequences if moves}
     return [
         row
-        for sequence, moves in sequences
-        if not moves and shots.track[sequence[0]] in moving
-        if len(set(shots.time_s[sequence])) >= _STALE_SHOTS or sequence[0] in cold_starts
-        if shots.span_deg[sequence[0]] == 360 or not np.ptp(shots.heading_deg[sequence]) > 90
-        for row in sequence.tolist()
+        for rows, moves in sequences
+        if not moves and shots.track[rows[0]] in moving
+        if len(set(shots.time_s[rows])) >= _STALE_SHOTS
+        if shots.span_deg[rows[0]] == 360 or not np.ptp(shots.heading_deg[rows]) > 90
+        for row in rows.tolist()
     ]
-
-
-def _leaps(shots: Shots, start: int, end: int) -> bool:
-    """Whether no vehicle could have gone from one shot to the other."""
-    reach_m = max(_LEAP_M, _LEAP_M_PER_S * (shots.time_s[end] - shots.time_s[start]))
-    return math.dist(shots.xy_m[start], shots.xy_m[end]) > reach_m
 
 
 def _directionless(shots: Shots) -> np.ndarray:
@@ -185,62 +172,107 @@ def _directionless(shots: Shots) -> np.ndarray:
 
 
 def glitches(shots: Sequence[Shot]) -> list[int]:
-    """The rows of shots that the receiver threw far from the two on either side."""
+    """As `wild_rows`, for a reader."""
     time_s, lat_deg, lng_deg = np.array([shot[2:5] for shot in shots]).T
     track = np.unique([shot.track for shot in shots], return_inverse=True)[1]
-    return thrown_rows(track, time_s, places_m(lat_deg, lng_deg))
+    return wild_rows(track, time_s, places_m(lat_deg, lng_deg))
 
 
-def thrown_rows(track: np.ndarray, time_s: np.ndarray, xy_m: np.ndarray) -> list[int]:
-    sequences, found = split_sequences(track, time_s, xy_m), []
-    for before, sequence, after in zip(sequences, sequences[1:], sequences[2:], strict=False):
-        a, b, c = before[-1], sequence[0], after[0]
-        detour_m = min(math.dist(xy_m[a], xy_m[b]), math.dist(xy_m[sequence[-1]], xy_m[c]))
-        thrown = detour_m > max(_LEAST_BREAK_M, 2 * math.dist(xy_m[a], xy_m[c]))
-        at_once = len(sequence) == 1 or (
-            time_s[b] == time_s[sequence[-1]] and not steps_m(xy_m[sequence]).any()
+def wild_rows(track: np.ndarray, time_s: np.ndarray, xy_m: np.ndarray) -> list[int]:
+    """The fixes that lie briefly off their track, parted from it by a leap.
+
+    A leap is a sudden move that is far faster than the travel beside it. Repeats of a fix count
+    as one place, with the times at which the track came to it and left it.
+    """
+    found: list[int] = []
+    for rows in in_order(track, time_s):
+        for find in (_darts, _loose_ends):
+            spot = np.r_[0, (steps_m(xy_m[rows]) > 0).cumsum()]
+            if spot[-1] > 1:
+                first, clock_s = np.unique(spot, return_index=True)[1], spread_times_s(time_s[rows])
+                came_s, left_s = clock_s[first], clock_s[np.r_[first[1:], 0] - 1]
+                is_wild = find(xy_m[rows[first]], came_s, left_s, np.ptp(time_s[rows]) > 0)[spot]
+                found, rows = found + rows[is_wild].tolist(), rows[~is_wild]
+    return sorted(found)
+
+
+def _darts(xy_m: np.ndarray, came_s: np.ndarray, left_s: np.ndarray, is_timed: bool) -> np.ndarray:
+    """Bool `[P]`: of P places in a row, those on a way out and back of which one leg is a leap."""
+    long = np.flatnonzero(steps_m(xy_m) > _DART_M)
+    bends = np.unique(np.r_[bends_of(xy_m, JITTER_M), long, long + 1])
+    legs_m, legs_s = steps_m(xy_m[bends]), np.diff(came_s[bends])
+    speeds, moving = np.pad(legs_m / legs_s, 1), legs_m / (came_s[bends[1:]] - left_s[bends[:-1]])
+    leaps = speeds[1:-1] * ((np.diff(bends) == 1) | (legs_s <= _LEAP_S))
+    far, is_wild = np.flatnonzero(legs_m > _DART_M), np.zeros(len(xy_m), bool)
+    for lag in range(1, 2 * _FEW):
+        out, back = far[:-lag], far[lag:]
+        start, end = bends[out], bends[back + 1]
+        gap_m, both_m = np.hypot(*(xy_m[end] - xy_m[start]).T), legs_m[np.array([out, back])]
+        is_brief = (
+            is_timed & (came_s[end] - left_s[start] <= _DART_S) & (both_m > gap_m).any(axis=0)
         )
-        is_brief = 0 < time_s[c] - time_s[a] <= _THROWN_S
-        if thrown and (at_once or is_brief) and track[a] == track[c]:
-            found += sequence.tolist()
-    return found
+        # It takes a wider detour to tell a lone fix whose times say nothing.
+        is_lone = (end - start == 2) & (both_m > 2 * gap_m.clip(_DART_M)).all(axis=0)
+        usual = np.maximum(speeds[out], speeds[back + 2])
+        is_dart = (is_brief | is_lone) & (usual > 0)
+        is_dart &= np.maximum(leaps[out], leaps[back]) > _LEAP_SPEEDS * usual
+        is_dart &= np.minimum(moving[out], moving[back]) > 1.5 * usual
+        for first, last in zip(start[is_dart], end[is_dart], strict=True):
+            is_wild[first + 1 : last] = True
+    return is_wild
+
+
+def _loose_ends(
+    xy_m: np.ndarray, came_s: np.ndarray, left_s: np.ndarray, is_timed: bool
+) -> np.ndarray:
+    """Bool `[P]`: the first few places before a leap, or the last few after one."""
+    lengths_m, seconds = steps_m(xy_m), np.diff(np.r_[left_s[0], came_s[1:]])
+    speeds, is_wild = lengths_m / seconds, np.zeros(len(xy_m), bool)
+    # A longer wait may be a ride to another place, but a cold receiver's first fix can be anywhere.
+    is_leap = seconds <= 3 * np.median(seconds)
+    is_leap[0] |= speeds[0] > _FASTEST_M_S
+    is_leap &= is_timed & (lengths_m > _LEAST_BREAK_M)
+    for way in (slice(None), slice(None, None, -1)):
+        few = max(_FEW, seconds[way].cumsum().searchsorted(_DART_S))
+        for step in np.flatnonzero(is_leap[way][: min(few, len(xy_m) // 3)]):
+            if speeds[way][step] > _LEAP_SPEEDS * np.quantile(speeds[way][step + 1 :], 0.9):
+                is_wild[way][: step + 1] = True
+    return is_wild
 
 
 def frame_of(lat_deg: np.ndarray, lng_deg: np.ndarray) -> LocalFrame:
     return LocalFrame(np.median(lat_deg), lng_deg[len(lng_deg) // 2])
 
 
-def places_m(lat_deg: np.ndarray, lng_deg: np.ndarray, origin: int | None = None) -> np.ndarray:
-    """East and north `[N, 2]` in `frame_of`, or from the row `origin`."""
-    if origin is None:
-        return frame_of(lat_deg, lng_deg).to_xy_m(lat_deg, lng_deg)
-    return LocalFrame(lat_deg[origin], lng_deg[origin]).to_xy_m(lat_deg, lng_deg)
+def places_m(lat_deg: np.ndarray, lng_deg: np.ndarray) -> np.ndarray:
+    """East and north `[N, 2]`, in `frame_of` them."""
+    return frame_of(lat_deg, lng_deg).to_xy_m(lat_deg, lng_deg)
 
 
-def split_sequences(track: np.ndarray, time_s: np.ndarray, xy_m: np.ndarray) -> list[np.ndarray]:
-    """The rows of each sequence, in order. Shots with no time are in none."""
-    timed = np.flatnonzero(~np.isnan(time_s))
-    timed = timed[np.lexsort((time_s[timed], track[timed]))]
-    sequences = []
-    for rows in runs(timed, track[timed]):
-        lengths_m, steps_s = steps_m(xy_m[rows]), np.diff(time_s[rows])
-        moving = lengths_m >= JITTER_M
-        usual_m = float(np.median(lengths_m[moving])) if moving.any() else 0.0
-        # A few seconds without shots are crossed at about the speed before or after them.
-        speeds = np.pad(lengths_m / np.where(steps_s > 0, steps_s, np.inf), 1)
-        crossed_m = 1.5 * np.maximum(speeds[:-2], speeds[2:]) * steps_s
-        usual_s = np.median(steps_s) if len(steps_s) else 0.0
-        dropout = (steps_s <= _DROPOUT_S) & (steps_s > 1.5 * usual_s)
-        limit_m = np.clip(dropout * crossed_m, break_m(usual_m), _MOST_BREAK_M)
-        sequences += np.split(
-            rows, np.flatnonzero((lengths_m > limit_m) | (steps_s > _PAUSE_S)) + 1
-        )
-    return sequences
+def _breaks(time_s: np.ndarray, xy_m: np.ndarray) -> np.ndarray:
+    """The indices of a track's shots that follow a long pause or a jump."""
+    lengths_m, steps_s = steps_m(xy_m), np.diff(time_s)
+    moving = lengths_m >= JITTER_M
+    usual_m = float(np.median(lengths_m[moving])) if moving.any() else 0.0
+    # A few seconds without shots are crossed at about the speed before or after them.
+    speeds = np.pad(lengths_m / np.where(steps_s > 0, steps_s, np.inf), 1)
+    crossed_m = 1.5 * np.maximum(speeds[:-2], speeds[2:]) * steps_s
+    usual_s = np.median(steps_s) if len(steps_s) else 0.0
+    dropout = (steps_s <= _DROPOUT_S) & (steps_s > 1.5 * usual_s)
+    limit_m = np.clip(dropout * crossed_m, break_m(usual_m), _MOST_BREAK_M)
+    return np.flatnonzero((lengths_m > limit_m) | (steps_s > _PAUSE_S)) + 1
 
 
 def break_m(usual_m: float) -> float:
     """The longest step that is still a street, where steps are usually that long."""
     return min(max(3 * usual_m, _LEAST_BREAK_M), _MOST_BREAK_M)
+
+
+def in_order(labels: np.ndarray, time_s: np.ndarray) -> list[np.ndarray]:
+    """The rows of each label, by time. Those with no time are left out."""
+    timed = np.flatnonzero(~np.isnan(time_s))
+    timed = timed[np.lexsort((time_s[timed], labels[timed]))]
+    return runs(timed, labels[timed])
 
 
 def runs(values: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
@@ -263,15 +295,20 @@ def thinned(path_m: np.ndarray, spacing_m: float) -> np.ndarray:
 
 def thinned_between_corners(path_m: np.ndarray, spacing_m: float) -> np.ndarray:
     """As `thinned`, for a path that is exact enough for its corners to be kept."""
-    line = shapely.linestrings(np.column_stack([path_m, np.arange(len(path_m))]))
-    line = shapely.simplify(line, _CORNER_SHARE * spacing_m, preserve_topology=False)
     along_m = np.r_[0, steps_m(path_m).cumsum()]
-    corners_m = along_m[shapely.get_coordinates(line, include_z=True)[:, 2].astype(int)]
+    corners_m = along_m[bends_of(path_m, _CORNER_SHARE * spacing_m)]
     marks_m = [
         np.linspace(start_m, end_m, max(round((end_m - start_m) / spacing_m), 1) + 1)
         for start_m, end_m in pairwise(corners_m)
     ]
     return np.unique(along_m.searchsorted(np.concatenate(marks_m)).clip(max=len(path_m) - 1))
+
+
+def bends_of(path_m: np.ndarray, tolerance_m: float) -> np.ndarray:
+    """The indices of the ends and corners of a path `[N, 2]`."""
+    line = shapely.linestrings(np.column_stack([path_m, np.arange(len(path_m))]))
+    line = shapely.simplify(line, tolerance_m, preserve_topology=False)
+    return shapely.get_coordinates(line, include_z=True)[:, 2].astype(int)
 
 
 def travel_deg(path_m: np.ndarray, shots: np.ndarray) -> np.ndarray:
@@ -299,3 +336,11 @@ def _away_m(path_m: np.ndarray, shots: np.ndarray, way: int, least_m: float) -> 
 
 def steps_m(path_m: np.ndarray) -> np.ndarray:
     return np.linalg.norm(np.diff(path_m, axis=0), axis=1)
+
+
+def spread_times_s(time_s: np.ndarray) -> np.ndarray:
+    """Sorted times `[N]` made to rise strictly. If they are all the same, a shot is a second."""
+    distinct_s, first = np.unique(time_s, return_index=True)
+    usual_s = np.median(np.diff(distinct_s)) if len(first) > 1 else len(time_s)
+    ends = np.r_[first, len(time_s)], np.r_[distinct_s, distinct_s[-1] + usual_s]
+    return np.interp(np.arange(len(time_s)), *ends)

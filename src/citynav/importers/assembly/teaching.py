@@ -27,10 +27,10 @@ from citynav.city.paths.odometry import follow_corners
 from citynav.city.paths.registration import LEAST_POINTS, YAW, Reference, ViewAt, shift_between
 from citynav.city.paths.store import cached_views, view_of, write_paths
 from citynav.city.views.sizes import DEFAULT_BAND
-from citynav.errors import CitynavError
 from citynav.importers.assembly.keyframes import Patches
 from citynav.importers.assembly.motion import measure_motions
 from citynav.importers.assembly.sequences import Shots, frame_of, runs, steps_m, thinned
+from citynav.importers.assembly.timing import Course, check_timing, refusal
 from citynav.importers.source import FASTEST_PATH_M_S, PATH_FRAME_S, PROBES, Reading, Recording
 from citynav.progress import progress_bar
 
@@ -40,7 +40,7 @@ _MOST_MOUNT_DEG = 45.0
 _SAME_PICTURE = 0.9  # the correlation of two views from one spot
 _TRACK_S, _PACE_S = 2.0, 6.0  # over which a GPS track, and then its speed, are smoothed
 _LEAST_MEASURED = 0.8  # of the steps, without odometry
-_UNTOLD_ERROR_M, _LEAST_MISFIT_M = 3.0, 15.0
+_UNTOLD_ERROR_M, _LEAST_MISFIT_M, _CHECK_STEP_M = 3.0, 15.0, 1.5
 _warn = logging.getLogger(__name__).warning
 
 
@@ -69,28 +69,18 @@ class Teaching:
     def corrected_shots(self, how: Reading) -> Shots:
         """Each that was taken during a pass lies on it, and counts as exact."""
         shots = self.shots
-        xy_m, heading_deg, error_m = (
-            each.copy() for each in (shots.xy_m, shots.heading_deg, shots.error_m)
-        )
-        ends = np.cumsum([len(each.rows) for each in self.passes])
-        for (rows, _, _, by_wheels), poses in zip(
-            self.passes, np.split(self.poses, ends), strict=False
-        ):
-            own = np.flatnonzero(
-                (shots.track == shots.track[rows[0]])
-                & (shots.time_s >= shots.time_s[rows[0]])
-                & (shots.time_s <= shots.time_s[rows[-1]])
-            )
+        xy_m, heading_deg, error_m = map(np.copy, (shots.xy_m, shots.heading_deg, shots.error_m))
+        split = np.split(self.poses, np.cumsum([len(each.rows) for each in self.passes])[:-1])
+        for (rows, _, _, by_wheels), poses in zip(self.passes, split, strict=True):
+            time_s = shots.time_s[rows]
+            is_during = (time_s[0] <= shots.time_s) & (shots.time_s <= time_s[-1])
+            own = np.flatnonzero(is_during & (shots.track == shots.track[rows[0]]))
             poses = np.column_stack([poses[:, :2], np.unwrap(poses[:, 2])])
-            found = np.stack(
-                [np.interp(shots.time_s[own], shots.time_s[rows], a) for a in poses.T], 1
-            )
+            found = np.transpose([np.interp(shots.time_s[own], time_s, axis) for axis in poses.T])
             if by_wheels:
-                last = shots.time_s[rows].searchsorted(shots.time_s[own], "right") - 1
-                moved = compose(
-                    poses[last], between(shots.odometry[rows[last]], shots.odometry[own])
-                )
-                found = np.where(np.isnan(moved), found, moved)
+                last = time_s.searchsorted(shots.time_s[own], "right") - 1
+                since = between(shots.odometry[rows[last]], shots.odometry[own])
+                found = np.where(np.isnan(moved := compose(poses[last], since)), found, moved)
             xy_m[own], error_m[own] = found[:, :2], 0.0
             if how.heading == "auto":
                 heading_deg[own] = (bearing_deg_from_yaw(found[:, 2]) + shots.mount_deg[own]) % 360
@@ -122,27 +112,6 @@ def teach_paths(
     how: Reading,
 ) -> Teaching | None:
     """From the shots that are `wanted`, bool `[N]`. None if no recording is dense enough."""
-    teaching = _teaching(recordings, shots, wanted, patches, how)
-    placed = shots.track[teaching.rows[~teaching.is_unplaced]] if teaching else []
-    unplaced = np.flatnonzero((shots.is_dead_reckoned > 0) & ~np.isin(shots.track, placed))
-    # With nothing to join, --origin is the whole of the user's word on where it lies.
-    is_alone = not len(placed) and how.origin
-    for path in () if is_alone else {_name(recordings, shots, row): 0 for row in unplaced.tolist()}:
-        text = f"{path} has no GPS and shares no view with the earlier recordings, so only --origin"
-        text += " places it: begin it on a taught path, facing the way that was taught"
-        if not how.origin:
-            raise CitynavError(text)
-        _warn(text)
-    return teaching
-
-
-def _teaching(
-    recordings: Sequence[Recording],
-    shots: Shots,
-    wanted: np.ndarray,
-    patches: Patches,
-    how: Reading,
-) -> Teaching | None:
     mount_deg = _mount_deg(shots, how)
     stretches = list(_stretches(recordings, shots, wanted, mount_deg))
     if not stretches:
@@ -155,6 +124,8 @@ def _teaching(
         decoded = rows[~np.isin(rows, list(patches.faults))]
         is_aimed = by_wheels or how.heading != "auto" or _is_aimed(decoded, mount_deg, patches)
         passes += (found := _traced(shots, decoded, by_wheels, mounts, view) if is_aimed else [])
+        if found and not by_wheels and how.heading == "auto":
+            _check_clock(shots, found)
         if not found:
             lost_m[_name(recordings, shots, rows[0]), by_wheels] += _paces_m(shots, rows).sum()
     for (path, by_wheels), length_m in lost_m.items():
@@ -175,6 +146,17 @@ def _teaching(
         _warn_of_misfit(_name(recordings, shots, teaching.rows[track == wrong[0]][0]))
         passes = [each for each in passes if shots.track[each.rows[0]] != wrong[0]]
     return None
+
+
+def _check_clock(shots: Shots, passes: Sequence[_Pass]) -> None:
+    """GPS gives these their lengths, so a time lapse would shrink them. A small lag is harmless."""
+    for rows, poses, _, _ in passes:
+        at = thinned(shots.xy_m[rows], _CHECK_STEP_M)
+        course_deg = -np.angle(np.diff(as_complex(poses[at])), deg=True)
+        zeros = np.zeros(len(course_deg), int)
+        seen = Course(np.array([at[:-1], at[1:]]), course_deg, zeros, zeros)
+        if fault := check_timing(shots.time_s[rows], shots.xy_m[rows], seen).fault:
+            raise refusal(shots, rows[0], fault)
 
 
 def _warn_of_misfit(path: Path) -> None:
@@ -255,7 +237,7 @@ def _is_aimed(rows: np.ndarray, mount_deg: np.ndarray, patches: Patches) -> bool
 def _traced(
     shots: Shots, rows: np.ndarray, by_wheels: bool, mounts: np.ndarray, view: ViewAt
 ) -> list[_Pass]:
-    """None, if the pictures cannot be followed. Without odometry, a pass ends where they cannot."""
+    """No passes if the pictures cannot be followed. Without odometry, one ends where they fail."""
     if not by_wheels:
         rows = _moving(rows, view)
     if len(rows) < 3:

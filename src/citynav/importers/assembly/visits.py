@@ -35,17 +35,19 @@ class _Pass(NamedTuple):
     bearings: np.ndarray  # bool [64]
 
 
-class _Filling:
-    def __init__(self) -> None:
-        self.passes: dict[int, list[_Pass]] = {}
+_Filling = dict[int, list[_Pass]]  # a visit's passes, by node
 
-    def takes(self, new: _Pass) -> bool:
-        """Adds it, unless the node has its bearings here already."""
-        had = np.any([each.bearings for each in self.passes.get(new.node, [])], axis=0)
-        if (had & new.bearings).sum() > _MOST_OVERLAP * new.bearings.sum():
-            return False
-        self.passes.setdefault(new.node, []).append(new)
-        return True
+
+def _takes(filling: _Filling, new: _Pass) -> bool:
+    """Adds the pass, unless its node has those bearings in this visit already."""
+    had = np.any([each.bearings for each in filling.get(new.node, [])], axis=0)
+    if is_new := _is_new(new.bearings, had):
+        filling.setdefault(new.node, []).append(new)
+    return is_new
+
+
+def _is_new(bearings: np.ndarray, had: np.ndarray) -> bool:
+    return bool((had & bearings).sum() <= _MOST_OVERLAP * bearings.sum())
 
 
 def share_out(
@@ -60,29 +62,23 @@ def share_out(
     first, repeats = _Filling(), defaultdict[int, list[_Filling]](list)
     for each in _passes(keyframes, streets, nodes, rows, heading_deg, thumbnails):
         own = repeats[keyframes.shots.recording[each.rows[0]]]
-        if not any(filling.takes(each) for filling in (first, *own)) and len(own) < MAX_VISITS:
-            own.append(_Filling())
-            own[-1].takes(each)
+        if not any(_takes(filling, each) for filling in (first, *own)) and len(own) < MAX_VISITS:
+            own.append({each.node: [each]})
     links, ranked = streets.graph.to_networkx(), []
     for order, (recording, own) in enumerate(sorted(repeats.items())):
         for depth, filling in enumerate(own, start=order == 0):
-            for piece in list(nx.connected_components(links.subgraph(filling.passes))):
-                founders = [first.passes[node][0].rows[0] for node in piece]
-                if len(piece) < _LEAST_REPEAT and all(
-                    keyframes.shots.recording[founders] == recording
-                ):
+            for piece in list(nx.connected_components(links.subgraph(filling))):
+                founders = keyframes.shots.recording[[first[node][0].rows[0] for node in piece]]
+                if len(piece) < _LEAST_REPEAT and all(founders == recording):
                     for node in piece:
-                        del filling.passes[node]
-            ranked += [(depth, recording, filling)] if filling.passes else []
+                        del filling[node]
+            ranked += [(depth, recording, filling)] if filling else []
     fillings = [first, *(filling for *_, filling in sorted(ranked, key=lambda each: each[:2]))]
     for surplus in fillings[MAX_VISITS:]:
-        for each in (each for passes in surplus.passes.values() for each in passes):
-            any(filling.takes(each) for filling in fillings[1:MAX_VISITS])
+        for each in (each for passes in surplus.values() for each in passes):
+            any(_takes(filling, each) for filling in fillings[1:MAX_VISITS])
     return [
-        {
-            node: [row for each in passes for row in each.rows]
-            for node, passes in sorted(filling.passes.items())
-        }
+        {node: [row for each in filling[node] for row in each.rows] for node in sorted(filling)}
         for filling in fillings[:MAX_VISITS]
     ]
 
@@ -113,7 +109,7 @@ def _passes(
         taken = list(pictures[lead])
         had = np.any([bearings(row) for row in taken], axis=0)
         for row in (row for keyframe in others for row in pictures[keyframe]):
-            if (had & (shown := bearings(row))).sum() <= _MOST_OVERLAP * shown.sum():
+            if _is_new(shown := bearings(row), had):
                 taken.append(row)
                 had |= shown
         passes.append(_Pass(node, taken, had))
@@ -152,15 +148,13 @@ def stored_by_visit(
     `heading_deg` `[N]` is by shot. `shift_m` `[S, 2]` is how far loop closures moved each keyframe.
     """
     shots, owner = keyframes.shots, keyframes.owner[rows]
-    xy_m = shots.xy_m[rows] + shift_m[owner]
-    bearing_deg = heading_deg[rows]
+    xy_m, bearing_deg = shots.xy_m[rows] + shift_m[owner], heading_deg[rows]
+    run = shots.camera[rows] * len(keyframes) + keyframes.sequence[owner]
     poses = KeyframePoses(
         *frame_of(shots.lat_deg, shots.lng_deg).to_lat_lng(xy_m),
         bearing_deg,
         keyframes.ahead_deg(rows, bearing_deg),
-        np.unique(
-            shots.camera[rows] * len(keyframes) + keyframes.sequence[owner], return_inverse=True
-        )[1],
+        np.unique(run, return_inverse=True)[1],
     )
     number = _visit_numbers(keyframes, visits)[owner]
     return [
@@ -206,7 +200,7 @@ def write_visit(
     patches: Patches,
     heading_deg: np.ndarray,
     origin: Origin,
-    add_to: Callable[[Path], None] = lambda draft: None,
+    add_to: Callable[[Path], None],
 ) -> City:
     """The visit's nodes of `graph`, as a city. `heading_deg` `[N]` is by the rows of shots."""
     width = patches.band.width_px
