@@ -236,7 +236,9 @@ class _Camera:
         is_guessed &= self._looks_along
         shown_deg = self._course_deg - self._direction_deg + (np.nan if has_offset else 0)
         if self.shows_travel and not has_offset:
-            heading_deg -= _offset_deg((heading_deg[:-1] - shown_deg)[np.isfinite(shown_deg)])
+            offset_deg = _offset_deg((heading_deg[:-1] - shown_deg)[np.isfinite(shown_deg)])
+            heading_deg -= offset_deg
+            is_guessed |= is_zero & bool(offset_deg)
         seen_deg = self._direction_deg[np.isfinite(self._direction_deg)]
         carried_deg = travel_deg - self._shots.mount_deg[self.rows]
         carried_deg -= _median_deg(seen_deg) if len(seen_deg) else np.nan
@@ -259,7 +261,7 @@ def _without_zeros(given_deg: np.ndarray, is_zero: np.ndarray, turn_deg: np.ndar
         own_deg, turns_deg = heading_deg[::way], way * turn_deg[::way]
         for at in np.flatnonzero(np.isnan(own_deg[1:])):
             found_deg, told_deg = own_deg[at] + turns_deg[at], given_deg[::way][at + 1]
-            is_true = abs(wrap_deg(found_deg - told_deg)) < _JITTER_DEG
+            is_true = abs(wrap_deg(found_deg - told_deg)) < 1.5 * _ASTRAY_DEG
             own_deg[at + 1] = told_deg if is_true else found_deg
     return np.where(np.isnan(heading_deg), given_deg, heading_deg)
 

@@ -51,7 +51,7 @@ def check_timing(time_s: np.ndarray, xy_m: np.ndarray, seen: Course) -> Timing:
         return np.diff(np.interp(true_s, clock_s, place_m, np.nan, np.nan), axis=1)[:, 0]
 
     is_corner, is_false, is_mirrored = windows.judge(steps)
-    is_contradicted = is_false.sum() >= max(2, 0.6 * is_corner.sum())
+    is_contradicted = is_false.sum() >= max(2, windows.count - 1, 0.6 * is_corner.sum())
     if np.ptp(time_s):
         shifts_s = _SHIFTS_M / np.median(abs(steps) / np.diff(steps_s, axis=0))
         leads = windows.leads(ways(1, shifts_s), steps)
@@ -103,16 +103,18 @@ class _Windows:
 
     def __init__(self, seen: Course, count: int) -> None:
         total = len(seen.deg)
-        self._count = count = max(2, min(count, total // 4))
+        self.count = count = max(2, min(count, total // 4))
         middle = np.arange(count // 2 + 1, total - count // 2)
         self._before = (middle - 3 * count // 2).clip(0)
         self._after = (middle + count - count // 2).clip(max=total - count)
         first, last = self._before, self._after + count - 1
-        self._seen_deg, is_straight = self._turns(np.exp(1j * np.radians(seen.deg)))
+        self._seen, self._is_gap = np.exp(1j * np.radians(seen.deg)), np.diff(seen.gaps) > 0
+        self._seen_deg, is_straight = self._turns(self._seen)
         gaps = seen.gaps[last] - seen.gaps[first]
         is_joined = seen.sequence[first] == seen.sequence[last]
         self.is_whole = is_joined & (gaps == 0)
-        self._is_judged = is_joined & is_straight & (gaps <= seen.most_gaps)
+        self._is_followed = is_joined & (gaps <= seen.most_gaps)
+        self._is_judged = self._is_followed & is_straight
 
     def judge(self, steps: np.ndarray) -> np.ndarray:
         """Bool `[3, W]`: where either turns a corner, where they disagree, where they mirror."""
@@ -130,19 +132,25 @@ class _Windows:
 
         A rival must beat a straight track too, or it may only have smoothed the track's noise.
         """
-        rivals_deg = self._turns(rivals)[0]
-        counts = self.is_whole & np.isfinite(rivals_deg)
+        seen_deg, stated_deg, rivals_deg = map(self._matched_deg, (self._seen, stated, rivals))
+        counts = self._is_followed & np.isfinite(rivals_deg)
 
         def misfit(told_deg: np.ndarray | float) -> np.ndarray:
-            squares = abs(wrap_deg(told_deg - self._seen_deg)).clip(max=90) ** 2
+            squares = abs(wrap_deg(told_deg - seen_deg)).clip(max=90) ** 2
             return np.where(counts, squares, 0).sum(axis=1)
 
-        beaten = np.minimum(misfit(self._turns(stated)[0]), misfit(0.0))
-        return beaten / (misfit(rivals_deg) + self._count * _NOISE_DEG**2)
+        beaten = np.minimum(misfit(stated_deg), misfit(0.0))
+        return beaten / (misfit(rivals_deg) + self.count * _NOISE_DEG**2)
+
+    def _matched_deg(self, steps: np.ndarray) -> np.ndarray:
+        """The turns `[..., W]`, without the part that falls where the pictures have a gap."""
+        hidden_rad = np.nan_to_num(np.diff(np.angle(steps))) * self._is_gap
+        hidden_rad = np.insert(hidden_rad, 0, 0, axis=-1).cumsum(axis=-1)
+        return self._turns(steps * np.exp(-1j * hidden_rad))[0]
 
     def _turns(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """In degrees `[..., W]`, and whether both stretches are straight."""
         ways = steps * (abs(steps) + 1e-9) ** -1
-        means = sliding_window_view(ways, self._count, axis=-1).mean(axis=-1)
+        means = sliding_window_view(ways, self.count, axis=-1).mean(axis=-1)
         old, new = means[..., self._before], means[..., self._after]
         return np.angle(new * old.conj(), deg=True), np.minimum(abs(old), abs(new)) > 0.9
