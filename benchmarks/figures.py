@@ -110,8 +110,8 @@ def collage() -> Results:
 
 def rewards() -> Results:
     city("small", f"{NYU} --max-nodes 400")
-    unguided = train("unguided", "--city small --config unguided --minutes 10")
-    board = train("board", "--config gridworld --minutes 1.5")
+    unguided = train("unguided", "--city small --config unguided --minutes 7")
+    board = train("board", "--config gridworld --minutes 1")
     return {
         "unguided": unguided | score("unguided", "--episodes 32"),
         "gridworld": board | score("board", "--episodes 1000"),
@@ -146,7 +146,7 @@ def pavement() -> Results:
 def arrivals() -> Results:
     nyu()
     train("nyu-map", "--city nyu --config mapped")
-    return last_json("python benchmarks/robot_goals.py nyu-map --goals 20")
+    return last_json("python benchmarks/robot_goals.py nyu-map --goals 15")
 
 
 def speed() -> Results:
@@ -158,7 +158,7 @@ def speed() -> Results:
 
 def experiments() -> Results:
     config = shlex.quote(str(ROOT / "benchmarks/experiments.yaml"))
-    options = f"--config {config} --steps 150000 --seeds 3 --episodes 6"
+    options = f"--config {config} --steps 150000 --seeds 2 --episodes 6"
     run(f"citynav experiments paper --source data/manhattan {options}")
     return json.loads(Path("paper/results.json").read_text())
 

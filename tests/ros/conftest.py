@@ -29,7 +29,8 @@ def nodes_of():
 
     def nodes(process):
         children = psutil.Process(process.pid).children()
-        is_launch = len(children) == 1 and "launch" in children[0].cmdline()
+        supervisor = {"launch", "citynav.ros.bringup.processes"}
+        is_launch = len(children) == 1 and supervisor & set(children[0].cmdline())
         return children[0].children() if is_launch else children
 
     return nodes

@@ -18,6 +18,7 @@ from citynav.city.paths.store import TaughtPaths, view_of
 from citynav.city.projection import Projector
 from citynav.city.store import City
 from citynav.city.view_sizes import Band
+from citynav.importers.assembly.assemble import check_placed
 from citynav.importers.assembly.headings import MotionCheck
 from citynav.importers.assembly.keyframes import Patches, decode_keyframes, keyframes_of
 from citynav.importers.assembly.sequences import nothing_usable, runs, steps_m, usable_shots
@@ -56,12 +57,19 @@ def replay(
     with tempfile.TemporaryFile() as file:
         patches = Patches(file, recordings, shots, band)
         every = np.ones(len(shots), bool)
-        if city.has_paths and (teaching := teach_paths(recordings, shots, every, patches, how)):
+        teaching = teach_paths(recordings, shots, every, patches, how) if city.has_paths else None
+        check_placed(recordings, shots, teaching, how)
+        if teaching:
             shots = teaching.corrected_shots(how)
         keyframes, main, _ = decode_keyframes(keyframes_of(shots, how.spacing), patches, skipped)
         if not len(keyframes):
             raise nothing_usable(recordings, skipped)
-        middle_deg = MotionCheck(keyframes, patches, how).headings_deg()[main]
+        check = MotionCheck(keyframes, patches, how)
+        if retimed := check.retimed_shots():
+            keyframes = keyframes_of(shots := retimed, how.spacing)
+            keyframes, main, _ = decode_keyframes(keyframes, patches, Skipped())
+            check = MotionCheck(keyframes, patches, how)
+        middle_deg = check.headings_deg()[main]
         facing_deg = keyframes.ahead_deg(main, middle_deg)
         order = np.lexsort((abs(wrap_deg(shots.mount_deg[main])), keyframes.owner[main]))
         for index in order[np.unique(keyframes.owner[main][order], return_index=True)[1]]:

@@ -14,7 +14,8 @@ from citynav.city.view_sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 from citynav.importers.assembly.motion import measure_motions
 from citynav.importers.importing import import_city
-from citynav.importers.source import Recording, Shot
+from citynav.importers.source import Reading, Recording, Shot, Skipped
+from citynav.robot.check import replay
 
 KITTI = Path("/work/shared/data/kitti")
 WALLS_M = np.array([(-8, -70), (-8, 68), (130, 68), (130, 52), (8, 52), (8, -70), (-8, -70)]) @ [
@@ -203,6 +204,14 @@ def test_a_corner_corrects_a_clock_that_is_a_little_off(
     found_m = studio.frame.to_xy_m(graph.lat_deg, graph.lng_deg)
     assert abs(found_m - true_m[graph.ids.astype(int)]).max() < 2.5
     assert ("moved along their track" in caplog.text) == bool(late_s)
+
+
+def test_check_replays_a_recording_with_its_clock_corrected(studio, film):
+    recording, true_m = video(film, 1, 3)
+    city = studio.city(video(film)[0])
+    poses = np.array([frame.pose for frame in replay([recording], Reading(), city, Skipped())])
+    found_m = studio.frame.to_xy_m(*city.graph.frame.to_lat_lng(poses[:, :2]))
+    assert np.linalg.norm(found_m[:, None] - true_m, axis=2).min(axis=1).max() < 2.5
 
 
 def test_a_nominal_straight_track_is_kept(studio, film):

@@ -10,10 +10,15 @@ from scipy.spatial import KDTree
 
 from citynav.city.geodesy import LocalFrame, wrap_deg
 from citynav.importers.assembly.assemble import assemble_graph
-from citynav.importers.assembly.sequences import glitches
+from citynav.importers.assembly.sequences import places_m, wild_rows
 from citynav.importers.source import Reading, Recording, Shot, Skipped
 
 FRAME = LocalFrame(-17.0, 180.0)
+
+
+def glitches(shots):
+    time_s, lat_deg, lng_deg = np.array([shot[2:5] for shot in shots]).T
+    return wild_rows(np.zeros(len(shots), int), time_s, places_m(lat_deg, lng_deg))
 
 
 def line(start, end, step_m):

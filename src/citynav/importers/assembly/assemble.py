@@ -71,7 +71,7 @@ def assemble_city(
     with tempfile.TemporaryFile(dir=beside) as file:
         patches = Patches(file, recordings, shots, band)
         teaching = teach_paths(recordings, shots, keyframes.owner >= 0, patches, how)
-        _check_placed(recordings, shots, teaching, how)
+        check_placed(recordings, shots, teaching, how)
         if teaching:
             shots = teaching.corrected_shots(how)
             keyframes, region, is_cut = _in_region(shots, how, cut)
@@ -127,7 +127,7 @@ def assemble_city(
         return write_visit(out, *stored, visits[0], patches, heading_deg, origin, add_to)
 
 
-def _check_placed(
+def check_placed(
     recordings: Sequence[Recording], shots: Shots, teaching: Teaching | None, how: Reading
 ) -> None:
     """A recording with only odometry is placed by the pictures of another, or by --origin."""

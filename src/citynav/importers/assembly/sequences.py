@@ -171,13 +171,6 @@ def _directionless(shots: Shots) -> np.ndarray:
     return np.flatnonzero(np.isnan(shots.heading_deg) & ~travels)
 
 
-def glitches(shots: Sequence[Shot]) -> list[int]:
-    """As `wild_rows`, for a reader."""
-    time_s, lat_deg, lng_deg = np.array([shot[2:5] for shot in shots]).T
-    track = np.unique([shot.track for shot in shots], return_inverse=True)[1]
-    return wild_rows(track, time_s, places_m(lat_deg, lng_deg))
-
-
 def wild_rows(track: np.ndarray, time_s: np.ndarray, xy_m: np.ndarray) -> list[int]:
     """The fixes that lie briefly off their track, parted from it by a leap.
 

@@ -10,13 +10,13 @@ import numpy as np
 from citynav.city.cameras.mounts import is_rotation, xyzw
 from citynav.city.geodesy import LocalFrame, wrap_deg
 from citynav.errors import CitynavError
-from citynav.importers.assembly.sequences import glitches
+from citynav.importers.assembly.sequences import places_m, wild_rows
 from citynav.importers.bags import poses
 from citynav.importers.bags.drives import FIX, IMAGES, IMU, TF, Bag
 from citynav.importers.bags.messages import has_fix, has_orientation
 from citynav.importers.bags.topics import Topics
 from citynav.importers.bags.video import Video
-from citynav.importers.source import Shot, Skipped
+from citynav.importers.source import Skipped
 from citynav.progress import progress_bar
 
 # The columns of a topic's table. A place is latitude and longitude, x, y and z, or a frame number.
@@ -108,8 +108,8 @@ def read_motions(
         if len(odometry := poses.odometry_of(path.poses)):
             attitudes[position] = path.poses[~np.isnan(path.poses[:, 4])][:, [0, 4, 5, 6]]
     else:
-        fixes = [Shot("", "", t, lat, lng, 0.0) for t, _, lat, lng in table[:, :4].tolist()]
-        for row in (thrown := glitches(fixes)):
+        xy_m = places_m(table[:, 2], table[:, 3])
+        for row in (thrown := wild_rows(np.zeros(len(table), int), table[:, _STAMP], xy_m)):
             skipped["fixes far off their track"].append(f"at {table[row, _STAMP]:.2f} s")
         places = np.delete(table[:, [_STAMP, 2, 3, _ERROR]], thrown, axis=0)
     wheels = topics.odometry
