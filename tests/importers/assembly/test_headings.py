@@ -209,7 +209,9 @@ def test_a_corner_corrects_a_clock_that_is_a_little_off(
 def test_check_replays_a_recording_with_its_clock_corrected(studio, film):
     recording, true_m = video(film, 1, 3)
     city = studio.city(video(film)[0])
-    poses = np.array([frame.pose for frame in replay([recording], Reading(), city, Skipped())])
+    poses = np.array(
+        [frame.pose for frame in replay([recording], Reading(spacing=1), city, Skipped())]
+    )
     found_m = studio.frame.to_xy_m(*city.graph.frame.to_lat_lng(poses[:, :2]))
     assert np.linalg.norm(found_m[:, None] - true_m, axis=2).min(axis=1).max() < 2.5
 
