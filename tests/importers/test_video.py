@@ -44,7 +44,7 @@ def film(path, tenths=TENTHS, made=START, size=(64, 32), codec="libx264", **more
         if "payloads" in more:
             (data := file.add_data_stream("bin_data")).time_base = Fraction(1, 10)
         for tenth in tenths:
-            rgb = np.full((size[1], size[0], 3), 4 * tenth, np.uint8)
+            rgb = np.full((size[1], size[0], 3), 4 * tenth % 256, np.uint8)
             rgb[: size[1] // 4, : size[0] // 4] = 255
             rgb = more.get("picture", rgb)
             frame = av.VideoFrame.from_ndarray(rgb)
@@ -499,8 +499,10 @@ def test_a_track_with_no_zone_is_refused_where_local_time_fits_too(tmp_path, how
 
 
 def test_a_cameras_clock_is_not_believed_if_the_track_places_only_a_part(tmp_path, read):
-    with pytest.raises(CitynavError, match="places only 66%: give --start-time"):
-        read(film(tmp_path / "a.mp4"), seconds=range(3, 30))
+    video = film(tmp_path / "a.mp4", range(600))
+    with pytest.raises(CitynavError, match=r"places only \d+%: give --start-time"):
+        read(video, seconds=range(20, 900))
+    assert north_m(read(video, seconds=range(5, 900))[0].shots)[-1] > 100  # a late first fix
 
 
 def test_a_time_lapse_that_is_not_marked_takes_its_factor_from_the_user(tmp_path):

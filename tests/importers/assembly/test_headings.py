@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from citynav.city.cameras.patches import Patch, Photograph
 from citynav.city.cameras.pictures import Cover
@@ -13,6 +14,7 @@ from citynav.city.geodesy import wrap_deg
 from citynav.city.view_sizes import DEFAULT_BAND
 from citynav.errors import CitynavError
 from citynav.importers.assembly.motion import measure_motions
+from citynav.importers.assembly.timing import Course, check_timing
 from citynav.importers.importing import import_city
 from citynav.importers.source import Reading, Recording, Shot, Skipped
 from citynav.robot.check import replay
@@ -214,6 +216,17 @@ def test_check_replays_a_recording_with_its_clock_corrected(studio, film):
     )
     found_m = studio.frame.to_xy_m(*city.graph.frame.to_lat_lng(poses[:, :2]))
     assert np.linalg.norm(found_m[:, None] - true_m, axis=2).min(axis=1).max() < 2.5
+
+
+def test_the_false_corners_of_a_poor_receiver_are_not_taken_for_a_wrong_clock():
+    rng, rows = np.random.default_rng(1), np.arange(40)
+    for _ in range(50):
+        true_deg = rng.choice([-90, 90], 4).cumsum().repeat(10)
+        true_m = 10 * np.c_[np.sin(np.radians(true_deg)), np.cos(np.radians(true_deg))].cumsum(0)
+        error_m = lfilter([0.6], [1, -0.8], rng.normal(0, 8, (40, 2)), axis=0)
+        zeros = np.zeros(39, int)
+        seen = Course(np.array([rows[:-1], rows[1:]]), true_deg[1:], zeros, zeros)
+        assert check_timing(7.0 * rows, true_m + error_m, seen)[:2] == ("", 0)
 
 
 def test_a_nominal_straight_track_is_kept(studio, film):

@@ -111,6 +111,16 @@ def test_a_fix_that_is_thrown_along_the_street_or_close_to_the_start_is_wild():
     assert glitches(taken(path)) == [2, 30]
 
 
+@pytest.mark.parametrize(
+    ("speed_m_s", "rows"),
+    [(5, range(25, 45)), (5, range(5, 25)), (13, range(10, 20)), (5, np.r_[10:25, 35:50])],
+)
+def test_fixes_that_go_on_beside_the_track_are_wild(speed_m_s, rows):
+    path = line((0, 0), (70 * speed_m_s, 0), speed_m_s)
+    path[rows, 1] += 80
+    assert glitches(taken(path)) == list(rows)
+
+
 def test_a_dash_into_a_dead_end_is_not_wild():
     crawl = line((0, 0), (20, 0), 1)
     dash = np.concatenate([line((20, 10), (20, 80), 10), line((22, 80), (22, 10), 10)])

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import shapely
+from scipy.ndimage import median_filter
 
 from citynav.city.geodesy import LocalFrame, bearing_deg
 from citynav.errors import CitynavError
@@ -179,7 +180,7 @@ def wild_rows(track: np.ndarray, time_s: np.ndarray, xy_m: np.ndarray) -> list[i
     """
     found: list[int] = []
     for rows in in_order(track, time_s):
-        for find in (_darts, _loose_ends):
+        for find in (_sidesteps, _darts, _loose_ends):
             spot = np.r_[0, (steps_m(xy_m[rows]) > 0).cumsum()]
             if spot[-1] > 1:
                 first, clock_s = np.unique(spot, return_index=True)[1], spread_times_s(time_s[rows])
@@ -212,6 +213,21 @@ def _darts(xy_m: np.ndarray, came_s: np.ndarray, left_s: np.ndarray, is_timed: b
         is_dart &= np.minimum(moving[out], moving[back]) > 1.5 * usual
         for first, last in zip(start[is_dart], end[is_dart], strict=True):
             is_wild[first + 1 : last] = True
+    return is_wild
+
+
+def _sidesteps(
+    xy_m: np.ndarray, came_s: np.ndarray, left_s: np.ndarray, is_timed: bool
+) -> np.ndarray:
+    """Bool `[P]`: the places that go on beside the track, between a leap and its opposite."""
+    moves_m, lengths_m = np.diff(xy_m, axis=0), steps_m(xy_m)
+    speeds, is_wild = lengths_m / np.diff(came_s), np.zeros(len(xy_m), bool)
+    usual = median_filter(speeds, 2 * _FEW + 1, mode="mirror")
+    is_leap = is_timed & (lengths_m > _LEAST_BREAK_M) & (speeds > _LEAP_SPEEDS * usual)
+    for out, back in pairwise(np.flatnonzero(is_leap)):
+        is_brief = came_s[back + 1] - left_s[out] <= _DART_S
+        if is_brief and not is_wild[out] and moves_m[out] @ moves_m[back] < 0:
+            is_wild[out + 1 : back + 1] = True
     return is_wild
 
 

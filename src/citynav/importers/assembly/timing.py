@@ -16,6 +16,7 @@ _STRAIGHT_M, _CORNER_DEG, _BEND_DEG, _NOISE_DEG = 12.0, 50.0, 30.0, 20.0
 _LAPSES = 2, 3, 4, 5, 6, 8, 10
 _SHIFTS_M, _LEAST_SHIFT_M, _MOST_CORRECTION_S = np.arange(-30, 31), 5, 5.0
 _START_S = 2.0  # by which a time lapse's stated start may be off
+_ROUGH_M = 2.5  # of sideways scatter in each step, with which a track has corners of its own
 _DECISIVE = 4.0  # times less misfit, with which another timing overrules the stated one
 
 
@@ -52,7 +53,9 @@ def check_timing(time_s: np.ndarray, xy_m: np.ndarray, seen: Course) -> Timing:
 
     is_corner, is_false, is_mirrored = windows.judge(steps)
     is_contradicted = is_false.sum() >= max(2, windows.count - 1, 0.6 * is_corner.sum())
-    if np.ptp(time_s):
+    scatter_deg = np.median(abs(wrap_deg(np.diff(np.angle(steps, deg=True) - seen.deg))))
+    is_rough = np.radians(scatter_deg) * np.median(abs(steps)) > _ROUGH_M
+    if np.ptp(time_s) and not is_rough:
         shifts_s = _SHIFTS_M / np.median(abs(steps) / np.diff(steps_s, axis=0))
         leads = windows.leads(ways(1, shifts_s), steps)
         starts_s = np.linspace(-_START_S, _START_S, 9)
@@ -76,6 +79,8 @@ def check_timing(time_s: np.ndarray, xy_m: np.ndarray, seen: Course) -> Timing:
             " the order of the coordinates, or for axes such as north-east-down choose another"
             " --topic"
         )
+    if is_rough:
+        return Timing()
     return Timing(
         "the pictures turn at other times than the track, as with a wrong clock (set a video's with"
         " --start-time), a time lapse (give --time-lapse), or a pose whose z axis is not up"

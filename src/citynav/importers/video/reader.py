@@ -31,6 +31,7 @@ _ZONES_S = 1800.0 * np.arange(-24, 29)
 _LEAST_KEY_GAP_S, _MOST_GAP_S = 0.2, 2.1
 _SHOTS_A_NODE, _LEAST_STEP_M = 3, 0.5
 _WHOLE_SHARE = 0.95  # of a video, which a track with the right clock places
+_LATE_TRACK_S = 15.0
 _START_ADVICE = "give --start-time, the time of the first frame by the track's clock"
 
 
@@ -255,8 +256,16 @@ def _check_clock(takes: Sequence[Take]) -> None:
             f" {_iso(first.start_s + shifts_s(first)[zone, end])}, and if not"
             f" --start-time {_iso(first.start_s)} or whenever it really began"
         )
-    if is_bare and 0 < (share := shares[:, 0, 0].max()) < _WHOLE_SHARE:
+    # A track may begin a little late, but a camera's clock that is minutes off misses more of it.
+    late_s = min(_overhang_s(take) for take in takes)
+    if is_bare and late_s > _LATE_TRACK_S and (share := shares[:, 0, 0].max()):
         raise CitynavError(f"{first.spans()}, which places only {share:.0%}: {_START_ADVICE}")
+
+
+def _overhang_s(take: Take) -> float:
+    """How long it runs before its track begins, or after that has ended."""
+    first_s, last_s = take.track.time_s[[0, -1]]
+    return max(first_s - take.start_s, take.start_s + take.duration_s - last_s)
 
 
 def _check_overlap(take: Take) -> None:
