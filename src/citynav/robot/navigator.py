@@ -55,7 +55,7 @@ class TripSettings(MotionSettings):
     arrival_deviations: float = Field(default=2.0, ge=0)
     """Standard deviations of the position that must also fit within the goal's radius."""
     max_detour_m: float = Field(default=60.0, gt=0)
-    """A goal fails once the robot has moved this far without coming nearer."""
+    """A goal fails after this far without progress; `robot` gives learned agents 300."""
     taught_paths: bool = True
     """Whether the robot keeps to taught paths; if not, it follows the street graph."""
 

@@ -56,7 +56,7 @@ class _Computing(NodeParameters):
     device: str = "auto"
     """auto, cpu or cuda; auto means CUDA when there is a GPU."""
     threads: int = Field(default=1, ge=1)
-    """CPU threads for the network while agents move."""
+    """CPU threads for the node's network."""
 
 
 class WorldParameters(_Seeded, WorldSettings):
