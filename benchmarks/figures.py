@@ -15,6 +15,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -24,6 +25,7 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from pavement_world import DOORS, HALF_WIDTH_M, NE, SW, N, S
+from PIL import Image, ImageSequence
 from scipy.ndimage import uniform_filter1d
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -35,6 +37,7 @@ from citynav.machine import cores
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs/performance.md", ROOT / "docs/paper.md"]
 NYU = "data/manhattan --center 40.731342,-73.996903"
+FILM_FRAMES = 100  # the whole animation is too large for a README
 Results = dict[str, Any]
 
 
@@ -104,7 +107,9 @@ def collage() -> Results:
     results = {}
     for label, options in agents.items():
         train("collage", f"--city day_right {options}")
-        results[label] = score("collage", "--episodes 16 --visit day_left --visit night_right")
+        episodes = 4 if "dinov2_vlad" in options else 16  # a CPU takes a minute for each
+        visits = "--visit day_left --visit night_right"
+        results[label] = score("collage", f"--episodes {episodes} {visits}")
     return results
 
 
@@ -280,6 +285,7 @@ def robot_tables(results: Results) -> dict[str, str]:
     trips = {
         "Clean trips": "{clean} of {trips}",
         "False arrivals": "{false_arrivals}",
+        "Contacts": "{contacts}",
         "Sideways, 95th percentile, m": "{aside_95_m:.2f}",
         "Furthest from the door, m": "{most_from_door_m:.2f}",
     }
@@ -381,7 +387,7 @@ def draw_curves(learning: Results) -> Figure:
     for preset in ("default", "guided"):
         minutes, reward = np.transpose(learning[preset]["curve"])
         label = f"{preset}: {learning[preset]['steps'] / 1e6:.1f} million steps"
-        axes.plot(minutes, uniform_filter1d(reward, 9, mode="nearest"), label=label)
+        axes.plot(minutes, uniform_filter1d(reward, 9), label=label)
     axes.set(xlabel="Minutes of learning", ylabel="Goal reward for 1,000 steps", xlim=0, ylim=0)
     axes.legend(loc="upper left")
     return figure
@@ -415,7 +421,9 @@ def publish(results: Results, measured: Results) -> None:
     marked = re.compile(r"(<!-- figures: (\S+) -->\n)(?:\|.*\n)*")
     for page in PAGES:
         page.write_text(marked.sub(lambda at: f"{at[1]}{tables[at[2]]}\n", page.read_text()))
-    shutil.copy("nyu-default.gif", ROOT / "docs/images/drive.gif")
+    with Image.open("nyu-default.gif") as film:
+        first, *rest = (frame.copy() for frame in islice(ImageSequence.Iterator(film), FILM_FRAMES))
+    first.save(ROOT / "docs/images/drive.gif", append_images=rest, save_all=True)
     draw_curves(results["learning"]).savefig(ROOT / "docs/images/learning.png", dpi=110)
     draw_tracks(results["pavement"]["tracks"]).savefig(ROOT / "docs/images/tracks.png", dpi=110)
 
