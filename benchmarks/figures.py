@@ -118,8 +118,8 @@ def rewards() -> Results:
     unguided = train("unguided", "--city small --config unguided --minutes 7")
     board = train("board", "--config gridworld --minutes 1")
     return {
-        "unguided": unguided | score("unguided", "--episodes 32"),
-        "gridworld": board | score("board", "--episodes 1000"),
+        "unguided": score("unguided", "--episodes 32") | unguided,
+        "gridworld": score("board", "--episodes 1000") | board,
     }
 
 
@@ -233,6 +233,11 @@ def headline_table(results: Results) -> str:
 
 
 def score_tables(results: Results) -> dict[str, str]:
+    def rewards_row(preset: str, measure: str, digits: int) -> list[object]:
+        each = results["rewards"][preset]
+        earned = (f"{each[name]:.{digits}f}" for name in (measure, f"oracle_{measure}"))
+        return [f"`{preset}`", f"{each['steps']:,}", *earned, f"{each['fail_rate']:.2f}"]
+
     return {
         "learning": table(
             ["Preset", "Training pictures", "Night", "`mixed` changes", "`blank`"],
@@ -250,11 +255,8 @@ def score_tables(results: Results) -> dict[str, str]:
             ),
         ),
         "rewards": table(
-            ["Preset", "Minutes", "Score", "Share of trips that fail"],
-            (
-                [f"`{preset}`", f"{each['minutes']:.1f}", ratio(each), f"{each['fail_rate']:.2f}"]
-                for preset, each in results["rewards"].items()
-            ),
+            ["Preset", "Steps", "Reward an episode", "The oracle's", "Share of trips that fail"],
+            [rewards_row("unguided", "goal_reward", 0), rewards_row("gridworld", "return", 2)],
         ),
     }
 
