@@ -78,8 +78,11 @@ def test_all_three_train_through_the_nodes(town, tmp_path):
     from citynav.learning.run import open_run
     from citynav.user_classes import trusting
 
-    with trusting(TRUST):  # an episode of four observations pays 1, if the world ends it
-        assert learning_curve(open_run(run), 0).goal_reward == pytest.approx(250, rel=0.1)
+    with trusting(TRUST):
+        steps, reward = learning_curve(open_run(run), 0)
+    # An episode of four observations pays 1, if the world ends it. The log is written by the clock,
+    # so one point may be of a single unroll, which holds an episode and one step of the next.
+    assert np.average(reward, weights=np.diff(steps, prepend=0)) == pytest.approx(250, rel=0.04)
 
 
 def test_they_train_guided_too(town, tmp_path):
