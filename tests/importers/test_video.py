@@ -505,6 +505,28 @@ def test_a_cameras_clock_is_not_believed_if_the_track_places_only_a_part(tmp_pat
     assert north_m(read(video, seconds=range(5, 900))[0].shots)[-1] > 100  # a late first fix
 
 
+@pytest.mark.parametrize(
+    "seconds",
+    [
+        [*range(-800, -700), *range(20, 900)],
+        [*range(580), *range(800, 900)],
+        [*range(200), *range(300, 900)],
+    ],
+    ids=["start", "end", "middle"],
+)
+def test_nor_is_it_believed_if_a_gap_in_the_track_hides_a_part(tmp_path, read, seconds):
+    video = film(tmp_path / "a.mp4", range(0, 6000, 10))
+    with pytest.raises(CitynavError, match=r"places only \d+%: give --start-time"):
+        read(video, seconds=seconds)
+    assert read(video, seconds=seconds, start_time=START)[0].skipped["no fix at their time"]
+
+
+def test_a_short_tunnel_casts_no_doubt_on_a_cameras_clock(tmp_path, read):
+    video = film(tmp_path / "a.mp4", range(0, 6000, 10))
+    [recording] = read(video, seconds=[*range(200), *range(220, 900)])
+    assert north_m(recording.shots)[[0, -1]] == pytest.approx([0, 5990], abs=20)
+
+
 def test_a_time_lapse_that_is_not_marked_takes_its_factor_from_the_user(tmp_path):
     video = film(tmp_path / "a.mp4", range(20))
     (tmp_path / "a.gpx").write_text(gpx(points(range(12))))

@@ -256,16 +256,17 @@ def _check_clock(takes: Sequence[Take]) -> None:
             f" {_iso(first.start_s + shifts_s(first)[zone, end])}, and if not"
             f" --start-time {_iso(first.start_s)} or whenever it really began"
         )
-    # A track may begin a little late, but a camera's clock that is minutes off misses more of it.
-    late_s = min(_overhang_s(take) for take in takes)
-    if is_bare and late_s > _LATE_TRACK_S and (share := shares[:, 0, 0].max()):
+    if is_bare and not any(map(_is_covered, takes)) and (share := shares[:, 0, 0].max()):
         raise CitynavError(f"{first.spans()}, which places only {share:.0%}: {_START_ADVICE}")
 
 
-def _overhang_s(take: Take) -> float:
-    """How long it runs before its track begins, or after that has ended."""
-    first_s, last_s = take.track.time_s[[0, -1]]
-    return max(first_s - take.start_s, take.start_s + take.duration_s - last_s)
+def _is_covered(take: Take) -> bool:
+    """A right clock's track may miss a few seconds at each end, and a small share in between."""
+    near_s = np.linspace(0, min(_LATE_TRACK_S, take.duration_s), 16)
+    ends = take.track.places(take.start_s + np.array([near_s, take.duration_s - near_s]), end_s=0)
+    share = float(take.placed_share())
+    is_whole = share >= _WHOLE_SHARE or (1 - share) * take.duration_s <= _LATE_TRACK_S
+    return is_whole and bool(np.isfinite(ends).any(axis=1).all())
 
 
 def _check_overlap(take: Take) -> None:
