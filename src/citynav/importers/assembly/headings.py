@@ -153,7 +153,7 @@ class _Camera:
         self._keyframes, self._own, self.rows, self._motions = keyframes, own, rows, motions
         self._shots = shots = keyframes.shots
         self._at = np.flatnonzero(np.isin(own, rows))
-        self.name = f"{shots.id[rows[0]]} and the shots after it"
+        self.name = shots.name_from(rows[0])
         self._sequence = keyframes.sequence[keyframes.owner[rows]]
         self.is_recorded = np.isfinite(shots.heading_deg[rows])
         self._step_m = steps_m(shots.xy_m[rows])
@@ -177,7 +177,9 @@ class _Camera:
 
     def timing(self, patches: Patches) -> Timing:
         timing = self._timing()
-        return timing if timing.is_confirmed or timing.late_s else self._bridged(patches)._timing()
+        if timing.is_confirmed or timing.late_s or not (bridged := self._bridged(patches)):
+            return timing
+        return bridged._timing()
 
     def _timing(self) -> Timing:
         if not (self._looks_along and self.shows_travel):
@@ -195,7 +197,7 @@ class _Camera:
         seen = Course(steps, course_deg, gaps, self._sequence[known], most_gaps)
         return check_timing(self._shots.time_s[self._own], self._shots.xy_m[self._own], seen)
 
-    def _bridged(self, patches: Patches) -> "_Camera":
+    def _bridged(self, patches: Patches) -> "_Camera | None":
         """With a video's frames between pairs that do not match or turn far, as in a time lapse."""
         shots, own, at = self._shots, self._own, self._at
         seconds, is_matched = np.diff(shots.time_s[own]), abs(self._motions[:, 0]) < 2 * _WILD_DEG
@@ -203,7 +205,7 @@ class _Camera:
         is_video &= np.isnan(shots.odometry[own]).all()
         # A flat camera that looks around loses sight by itself, and short steps add up its errors.
         if not (is_video and is_matched.any() and (self._is_fixed or not self.is_flat)):
-            return self
+            return None
         gaps = np.flatnonzero(~is_matched & (np.diff(at) > 1) & (np.diff(self._sequence) == 0))
         gaps = gaps[:_MOST_BRIDGES]
         bridges = own[np.linspace(at[gaps], at[gaps + 1], 5, axis=1).round().astype(int)]

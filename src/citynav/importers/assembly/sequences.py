@@ -56,6 +56,9 @@ class Shots:
     def __len__(self) -> int:
         return len(self.id)
 
+    def name_from(self, row: int) -> str:
+        return f"{self.id[row]} and the shots after it"
+
     def sequences(self) -> list[np.ndarray]:
         """The rows of each, in order. Shots with no time are in none."""
         return [

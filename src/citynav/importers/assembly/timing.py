@@ -88,8 +88,8 @@ def check_timing(time_s: np.ndarray, xy_m: np.ndarray, seen: Course) -> Timing:
 
 
 def refusal(shots: Shots, row: int, fault: str) -> CitynavError:
-    these = f"{shots.id[row]} and the shots after it"
-    return CitynavError(f"{these}: {fault}; --heading recorded imports them unchecked")
+    advice = "--heading recorded imports them unchecked"
+    return CitynavError(f"{shots.name_from(row)}: {fault}; {advice}")
 
 
 def retimed_m(time_s: np.ndarray, xy_m: np.ndarray, late_s: float) -> np.ndarray:
