@@ -4,6 +4,7 @@ Usage: python benchmarks/figures.py DATA WORK [SECTION...]
 
 DATA holds the data sets that docs/performance.md lists. Cities, runs and each section's results are
 kept in WORK, and a section that has its results there is not measured again. Keep the machine idle.
+The section `hosts` needs root, iproute2 and nftables.
 """
 
 import argparse
@@ -115,8 +116,8 @@ def collage() -> Results:
 
 def rewards() -> Results:
     city("small", f"{NYU} --max-nodes 400")
-    unguided = train("unguided", "--city small --config unguided --minutes 7")
-    board = train("board", "--config gridworld --minutes 1")
+    unguided = train("unguided", "--city small --config unguided --minutes 15")
+    board = train("board", "--config gridworld --minutes 3")
     return {
         "unguided": score("unguided", "--episodes 32") | unguided,
         "gridworld": score("board", "--episodes 1000") | board,
@@ -161,6 +162,15 @@ def speed() -> Results:
     return results | {"peers": last_json("python benchmarks/peers/compare.py nyu peers")}
 
 
+def hosts() -> Results:
+    city("day_right", "data/collage/day_right")
+    results: Results = {"actors": {}, "learners": {}}
+    for kind, found in results.items():
+        for line in run(f"python benchmarks/hosts.py {kind} day_right --minutes 2").splitlines():
+            found.update(json.loads(line) if line.startswith("{") else {})
+    return results
+
+
 def experiments() -> Results:
     config = shlex.quote(str(ROOT / "benchmarks/experiments.yaml"))
     options = f"--config {config} --steps 150000 --seeds 2 --episodes 6"
@@ -170,7 +180,7 @@ def experiments() -> Results:
 
 SECTIONS: dict[str, Callable[[], Results]] = {
     each.__name__: each
-    for each in (learning, collage, rewards, streets, pavement, arrivals, speed, experiments)
+    for each in (learning, collage, rewards, streets, pavement, arrivals, speed, hosts, experiments)
 }
 
 
@@ -327,6 +337,19 @@ def speed_tables(results: Results) -> dict[str, str]:
             (
                 [precision, f"{peer:,}", f"{own:,}", f"{own / peer:.1f}"]
                 for precision, (peer, own) in speed["peers"].items()
+            ),
+        ),
+        "hosts": table(
+            ["The other hosts run", "Steps", "Of those, theirs", "Most updates late", "Score"],
+            (
+                [
+                    kind,
+                    f"{each['steps']:,}",
+                    f"{each['steps'] - each['steps_of_host_1']:,}",
+                    f"{each['most_lag']:.0f}",
+                    ratio(each),
+                ]
+                for kind, each in results["hosts"].items()
             ),
         ),
     }

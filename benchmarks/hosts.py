@@ -134,7 +134,7 @@ def main(kind: str, city: str, *options: str) -> None:
         train = [*CITYNAV, "train", "--city", city, "--out", out, *options]
         {"actors": actors, "learners": learners}[kind](city, out, train)
         print(json.dumps(report(out)), flush=True)
-        subprocess.run([*CITYNAV, "eval", out, "--json"], check=True)
+        subprocess.run([*CITYNAV, "eval", out, "--episodes", "16", "--json"], check=True)
 
 
 if __name__ == "__main__":
