@@ -144,15 +144,16 @@ def test_a_simulated_robot_waits_for_a_goal_drives_and_stops(probe, namespace, t
     with probe.running([command("robot", street_keeper, *options)]) as (cli,):
         orders = probe.connected(NavSatFix, "goal_fix")
         orders.publish(NavSatFix(latitude=51.5, longitude=-0.1))
-        probe.until(lambda: statuses and len(poses) > 3)
+        probe.until(lambda: statuses and commands and len(poses) > 3)
         assert "outside the trained city" in news(statuses)[0]["reason"]
-        assert commands and all(each == Twist() for each in commands)
+        assert all(each == Twist() for each in commands)
         heard = probe.subscriptions_of("policy")
         probe.until(lambda: len(heard()) >= 3)
         assert heard() == {"observation", "goal", "reward"}
 
         orders.publish(NavSatFix(latitude=graph.lat_deg[far], longitude=graph.lng_deg[far]))
         probe.until(lambda: np.linalg.norm(poses[-1] - graph.xy_m[0]) > 9)
+        probe.until(lambda: any(each.linear.x >= 1 for each in commands))
         assert max(each.linear.x for each in commands) == 1
 
         orders.publish(NavSatFix(latitude=graph.lat_deg[0], longitude=graph.lng_deg[0]))
